@@ -1,0 +1,122 @@
+"""What an image holds, as plain data. The compiler fills it in, and the writer lays it out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from relayvm.serialize.opcodes import Opcode
+
+# The C library's functions of doubles that kernels may call, in the order of the table that they
+# are handed. The order is part of the format.
+MATH_FUNCTIONS = (
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "erf", "sin", "cos", "tan"),
+    *("asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("pow", "fmod", "atan2"),
+)
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """A label operand is a position in its function's `code`; other operands index the tables."""
+
+    opcode: Opcode
+    operands: tuple[int | tuple[int, ...], ...]
+    source: str = ""  # The user's name for the node that this came from.
+
+
+@dataclass(frozen=True)
+class Function:
+    """Arguments arrive in the first registers."""
+
+    name: str
+    parameters: int
+    registers: int
+    code: tuple[Instruction, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`int32 kernel(int64 *words, Worker *worker, int64 first_task, int64 end_task)`.
+
+    `words` holds the arguments (a tensor's address, or a scalar's bits) and then room for the
+    scalar results. `Worker` is `{void *scratch; void **math; int64 details[4];}`. The status is 0,
+    or the number of a fault, with the values that its message quotes left in `details`.
+    """
+
+    name: str
+    offset: int  # Into the variant's machine code.
+    arguments: int
+    results: tuple[str, ...] = ()  # The scalar results' dtypes.
+    device: int = 0
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A failure that compiled code can report. Each `{}` in `message` quotes the next detail."""
+
+    source: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The program as compiled for one kind of processor."""
+
+    target: str
+    architecture: str
+    features: tuple[str, ...]
+    functions: tuple[Function, ...]
+    kernels: tuple[Kernel, ...]
+    faults: tuple[Fault, ...]
+    machine_code: bytes  # Needs no relocation, given a base aligned to 4096 bytes.
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """The type of a value that crosses into or out of the VM.
+
+    | kind      | name          | parts                         |
+    |-----------|---------------|-------------------------------|
+    | tensor    | the dtype     |                               |
+    | tuple     |               | the fields                    |
+    | data      | the data type | its type arguments            |
+    | parameter | its name      |                               |
+    | function  |               | the arguments, then the result|
+    | reference |               | what it holds                 |
+    """
+
+    kind: Literal["tensor", "tuple", "data", "parameter", "function", "reference"]
+    name: str = ""
+    parts: tuple[ValueType, ...] = ()
+    shape: tuple[int | str | None, ...] = ()  # Sizes with one name must agree; None is any size.
+    position: int = -1  # A parameter's place among its data type's. At -1 it admits any value.
+
+
+@dataclass(frozen=True)
+class Constructor:
+    name: str
+    data_type: str
+    tag: int  # Its position in its data type.
+    fields: tuple[ValueType, ...]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A function that a host may call."""
+
+    name: str
+    function: int  # The same index in every variant.
+    inputs: tuple[tuple[str, ValueType], ...]
+    result: ValueType
+    output_names: tuple[str, ...]  # One for each field of a tuple result, or else just one.
+
+
+@dataclass(frozen=True)
+class Program:
+    entries: tuple[Entry, ...]
+    constructors: tuple[Constructor, ...]
+    constants: tuple[np.ndarray[Any, Any], ...]
+    variants: tuple[Variant, ...]
