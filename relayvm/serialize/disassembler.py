@@ -1,0 +1,69 @@
+"""Shows bytecode as text."""
+
+from __future__ import annotations
+
+import json
+
+from relayvm import dtypes
+from relayvm.serialize.opcodes import Kind
+from relayvm.serialize.program import Function, Instruction, Program, Variant
+
+
+def disassemble(program: Program) -> str:
+    """A listing of every function of every variant."""
+    return "\n".join(_Listing(program, variant).text() for variant in program.variants)
+
+
+class _Listing:
+    def __init__(self, program: Program, variant: Variant) -> None:
+        self._program = program
+        self._variant = variant
+
+    def text(self) -> str:
+        heading = f"// target: {_name(self._variant.target)}\n"
+        return "\n".join([heading, *map(self._function, self._variant.functions)])
+
+    def _function(self, function: Function) -> str:
+        parameters = ", ".join(f"r{register}" for register in range(function.parameters))
+        lines = [f"@{_name(function.name)}({parameters}), {function.registers} registers:"]
+        lines += (
+            f"{label:5}  {self._instruction(instruction)}"
+            for label, instruction in enumerate(function.code)
+        )
+        return "\n".join(lines) + "\n"
+
+    def _instruction(self, instruction: Instruction) -> str:
+        words = [instruction.opcode.name]
+        for operand, value in zip(instruction.opcode.operands, instruction.operands, strict=True):
+            if isinstance(value, tuple):
+                shown = f"[{', '.join(self._operand(operand.kind, item) for item in value)}]"
+            else:
+                shown = self._operand(operand.kind, value)
+            words.append(f"{operand.name}={shown}")
+        comment = f"  // {_name(instruction.source)}" if instruction.source else ""
+        return " ".join(words) + comment
+
+    def _operand(self, kind: Kind, value: int) -> str:
+        match kind:
+            case Kind.READS | Kind.WRITES:
+                return f"r{value}"
+            case Kind.DTYPE:
+                return dtypes.ALL[value]
+            case Kind.FUNCTION:
+                return f"@{_name(self._variant.functions[value].name)}"
+            case Kind.KERNEL:
+                return _name(self._variant.kernels[value].name)
+            case Kind.CONSTRUCTOR:
+                return _name(self._program.constructors[value].name)
+            case Kind.CONSTANT:
+                constant = self._program.constants[value]
+                return f"#{value}:{constant.dtype.name}{list(constant.shape)}"
+            case Kind.FAULT:
+                return json.dumps(self._variant.faults[value].message)
+            case _:
+                return str(value)
+
+
+def _name(name: str) -> str:
+    """Quotes a name that could break a line or drive a terminal."""
+    return name if name.isprintable() else json.dumps(name)

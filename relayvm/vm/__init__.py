@@ -1,0 +1,22 @@
+"""Loads and runs executables. Only `compile` needs the compiler, and it is imported on first use."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from relayvm.vm._native.core import NDArray
+from relayvm.vm.executable import Executable, load
+from relayvm.vm.machine import VirtualMachine
+from relayvm.vm.values import ADT
+
+if TYPE_CHECKING:
+    from relayvm.integrations.compile import compile
+
+__all__ = ["ADT", "Executable", "NDArray", "VirtualMachine", "compile", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "compile":
+        return import_module("relayvm.integrations.compile").compile
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

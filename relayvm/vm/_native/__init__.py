@@ -1,0 +1,1 @@
+"""The native core: loader, verifier, interpreter, heap and thread pool."""

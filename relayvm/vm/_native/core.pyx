@@ -1,0 +1,34 @@
+# cython: language_level=3, infer_types=True, cdivision=True, auto_pickle=False
+"""The native core.
+
+All but the last group of files is free of Python, and also links into librelayvm. No module code
+runs there, so a global variable starts as zeros whatever it is declared to hold.
+"""
+
+include "system.pxi"
+include "tables.pxi"  # Generated.
+include "failures.pxi"
+include "heap.pxi"
+include "values.pxi"
+include "escape.pxi"
+
+include "executable.pxi"
+include "verifier.pxi"
+include "loader.pxi"
+
+include "processors.pxi"
+include "pool.pxi"
+include "run.pxi"
+include "entry.pxi"
+include "frames.pxi"
+include "launch.pxi"
+include "interpreter.pxi"
+include "dispatch.pxi"  # Generated.
+
+include "dlpack.pxi"
+include "c_api.pxi"
+
+include "python_arrays.pxi"
+include "python_image.pxi"
+include "python_values.pxi"
+include "python_machine.pxi"

@@ -1,0 +1,83 @@
+# Runs a kernel, on the caller's thread or on the pool.
+
+cdef enum:
+    # In cycles.
+    LEAST_PARALLEL_WORK = 30_000
+    LEAST_CHUNK_WORK = 20_000
+    LAUNCH_FUEL = 1024
+
+    MOST_CHUNKS_PER_SHARE = 8
+
+
+cdef inline Step op_invoke_kernel(
+    Run* run,
+    int64_t kernel,
+    Value* tasks,
+    Value* cost,
+    Value* scratch,
+    Words args,
+    Words results,
+    Words faults,
+) noexcept nogil:
+    cdef Job job
+    cdef Outcome outcome
+    if tasks.bits <= 0:
+        return NEXT
+    row = &run.exe.tables.kernels[kernel]
+    work = saturating_multiply(tasks.bits, max(cost.bits, <int64_t>0))
+    cdef bint is_worth_threads = work >= LEAST_PARALLEL_WORK and tasks.bits > 1 and results.count == 0
+    threads = run.machine.threads if is_worth_threads else 1
+
+    job.code = <KernelCode>(run.exe.machine_code + row.offset)
+    job.words = gather(run, args, 0).items
+    job.math = run.exe.math
+    job.tasks = tasks.bits
+    job.scratch = NULL
+    job.scratch_stride = 0
+    if scratch.bits and provide_scratch(run, &job, scratch.bits, threads) == FAILED:
+        return FAILED
+    if threads == 1 or not run_on_pool(run.machine, &job, work, &outcome):
+        run_tasks(&job, 0, 0, job.tasks, &outcome)
+
+    if outcome.status:
+        if not 0 < outcome.status <= faults.count:
+            return fail(run, "a kernel returned the unknown status %d", outcome.status)
+        return fail_with_fault(run, faults.items[outcome.status - 1], Words(DETAILS, outcome.details))
+    for index in range(results.count):
+        dtype = items_at(run.exe, row.results).items[index]
+        put(run, run.registers + results.items[index], scalar(dtype, job.words[args.count + index]))
+    return spend(run, LAUNCH_FUEL + min(work, <int64_t>FULL_TANK), NEXT)
+
+
+cdef Step provide_scratch(Run* run, Job* job, int64_t size, int64_t threads) noexcept nogil:
+    if size < 0:
+        return fail(run, "a kernel's scratch has the negative size %ld", size)
+    job.scratch_stride = padded(size)
+    total = saturating_multiply(job.scratch_stride, threads)
+    if total > run.scratch.size:
+        discard(run.heap, &run.scratch)
+        if not reserve(run.heap, &run.scratch, total):
+            return fail_allocation(run)
+    job.scratch = run.scratch.data
+    return NEXT
+
+
+cdef bint run_on_pool(Machine* machine, Job* job, int64_t work, Outcome* outcome) noexcept nogil:
+    """Returns False, having done nothing, if another caller has the pool."""
+    # A claim names its process, so one inherited through a fork does not count.
+    claim = depot.forks + 1
+    earlier = load_atomic(&machine.pool_claim)
+    if earlier == claim or not replace_atomic(&machine.pool_claim, earlier, claim):
+        return False
+    if machine.pool != NULL and is_inherited(machine.pool):
+        stop_machine(machine)
+    if machine.pool == NULL:
+        machine.pool = create_pool(machine.threads)
+    cdef bint has_pool = machine.pool != NULL
+    if has_pool:
+        job.shares = min(machine.threads, job.tasks)
+        chunks_per_share = min(work // job.shares // LEAST_CHUNK_WORK, <int64_t>MOST_CHUNKS_PER_SHARE)
+        job.chunks = min(job.tasks, job.shares * max(chunks_per_share, <int64_t>1))
+        run_job(machine.pool, job, outcome)
+    store_atomic(&machine.pool_claim, 0)
+    return has_pool

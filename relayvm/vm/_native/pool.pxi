@@ -1,0 +1,208 @@
+# The thread pool. It runs one kernel's tasks at a time, in chunks.
+#
+# Each thread has a contiguous share of the chunks, so a core meets the same weights on every run.
+# Having finished its own, it takes from the others. A thread looks at the job only while it holds a
+# chunk, so the caller waits for chunks and never for a worker that is asleep or has lost its core.
+
+cdef enum:
+    DETAILS = 4
+    WORKER_STACK_BYTES = 1 << 20
+    IDLE_SPIN_MICROSECONDS = 500  # Bridges the gaps between kernels, and between eager calls.
+
+
+cdef struct Worker:  # What a kernel is told about its thread.
+    void* scratch
+    void** math
+    int64_t details[DETAILS]
+
+
+ctypedef int32_t (*KernelCode)(int64_t*, Worker*, int64_t, int64_t) noexcept nogil
+
+
+cdef struct Job:
+    KernelCode code
+    int64_t* words
+    void** math
+    char* scratch
+    int64_t scratch_stride
+    int64_t tasks
+    int64_t chunks
+    int64_t shares
+
+
+cdef struct Outcome:
+    int32_t status
+    int64_t details[DETAILS]
+
+
+cdef struct Seat:  # One for each thread, in a cache line of its own. The caller's is the first.
+    int64_t unclaimed  # Chunks of its share.
+    int64_t index
+    Pool* pool
+    pthread_t thread
+    char padding[CACHE_LINE - 32]
+
+
+cdef struct Pool:
+    Job job
+    # Idle workers watch this line, so what changes during a job is kept out of it.
+    int64_t jobs_posted
+    int64_t sleepers
+    int64_t is_closing
+    int64_t threads
+    int64_t workers_started
+    int64_t forks
+    Seat* seats
+    int64_t padding
+
+    int64_t unfinished  # Chunks.
+    int64_t failure_lock
+    int64_t failed_chunk
+    Outcome failure
+    pthread_mutex_t mutex
+    pthread_cond_t wake
+
+
+cdef Pool* create_pool(int64_t threads) noexcept nogil:
+    size = align_up(sizeof(Pool)) + threads * sizeof(Seat)
+    pool = <Pool*>allocate_aligned(size)
+    if pool == NULL:
+        return NULL
+    memset(pool, 0, size)
+    pool.threads = threads
+    pool.forks = depot.forks
+    pool.seats = <Seat*>(<char*>pool + align_up(sizeof(Pool)))
+    for index in range(threads):
+        pool.seats[index].index = index
+        pool.seats[index].pool = pool
+    pthread_mutex_init(&pool.mutex, NULL)
+    pthread_cond_init(&pool.wake, NULL)
+    start_workers(pool)
+    return pool
+
+
+cdef void start_workers(Pool* pool) noexcept nogil:
+    """Starts as many as the system allows. The shares of the rest get taken by the others."""
+    cdef pthread_attr_t attributes
+    cdef sigset_t every_signal, earlier
+    pthread_attr_init(&attributes)
+    pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES)
+    sigfillset(&every_signal)
+    pthread_sigmask(SIG_SETMASK, &every_signal, &earlier)  # Signals belong to the host's threads.
+    for index in range(1, pool.threads):
+        if pthread_create(&pool.seats[index].thread, &attributes, serve, &pool.seats[index]) != 0:
+            break
+        pool.workers_started = index
+    pthread_sigmask(SIG_SETMASK, &earlier, NULL)
+    pthread_attr_destroy(&attributes)
+
+
+cdef inline bint is_inherited(Pool* pool) noexcept nogil:
+    """Whether its workers stayed behind in the parent of a fork."""
+    return pool.forks != depot.forks
+
+
+cdef void free_pool(Pool* pool) noexcept nogil:
+    if not is_inherited(pool):
+        store_atomic(&pool.is_closing, True)
+        post(pool)
+        for index in range(pool.workers_started):
+            pthread_join(pool.seats[index + 1].thread, NULL)
+        pthread_cond_destroy(&pool.wake)
+        pthread_mutex_destroy(&pool.mutex)
+    free(pool)
+
+
+cdef void run_job(Pool* pool, Job* job, Outcome* outcome) noexcept nogil:
+    """Of several failures, gives the lowest task's, as one thread would."""
+    cdef int64_t spins = 0
+    pool.job = job[0]
+    pool.unfinished = job.chunks
+    pool.failed_chunk = job.chunks
+    pool.failure.status = 0
+    for share in range(job.shares):
+        store_atomic(&pool.seats[share].unclaimed, first_chunk(job, share + 1) - first_chunk(job, share))
+    post(pool)
+    work(pool, 0)
+    while load_atomic(&pool.unfinished):
+        spin(&spins)
+    outcome[0] = pool.failure
+
+
+cdef void post(Pool* pool) noexcept nogil:
+    add_atomic(&pool.jobs_posted, 1)
+    if load_atomic(&pool.sleepers):
+        pthread_mutex_lock(&pool.mutex)
+        pthread_cond_broadcast(&pool.wake)
+        pthread_mutex_unlock(&pool.mutex)
+
+
+cdef void* serve(void* argument) noexcept nogil:
+    seat = <Seat*>argument
+    while True:
+        seen = load_atomic(&seat.pool.jobs_posted)
+        if load_atomic(&seat.pool.is_closing):
+            return NULL
+        work(seat.pool, seat.index)
+        await_job(seat.pool, seen)
+
+
+cdef void await_job(Pool* pool, int64_t seen) noexcept nogil:
+    cdef int64_t spins = 0
+    bedtime = seconds_now() + IDLE_SPIN_MICROSECONDS * 1e-6
+    while load_atomic(&pool.jobs_posted) == seen:
+        if spin(&spins) and seconds_now() > bedtime:
+            pthread_mutex_lock(&pool.mutex)
+            add_atomic(&pool.sleepers, 1)
+            while load_atomic(&pool.jobs_posted) == seen:
+                pthread_cond_wait(&pool.wake, &pool.mutex)
+            add_atomic(&pool.sleepers, -1)
+            pthread_mutex_unlock(&pool.mutex)
+
+
+cdef void work(Pool* pool, int64_t thread) noexcept nogil:
+    cdef int64_t finished = 0
+    for step in range(pool.threads):
+        share = (thread + step) % pool.threads
+        unclaimed = &pool.seats[share].unclaimed
+        left = load_atomic(unclaimed)
+        while left:
+            if replace_atomic(unclaimed, left, left - 1):
+                run_chunk(pool, thread, first_chunk(&pool.job, share + 1) - left)
+                finished += 1
+            left = load_atomic(unclaimed)
+    if finished:
+        add_atomic(&pool.unfinished, -finished)
+
+
+cdef void run_chunk(Pool* pool, int64_t thread, int64_t chunk) noexcept nogil:
+    cdef Outcome outcome
+    job = &pool.job
+    run_tasks(job, thread, first_task(job, chunk), first_task(job, chunk + 1), &outcome)
+    if outcome.status:
+        lock(&pool.failure_lock)
+        if chunk < pool.failed_chunk:
+            pool.failed_chunk = chunk
+            pool.failure = outcome
+        unlock(&pool.failure_lock)
+
+
+cdef inline void run_tasks(
+    Job* job, int64_t thread, int64_t first, int64_t end, Outcome* outcome
+) noexcept nogil:
+    cdef Worker worker
+    worker.scratch = job.scratch + thread * job.scratch_stride
+    worker.math = job.math
+    memset(worker.details, 0, sizeof(worker.details))
+    outcome.status = job.code(job.words, &worker, first, end)
+    if outcome.status:
+        memcpy(outcome.details, worker.details, sizeof(worker.details))
+
+
+cdef inline int64_t first_chunk(Job* job, int64_t share) noexcept nogil:
+    return share * job.chunks // job.shares
+
+
+cdef inline int64_t first_task(Job* job, int64_t chunk) noexcept nogil:
+    """chunk * tasks // chunks, in a form that cannot overflow."""
+    return chunk * (job.tasks // job.chunks) + chunk * (job.tasks % job.chunks) // job.chunks

@@ -1,0 +1,189 @@
+# NDArray, and NumPy's arrays as values.
+
+cimport cython
+cimport numpy as cnp
+from cpython.buffer cimport PyBuffer_FillInfo
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from cpython.ref cimport Py_INCREF
+
+import os
+
+import numpy as np
+
+from relayvm import dtypes
+from relayvm.errors import ExecutionError, FormatError, InputError
+from relayvm.target import cpu
+
+cnp.import_array()
+watch_forks()
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(
+        type subtype, cnp.dtype descr, int rank, void* shape, void* strides, void* data, int flags,
+        void* prototype
+    )
+
+# For each of NumPy's own type numbers, our dtype. Several numbers can mean int64.
+cdef int64_t[32] dtypes_by_number = [UNKNOWN_DTYPE] * 32
+for _letter in "?bBhHiIlLqQefd":
+    dtypes_by_number[np.dtype(_letter).num] = dtypes.ALL.index(np.dtype(_letter).name)
+
+cdef list numpy_dtypes = [None] * DTYPE_COUNT  # Filled on demand: bfloat16 needs an import.
+
+
+cdef cnp.dtype numpy_dtype(int64_t dtype):
+    if numpy_dtypes[dtype] is None:
+        numpy_dtypes[dtype] = dtypes.to_numpy(dtypes.ALL[dtype])
+    return numpy_dtypes[dtype]
+
+
+cdef inline int64_t borrowable_dtype(cnp.ndarray array) except -2:
+    """The array's dtype, or UNKNOWN_DTYPE if kernels cannot read its memory as it is."""
+    if not cnp.PyArray_ISCARRAY_RO(array):  # Dense, aligned and in the host's byte order.
+        return UNKNOWN_DTYPE
+    number = cnp.PyArray_TYPE(array)
+    if number < 32:
+        return dtypes_by_number[number]
+    return DTYPE_BFLOAT16 if (<object>array).dtype.name == "bfloat16" else UNKNOWN_DTYPE
+
+
+cdef inline Words array_shape(cnp.ndarray array) noexcept:
+    return Words(cnp.PyArray_NDIM(array), <int64_t*>cnp.PyArray_DIMS(array))
+
+
+cdef inline bint borrow_array(Heap* heap, object given, Value* place) except -1:
+    """Tries to use an array's memory as it is. `place` stays empty if memory runs out."""
+    cdef Tensor* tensor
+    if isinstance(given, NDArray):
+        tensor = (<NDArray>given).tensor
+        place[0] = borrow(heap, tensor.dtype, shape_of(tensor), tensor.data)
+        return True
+    if isinstance(given, cnp.generic):  # Its bits are copied, so the array need not last.
+        given = np.asarray(given)
+    if not cnp.PyArray_CheckExact(given):
+        return False
+    dtype = borrowable_dtype(<cnp.ndarray>given)
+    if dtype == UNKNOWN_DTYPE:
+        return False
+    data = cnp.PyArray_BYTES(<cnp.ndarray>given)
+    place[0] = borrow(heap, dtype, array_shape(<cnp.ndarray>given), data)
+    return True
+
+
+cdef object FOR_A_RESULT = object()
+
+
+@cython.final
+@cython.freelist(16)
+cdef class NDArray:
+    """A tensor that owns its memory. `NDArray(data)` copies anything that NumPy takes."""
+
+    cdef Tensor* tensor
+
+    def __cinit__(self, data):
+        cdef cnp.ndarray dense
+        if data is FOR_A_RESULT:
+            return
+        array = np.asarray(data)
+        if array.dtype.name not in dtypes.ALL:
+            raise InputError(f"an NDArray cannot have dtype {array.dtype}")
+        dtype = dtypes.ALL.index(array.dtype.name)
+        dense = np.asarray(array, numpy_dtype(dtype), order="C")
+        self.tensor = new_copy(NULL, dtype, array_shape(dense), array.size, cnp.PyArray_DATA(dense))
+        if self.tensor == NULL:
+            raise MemoryError()
+
+    def __dealloc__(self):
+        if self.tensor != NULL:
+            release_object(NULL, &self.tensor.header)
+
+    @property
+    def shape(self):
+        shape = shape_of(self.tensor)
+        return tuple([shape.items[axis] for axis in range(shape.count)])
+
+    @property
+    def dtype(self):
+        return dtypes.ALL[self.tensor.dtype]
+
+    @property
+    def device(self):
+        return cpu()
+
+    cpdef numpy(self):
+        """A NumPy array over the same memory."""
+        shape = shape_of(self.tensor)
+        descr = numpy_dtype(self.tensor.dtype)
+        Py_INCREF(descr)  # Both calls below steal a reference.
+        array = PyArray_NewFromDescr(
+            cnp.ndarray, descr, shape.count, shape.items, NULL, self.tensor.data,
+            cnp.NPY_ARRAY_CARRAY, NULL
+        )
+        Py_INCREF(self)
+        cnp.PyArray_SetBaseObject(array, self)
+        return array
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def __dlpack__(self, **options):
+        if self.tensor.dtype != DTYPE_BFLOAT16:
+            return self.numpy().__dlpack__(**options)
+        capsule = self.numpy().view(np.uint16).__dlpack__(**options)
+        tensor_in(capsule).dtype.code = kDLBfloat
+        return capsule
+
+    def __dlpack_device__(self):
+        return <int>kDLCPU, 0
+
+    def __reduce__(self):
+        return NDArray, (self.numpy(),)
+
+    def __repr__(self):
+        values = np.array2string(self.numpy(), separator=", ", prefix="NDArray(")
+        return f"NDArray({values}, shape={self.shape}, dtype={self.dtype})"
+
+
+cdef inline NDArray export_array(Value value):
+    cdef NDArray array = NDArray.__new__(NDArray, FOR_A_RESULT)
+    array.tensor = export_tensor(value)
+    if array.tensor == NULL:
+        raise ExecutionError("out of memory for the results")
+    return array
+
+
+# NumPy does all of the DLPack protocol but bfloat16, which passes through it as uint16.
+
+
+cdef DLTensor* tensor_in(capsule) except NULL:
+    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
+        managed = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
+        if managed.version.major != 1:
+            raise BufferError(f"DLPack version {managed.version.major} is not supported")
+        return &managed.dl_tensor
+    return <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
+
+
+cdef class DisguisingProducer:
+    cdef object producer
+    cdef bint is_bfloat16
+
+    def __dlpack__(self, **options):
+        capsule = self.producer.__dlpack__(**options)
+        tensor = tensor_in(capsule)
+        self.is_bfloat16 = dtype_from_dlpack(tensor.dtype) == DTYPE_BFLOAT16
+        if self.is_bfloat16:
+            tensor.dtype.code = kDLUInt
+        return capsule
+
+    def __dlpack_device__(self):
+        return self.producer.__dlpack_device__()
+
+
+def from_dlpack(producer):
+    """A NumPy array over a DLPack tensor's memory."""
+    cdef DisguisingProducer disguise = DisguisingProducer()
+    disguise.producer = producer
+    array = np.from_dlpack(disguise)
+    return array.view(numpy_dtype(DTYPE_BFLOAT16)) if disguise.is_bfloat16 else array

@@ -1,0 +1,160 @@
+# Calls from Python. Dense arrays in and tensors out never leave this file; for all else it turns to
+# the subclass in vm/machine.py.
+
+cdef object MISSING = object()
+
+
+@cython.final
+cdef class EntryPoint:
+    cdef EntryRow* row
+    cdef object entry
+    cdef tuple names
+
+
+cdef class Caller:
+    """The native half of a VirtualMachine."""
+
+    cdef Machine machine
+    cdef Image image
+    cdef dict entry_points
+    cdef EntryPoint main
+
+    def __init__(self, Image image not None, entries, threads, memory_limit, timeout):
+        cdef EntryPoint point
+        if self.image is not None:
+            raise TypeError("a machine cannot be set up twice")
+        init_machine(&self.machine, image.exe, threads, memory_limit, timeout)
+        self.image = image
+        self.entry_points = {}
+        for index in range(image.exe.counts[SECTION_ENTRIES]):
+            point = EntryPoint()
+            point.row = &image.exe.tables.entries[index]
+            point.entry = entries[index]
+            point.names = tuple([name for name, _ in point.entry.inputs])
+            self.entry_points[point.entry.name] = point
+        self.main = self.entry_points.get("main")
+
+    def __dealloc__(self):
+        stop_machine(&self.machine)
+
+    @property
+    def threads(self):
+        """How many threads a large kernel runs on."""
+        return self.machine.threads
+
+    def run(self, /, *args, **inputs):
+        """Calls `main`. Inputs go by position, or by their names in the model."""
+        return self.call(self.main if self.main is not None else self.find("main"), args, inputs)
+
+    def invoke(self, name, /, *args, **inputs):
+        """Calls the function `name`, as `run` calls `main`."""
+        return self.call(self.find(name), args, inputs)
+
+    def trim(self):
+        """Gives the memory that this process keeps for later runs back to the system."""
+        with nogil:
+            trim_memory()
+
+    cdef EntryPoint find(self, name):
+        if not isinstance(name, str) or name not in self.entry_points:
+            known = ", ".join([f'"{known}"' for known in self.entry_points])
+            raise InputError(f'the executable has no function "{name}"; it has {known}')
+        return self.entry_points[name]
+
+    @cython.final
+    cdef object call(self, EntryPoint point, tuple args, dict inputs):
+        cdef Run run
+        cdef RelayvmError error
+        cdef list handles = None  # They keep converted inputs alive.
+        if len(args) + len(inputs) != len(point.names):
+            raise self._misfit(point.entry, args, inputs)
+        try:
+            if not open_run(&run, &self.machine, point.row.function, &error):
+                raise exception_for(&error)
+            types = items_at(run.exe, point.row.input_types)
+            for index in range(types.count):
+                given = args[index] if index < len(args) else inputs.get(point.names[index], MISSING)
+                if given is MISSING:
+                    raise self._misfit(point.entry, args, inputs)
+                place = &run.registers[index]
+                is_declared_tensor = run.exe.tables.types[types.items[index]].kind == TYPE_TENSOR
+                if not (is_declared_tensor and borrow_array(run.heap, given, place)):
+                    handles = handles or []
+                    handles.append(self._convert_input(point.entry, index, given))
+                    place[0] = retain((<Handle?>handles[-1]).value)
+                elif tag_of(place[0]) == EMPTY:
+                    fail_allocation(&run)
+                    raise exception_for(&error)
+            if not check_entry(&run, point.row):
+                raise exception_for(&error)
+            finish(&run)
+            result = export_flat(run.result)
+            if result is None:
+                return self._convert_result(point.entry, new_handle(retain(run.result), handles))
+            return result
+        finally:
+            close_run(&run)
+
+    def _call_closure(self, Handle closure not None, arguments, convert_result):
+        """Each argument is a name, a handle, and a type in the form that `bind_type` takes."""
+        cdef Run run
+        cdef RelayvmError error
+        cdef Checker checker
+        cdef Handle handle
+        if not can_call(self.machine.exe, closure.value, len(arguments)):
+            raise ExecutionError("the bytecode is wrong: a closure does not fit its declared type")
+        try:
+            if not open_run(&run, &self.machine, record_of(closure.value).label, &error):
+                raise exception_for(&error)
+            place = run.registers + copy_captures(record_of(closure.value), run.registers)
+            try:
+                if not open_checker(&checker, &run):
+                    raise exception_for(&error)
+                for name, handle, declared in arguments:
+                    place[0] = retain(handle.value)
+                    place += 1
+                    if not check_input(&checker, name, handle.value, bind_type(&checker, declared)):
+                        raise exception_for(&error)
+            finally:
+                close_checker(&checker)
+            finish(&run)
+            return convert_result(new_handle(retain(run.result), arguments))
+        finally:
+            close_run(&run)
+
+
+cdef BoundType bind_type(Checker* checker, declared) except *:
+    """Takes a type's index, paired with the arguments in its scope in this same form."""
+    cdef BoundType argument
+    index, scope = declared
+    arguments = [bind_type(checker, inner) for inner in scope]
+    bound = BoundType(index, Scope(checker.argument_count, len(arguments)))
+    for argument in arguments:
+        if not add_type_argument(checker, argument):
+            raise exception_for(checker.run.error)
+    return bound
+
+
+cdef inline int finish(Run* run) except -1:
+    while True:
+        with nogil:
+            step = dispatch(run)
+        if step == FINISHED:
+            return 0
+        if step == FAILED:
+            raise exception_for(run.error)
+        PyErr_CheckSignals()
+
+
+cdef inline object export_flat(Value result):
+    """A tensor or a tuple of tensors. None for anything else."""
+    if is_array(result):
+        return export_array(result)
+    if tag_of(result) != TUPLE:
+        return None
+    count = record_of(result).count
+    fields = fields_of(record_of(result))
+    for index in range(count):
+        if not is_array(fields[index]):
+            return None
+    return tuple([export_array(fields[index]) for index in range(count)])

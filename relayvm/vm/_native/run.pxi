@@ -1,0 +1,229 @@
+# A machine, and the state of one call on it.
+#
+# A host opens a run, fills its first registers, checks them, resumes it until it is over, takes the
+# result and closes it.
+
+cdef enum:
+    MOST_THREADS = 1024
+    # Fuel is roughly cycles. The clock is read only when it runs out.
+    FULL_TANK = 1 << 20
+    PAUSE_MILLISECONDS = 50
+
+
+cdef struct Machine:
+    Executable* exe
+    int64_t threads
+    int64_t memory_limit
+    double timeout  # 0 for none.
+    Pool* pool  # Started by the first kernel that is worth it.
+    int64_t pool_claim
+
+
+cdef enum Step:
+    NEXT  # Go on to the following instruction.
+    JUMPED  # Go on from the run's pc and registers.
+    PAUSED  # The host may look for signals, and then resume.
+    FINISHED
+    FAILED
+
+
+cdef struct Run:
+    Executable* exe
+    Machine* machine
+    Heap* heap
+    RelayvmError* error
+    int64_t* pc  # Just past the instruction that is running.
+    Value* registers  # The newest frame's, at the top of `stack`.
+    int64_t register_count
+    int64_t depth  # How many callers wait in `frames`.
+    int64_t fuel
+    double deadline
+    double next_pause
+    Buffer stack
+    Buffer frames
+    Buffer words  # Room for the bits of any one instruction's operands.
+    Buffer scratch
+    Buffer sightings  # Of named sizes among the arguments.
+    Cell* cells
+    Value result
+
+
+cdef void init_machine(
+    Machine* machine, Executable* exe, int64_t threads, int64_t memory_limit, double timeout
+) noexcept nogil:
+    """Zero stands for the default."""
+    machine.exe = exe
+    machine.threads = min(threads if threads else default_threads(), <int64_t>MOST_THREADS)
+    machine.memory_limit = memory_limit if memory_limit else INT64_MAX
+    machine.timeout = timeout
+    machine.pool = NULL
+    machine.pool_claim = 0
+
+
+cdef void stop_machine(Machine* machine) noexcept nogil:
+    if machine.pool != NULL:
+        free_pool(machine.pool)
+        machine.pool = NULL
+
+
+cdef bint open_run(Run* run, Machine* machine, int64_t function, RelayvmError* error) noexcept nogil:
+    """Sets up the first frame, with empty registers. Close the run even if this fails."""
+    exe = machine.exe
+    row = &exe.tables.functions[function]
+    nowhere = Buffer(NULL, 0)
+    run[0] = Run(
+        exe=exe,
+        machine=machine,
+        heap=open_heap(machine.memory_limit),
+        error=error,
+        pc=NULL,
+        registers=NULL,
+        register_count=0,
+        depth=0,
+        fuel=FULL_TANK,
+        deadline=seconds_now() + machine.timeout if machine.timeout else 0,
+        next_pause=0,
+        stack=nowhere,
+        frames=nowhere,
+        words=nowhere,
+        scratch=nowhere,
+        sightings=nowhere,
+        cells=NULL,
+        result=nothing(),
+    )
+    if run.heap == NULL:
+        return report(error, RELAYVM_EXECUTION_ERROR, "out of memory")
+    if not (
+        reserve(run.heap, &run.words, exe.longest_instruction * sizeof(int64_t))
+        and reserve(run.heap, &run.stack, (row.registers + 1) * sizeof(Value))
+    ):
+        fail_allocation(run)
+        return False
+    run.registers = <Value*>run.stack.data
+    memset(run.registers, 0, row.registers * sizeof(Value))
+    enter(run, row)
+    return True
+
+
+cdef void close_run(Run* run) noexcept nogil:
+    """Frees all that the run holds, however it ended."""
+    heap = run.heap
+    if heap == NULL:
+        return
+    stack = <Value*>run.stack.data
+    release_all(heap, stack, run.registers + run.register_count - stack)
+    release(heap, run.result)
+    while run.cells != NULL:
+        cell = run.cells
+        unlist_cell(cell)
+        assign(heap, &cell.value, nothing())
+    discard(heap, &run.stack)
+    discard(heap, &run.frames)
+    discard(heap, &run.words)
+    discard(heap, &run.scratch)
+    discard(heap, &run.sightings)
+    close_heap(heap)
+
+
+cdef inline void release_all(Heap* heap, Value* values, int64_t count) noexcept nogil:
+    for index in range(count):
+        release(heap, values[index])
+
+
+cdef inline void enter(Run* run, FunctionRow* function) noexcept nogil:
+    run.register_count = function.registers
+    run.pc = run.exe.tables.code + function.start
+
+
+cdef inline Words gather(Run* run, Words registers, int64_t start) noexcept nogil:
+    """Copies the registers' bits into the run's words, from `start` on."""
+    words = <int64_t*>run.words.data
+    values = run.registers
+    for index in range(registers.count):
+        words[start + index] = values[registers.items[index]].bits
+    return Words(start + registers.count, words)
+
+
+# Time
+
+
+cdef inline Step spend(Run* run, int64_t fuel, Step step) noexcept nogil:
+    run.fuel -= fuel
+    return step if run.fuel > 0 else refuel(run, step)
+
+
+cdef Step refuel(Run* run, Step step) noexcept nogil:
+    run.fuel = FULL_TANK
+    now = seconds_now()
+    if run.deadline and now > run.deadline:
+        return fail(run, "the run passed its timeout of %g seconds", run.machine.timeout)
+    if now < run.next_pause:
+        return step
+    cdef bint is_first_look = run.next_pause == 0
+    run.next_pause = now + PAUSE_MILLISECONDS * 1e-3
+    return step if is_first_look else PAUSED
+
+
+# Failing
+
+
+cdef void begin_failure(Run* run, const char* source) noexcept nogil:
+    begin_error(run.error, RELAYVM_EXECUTION_ERROR)
+    if source[0] == 0 and run.pc != NULL:
+        source = source_at(run.exe, run.pc - 1 - run.exe.tables.code)
+    if source[0] != 0:
+        say(run.error, "%s: ", source)
+
+
+cdef Step fail(Run* run, const char* template, ...) noexcept nogil:
+    cdef va_list arguments
+    begin_failure(run, "")
+    va_start(arguments, template)
+    say_list(run.error, template, arguments)
+    va_end(arguments)
+    return FAILED
+
+
+cdef Step fail_with_fault(Run* run, int64_t fault, Words details) noexcept nogil:
+    cdef int64_t quoted = 0
+    row = &run.exe.tables.faults[fault]
+    begin_failure(run, string_at(run.exe, row.source))
+    text = string_at(run.exe, row.message)
+    while text[0]:
+        if text[0] == c"{" and text[1] == c"}" and quoted < details.count:
+            say(run.error, "%ld", details.items[quoted])
+            quoted += 1
+            text += 2
+        else:
+            say(run.error, "%c", text[0])
+            text += 1
+    return FAILED
+
+
+cdef Step fail_allocation(Run* run) noexcept nogil:
+    heap = run.heap
+    if heap.refused == INT64_MAX:
+        return fail(run, "the number of bytes to allocate overflows")
+    if saturating_add(heap.used, heap.refused) > heap.limit:
+        return fail(
+            run,
+            "%ld more bytes, beside the %ld in use, would pass the memory_limit of %ld",
+            heap.refused,
+            heap.used,
+            heap.limit,
+        )
+    return fail(run, "out of memory: cannot allocate %ld bytes", heap.refused)
+
+
+cdef Step fail_shape(Run* run, Words shape, int64_t reason) noexcept nogil:
+    fail(run, "the shape ")
+    say_shape(run.error, shape)
+    if reason == NEGATIVE_SIZE:
+        say(run.error, " has a negative size")
+    else:
+        say(run.error, " is too large: its number of bytes overflows")
+    return FAILED
+
+
+cdef Step fail_operand(Run* run, const char* needed) noexcept nogil:
+    return fail(run, "the bytecode is wrong: an operand is not %s", needed)

@@ -1,0 +1,87 @@
+"""Turns what users pass for a tensor into a dense array, without changing any number's meaning."""
+
+from __future__ import annotations
+
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from relayvm import dtypes
+from relayvm.errors import InputError
+from relayvm.vm._native.core import NDArray, from_dlpack
+
+_Array = np.ndarray[Any, Any]
+
+
+def dense_array(given: object, dtype: str | None, where: str) -> _Array:
+    """An array keeps its dtype, and Python's numbers take `dtype`. `where` names the input."""
+    if isinstance(given, np.ndarray | np.generic | NDArray):
+        array = np.asarray(given)
+    elif isinstance(given, bool | int | float | list | tuple | range):
+        array = _from_numbers(given, dtype, where)
+    elif hasattr(given, "__dlpack__"):
+        try:
+            array = from_dlpack(given)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{where} cannot be read through DLPack: {error}") from error
+    elif hasattr(given, "__array__"):
+        array = np.asarray(given)
+    else:
+        raise InputError(f"{where} must be a tensor, but is {_type_name(given)}")
+    if array.dtype.name not in dtypes.ALL:
+        needed = f"dtype {dtype}" if dtype else "a numeric dtype"
+        raise InputError(f"{where} must have {needed}, but has {array.dtype.name}; convert it")
+    return np.require(array, dtypes.to_numpy(array.dtype.name), ["C", "ALIGNED"])
+
+
+def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:
+    try:
+        numbers = np.array(given, dtype=object)  # Python's own numbers, so none is rounded yet.
+    except ValueError as error:
+        raise InputError(f"{where} has rows of different lengths") from error
+    kinds = {_kind_of(number_type, where) for number_type in set(map(type, numbers.flat))}
+    if dtype is None:
+        dtype = "float64" if float in kinds else "int64" if int in kinds else "bool"
+    if float in kinds and dtype not in dtypes.FLOATS:
+        raise InputError(f"{where} must have dtype {dtype}, but holds a float")
+    if dtype in dtypes.FLOATS:
+        return _as_floats(numbers, dtype, where)
+    least, greatest = dtypes.limits(dtype)
+    for number in (numbers.min(), numbers.max()) if numbers.size else ():
+        if not least <= int(number) <= greatest:
+            raise _out_of_range(number, dtype, where)
+    return numbers.astype(dtypes.to_numpy(dtype))
+
+
+def _as_floats(numbers: _Array, dtype: str, where: str) -> _Array:
+    try:
+        wide = numbers.astype(np.float64)
+    except OverflowError:
+        raise _out_of_range(np.abs(numbers.ravel()).max(), dtype, where) from None
+    with np.errstate(over="ignore"):
+        narrow = wide.astype(dtypes.to_numpy(dtype))
+    overflowed = np.isinf(narrow) & np.isfinite(wide)
+    if overflowed.any():
+        raise _out_of_range(numbers[overflowed][0], dtype, where)
+    return narrow
+
+
+def _kind_of(number_type: type, where: str) -> type:
+    if issubclass(number_type, bool | np.bool_):
+        return bool
+    if issubclass(number_type, int | np.integer):
+        return int
+    if issubclass(number_type, float | np.floating):
+        return float
+    if issubclass(number_type, list | tuple | np.ndarray):
+        raise InputError(f"{where} has rows of different lengths")
+    raise InputError(f"{where} must hold numbers, but holds a value of type {number_type.__name__}")
+
+
+def _out_of_range(number: object, dtype: str, where: str) -> InputError:
+    return InputError(f"{where} holds {reprlib.repr(number)}, which does not fit dtype {dtype}")
+
+
+def _type_name(given: object) -> str:
+    return "None" if given is None else f"of type {type(given).__name__}"

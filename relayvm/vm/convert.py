@@ -1,0 +1,186 @@
+"""Converts nested values between Python and the VM, without recursion.
+
+Only what conversion needs is checked here. The native core checks the finished value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from relayvm.errors import ExecutionError, InputError
+from relayvm.vm._native.core import Handle
+from relayvm.vm.arrays import dense_array
+from relayvm.vm.types import BoundType
+from relayvm.vm.values import ADT, Closure, Opaque, Reference
+
+if TYPE_CHECKING:
+    from relayvm.vm.machine import VirtualMachine
+
+
+class _Branch(NamedTuple):
+    """A value that is built from its converted children."""
+
+    build: Callable[[list[Any]], Any]
+    children: Sequence[tuple[Any, BoundType]]
+
+
+def _convert(root: object, type_: BoundType, visit: Callable[[Any, BoundType], Any]) -> Any:
+    """`visit` gives a finished value or a branch."""
+    finished: list[Any] = []
+    pending: list[tuple[Any, BoundType] | _Branch] = [(root, type_)]
+    while pending:
+        task = pending.pop()
+        if isinstance(task, _Branch):
+            start = len(finished) - len(task.children)
+            finished[start:] = [task.build(finished[start:])]
+        elif isinstance(visited := visit(*task), _Branch):
+            pending.append(visited)
+            pending += reversed(visited.children)
+        else:
+            finished.append(visited)
+    return finished[0]
+
+
+def to_vm(machine: VirtualMachine, name: str, given: object, type_: BoundType) -> Handle:
+    handle: Handle = _convert(given, type_, _Inward(machine, name, given).visit)
+    return handle
+
+
+def to_python(machine: VirtualMachine, handle: Handle, type_: BoundType) -> Any:
+    return _convert(handle, type_, _Outward(machine).visit)
+
+
+class _Inward:
+    def __init__(self, machine: VirtualMachine, name: str, root: object) -> None:
+        self._table = machine._types
+        self._name = name
+        self._root = root
+        self._open_lists: set[int] = set()
+
+    def visit(self, given: Any, type_: BoundType) -> Handle | _Branch:
+        match type_.kind:
+            case "tensor":
+                return Handle.of_array(dense_array(given, type_.name, self._where(given)))
+            case "tuple" if isinstance(given, tuple | list) and len(given) == len(type_.parts):
+                return _Branch(Handle.of_tuple, list(zip(given, type_.parts, strict=True)))
+            case "data":
+                return self._data(given, type_)
+            case "function" | "reference" if isinstance(given, Opaque):
+                return self._opaque(given, type_)
+            case "parameter":
+                return self._anything(given, type_)
+        raise self._misfit(given, type_)
+
+    def _anything(self, given: object, type_: BoundType) -> Handle | _Branch:
+        if isinstance(given, tuple):
+            return _Branch(Handle.of_tuple, [(field, type_) for field in given])
+        if isinstance(given, Opaque):
+            return self._opaque(given, type_)
+        if isinstance(given, list) and "List" in self._table.built_in:
+            return self._list(given, type_)
+        if isinstance(given, ADT):
+            return self._adt(given, range(len(self._table.constructors)), type_)
+        return Handle.of_array(dense_array(given, None, self._where(given)))
+
+    def _data(self, given: object, type_: BoundType) -> Handle | _Branch:
+        members = self._table.data_types[type_.name]
+        built_in = type_.name if type_.name in self._table.built_in else None
+        if built_in == "List" and isinstance(given, list | tuple):
+            return self._list(given, type_)
+        if built_in == "Option" and not (isinstance(given, ADT) and given.constructor in members):
+            if given is None:
+                return Handle.of_data(members["None"], ())
+            return self._constructed(members["Some"], [given], type_)
+        if isinstance(given, ADT):
+            return self._adt(given, list(members.values()), type_)
+        raise self._misfit(given, type_)
+
+    def _list(self, items: Sequence[object], type_: BoundType) -> _Branch:
+        members = self._table.data_types["List"]
+        if id(items) in self._open_lists:
+            raise InputError(f'input "{self._name}" contains itself')
+        self._open_lists.add(id(items))
+
+        def build(heads: list[Handle]) -> Handle:
+            self._open_lists.remove(id(items))
+            cells = Handle.of_data(members["Nil"], ())
+            for head in reversed(heads):
+                cells = Handle.of_data(members["Cons"], (head, cells))
+            return cells
+
+        item_type = type_.fields(members["Cons"])[0]
+        return _Branch(build, [(item, item_type) for item in items])
+
+    def _adt(self, given: ADT, candidates: Sequence[int], type_: BoundType) -> _Branch:
+        constructors = self._table.constructors
+        for index in candidates:
+            known = constructors[index]
+            if given.constructor in (known.name, None) and given.tag in (known.tag, None):
+                return self._constructed(index, given.fields, type_)
+        names = ", ".join(constructors[index].name for index in candidates)
+        used = given.tag if given.constructor is None else given.constructor
+        raise InputError(
+            f"{self._where(given)} has the constructor {used!r}, but {type_} has only {names}"
+        )
+
+    def _constructed(self, index: int, fields: Sequence[object], type_: BoundType) -> _Branch:
+        types = type_.fields(index)
+        if len(fields) != len(types):
+            name = self._table.constructors[index].name
+            raise InputError(
+                f'input "{self._name}" gives {name} {len(fields)} fields, but it takes {len(types)}'
+            )
+        return _Branch(partial(Handle.of_data, index), list(zip(fields, types, strict=True)))
+
+    def _opaque(self, given: Opaque, type_: BoundType) -> Handle:
+        if given._machine._types is not self._table:
+            raise InputError(f"{self._where(given)} comes from another executable")
+        if not type_.admits(given._type):
+            raise InputError(f"{self._where(given)} must be {type_}, but is {given._type}")
+        return given._handle
+
+    def _where(self, given: object) -> str:
+        return f'{"" if given is self._root else "a value inside "}input "{self._name}"'
+
+    def _misfit(self, given: object, type_: BoundType) -> InputError:
+        found = f"of type {type(given).__name__}"
+        if isinstance(given, tuple | list):
+            found = f"a {type(given).__name__} of {len(given)} values"
+        return InputError(f"{self._where(given)} must be {type_}, but is {found}")
+
+
+class _Outward:
+    def __init__(self, machine: VirtualMachine) -> None:
+        self._machine = machine
+        self._table = machine._types
+
+    def visit(self, handle: Handle, type_: BoundType) -> Any:
+        kind = handle.kind
+        if kind == "tensor":
+            return handle.export()
+        if type_.kind not in (kind, "parameter"):
+            raise ExecutionError(f"the bytecode is wrong: its result is not the declared {type_}")
+        if kind == "tuple":
+            fields = handle.fields()
+            types = type_.parts if len(type_.parts) == len(fields) else [type_] * len(fields)
+            return _Branch(tuple, list(zip(fields, types, strict=True)))
+        if kind == "data":
+            return self._data(handle, type_)
+        return (Closure if kind == "function" else Reference)(self._machine, handle, type_)
+
+    def _data(self, handle: Handle, type_: BoundType) -> _Branch:
+        constructor = self._table.constructors[handle.constructor]
+        built_in = constructor.data_type if constructor.data_type in self._table.built_in else None
+        if built_in == "List":
+            item_type = type_.fields(self._table.data_types["List"]["Cons"])[0]
+            items = []
+            while cell := handle.fields():
+                head, handle = cell
+                items.append((head, item_type))
+            return _Branch(list, items)
+        children = list(zip(handle.fields(), type_.fields(handle.constructor), strict=True))
+        if built_in == "Option":
+            return _Branch(lambda fields: fields[0] if fields else None, children)
+        return _Branch(partial(ADT, constructor.name, tag=constructor.tag), children)

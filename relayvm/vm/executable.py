@@ -1,0 +1,152 @@
+"""A compiled program: loading it, describing it and saving it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from relayvm.errors import FormatError, InputError
+from relayvm.serialize.disassembler import disassemble
+from relayvm.serialize.program import Entry, Program, ValueType
+from relayvm.serialize.reader import Reader
+from relayvm.vm._native.core import Image
+from relayvm.vm.types import TypeTable, describe
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. In `shape`, a name or None stands for a size that varies.
+
+    For a value that is not a tensor, `dtype` is its type as text and `shape` is None.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+    type: ValueType = field(repr=False)
+
+    @staticmethod
+    def of(name: str, type_: ValueType) -> Port:
+        if type_.kind == "tensor":
+            return Port(name, type_.name, type_.shape, type_)
+        return Port(name, describe(type_), None, type_)
+
+
+class Executable:
+    """An immutable compiled program, from `compile` or `load`. Machines and threads can share it."""
+
+    def __init__(self, image: Image) -> None:
+        self._image = image
+        self._reader = Reader(memoryview(image))
+        self._entries = self._reader.entries
+        self._types = TypeTable(self._reader.types, self._reader.constructors)
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """The inputs of `main`."""
+        return tuple(Port.of(name, type_) for name, type_ in self._main().inputs)
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        """The outputs of `main`."""
+        main = self._main()
+        types = main.result.parts if main.result.kind == "tuple" else (main.result,)
+        return tuple(map(Port.of, main.output_names, types))
+
+    @property
+    def bytecode(self) -> str:
+        """The disassembly of the code that this processor runs."""
+        return disassemble(self._program)
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """The target, the entries' names, and the counts and sizes of the parts."""
+        [variant] = self._program.variants
+        return {
+            "target": variant.target,
+            "entries": tuple(entry.name for entry in self._entries),
+            "functions": len(variant.functions),
+            "instructions": sum(len(function.code) for function in variant.functions),
+            "kernels": len(variant.kernels),
+            "constants": len(self._program.constants),
+            "machine_code_bytes": len(variant.machine_code),
+            "constant_bytes": self._reader.pool_bytes,
+            "file_bytes": len(memoryview(self._image)),
+        }
+
+    def save(self, path: str | os.PathLike[str] | None = None) -> bytes:
+        """Returns the image. Given a path, also writes it there, either wholly or not at all."""
+        content = bytes(memoryview(self._image))
+        if path is not None:
+            _replace_file(os.fspath(path), content)
+        return content
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Executable], tuple[bytes]]:
+        return load, (self.save(),)
+
+    def __repr__(self) -> str:
+        return f"<Executable {'; '.join(map(_signature, self._entries))}>"
+
+    @cached_property
+    def _program(self) -> Program:
+        reader = self._reader
+        variant = reader.variant(self._image.variant)
+        return Program(reader.entries, reader.constructors, reader.constants, (variant,))
+
+    def _main(self) -> Entry:
+        for entry in self._entries:
+            if entry.name == "main":
+                return entry
+        raise InputError(f'the executable has no function "main": {self!r}')
+
+
+def load(
+    path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview, *, verify: bool = True
+) -> Executable:
+    """Loads a saved executable. `verify=False` skips the checksum of the constants.
+
+    An executable holds native code. The checks catch damage, not malice.
+    """
+    if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+        image = Image(memoryview(path_or_bytes).cast("B"), verify)
+    elif isinstance(path_or_bytes, str | os.PathLike):
+        image = Image(os.fsdecode(path_or_bytes), verify)
+    else:
+        raise InputError(f"load takes a path or bytes, not {type(path_or_bytes).__name__}")
+    try:
+        return Executable(image)
+    except UnicodeDecodeError as error:
+        raise FormatError("the executable is malformed: a name in it is not UTF-8") from error
+
+
+def _signature(entry: Entry) -> str:
+    inputs = ", ".join(f"{name}: {describe(type_)}" for name, type_ in entry.inputs)
+    return f"{entry.name}({inputs}) -> {describe(entry.result)}"
+
+
+def _replace_file(path: str, content: bytes) -> None:
+    """Renames a new file over the old, whose pages a running process may have mapped."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():  # A pipe or a device must not be renamed over.
+        target.write_bytes(content)
+        return
+    temporary = target.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()

@@ -1,0 +1,104 @@
+"""The virtual machine. `run` and `invoke` are native; what they rarely need is here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from relayvm.errors import InputError, UnsupportedError
+from relayvm.serialize.program import Entry
+from relayvm.target import Device, cpu
+from relayvm.vm._native.core import Caller, Handle
+from relayvm.vm.convert import to_python, to_vm
+from relayvm.vm.executable import Executable
+from relayvm.vm.values import Closure
+
+_LARGEST_SETTING = 2**63 - 1
+
+
+class VirtualMachine(Caller):
+    """Runs an executable. Calls share no state, so one machine serves many threads.
+
+    `threads` defaults to the processors that this process may use. `memory_limit`, in bytes, and
+    `timeout`, in seconds, apply to each call.
+    """
+
+    def __init__(
+        self,
+        exe: Executable,
+        device: Device | None = None,
+        *,
+        threads: int | None = None,
+        memory_limit: int | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        if not isinstance(exe, Executable):
+            raise InputError(
+                f"a VirtualMachine needs an Executable, from vm.compile or vm.load, "
+                f"not {type(exe).__name__}"
+            )
+        if device not in (None, cpu()):
+            raise UnsupportedError(f"the executable runs on {cpu()}, not on {device!r}")
+        super().__init__(
+            exe._image,
+            exe._entries,
+            threads=_setting("threads", threads, Integral),
+            memory_limit=_setting("memory_limit", memory_limit, Integral),
+            timeout=_setting("timeout", timeout, Real),
+        )
+        self._types = exe._types
+
+    def _convert_input(self, entry: Entry, index: int, given: object) -> Handle:
+        name, type_ = entry.inputs[index]
+        return to_vm(self, name, given, self._types.bind(type_))
+
+    def _convert_result(self, entry: Entry, result: Handle) -> Any:
+        return to_python(self, result, self._types.bind(entry.result))
+
+    def _call(self, closure: Closure, args: Sequence[object]) -> Any:
+        if closure._type.kind != "function":
+            raise InputError("this closure cannot be called from Python: its type is not declared")
+        *parameters, result = closure._type.parts
+        if len(args) != len(parameters):
+            raise InputError(f"{closure!r} takes {len(parameters)} inputs, but got {len(args)}")
+        arguments = [
+            (str(index).encode(), to_vm(self, str(index), given, type_), type_.native)
+            for index, (given, type_) in enumerate(zip(args, parameters, strict=True))
+        ]
+        return self._call_closure(
+            closure._handle, arguments, lambda handle: to_python(self, handle, result)
+        )
+
+    def _misfit(
+        self, entry: Entry, args: Sequence[object], inputs: Mapping[str, Any]
+    ) -> InputError:
+        """Says why the arguments do not match the entry's inputs one to one."""
+        names = [name for name, _ in entry.inputs]
+        problems = {
+            "unknown": [name for name in inputs if name not in names],
+            "doubly given": [name for name in names[: len(args)] if name in inputs],
+            "missing": [name for name in names[len(args) :] if name not in inputs],
+        }
+        causes = [
+            f"{problem} input{'s' if len(which) > 1 else ''} {_quoted(which)}"
+            for problem, which in problems.items()
+            if which
+        ]
+        if len(args) > len(names):
+            causes.append(f"too many inputs ({len(args)})")
+        return InputError(f"{'; '.join(causes)}: {entry.name} takes {_quoted(names) or 'none'}")
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
+
+def _setting(name: str, value: Any, kind: type) -> Any:
+    """The native core takes 0 for None."""
+    if value is None:
+        return 0
+    if isinstance(value, bool) or not isinstance(value, kind) or not value > 0:  # type: ignore[operator]
+        noun = "integer" if kind is Integral else "number"
+        raise InputError(f"{name} must be a positive {noun} or None, not {value!r}")
+    return min(value, _LARGEST_SETTING)

@@ -1,0 +1,70 @@
+"""Builds the native core twice over: as a Python extension, and as a library for C hosts."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+NATIVE = Path("relayvm/vm/_native")
+LIBRARY = "librelayvm.so"
+
+CORE = Extension(
+    "relayvm.vm._native.core",
+    sources=[str(NATIVE / "core.pyx")],
+    depends=sorted(str(path) for kind in ("*.pxi", "*.h") for path in NATIVE.glob(kind)),
+    include_dirs=[str(NATIVE), numpy.get_include()],
+    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+    libraries=["m", "pthread"],
+    extra_compile_args=[
+        "-O2",
+        "-g0",
+        "-fno-strict-aliasing",
+        # Predicted compares dispatch faster than one indirect jump.
+        "-fno-jump-tables",
+        # These let the library's link drop all that touches Python.
+        "-ffunction-sections",
+        "-fdata-sections",
+    ],
+)
+
+
+class BuildCore(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        generated = Path(self.build_temp, "generated")
+        sys.path.insert(0, str(Path(__file__).resolve().parent))
+        runpy.run_path(str(NATIVE / "generate.py"))["generate"](generated)
+        [translated] = cythonize(
+            extension, include_path=[str(generated)], build_dir=str(generated), force=True
+        )
+        extension.sources = translated.sources
+        super().build_extension(extension)
+        if sys.platform == "linux":
+            self.link_library(extension)
+
+    def link_library(self, extension: Extension) -> None:
+        self.compiler.link_shared_object(
+            self.compiler.object_filenames(extension.sources, output_dir=self.build_temp),
+            str(Path(self.build_lib, NATIVE, LIBRARY)),
+            libraries=extension.libraries,
+            extra_postargs=[
+                f"-Wl,-soname,{LIBRARY}",
+                f"-Wl,--version-script={NATIVE / 'exports.map'}",
+                "-Wl,--gc-sections",
+                "-Wl,-z,defs",  # Fail if any use of Python is left.
+            ],
+        )
+
+    def copy_extensions_to_source(self) -> None:
+        # Unlinking first leaves a process that has the earlier build mapped undisturbed.
+        for earlier in NATIVE.glob("*.so"):
+            earlier.unlink()
+        super().copy_extensions_to_source()
+        if sys.platform == "linux":
+            self.copy_file(str(Path(self.build_lib, NATIVE, LIBRARY)), str(NATIVE / LIBRARY))
+
+
+setup(ext_modules=[CORE], cmdclass={"build_ext": BuildCore})
