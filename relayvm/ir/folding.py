@@ -1,0 +1,52 @@
+"""Evaluating a call while compiling, when all of its operands are constants."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from relayvm import dtypes
+from relayvm.errors import ExecutionError
+from relayvm.ir.blocks import flatten
+from relayvm.ir.expr import Call, Constant, Expr, Tuple
+from relayvm.ir.op import Op
+from relayvm.ir.types import TensorType, walk_type
+
+# A result may have this many elements more than twice its operands'. Anything larger, such as a
+# broadcast, is cheaper to compute in the kernel that uses it than to store.
+_MOST_GROWTH = 1024
+
+
+def fold(value: Expr) -> Expr | None:
+    """The constant, or tuple of constants, that an operator call on atoms stands for."""
+    if not (isinstance(value, Call) and isinstance(value.op, Op)):
+        return None
+    type_ = value.checked_type
+    if isinstance(type_, TensorType) and type_.values is not None:
+        if not all(isinstance(element, int) for element in type_.values):
+            return None
+        data = np.array(type_.values, dtypes.to_numpy(type_.dtype))
+        return Constant(data.reshape(type_.concrete_shape), value.span)
+
+    operands = flatten(value.args)
+    if value.attrs.symbols or not all(isinstance(operand, Constant) for operand in operands):
+        return None
+    if _count(value) > 2 * sum(map(_count, operands)) + _MOST_GROWTH:
+        return None
+    try:
+        result = value.op.evaluate([_data(arg) for arg in value.args], value.attrs)
+    except ExecutionError:
+        return None  # The run fails, if it ever gets here.
+    if isinstance(result, tuple):
+        return Tuple([Constant(field, value.span) for field in result])
+    return Constant(result, value.span)
+
+
+def _data(operand: Expr) -> object:
+    return operand.data if isinstance(operand, Constant) else tuple(map(_data, operand.children()))
+
+
+def _count(expr: Expr) -> int:
+    tensors = [t for t in walk_type(expr.checked_type) if isinstance(t, TensorType)]
+    return sum(math.prod(dim for dim in t.shape if isinstance(dim, int)) for t in tensors)

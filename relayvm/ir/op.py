@@ -1,0 +1,49 @@
+"""Operators as the language sees them, and their registry. `relayvm.ops` defines them."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+from relayvm.errors import UnsupportedError
+from relayvm.ir.attrs import Attrs
+from relayvm.ir.expr import Callee
+
+_REGISTRY: dict[str, Op] = {}
+
+
+class Op(Callee):
+    """A named primitive, free of effects. Calling it builds a `Call`."""
+
+    def __init__(self, name: str) -> None:
+        if name in _REGISTRY:
+            raise ValueError(f"an operator named {name} already exists")
+        self.name = name
+        _REGISTRY[name] = self
+
+    @property
+    def defaults(self) -> Attrs:
+        """The attributes that Relay text may leave out."""
+        raise NotImplementedError
+
+    def evaluate(self, args: Sequence[Any], attrs: Attrs) -> Any:
+        """Run the NumPy reference on arrays, or tuples of them. `attrs` holds no symbols."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"Op({self.name})"
+
+
+def all_ops() -> dict[str, Op]:
+    importlib.import_module("relayvm.ops")  # Importing the definitions fills the registry.
+    return _REGISTRY
+
+
+def get_op(name: str) -> Op:
+    if name not in _REGISTRY and name not in all_ops():
+        close = difflib.get_close_matches(name, _REGISTRY, n=1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise UnsupportedError(f"there is no operator named {name}{hint}")
+    return _REGISTRY[name]

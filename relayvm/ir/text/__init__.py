@@ -1,0 +1,1 @@
+"""Relay text: printing and parsing."""

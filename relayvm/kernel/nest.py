@@ -1,0 +1,222 @@
+"""Nests: the imperative half of the kernel language, and a builder for writing them.
+
+A statement whose values depend on a `Lane` acts on all lanes at once, and an `If` whose condition
+does so runs its arms on the lanes that it selects. Loop bounds are the same for all lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from relayvm import sizes
+from relayvm.kernel.scalar import (
+    MUTABLE,
+    Buffer,
+    Lane,
+    Literal,
+    Operand,
+    Scalar,
+    Variable,
+    as_index,
+    as_scalar,
+    checked,
+    lane_of,
+)
+from relayvm.kernel.tensor import Index, Tensor
+from relayvm.sizes import Size, Symbol
+
+Block: TypeAlias = "tuple[Assign | Store | For | While | If | Prefetch, ...]"
+
+
+@dataclass(frozen=True)
+class Assign:
+    variable: Variable
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    offset: Size
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class For:
+    """Runs `body` for each `index` from `start` up to `stop`, which are evaluated once."""
+
+    index: Symbol
+    start: Size
+    stop: Size
+    body: Block
+    unroll: int = 1
+
+
+@dataclass(frozen=True)
+class While:
+    condition: Scalar
+    body: Block
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Scalar
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint that this element will be read later. The offset may be out of bounds."""
+
+    buffer: Buffer
+    offset: Size
+
+
+@dataclass(frozen=True)
+class Nest:
+    """`body` is one task. Tasks are independent, so threads may share them out."""
+
+    task: Symbol  # Its extent is the number of tasks.
+    cost: Size  # Roughly the cycles that one task takes.
+    outputs: tuple[Buffer, ...]
+    scratch: tuple[Buffer, ...]  # Private to a task, and not cleared.
+    body: Block
+
+
+class NestBuilder:
+    """Collects statements. Its loops and branches are `with` blocks."""
+
+    def __init__(self) -> None:
+        self._blocks: list[list[Assign | Store | For | While | If | Prefetch]] = [[]]
+        self._outputs: list[Buffer] = []
+        self._scratch: list[Buffer] = []
+        self._task = Symbol("task", extent=1)
+        self._cost: Size = 1
+
+    def tasks(self, count: Size, cost: Size) -> Size:
+        """Run the nest `count` times, at about `cost` cycles each. Returns the task's number."""
+        self._task, self._cost = Symbol("task", extent=count), cost
+        return 0 if count == 1 else self._task
+
+    def output(self, shape: Sequence[Size], dtype: str) -> Buffer:
+        self._outputs.append(Buffer(f"out{len(self._outputs)}", tuple(shape), dtype, True))
+        return self._outputs[-1]
+
+    def scratch(self, shape: Sequence[Size], dtype: str) -> Buffer:
+        self._scratch.append(Buffer(f"scratch{len(self._scratch)}", tuple(shape), dtype, True))
+        return self._scratch[-1]
+
+    def let(self, value: Scalar) -> Scalar:
+        """The value that `value` has now, evaluated here."""
+        if isinstance(value, Literal):
+            return value
+        variable = Variable("t", value.dtype, lane_of(value))
+        self._blocks[-1].append(Assign(variable, value))
+        return variable
+
+    def index(self, value: Scalar | Size) -> Size:
+        """The value that an integer has now, as an index."""
+        return as_index(self.let(as_scalar(value, "int64")))
+
+    def variable(self, start: Operand, dtype: str = "int64", lane: Lane | None = None) -> Variable:
+        value = as_scalar(start, dtype)
+        variable = Variable("v", value.dtype, lane, is_mutable=True)
+        self.assign(variable, value)
+        return variable
+
+    def assign(self, variable: Variable, value: Operand) -> None:
+        value = as_scalar(value, variable.dtype)
+        assert variable.is_mutable and value.dtype == variable.dtype
+        self._blocks[-1].append(Assign(variable, value))
+
+    def store(self, buffer: Buffer, index: Size | Sequence[Size], value: Operand) -> None:
+        self.store_flat(buffer, buffer.offset(index), value)
+
+    def store_flat(self, buffer: Buffer, offset: Size, value: Operand) -> None:
+        value = as_scalar(value, buffer.dtype)
+        assert buffer.is_writable and value.dtype == buffer.dtype
+        self._blocks[-1].append(Store(buffer, offset, value))
+
+    def check(self, condition: Operand, message: str, *details: Operand) -> None:
+        """Fail the run unless `condition` holds."""
+        self.let(checked(as_scalar(0, "bool"), condition, message, *details))
+
+    def prefetch(self, buffer: Buffer, offset: Size) -> None:
+        self._blocks[-1].append(Prefetch(buffer, offset))
+
+    @contextmanager
+    def loop(
+        self, stop: Size, *, start: Size = 0, unroll: int = 1, index: Symbol | None = None
+    ) -> Iterator[Symbol]:
+        """Count from `start`, which is not negative, up to `stop`."""
+        if index is None:
+            index = Symbol("i", extent=None if MUTABLE in sizes.symbols(stop) else stop)
+        self._blocks.append([])
+        yield index
+        body = tuple(self._blocks.pop())
+        self._blocks[-1].append(For(index, start, stop, body, unroll))
+
+    @contextmanager
+    def loops(self, shape: Sequence[Size]) -> Iterator[Index]:
+        """Visit each index of `shape` in row-major order."""
+        if not shape:
+            yield ()
+            return
+        with self.loop(shape[0]) as first, self.loops(shape[1:]) as rest:
+            yield (first, *rest)
+
+    @contextmanager
+    def while_(self, condition: Scalar) -> Iterator[None]:
+        self._blocks.append([])
+        yield
+        body = tuple(self._blocks.pop())
+        self._blocks[-1].append(While(condition, body))
+
+    @contextmanager
+    def if_(self, condition: Operand) -> Iterator[None]:
+        self._blocks.append([])
+        yield
+        body = tuple(self._blocks.pop())
+        self._blocks[-1].append(If(as_scalar(condition, "bool"), body))
+
+    @contextmanager
+    def else_(self) -> Iterator[None]:
+        """The other arm of the `if_` that has just ended."""
+        branch = self._blocks[-1].pop()
+        assert isinstance(branch, If) and not branch.otherwise
+        self._blocks.append([])
+        yield
+        body = tuple(self._blocks.pop())
+        self._blocks[-1].append(If(branch.condition, branch.then, body))
+
+    def finish(self) -> Nest:
+        (body,) = self._blocks
+        return Nest(self._task, self._cost, tuple(self._outputs), tuple(self._scratch), tuple(body))
+
+    def result(self, output: Buffer, *, rows: Buffer | None = None) -> Filled:
+        """An output as the result of an operator. The nest must be complete.
+
+        Where the size of a result depends on the data, `output` has room for the worst case, and
+        `rows` is a rank-0 int64 output that says how much of its first axis was filled.
+        """
+        return Filled(self, output, rows)
+
+
+class Filled(Tensor):
+    """An operator's result that a nest writes, and that therefore fuses with nothing."""
+
+    def __init__(self, builder: NestBuilder, buffer: Buffer, rows: Buffer | None) -> None:
+        super().__init__(buffer.shape, _not_composable)
+        self.builder, self.buffer, self.rows = builder, buffer, rows
+
+    @property
+    def dtype(self) -> str:
+        return self.buffer.dtype
+
+
+def _not_composable(index: Index) -> Scalar:
+    raise TypeError("a nest's result can only be returned; compute from it in another operator")

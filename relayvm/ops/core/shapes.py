@@ -1,0 +1,98 @@
+"""Helpers for axes, indices and broadcasting, shared by the definitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from relayvm import sizes
+from relayvm.errors import TypeCheckError
+from relayvm.kernel import scalar
+from relayvm.kernel.scalar import Scalar
+from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
+from relayvm.ops.core.requirements import require
+from relayvm.sizes import Size
+
+Array: TypeAlias = np.ndarray[Any, Any]
+_Item = TypeVar("_Item")
+
+
+def replaced(items: Sequence[_Item], axis: int, *new: _Item) -> tuple[_Item, ...]:
+    """A shape or index with any number of entries in place of the one at `axis`."""
+    return (*items[:axis], *new, *items[axis + 1 :])
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not isinstance(axis, int) or not -rank <= axis < rank:
+        raise TypeCheckError(f"has no axis {axis} at rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: int | Sequence[int], rank: int) -> tuple[int, ...]:
+    found = tuple(normalize_axis(a, rank) for a in (axes if isinstance(axes, Sequence) else [axes]))
+    if len(set(found)) < len(found):
+        raise TypeCheckError(f"names an axis twice in {list(found)}")
+    return found
+
+
+def require_rank(tensor: Tensor, rank: int, what: str, *, or_more: bool = False) -> None:
+    if tensor.rank < rank or (tensor.rank > rank and not or_more):
+        wanted = f"{rank} or more" if or_more else rank
+        raise TypeCheckError(f"needs {what} of rank {wanted}, but got rank {tensor.rank}")
+
+
+def broadcast_shapes(*shapes: Sequence[Size]) -> tuple[Size, ...]:
+    result = []
+    for axis in range(-max(map(len, shapes)), 0):
+        dims = [shape[axis] for shape in shapes if len(shape) >= -axis]
+        result.append(sizes.broadcast(*dims))
+        for dim in dims:
+            require_broadcast(dim, result[-1])
+    return tuple(result)
+
+
+def require_broadcast(dim: Size, to: Size) -> None:
+    require(sizes.equal(dim, to) | sizes.equal(dim, 1), "cannot broadcast size {} to {}", dim, to)
+
+
+def broadcast_index(index: Index, shape: Sequence[Size], result: Sequence[Size]) -> Index:
+    """Where an operand of `shape` holds the value for `index` of a broadcast `result`."""
+    skipped = len(result) - len(shape)
+    return tuple(
+        position if dim == extent else position * (1 - sizes.equal(dim, 1))
+        for position, dim, extent in zip(index[skipped:], shape, result[skipped:], strict=True)
+    )
+
+
+def elementwise(function: Callable[..., Scalar], *operands: Tensor) -> Tensor:
+    """`function` of corresponding elements, with NumPy's broadcasting."""
+    shape = broadcast_shapes(*(x.shape for x in operands))
+    return compute(
+        shape, lambda i: function(*(x[broadcast_index(i, x.shape, shape)] for x in operands))
+    )
+
+
+def reduce(operation: str, data: Tensor, axes: Sequence[int], *, keepdims: bool = True) -> Tensor:
+    """`data` combined along normalised `axes`."""
+    axes = sorted(axes)
+    kept = [axis for axis in range(data.rank) if keepdims or axis not in axes]
+
+    def element(i: Index) -> Scalar:
+        def term(k: Index) -> Scalar:
+            position = dict(zip(kept, i, strict=True)) | dict(zip(axes, k, strict=True))
+            return data[[position[axis] for axis in range(data.rank)]]
+
+        return reduce_over(operation, [data.shape[axis] for axis in axes], term)
+
+    return compute([1 if axis in axes else data.shape[axis] for axis in kept], element)
+
+
+def checked_index(index: Scalar, extent: Size) -> Size:
+    """An index from data, counted from the end if negative. One out of range fails the run."""
+    wide = index.astype("int64")
+    position = wide if index.dtype.startswith("u") else scalar.select(wide < 0, wide + extent, wide)
+    in_range = (position >= 0) & (position < extent)
+    message = "index {} is out of range for an axis of size {}"
+    return scalar.as_index(scalar.checked(position, in_range, message, wide, extent))

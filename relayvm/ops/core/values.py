@@ -1,0 +1,133 @@
+"""Working out a small integer result as sizes, from the operator's own definition.
+
+This is what makes an exporter's Shape, Gather, Concat, Reshape chains vanish.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Mapping
+from functools import reduce
+
+from relayvm import dtypes, sizes
+from relayvm.ir.types import MOST_VALUES
+from relayvm.kernel.scalar import (
+    Apply,
+    Buffer,
+    Checked,
+    Guard,
+    Literal,
+    Load,
+    Reduce,
+    Scalar,
+    SizeValue,
+    extent_of,
+    identity_of,
+)
+from relayvm.kernel.tensor import Tensor
+from relayvm.kernel.traversal import lookups
+from relayvm.sizes import Size, Symbol
+
+
+class _UnknownError(Exception):
+    """The value cannot be written as a size."""
+
+
+def _divide(a: Size, b: Size) -> Size:
+    if not sizes.prove(b > 0):
+        raise _UnknownError
+    return sizes.select(a < 0, -(-a // b), a // b)
+
+
+_ON_INTEGERS: dict[str, Callable[..., Size]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "abs": lambda a: sizes.maximum(a, -a),
+    "divide": _divide,
+    "remainder": lambda a, b: a - _divide(a, b) * b,
+    "minimum": sizes.minimum,
+    "maximum": sizes.maximum,
+    "equal": sizes.equal,
+    "less": sizes.less,
+    "less_equal": lambda a, b: 1 - sizes.less(b, a),
+    "select": sizes.select,
+    "cast": lambda a: a,
+}
+_ON_BOOLS: dict[str, Callable[..., Size]] = _ON_INTEGERS | {
+    "and": sizes.minimum,
+    "or": sizes.maximum,
+    "xor": lambda a, b: 1 - sizes.equal(a, b),
+    "not": lambda a: 1 - a,
+}
+
+
+def known_values(result: Tensor, inputs: Mapping[Buffer, tuple[Size, ...]]) -> list[Size] | None:
+    """The elements of `result`, if they follow from the known elements of `inputs`."""
+    if result.dtype in dtypes.FLOATS:
+        return None
+    try:
+        return [_value(result[index], inputs, {}) for index in _each_index(result.shape)]
+    except _UnknownError:
+        return None
+
+
+def _each_index(shape: tuple[Size, ...]) -> list[tuple[int, ...]]:
+    known = [extent for extent in shape if isinstance(extent, int)]
+    if len(known) < len(shape) or not sizes.prove(sizes.product(known) <= MOST_VALUES):
+        raise _UnknownError
+    return list(itertools.product(*map(range, known))) if all(known) else []
+
+
+def _value(node: Scalar, inputs: Mapping[Buffer, tuple[Size, ...]], at: dict[Symbol, Size]) -> Size:
+    def of(part: Scalar) -> Size:
+        return _value(part, inputs, at)
+
+    def of_size(size: Size) -> Size:
+        return sizes.substitute(size, at | {atom: of(atom.value) for atom in lookups(size)})
+
+    if node.dtype in dtypes.FLOATS:
+        raise _UnknownError
+    operations = _ON_BOOLS if node.dtype == "bool" else _ON_INTEGERS
+    match node:
+        case Literal():
+            return int(node.value)
+        case SizeValue():
+            return of_size(node.size)
+        case Load() if node.buffer in inputs:
+            offset, elements = of_size(node.offset), inputs[node.buffer]
+            if isinstance(offset, int) and 0 <= offset < len(elements):
+                return elements[offset]
+        case Guard() if (chosen := sizes.prove(of(node.condition))) is not None:
+            return of(node.then if chosen else node.otherwise)
+        case Checked() if sizes.prove(of(node.condition)):
+            return of(node.value)
+        case Apply() if node.operation in operations:
+            return _exact(operations[node.operation](*map(of, node.args)), node.dtype)
+        case Reduce():
+            indices = _each_index(tuple(map(extent_of, node.axes)))
+            found = [
+                _value(node.body, inputs, at | dict(zip(node.axes, k, strict=True)))
+                for k in indices
+            ]
+            total = reduce(operations[node.operation], found) if found else None
+            return (
+                of(identity_of(node.operation, node.dtype))
+                if total is None
+                else _exact(total, node.dtype)
+            )
+    raise _UnknownError
+
+
+def _exact(value: Size, dtype: str) -> Size:
+    """Kernels wrap and sizes do not, so keep only what looks like arithmetic on sizes."""
+    low, high = dtypes.limits(dtype)
+    if dtype == "bool" or (low <= sizes.bounds(value)[0] and sizes.bounds(value)[1] <= high):
+        return int(value) if isinstance(value, int) else value
+    is_modest = all(abs(coefficient) < 2**24 for coefficient in sizes.terms(value).values())
+    is_from_shapes = not any(symbol.signed for symbol in sizes.symbols(value))
+    if isinstance(value, int) or not (is_modest and is_from_shapes and dtype in ("int32", "int64")):
+        raise _UnknownError
+    return value

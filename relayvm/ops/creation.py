@@ -1,0 +1,159 @@
+"""Operators that make tensors from sizes and scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from relayvm import dtypes, sizes
+from relayvm.ir.blocks import BlockBuilder
+from relayvm.ir.expr import Expr
+from relayvm.kernel import scalar
+from relayvm.kernel.scalar import flat_index
+from relayvm.ops.core import (
+    Array,
+    Index,
+    Scalar,
+    Tensor,
+    as_scalar,
+    case,
+    checked,
+    composite,
+    compute,
+    op,
+    require_rank,
+    same_size,
+    select,
+)
+from relayvm.sizes import Size, Symbol
+
+_N = Symbol.named("n")
+
+
+@op(reference=lambda shape, dtype: np.zeros(shape), samples=[case(shape=(2, 3), dtype="int8")])
+def zeros(*, shape: Sequence[Size], dtype: str) -> Tensor:
+    """A tensor of zeros."""
+    return compute(shape, lambda i: as_scalar(0, dtype))
+
+
+@op(reference=lambda shape, dtype: np.ones(shape), samples=[case(shape=(), dtype="float32")])
+def ones(*, shape: Sequence[Size], dtype: str) -> Tensor:
+    """A tensor of ones."""
+    return compute(shape, lambda i: as_scalar(1, dtype))
+
+
+@op(
+    reference=lambda fill_value, shape, dtype: np.full(shape, fill_value),
+    samples=[case("f32[]", shape=(_N, 3)), case("i32[]", shape=(2,), dtype="float64")],
+)
+def full(fill_value: Tensor, *, shape: Sequence[Size] = (), dtype: str = "") -> Tensor:
+    """A tensor with one value throughout."""
+    require_rank(fill_value, 0, "a fill value")
+    return compute(shape, lambda i: fill_value[()].astype(dtype or fill_value.dtype))
+
+
+@op(reference=np.full_like, samples=[case("f32[n, 2]", "f32[]")])
+def full_like(data: Tensor, fill_value: Tensor) -> Tensor:
+    """A tensor of `data`'s type with one value throughout."""
+    require_rank(fill_value, 0, "a fill value")
+    return compute(data.shape, lambda i: fill_value[()].astype(data.dtype))
+
+
+@op(
+    reference=lambda values, shape, dtype: np.reshape(np.array(values, np.int64), shape),
+    samples=[
+        case(values=(_N, 2 * _N + 1, 7, -_N), shape=(2, 2)),
+        case(values=(_N < 2,), dtype="bool"),
+    ],
+)
+def from_sizes(
+    *, values: Sequence[Size], shape: Sequence[int] = (), dtype: str = "int64"
+) -> Tensor:
+    """A short tensor whose elements are sizes."""
+    same_size(len(values), sizes.product(shape), "numbers of values and elements")
+
+    def element(i: Index) -> Scalar:
+        result = as_scalar(values[-1] if values else 0, dtype)
+        for position, value in enumerate(values[:-1]):
+            result = select(
+                sizes.equal(flat_index(i, shape), position), as_scalar(value, dtype), result
+            )
+        return result
+
+    return compute(shape, element)
+
+
+@composite(
+    reference=lambda data, dtype: data.shape,
+    samples=[case("f32[n, 3]"), case("f32[]", dtype="int64")],
+)
+def shape_of(block: BlockBuilder, /, data: Expr, *, dtype: str = "int32") -> Expr:
+    """The sizes of `data`'s axes."""
+    return from_sizes(data.shape, (data.rank,), dtype)
+
+
+@composite(reference=lambda data, dtype: data.size, samples=[case("f32[n, 3, m]")])
+def ndarray_size(block: BlockBuilder, /, data: Expr, *, dtype: str = "int32") -> Expr:
+    """The number of elements in `data`."""
+    return from_sizes([sizes.product(data.shape)], (), dtype)
+
+
+@op(reference=lambda length, dtype: np.arange(length), samples=[case(length=_N, dtype="float32")])
+def iota(*, length: Size, dtype: str = "int64") -> Tensor:
+    """0, 1, 2 and so on."""
+    return compute([length], lambda i: as_scalar(i[0], dtype))
+
+
+def _count_steps(start: Array, stop: Array, step: Array) -> int:
+    if step == 0:
+        raise ValueError("needs a step that is not 0")
+    if start.dtype.name in dtypes.FLOATS:
+        return int(
+            np.clip(np.nan_to_num(np.ceil((float(stop) - float(start)) / float(step))), 0, 2**62)
+        )
+    return len(range(int(start), int(stop), int(step)))
+
+
+@op(
+    "vm.count_steps",
+    reference=_count_steps,
+    samples=[case("f32[]", "f32[] in 5..9", "f32[] in 1..2")],
+)
+def count_steps(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    """The length of `arange(start, stop, step)`."""
+
+    def element(i: Index) -> Scalar:
+        wide = "float64" if start.dtype in dtypes.FLOATS else "int64"
+        span, stride = stop[()].astype(wide) - start[()].astype(wide), step[()].astype(wide)
+        stride = checked(stride, ~scalar.equal(stride, 0), "needs a step that is not 0")
+        if wide == "float64":
+            return scalar.maximum(scalar.ceil(span / stride).astype("int64"), 0)
+        return scalar.maximum((span + stride - select(stride > 0, 1, -1)) / stride, 0)
+
+    for bound in (start, stop, step):
+        require_rank(bound, 0, "bounds and a step")
+    return compute((), element)
+
+
+@composite(
+    reference=lambda start, stop, step, dtype: (
+        start + np.arange(_count_steps(start, stop, step)) * step
+    ),
+    samples=[
+        case("f32[]", "f32[] in 5..9", "f32[] in 1..2"),
+        case("i64[] in 9..20", "i64[] in -5..5", "i64[] in -3..0", dtype="int64"),
+        case(np.int32(2), np.int32(11), np.int32(3), dtype="int32"),
+    ],
+)
+def arange(
+    block: BlockBuilder, /, start: Expr, stop: Expr, step: Expr, *, dtype: str = "float32"
+) -> Expr:
+    """Evenly spaced values from `start` up to `stop`."""
+    known = [x.tensor_type.values[0] for x in (start, stop, step) if x.tensor_type.values]
+    if len(known) == 3 and isinstance(known[2], int) and known[2] != 0:
+        span = known[1] - known[0] if known[2] > 0 else known[0] - known[1]
+        length = sizes.maximum(sizes.ceil_divide(span, abs(known[2])), 0)
+    else:
+        (length,) = block.read_sizes(count_steps(start, stop, step), "length", signed=False)
+    return (start + iota(length, start.dtype) * step).astype(dtype)

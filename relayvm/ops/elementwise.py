@@ -1,0 +1,340 @@
+"""Operators on corresponding elements. All of them broadcast."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from relayvm import dtypes
+from relayvm.errors import TypeCheckError
+from relayvm.kernel import scalar
+from relayvm.kernel.scalar import Literal, apply, function
+from relayvm.ops.core import (
+    Array,
+    Numbers,
+    Scalar,
+    Tensor,
+    as_scalar,
+    case,
+    checked,
+    elementwise,
+    op,
+    select,
+)
+from relayvm.ops.core.operator import Primitive
+
+
+def _unary(
+    name: str, rule: Callable[[Scalar], Scalar], reference: Callable[..., object], *inputs: str
+) -> Primitive:
+    def definition(data: Tensor) -> Tensor:
+        return elementwise(rule, data)
+
+    samples = [case(x) for x in inputs or ("f32[n, 9]", "f64[n]")]
+    return op(name, reference=reference, samples=samples)(definition)
+
+
+def _binary(
+    name: str,
+    rule: Callable[[Scalar, Scalar], Scalar],
+    reference: Callable[..., object],
+    *kinds: str,
+    right: str = "",
+) -> Primitive:
+    def definition(lhs: Tensor, rhs: Tensor) -> Tensor:
+        return elementwise(rule, lhs, rhs)
+
+    first, *others = kinds or ("f32", "i64", "u8")
+    samples = [case(f"{first}[n, 1]", f"{first}[m]{right}")]
+    samples += [case(f"{kind}[n]", f"{kind}[n]{right}") for kind in others]
+    return op(name, reference=reference, samples=samples)(definition)
+
+
+def _from_library(name: str, reference: Callable[..., object], domain: str = "") -> Primitive:
+    return _unary(name, function(name), reference, f"f32[n, 9]{domain}", f"f64[n]{domain}")
+
+
+exp = _from_library("exp", np.exp, " in -20..20")
+log = _from_library("log", np.log, " in 0..100")
+log2 = _from_library("log2", np.log2, " in 0..100")
+log10 = _from_library("log10", np.log10, " in 0..100")
+sqrt = _from_library("sqrt", np.sqrt)
+erf = _from_library("erf", np.vectorize(math.erf, otypes=[float]))
+tanh = _from_library("tanh", np.tanh)
+sin = _from_library("sin", np.sin)
+cos = _from_library("cos", np.cos)
+tan = _from_library("tan", np.tan)
+sinh = _from_library("sinh", np.sinh)
+cosh = _from_library("cosh", np.cosh)
+asin = _from_library("asin", np.arcsin, " in -1..1")
+acos = _from_library("acos", np.arccos, " in -1..1")
+atan = _from_library("atan", np.arctan)
+asinh = _from_library("asinh", np.arcsinh)
+acosh = _from_library("acosh", np.arccosh, " in 1..50")
+atanh = _from_library("atanh", np.arctanh, " in -1..1")
+rsqrt = _unary("rsqrt", lambda x: 1 / scalar.sqrt(x), lambda x: 1 / np.sqrt(x))
+
+
+def logistic(x: Scalar) -> Scalar:
+    return 1 / (1 + scalar.exp(-x))
+
+
+sigmoid = _unary("sigmoid", logistic, lambda x: 1 / (1 + np.exp(-x.astype(float))))
+
+
+def _rounding(
+    name: str, rule: Callable[[Scalar], Scalar], reference: Callable[[Array], Array]
+) -> Primitive:
+    """Integers are whole already."""
+    return _unary(
+        name,
+        lambda x: rule(x) if x.dtype in dtypes.FLOATS else x,
+        lambda x: reference(x) if x.dtype.name in dtypes.FLOATS else x,
+        "f32[n, 9]",
+        "i32[n]",
+    )
+
+
+def _round_away(x: Scalar) -> Scalar:
+    whole = apply("trunc", x)
+    return select(abs(x - whole) >= 0.5, whole + apply("copysign", 1, x), whole)
+
+
+floor = _rounding("floor", scalar.floor, np.floor)
+ceil = _rounding("ceil", scalar.ceil, np.ceil)
+trunc = _rounding("trunc", function("trunc"), np.trunc)
+round_ = _rounding("round", _round_away, lambda x: np.trunc(x) + np.trunc(2 * np.modf(x)[0]))
+round_even = _rounding("round_even", function("round_even"), np.rint)
+
+
+def _sign(x: Scalar) -> Scalar:
+    return select(x > 0, 1, select(x < 0, -as_scalar(1, x.dtype), x))
+
+
+def _is_infinite(x: Scalar) -> Scalar:
+    return scalar.equal(abs(x), math.inf) if x.dtype in dtypes.FLOATS else as_scalar(0, "bool")
+
+
+abs_ = _unary("abs", abs, np.abs, "f32[n, 9]", "i32[n]")
+sign = _unary("sign", _sign, np.sign, "f32[n, 9]", "i32[n]")
+negative = _unary("negative", lambda x: -x, np.negative, "f32[n, 9]", "i64[n]")
+copy = _unary("copy", lambda x: x, np.copy)
+zeros_like = _unary("zeros_like", lambda x: as_scalar(0, x.dtype), np.zeros_like)
+ones_like = _unary("ones_like", lambda x: as_scalar(1, x.dtype), np.ones_like)
+logical_not = _unary("logical_not", lambda x: ~x.astype("bool"), np.logical_not, "bool[n]")
+bitwise_not = _unary("bitwise_not", lambda x: ~x, np.invert, "i32[n]", "u8[n]")
+isnan = _unary("isnan", scalar.is_nan, np.isnan)
+isinf = _unary("isinf", _is_infinite, np.isinf)
+isfinite = _unary("isfinite", lambda x: ~(scalar.is_nan(x) | _is_infinite(x)), np.isfinite)
+
+add = _binary("add", lambda a, b: a + b, np.add, "f32", "i64", "u8", "f16", "bf16")
+subtract = _binary("subtract", lambda a, b: a - b, np.subtract)
+multiply = _binary("multiply", lambda a, b: a * b, np.multiply)
+maximum = _binary("maximum", scalar.maximum, np.maximum)
+minimum = _binary("minimum", scalar.minimum, np.minimum)
+equal = _binary("equal", scalar.equal, np.equal, "i32", "f32", "bool")
+not_equal = _binary("not_equal", lambda a, b: ~scalar.equal(a, b), np.not_equal, "i32", "f32")
+less = _binary("less", lambda a, b: a < b, np.less)
+less_equal = _binary("less_equal", lambda a, b: a <= b, np.less_equal)
+greater = _binary("greater", lambda a, b: a > b, np.greater)
+greater_equal = _binary("greater_equal", lambda a, b: a >= b, np.greater_equal)
+
+
+def _logical(operation: str, reference: Callable[..., object]) -> Primitive:
+    def rule(a: Scalar, b: Scalar) -> Scalar:
+        return apply(operation, a.astype("bool"), b.astype("bool"))
+
+    return _binary(f"logical_{operation}", rule, reference, "bool")
+
+
+logical_and = _logical("and", np.logical_and)
+logical_or = _logical("or", np.logical_or)
+logical_xor = _logical("xor", np.logical_xor)
+bitwise_and = _binary("bitwise_and", lambda a, b: a & b, np.bitwise_and, "i32", "u8")
+bitwise_or = _binary("bitwise_or", lambda a, b: a | b, np.bitwise_or, "i32", "u8")
+bitwise_xor = _binary("bitwise_xor", lambda a, b: a ^ b, np.bitwise_xor, "i32", "u8")
+left_shift = _binary(
+    "left_shift", lambda a, b: a << b, np.left_shift, "i32", "u8", right=" in 0..40"
+)
+right_shift = _binary(
+    "right_shift", lambda a, b: a >> b, np.right_shift, "i32", "u8", right=" in 0..40"
+)
+
+
+def _division(
+    name: str, rule: Callable[[Scalar, Scalar], Scalar], reference: Callable[[Array, Array], Array]
+) -> Primitive:
+    """An integer divisor of 0 fails the run."""
+
+    def checked_rule(a: Scalar, b: Scalar) -> Scalar:
+        if b.dtype in dtypes.FLOATS or (isinstance(b, Literal) and b.value != 0):
+            return rule(a, b)
+        return rule(a, checked(b, ~scalar.equal(b, 0), "divides an integer by zero"))
+
+    def checked_reference(a: Array, b: Array) -> Array:
+        if b.dtype.kind in "iu" and not np.broadcast_arrays(a, b)[1].all():
+            raise ZeroDivisionError("divides an integer by zero")
+        return reference(a, b)
+
+    made = _binary(name, checked_rule, checked_reference, "f32", "i64", "u8", right=" in 1..9")
+    made.samples += (case("i32[n]", "i32[n] in -9..0"), case("i32[n]", "i32[] in 0..1"))
+    return made
+
+
+def _needs_adjusting(a: Scalar, b: Scalar) -> Scalar:
+    """Whether rounding the quotient down differs from rounding it toward zero."""
+    rest = apply("remainder", a, b)
+    return ~scalar.equal(rest, 0) & ((rest < 0) ^ (b < 0))
+
+
+def _floor_divide(a: Scalar, b: Scalar) -> Scalar:
+    if a.dtype in dtypes.FLOATS:
+        return scalar.floor(a / b)
+    return a / b - _needs_adjusting(a, b).astype(a.dtype)
+
+
+def _floor_mod(a: Scalar, b: Scalar) -> Scalar:
+    rest = apply("remainder", a, b)
+    return select(_needs_adjusting(a, b), rest + b, rest)
+
+
+def _trunc_divide(a: Scalar, b: Scalar) -> Scalar:
+    return apply("trunc", a / b) if a.dtype in dtypes.FLOATS else a / b
+
+
+def _divide_reference(a: Array, b: Array) -> Array:
+    return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
+
+
+def _rounded_quotient(
+    rounding: Callable[..., Array], on_integers: Callable[..., Array]
+) -> Callable[..., Array]:
+    return lambda a, b: on_integers(a, b) if a.dtype.kind in "iu" else rounding(a / b)
+
+
+divide = _division("divide", lambda a, b: a / b, _divide_reference)
+floor_divide = _division(
+    "floor_divide", _floor_divide, _rounded_quotient(np.floor, np.floor_divide)
+)
+trunc_divide = _division(
+    "trunc_divide", _trunc_divide, _rounded_quotient(np.trunc, _divide_reference)
+)
+mod = _division("mod", function("remainder"), np.fmod)
+trunc_mod = _division("trunc_mod", function("remainder"), np.fmod)
+floor_mod = _division("floor_mod", _floor_mod, np.mod)
+
+
+def _power(base: Scalar, exponent: Scalar) -> Scalar:
+    if (
+        isinstance(exponent, Literal)
+        and exponent.value in (1, 2, 3, 4)
+        and base.dtype == exponent.dtype
+    ):
+        return math.prod([base] * (int(exponent.value) - 1), start=base)
+    if base.dtype in dtypes.FLOATS:
+        return apply("pow", base, exponent)
+    # Squaring is exact where a float is not. Any even base has wrapped to 0 by the power 64.
+    result, square = as_scalar(1, base.dtype), base
+    for bit in range(8 * dtypes.itemsize(base.dtype)):
+        result = select(((exponent >> bit) & 1).astype("bool"), result * square, result)
+        square = square * square
+    return select((exponent < 0) & ~scalar.equal(abs(base), 1), 0, result)
+
+
+def _power_reference(base: Array, exponent: Array) -> Array:
+    if base.dtype.kind != "i":
+        return np.asarray(np.power(base, exponent))
+    fraction = (exponent < 0) & (np.abs(base) != 1)
+    return np.where(fraction, 0, np.power(base, np.where(exponent < 0, exponent & 1, exponent)))
+
+
+power = _binary("power", _power, _power_reference, "f32", "i32", right=" in -2..7")
+power.samples += (case("f32[n]", np.float32(3)),)
+
+
+@op(
+    reference=lambda a, a_min, a_max: np.minimum(
+        np.maximum(a, _bound(a_min, a.dtype.name)), _bound(a_max, a.dtype.name)
+    ),
+    samples=[case("f32[n, 9]", a_min=-1, a_max=0.5), case("i8[n]", a_min=0, a_max=1000.0)],
+)
+def clip(a: Numbers, *, a_min: float, a_max: float) -> Tensor:
+    """`a`, held between two bounds."""
+    low, high = _bound(a_min, a.dtype), _bound(a_max, a.dtype)
+    return elementwise(lambda x: scalar.minimum(scalar.maximum(x, low), high), a)
+
+
+def _bound(value: float, dtype: str) -> float:
+    low, high = dtypes.limits(dtype)
+    return min(max(value, low), high)
+
+
+def _cast_reference(data: Array, dtype: str) -> Array:
+    if data.dtype.name not in dtypes.FLOATS or dtype not in dtypes.INTEGERS:
+        return data.astype(dtypes.to_numpy(dtype))
+    low, high = dtypes.limits(dtype)
+    wide = np.nan_to_num(data.astype(float))
+    result = np.where((low < wide) & (wide < high), wide, 0).astype(dtype)
+    result[wide <= low], result[wide >= high] = low, high
+    return result
+
+
+_CASTS = [
+    ("f32[n] in -300..300", "int8"),
+    ("i64[n]", "float32"),
+    ("f32[n]", "bool"),
+    ("bool[n]", "int32"),
+]
+_CASTS += [
+    ("f64[n]", "float16"),
+    ("f32[n]", "bfloat16"),
+    ("bf16[n]", "float64"),
+    ("i8[n]", "uint32"),
+]
+
+
+@op(reference=_cast_reference, samples=[case(data, dtype=dtype) for data, dtype in _CASTS])
+def cast(data: Tensor, *, dtype: str) -> Tensor:
+    """`data` as another dtype. A float saturates as an integer, and NaN becomes 0."""
+    return elementwise(lambda x: x.astype(dtype), data)
+
+
+@op(
+    reference=lambda data, like: _cast_reference(data, like.dtype.name),
+    samples=[case("f32[n]", "i32[2]")],
+)
+def cast_like(data: Tensor, dtype_like: Tensor) -> Tensor:
+    """`data` in the dtype of `dtype_like`."""
+    return elementwise(lambda x: x.astype(dtype_like.dtype), data)
+
+
+@op(
+    reference=lambda data, dtype: data.view(dtypes.to_numpy(dtype)),
+    samples=[case("f32[n]", dtype="int32"), case("f16[n]", dtype="uint16")],
+)
+def reinterpret(data: Numbers, *, dtype: str) -> Tensor:
+    """The same bits as another dtype of the same width."""
+    if dtype not in dtypes.NUMBERS or dtypes.itemsize(dtype) != dtypes.itemsize(data.dtype):
+        raise TypeCheckError(f"cannot read the bits of {data.dtype} as {dtype}")
+    return elementwise(lambda x: scalar.reinterpret(x, dtype), data)
+
+
+@op(
+    reference=np.where,
+    samples=[case("bool[n, 1, 1]", "f32[m, 1]", "f32[k]"), case("bool[n]", "i64[n]", "i64[]")],
+)
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """`x` where `condition` holds, and `y` elsewhere."""
+    return elementwise(select, condition, x, y)
+
+
+@op(
+    "nn.relu",
+    reference=lambda data: np.maximum(data, 0),
+    samples=[case("f32[n, 9]"), case("i8[n]")],
+)
+def relu(data: Numbers) -> Tensor:
+    """`data`, with 0 for what is negative."""
+    return elementwise(lambda x: scalar.maximum(x, 0), data)

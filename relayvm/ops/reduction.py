@@ -1,0 +1,165 @@
+"""Operators that combine the elements along some axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from relayvm import dtypes, sizes
+from relayvm.kernel import scalar
+from relayvm.kernel.scalar import flat_index
+from relayvm.ops.core import (
+    Array,
+    Index,
+    Scalar,
+    Tensor,
+    case,
+    compute,
+    elementwise,
+    normalize_axes,
+    op,
+    reduce,
+    require,
+    select,
+)
+from relayvm.ops.core.operator import Primitive
+from relayvm.sizes import Size
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def reduced_axes(axis: Axes, exclude: bool, rank: int) -> tuple[int, ...]:
+    """The axes that a reduction's attributes name, in order. Naming none means all."""
+    named = () if axis is None else normalize_axes(axis, rank)
+    return tuple(a for a in range(rank) if not named or (a in named) != exclude)
+
+
+def count_along(data: Tensor, axes: Sequence[int]) -> Size:
+    return sizes.product(data.shape[axis] for axis in axes)
+
+
+def mean_along(data: Tensor, axes: Sequence[int], *, keepdims: bool = True) -> Tensor:
+    count = count_along(data, axes)
+    if data.dtype not in dtypes.FLOATS:
+        require(count > 0, "cannot average no integers")
+    # A count need not be a value of a narrow dtype.
+    wide = (
+        data.dtype
+        if data.dtype in ("float32", "float64", "uint64")
+        else _WIDE[data.dtype in dtypes.FLOATS]
+    )
+    total = reduce("add", elementwise(lambda x: x.astype(wide), data), axes, keepdims=keepdims)
+    return elementwise(lambda x: (x / count).astype(data.dtype), total)
+
+
+_WIDE = {True: "float32", False: "int64"}
+
+
+def _reduction(
+    name: str, rule: Callable[..., Tensor], combine: Callable[..., Any], *kinds: str
+) -> Primitive:
+    def definition(
+        data: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+    ) -> Tensor:
+        return rule(data, reduced_axes(axis, exclude, data.rank), keepdims=keepdims)
+
+    def reference(data: Array, axis: Axes, keepdims: bool, exclude: bool) -> Any:
+        return combine(data, axis=reduced_axes(axis, exclude, data.ndim), keepdims=keepdims)
+
+    samples = [
+        case(f"{kinds[0]}[n, m]", axis=-1),
+        case(f"{kinds[0]}[n, 3, m]", axis=(2,), keepdims=True, exclude=True),
+        *(case(f"{kind}[n, 3]") for kind in kinds),
+    ]
+    return op(name, reference=reference, samples=samples)(definition)
+
+
+def _by(operation: str) -> Callable[..., Tensor]:
+    return lambda data, axes, keepdims: reduce(operation, data, axes, keepdims=keepdims)
+
+
+def _widened(data: Array) -> Array:
+    return data.astype(float) if data.dtype.name in dtypes.FLOATS else data
+
+
+def _mean_reference(data: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
+    total, count = (
+        _widened(data).sum(axis, keepdims=keepdims),
+        int(np.prod([data.shape[a] for a in axis])),
+    )
+    return (
+        total / count
+        if data.dtype.name in dtypes.FLOATS
+        else (total - np.fmod(total, count)) // count
+    )
+
+
+def _extreme(pick: Callable[..., Any], start: int) -> Callable[..., Any]:
+    return lambda data, **axes: pick(data, initial=dtypes.limits(data.dtype.name)[start], **axes)
+
+
+sum_ = _reduction(
+    "sum", _by("add"), lambda data, **axes: np.sum(_widened(data), **axes), "f32", "i32", "f16"
+)
+prod = _reduction(
+    "prod", _by("multiply"), lambda data, **axes: np.prod(_widened(data), **axes), "f64", "i64"
+)
+mean = _reduction("mean", mean_along, _mean_reference, "f32", "i32")
+max_ = _reduction("max", _by("maximum"), _extreme(np.max, 0), "f32", "i8", "bool")
+min_ = _reduction("min", _by("minimum"), _extreme(np.min, 1), "f32", "u8")
+all_ = _reduction("all", _by("and"), np.all, "bool")
+any_ = _reduction("any", _by("or"), np.any, "bool")
+
+
+def _position_of(name: str, operation: str, find: Callable[..., Any]) -> Primitive:
+    """`argmax` or `argmin`. As in NumPy, a NaN beats every number."""
+
+    def definition(
+        data: Tensor,
+        *,
+        axis: Axes = None,
+        keepdims: bool = False,
+        exclude: bool = False,
+        select_last_index: bool = False,
+        dtype: str = "int32",
+    ) -> Tensor:
+        axes = reduced_axes(axis, exclude, data.rank)
+        count = count_along(data, axes)
+        require(count > 0, "has no elements to choose from")
+        best = reduce(operation, data, axes)
+        counter = "int32" if sizes.prove(count < 2**31) else "int64"  # Twice as many fit a vector.
+
+        def candidate(i: Index) -> Scalar:
+            wanted = best[[0 if a in axes else position for a, position in enumerate(i)]]
+            position = flat_index([i[a] for a in axes], [data.shape[a] for a in axes])
+            is_best = scalar.equal(data[i], wanted) | scalar.is_nan(data[i])
+            return select(
+                is_best, scalar.as_scalar(position, counter), -1 if select_last_index else count
+            )
+
+        pick = "maximum" if select_last_index else "minimum"
+        chosen = reduce(pick, compute(data.shape, candidate), axes, keepdims=keepdims)
+        return elementwise(lambda position: position.astype(dtype), chosen)
+
+    def reference(
+        data: Array, axis: Axes, keepdims: bool, exclude: bool, select_last_index: bool, dtype: str
+    ) -> Any:
+        axes = reduced_axes(axis, exclude, data.ndim)
+        moved = np.moveaxis(data, axes, range(-len(axes), 0))
+        count = int(np.prod([data.shape[a] for a in axes]))
+        rows = moved.reshape((*moved.shape[: data.ndim - len(axes)], count))
+        found = count - 1 - find(rows[..., ::-1], -1) if select_last_index else find(rows, -1)
+        return np.expand_dims(found, axes) if keepdims else found
+
+    samples = [
+        case("f32[n, m]", axis=1),
+        case("i32[n, 20] in 0..3", axis=-1, select_last_index=True, dtype="int64"),
+        case("i8[n, m, 3] in 0..3", axis=(0, 1), keepdims=True),
+    ]
+    return op(name, reference=reference, samples=samples)(definition)
+
+
+argmax = _position_of("argmax", "maximum", np.argmax)
+argmin = _position_of("argmin", "minimum", np.argmin)

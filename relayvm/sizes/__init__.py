@@ -1,0 +1,66 @@
+"""Symbolic integers: the sizes of tensors, and the indices into them.
+
+A size is a Python `int` or a polynomial over atoms: symbols, floor divisions, minima, maxima and
+conditions. `a == b` compares structure. `a < b` gives a condition, which is a size that is 0 or 1,
+and `prove(condition)` answers yes, no or unknown.
+"""
+
+from relayvm.sizes.arithmetic import (
+    broadcast,
+    ceil_divide,
+    clamp,
+    divide_exactly,
+    equal,
+    floor_divide,
+    less,
+    maximum,
+    minimum,
+    product,
+    select,
+    substitute,
+)
+from relayvm.sizes.polynomial import (
+    Atom,
+    Compound,
+    Polynomial,
+    Size,
+    Symbol,
+    Symbolic,
+    atoms,
+    bounds,
+    sorted_terms,
+    split_linear,
+    symbols,
+    terms,
+)
+from relayvm.sizes.proofs import prove
+from relayvm.sizes.text import format_size
+
+__all__ = [
+    "Atom",
+    "Compound",
+    "Polynomial",
+    "Size",
+    "Symbol",
+    "Symbolic",
+    "atoms",
+    "bounds",
+    "broadcast",
+    "ceil_divide",
+    "clamp",
+    "divide_exactly",
+    "equal",
+    "floor_divide",
+    "format_size",
+    "less",
+    "maximum",
+    "minimum",
+    "product",
+    "prove",
+    "select",
+    "sorted_terms",
+    "split_linear",
+    "substitute",
+    "symbols",
+    "terms",
+]
