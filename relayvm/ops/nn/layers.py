@@ -1,0 +1,68 @@
+"""Simple layers: a bias, leaky activations, dropout and flattening."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from relayvm import sizes
+from relayvm.ir.blocks import BlockBuilder
+from relayvm.ir.expr import Expr
+from relayvm.ops.core import Floats, Tensor, case, composite, elementwise, op, select
+from relayvm.ops.elementwise import ones_like, where
+from relayvm.ops.nn.composing import expect_rank, in_shape, on_axis, on_axis_reference
+
+
+@composite(
+    "nn.bias_add",
+    reference=lambda data, bias, axis: data + on_axis_reference(bias, data, axis),
+    samples=[case("f32[2, n, m]", "f32[n]"), case("i32[n, 3]", "i32[3]", axis=-1)],
+)
+def bias_add(block: BlockBuilder, /, data: Expr, bias: Expr, *, axis: int = 1) -> Expr:
+    """`data` plus one value for each position on an axis."""
+    return data + on_axis(bias, data, axis, "a bias")
+
+
+@op(
+    "nn.leaky_relu",
+    reference=lambda data, alpha: np.where(data < 0, data * alpha, data),
+    samples=[case("f32[n, 9]"), case("f64[n]", alpha=1.5)],
+    text_defaults={"alpha": 0.25},
+)
+def leaky_relu(data: Floats, *, alpha: float = 0.01) -> Tensor:
+    """`data`, with what is negative scaled by `alpha`."""
+    return elementwise(lambda x: select(x < 0, x * alpha, x), data)
+
+
+@composite(
+    "nn.prelu",
+    reference=lambda data, alpha, axis: np.where(
+        data < 0, data * on_axis_reference(alpha, data, axis), data
+    ),
+    samples=[case("f32[2, n, m]", "f32[n]"), case("f32[n, 9]", "f32[9]", axis=-1)],
+)
+def prelu(block: BlockBuilder, /, data: Expr, alpha: Expr, *, axis: int = 1) -> Expr:
+    """`leaky_relu` with one slope for each position on an axis."""
+    return where(data < 0, data * on_axis(alpha, data, axis, "slopes"), data)
+
+
+@composite(
+    "nn.dropout",
+    reference=lambda data, rate: (data, np.ones_like(data)),
+    samples=[case("f32[n, 3]")],
+)
+def dropout(block: BlockBuilder, /, data: Expr, *, rate: float = 0.5) -> tuple[Expr, Expr]:
+    """`data` itself and a mask of ones: inference drops nothing."""
+    return data, ones_like(data)
+
+
+@composite(
+    "nn.batch_flatten",
+    reference=lambda data: data.reshape(len(data), math.prod(data.shape[1:])),
+    samples=[case("f32[n, 2, m]"), case("i8[n]")],
+)
+def batch_flatten(block: BlockBuilder, /, data: Expr) -> Expr:
+    """`data` with all axes but the first merged."""
+    expect_rank(data, 1, "data", or_more=True)
+    return in_shape(data, (data.shape[0], sizes.product(data.shape[1:])))
