@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from relayvm import sizes
@@ -21,7 +23,9 @@ from relayvm.ops.core import (
     compute,
     normalize_axis,
     op,
+    replaced,
     require,
+    require_rank,
     same_size,
     select,
 )
@@ -93,6 +97,95 @@ def take(
         return data[(*i[:at], position, *i[end:])]
 
     return compute(data.shape[:at] + indices.shape[shared:] + data.shape[at + 1 :], element)
+
+
+def require_within(indices: Tensor, data: Tensor, axis: int) -> None:
+    """`indices` names positions on one axis of `data`, and must fit inside it on the others."""
+    require_rank(indices, data.rank, "indices")
+    for other, (count, extent) in enumerate(zip(indices.shape, data.shape, strict=True)):
+        if other != axis:
+            message = f"has {{}} indices on axis {other}, whose size is {{}}"
+            require(count <= extent, message, count, extent)
+
+
+def along_axis(indices: Array, axis: int) -> tuple[Array, ...]:
+    """The NumPy index that reads `indices` on one axis, and its own position on the others."""
+    return replaced(list(np.indices(indices.shape)), axis % indices.ndim, indices)
+
+
+@op(
+    reference=lambda data, indices, axis: data[along_axis(indices, axis)],
+    samples=[
+        case("f32[n, m]", "i64[n, k] in -m..m", axis=1),
+        case("i8[n, 5]", "i32[m, 3] in 0..n", axis=-2),
+        case("f32[4]", "i64[n] in 4..9", axis=0),
+    ],
+)
+def gather(data: Tensor, indices: Integers, *, axis: int) -> Tensor:
+    """One element of `data` for each index, which replaces its own position on `axis`.
+
+    A negative index counts from the end, and one that is out of range fails the run.
+    """
+    at = normalize_axis(axis, data.rank)
+    require_within(indices, data, at)
+    return compute(
+        indices.shape, lambda i: data[replaced(i, at, checked_index(indices[i], data.shape[at]))]
+    )
+
+
+def coordinate_count(indices: Tensor, most: int, stated: int | None = None) -> int:
+    """How many coordinates `indices` holds along its first axis."""
+    require_rank(indices, 1, "indices", or_more=True)
+    count = indices.shape[0]
+    if stated is not None:
+        count = same_size(count, stated, "numbers of coordinates")
+    if not isinstance(count, int):
+        raise TypeCheckError("needs to know the number of coordinates in an index when compiling")
+    require(count <= most, f"has {count} coordinates for {most} axes")
+    return count
+
+
+def coordinates(indices: Tensor, at: Index, extents: Sequence[Size]) -> Index:
+    """The checked index that runs along the first axis of `indices`."""
+    return tuple(checked_index(indices[(c, *at)], extent) for c, extent in enumerate(extents))
+
+
+def _gather_nd_reference(
+    data: Array, indices: Array, batch_dims: int, index_rank: int | None
+) -> Array:
+    result = np.empty(indices.shape[1:] + data.shape[batch_dims + len(indices) :], data.dtype)
+    if result.size:
+        result[...] = data[(*np.indices(indices.shape[1:])[:batch_dims], *indices)]
+    return result
+
+
+@op(
+    reference=_gather_nd_reference,
+    samples=[
+        case("f32[n, 4, 3]", "i64[1, m] in -n..n"),
+        case("f32[5, 6]", "i32[2, n, m] in -5..5"),
+        case("i8[n, 4, 4, m]", "i64[2, n, 3] in 0..4", batch_dims=1, index_rank=2),
+        case("f32[4, 2]", "i64[2] in 4..9"),
+    ],
+)
+def gather_nd(
+    data: Tensor, indices: Integers, *, batch_dims: int = 0, index_rank: int | None = None
+) -> Tensor:
+    """The slices of `data` at the coordinates that run along the first axis of `indices`.
+
+    A negative coordinate counts from the end, and one that is out of range fails the run.
+    """
+    end = batch_dims + coordinate_count(indices, data.rank - batch_dims, index_rank)
+    outer = indices.shape[1:]
+    require(0 <= batch_dims <= len(outer), f"cannot share {batch_dims} batch axes")
+    for a, b in zip(data.shape[:batch_dims], outer, strict=False):
+        same_size(a, b, "batch sizes")
+
+    def element(i: Index) -> Scalar:
+        found = coordinates(indices, i[: len(outer)], data.shape[batch_dims:end])
+        return data[i[:batch_dims] + found + i[len(outer) :]]
+
+    return compute(outer + data.shape[end:], element)
 
 
 @op(

@@ -1,0 +1,141 @@
+"""Operators that order elements. Equal ones keep their order, and NaN counts as the greatest."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from relayvm import dtypes, sizes
+from relayvm.errors import TypeCheckError
+from relayvm.ops.core import (
+    Array,
+    NestBuilder,
+    Tensor,
+    as_scalar,
+    case,
+    normalize_axis,
+    op,
+    replaced,
+    require,
+    unflatten,
+)
+from relayvm.ops.core.ranking import Ranking, sort_key
+from relayvm.sizes import Size, Symbol
+
+
+def _first_in_order(
+    data: Tensor, axis: int, count: Size, ascending: bool, ret_type: str, dtype: str = ""
+) -> Tensor | list[Tensor]:
+    """The first `count` elements of each sorted row, or their indices, or both."""
+    if ret_type not in ("both", "values", "indices"):
+        raise TypeCheckError(f'takes ret_type "both", "values" or "indices", but got "{ret_type}"')
+    length, shape = data.shape[axis], replaced(data.shape, axis, count)
+    nest = NestBuilder()
+    values = nest.output(shape, data.dtype) if ret_type != "indices" else None
+    indices = nest.output(shape, dtype) if ret_type != "values" else None
+    rows = replaced(data.shape, axis, 1)
+    row = unflatten(nest.tasks(sizes.product(rows), 3 * length + 60 * count), rows)
+
+    # Candidates collect until there is no room, and are then sorted and cut back to `count`. Only
+    # what beats the last survivor is a candidate after that, so this takes O(n log count) steps.
+    room = sizes.minimum(length, 2 * count + 16)
+    best = Ranking(nest, room, data.dtype)
+    seen = nest.variable(0)
+    cutoff = nest.variable(sort_key(as_scalar(0, data.dtype)))
+    with nest.while_((seen < length) & (count > 0)):
+        is_first_round = nest.let(best.count < 1)
+        with nest.while_((seen < length) & (best.count < room)):
+            key = sort_key(data[replaced(row, axis, nest.index(seen))], ascending=ascending)
+            with nest.if_(is_first_round | (key < cutoff)):
+                best.append(key, seen)
+            nest.assign(seen, seen + 1)
+        best.sort()
+        nest.assign(best.count, count)
+        nest.assign(cutoff, best.key(count - 1))
+
+    with nest.loop(count) as rank:
+        position = best.position(rank)
+        if values:
+            nest.store(values, replaced(row, axis, rank), data[replaced(row, axis, position)])
+        if indices:
+            nest.store(indices, replaced(row, axis, rank), position)
+    results: list[Tensor] = [nest.result(output) for output in (values, indices) if output]
+    return results if ret_type == "both" else results[0]
+
+
+def _order(data: Array, axis: int, is_ascend: bool, dtype: str = "") -> Array:
+    data = data.astype(float) if data.dtype.name in dtypes.HALVES else data
+    if is_ascend:
+        return np.argsort(data, axis, stable=True)
+    # Reversing twice keeps equal elements in their order.
+    return data.shape[axis] - 1 - np.flip(np.argsort(np.flip(data, axis), axis, stable=True), axis)
+
+
+_SAMPLES = [
+    case("f32[n, m]"),
+    case("i32[n, 3] in 0..4", axis=0, is_ascend=False),
+    case("u8[2, 70, n]", axis=1),
+    case("f16[n]", is_ascend=False),
+    case(np.array([1, np.nan, -0.0, -np.inf, 0, -np.nan, np.inf, -2, -0.0])),
+]
+
+
+@op(
+    reference=lambda data, axis, is_ascend: np.take_along_axis(
+        data, _order(data, axis, is_ascend), axis
+    ),
+    samples=_SAMPLES,
+)
+def sort(data: Tensor, *, axis: int = -1, is_ascend: bool = True) -> Any:
+    """`data`, sorted along an axis."""
+    axis = normalize_axis(axis, data.rank)
+    return _first_in_order(data, axis, data.shape[axis], is_ascend, "values")
+
+
+@op(reference=_order, samples=_SAMPLES)
+def argsort(data: Tensor, *, axis: int = -1, is_ascend: bool = True, dtype: str = "int32") -> Any:
+    """The indices that sort `data` along an axis. Equal elements keep their order."""
+    axis = normalize_axis(axis, data.rank)
+    return _first_in_order(data, axis, data.shape[axis], is_ascend, "indices", dtype)
+
+
+def _topk_reference(
+    data: Array, k: int, axis: int, ret_type: str, is_ascend: bool, dtype: str, allowzero: bool
+) -> Any:
+    indices = _order(data, axis, is_ascend)
+    if k >= 1 or allowzero:
+        indices = np.take(indices, np.arange(k), axis)
+    values = np.take_along_axis(data, indices, axis)
+    return {"both": (values, indices), "values": values, "indices": indices}[ret_type]
+
+
+@op(
+    reference=_topk_reference,
+    samples=[
+        case("f32[n, m]", k=3),
+        case("i32[200, n] in 0..50", k=5, axis=0, is_ascend=True, dtype="int64"),
+        case("f32[2, 150]", k=Symbol.named("n"), allowzero=True),
+        case("f64[n]", k=0, ret_type="values"),
+        case("i8[3, 40]", k=Symbol.named("n"), ret_type="indices"),
+    ],
+)
+def topk(
+    data: Tensor,
+    *,
+    k: Size = 1,
+    axis: int = -1,
+    ret_type: str = "both",
+    is_ascend: bool = False,
+    dtype: str = "int32",
+    allowzero: bool = False,
+) -> Any:
+    """The `k` greatest elements along an axis, or the least, in order, and their indices.
+
+    `ret_type` is "both", "values" or "indices". A `k` below 1 means all, unless `allowzero` is set.
+    """
+    axis = normalize_axis(axis, data.rank)
+    length = data.shape[axis]
+    count = k if allowzero else sizes.select(k < 1, length, k)
+    require((count >= 0) & (count <= length), "cannot choose {} of {} elements", count, length)
+    return _first_in_order(data, axis, count, is_ascend, ret_type, dtype)
