@@ -1,0 +1,66 @@
+"""Deciding in which block of the text each node of a graph is written."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from relayvm.ir.blocks import operand_count
+from relayvm.ir.expr import Expr, Let
+from relayvm.ir.traversal import post_order
+
+
+class Block:
+    """The lines between a pair of braces."""
+
+    def __init__(self, parent: Block | None) -> None:
+        self.parent = parent
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.lines: list[str] = []
+
+    @property
+    def indent(self) -> str:
+        return "  " * self.depth
+
+
+class Layout:
+    """Puts each node in the innermost block that holds all of its uses."""
+
+    def __init__(self, root: Expr) -> None:
+        self.top = Block(None)
+        self.home: dict[Expr, Block] = {root: self.top}
+        self.inner: dict[Expr, list[Block]] = {}  # The blocks that a node opens.
+        self.uses: Counter[Expr] = Counter([root])
+        self._results = {root}  # The nodes that end a block.
+        for node in reversed(list(post_order(root))):
+            if children := node.children():
+                self._place_children(node, children)
+
+    def _place_children(self, node: Expr, children: tuple[Expr, ...]) -> None:
+        home = self.home[node]
+        if isinstance(node, Let):
+            if self.uses[node] > 1 or node not in self._results:
+                home = Block(home)
+                self.inner[node] = [home]
+            blocks = [home, home]
+            self._results.add(node.body)
+        else:
+            count = operand_count(node)
+            blocks = [home] * count
+            if count < len(children):
+                self.inner[node] = [Block(home) for _ in children[count:]]
+                blocks += self.inner[node]
+                self._results.update(children[count:])
+        for child, block in zip(children, blocks, strict=True):
+            self.uses[child] += 1
+            # A leaf is written wherever it is used, so finding its block would only waste time.
+            is_placed = child in self.home and not child.children()
+            if not is_placed:
+                self.home[child] = _around_both(self.home.get(child, block), block)
+
+
+def _around_both(a: Block, b: Block) -> Block:
+    while a is not b:
+        deeper, b = (a, b) if a.depth >= b.depth else (b, a)
+        assert deeper.parent is not None
+        a = deeper.parent
+    return a
