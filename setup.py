@@ -28,6 +28,8 @@ CORE = Extension(
         # These let the library's link drop all that touches Python.
         "-ffunction-sections",
         "-fdata-sections",
+        # GCC loses track of bounds tests in the gotos that Cython writes for `and`.
+        "-Wno-array-bounds",
     ],
 )
 

@@ -183,7 +183,7 @@ class Reader:
 
     def _string(self, index: int) -> str:
         offset, length = self._strings[index]
-        return str(self._section(Section.TEXT)[offset : offset + length], "utf-8", "surrogatepass")
+        return str(self._section(Section.TEXT)[offset : offset + length], "utf-8", "replace")
 
     def _list(self, position: int) -> list[int]:
         return self._lists[position + 1 : position + 1 + self._lists[position]]

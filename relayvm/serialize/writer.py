@@ -151,7 +151,7 @@ class _Tables:
         rows = []
         text = bytearray()
         for string in self._strings:
-            encoded = string.encode(errors="surrogatepass")
+            encoded = string.encode(errors="backslashreplace")
             rows.append(layout.StringRow(len(text), len(encoded)))
             text += encoded + b"\0"
         return {Section.STRINGS: _pack_rows(rows), Section.TEXT: bytes(text)}

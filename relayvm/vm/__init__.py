@@ -1,4 +1,4 @@
-"""Loads and runs executables. Only `compile` needs the compiler, and it is imported on first use."""
+"""Loads and runs executables. Only `compile` needs the compiler, and imports it on first use."""
 
 from __future__ import annotations
 

@@ -29,10 +29,11 @@ def dense_array(given: object, dtype: str | None, where: str) -> _Array:
         array = np.asarray(given)
     else:
         raise InputError(f"{where} must be a tensor, but is {_type_name(given)}")
-    if array.dtype.name not in dtypes.ALL:
+    found = array.dtype.name
+    if found not in dtypes.ALL:
         needed = f"dtype {dtype}" if dtype else "a numeric dtype"
-        raise InputError(f"{where} must have {needed}, but has {array.dtype.name}; convert it")
-    return np.require(array, dtypes.to_numpy(array.dtype.name), ["C", "ALIGNED"])
+        raise InputError(f"{where} must have {needed}, but has {found}; convert it")
+    return np.require(array, dtypes.to_numpy(found), ["C", "ALIGNED"])
 
 
 def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:
@@ -40,7 +41,7 @@ def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:
         numbers = np.array(given, dtype=object)  # Python's own numbers, so none is rounded yet.
     except ValueError as error:
         raise InputError(f"{where} has rows of different lengths") from error
-    kinds = {_kind_of(number_type, where) for number_type in set(map(type, numbers.flat))}
+    kinds = {_kind_of(number_type, where) for number_type in set(map(type, numbers.ravel()))}
     if dtype is None:
         dtype = "float64" if float in kinds else "int64" if int in kinds else "bool"
     if float in kinds and dtype not in dtypes.FLOATS:

@@ -62,7 +62,7 @@ class _Inward:
     def visit(self, given: Any, type_: BoundType) -> Handle | _Branch:
         match type_.kind:
             case "tensor":
-                return Handle.of_array(dense_array(given, type_.name, self._where(given)))
+                return self._tensor(given, type_.name)
             case "tuple" if isinstance(given, tuple | list) and len(given) == len(type_.parts):
                 return _Branch(Handle.of_tuple, list(zip(given, type_.parts, strict=True)))
             case "data":
@@ -73,6 +73,12 @@ class _Inward:
                 return self._anything(given, type_)
         raise self._misfit(given, type_)
 
+    def _tensor(self, given: object, dtype: str | None) -> Handle:
+        handle = Handle.of_tensor(given, dtype)
+        handle = handle or Handle.of_tensor(dense_array(given, dtype, self._where(given)), dtype)
+        assert handle is not None
+        return handle
+
     def _anything(self, given: object, type_: BoundType) -> Handle | _Branch:
         if isinstance(given, tuple):
             return _Branch(Handle.of_tuple, [(field, type_) for field in given])
@@ -82,7 +88,7 @@ class _Inward:
             return self._list(given, type_)
         if isinstance(given, ADT):
             return self._adt(given, range(len(self._table.constructors)), type_)
-        return Handle.of_array(dense_array(given, None, self._where(given)))
+        return self._tensor(given, None)
 
     def _data(self, given: object, type_: BoundType) -> Handle | _Branch:
         members = self._table.data_types[type_.name]

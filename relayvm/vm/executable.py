@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from relayvm.errors import FormatError, InputError
+from relayvm.errors import InputError
 from relayvm.serialize.disassembler import disassemble
 from relayvm.serialize.program import Entry, Program, ValueType
 from relayvm.serialize.reader import Reader
@@ -39,7 +39,7 @@ class Port:
 
 
 class Executable:
-    """An immutable compiled program, from `compile` or `load`. Machines and threads can share it."""
+    """An immutable program, from `compile` or `load`. Machines and threads can share it."""
 
     def __init__(self, image: Image) -> None:
         self._image = image
@@ -119,10 +119,7 @@ def load(
         image = Image(os.fsdecode(path_or_bytes), verify)
     else:
         raise InputError(f"load takes a path or bytes, not {type(path_or_bytes).__name__}")
-    try:
-        return Executable(image)
-    except UnicodeDecodeError as error:
-        raise FormatError("the executable is malformed: a name in it is not UTF-8") from error
+    return Executable(image)
 
 
 def _signature(entry: Entry) -> str:

@@ -94,11 +94,12 @@ def _quoted(names: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)
 
 
-def _setting(name: str, value: Any, kind: type) -> Any:
+def _setting(name: str, value: Any, kind: Any) -> Any:
     """The native core takes 0 for None."""
     if value is None:
         return 0
-    if isinstance(value, bool) or not isinstance(value, kind) or not value > 0:  # type: ignore[operator]
+    is_number = issubclass(type(value), kind) and type(value) is not bool
+    if not (is_number and value > 0):
         noun = "integer" if kind is Integral else "number"
         raise InputError(f"{name} must be a positive {noun} or None, not {value!r}")
     return min(value, _LARGEST_SETTING)

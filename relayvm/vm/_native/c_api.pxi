@@ -100,7 +100,9 @@ cdef public int relayvm_get_output(
     )
 
 
-cdef public const char* relayvm_size_name(RelayvmExecutable* executable, int64_t size) noexcept nogil:
+cdef public const char* relayvm_size_name(
+    RelayvmExecutable* executable, int64_t size
+) noexcept nogil:
     exe = <Executable*>executable
     if FIRST_SYMBOL - exe.counts[SECTION_SYMBOLS] < size <= FIRST_SYMBOL:
         return symbol_name(exe, size)
@@ -127,7 +129,8 @@ cdef public RelayvmStatus relayvm_create_machine(
     if created == NULL:
         report_system(error, ENOMEM)
         return error.status
-    init_machine(created, <Executable*>executable, chosen.threads, chosen.memory_limit, chosen.timeout)
+    exe = <Executable*>executable
+    init_machine(created, exe, chosen.threads, chosen.memory_limit, chosen.timeout)
     machine[0] = <RelayvmMachine*>created
     begin_error(error, RELAYVM_OK)
     return RELAYVM_OK
@@ -181,11 +184,12 @@ cdef bint fits_signature(
     needed = items_at(exe, entry.input_types).count
     types = output_types(exe, entry)
     if inputs != needed or outputs != types.count:
-        report(error, RELAYVM_INPUT_ERROR, "%s has %ld inputs and %ld outputs", name, needed, types.count)
+        begin_error(error, RELAYVM_INPUT_ERROR)
+        say(error, "%s has %ld inputs and %ld outputs", name, needed, types.count)
         return say(error, ", but was given %ld and %ld", inputs, outputs)
     for index in range(types.count):
         if exe.tables.types[types.items[index]].kind != TYPE_TENSOR:
-            return report(error, RELAYVM_INPUT_ERROR, "output %ld of %s is not a tensor", index, name)
+            return report(error, RELAYVM_INPUT_ERROR, "output %ld is not a tensor", index)
     return True
 
 
@@ -205,7 +209,9 @@ cdef bint run_to_end(Run* run) noexcept nogil:
     return step == FINISHED
 
 
-cdef Step export_outputs(Run* run, DLManagedTensorVersioned** outputs, int64_t count) noexcept nogil:
+cdef Step export_outputs(
+    Run* run, DLManagedTensorVersioned** outputs, int64_t count
+) noexcept nogil:
     cdef Value* values = &run.result
     cdef int64_t available = 1
     if tag_of(run.result) == TUPLE:

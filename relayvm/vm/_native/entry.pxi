@@ -140,14 +140,14 @@ cdef bint check_value(Checker* self, Value value, BoundType type) noexcept nogil
 
 cdef bint check_data(Checker* self, Value value, TypeRow* row, Scope outer) noexcept nogil:
     exe = self.run.exe
-    if tag_of(value) != DATA or exe.tables.constructors[record_of(value).label].data_type != row.name:
-        return reject(self, "must be a value of the data type %s", string_at(exe, row.name))
     record = record_of(value)
+    if tag_of(value) != DATA or exe.tables.constructors[record.label].data_type != row.name:
+        return reject(self, "must be a value of the data type %s", string_at(exe, row.name))
     constructor = &exe.tables.constructors[record.label]
     fields = items_at(exe, constructor.fields)
     if record.count != fields.count:
         name = string_at(exe, constructor.name)
-        return reject(self, "gives %s %ld fields, but it takes %ld", name, record.count, fields.count)
+        return reject(self, "gives %s %ld fields, not %ld", name, record.count, fields.count)
     parts = items_at(exe, row.parts)
     scope = Scope(self.argument_count, parts.count)
     for index in range(parts.count):
@@ -162,7 +162,8 @@ cdef bint check_fields(Checker* self, Record* record, Words types, Scope scope) 
         return False
     top = <Obligation*>self.pending.data + self.pending_count - 1
     for index in range(types.count):  # The first field goes on top, to be checked first.
-        (top - index)[0] = Obligation(fields_of(record)[index], BoundType(types.items[index], scope))
+        type = BoundType(types.items[index], scope)
+        (top - index)[0] = Obligation(fields_of(record)[index], type)
     return True
 
 
@@ -185,10 +186,11 @@ cdef bint check_tensor(Checker* self, Value value, TypeRow* row) noexcept nogil:
         return say_shapes(self, declared, shape)
     for axis in range(shape.count):
         size = declared.items[axis]
-        if size >= 0 and size != shape.items[axis]:
-            reject(self, "must have size %ld on axis %ld, but has %ld", size, axis, shape.items[axis])
+        given = shape.items[axis]
+        if size >= 0 and size != given:
+            reject(self, "must have size %ld on axis %ld, but has %ld", size, axis, given)
             return say_shapes(self, declared, shape)
-        if size <= FIRST_SYMBOL and not check_named_size(self, size, axis, shape.items[axis]):
+        if size <= FIRST_SYMBOL and not check_named_size(self, size, axis, given):
             return False
     return True
 

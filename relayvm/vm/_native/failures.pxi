@@ -34,7 +34,9 @@ cdef bint say(RelayvmError* error, const char* template, ...) noexcept nogil:
     return False
 
 
-cdef bint report(RelayvmError* error, RelayvmStatus status, const char* template, ...) noexcept nogil:
+cdef bint report(
+    RelayvmError* error, RelayvmStatus status, const char* template, ...
+) noexcept nogil:
     cdef va_list arguments
     begin_error(error, status)
     va_start(arguments, template)

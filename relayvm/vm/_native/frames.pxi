@@ -60,7 +60,8 @@ cdef inline Step build_frame(
         captures = copy_captures(closure, frame)
     for index in range(args.count):
         frame[captures + index] = retain(run.registers[args.items[index]])
-    memset(frame + function.parameters, 0, (function.registers - function.parameters) * sizeof(Value))
+    others = function.registers - function.parameters
+    memset(frame + function.parameters, 0, others * sizeof(Value))
     return NEXT
 
 

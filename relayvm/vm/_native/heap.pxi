@@ -19,12 +19,12 @@ cdef struct Block:
 
 
 cdef struct Heap:
-    Block* blocks[SMALL_CLASSES]
-    int64_t cached
     int64_t used
     int64_t limit
     int64_t refused  # The size of the last request that failed.
     Heap* next_idle
+    int64_t cached
+    Block* blocks[SMALL_CLASSES]
 
 
 cdef struct Depot:
@@ -44,9 +44,9 @@ cdef struct Depot:
 cdef Depot depot
 
 
-cdef inline int64_t size_class(int64_t size) noexcept nogil:
+cdef inline uint64_t size_class(int64_t size) noexcept nogil:
     """Classes step by one cache line at first, and then by a quarter of a doubling."""
-    lines = (size - 1) >> 6
+    cdef uint64_t lines = <uint64_t>(size - 1) // CACHE_LINE
     if lines < 8:
         return lines
     shift = highest_bit(lines) - 2

@@ -124,7 +124,8 @@ cdef Step op_alloc_tensor(
     count = count_elements(dtype, shape)
     if count < 0:
         return fail_shape(run, shape, count)
-    return put_tensor(run, dst, new_tensor(run.heap, dtype, shape, count, count * dtype_bytes(dtype)))
+    tensor = new_tensor(run.heap, dtype, shape, count, count * dtype_bytes(dtype))
+    return put_tensor(run, dst, tensor)
 
 
 cdef Step op_reshape_tensor(Run* run, Value* dst, Value* tensor, Words shape) noexcept nogil:
@@ -139,7 +140,8 @@ cdef Step op_reshape_tensor(Run* run, Value* dst, Value* tensor, Words shape) no
         fail(run, "cannot reshape %ld elements to ", whole.count)
         say_shape(run.error, shape)
         return FAILED
-    return put_tensor(run, dst, new_view(run.heap, whole.dtype, shape, count, whole.data, whole.owner))
+    view = new_view(run.heap, whole.dtype, shape, count, whole.data, whole.owner)
+    return put_tensor(run, dst, view)
 
 
 cdef Step op_append(Run* run, Value* stack, Value* data, Words row_shape) noexcept nogil:
@@ -217,7 +219,9 @@ cdef inline Step op_alloc_tuple(Run* run, Value* dst, Words fields) noexcept nog
     return put_record(run, dst, TUPLE, 0, fields)
 
 
-cdef inline Step op_alloc_adt(Run* run, Value* dst, int64_t constructor, Words fields) noexcept nogil:
+cdef inline Step op_alloc_adt(
+    Run* run, Value* dst, int64_t constructor, Words fields
+) noexcept nogil:
     return put_record(run, dst, DATA, constructor, fields)
 
 

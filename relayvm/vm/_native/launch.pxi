@@ -25,8 +25,8 @@ cdef inline Step op_invoke_kernel(
         return NEXT
     row = &run.exe.tables.kernels[kernel]
     work = saturating_multiply(tasks.bits, max(cost.bits, <int64_t>0))
-    cdef bint is_worth_threads = work >= LEAST_PARALLEL_WORK and tasks.bits > 1 and results.count == 0
-    threads = run.machine.threads if is_worth_threads else 1
+    cdef bint can_split = tasks.bits > 1 and results.count == 0
+    threads = run.machine.threads if can_split and work >= LEAST_PARALLEL_WORK else 1
 
     job.code = <KernelCode>(run.exe.machine_code + row.offset)
     job.words = gather(run, args, 0).items
@@ -42,7 +42,9 @@ cdef inline Step op_invoke_kernel(
     if outcome.status:
         if not 0 < outcome.status <= faults.count:
             return fail(run, "a kernel returned the unknown status %d", outcome.status)
-        return fail_with_fault(run, faults.items[outcome.status - 1], Words(DETAILS, outcome.details))
+        fault = faults.items[outcome.status - 1]
+        # Given the array itself, Cython would copy it through the struct's unset pointer.
+        return fail_with_fault(run, fault, Words(DETAILS, &outcome.details[0]))
     for index in range(results.count):
         dtype = items_at(run.exe, row.results).items[index]
         put(run, run.registers + results.items[index], scalar(dtype, job.words[args.count + index]))
@@ -76,8 +78,8 @@ cdef bint run_on_pool(Machine* machine, Job* job, int64_t work, Outcome* outcome
     cdef bint has_pool = machine.pool != NULL
     if has_pool:
         job.shares = min(machine.threads, job.tasks)
-        chunks_per_share = min(work // job.shares // LEAST_CHUNK_WORK, <int64_t>MOST_CHUNKS_PER_SHARE)
-        job.chunks = min(job.tasks, job.shares * max(chunks_per_share, <int64_t>1))
+        per_share = min(work // job.shares // LEAST_CHUNK_WORK, <int64_t>MOST_CHUNKS_PER_SHARE)
+        job.chunks = min(job.tasks, job.shares * max(per_share, <int64_t>1))
         run_job(machine.pool, job, outcome)
     store_atomic(&machine.pool_claim, 0)
     return has_pool

@@ -83,9 +83,8 @@ cdef Executable* finish_loading(
 
 
 cdef bint report_damage(RelayvmError* error, const char* cause) noexcept nogil:
-    return report(
-        error, RELAYVM_FORMAT_ERROR, "the executable is damaged: %s; copy or compile it again", cause
-    )
+    begin_error(error, RELAYVM_FORMAT_ERROR)
+    return say(error, "the executable is damaged: %s; copy or compile it again", cause)
 
 
 cdef bint report_truncation(RelayvmError* error, int64_t size, int64_t needed) noexcept nogil:

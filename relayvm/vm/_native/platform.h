@@ -65,7 +65,6 @@ static int host_has_feature(const char *name) {
         const char *name;
         unsigned leaf, subleaf, word, mask, needs;
     } features[] = {
-        {"pclmul", 1, 0, ECX, bit_PCLMUL, SAVES_NOTHING},
         {"sse4.2", 1, 0, ECX, bit_SSE4_2, SAVES_NOTHING},
         {"movbe", 1, 0, ECX, bit_MOVBE, SAVES_NOTHING},
         {"popcnt", 1, 0, ECX, bit_POPCNT, SAVES_NOTHING},
@@ -122,8 +121,8 @@ static uint32_t crc_by_folding(uint32_t remainder, const uint8_t *data, int64_t 
 }
 
 static uint32_t crc_remainder(uint32_t remainder, const uint8_t *data, int64_t size) {
-    if (size >= 64 && __builtin_cpu_supports("pclmul")) return crc_by_folding(remainder, data, size);
-    return crc_by_bits(remainder, data, size);
+    if (size < 64 || !__builtin_cpu_supports("pclmul")) return crc_by_bits(remainder, data, size);
+    return crc_by_folding(remainder, data, size);
 }
 
 #elif defined(__aarch64__)

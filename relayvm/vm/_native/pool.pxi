@@ -121,7 +121,8 @@ cdef void run_job(Pool* pool, Job* job, Outcome* outcome) noexcept nogil:
     pool.failed_chunk = job.chunks
     pool.failure.status = 0
     for share in range(job.shares):
-        store_atomic(&pool.seats[share].unclaimed, first_chunk(job, share + 1) - first_chunk(job, share))
+        chunks = first_chunk(job, share + 1) - first_chunk(job, share)
+        store_atomic(&pool.seats[share].unclaimed, chunks)
     post(pool)
     work(pool, 0)
     while load_atomic(&pool.unfinished):

@@ -6,6 +6,7 @@ from cpython.buffer cimport PyBuffer_FillInfo
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from cpython.ref cimport Py_INCREF
+from libc.float cimport FLT_MAX
 
 import os
 
@@ -52,8 +53,11 @@ cdef inline Words array_shape(cnp.ndarray array) noexcept:
     return Words(cnp.PyArray_NDIM(array), <int64_t*>cnp.PyArray_DIMS(array))
 
 
-cdef inline bint borrow_array(Heap* heap, object given, Value* place) except -1:
-    """Tries to use an array's memory as it is. `place` stays empty if memory runs out."""
+cdef inline bint take_as_is(Heap* heap, object given, int64_t declared, Value* place) except -1:
+    """Tries to use an array or a number without converting it.
+
+    If memory runs out, this returns True with `place` left empty.
+    """
     cdef Tensor* tensor
     if isinstance(given, NDArray):
         tensor = (<NDArray>given).tensor
@@ -62,12 +66,33 @@ cdef inline bint borrow_array(Heap* heap, object given, Value* place) except -1:
     if isinstance(given, cnp.generic):  # Its bits are copied, so the array need not last.
         given = np.asarray(given)
     if not cnp.PyArray_CheckExact(given):
-        return False
+        return take_number(given, declared, place)
     dtype = borrowable_dtype(<cnp.ndarray>given)
     if dtype == UNKNOWN_DTYPE:
         return False
     data = cnp.PyArray_BYTES(<cnp.ndarray>given)
     place[0] = borrow(heap, dtype, array_shape(<cnp.ndarray>given), data)
+    return True
+
+
+cdef bint take_number(object given, int64_t dtype, Value* place) except -1:
+    """Takes a Python number that plainly fits. vm/arrays.py judges all others."""
+    cdef double wide
+    cdef float narrow
+    if type(given) is bool and dtype == DTYPE_BOOL:
+        place[0] = scalar(dtype, given)
+    elif type(given) is int and DTYPE_INT8 <= dtype <= DTYPE_INT64:
+        if given.bit_length() >= 8 * dtype_bytes(dtype):
+            return False
+        place[0] = scalar(dtype, given)
+    elif type(given) is float and dtype == DTYPE_FLOAT64:
+        wide = given
+        place[0] = scalar_at(dtype, <char*>&wide)
+    elif type(given) is float and dtype == DTYPE_FLOAT32 and abs(<double>given) <= FLT_MAX:
+        narrow = given
+        place[0] = scalar_at(dtype, <char*>&narrow)
+    else:
+        return False
     return True
 
 

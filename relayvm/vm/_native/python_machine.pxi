@@ -73,12 +73,13 @@ cdef class Caller:
                 raise exception_for(&error)
             types = items_at(run.exe, point.row.input_types)
             for index in range(types.count):
-                given = args[index] if index < len(args) else inputs.get(point.names[index], MISSING)
+                name = point.names[index]
+                given = args[index] if index < len(args) else inputs.get(name, MISSING)
                 if given is MISSING:
                     raise self._misfit(point.entry, args, inputs)
                 place = &run.registers[index]
-                is_declared_tensor = run.exe.tables.types[types.items[index]].kind == TYPE_TENSOR
-                if not (is_declared_tensor and borrow_array(run.heap, given, place)):
+                row = &run.exe.tables.types[types.items[index]]
+                if row.kind != TYPE_TENSOR or not take_as_is(run.heap, given, row.dtype, place):
                     handles = handles or []
                     handles.append(self._convert_input(point.entry, index, given))
                     place[0] = retain((<Handle?>handles[-1]).value)

@@ -1,5 +1,6 @@
 # Handles, with which Python builds nested values and takes them apart.
 
+cdef dict DTYPE_CODES = {name: code for code, name in enumerate(dtypes.ALL)}
 cdef dict KINDS = {
     SCALAR: "tensor",
     CONSTANT: "tensor",
@@ -23,11 +24,11 @@ cdef class Handle:
         release(NULL, self.value)
 
     @staticmethod
-    def of_array(array):
-        """Borrows a dense, aligned array in the host's byte order."""
-        handle = new_handle(nothing(), array)
-        if not borrow_array(NULL, array, &handle.value):
-            raise TypeError("the array's memory cannot be borrowed")
+    def of_tensor(given, dtype):
+        """None if `given` has to be converted first. A Python number would take `dtype`."""
+        handle = new_handle(nothing(), given)
+        if not take_as_is(NULL, given, DTYPE_CODES.get(dtype, UNKNOWN_DTYPE), &handle.value):
+            return None
         if tag_of(handle.value) == EMPTY:
             raise ExecutionError("out of memory for the inputs")
         return handle

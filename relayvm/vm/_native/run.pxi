@@ -66,7 +66,9 @@ cdef void stop_machine(Machine* machine) noexcept nogil:
         machine.pool = NULL
 
 
-cdef bint open_run(Run* run, Machine* machine, int64_t function, RelayvmError* error) noexcept nogil:
+cdef bint open_run(
+    Run* run, Machine* machine, int64_t function, RelayvmError* error
+) noexcept nogil:
     """Sets up the first frame, with empty registers. Close the run even if this fails."""
     exe = machine.exe
     row = &exe.tables.functions[function]

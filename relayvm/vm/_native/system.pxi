@@ -97,7 +97,7 @@ cdef double seconds_now() noexcept nogil:
 
 
 cdef inline bint spin(int64_t* spins) noexcept nogil:
-    """Waits a moment. At times it yields, in case the awaited thread needs this core, and says so."""
+    """Waits a moment. Returns whether it yielded, for the awaited thread may need this core."""
     spins[0] += 1
     if spins[0] % SPINS_PER_YIELD:
         relax_processor()

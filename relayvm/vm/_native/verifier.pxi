@@ -29,7 +29,8 @@ cdef bint refuse(Verifier* self, const char* template, ...) noexcept nogil:
     if self.function == NULL:
         say(self.error, "row %ld of its %s ", self.index, section_name(self.section))
     else:
-        say(self.error, "@%s, instruction %ld ", string_at(self.exe, self.function.name), self.index)
+        name = string_at(self.exe, self.function.name)
+        say(self.error, "@%s, instruction %ld ", name, self.index)
     va_start(arguments, template)
     say_list(self.error, template, arguments)
     va_end(arguments)
