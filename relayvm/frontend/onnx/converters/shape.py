@@ -1,0 +1,225 @@
+"""Operators that make tensors from sizes, or rearrange elements without looking at them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from relayvm import sizes
+from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.onnx.graph import Node
+from relayvm.frontend.onnx.operands import (
+    as_scalar,
+    check_axes,
+    constant,
+    spread,
+    with_axes,
+    with_shape,
+)
+from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.onnx.tensors import Array, supported
+from relayvm.ir.expr import Constant, Expr
+from relayvm.ops import creation
+from relayvm.ops import shape as ops
+from relayvm.ops.nn import padding
+from relayvm.sizes import Compound, Size
+
+
+@converts("Constant")
+def constant_(
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Expr:
+    given = [array for array in (value, sparse_value) if array is not None]
+    given += [np.array(x, np.float32) for x in (value_float, value_floats) if x is not None]
+    given += [np.array(x, np.int64) for x in (value_int, value_ints) if x is not None]
+    if len(given) != 1:
+        raise ParseError(f"a constant needs one value, but has {len(given)}")
+    supported(given[0].dtype.name)
+    return Constant(given[0])
+
+
+@converts("ConstantOfShape")
+def constant_of_shape(block: Builder, /, shape: Expr, *, value: Array | None = None) -> Expr:
+    fill = constant(0, "float32") if value is None else Constant(value.reshape(()))
+    return creation.full(fill, block.read_sizes(shape, "n", signed=False))
+
+
+@converts("Range")
+def range_(
+    block: Builder, /, start: Expr, limit: Expr, delta: Expr, *, stash_type: int = 1
+) -> Expr:
+    bounds = [block.emit(as_scalar(bound)) for bound in (start, limit, delta)]
+    result: Expr = creation.arange.define(block, *bounds, dtype=start.dtype)
+    return result
+
+
+@converts("Shape")
+def shape_(data: Expr, *, start: int = 0, end: int | None = None) -> Expr:
+    dims = data.shape[start:end]
+    return creation.from_sizes(dims, [len(dims)])
+
+
+@converts("Size")
+def size(data: Expr) -> Expr:
+    return creation.from_sizes([sizes.product(data.shape)])
+
+
+@converts("Reshape")
+def reshape(block: Builder, /, data: Expr, shape: Expr, *, allowzero: bool = False) -> Expr:
+    entries = list(block.read_sizes(shape))
+    from_data = [axis for axis, entry in enumerate(entries) if _may_be_a_code(entry)]
+    for axis, entry in enumerate(entries):
+        if isinstance(entry, int) and entry < -1:
+            raise TypeCheckError(f"{entry} is not a size")
+        if not allowzero and (entry == 0 or (axis in from_data and axis < data.rank)):
+            entries[axis] = sizes.select(sizes.equal(entry, 0), data.shape[axis], entry)
+    if not from_data:
+        return with_shape(data, entries)
+
+    is_rest = [
+        sizes.equal(entry, -1) if axis in from_data else int(entry == -1)
+        for axis, entry in enumerate(entries)
+    ]
+    pairs = list(zip(is_rest, entries, strict=True))
+    stated = sizes.product(sizes.select(rest, 1, entry) for rest, entry in pairs)
+    left = sizes.select(sum(is_rest) > 1, -1, sizes.product(data.shape) // sizes.maximum(stated, 1))
+    resolved = [sizes.select(rest, left, entry) for rest, entry in pairs]
+    return with_shape(data, [block.name_size(dim) for dim in resolved])
+
+
+def _may_be_a_code(entry: Size) -> bool:
+    """Whether an entry could stand for "copy" or "the rest". One made of sizes is a size."""
+    if isinstance(entry, int) or sizes.prove(entry >= 0):
+        return False
+    choices = [a for a in sizes.atoms(entry) if isinstance(a, Compound) and a.operation == "select"]
+    return any(s.signed for s in entry.symbols) or any(-1 in atom.args for atom in choices)
+
+
+@converts("Flatten")
+def flatten(data: Expr, *, axis: int) -> Expr:
+    if not -data.rank <= axis <= data.rank:
+        raise TypeCheckError(f"there is no axis {axis} at rank {data.rank}")
+    return with_shape(data, [sizes.product(data.shape[:axis]), sizes.product(data.shape[axis:])])
+
+
+@converts("Squeeze")
+def squeeze(block: Builder, /, data: Expr, axes: Expr | None = None) -> Expr:
+    if axes is not None and axes.shape != (0,):
+        return with_axes(block, axes, data.rank, lambda chosen: ops.squeeze(data, chosen))
+    if any(sizes.prove(sizes.equal(dim, 1)) is None for dim in data.shape):
+        raise UnsupportedError(
+            f"without axes, the rank of the result depends on the sizes in {data.checked_type}; "
+            "name the axes when exporting, or fix those sizes with shape="
+        )
+    return ops.squeeze(data)
+
+
+@converts("Unsqueeze")
+def unsqueeze(block: Builder, /, data: Expr, axes: Expr) -> Expr:
+    rank = data.rank + len(block.read_sizes(axes, "axis"))
+
+    def insert(chosen: tuple[int, ...]) -> Expr:
+        if data.rank + len(chosen) != rank:
+            raise TypeCheckError("an axis is named twice")
+        dims = iter(data.shape)
+        return with_shape(data, [1 if axis in chosen else next(dims) for axis in range(rank)])
+
+    return with_axes(block, axes, rank, insert)
+
+
+@converts("Transpose")
+def transpose(data: Expr, *, perm: Sequence[int] | None = None) -> Expr:
+    return ops.transpose(data, perm)
+
+
+@converts("Expand")
+def expand(block: Builder, /, data: Expr, shape: Expr) -> Expr:
+    """Both sides broadcast, so a 1 in `shape` keeps the size that `data` has."""
+    wanted = block.read_sizes(shape, "n", signed=False)
+    pairs = list(itertools.zip_longest(data.shape[::-1], wanted[::-1], fillvalue=1))[::-1]
+    result = tuple(sizes.broadcast(*pair) for pair in pairs)
+    for (_, dim), to in zip(pairs, result, strict=True):
+        fits = sizes.equal(dim, to) | sizes.equal(dim, 1)
+        data = block.checked(data, fits, f"cannot broadcast {data.checked_type} with {wanted}")
+    return data if result == data.shape else ops.broadcast_to(data, result)
+
+
+@converts("Concat")
+def concat(*parts: Expr, axis: int) -> Expr:
+    return ops.concatenate(parts, axis) if len(parts) > 1 else parts[0]
+
+
+@converts("Split")
+def split(
+    block: Builder,
+    node: Node,
+    /,
+    data: Expr,
+    split: Expr | None = None,
+    *,
+    axis: int = 0,
+    num_outputs: int | None = None,
+) -> Expr:
+    count, length = len(node.outputs), data.shape[axis]
+    if split is not None:
+        *cuts, total = itertools.accumulate(block.read_sizes(split, "n", signed=False))
+        fits = sizes.equal(total, length) & sizes.equal(len(cuts) + 1, count)
+        data = block.checked(data, fits, f"the sizes of the {count} parts must add up to the axis")
+        return ops.split(data, cuts, axis)
+    if num_outputs is None:
+        return ops.split(data, count, axis)
+    part = sizes.ceil_divide(length, num_outputs)
+    return ops.split(data, [sizes.minimum(part * i, length) for i in range(1, num_outputs)], axis)
+
+
+@converts("Slice")
+def slice_(
+    block: Builder,
+    /,
+    data: Expr,
+    starts: Expr,
+    ends: Expr,
+    axes: Expr | None = None,
+    steps: Expr | None = None,
+) -> Expr:
+    begin, end = block.read_sizes(starts, "start"), block.read_sizes(ends, "end")
+    strides = [1] * len(begin) if steps is None else block.read_sizes(steps, "step")
+    named = range(len(begin)) if axes is None else block.read_sizes(axes, "axis")
+    data = check_axes(block, data, named)
+    begin_all = spread(named, begin, [0] * data.rank)
+    strides_all = spread(named, strides, [1] * data.rank)
+    for axis, (first, step) in enumerate(zip(begin_all, strides_all, strict=True)):
+        # Walking backward from before the start, ONNX takes the first element and Python none.
+        if not sizes.prove(step > 0) and first != -1:
+            is_before = (step < 0) & (first < -data.shape[axis])
+            begin_all[axis] = sizes.select(is_before, 0, first)
+    return ops.strided_slice(data, begin_all, spread(named, end, [2**62] * data.rank), strides_all)
+
+
+@converts("Pad", since=2)
+def pad(
+    block: Builder,
+    /,
+    data: Expr,
+    pads: Expr,
+    value: Expr | None = None,
+    axes: Expr | None = None,
+    *,
+    mode: str,
+) -> Expr:
+    widths = block.read_sizes(pads, "pad")
+    named = range(data.rank) if axes is None else block.read_sizes(axes, "axis")
+    before = spread(named, widths[: len(named)], [0] * data.rank)
+    after = spread(named, widths[len(named) :], [0] * data.rank)
+    fill = constant(0, data.dtype) if value is None else as_scalar(value)
+    data = check_axes(block, data, named)
+    return padding.pad(data, fill, list(zip(before, after, strict=True)), mode)

@@ -1,0 +1,142 @@
+"""From ONNX's messages to `Graph`s. This is where an invalid graph is found out."""
+
+from __future__ import annotations
+
+import heapq
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import onnx
+from onnx import AttributeProto
+
+from relayvm.errors import ParseError
+from relayvm.frontend.onnx.files import DataFiles
+from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
+
+Scope: TypeAlias = ChainMap[str, Value | None]
+
+
+def domain_name(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_name(opset.domain): opset.version for opset in imports}
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads a model's graphs, or with `caller`, the body of the function that it calls."""
+
+    opsets: Mapping[str, int]
+    files: DataFiles
+    caller: Node | None = None
+    defaults: Mapping[str, AttributeProto] = field(default_factory=dict)
+
+    def graph(self, proto: onnx.GraphProto, outer: Scope | None = None) -> Graph:
+        weights = [Weight(t.name, t, self.files) for t in proto.initializer]
+        weights += [Weight(t.values.name, t, self.files) for t in proto.sparse_initializer]
+        scope: Scope = ChainMap() if outer is None else outer.new_child()
+        scope.update({weight.name: weight for weight in weights})
+        # Older exporters list the weights among the inputs.
+        declared = [info for info in proto.input if info.name not in scope.maps[0]]
+        inputs = [_define(info.name, scope) for info in declared]
+        graph = self._body(proto.node, [info.name for info in proto.output], scope, inputs)
+        graph.weights = weights
+        graph.input_types = [info.type for info in declared]
+        graph.output_types = [info.type for info in proto.output]
+        return graph
+
+    def function(self, proto: onnx.FunctionProto) -> Graph:
+        """A function's body, which reads the caller's inputs as its own."""
+        assert self.caller
+        missing = len(proto.input) - len(self.caller.inputs)
+        if missing < 0 or len(self.caller.outputs) > len(proto.output):
+            raise ParseError(
+                f"the function {proto.name} has only {len(proto.input)} inputs "
+                f"and {len(proto.output)} outputs"
+            )
+        given = dict(zip(proto.input, [*self.caller.inputs, *[None] * missing], strict=True))
+        wanted = [name for name, to in zip(proto.output, self.caller.outputs, strict=False) if to]
+        return self._body(proto.node, wanted, ChainMap({}, given), [])
+
+    def _body(
+        self, protos: Sequence[onnx.NodeProto], names: list[str], scope: Scope, inputs: list[Value]
+    ) -> Graph:
+        made = [[_define(name, scope) if name else None for name in p.output] for p in protos]
+        nodes = [self._node(p, outputs, scope) for p, outputs in zip(protos, made, strict=True)]
+        outputs = [scope.get(name) or _undefined(name, "the graph's outputs") for name in names]
+        own = set(scope.maps[0].values())
+
+        # Walking backward finds each value's last reader, and the nodes that nothing needs.
+        needed, kept = dict.fromkeys(outputs), []
+        for node in reversed(_in_order(nodes)):
+            if any(value in needed for value in node.outputs):
+                node.outputs = [value if value in needed else None for value in node.outputs]
+                node.last_uses = [v for v in node.reads if v in own and v not in needed]
+                needed.update(dict.fromkeys(node.reads))
+                kept.append(node)
+        return Graph(inputs, [], kept[::-1], outputs, [v for v in needed if v not in own])
+
+    def _node(self, proto: onnx.NodeProto, outputs: list[Value | None], scope: Scope) -> Node:
+        name = proto.name or next(filter(None, proto.output), proto.op_type)
+        if self.caller:
+            # The inside of a standard operator is none of the user's concern.
+            name = self.caller.name if self.caller.schema else f"{self.caller.name}/{name}"
+        for input_ in filter(None, proto.input):
+            if input_ not in scope:
+                _undefined(input_, f'node "{name}"')
+        domain = domain_name(proto.domain)
+        op_type = f"{proto.op_type}:{proto.overload}" if proto.overload else proto.op_type
+        opsets = self.opsets if domain in self.opsets else {**self.opsets, domain: 1}
+        inputs = [scope.get(input_) for input_ in proto.input]
+        node = Node(name, domain, op_type, opsets, inputs, outputs, {}, {}, self.files)
+        for attribute in proto.attribute:
+            self._add_attribute(node, attribute, scope)
+        return node
+
+    def _add_attribute(self, node: Node, attribute: AttributeProto, scope: Scope) -> None:
+        name, source = attribute.name, attribute.ref_attr_name
+        if source and self.caller and source in self.caller.attributes:
+            node.attributes[name] = self.caller.attributes[source]
+            if source in self.caller.graphs:
+                node.graphs[name] = self.caller.graphs[source]
+        elif not source or source in self.defaults:
+            node.attributes[name] = attribute = self.defaults[source] if source else attribute
+            if attribute.type == AttributeProto.GRAPH:
+                node.graphs[name] = self.graph(attribute.g, scope)
+
+
+def _define(name: str, scope: Scope) -> Value:
+    if name in scope.maps[0]:
+        raise ParseError(f'the graph is invalid: it defines "{name}" twice')
+    scope[name] = value = Value(name)
+    return value
+
+
+def _undefined(name: str, reader: str) -> Value:
+    raise ParseError(f'the graph is invalid: nothing defines "{name}", which is used by {reader}')
+
+
+def _in_order(nodes: list[Node]) -> list[Node]:
+    """Each node after those that it reads, and otherwise as listed. Edited graphs need this."""
+    maker = {value: at for at, node in enumerate(nodes) for value in node.outputs if value}
+    awaited = [{maker[value] for value in node.reads if value in maker} for node in nodes]
+    readers = defaultdict(list)
+    for at, makers in enumerate(awaited):
+        for source in makers:
+            readers[source].append(at)
+
+    ready, order = [at for at, makers in enumerate(awaited) if not makers], []
+    while ready:
+        done = heapq.heappop(ready)
+        order.append(nodes[done])
+        for at in readers[done]:
+            awaited[at].remove(done)
+            if not awaited[at]:
+                heapq.heappush(ready, at)
+    if stuck := [node for node, makers in zip(nodes, awaited, strict=True) if makers]:
+        raise ParseError(f'the graph is invalid: node "{stuck[0].name}" depends on a cycle')
+    return order

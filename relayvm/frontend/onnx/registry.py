@@ -1,0 +1,148 @@
+"""Converters: functions whose signature is the schema of the ONNX operator that they stand for.
+
+    @converts("Split", since=2)
+    def split(block: Builder, node: Node, /, data: Expr, split: Expr | None = None, *, axis: int)
+
+Before the `/` a converter may ask for the `block` that is being built and for its `node`. Inputs
+follow: typed atoms, or None for an optional one that is left out. An attribute that later versions
+of the operator made an input arrives as a constant in the input of that name.
+
+Keyword-only parameters are the attributes: numbers, strings, arrays, tuples of those, or a
+`Subgraph`. One that is not given takes the schema's default, or failing that the signature's. One
+that the signature lacks is refused.
+
+The result is an expression, or a sequence of them for several outputs, of which only those that
+the graph uses are emitted. To use a size that depends on data, `block.emit` the expression first.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from onnx import AttributeProto
+
+from relayvm.errors import ParseError, UnsupportedError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.onnx.graph import Graph, Node
+from relayvm.ir.expr import Constant, Expr
+
+Outputs: TypeAlias = Expr | Sequence[Expr | None]
+_Function = TypeVar("_Function", bound=Callable[..., Outputs])
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph-valued attribute. `run(inputs)` adds its steps to the block and gives its outputs."""
+
+    graph: Graph
+    run: Callable[[Sequence[Expr]], list[Expr]]
+
+
+class Converter:
+    def __init__(self, function: Callable[..., Outputs], since: int) -> None:
+        self.function, self.since = function, since
+        found = inspect.signature(function).parameters.values()
+        self._context = [p.name for p in found if p.kind is p.POSITIONAL_ONLY]
+        self._inputs = [p for p in found if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in found)
+        self._attributes = {p.name: p for p in found if p.kind is p.KEYWORD_ONLY}
+
+    def __call__(
+        self,
+        block: Builder,
+        node: Node,
+        inputs: Sequence[Expr | None],
+        subgraphs: Mapping[str, Subgraph],
+    ) -> Outputs:
+        _check_against_schema(node)
+        given = {**node.settings, **subgraphs}
+        args = self._arguments(node, inputs, given)
+        if unread := [name for name in given if name not in self._attributes]:
+            raise UnsupportedError(f"the attribute {unread[0]} is not supported")
+        for name, parameter in self._attributes.items():
+            if name not in given and (default := _schema_default(node, name)) is not None:
+                given[name] = default
+            if name not in given and parameter.default is parameter.empty:
+                raise ParseError(f"the attribute {name} is missing")
+        context = {"block": block, "node": node}
+        return self.function(*(context[name] for name in self._context), *args, **given)
+
+    def _arguments(
+        self, node: Node, inputs: Sequence[Expr | None], given: dict[str, Any]
+    ) -> list[Expr | None]:
+        """The inputs, with those that come as attributes moved out of `given`."""
+        args = [*inputs, *[None] * (len(self._inputs) - len(inputs))]
+        if not self._is_variadic:
+            if any(arg is not None for arg in args[len(self._inputs) :]):
+                raise UnsupportedError(f"only the first {len(self._inputs)} inputs are supported")
+            del args[len(self._inputs) :]
+        for position, parameter in enumerate(self._inputs):
+            if args[position] is None and parameter.name in given:
+                value = given.pop(parameter.name)
+                is_float = node.attributes[parameter.name].type in _FLOAT_ATTRIBUTES
+                args[position] = Constant(np.array(value, np.float32 if is_float else np.int64))
+            if args[position] is None and "None" not in str(parameter.annotation):
+                raise ParseError(f"the input {parameter.name} is missing")
+        return args
+
+
+_FLOAT_ATTRIBUTES = (AttributeProto.FLOAT, AttributeProto.FLOATS)
+
+
+def _check_against_schema(node: Node) -> None:
+    if node.schema is None:
+        return
+    if not node.schema.min_input <= len(node.inputs) <= node.schema.max_input:
+        raise ParseError(
+            f"{len(node.inputs)} is not a valid number of inputs at opset {node.opset}"
+        )
+    declared = node.schema.attributes
+    for name, attribute in node.attributes.items():
+        if name not in declared:
+            raise ParseError(f"there is no attribute {name} at opset {node.opset}")
+        if attribute.type != int(declared[name].type):
+            raise ParseError(f"the attribute {name} must be of type {declared[name].type.name}")
+
+
+def _schema_default(node: Node, name: str) -> Any:
+    declared = node.schema.attributes.get(name) if node.schema else None
+    return node.decode(declared.default_value) if declared and declared.default_value.type else None
+
+
+_CONVERTERS: dict[tuple[str, str], list[Converter]] = {}
+
+
+def converts(*op_types: str, since: int = 1, domain: str = "") -> Callable[[_Function], _Function]:
+    """Registers a converter from opset `since` on, until one with a later `since` takes over."""
+
+    def register(function: _Function) -> _Function:
+        for op_type in op_types:
+            versions = _CONVERTERS.setdefault((domain, op_type), [])
+            if any(converter.since == since for converter in versions):
+                raise ValueError(f"{op_type} already has a converter since opset {since}")
+            versions.append(Converter(function, since))
+            versions.sort(key=lambda converter: converter.since)
+        return function
+
+    return register
+
+
+@cache
+def all_converters() -> Mapping[tuple[str, str], Sequence[Converter]]:
+    """The converters of each domain and operator, oldest first."""
+    package = importlib.import_module("relayvm.frontend.onnx.converters")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+    return _CONVERTERS
+
+
+def find_converter(node: Node) -> Converter | None:
+    versions = all_converters().get((node.domain, node.op_type), ())
+    return next((c for c in reversed(versions) if c.since <= node.opset), None)

@@ -1,0 +1,76 @@
+"""ONNX's element types and stored tensors, as dtypes and arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from relayvm import dtypes
+from relayvm.errors import ParseError, UnsupportedError
+from relayvm.frontend.onnx.files import DataFiles
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+# The element types that are stored several to a byte.
+_PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+
+
+def numpy_dtype(element_type: int) -> np.dtype[Any]:
+    if element_type == TensorProto.STRING:
+        raise UnsupportedError("strings are not supported; do the text handling outside the model")
+    try:
+        return onnx.helper.tensor_dtype_to_np_dtype(element_type)
+    except KeyError:
+        raise ParseError(f"{element_type} is not one of ONNX's element types") from None
+
+
+def dtype_of(element_type: int) -> str:
+    return supported(numpy_dtype(element_type).name)
+
+
+def supported(dtype: str) -> str:
+    if dtype not in dtypes.ALL:
+        raise UnsupportedError(f"tensors of {dtype} are not supported")
+    return dtype
+
+
+def element_type_of(dtype: str) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(dtype))
+
+
+def to_array(tensor: TensorProto | onnx.SparseTensorProto, files: DataFiles) -> Array:
+    name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
+    try:
+        if min(tensor.dims, default=0) < 0:
+            raise ValueError("a size is negative")
+        return _dense(tensor, files) if isinstance(tensor, TensorProto) else _sparse(tensor, files)
+    except (ValueError, IndexError) as error:
+        raise ParseError(
+            f'the data of "{name}" does not fit its shape {list(tensor.dims)}: {error}'
+        ) from None
+
+
+def _dense(tensor: TensorProto, files: DataFiles) -> Array:
+    dtype, count = numpy_dtype(tensor.data_type), math.prod(tensor.dims)
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return numpy_helper.to_array(tensor)
+    if dtype.name not in _PACKED_BITS:
+        return files.bytes_of(tensor, count * dtype.itemsize).view(dtype).reshape(tensor.dims)
+    packed = files.bytes_of(tensor, -(-count * _PACKED_BITS[dtype.name] // 8)).tobytes()
+    return numpy_helper.to_array(
+        TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=packed)
+    )
+
+
+def _sparse(tensor: onnx.SparseTensorProto, files: DataFiles) -> Array:
+    values, indices = _dense(tensor.values, files), _dense(tensor.indices, files)
+    dense = np.zeros(tensor.dims, values.dtype)
+    if indices.ndim == 1:
+        dense.reshape(-1)[indices] = values
+    else:
+        dense[tuple(indices.T)] = values
+    return dense

@@ -1,0 +1,224 @@
+"""Converting a graph node by node.
+
+A function's body, or an arm of an `If`, is put in front of the nodes that remain. So when two arms
+give values of different ranks, each simply walks on into what follows, until they agree again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from relayvm.errors import Error, ParseError, TypeCheckError, UnsupportedError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.onnx.functions import Functions, has_typed_body, typed_body
+from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
+from relayvm.frontend.onnx.operands import as_scalar
+from relayvm.frontend.onnx.registry import Outputs, Subgraph, find_converter
+from relayvm.frontend.onnx.support import require_supported
+from relayvm.ir.expr import Constant, Expr, Fatal, If, Span, Tuple, TupleGetItem
+from relayvm.ir.relations import leaf_pairs, same_form
+from relayvm.ir.types import TupleType
+
+# Each undecided rank doubles the code that follows it.
+_MOST_OPEN_RANKS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """A link in the list of what remains: convert `node`, or take its outputs from `results`."""
+
+    node: Node
+    results: Graph | None
+    rest: _Step | None
+    length: int
+
+
+@dataclass
+class Walk:
+    functions: Functions
+    block: Builder
+    values: dict[Value, Expr]  # Only those that are still to be read.
+    decided: Mapping[object, bool] = field(default_factory=dict)  # The enclosing arms' conditions.
+    open_ranks: int = 0
+    pending: _Step | None = None
+
+    def run(self, graph: Graph, inputs: Sequence[Expr]) -> list[Expr]:
+        """Add a whole graph's steps to the block, and return its outputs."""
+        if len(inputs) != len(graph.inputs):
+            raise ParseError(f"the body must have {len(inputs)} inputs, not {len(graph.inputs)}")
+        atoms = [self.block.emit(x, v.name) for v, x in zip(graph.inputs, inputs, strict=True)]
+        given = dict(zip(graph.inputs, atoms, strict=True))
+        walk = replace(self, values=self.values | given, pending=None)
+        span = self.block.span
+        for node in reversed(graph.nodes):
+            walk._push(node)
+        while walk.pending:
+            walk._advance()
+        self.block.span = span
+        return [walk._read(value) for value in graph.outputs]
+
+    def _push(self, node: Node, results: Graph | None = None) -> None:
+        self.pending = _Step(node, results, self.pending, self._remaining + 1)
+
+    def _enter(self, node: Node, graph: Graph) -> None:
+        """Go on with a graph that stands for `node`."""
+        self._push(node, graph)
+        for inner in reversed(graph.nodes):
+            self._push(inner)
+
+    @property
+    def _remaining(self) -> int:
+        return self.pending.length if self.pending else 0
+
+    def _read(self, value: Value) -> Expr:
+        if isinstance(value, Weight) and value not in self.values:
+            return value.constant
+        return self.values[value]
+
+    def _advance(self) -> None:
+        assert self.pending
+        node, results, self.pending = self.pending.node, self.pending.results, self.pending.rest
+        self.block.begin(Span(node.name))
+        with _blaming(node):
+            if results:
+                self._leave(node, results)
+            elif node.operator == "If":
+                self._branch(node)
+            else:
+                self._convert(node)
+
+    def _convert(self, node: Node) -> None:
+        inputs = [value and self._read(value) for value in node.inputs]
+        is_local = self.functions.is_local(node)
+        if not is_local and (converter := find_converter(node)):
+            subgraphs = {name: Subgraph(g, partial(self.run, g)) for name, g in node.graphs.items()}
+            self._define(node, converter(self.block, node, inputs, subgraphs))
+        elif not is_local and has_typed_body(node):
+            typed = typed_body(node, inputs)
+            require_supported(typed, self.functions)
+            self._enter(node, typed)
+        else:
+            body = self.functions.body(node)
+            assert body, "every operator was found to be supported"
+            self._enter(node, body)
+
+    def _leave(self, node: Node, graph: Graph) -> None:
+        found = (self._read(value) for value in graph.outputs)
+        # An arm gives all of its outputs, and a function only those that are used.
+        has_all = len(graph.outputs) == len(node.outputs)
+        outputs = [next(found) if has_all or value else None for value in node.outputs]
+        for value in set(graph.outputs) - set(graph.captures):
+            self.values.pop(value, None)
+        self._define(node, outputs)
+
+    def _define(self, node: Node, outputs: Outputs) -> None:
+        if isinstance(outputs, Expr):
+            whole, type_ = outputs, outputs.checked_type
+            count = len(type_.parts()) if isinstance(type_, TupleType) else None
+            outputs = [whole] if count is None else [TupleGetItem(whole, i) for i in range(count)]
+        for position, value in enumerate(node.outputs):
+            if value:
+                output = outputs[position] if position < len(outputs) else None
+                if output is None:
+                    raise UnsupportedError(f'output {position}, "{value.name}", is not supported')
+                self.values[value] = self.block.emit(output, value.name)
+        for value in node.last_uses:
+            self.values.pop(value, None)
+
+    def _branch(self, node: Node) -> None:
+        graphs = [node.graphs.get(name) for name in ("then_branch", "else_branch")]
+        arms = [g for g in graphs if g and not g.inputs and len(g.outputs) == len(node.outputs)]
+        if len(arms) != 2 or len(node.inputs) != 1 or node.inputs[0] is None:
+            raise ParseError("it needs a condition, and two branches that give all its outputs")
+        condition = self.block.emit(as_scalar(self._read(node.inputs[0])))
+        key = (condition.tensor_type.values or [condition])[0]
+        known = bool(condition.data) if isinstance(condition, Constant) else self.decided.get(key)
+        if known is not None:
+            self._enter(node, arms[0] if known else arms[1])
+            return
+
+        walks = []
+        for is_true, graph in zip((True, False), arms, strict=True):
+            decided = {**self.decided, key: is_true}
+            walk = replace(self, block=Builder(self.block), values=dict(self.values))
+            walk.decided = decided
+            walk._enter(node, graph)
+            walks.append(walk)
+        self._merge(condition, self._walk_until_agreed(*walks))
+
+    def _walk_until_agreed(self, then: Walk, otherwise: Walk) -> list[Walk | TypeCheckError]:
+        """Each arm where it stopped, or the error that makes it a run-time failure."""
+        while True:
+            if then.pending is otherwise.pending:
+                if not (clash := _first_clash(then, otherwise)):
+                    return [then, otherwise]
+                if then.pending is None or self.open_ranks == _MOST_OPEN_RANKS:
+                    raise UnsupportedError(
+                        f"ranks and dtypes must be known before the run, but {clash}, depending on "
+                        "this branch; if its condition is an input's size, fix that with shape="
+                    )
+                then.open_ranks = otherwise.open_ranks = self.open_ranks + 1
+            behind = then if then._remaining >= otherwise._remaining else otherwise
+            try:
+                behind._advance()
+            except TypeCheckError as error:
+                survivor = otherwise if behind is then else then
+                while survivor._remaining > self._remaining:
+                    survivor._advance()
+                return [error, otherwise] if behind is then else [then, error]
+
+    def _merge(self, condition: Expr, arms: list[Walk | TypeCheckError]) -> None:
+        walks = [arm for arm in arms if isinstance(arm, Walk)]
+        first, last = walks[0], walks[-1]
+        passed = [
+            value
+            for value, expr in first.values.items()
+            if expr is not self.values.get(value) and not _same_constant(expr, last.values[value])
+        ]
+        blocks = {
+            id(walk): walk.block.finish(_bundle([walk.values[value] for value in passed]))
+            for walk in walks
+        }
+        type_ = blocks[id(first)].checked_type
+        then, otherwise = (blocks.get(id(arm)) or Fatal(str(arm), type_) for arm in arms)
+        name = passed[0].name if len(passed) == 1 else ""
+        whole = self.block.emit(If(condition, then, otherwise, self.block.span), name)
+        self.values, self.pending = first.values, first.pending
+        for index, value in enumerate(passed):
+            field_ = whole if len(passed) == 1 else TupleGetItem(whole, index)
+            self.values[value] = self.block.emit(field_, value.name)
+
+
+def _bundle(values: Sequence[Expr]) -> Expr:
+    return values[0] if len(values) == 1 else Tuple(values)
+
+
+def _first_clash(then: Walk, otherwise: Walk) -> str | None:
+    for value, expr in then.values.items():
+        a, b = expr.checked_type, otherwise.values[value].checked_type
+        if a is not b and not all(same_form(x, y) for x, y in leaf_pairs(a, b)):
+            return f'"{value.name}" is {a} or {b}'
+    return None
+
+
+def _same_constant(a: Expr, b: Expr) -> bool:
+    if not (isinstance(a, Constant) and isinstance(b, Constant)):
+        return False
+    return a is b or (a.checked_type == b.checked_type and a.data.tobytes() == b.data.tobytes())
+
+
+@contextmanager
+def _blaming(node: Node) -> Iterator[None]:
+    """Makes any failure name the innermost node that it came from."""
+    place = f'\n  at node "{node.name}" ({node.operator})'
+    try:
+        yield
+    except Error as error:
+        if "\n  at node " in str(error):
+            raise
+        raise type(error)(f"{error}{place}") from None
+    except (ArithmeticError, LookupError, ValueError) as error:
+        raise TypeCheckError(f"its inputs and attributes do not fit: {error}{place}") from error
