@@ -23,7 +23,7 @@ CORE = Extension(
         "-O2",
         "-g0",
         "-fno-strict-aliasing",
-        # Predicted compares dispatch faster than one indirect jump.
+        # Dispatch by compares, as some hosts predict indirect jumps badly.
         "-fno-jump-tables",
         # These let the library's link drop all that touches Python.
         "-ffunction-sections",
