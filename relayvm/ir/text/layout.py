@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from relayvm.ir.blocks import operand_count
+from relayvm.ir.equality import is_leaf
 from relayvm.ir.expr import Expr, Let
 from relayvm.ir.traversal import post_order
 
@@ -32,8 +33,8 @@ class Layout:
         self.uses: Counter[Expr] = Counter([root])
         self._results = {root}  # The nodes that end a block.
         for node in reversed(list(post_order(root))):
-            if children := node.children():
-                self._place_children(node, children)
+            if not is_leaf(node):
+                self._place_children(node, node.children())
 
     def _place_children(self, node: Expr, children: tuple[Expr, ...]) -> None:
         home = self.home[node]
@@ -53,8 +54,7 @@ class Layout:
         for child, block in zip(children, blocks, strict=True):
             self.uses[child] += 1
             # A leaf is written wherever it is used, so finding its block would only waste time.
-            is_placed = child in self.home and not child.children()
-            if not is_placed:
+            if not is_leaf(child):
                 self.home[child] = _around_both(self.home.get(child, block), block)
 
 

@@ -22,6 +22,7 @@ class Opaque:
     """An object that means nothing here, such as a TVM target, or one that the text has lost."""
 
     description: str
+    is_lost: bool = False
 
 
 def format_metadata(constants: Sequence[Constant]) -> str:

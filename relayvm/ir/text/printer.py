@@ -16,6 +16,7 @@ from relayvm.ir.adt import (
     TypeData,
 )
 from relayvm.ir.annotations import stated_result, stated_type, stated_type_args
+from relayvm.ir.equality import is_leaf
 from relayvm.ir.expr import (
     Call,
     Constant,
@@ -33,7 +34,6 @@ from relayvm.ir.expr import (
     TupleGetItem,
     Var,
 )
-from relayvm.ir.equality import is_leaf
 from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op, all_ops
 from relayvm.ir.text.layout import Block, Layout
@@ -200,7 +200,7 @@ class _Printer:
         else:
             callee, *operands = operands
         if isinstance(call.op, Constructor):
-            callee = _constructor_name(call.op)
+            callee = format_constructor(call.op)
         callee += self._types.brackets(stated_type_args(call))
         if is_leaf(call):
             return callee
@@ -224,7 +224,7 @@ class _Printer:
                 return format_tuple([self._pattern(field) for field in pattern.patterns])
             case PatternConstructor():
                 fields = ", ".join(map(self._pattern, pattern.patterns))
-                return _constructor_name(pattern.constructor) + (fields and f"({fields})")
+                return format_constructor(pattern.constructor) + (fields and f"({fields})")
         return "_"
 
     def _variable(self, var: Var) -> str:
@@ -243,7 +243,7 @@ class _Printer:
                 return f"meta[{CONSTANT}][{index}]{self._comment(node.known_type, None)}"
             case Constructor():
                 # The bare name of a constructor with no fields is a call of it.
-                return ("" if node.inputs else "fn ") + _constructor_name(node)
+                return ("" if node.inputs else "fn ") + format_constructor(node)
             case Op():
                 return node.name
             case Fatal():
@@ -254,7 +254,7 @@ class _Printer:
         return f"<{type(node).__name__}>"
 
 
-def _constructor_name(constructor: Constructor) -> str:
+def format_constructor(constructor: Constructor) -> str:
     name = constructor.name_hint
     return quote(name) if name in all_ops() else spell(name, RESERVED)
 
@@ -267,7 +267,7 @@ def _format_data_type(name: str, data: TypeData) -> str:
     lines = [head + " {"]
     for constructor in data.constructors:
         fields = types.types(constructor.inputs)
-        lines.append(f"  {_constructor_name(constructor)}{fields and f'({fields})'},")
+        lines.append(f"  {format_constructor(constructor)}{fields and f'({fields})'},")
     return "\n".join([*lines, "}"])
 
 

@@ -33,7 +33,7 @@ def format_tuple(fields: Sequence[str]) -> str:
 
 
 class TypePrinter:
-    """Prints the types of one definition, with distinct names for its symbols and type variables."""
+    """Prints the types of one definition, and names its symbols and type variables apart."""
 
     def __init__(self) -> None:
         self._symbols, self._type_vars = Names("n"), Names("T")
