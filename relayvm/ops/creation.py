@@ -14,6 +14,7 @@ from relayvm.kernel.scalar import flat_index
 from relayvm.ops.core import (
     Array,
     Index,
+    Integers,
     Scalar,
     Tensor,
     as_scalar,
@@ -21,7 +22,9 @@ from relayvm.ops.core import (
     checked,
     composite,
     compute,
+    normalize_axis,
     op,
+    replaced,
     require_rank,
     same_size,
     select,
@@ -157,3 +160,38 @@ def arange(
     else:
         (length,) = block.read_sizes(count_steps(start, stop, step), "length", signed=False)
     return (start + iota(length, start.dtype) * step).astype(dtype)
+
+
+def _one_hot_reference(
+    indices: Array, on_value: Array, off_value: Array, depth: int, axis: int, dtype: str
+) -> Array:
+    is_on = indices[..., None] == np.arange(depth)
+    return np.moveaxis(np.where(is_on, on_value, off_value), -1, axis)
+
+
+@op(
+    reference=_one_hot_reference,
+    samples=[
+        case("i32[m, 2] in -2..22", "f32[]", "f32[]", depth=_N),
+        case("u8[n] in 0..5", np.int32(1), np.int32(0), depth=300, axis=0, dtype="int8"),
+    ],
+)
+def one_hot(
+    indices: Integers,
+    on_value: Tensor,
+    off_value: Tensor,
+    *,
+    depth: Size,
+    axis: int = -1,
+    dtype: str = "",
+) -> Tensor:
+    """A new axis that has `on_value` at each index. An index out of range turns nothing on."""
+    require_rank(on_value, 0, "an on value")
+    require_rank(off_value, 0, "an off value")
+    at = normalize_axis(axis, indices.rank + 1)
+
+    def element(i: Index) -> Scalar:
+        is_on = scalar.equal(indices[replaced(i, at)].astype("int64"), i[at])
+        return select(is_on, on_value[()], off_value[()]).astype(dtype or on_value.dtype)
+
+    return compute((*indices.shape[:at], depth, *indices.shape[at:]), element)

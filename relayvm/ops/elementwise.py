@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from relayvm.kernel import scalar
 from relayvm.kernel.scalar import Literal, apply, function
 from relayvm.ops.core import (
     Array,
+    Integers,
     Numbers,
     Scalar,
     Tensor,
@@ -21,6 +23,7 @@ from relayvm.ops.core import (
     checked,
     elementwise,
     op,
+    require,
     select,
 )
 from relayvm.ops.core.operator import Primitive
@@ -58,6 +61,8 @@ def _from_library(name: str, reference: Callable[..., object], domain: str = "")
 
 exp = _from_library("exp", np.exp, " in -20..20")
 log = _from_library("log", np.log, " in 0..100")
+expm1 = _from_library("expm1", np.expm1)
+log1p = _from_library("log1p", np.log1p, " in -1..9")
 log2 = _from_library("log2", np.log2, " in 0..100")
 log10 = _from_library("log10", np.log10, " in 0..100")
 sqrt = _from_library("sqrt", np.sqrt)
@@ -97,7 +102,7 @@ def _rounding(
     )
 
 
-def _round_away(x: Scalar) -> Scalar:
+def round_away(x: Scalar) -> Scalar:
     whole = apply("trunc", x)
     return select(abs(x - whole) >= 0.5, whole + apply("copysign", 1, x), whole)
 
@@ -105,7 +110,7 @@ def _round_away(x: Scalar) -> Scalar:
 floor = _rounding("floor", scalar.floor, np.floor)
 ceil = _rounding("ceil", scalar.ceil, np.ceil)
 trunc = _rounding("trunc", function("trunc"), np.trunc)
-round_ = _rounding("round", _round_away, lambda x: np.trunc(x) + np.trunc(2 * np.modf(x)[0]))
+round_ = _rounding("round", round_away, lambda x: np.trunc(x) + np.trunc(2 * np.modf(x)[0]))
 round_even = _rounding("round_even", function("round_even"), np.rint)
 
 
@@ -338,3 +343,27 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def relu(data: Numbers) -> Tensor:
     """`data`, with 0 for what is negative."""
     return elementwise(lambda x: scalar.maximum(x, 0), data)
+
+
+def _fixed_point_reference(data: Array, multiplier: int, shift: int) -> Array:
+    exact = data.astype(object) * multiplier * Fraction(2) ** (shift - 31)
+    return np.asarray((exact + Fraction(1, 2)) // 1).astype(np.int64)
+
+
+@op(
+    reference=_fixed_point_reference,
+    samples=[
+        case("i32[n] in -9999..9999", multiplier=1395864320, shift=2),
+        case("i32[n]", multiplier=2**30, shift=-1),
+    ],
+)
+def fixed_point_multiply(data: Integers, *, multiplier: int, shift: int) -> Tensor:
+    """`data * multiplier * 2**(shift - 31)`, rounded to the nearest integer, with halves up."""
+    require(-31 <= shift <= 30, f"needs a shift from -31 to 30, but got {shift}")
+    dropped = 31 - shift
+    return elementwise(
+        lambda x: ((x.astype("int64") * multiplier + 2 ** (dropped - 1)) >> dropped).astype(
+            x.dtype
+        ),
+        data,
+    )

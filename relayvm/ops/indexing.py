@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.kernel import scalar
 from relayvm.ops.core import (
@@ -17,6 +18,9 @@ from relayvm.ops.core import (
     Scalar,
     Tensor,
     as_index,
+    as_scalar,
+    broadcast_index,
+    broadcast_shapes,
     case,
     checked,
     checked_index,
@@ -205,3 +209,55 @@ def argwhere(condition: Tensor, *, dtype: str = "int32") -> Tensor:
         nest.assign(count, count + 1)
     nest.store(rows, (), count)
     return nest.result(found, rows=rows)
+
+
+@op(
+    reference=lambda inputs: inputs[0][inputs[1:]],
+    samples=[
+        case(["f32[4, 5, n]", "i64[m, 1] in -4..4", "i32[k] in 0..5"]),
+        case(["i8[n]", "i64[m] in -n..n"]),
+    ],
+)
+def adv_index(inputs: Sequence[Tensor]) -> Tensor:
+    """NumPy's `data[a, b, ...]`, given a tuple of the data and its integer indices."""
+    data, *indices = inputs
+    require(0 < len(indices) <= data.rank, f"has {len(indices)} indices for {data.rank} axes")
+    require(all(x.dtype in dtypes.INTEGERS for x in indices), "needs indices that are integers")
+    outer = broadcast_shapes(*(x.shape for x in indices))
+
+    def element(i: Index) -> Scalar:
+        found = [x[broadcast_index(i[: len(outer)], x.shape, outer)] for x in indices]
+        return data[(*map(checked_index, found, data.shape), *i[len(outer) :])]
+
+    return compute(outer + data.shape[len(indices) :], element)
+
+
+@op(
+    reference=lambda indices, shape: np.reshape(
+        np.unravel_index(indices.ravel(), shape), (len(shape), *indices.shape)
+    ),
+    samples=[
+        case("i32[n] in 0..27", "i32[3] in 3..9"),
+        case("i64[] in 0..42", np.array([7, 6])),
+        case("i64[n] in 4..9", np.array([2, 2])),
+    ],
+)
+def unravel_index(indices: Integers, shape: Integers) -> Tensor:
+    """The coordinates in `shape`, along a new first axis, of row-major positions."""
+    require_rank(shape, 1, "a shape")
+    (rank,) = shape.shape
+    if not isinstance(rank, int):
+        raise TypeCheckError("needs to know the length of its shape when compiling")
+    extents = [scalar.maximum(shape[axis].astype("int64"), 0) for axis in range(rank)]
+    count = math.prod(extents, start=as_scalar(1, "int64"))
+
+    def element(i: Index) -> Scalar:
+        position = indices[i[1:]].astype("int64")
+        message = "index {} is out of range for {} elements"
+        rest = checked(position, (position >= 0) & (position < count), message, position, count)
+        for axis in range(1, rank):
+            rest = select(i[0] < axis, rest / scalar.maximum(extents[axis], 1), rest)
+        extent = scalar.maximum(shape[i[0]].astype("int64"), 1)
+        return scalar.apply("remainder", rest, extent).astype(indices.dtype)
+
+    return compute((rank, *indices.shape), element)

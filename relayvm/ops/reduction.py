@@ -12,6 +12,7 @@ from relayvm.kernel import scalar
 from relayvm.kernel.scalar import flat_index
 from relayvm.ops.core import (
     Array,
+    Floats,
     Index,
     Scalar,
     Tensor,
@@ -163,3 +164,37 @@ def _position_of(name: str, operation: str, find: Callable[..., Any]) -> Primiti
 
 argmax = _position_of("argmax", "maximum", np.argmax)
 argmin = _position_of("argmin", "minimum", np.argmin)
+
+
+def _variance_reference(
+    data: Array, mean: Array, axis: Axes, keepdims: bool, exclude: bool, unbiased: bool
+) -> Any:
+    axes = reduced_axes(axis, exclude, data.ndim)
+    count = np.prod([data.shape[a] for a in axes]) - unbiased
+    return np.square(_widened(data) - _widened(mean)).sum(axes, keepdims=keepdims) / count
+
+
+@op(
+    reference=_variance_reference,
+    samples=[
+        case("f32[n, m]", "f32[n, 1]", axis=1),
+        case("f16[n, 3, 4]", "f16[1, 3, 1]", axis=1, keepdims=True, exclude=True, unbiased=True),
+    ],
+)
+def variance(
+    data: Floats,
+    mean: Floats,
+    *,
+    axis: Axes = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    unbiased: bool = False,
+) -> Tensor:
+    """The average of `(data - mean) ** 2`. With `unbiased`, the divisor is one less."""
+    axes = reduced_axes(axis, exclude, data.rank)
+    require(mean.rank <= data.rank, "needs a mean that broadcasts to the data")
+    wide = "float32" if data.dtype in dtypes.HALVES else data.dtype
+    gaps = elementwise(lambda x, center: x.astype(wide) - center.astype(wide), data, mean)
+    total = reduce("add", elementwise(lambda x: x * x, gaps), axes, keepdims=keepdims)
+    count = count_along(data, axes) - unbiased
+    return elementwise(lambda x: (x / count).astype(data.dtype), total)

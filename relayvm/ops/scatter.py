@@ -8,6 +8,8 @@ import numpy as np
 
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
+from relayvm.ir.blocks import BlockBuilder
+from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
 from relayvm.kernel.scalar import Buffer
 from relayvm.ops.core import (
@@ -19,6 +21,7 @@ from relayvm.ops.core import (
     Tensor,
     case,
     checked_index,
+    composite,
     normalize_axis,
     op,
     replaced,
@@ -27,7 +30,11 @@ from relayvm.ops.core import (
     same_size,
     unflatten,
 )
+from relayvm.ops.creation import iota, zeros
+from relayvm.ops.elementwise import zeros_like
 from relayvm.ops.indexing import along_axis, coordinate_count, coordinates, require_within
+from relayvm.ops.reduction import max_
+from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size
 
 _REDUCTIONS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
@@ -148,3 +155,44 @@ def scatter_nd(data: Tensor, indices: Integers, updates: Tensor, *, mode: str = 
             combined = combine(result[target + inner], updates[outer + inner])
             nest.store(result, target + inner, combined)
     return nest.result(result)
+
+
+def _segment_sum_reference(data: Array, ids: Array, num_segments: int | None) -> Array:
+    count = ids.max(initial=-1) + 1 if num_segments is None else num_segments
+    result = np.zeros((count, *data.shape[1:]), data.dtype)
+    np.add.at(result, ids, data)
+    return result
+
+
+@composite(
+    reference=_segment_sum_reference,
+    samples=[
+        case("f32[n, m]", "i32[n] in 0..5"),
+        case("i32[n]", "i64[n] in 0..3", num_segments=4),
+    ],
+)
+def segment_sum(
+    block: BlockBuilder, /, data: Expr, segment_ids: Expr, *, num_segments: Size | None = None
+) -> Expr:
+    """For each segment, the sum of the rows of `data` that have its id."""
+    if num_segments is None:
+        (last,) = block.read_sizes(max_(segment_ids.astype("int64")), "last")
+        num_segments = sizes.maximum(last + 1, 0)
+    totals = zeros([num_segments, *data.shape[1:]], data.dtype)
+    return scatter_nd(totals, expand_dims(segment_ids, 0), data, mode="add")
+
+
+def _invert_reference(data: Array) -> Array:
+    result = np.zeros_like(data)
+    result[data] = np.arange(len(data))
+    return result
+
+
+@composite(
+    reference=_invert_reference,
+    samples=[case(np.array([3, 4, 0, 2, 1], "int32")), case("i64[n] in 0..n")],
+)
+def invert_permutation(block: BlockBuilder, /, data: Expr) -> Expr:
+    """The vector that holds `i` at position `data[i]`."""
+    require(data.rank == 1, f"needs a vector, but got rank {data.rank}")
+    return scatter_elements(zeros_like(data), data, iota(data.shape[0], data.dtype))

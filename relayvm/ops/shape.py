@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -79,6 +80,22 @@ def resolve_newshape(
     return _fill_in(result, sizes.product(shape))
 
 
+def resolve_at_run_time(
+    shape: Sequence[Size], newshape: Sequence[Size], allowzero: bool
+) -> list[Size]:
+    """Like `resolve_newshape`, where a symbolic entry may turn out to be the code 0 or -1."""
+    given = [
+        code if allowzero or axis >= len(shape) else _unless(code, 0, shape[axis])
+        for axis, code in enumerate(newshape)
+    ]
+    known = sizes.product(_unless(code, -1, 1) for code in given)
+    return [_unless(code, -1, sizes.floor_divide(sizes.product(shape), known)) for code in given]
+
+
+def _unless(size: Size, code: int, meaning: Size) -> Size:
+    return sizes.select(sizes.equal(size, code), meaning, size)
+
+
 def _fill_in(shape: list[Size], count: Size) -> list[Size]:
     known = [dim for dim in shape if dim != -1]
     if len(shape) - len(known) > 1 or any(isinstance(dim, int) and dim < 0 for dim in known):
@@ -116,6 +133,19 @@ def reshape(data: Tensor, *, newshape: Size | Sequence[Size], allowzero: bool = 
         count,
     )
     return reshaped(data, shape)
+
+
+def _resolve_from_right(shape: Sequence[Size], newshape: Sequence[Size]) -> list[Size]:
+    return resolve_newshape(shape[::-1], newshape[::-1], allowzero=False)[::-1]
+
+
+@op(
+    reference=lambda data, newshape: data.reshape(_resolve_from_right(data.shape, newshape)),
+    samples=[case("f32[n, 5, 4]", newshape=(-1, 0)), case("i8[n, 2, 3]", newshape=(-2, -3))],
+)
+def contrib_reverse_reshape(data: Tensor, *, newshape: Sequence[Size]) -> Any:
+    """`reshape`, with its codes applied from the last axis to the first."""
+    return reshape.define(data, newshape=_resolve_from_right(data.shape, newshape), allowzero=True)
 
 
 def _expanded(shape: Sequence[Size], axis: int, count: int) -> tuple[Size, ...]:
@@ -335,6 +365,48 @@ def strided_slice(
         start, length = slice_range(data.shape[axis], first, last, step)
         data = sliced(data, axis, start, length, step)
     return data
+
+
+def _set_slice_reference(
+    data: Array, v: Array, begin: Sequence[int], end: Sequence[int], strides: Sequence[int]
+) -> Array:
+    result = data.copy()
+    window = _strided_slice_reference(result, begin, end, strides, None, "end")
+    if window.shape != v.shape:
+        raise ValueError(f"cannot write shape {v.shape} to a slice of shape {window.shape}")
+    window[...] = v
+    return result
+
+
+@op(
+    reference=_set_slice_reference,
+    samples=[
+        case("f32[n, 7]", "f32[n, 3]", begin=(0, -2), end=(_N, 0), strides=(1, -2)),
+        case("i8[m, 2]", "i8[2, 2]", begin=(1,), end=(3,), strides=()),
+    ],
+)
+def set_slice(
+    data: Tensor, v: Tensor, *, begin: Sequence[Size], end: Sequence[Size], strides: Sequence[Size]
+) -> Tensor:
+    """`data` with `v` in place of a slice, whose bounds are those of `strided_slice`."""
+    require_rank(v, data.rank, "a replacement")
+    require(max(len(begin), len(end)) <= data.rank, "has more bounds than axes")
+    walks = []
+    for axis, (first, last, step) in enumerate(_slices(begin, end, strides, data.rank, "end")):
+        start, length = slice_range(data.shape[axis], first, last, step)
+        same_size(length, v.shape[axis], f"sizes for the slice and its replacement on axis {axis}")
+        walks.append((start, step))
+
+    def element(i: Index) -> Scalar:
+        source: list[Size] = []
+        is_inside: Size = 1
+        for position, (start, step), length in zip(i, walks, v.shape, strict=True):
+            source.append((position - start) // step)
+            is_on_step = sizes.equal(start + source[-1] * step, position)
+            is_inside &= is_on_step & (source[-1] >= 0) & (source[-1] < length)
+        return guard(is_inside, v[source], data[i])
+
+    return compute(data.shape, element)
 
 
 @op(

@@ -18,6 +18,9 @@ from relayvm.ops.core import (
     op,
     replaced,
     require,
+    require_rank,
+    same_size,
+    select,
     unflatten,
 )
 from relayvm.ops.core.ranking import Ranking, sort_key
@@ -139,3 +142,45 @@ def topk(
     count = k if allowzero else sizes.select(k < 1, length, k)
     require((count >= 0) & (count <= length), "cannot choose {} of {} elements", count, length)
     return _first_in_order(data, axis, count, is_ascend, ret_type, dtype)
+
+
+def _searchsorted_reference(rows: Array, values: Array, right: bool, dtype: str) -> Array:
+    result = np.empty(values.shape, dtype)
+    for row in np.ndindex(rows.shape[:-1]):
+        result[row] = np.searchsorted(rows[row], values[row], "right" if right else "left")
+    return result
+
+
+@op(
+    reference=_searchsorted_reference,
+    samples=[
+        case(np.array([-2, -1, -1, 0, 2.5, np.nan], "float32"), "f32[n, 2]"),
+        case(np.array([[1, 3, 3, 7], [0, 0, 4, 5]]), "i64[2, n] in -1..9", right=True),
+        case("i8[m] in 3..4", "i8[n] in 2..5", dtype="int64"),
+    ],
+)
+def searchsorted(
+    sorted_sequence: Tensor, values: Tensor, *, right: bool = False, dtype: str = "int32"
+) -> Tensor:
+    """Where each value belongs in its sorted row: before its equals, or with `right` after them."""
+    require_rank(sorted_sequence, 1, "a sequence", or_more=True)
+    require(sorted_sequence.dtype == values.dtype, "needs a sequence and values of one dtype")
+    *rows, length = sorted_sequence.shape
+    if rows:
+        require_rank(values, sorted_sequence.rank, "values")
+    for a, b in zip(rows, values.shape, strict=False):
+        same_size(a, b, "numbers of rows")
+
+    nest = NestBuilder()
+    result = nest.output(values.shape, dtype)
+    index = unflatten(nest.tasks(values.size, cost=100), values.shape)
+    wanted = nest.let(sort_key(values[index]))
+    low, high = nest.variable(0), nest.variable(length)
+    with nest.while_(low < high):
+        middle = nest.index((low + high) >> 1)
+        found = sort_key(sorted_sequence[(*index[: len(rows)], middle)])
+        is_later = nest.let(found <= wanted if right else found < wanted)
+        nest.assign(low, select(is_later, middle + 1, low))
+        nest.assign(high, select(is_later, high, middle))
+    nest.store(result, index, low.astype(dtype))
+    return nest.result(result)

@@ -6,6 +6,7 @@ from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over, unflatten
 from relayvm.ops.core.operator import Floats, Integers, Numbers, composite, op
 from relayvm.ops.core.requirements import require, same_size
 from relayvm.ops.core.samples import case
+from relayvm.ops.core.scans import scan
 from relayvm.ops.core.shapes import (
     Array,
     broadcast_index,
@@ -48,6 +49,7 @@ __all__ = [
     "require",
     "require_rank",
     "same_size",
+    "scan",
     "select",
     "unflatten",
 ]

@@ -47,6 +47,9 @@ class Ranking:
         self._nest.store(self._positions, end, position)
         self._nest.assign(self.count, self.count + 1)
 
+    def set_key(self, rank: Size, key: Scalar) -> None:
+        self._nest.store(self._keys, self._place(rank), key)
+
     def sort(self) -> None:
         """Order the list by rising key, in O(n log n) steps. Equal keys keep their order."""
         nest = self._nest

@@ -1,0 +1,45 @@
+"""The nest behind `cumsum` and every operator like it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from relayvm import sizes
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Scalar
+from relayvm.kernel.tensor import Tensor, compute, unflatten
+from relayvm.ops.core.shapes import normalize_axis
+
+
+def scan(
+    data: Tensor,
+    axis: int | None,
+    combine: Callable[[Scalar, Scalar], Scalar],
+    start: float,
+    *,
+    exclusive: bool = False,
+) -> Tensor:
+    """The running total along an axis, or along all of the elements in order if there is none.
+
+    The total begins as `start`, and `combine(total, element)` gives the next. With `exclusive`,
+    each result is the total before its own element.
+    """
+    if axis is None:
+        whole = data
+        data, axis = compute([whole.size], lambda i: whole[unflatten(i[0], whole.shape)]), 0
+    axis = normalize_axis(axis, data.rank)
+    before, after = data.shape[:axis], data.shape[axis + 1 :]
+
+    # A task carries one total for each position on the later axes, so it reads memory in order.
+    nest = NestBuilder()
+    result, totals = nest.output(data.shape, data.dtype), nest.scratch(after, data.dtype)
+    task = nest.tasks(sizes.product(before), cost=4 * sizes.product(data.shape[axis:]))
+    with nest.loops(after) as inner:
+        nest.store(totals, inner, start)
+    with nest.loop(data.shape[axis]) as step, nest.loops(after) as inner:
+        index = (*unflatten(task, before), step, *inner)
+        old = nest.let(totals[inner])
+        new = nest.let(combine(old, data[index]))
+        nest.store(totals, inner, new)
+        nest.store(result, index, old if exclusive else new)
+    return nest.result(result)

@@ -1,0 +1,76 @@
+"""Running totals."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relayvm import dtypes
+from relayvm.kernel import scalar
+from relayvm.ops.core import Array, Floats, Scalar, Tensor, case, elementwise, op, scan, select
+
+_SAMPLES = [
+    case("f32[n, m] in -1..1", axis=1),
+    case("i64[n, 3, m]", axis=0, exclusive=True),
+    case("f64[n, 2] in -1..1"),
+    case("i8[2, n]", axis=-1, dtype="int32"),
+    case("f32[]"),
+]
+
+
+def _cast(data: Tensor, dtype: str | None) -> Tensor:
+    return elementwise(lambda x: x.astype(dtype or x.dtype), data)
+
+
+def _running(combine: np.ufunc) -> Callable[..., Array]:
+    def reference(
+        data: Array, axis: int | None, exclusive: bool | None, dtype: str | None = None
+    ) -> Any:
+        rows = data.ravel() if axis is None else np.moveaxis(data, axis, -1)
+        rows = rows.astype(dtypes.to_numpy(dtype or data.dtype.name))
+        start = np.full((*rows.shape[:-1], 1), combine.identity, rows.dtype)
+        totals = combine.accumulate(np.concatenate([start, rows], -1), -1, rows.dtype)
+        return np.moveaxis(totals[..., :-1] if exclusive else totals[..., 1:], -1, axis or 0)
+
+    return reference
+
+
+@op(reference=_running(np.add), samples=[*_SAMPLES, case("bool[n]", dtype="int64")])
+def cumsum(
+    data: Tensor,
+    *,
+    axis: int | None = None,
+    dtype: str | None = None,
+    exclusive: bool | None = None,
+) -> Tensor:
+    """The running sum in `dtype` along an axis, or along all of the elements if there is none."""
+    return scan(_cast(data, dtype), axis, operator.add, 0, exclusive=bool(exclusive))
+
+
+@op(reference=_running(np.multiply), samples=_SAMPLES)
+def cumprod(
+    data: Tensor,
+    *,
+    axis: int | None = None,
+    dtype: str | None = None,
+    exclusive: bool | None = None,
+) -> Tensor:
+    """The running product, with the attributes of `cumsum`."""
+    return scan(_cast(data, dtype), axis, operator.mul, 1, exclusive=bool(exclusive))
+
+
+def _log_add_exp(a: Scalar, b: Scalar) -> Scalar:
+    gap = select(scalar.equal(a, b), 0, -abs(a - b))  # Equal infinities have no difference.
+    return scalar.maximum(a, b) + scalar.apply("log1p", scalar.exp(gap))
+
+
+@op(
+    reference=_running(np.logaddexp),
+    samples=[case("f32[n, m] in -200..200", axis=1), case("f64[n, 2]", axis=0, exclusive=True)],
+)
+def logcumsumexp(data: Floats, *, axis: int | None = None, exclusive: bool = False) -> Tensor:
+    """`log(cumsum(exp(data)))`, without overflow."""
+    return scan(data, axis, _log_add_exp, -np.inf, exclusive=exclusive)

@@ -1,0 +1,237 @@
+"""Fourier transforms. Any length takes O(n log n) steps, and the arithmetic is in float64."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from relayvm import dtypes, sizes
+from relayvm.ir.blocks import BlockBuilder
+from relayvm.ir.expr import Expr, TupleGetItem
+from relayvm.kernel import scalar
+from relayvm.kernel.scalar import Buffer
+from relayvm.ops.arranging import sliding_window, stack
+from relayvm.ops.core import (
+    Array,
+    Floats,
+    NestBuilder,
+    Scalar,
+    Tensor,
+    as_scalar,
+    case,
+    composite,
+    op,
+    require,
+    require_rank,
+    same_size,
+    unflatten,
+)
+from relayvm.ops.creation import from_sizes, iota
+from relayvm.ops.elementwise import ceil, cos, floor_mod, left_shift, log2, minimum, sin, zeros_like
+from relayvm.ops.nn.padding import pad
+from relayvm.ops.shape import reshape, strided_slice, transpose
+from relayvm.sizes import Size
+
+_Real = TypeVar("_Real", Expr, Scalar)
+_Complex: TypeAlias = tuple[Expr, Expr]
+
+# A task transforms this many rows, which then share the cost of its table of sines.
+_ROWS_PER_TASK = 8
+
+
+def _times(a: tuple[_Real, _Real], b: tuple[_Real, _Real]) -> tuple[_Real, _Real]:
+    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+
+def _dft_reference(re_data: Array, im_data: Array, inverse: bool) -> tuple[Array, Array]:
+    data = re_data.astype(complex)
+    data.imag = im_data.astype(float)
+    result = (np.fft.ifft if inverse else np.fft.fft)(data) if data.size else data
+    return result.real, result.imag
+
+
+def _fft_reference(re_data: Array, im_data: Array, inverse: bool) -> tuple[Array, Array]:
+    if re_data.size and re_data.shape[-1].bit_count() > 1:
+        raise ValueError("needs a length that is a power of 2")
+    return _dft_reference(re_data, im_data, inverse)
+
+
+def _butterflies(nest: NestBuilder, work: Buffer, turns: Buffer) -> Size:
+    """Stockham's passes, back and forth between the sides of `work`. Returns the last side."""
+    half = turns.shape[0]
+    side, span = nest.variable(0), nest.variable(1)
+    with nest.while_(span <= half):
+        source, stride = nest.index(side), nest.let(half / span)
+        with nest.loop(half) as j:
+            phase = nest.let((span - 1) & j)
+            turn = nest.index(phase * stride)
+            odd = work[source, j + half, 0], work[source, j + half, 1]
+            turned = [nest.let(part) for part in _times(odd, (turns[turn, 0], turns[turn, 1]))]
+            low, high = nest.index(2 * j - phase), nest.index(2 * j - phase + span)
+            for part in range(2):
+                even = nest.let(work[source, j, part])
+                nest.store(work, (1 - source, low, part), even + turned[part])
+                nest.store(work, (1 - source, high, part), even - turned[part])
+        nest.assign(side, 1 - side)
+        nest.assign(span, 2 * span)
+    return nest.index(side)
+
+
+@op(
+    reference=_fft_reference,
+    samples=[
+        case("f32[n, 16]", "f32[n, 16]"),
+        case("f64[2, 3, 64]", "f64[2, 3, 64]", inverse=True),
+        case("f32[n]", "f32[n]"),
+    ],
+)
+def fft(re_data: Floats, im_data: Floats, *, inverse: bool = False) -> list[Tensor]:
+    """`dft` for a length that is a power of 2."""
+    require_rank(re_data, 1, "a real part", or_more=True)
+    require_rank(im_data, re_data.rank, "an imaginary part")
+    *rows, length = (
+        same_size(a, b, "shapes for both parts")
+        for a, b in zip(re_data.shape, im_data.shape, strict=True)
+    )
+    count = sizes.product(rows)
+    nest = NestBuilder()
+    results = [nest.output(re_data.shape, re_data.dtype) for _ in range(2)]
+    work, turns = nest.scratch((2, length, 2), "float64"), nest.scratch((length // 2, 2), "float64")
+    task = nest.tasks(sizes.ceil_divide(count, _ROWS_PER_TASK), 50 * _ROWS_PER_TASK * length)
+    is_power = scalar.equal(as_scalar(length, "int64") & (length - 1), 0)
+    nest.check(is_power | (count < 1), "needs a length that is a power of 2, but got {}", length)
+    with nest.loop(length // 2) as k:
+        angle = as_scalar(k, "float64") * (math.tau if inverse else -math.tau) / length
+        nest.store(turns, (k, 0), scalar.apply("cos", angle))
+        nest.store(turns, (k, 1), scalar.apply("sin", angle))
+
+    first = task * _ROWS_PER_TASK
+    with nest.loop(sizes.minimum(count - first, _ROWS_PER_TASK)) as offset:
+        row = unflatten(first + offset, rows)
+        with nest.loop(length) as k:
+            for part, data in enumerate((re_data, im_data)):
+                nest.store(work, (0, k, part), data[(*row, k)].astype("float64"))
+        side = _butterflies(nest, work, turns)
+        with nest.loop(length) as k:
+            for part, result in enumerate(results):
+                value = work[side, k, part] / length if inverse else work[side, k, part]
+                nest.store(result, (*row, k), value.astype(result.dtype))
+    return [nest.result(result) for result in results]
+
+
+def _parts(block: BlockBuilder, pair: Expr) -> _Complex:
+    whole = block.emit(pair)
+    return TupleGetItem(whole, 0), TupleGetItem(whole, 1)
+
+
+def _chirp(positions: Expr, length: Size, sign: int) -> _Complex:
+    """`exp(sign * pi * i * positions**2 / length)`, with whole turns dropped while still exact."""
+    period = from_sizes([sizes.maximum(2 * length, 1)])
+    fraction = floor_mod(positions * positions, period).astype("float64") / period.astype("float64")
+    return cos(fraction * math.tau), sin(fraction * (sign * math.tau))
+
+
+def _power_of_two_from(block: BlockBuilder, least: Size) -> Size:
+    if isinstance(least, int):
+        return 1 << (least - 1).bit_length()
+    exponent = ceil(log2(from_sizes([least], dtype="float64"))).astype("int64")
+    return block.read_sizes(left_shift(1, exponent), "length", signed=False)[0]
+
+
+def _bluestein(block: BlockBuilder, data: _Complex, inverse: bool) -> _Complex:
+    """A transform of any length is a convolution with a chirp, which a longer `fft` can do."""
+    *rows, length = data[0].shape
+    sign = 1 if inverse else -1
+    longer = _power_of_two_from(block, sizes.maximum(2 * length - 1, 1))
+    chirp = _chirp(iota(length), length, sign)
+    widths = [(0, 0)] * len(rows) + [(0, longer - length)]
+    signal = _parts(block, fft(*(pad(x, 0, widths) for x in _times(data, chirp))))
+    around = minimum(iota(longer), from_sizes([longer]) - iota(longer))
+    kernel = _parts(block, fft(*_chirp(around, length, -sign)))
+    re, im = _parts(block, fft(*_times(signal, kernel), inverse=True))
+    crop = [(0, 0)] * len(rows) + [(0, length - longer)]
+    re, im = _times((pad(re, 0, crop), pad(im, 0, crop)), chirp)
+    scale = from_sizes([length], dtype="float64")
+    return (re / scale, im / scale) if inverse else (re, im)
+
+
+@composite(
+    reference=_dft_reference,
+    samples=[
+        case("f32[m, n]", "f32[m, n]"),
+        case("f64[n]", "f64[n]", inverse=True),
+        case("f32[n, 8]", "f32[n, 8]", inverse=True),
+    ],
+)
+def dft(block: BlockBuilder, /, re_data: Expr, im_data: Expr, *, inverse: bool = False) -> Any:
+    """The Fourier transform along the last axis, as real and imaginary parts.
+
+    The inverse divides by the length.
+    """
+    require(re_data.rank > 0 and re_data.dtype in dtypes.FLOATS, "needs rows of floats")
+    length = re_data.shape[-1]
+    if isinstance(length, int) and length.bit_count() <= 1:
+        return fft(re_data, im_data, inverse)
+    wide = re_data.astype("float64"), im_data.astype("float64")
+    return [part.astype(re_data.dtype) for part in _bluestein(block, wide, inverse)]
+
+
+def _stft_reference(
+    data: Array,
+    window: Array,
+    n_fft: int,
+    hop_length: int,
+    win_length: int,
+    normalized: bool,
+    onesided: bool,
+) -> Array:
+    padded = np.zeros(n_fft)
+    padded[(n_fft - win_length) // 2 :][:win_length] = window
+    starts = range(0, data.shape[1] - n_fft + 1, hop_length)
+    frames = np.stack([data[:, start : start + n_fft] * padded for start in starts], -1)
+    norm: Any = "ortho" if normalized else None
+    spectra = (np.fft.rfft if onesided else np.fft.fft)(frames, axis=1, norm=norm)
+    return np.stack([spectra.real, spectra.imag], -1)
+
+
+@composite(
+    reference=_stft_reference,
+    samples=[
+        case("f32[b, 21]", "f32[8]", n_fft=8, hop_length=3, win_length=8),
+        case(
+            *("f32[2, n]", "f32[3]"),
+            n_fft=6,
+            hop_length=2,
+            win_length=3,
+            normalized=True,
+            onesided=False,
+        ),
+    ],
+)
+def stft(
+    block: BlockBuilder,
+    /,
+    data: Expr,
+    window: Expr,
+    *,
+    n_fft: int,
+    hop_length: int,
+    win_length: int,
+    normalized: bool = False,
+    onesided: bool = True,
+) -> Expr:
+    """The spectra of windows over (batch, time), as (batch, frequency, frame, 2).
+
+    A window that is shorter than `n_fft` is centred in its frame.
+    """
+    require(data.rank == 2, f"needs data of rank 2, but got rank {data.rank}")
+    require(win_length <= n_fft, f"cannot fit a window of {win_length} in a frame of {n_fft}")
+    margin = n_fft - win_length
+    weights = pad(reshape(window, [win_length]), 0, [(margin // 2, margin - margin // 2)])
+    frames = block.emit(sliding_window(data, 1, [n_fft], [hop_length]) * weights)
+    spectra = transpose(stack(_parts(block, dft(frames, zeros_like(frames))), -1), [0, 2, 1, 3])
+    if onesided:
+        spectra = strided_slice(spectra, [0], [n_fft // 2 + 1], axes=[1])
+    return spectra * n_fft**-0.5 if normalized else spectra
