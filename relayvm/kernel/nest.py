@@ -7,7 +7,7 @@ does so runs its arms on the lanes that it selects. Loop bounds are the same for
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -23,18 +23,28 @@ from relayvm.kernel.scalar import (
     as_index,
     as_scalar,
     checked,
+    extent_of,
     lane_of,
 )
 from relayvm.kernel.tensor import Index, Tensor
 from relayvm.sizes import Size, Symbol
 
-Block: TypeAlias = "tuple[Assign | Store | For | While | If | Prefetch, ...]"
+Statement: TypeAlias = "Assign | Define | Store | For | While | If | Prefetch"
+Block: TypeAlias = "tuple[Statement, ...]"
 
 
 @dataclass(frozen=True)
 class Assign:
     variable: Variable
     value: Scalar
+
+
+@dataclass(frozen=True)
+class Define:
+    """Gives an index its value for the rest of the block."""
+
+    index: Symbol
+    value: Size
 
 
 @dataclass(frozen=True)
@@ -70,7 +80,10 @@ class If:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """A hint that this element will be read later. The offset may be out of bounds."""
+    """A hint that this element will be read later. The offset may be out of bounds.
+
+    An unrolled loop gives the hint once for all the copies of its body.
+    """
 
     buffer: Buffer
     offset: Size
@@ -91,7 +104,7 @@ class NestBuilder:
     """Collects statements. Its loops and branches are `with` blocks."""
 
     def __init__(self) -> None:
-        self._blocks: list[list[Assign | Store | For | While | If | Prefetch]] = [[]]
+        self._blocks: list[list[Statement]] = [[]]
         self._outputs: list[Buffer] = []
         self._scratch: list[Buffer] = []
         self._task = Symbol("task", extent=1)
@@ -121,6 +134,14 @@ class NestBuilder:
     def index(self, value: Scalar | Size) -> Size:
         """The value that an integer has now, as an index."""
         return as_index(self.let(as_scalar(value, "int64")))
+
+    def define(self, value: Size, extent: Size | None = None) -> Size:
+        """A name for an index that is not negative, and is below `extent` if that is given."""
+        if isinstance(value, int) or extent == 1:
+            return 0 if extent == 1 else value
+        index = Symbol("j", extent=extent)
+        self._blocks[-1].append(Define(index, value))
+        return index
 
     def variable(self, start: Operand, dtype: str = "int64", lane: Lane | None = None) -> Variable:
         value = as_scalar(start, dtype)
@@ -168,6 +189,14 @@ class NestBuilder:
             return
         with self.loop(shape[0]) as first, self.loops(shape[1:]) as rest:
             yield (first, *rest)
+
+    @contextmanager
+    def loops_over(self, axes: Sequence[Symbol]) -> Iterator[None]:
+        """Visit each value of indices that already exist."""
+        with ExitStack() as stack:
+            for axis in axes:
+                stack.enter_context(self.loop(extent_of(axis), index=axis))
+            yield
 
     @contextmanager
     def while_(self, condition: Scalar) -> Iterator[None]:

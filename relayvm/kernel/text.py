@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from relayvm import sizes
-from relayvm.kernel.nest import Assign, Block, For, If, Nest, Prefetch, Store, While
+from relayvm.kernel.nest import Assign, Block, Define, For, If, Nest, Prefetch, Store, While
 from relayvm.kernel.scalar import (
     Apply,
     Checked,
@@ -85,6 +85,8 @@ class _Printer:
             match statement:
                 case Assign(variable, value):
                     yield f"{indent}{self.scalar(variable)} = {self.scalar(value)}"
+                case Define(index, size):
+                    yield f"{indent}{self.size(index)} = {self.size(size)}"
                 case Store(buffer, offset, value):
                     yield f"{indent}{buffer.name}[{self.size(offset)}] = {self.scalar(value)}"
                 case Prefetch(buffer, offset):

@@ -66,12 +66,20 @@ def broadcast_index(index: Index, shape: Sequence[Size], result: Sequence[Size])
     )
 
 
+class Elementwise(Tensor):
+    """A tensor that would be the same function of its operands in any order of their axes."""
+
+    def __init__(self, function: Callable[..., Scalar], operands: Sequence[Tensor]) -> None:
+        shape = broadcast_shapes(*(x.shape for x in operands))
+        super().__init__(
+            shape, lambda i: function(*(x[broadcast_index(i, x.shape, shape)] for x in operands))
+        )
+        self.operands = operands
+
+
 def elementwise(function: Callable[..., Scalar], *operands: Tensor) -> Tensor:
     """`function` of corresponding elements, with NumPy's broadcasting."""
-    shape = broadcast_shapes(*(x.shape for x in operands))
-    return compute(
-        shape, lambda i: function(*(x[broadcast_index(i, x.shape, shape)] for x in operands))
-    )
+    return Elementwise(function, operands)
 
 
 def reduce(operation: str, data: Tensor, axes: Sequence[int], *, keepdims: bool = True) -> Tensor:

@@ -1,0 +1,1 @@
+"""Relay to an image: passes, schedules, machine code and bytecode."""

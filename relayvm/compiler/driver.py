@@ -1,0 +1,80 @@
+"""The compiler from end to end: a module in, the bytes of an image out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from relayvm.compiler.emit.functions import emit_function
+from relayvm.compiler.emit.signatures import describe_constructors, describe_entry
+from relayvm.compiler.emit.tables import Tables
+from relayvm.compiler.kernels import KernelLibrary
+from relayvm.compiler.llvm.machine import parse_target
+from relayvm.compiler.passes import pipeline
+from relayvm.errors import InputError
+from relayvm.ir.expr import Constant
+from relayvm.ir.infer import infer_types
+from relayvm.ir.module import IRModule
+from relayvm.ir.passes import run_passes
+from relayvm.ir.relations import fits
+from relayvm.ir.traversal import bind
+from relayvm.serialize import writer
+from relayvm.serialize.program import Program, Variant
+
+
+def compile_image(
+    module: IRModule,
+    target: str,
+    params: Mapping[str, Any] | None,
+    opt_level: int,
+    report: Callable[[str], None] = lambda stage: None,
+) -> bytes:
+    """`report` is told of each stage as it begins."""
+    machine = parse_target(target)
+    report("Optimising")
+    module = infer_types(_with_params(module, params) if params else module)
+    module = run_passes(module, pipeline(machine.processor), opt_level)
+
+    report("Scheduling kernels")
+    tables = Tables(module, KernelLibrary(machine))
+    functions = tuple(emit_function(name, f, tables) for name, f in module.definitions.items())
+
+    report("Generating machine code")
+    kernels, machine_code = tables.kernels.compile()
+
+    report("Writing the image")
+    processor = machine.processor
+    variant = Variant(
+        str(machine),
+        processor.architecture,
+        processor.features,
+        functions,
+        kernels,
+        tuple(tables.faults),
+        machine_code,
+    )
+    entries = tuple(
+        describe_entry(name, tables.functions[name], function)
+        for name, function in module.definitions.items()
+        if not function.attrs.get("Lifted")
+    )
+    constants = tuple(constant.data for constant in tables.constants)
+    return writer.write(Program(entries, describe_constructors(module), constants, (variant,)))
+
+
+def _with_params(module: IRModule, params: Mapping[str, Any]) -> IRModule:
+    """The module with constants for the parameters of `main` that `params` names."""
+    by_name = {param.name_hint: param for param in module["main"].params}
+    values = {}
+    for name, value in params.items():
+        if name not in by_name:
+            raise InputError(f'params has "{name}", but main takes only {", ".join(by_name)}')
+        values[by_name[name]] = constant = Constant(np.asarray(value))
+        declared = by_name[name].known_type
+        if declared is not None and not fits(declared, constant.checked_type):
+            raise InputError(
+                f'the parameter "{name}" must be {declared}, but is {constant.checked_type}'
+            )
+    return module.with_functions({**module.definitions, "main": bind(module["main"], values)})

@@ -1,0 +1,1 @@
+"""Bytecode emission, with tail calls and the memory plan."""

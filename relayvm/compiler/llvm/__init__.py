@@ -1,0 +1,1 @@
+"""The CPU back end: nests to LLVM IR, and that to machine code that needs no linker."""

@@ -1,0 +1,29 @@
+"""The compiler's passes, from IR to IR. All but the first take and give A-normal form."""
+
+from __future__ import annotations
+
+from relayvm.compiler.passes.cleanup import (
+    eliminate_common_subexpressions,
+    eliminate_dead_code,
+    fold_constants,
+)
+from relayvm.compiler.passes.fusion import fuse_ops
+from relayvm.compiler.passes.lambdas import lift_lambdas
+from relayvm.compiler.passes.layout import choose_layouts
+from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
+from relayvm.compiler.passes.simplify import simplify
+from relayvm.ir.passes import Pass
+from relayvm.target import Processor
+
+
+def pipeline(processor: Processor) -> list[Pass]:
+    tidy = [fold_constants, simplify, eliminate_common_subexpressions, eliminate_dead_code]
+    return [
+        to_a_normal_form,
+        expand_composites,
+        *tidy,
+        choose_layouts(processor),
+        *tidy,
+        lift_lambdas,
+        fuse_ops,
+    ]

@@ -1,0 +1,167 @@
+"""Layout choice and weight packing.
+
+Convolutions run with channels last, on weights packed for the register-tiled schedule. What lies
+between them follows suit, so that an image is transposed only on its way in and on its way out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from relayvm.compiler.schedule.contraction import panel_width
+from relayvm.ir.blocks import flatten
+from relayvm.ir.expr import Call, Constant, Expr, const
+from relayvm.ir.module import IRModule
+from relayvm.ir.passes import Pass, compiler_pass
+from relayvm.ir.rewriter import Rewriter
+from relayvm.ir.types import TensorType
+from relayvm.ops import reduction
+from relayvm.ops.core import normalize_axes, normalize_axis
+from relayvm.ops.core.operator import Primitive
+from relayvm.ops.core.shapes import Elementwise
+from relayvm.ops.nn import pooling
+from relayvm.ops.nn.convolution import CONVOLUTIONS
+from relayvm.ops.nn.matmul import dense, matmul
+from relayvm.ops.nn.packed import pack_panels, packed_conv, packed_matmul
+from relayvm.ops.nn.padding import pad
+from relayvm.ops.nn.windows import layout_order, make_windows, spatial_letters
+from relayvm.ops.shape import concatenate, reshape, strided_slice, transpose
+from relayvm.target import Processor
+
+_POOLS = (*pooling.MAX_POOLS.values(), *pooling.AVG_POOLS.values())
+_POOLS += (pooling.global_max_pool2d, pooling.global_avg_pool2d)
+_REDUCTIONS = (reduction.sum_, reduction.mean, reduction.max_, reduction.min_)
+
+
+def choose_layouts(processor: Processor) -> Pass:
+    @compiler_pass("AlterOpLayout", opt_level=3)
+    def run(module: IRModule) -> IRModule:
+        return module.map_functions(
+            lambda function: _Layout(panel_width(processor)).function(function)
+        )
+
+    return run
+
+
+def _to_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def _to_first(rank: int) -> list[int]:
+    return [0, rank - 1, *range(1, rank - 1)]
+
+
+class _Layout(Rewriter):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self._width = width
+        self._twins: dict[Expr, Expr] = {}  # A channel-first value's channel-last form.
+
+    def rewrite(self, value: Expr) -> Expr:
+        if not (isinstance(value, Call) and isinstance(value.op, Primitive)):
+            return value
+        if value.op in (dense, matmul):
+            return self._matmul(value)
+        if value.op in CONVOLUTIONS.values():
+            return self._convolution(value)
+        operands = flatten(value.args)
+        if isinstance(value.checked_type, TensorType) and any(x in self._twins for x in operands):
+            return self._follow(value, value.op) or value
+        return value
+
+    def _matmul(self, call: Call) -> Expr:
+        data, weight = call.args
+        if not isinstance(weight, Constant) or call.shape[-1] in (0, 1):
+            return call
+        if call.op is dense or call.attrs.transpose_b:
+            weight = transpose(weight)
+        if call.attrs.get("transpose_a"):
+            data = transpose(data, [*range(data.rank - 2), -1, -2])
+        return packed_matmul(
+            data, pack_panels(weight, self._width), call.shape[-1], call.attrs.out_dtype
+        )
+
+    def _convolution(self, call: Call) -> Expr:
+        attrs, letters = call.attrs, spatial_letters(call.rank - 2)
+        last = f"N{letters}C"
+        data = transpose(call.args[0], layout_order(attrs.data_layout, last))
+        weight = transpose(call.args[1], layout_order(attrs.kernel_layout, f"{letters}IO"))
+        inputs, outputs = weight.shape[-2:]
+        is_depthwise = inputs == 1 and outputs == attrs.groups
+        if is_depthwise:
+            layouts = {"data_layout": last, "kernel_layout": f"{letters}IO", "out_layout": ""}
+            result: Expr = Call(call.op, [data, weight], {**attrs, **layouts})
+        elif isinstance(outputs, int) and outputs > 0:
+            result = self._packed_convolution(data, weight, attrs)
+        else:
+            return call
+        return self._restore(result, layout_order(last, attrs.out_layout or attrs.data_layout))
+
+    def _packed_convolution(self, data: Expr, weight: Expr, attrs: Any) -> Expr:
+        *window, inputs, outputs = weight.shape
+        windows = make_windows(window, attrs.strides, attrs.dilation, attrs.padding)
+        data = pad(
+            data, const(0, data.dtype), [(0, 0), *((w.before, w.after) for w in windows), (0, 0)]
+        )
+        units = outputs // attrs.groups
+        grouped = reshape(weight, (*window, inputs, attrs.groups, units), allowzero=True)
+        grouped = transpose(grouped, [-2, *range(weight.rank - 1), -1])
+        panels = pack_panels(grouped, self._width)
+        result = packed_conv(data, panels, units, attrs.strides, attrs.dilation, attrs.out_dtype)
+        return reshape(result, (*result.shape[: data.rank - 1], outputs), allowzero=True)
+
+    def _restore(self, channel_last: Expr, order: Sequence[int]) -> Expr:
+        """The value in the layout that the program asked for. Unused, it is dropped."""
+        twin = self.block.emit(channel_last)
+        result = self.block.emit(transpose(twin, order))
+        if list(order) == _to_first(twin.rank):
+            self._twins[result] = twin
+        return result
+
+    def _last(self, operand: Expr, rank: int) -> Expr:
+        if operand.rank == 0:
+            return operand
+        widened = reshape(operand, (*[1] * (rank - operand.rank), *operand.shape), allowzero=True)
+        return transpose(widened, _to_last(rank))
+
+    def _follow(self, call: Call, op: Primitive) -> Expr | None:
+        """The call on channel-last operands, for the operators that can run so."""
+        attrs, rank = dict(call.attrs), max(x.rank for x in flatten(call.args))
+        place = _to_first(rank)  # Where each channel-first axis now is.
+        if not any(x in self._twins and x.rank == rank for x in flatten(call.args)):
+            return None
+        if op in _POOLS and attrs["layout"].startswith("NC") and not attrs["out_layout"]:
+            attrs["layout"] = f"N{attrs['layout'][2:]}C"
+        elif op is pad:
+            attrs["pad_width"] = [attrs["pad_width"][axis] for axis in _to_last(rank)]
+        elif op is concatenate:
+            attrs["axis"] = place[normalize_axis(attrs["axis"], rank)]
+        elif op is strided_slice:
+            axes = range(rank) if attrs["axes"] is None else normalize_axes(attrs["axes"], rank)
+            attrs["axes"] = [place[axis] for axis in axes]
+        elif op in _REDUCTIONS:
+            axes = reduction.reduced_axes(attrs["axis"], attrs["exclude"], rank)
+            reduced = op(
+                self._last(call.args[0], rank), [place[axis] for axis in axes], keepdims=True
+            )
+            return (
+                reshape(self._restore(reduced, place), call.shape, allowzero=True) if axes else None
+            )
+        elif not _is_elementwise(call, op):
+            return None
+        args = [
+            [self._last(x, rank) for x in arg.children()]
+            if op is concatenate
+            else self._last(arg, rank)
+            for arg in call.args
+        ]
+        return self._restore(op(*args, **attrs), place)
+
+
+def _is_elementwise(call: Call, op: Primitive) -> bool:
+    trace = op.trace([arg.checked_type for arg in call.args], call.attrs)
+    result = trace.results[0]
+    return isinstance(result, Elementwise) and [
+        getattr(x, "buffer", None) for x in result.operands
+    ] == list(trace.inputs)

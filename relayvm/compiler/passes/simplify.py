@@ -1,0 +1,150 @@
+"""Algebraic rewrites. Each rule has a witness, which the tests run before and after it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from relayvm.compiler.passes.access import Kind, access_of
+from relayvm.ir.blocks import BlockBuilder
+from relayvm.ir.expr import Call, Expr, Tuple
+from relayvm.ir.module import IRModule
+from relayvm.ir.op import Op
+from relayvm.ir.passes import compiler_pass
+from relayvm.ir.rewriter import Rewriter
+from relayvm.ops.core import normalize_axis
+from relayvm.ops.core.operator import Primitive
+from relayvm.ops.shape import concatenate, permutation, reshape, split, strided_slice, transpose
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`apply` gives a call's replacement, or None. `witness` is Relay text that it rewrites."""
+
+    apply: Callable[[Call, BlockBuilder], Expr | None]
+    witness: str
+
+
+RULES: list[Rule] = []
+
+
+def rule(*, witness: str) -> Callable[[Callable[[Call, BlockBuilder], Expr | None]], Rule]:
+    """In `witness`, `%x` is a `Tensor[(n, 4, 6), float32]`."""
+
+    def register(apply: Callable[[Call, BlockBuilder], Expr | None]) -> Rule:
+        RULES.append(Rule(apply, witness))
+        return RULES[-1]
+
+    return register
+
+
+@compiler_pass("SimplifyExpr", opt_level=1)
+def simplify(module: IRModule) -> IRModule:
+    """Apply the rules until none fits."""
+    return module.map_functions(lambda function: _Simplifier().function(function))
+
+
+class _Simplifier(Rewriter):
+    def simplify(self, value: Expr) -> Expr:
+        if isinstance(value, Call) and isinstance(value.op, Op):
+            for each in RULES:
+                if (replacement := each.apply(value, self.block)) is not None:
+                    return replacement
+        return value
+
+
+def producer(block: BlockBuilder, atom: Expr, *ops: Op) -> Call | None:
+    """The call that made `atom`, if it is a call of one of `ops`."""
+    made = block.definition(atom)
+    return made if isinstance(made, Call) and made.op in ops else None
+
+
+def cannot_fail(call: Expr) -> bool:
+    """Whether dropping the call would lose no check of sizes."""
+    if not (isinstance(call, Call) and isinstance(call.op, Primitive)):
+        return False
+    return not call.op.trace([arg.checked_type for arg in call.args], call.attrs).requirements
+
+
+def viewed(call: Expr) -> Expr | None:
+    """The tensor whose elements `call` gives in the same order, if it does no more than that."""
+    access = access_of(call)
+    return (
+        access.operands(call)[access.source]
+        if access.kind is Kind.VIEW and cannot_fail(call)
+        else None
+    )
+
+
+@rule(witness="strided_slice(copy(%x), begin=[0], end=[9], axes=[1])")
+def drop_identity(call: Call, block: BlockBuilder) -> Expr | None:
+    source = viewed(call)
+    return source if source is not None and source.shape == call.shape else None
+
+
+@rule(witness="expand_dims(reshape(%x, newshape=[0, 24]), axis=1)")
+def merge_views(call: Call, block: BlockBuilder) -> Expr | None:
+    if (middle := viewed(call)) is None or (source := viewed(block.definition(middle))) is None:
+        return None
+    return reshape(source, call.shape, allowzero=True)
+
+
+@rule(witness="transpose(transpose(%x, axes=[1, 2, 0]), axes=[1, 0, 2])")
+def merge_transposes(call: Call, block: BlockBuilder) -> Expr | None:
+    if call.op is not transpose or (first := producer(block, call.args[0], transpose)) is None:
+        return None
+    inner, outer = (permutation(each.attrs.axes, call.rank) for each in (first, call))
+    return transpose(first.args[0], [inner[axis] for axis in outer])
+
+
+@rule(witness="transpose(reshape(transpose(%x, axes=[0, 2, 1]), newshape=[0, 2, 3, 4]))")
+def hoist_view_over_transpose(call: Call, block: BlockBuilder) -> Expr | None:
+    """A view that only splits axes can come first, which brings two transposes together."""
+    if (
+        call.op is not transpose
+        or (middle := viewed(view := block.definition(call.args[0]))) is None
+    ):
+        return None
+    if (first := producer(block, middle, transpose)) is None or (
+        runs := _split_runs(middle, view)
+    ) is None:
+        return None
+    order = permutation(first.attrs.axes, first.rank)
+    moved = [axis for source in range(first.rank) for axis in runs[order.index(source)]]
+    early = reshape(first.args[0], [view.shape[axis] for axis in moved], allowzero=True)
+    return transpose(early, [moved.index(axis) for axis in permutation(call.attrs.axes, call.rank)])
+
+
+def _split_runs(coarse: Expr, fine: Expr) -> list[range] | None:
+    """The axes of `fine` that make up each axis of `coarse`."""
+    counts = list(accumulate(fine.shape, lambda a, b: a * b, initial=1))
+    cuts = [0]
+    for count in accumulate(coarse.shape[:-1], lambda a, b: a * b):
+        if count == 0 or count not in counts[cuts[-1] :]:
+            return None
+        cuts.append(counts.index(count, cuts[-1]))
+    return [range(a, b) for a, b in pairwise([*cuts, fine.rank])] if coarse.rank else None
+
+
+@rule(witness="split(%x, indices_or_sections=3, axis=2)")
+def split_as_slices(call: Call, block: BlockBuilder) -> Expr | None:
+    """Slices fuse one by one into whatever uses them."""
+    if call.op is not split or not cannot_fail(call):
+        return None
+    (data,) = call.args
+    axis = normalize_axis(call.attrs.axis, data.rank)
+    lengths = [part.sizes[axis] for part in call.checked_type.parts()]  # type: ignore[attr-defined]
+    cuts = accumulate(lengths, initial=0)
+    return Tuple(
+        [strided_slice(data, [start], [end], axes=[axis]) for start, end in pairwise(cuts)]
+    )
+
+
+@rule(witness="concatenate((%x, strided_slice(%x, begin=[0], end=[0], axes=[1])), axis=1)")
+def drop_empty_parts(call: Call, block: BlockBuilder) -> Expr | None:
+    if call.op is not concatenate or not cannot_fail(call):
+        return None
+    parts = call.args[0].children()
+    kept = [part for part in parts if part.shape[call.attrs.axis] != 0]
+    return concatenate(kept, call.attrs.axis) if 0 < len(kept) < len(parts) else None

@@ -1,0 +1,112 @@
+"""An iteration space, and the changes of variable that make its loops simple."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from relayvm import sizes
+from relayvm.kernel import traversal
+from relayvm.kernel.scalar import Buffer, Load, Reduce, Scalar, extent_of
+from relayvm.kernel.tensor import Tensor, axes_of
+from relayvm.sizes import Compound, Size, Symbol
+
+
+@dataclass(frozen=True)
+class Space:
+    """For every value of `axes`, each of `values` is stored at the matching one of `places`."""
+
+    axes: tuple[Symbol, ...]
+    places: tuple[Load, ...]
+    values: tuple[Scalar, ...]
+
+    @classmethod
+    def of(cls, results: Sequence[Tensor], outputs: Sequence[Buffer]) -> Space:
+        index = results[0].index
+        places = tuple(Load(output, output.offset(index)) for output in outputs)
+        values = tuple(traversal.transform(r[index], _with_merged_axes) for r in results)
+        return cls(tuple(axes_of(index)), places, values)
+
+    def with_values(self, change: Callable[[Scalar], Scalar]) -> Space:
+        return Space(self.axes, self.places, tuple(map(change, self.values)))
+
+    def substitute(self, values: Mapping[Symbol, Size], axes: Iterable[Symbol] = ()) -> Space:
+        """The space at other indices, with `axes` as those that remain to be looped over."""
+        places = tuple(Load(p.buffer, sizes.substitute(p.offset, values)) for p in self.places)
+        return Space(
+            tuple(axes), places, tuple(traversal.substitute(v, values) for v in self.values)
+        )
+
+    def merged(self, groups: Sequence[Sequence[Symbol]]) -> tuple[Space, list[list[Symbol]]]:
+        """Within each group of axes, make one of those that every access steps through as one."""
+        used = traversal.index_expressions(*self.places, *self.values)
+        merges = [merge_axes(group, used) for group in groups]
+        values = {old: new for _, renamed in merges for old, new in renamed.items()}
+        axes = [kept for kept, _ in merges]
+        return self.substitute(values, (axis for group in axes for axis in group)), axes
+
+    def without_divisions(self) -> Space:
+        """Split each axis that a reshape divides, so that no loop has to."""
+        for axis, divisor in self._divided_axes():
+            if (count := sizes.divide_exactly(extent_of(axis), divisor)) is not None:
+                outer, inner = Symbol("i", extent=count), Symbol("i", extent=divisor)
+                at = self.axes.index(axis)
+                axes = (*self.axes[:at], outer, inner, *self.axes[at + 1 :])
+                return self.substitute({axis: outer * divisor + inner}, axes).without_divisions()
+        return self
+
+    def _divided_axes(self) -> Iterator[tuple[Symbol, Size]]:
+        for size in traversal.index_expressions(*self.values):
+            for atom in sizes.atoms(size):
+                match atom:
+                    case Compound(operation="floor_divide", args=(Symbol() as axis, divisor)):
+                        if axis in self.axes and not any(
+                            s.extent is not None for s in sizes.symbols(divisor)
+                        ):
+                            yield axis, divisor
+
+
+def merge_axes(
+    axes: Sequence[Symbol], used: Sequence[Size]
+) -> tuple[list[Symbol], dict[Symbol, Size]]:
+    """The axes that remain after merging neighbours, and the values that the old ones then take."""
+    runs: list[list[Symbol]] = []
+    for axis in axes:
+        if runs and all(_steps_as_one(size, runs[-1][-1], axis) for size in used):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    kept: list[Symbol] = []
+    values: dict[Symbol, Size] = {}
+    for run in runs:
+        kept.append(run[0] if len(run) == 1 else Symbol(run[0].name, extent=volume(run)))
+        if len(run) > 1:
+            values |= dict.fromkeys(run[:-1], 0) | {run[-1]: kept[-1]}
+    return kept, values
+
+
+def _steps_as_one(size: Size, outer: Symbol, inner: Symbol) -> bool:
+    slow, fast = stride_of(size, outer), stride_of(size, inner)
+    return slow is not None and fast is not None and slow == fast * extent_of(inner)
+
+
+def _with_merged_axes(node: Scalar) -> Scalar:
+    if not isinstance(node, Reduce) or len(node.axes) == 1:
+        return node
+    axes, values = merge_axes(node.axes, traversal.index_expressions(node.body))
+    return Reduce(node.operation, tuple(axes), traversal.substitute(node.body, values), node.dtype)
+
+
+def stride_of(size: Size, axis: Symbol) -> Size | None:
+    """How much `size` grows with each step along `axis`, unless that varies."""
+    line = sizes.split_linear(size, axis)
+    return None if line is None else line[0]
+
+
+def volume(axes: Iterable[Symbol]) -> Size:
+    return sizes.product(map(extent_of, axes))
+
+
+def reductions_in(*values: Scalar) -> list[Reduce]:
+    """Every reduction, each after those that it uses."""
+    return [node for node in traversal.walk(*values) if isinstance(node, Reduce)]

@@ -1,0 +1,1 @@
+"""What needs both the compiler and the VM."""
