@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
-from relayvm.ir.expr import Expr
-from relayvm.ops.core import Array, normalize_axis
+from relayvm.ir.expr import Expr, const
+from relayvm.ops.core import Array, Tensor, case, compute, normalize_axis, op, require, require_rank
+from relayvm.ops.creation import from_sizes
+from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import layout_order
 from relayvm.ops.shape import reshape, transpose
-from relayvm.sizes import Size
+from relayvm.sizes import Size, Symbol
 
 
 def expect_rank(operand: Expr, rank: int, what: str, *, or_more: bool = False) -> None:
@@ -27,6 +29,37 @@ def expect_choice(value: str, choices: Sequence[str], what: str) -> None:
 def in_shape(data: Expr, shape: Sequence[Size]) -> Expr:
     """`data` reshaped, with no special codes. This also checks the number of elements."""
     return data if data.shape == tuple(shape) else reshape(data, tuple(shape), allowzero=True)
+
+
+@op(
+    "nn.with_shape",
+    reference=lambda data, shape, what: data,
+    samples=[case("f32[m, 3]", shape=(Symbol.named("n"), 3)), case("i8[n, m]", shape=(7, 19))],
+)
+def _with_shape(data: Tensor, *, shape: Sequence[Size], what: str = "data") -> Tensor:
+    """`data`, which must have this shape."""
+    require_rank(data, len(shape), what)
+    for axis, (size, wanted) in enumerate(zip(data.shape, shape, strict=True)):
+        message = f"needs size {{}} on axis {axis} of {what}, but got {{}}"
+        require(sizes.equal(size, wanted), message, wanted, size)
+    return compute(shape, data.__getitem__)
+
+
+def with_shape(data: Expr, shape: Sequence[Size], what: str) -> Expr:
+    """`data`, checked to have this shape."""
+    return data if data.shape == tuple(shape) else _with_shape(data, tuple(shape), what)
+
+
+def padded(data: Expr, widths: Sequence[tuple[Size, Size]], value: float = 0) -> Expr:
+    """`data` with `value` added around each axis. A negative width crops."""
+    if all(width == (0, 0) for width in widths):
+        return data
+    return pad(data, const(value, data.dtype), widths)
+
+
+def size_value(size: Size, dtype: str) -> Expr:
+    """A size as a tensor of rank 0."""
+    return const(size, dtype) if isinstance(size, int) else from_sizes([size]).astype(dtype)
 
 
 def in_dtype(data: Expr, dtype: str) -> Expr:

@@ -1,0 +1,1 @@
+"""Operators that resize images and sample them between their pixels."""

@@ -1,0 +1,388 @@
+"""Resizing along any axes, one axis at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from relayvm import dtypes, sizes
+from relayvm.errors import TypeCheckError
+from relayvm.ir.blocks import BlockBuilder
+from relayvm.ir.expr import Constant, Expr, const
+from relayvm.kernel import scalar
+from relayvm.ops.core import (
+    Array,
+    Floats,
+    Index,
+    Integers,
+    Scalar,
+    Tensor,
+    as_index,
+    case,
+    composite,
+    compute,
+    normalize_axes,
+    normalize_axis,
+    op,
+    reduce_over,
+    replaced,
+    require,
+    require_rank,
+    same_size,
+    select,
+)
+from relayvm.ops.creation import iota
+from relayvm.ops.elementwise import abs_, ceil, floor, logical_and, maximum, minimum, round_, where
+from relayvm.ops.image.interpolation import cubic_far, cubic_near, filter_reference
+from relayvm.ops.indexing import take
+from relayvm.ops.nn.composing import (
+    expect_choice,
+    in_dtype,
+    in_shape,
+    on_axis,
+    size_value,
+    with_shape,
+)
+from relayvm.ops.reduction import sum_
+from relayvm.ops.shape import broadcast_to, expand_dims
+from relayvm.sizes import Size, Symbol
+
+NOTHING = Constant(np.zeros(0, "float32"))  # Stands for `scales` or `roi` that are not given.
+
+_RADII = {"nearest_neighbor": 0, "linear": 1, "cubic": 2}
+_TRANSFORMS = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "asymmetric",
+    "align_corners",
+    "tf_crop_and_resize",
+)
+_ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
+    "floor": floor,
+    "ceil": ceil,
+    "round": round_,
+    "round_prefer_floor": lambda x: ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: floor(x + 0.5),
+}
+
+
+def _resample_reference(data: Array, starts: Array, weights: Array, axis: int) -> Any:
+    rows = np.moveaxis(data.astype(float), axis, -1)
+    pixels = np.clip(starts[:, None] + np.arange(weights.shape[1]), 0, rows.shape[-1] - 1)
+    return np.moveaxis(np.where(weights == 0, 0, rows[..., pixels] * weights).sum(-1), -1, axis)
+
+
+@op(
+    "image.resample",
+    reference=_resample_reference,
+    samples=[
+        case("f32[n, 9]", "i64[m] in -3..9", "f32[m, 2]", axis=0),
+        case("f32[2, 5]", "i64[m] in -3..9", "f32[m, k]", axis=1),
+    ],
+)
+def resample(data: Floats, starts: Integers, weights: Floats, *, axis: int) -> Tensor:
+    """Weighted sums of the runs that begin at `starts` on an axis, whose edges repeat."""
+    axis = normalize_axis(axis, data.rank)
+    require_rank(starts, 1, "starts")
+    require_rank(weights, 2, "weights")
+    length, taps = data.shape[axis], weights.shape[1]
+    count = same_size(starts.shape[0], weights.shape[0], "numbers of starts and rows of weights")
+    require((length > 0) | sizes.equal(count, 0), "cannot resize an empty axis to {}", count)
+
+    def element(i: Index) -> Scalar:
+        def term(k: Index) -> Scalar:
+            wanted, weight = starts[i[axis]].astype("int64") + k[0], weights[i[axis], k[0]]
+            pixel = as_index(scalar.minimum(scalar.maximum(wanted, 0), length - 1))
+            # A pixel with no weight must not pass on an infinity or a NaN.
+            return select(scalar.equal(weight, 0), 0, weight * data[replaced(i, axis, pixel)])
+
+        return term((0,)) + term((1,)) if taps == 2 else reduce_over("add", [taps], term)
+
+    return compute(replaced(data.shape, axis, count), element)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """One axis to resize. `scale` and the ends of `crop` are float64 tensors of rank 0."""
+
+    number: int
+    length: Size
+    size: Size
+    scale: Expr | None
+    crop: tuple[Expr, Expr] | None
+
+    def unscaled(self, distance: Expr) -> Expr:
+        """A distance in the result, in pixels of the input. Whole quotients come out exact."""
+        if self.scale is None:
+            return distance * _real(self.length) / _real(self.size)
+        return distance / self.scale
+
+    def positions(self, transform: str) -> Expr:
+        """Where in the input each pixel of the result lies."""
+        pixel, last = iota(self.size, "float64"), _real(self.length - 1)
+        steps, is_single = _real(sizes.maximum(self.size - 1, 1)), _real(sizes.equal(self.size, 1))
+        if self.crop is not None:
+            along = pixel / steps + is_single * 0.5
+            return (self.crop[0] * (1 - along) + self.crop[1] * along) * last
+        if transform == "align_corners":
+            return pixel * last / steps
+        if transform == "asymmetric":
+            return self.unscaled(pixel)
+        if transform == "half_pixel_symmetric":
+            return self.unscaled(pixel - _real(self.size - 1) * 0.5) + last * 0.5
+        centre = self.unscaled(pixel + 0.5)
+        if transform == "tf_half_pixel_for_nn":
+            return centre
+        return (
+            (centre - 0.5) * (1 - is_single) if transform == "pytorch_half_pixel" else centre - 0.5
+        )
+
+    def reach(self, radius: int) -> Size:
+        """A bound on how far a filter reaches once it is stretched against aliasing."""
+        # With a scale, the size was rounded, and may stand for half a pixel less.
+        halves = 2 * self.size - (self.scale is not None)
+        return sizes.maximum(
+            sizes.ceil_divide(2 * radius * self.length, sizes.maximum(halves, 1)), radius
+        )
+
+
+def _real(size: Size) -> Expr:
+    return size_value(size, "float64")
+
+
+def _repeats(axis: _Axis, method: str, transform: str, rounding: str) -> int | None:
+    """How many times each pixel is repeated, if that is all that the resizing does."""
+    if axis.scale is not None or transform.startswith("tf_"):
+        return None
+    if axis.size == axis.length:
+        return 1
+    factor = sizes.divide_exactly(axis.size, axis.length)
+    is_centred = "half_pixel" in transform and rounding.startswith("round")
+    is_plain = method == "nearest_neighbor" and (
+        is_centred or (transform, rounding) == ("asymmetric", "floor")
+    )
+    return factor if is_plain and isinstance(factor, int) else None
+
+
+def _repeated(data: Expr, axis: _Axis, times: int) -> Expr:
+    if times == 1:
+        return data
+    copies = broadcast_to(
+        expand_dims(data, axis.number + 1), replaced(data.shape, axis.number, axis.length, times)
+    )
+    return in_shape(copies, replaced(data.shape, axis.number, axis.size))
+
+
+def _filtered(
+    data: Expr,
+    axis: _Axis,
+    at: Expr,
+    method: str,
+    alpha: float,
+    exclude_outside: bool,
+    antialias: bool,
+) -> Expr:
+    reach = axis.reach(_RADII[method]) if antialias else _RADII[method]
+    starts = floor(at) - _real(reach - 1)
+    pixels = expand_dims(starts, 1) + iota(2 * reach, "float64")
+    distance = abs_(pixels - expand_dims(at, 1))
+    if antialias:
+        distance = distance / maximum(axis.unscaled(_real(1)), 1)
+    if method == "linear":
+        weights = maximum(1 - distance, 0)
+    else:
+        weights = where(
+            distance < 1, cubic_near(distance, alpha), cubic_far(minimum(distance, 2), alpha)
+        )
+    if exclude_outside:
+        weights = where(logical_and(pixels >= 0, pixels < _real(axis.length)), weights, 0)
+    if exclude_outside or antialias:
+        weights = weights / sum_(weights, 1, keepdims=True)
+    return resample(data, starts.astype("int64"), weights.astype(data.dtype), axis.number)
+
+
+def _positions_reference(
+    length: int, size: int, scale: Fraction, crop: Any, transform: str
+) -> list[Any]:
+    half = Fraction(1, 2)
+
+    def position(x: int) -> Any:
+        along, centre = Fraction(x, size - 1) if size > 1 else half, (x + half) / scale
+        return {
+            "half_pixel": centre - half,
+            "half_pixel_symmetric": centre - half + length * half * (1 - size / (length * scale)),
+            "pytorch_half_pixel": centre - half if size > 1 else 0,
+            "tf_half_pixel_for_nn": centre,
+            "asymmetric": x / scale,
+            "align_corners": along * (length - 1) if size > 1 else 0,
+            "tf_crop_and_resize": (crop[0] + along * (crop[1] - crop[0])) * (length - 1),
+        }[transform]
+
+    return [position(x) for x in range(size)]
+
+
+def _nearest_reference(at: Any, rounding: str) -> int:
+    low = math.floor(at)
+    thresholds = {"floor": False, "ceil": at > low, "round_prefer_floor": at - low > 0.5}
+    return int(low + thresholds.get(rounding, at - low >= 0.5))
+
+
+def resize_reference(data: Array, scales: Array, roi: Array, **attrs: Any) -> Array:
+    method, transform = attrs["method"], attrs["coordinate_transformation_mode"]
+    result = data if method == "nearest_neighbor" else data.astype(float)
+    for number, (axis, size) in enumerate(zip(attrs["axes"], attrs["size"], strict=True)):
+        rows, length = np.moveaxis(result, axis, 0), result.shape[axis]
+        if size and not length:
+            raise ValueError("cannot resize an empty axis")
+        scale = Fraction(float(scales[number])) if len(scales) else Fraction(size, length or 1)
+        crop = (
+            [Fraction(float(end)) for end in roi.reshape(2, -1)[:, number]] if len(roi) else (0, 1)
+        )
+        resized = np.empty((size, *rows.shape[1:]), rows.dtype)
+        for x, at in enumerate(_positions_reference(length, size, scale, crop, transform)):
+            if transform == "tf_crop_and_resize" and not 0 <= at <= length - 1:
+                resized[x] = attrs["extrapolation_value"]
+            elif method == "nearest_neighbor":
+                at = float(np.float32(at)) if len(scales) else at
+                resized[x] = rows[
+                    np.clip(_nearest_reference(at, attrs["rounding_method"]), 0, length - 1)
+                ]
+            else:
+                shrink = min(float(scale), 1) if attrs["antialias"] else 1
+                pixels = np.arange(math.floor(at - 2 / shrink), math.ceil(at + 2 / shrink))
+                weights = filter_reference(
+                    (pixels - float(at)) * shrink, method, attrs["cubic_alpha"]
+                )
+                if attrs["cubic_exclude"]:
+                    weights = weights * ((pixels >= 0) & (pixels < length))
+                pixels, weights = pixels[weights != 0].clip(0, length - 1), weights[weights != 0]
+                resized[x] = np.tensordot(weights / weights.sum(), rows[pixels], 1)
+        result = np.moveaxis(resized, 0, axis)
+    return result
+
+
+_NONE, _N = NOTHING.data, Symbol.named("n")
+
+
+@composite(
+    "image.resize",
+    reference=resize_reference,
+    samples=[
+        *(
+            case(
+                "f32[2, m]",
+                _NONE,
+                _NONE,
+                size=(_N,),
+                axes=(1,),
+                coordinate_transformation_mode=transform,
+            )
+            for transform in _TRANSFORMS[:-1]
+        ),
+        *(
+            case(
+                "i8[m, 4]",
+                _NONE,
+                _NONE,
+                size=(6, 12),
+                axes=(0, 1),
+                method="nearest_neighbor",
+                rounding_method=rounding,
+            )
+            for rounding in _ROUNDINGS
+        ),
+        case("f32[m, 9]", _NONE, _NONE, size=(5, 4), axes=(0, 1), method="cubic", antialias=True),
+        case(
+            "f16[9]",
+            np.array([0.6], "float32"),
+            _NONE,
+            size=(5,),
+            axes=(0,),
+            antialias=True,
+            cubic_exclude=True,
+        ),
+        case(
+            "f32[9]",
+            np.array([1.3], "float32"),
+            _NONE,
+            size=(11,),
+            axes=(0,),
+            coordinate_transformation_mode="half_pixel_symmetric",
+        ),
+        case(
+            "f32[9, 4]",
+            _NONE,
+            "f32[4] in -0.3..1.3",
+            size=(_N, 3),
+            axes=(0, -1),
+            coordinate_transformation_mode="tf_crop_and_resize",
+            extrapolation_value=7.0,
+        ),
+    ],
+)
+def resize(
+    block: BlockBuilder,
+    /,
+    data: Expr,
+    scales: Expr,
+    roi: Expr,
+    *,
+    size: Sequence[Size],
+    axes: Sequence[int],
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "floor",
+    cubic_alpha: float = -0.5,
+    cubic_exclude: bool = False,
+    extrapolation_value: float = 0.0,
+    antialias: bool = False,
+) -> Expr:
+    """`data` with the given sizes on `axes`. The attributes mean what they do in `resize2d`.
+
+    `scales` holds the factors from which the sizes were rounded, or is empty. `roi` holds all the
+    starts and then all the ends for "tf_crop_and_resize", or is empty. `antialias` widens the
+    filter on an axis that shrinks. Interpolation takes floats.
+    """
+    transform, count = coordinate_transformation_mode, len(axes)
+    expect_choice(method, list(_RADII), "method")
+    expect_choice(transform, _TRANSFORMS, "coordinate_transformation_mode")
+    expect_choice(rounding_method, list(_ROUNDINGS), "rounding_method")
+    if len(size) != count:
+        raise TypeCheckError(f"needs {count} sizes, but got {len(size)}")
+    factors: Sequence[Expr | None] = (
+        [None] * count if scales.shape == (0,) else _reals(scales, count, "scales")
+    )
+    ends = _reals(roi, 2 * count, "roi") if transform == "tf_crop_and_resize" else []
+
+    result = data.astype("float32") if data.dtype in dtypes.HALVES and _RADII[method] else data
+    for index, number in enumerate(normalize_axes(axes, data.rank)):
+        crop = (ends[index], ends[count + index]) if ends else None
+        axis = _Axis(number, data.shape[number], size[index], factors[index], crop)
+        if times := _repeats(axis, method, transform, rounding_method):
+            result = _repeated(result, axis, times)
+            continue
+        at = axis.positions(transform)
+        if method == "nearest_neighbor":
+            # A scale has float32's precision, so a position that close to a tie is one.
+            near = at if axis.scale is None else at.astype("float32")
+            result = take(result, _ROUNDINGS[rounding_method](near).astype("int64"), number)
+        else:
+            result = _filtered(result, axis, at, method, cubic_alpha, cubic_exclude, antialias)
+        if crop:
+            inside = on_axis(
+                logical_and(at >= 0, at <= _real(axis.length - 1)), result, number, "roi"
+            )
+            result = where(inside, result, const(extrapolation_value, result.dtype))
+    return in_dtype(result, data.dtype)
+
+
+def _reals(vector: Expr, count: int, what: str) -> list[Expr]:
+    vector = in_dtype(with_shape(vector, (count,), what), "float64")
+    return [take(vector, const(index), 0) for index in range(count)]

@@ -1,0 +1,1 @@
+"""Quantised operators. An integer `q` stands for `scale * (q - zero_point)`."""

@@ -1,0 +1,164 @@
+"""Converting between real and quantised values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from relayvm import dtypes
+from relayvm.errors import TypeCheckError
+from relayvm.ir.blocks import BlockBuilder
+from relayvm.ir.expr import Expr
+from relayvm.ops.core import Array, case, composite, normalize_axis
+from relayvm.ops.elementwise import floor, round_
+from relayvm.ops.nn.composing import (
+    expect_choice,
+    expect_rank,
+    in_dtype,
+    in_shape,
+    on_axis_reference,
+    widened,
+)
+
+
+def per_channel(values: Expr, data: Expr, axis: int) -> Expr:
+    """One value for all of `data`, or one for each position on an axis, shaped to broadcast."""
+    if all(size == 1 for size in values.shape):
+        return in_shape(values, ())
+    expect_rank(values, 1, "a scale or zero point")
+    return in_shape(
+        values, (*values.shape, *[1] * (data.rank - normalize_axis(axis, data.rank) - 1))
+    )
+
+
+def per_channel_reference(values: Array, data: Array, axis: int) -> Array:
+    return values.reshape(()) if values.size == 1 else on_axis_reference(values, data, axis)
+
+
+def _saturated(whole: Expr, dtype: str) -> Expr:
+    if dtype not in dtypes.INTEGERS:
+        raise TypeCheckError(f"needs an integer out_dtype, but got {dtype}")
+    return whole.astype(dtype)
+
+
+def _saturated_reference(whole: Array, dtype: str) -> Any:
+    return np.clip(np.nan_to_num(whole.astype(float)), *dtypes.limits(dtype))
+
+
+def _quantize_reference(data: Array, scale: Array, zero: Array, axis: int, out_dtype: str) -> Any:
+    scale, zero = (per_channel_reference(x, data, axis) for x in (scale, zero))
+    return _saturated_reference(round_.reference(data / scale) + zero, out_dtype)
+
+
+@composite(
+    "qnn.quantize",
+    reference=_quantize_reference,
+    samples=[
+        case("f32[n, 9]", "f32[] in 0.01..0.02", "i32[]"),
+        case("f32[3, n]", "f32[3] in 0.01..0.1", "i32[3] in 100..140", axis=0, out_dtype="uint8"),
+    ],
+)
+def quantize(
+    block: BlockBuilder,
+    /,
+    data: Expr,
+    output_scale: Expr,
+    output_zero_point: Expr,
+    *,
+    axis: int = -1,
+    out_dtype: str = "int8",
+) -> Expr:
+    """`round(data / scale) + zero_point`, saturated."""
+    data = widened(data)
+    scale, zero = (
+        in_dtype(per_channel(x, data, axis), data.dtype) for x in (output_scale, output_zero_point)
+    )
+    return _saturated(round_(data / scale) + zero, out_dtype)
+
+
+def _centred(data: Expr, zero_point: Expr, axis: int) -> Expr:
+    wide = "int64" if dtypes.itemsize(data.dtype) > 2 else "int32"
+    return in_dtype(data, wide) - in_dtype(per_channel(zero_point, data, axis), wide)
+
+
+def _real_reference(data: Array, scale: Array, zero: Array, axis: int) -> Any:
+    scale, zero = (per_channel_reference(x, data, axis) for x in (scale, zero))
+    return (data.astype(float) - zero) * scale
+
+
+@composite(
+    "qnn.dequantize",
+    reference=lambda data, scale, zero, axis, out_dtype: _real_reference(data, scale, zero, axis),
+    samples=[
+        case("u8[n, 9]", "f32[]", "i32[]"),
+        case("i32[3, n]", "f32[3]", "i32[1]", axis=0, out_dtype="float16"),
+    ],
+)
+def dequantize(
+    block: BlockBuilder,
+    /,
+    data: Expr,
+    input_scale: Expr,
+    input_zero_point: Expr,
+    *,
+    axis: int = -1,
+    out_dtype: str = "float32",
+) -> Expr:
+    """`(data - zero_point) * scale`."""
+    scale = widened(per_channel(input_scale, data, axis))
+    return in_dtype(_centred(data, input_zero_point, axis).astype(scale.dtype) * scale, out_dtype)
+
+
+def _requantize_reference(data: Array, *parameters: Array, **attrs: Any) -> Any:
+    real = _real_reference(data, parameters[0], parameters[1], attrs["axis"])
+    scale, zero = (per_channel_reference(x, data, attrs["axis"]) for x in parameters[2:])
+    rounded = (
+        round_.reference(real / scale)
+        if attrs["rounding"] == "TONEAREST"
+        else np.floor(real / scale + 0.5)
+    )
+    return _saturated_reference(rounded + zero, attrs["out_dtype"])
+
+
+@composite(
+    "qnn.requantize",
+    reference=_requantize_reference,
+    samples=[
+        case("i32[n, 3] in -999..999", "f32[3] in 0..1", "i32[]", "f32[] in 2..3", "i32[]"),
+        *(
+            case("i8[n]", np.float32(1), np.int32(0), np.float32(2), np.int32(1), rounding=rounding)
+            for rounding in ("UPWARD", "TONEAREST")
+        ),
+    ],
+)
+def requantize(
+    block: BlockBuilder,
+    /,
+    data: Expr,
+    input_scale: Expr,
+    input_zero_point: Expr,
+    output_scale: Expr,
+    output_zero_point: Expr,
+    *,
+    axis: int = -1,
+    rounding: str = "None",
+    compute_dtype: str = "None",
+    out_dtype: str = "int8",
+) -> Expr:
+    """The same real values under another scale and zero point.
+
+    Halves round up, or with "TONEAREST" away from zero. The arithmetic is in float64 unless
+    `compute_dtype` is "float32".
+    """
+    expect_choice(rounding, ("None", "UPWARD", "TONEAREST"), "rounding")
+    expect_choice(compute_dtype, ("None", "int64", "float32", "float64"), "compute_dtype")
+    dtype = "float32" if compute_dtype == "float32" else "float64"
+    old, new, zero = (
+        in_dtype(per_channel(x, data, axis), dtype)
+        for x in (input_scale, output_scale, output_zero_point)
+    )
+    exact = _centred(data, input_zero_point, axis).astype(dtype) * (old / new)
+    return _saturated(
+        (round_(exact) if rounding == "TONEAREST" else floor(exact + 0.5)) + zero, out_dtype
+    )
