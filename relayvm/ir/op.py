@@ -10,6 +10,7 @@ from typing import Any
 from relayvm.errors import UnsupportedError
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Callee
+from relayvm.ir.types import TensorType
 
 _REGISTRY: dict[str, Op] = {}
 
@@ -31,6 +32,10 @@ class Op(Callee):
     def evaluate(self, args: Sequence[Any], attrs: Attrs) -> Any:
         """Run the NumPy reference on arrays, or tuples of them. `attrs` holds no symbols."""
         raise NotImplementedError
+
+    def weight_types(self, data: TensorType, attrs: Attrs) -> Sequence[TensorType]:
+        """The types of the inputs after the first, if the first and the attributes fix them."""
+        return ()
 
     def __repr__(self) -> str:
         return f"Op({self.name})"

@@ -1,11 +1,25 @@
-"""Passes: pure functions from module to module."""
+"""The pass manager. A pass is a pure function from module to module."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from typing import Any
+from weakref import WeakValueDictionary
 
+from relayvm.errors import InputError, UnsupportedError
+from relayvm.ir.expr import Function
+from relayvm.ir.infer import infer_types
+from relayvm.ir.instruments import PassInstrument
 from relayvm.ir.module import IRModule
+
+_entered: ContextVar[tuple[PassContext, ...]] = ContextVar("pass contexts", default=())
+_users_passes: WeakValueDictionary[str, Pass] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -15,28 +29,230 @@ class PassInfo:
     required: tuple[str, ...] = ()
 
 
+class PassContext:
+    """Chooses and watches the passes that run inside its `with` block, the compiler's included.
+
+    `opt_level` is 2 for a `Sequential` unless it is given, and then also caps the compiler's.
+    `config` is for your own passes to read.
+    """
+
+    def __init__(
+        self,
+        opt_level: int | None = None,
+        required_pass: Iterable[str] | None = None,
+        disabled_pass: Iterable[str] | None = None,
+        instruments: Iterable[PassInstrument] | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.opt_level = 2 if opt_level is None else opt_level
+        self.required_pass, self.disabled_pass = _names(required_pass), _names(disabled_pass)
+        self.instruments, self.config = _checked_instruments(instruments), dict(config or {})
+        self._cap = opt_level
+        self._leave_instruments = ExitStack()
+        if foreign := [key for key in self.config if key.startswith(("relay.", "tir."))]:
+            raise UnsupportedError(f"the option {foreign[0]} is TVM's own; leave it out")
+
+    @staticmethod
+    def current() -> PassContext:
+        return _entered.get()[-1] if _entered.get() else PassContext()
+
+    def __enter__(self) -> PassContext:
+        self._enter_instruments()
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        _entered.set(_entered.get()[:-1])
+        self._leave_instruments.close()
+
+    def override_instruments(self, instruments: Iterable[PassInstrument]) -> None:
+        if self not in _entered.get():
+            raise InputError("instruments can be replaced only inside the context's `with` block")
+        self._leave_instruments.close()
+        self.instruments = _checked_instruments(instruments)
+        self._enter_instruments()
+
+    def _enter_instruments(self) -> None:
+        with ExitStack() as entered:
+            for instrument in self.instruments:
+                instrument.enter_pass_ctx()
+                entered.callback(instrument.exit_pass_ctx)
+            self._leave_instruments = entered.pop_all()
+
+    def _allows(self, info: PassInfo, module: IRModule, opt_level: int) -> bool:
+        if info.name in self.disabled_pass:
+            return False
+        if info.name in self.required_pass:
+            return True
+        if info.opt_level > opt_level:
+            return False
+        votes = [instrument.should_run(module, info) for instrument in self.instruments]
+        return all(votes)
+
+
 class Pass:
+    """Calling a pass runs it, whatever its level and without its prerequisites."""
+
     info: PassInfo
 
-    def __call__(self, module: IRModule) -> IRModule:
+    def __call__(self, mod: IRModule) -> IRModule:
+        if not isinstance(mod, IRModule):
+            raise InputError(f"{self.info.name} needs an IRModule, not {type(mod).__name__}")
+        context = PassContext.current()
+        for instrument in context.instruments:
+            instrument.run_before_pass(mod, self.info)
+        result = self._run(mod, context)
+        if not isinstance(result, IRModule):
+            raise InputError(f"{self.info.name} must give an IRModule, not {type(result).__name__}")
+        for instrument in context.instruments:
+            instrument.run_after_pass(result, self.info)
+        return result
+
+    def _run(self, module: IRModule, context: PassContext) -> IRModule:
         raise NotImplementedError
 
+    def __repr__(self) -> str:
+        return f"<pass {self.info.name} at level {self.info.opt_level}>"
 
-class _ModulePass(Pass):
+
+class CompilerPass(Pass):
+    """One of relayvm's own passes. `change` is its work, for other passes to build on."""
+
     def __init__(self, info: PassInfo, change: Callable[[IRModule], IRModule]) -> None:
-        self.info, self._change = info, change
+        self.info, self.change = info, change
 
-    def __call__(self, module: IRModule) -> IRModule:
-        return self._change(module)
+    def _run(self, module: IRModule, context: PassContext) -> IRModule:
+        return self.change(module)
 
 
-def compiler_pass(name: str, *, opt_level: int) -> Callable[[Callable[[IRModule], IRModule]], Pass]:
+class ModulePass(Pass):
+    """What `module_pass` makes."""
+
+    transform_module: Callable[[IRModule, PassContext], IRModule]
+
+    def _run(self, module: IRModule, context: PassContext) -> IRModule:
+        # Scripts often assign into the module that they are given.
+        return self.transform_module(module.with_functions(module.definitions), context)
+
+
+class FunctionPass(Pass):
+    """What `function_pass` makes. Its result is typed."""
+
+    transform_function: Callable[[Function, IRModule, PassContext], Function]
+
+    def _run(self, module: IRModule, context: PassContext) -> IRModule:
+        def change(function: Function) -> Function:
+            if function.attrs.get("SkipOptimization"):
+                return function
+            return self.transform_function(function, module, context)
+
+        return infer_types(module.map_functions(change))
+
+
+class Sequential(Pass):
+    """Runs those of `passes` that the context allows, each after its prerequisites."""
+
+    def __init__(
+        self,
+        passes: Iterable[Pass] | None = None,
+        opt_level: int = 0,
+        name: str = "sequential",
+        required: Iterable[str] | None = None,
+    ) -> None:
+        self.passes, self.info = tuple(passes or ()), PassInfo(name, opt_level, _names(required))
+        for step in self.passes:
+            if not isinstance(step, Pass):
+                raise InputError(f"{step!r} is not a pass; write FoldConstant(), not FoldConstant")
+
+    def _run(self, module: IRModule, context: PassContext) -> IRModule:
+        for step in self.passes:
+            if context._allows(step.info, module, context.opt_level):
+                for name in step.info.required:
+                    module = _pass_named(name)(module)
+                module = step(module)
+        return module
+
+
+def module_pass(
+    pass_func: Any = None,
+    opt_level: int | None = None,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+) -> Any:
+    """Makes a pass of `f(mod, ctx)`, or a class of passes of one with `transform_module`."""
+    make = partial(_users_pass, ModulePass, "transform_module", opt_level, name, required)
+    return make if pass_func is None else make(pass_func)
+
+
+def function_pass(
+    pass_func: Any = None,
+    opt_level: int | None = None,
+    name: str | None = None,
+    required: Iterable[str] | None = None,
+) -> Any:
+    """Like `module_pass`, for `f(func, mod, ctx)` or a class with `transform_function`."""
+    make = partial(_users_pass, FunctionPass, "transform_function", opt_level, name, required)
+    return make if pass_func is None else make(pass_func)
+
+
+def compiler_pass(
+    name: str, *, opt_level: int
+) -> Callable[[Callable[[IRModule], IRModule]], CompilerPass]:
     """Makes a function a pass, which pipelines run at `opt_level` and above."""
-    return lambda change: _ModulePass(PassInfo(name, opt_level), change)
+    return lambda change: CompilerPass(PassInfo(name, opt_level), change)
 
 
 def run_passes(module: IRModule, passes: Sequence[Pass], opt_level: int) -> IRModule:
+    """Run a pipeline of the compiler, which cannot do without its passes of level 0."""
+    context = PassContext.current()
+    level = opt_level if context._cap is None else min(opt_level, context._cap)
     for step in passes:
-        if step.info.opt_level <= opt_level:
+        is_mandatory = step.info.opt_level == 0
+        if is_mandatory and step.info.name in context.disabled_pass:
+            warnings.warn(f"compiling needs {step.info.name}, so it runs anyway", stacklevel=2)
+        if is_mandatory or context._allows(step.info, module, level):
             module = step(module)
     return module
+
+
+def _users_pass(
+    kind: type[Pass],
+    method: str,
+    opt_level: int | None,
+    name: str | None,
+    required: Iterable[str] | None,
+    source: Any,
+) -> Any:
+    if opt_level is None:
+        raise InputError("a pass needs an opt_level, the least at which a Sequential runs it")
+    info = PassInfo(name or source.__name__, opt_level, _names(required))
+    if isinstance(source, type):
+        if not hasattr(source, method):
+            raise InputError(f"{source.__name__} needs a method named {method}")
+        return type(source.__name__, (source, kind), {"info": info, "__doc__": source.__doc__})
+    made = _users_passes[info.name] = kind()
+    vars(made).update({"info": info, method: source})
+    return made
+
+
+def _pass_named(name: str) -> Pass:
+    if found := _users_passes.get(name):
+        return found
+    face = import_module("relayvm.transform")
+    if name not in dir(face) or not isinstance(found := getattr(face, name)(), Pass):
+        raise UnsupportedError(f"a pass requires {name}, but there is no pass of that name")
+    return found
+
+
+def _names(names: Iterable[str] | None) -> tuple[str, ...]:
+    if isinstance(names, str):
+        raise InputError(f'passes are named in a list; write ["{names}"]')
+    return tuple(names or ())
+
+
+def _checked_instruments(instruments: Iterable[PassInstrument] | None) -> list[PassInstrument]:
+    listed = list(instruments or ())
+    for instrument in listed:
+        if not isinstance(instrument, PassInstrument):
+            raise InputError(f"{instrument!r} is not an instance of a @pass_instrument class")
+    return listed

@@ -92,6 +92,8 @@ def call_result(callee: FuncType, args: Sequence[Type], type_args: Sequence[Type
     """The type of a call, or None if the arguments leave a type parameter open."""
     if len(args) != len(callee.arg_types):
         raise TypeCheckError(f"expected {len(callee.arg_types)} arguments, but got {len(args)}")
+    if any(isinstance(arg, FuncType) and arg.type_params for arg in args):
+        return None  # Inference picks the one type at which a polymorphic argument is used.
     chosen = dict(zip(callee.type_params, type_args, strict=False)) or _choose_types(callee, args)
     if len(chosen) < len(callee.type_params):
         return None
@@ -116,8 +118,6 @@ def _choose_types(callee: FuncType, args: Sequence[Type]) -> dict[TypeVar, Type]
     chosen: dict[TypeVar, Type] = {}
     for declared, actual in zip(callee.arg_types, args, strict=True):
         if isinstance(actual, FuncType):
-            if actual.type_params:
-                continue
             own = [symbol for arg in actual.arg_types for symbol in binds(arg)]
             actual = substitute_sizes(actual, dict.fromkeys(own))
         for variable, type_ in leaf_pairs(declared, without_values(actual)):

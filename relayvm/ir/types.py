@@ -165,6 +165,13 @@ class IncompleteType(Type):
     """A type for inference to find."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class IncompleteTensor(IncompleteType):
+    """A tensor whose shape is for inference to find."""
+
+    dtype: str
+
+
 UNIT = TupleType(())
 
 
@@ -215,4 +222,6 @@ def without_values(type_: Type) -> Type:
 
 def exact_key(type_: Type) -> object:
     """A dictionary key that, unlike `==`, tells apart types that differ only in their values."""
+    if isinstance(type_, TensorType):
+        return type_.shape, type_.dtype, type_.values
     return type_, tuple(t.values for t in walk_type(type_) if isinstance(t, TensorType))

@@ -24,12 +24,14 @@ from relayvm.kernel.tensor import Stored, Tensor
 from relayvm.ops.core.requirements import Requirement, collect_requirements, require
 from relayvm.ops.core.samples import Sample
 from relayvm.ops.core.values import known_values
-from relayvm.sizes import Size
+from relayvm.sizes import Size, Symbol
 
 # Annotations that restrict an input's dtype.
 Floats: TypeAlias = Annotated[Tensor, dtypes.FLOATS]
 Integers: TypeAlias = Annotated[Tensor, dtypes.INTEGERS]
 Numbers: TypeAlias = Annotated[Tensor, dtypes.NUMBERS]
+
+WeightShapes: TypeAlias = Callable[[tuple[Size, ...], Attrs], Sequence[Sequence[Size]]]
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,10 @@ class Operator(Op):
         reference: Callable[..., Any],
         samples: Sequence[Sample],
         text_defaults: Mapping[str, Any] | None,
+        weight_shapes: WeightShapes | None = None,
     ) -> None:
         super().__init__(name)
+        self._weight_shapes = weight_shapes
         self.define, self.reference, self.samples = definition, reference, tuple(samples)
         self.__doc__ = definition.__doc__
         hints = typing.get_type_hints(definition, include_extras=True)
@@ -103,6 +107,18 @@ class Operator(Op):
 
     def _result_type(self, args: Sequence[Type], attrs: Attrs) -> Type:
         raise NotImplementedError
+
+    def weight_types(self, data: TensorType, attrs: Attrs) -> Sequence[TensorType]:
+        if self._weight_shapes is None:
+            return ()
+        shape = tuple(Symbol("n") if dim is None else dim for dim in data.shape)
+        try:
+            shapes = self._weight_shapes(shape, attrs)
+        except TypeCheckError as error:
+            raise TypeCheckError(f"{self.name} {error}\n  on {data}") from None
+        # A weight is a parameter, which cannot refer to the symbols of another value.
+        known = [[dim if isinstance(dim, int) else None for dim in shape] for shape in shapes]
+        return [TensorType(shape, data.dtype) for shape in known]
 
     def _check_inputs(self, args: Sequence[Type]) -> None:
         if len(args) != len(self.inputs):
@@ -180,14 +196,16 @@ def op(
     reference: Callable[..., Any],
     samples: Sequence[Sample],
     text_defaults: Mapping[str, Any] | None = None,
+    weight_shapes: WeightShapes | None = None,
 ) -> Callable[[Callable[..., Any]], Primitive]:
     """Registers a function from `Tensor`s to a `Tensor`, or a tuple of them, as an operator.
 
     `reference` is the same function in plain NumPy. `text_defaults` holds the attribute defaults
-    that differ between Relay text and Python.
+    that differ between Relay text and Python. `weight_shapes(shape, attrs)` lets inference type
+    unannotated weights: given the first input's shape, it lists those of the others, or none.
     """
     return lambda define: Primitive(
-        name or define.__name__, define, reference, samples, text_defaults
+        name or define.__name__, define, reference, samples, text_defaults, weight_shapes
     )
 
 
@@ -197,10 +215,11 @@ def composite(
     reference: Callable[..., Any],
     samples: Sequence[Sample],
     text_defaults: Mapping[str, Any] | None = None,
+    weight_shapes: WeightShapes | None = None,
 ) -> Callable[[Callable[..., Any]], Composite]:
     """Like `op`, for a function `(block, /, inputs...)` that builds Relay from other operators."""
     return lambda define: Composite(
-        name or define.__name__, define, reference, samples, text_defaults
+        name or define.__name__, define, reference, samples, text_defaults, weight_shapes
     )
 
 

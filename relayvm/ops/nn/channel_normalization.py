@@ -12,6 +12,7 @@ from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import Array, case, composite, normalize_axis, replaced
 from relayvm.ops.elementwise import rsqrt
+from relayvm.ops.nn import weights
 from relayvm.ops.nn.composing import in_dtype, in_shape, on_axis, on_axis_reference, widened
 from relayvm.ops.nn.normalization import standardize, standardize_reference
 
@@ -45,6 +46,7 @@ def _batch_norm_reference(
         case("f32[n, c, 5]", "f32[c]", "f32[c]", "f32[c]", "f32[c] in 1..3"),
         case("f16[n, 3]", *["f16[3] in 1..3"] * 4, axis=-1, center=False, scale=False),
     ],
+    weight_shapes=weights.per_channel,
 )
 def batch_norm(
     block: BlockBuilder,
@@ -89,6 +91,7 @@ def _instance_norm_reference(
         case("f32[n, c, 3, m]", "f32[c]", "f32[c]"),
         case("f32[2, m, 3]", "f32[3]", "f32[3]", axis=-1, scale=False),
     ],
+    weight_shapes=weights.per_channel,
 )
 def instance_norm(
     block: BlockBuilder,
@@ -123,6 +126,7 @@ def _group_norm_reference(
         case("f32[n, 6, m]", "f32[6]", "f32[6]", num_groups=2),
         case("f32[2, m, 6]", "f32[6]", "f32[6]", num_groups=3, axis=-1, center=False),
     ],
+    weight_shapes=weights.per_channel,
 )
 def group_norm(
     block: BlockBuilder,

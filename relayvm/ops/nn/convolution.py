@@ -23,6 +23,7 @@ from relayvm.ops.core import (
 )
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.core.samples import Sample
+from relayvm.ops.nn import weights
 from relayvm.ops.nn.matmul import for_products, product_term
 from relayvm.ops.nn.windows import (
     PerAxis,
@@ -128,7 +129,8 @@ def _convolution(count: int, *samples: Sample) -> Primitive:
             layout_order(data_first, attrs["out_layout"] or attrs["data_layout"])
         )
 
-    return op(f"nn.conv{count}d", reference=reference, samples=samples)(definition)
+    name = f"nn.conv{count}d"
+    return op(name, reference=reference, samples=samples, weight_shapes=weights.filters)(definition)
 
 
 conv1d = _convolution(

@@ -11,6 +11,7 @@ from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import Floats, Tensor, case, composite, elementwise, op, select
 from relayvm.ops.elementwise import ones_like, where
+from relayvm.ops.nn import weights
 from relayvm.ops.nn.composing import expect_rank, in_shape, on_axis, on_axis_reference
 
 
@@ -18,6 +19,7 @@ from relayvm.ops.nn.composing import expect_rank, in_shape, on_axis, on_axis_ref
     "nn.bias_add",
     reference=lambda data, bias, axis: data + on_axis_reference(bias, data, axis),
     samples=[case("f32[2, n, m]", "f32[n]"), case("i32[n, 3]", "i32[3]", axis=-1)],
+    weight_shapes=weights.per_channel,
 )
 def bias_add(block: BlockBuilder, /, data: Expr, bias: Expr, *, axis: int = 1) -> Expr:
     """`data` plus one value for each position on an axis."""
@@ -41,6 +43,7 @@ def leaky_relu(data: Floats, *, alpha: float = 0.01) -> Tensor:
         data < 0, data * on_axis_reference(alpha, data, axis), data
     ),
     samples=[case("f32[2, n, m]", "f32[n]"), case("f32[n, 9]", "f32[9]", axis=-1)],
+    weight_shapes=weights.per_channel,
 )
 def prelu(block: BlockBuilder, /, data: Expr, alpha: Expr, *, axis: int = 1) -> Expr:
     """`leaky_relu` with one slope for each position on an axis."""

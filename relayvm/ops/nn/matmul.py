@@ -20,6 +20,7 @@ from relayvm.ops.core import (
     require_rank,
     same_size,
 )
+from relayvm.ops.nn import weights
 from relayvm.sizes import Size
 
 
@@ -82,6 +83,7 @@ def _reference(
         case("f32[5, n]", "f32[19, 5]", transpose_a=True, transpose_b=True),
         case("i8[n, 7]", "i8[7, 20]", out_dtype="int32"),
     ],
+    weight_shapes=weights.matrix,
 )
 def matmul(
     tensor_a: Numbers,
@@ -105,6 +107,7 @@ def matmul(
     "nn.dense",
     reference=lambda data, weight, **attrs: _reference(data, weight, transpose_b=True, **attrs),
     samples=[case("f32[n, 2, 9]", "f32[m, 9]"), case("f64[k]", "f64[5, k]", units=5)],
+    weight_shapes=weights.matrix,
 )
 def dense(data: Numbers, weight: Numbers, *, units: Size | None = None, out_dtype: str = "") -> Any:
     """`data` times the transpose of `weight`, whose shape is (units, inputs)."""

@@ -23,6 +23,7 @@ from relayvm.ops.core import (
     require_rank,
     same_size,
 )
+from relayvm.ops.nn import weights
 from relayvm.ops.reduction import mean_along
 
 _ROW_SAMPLES = [
@@ -113,6 +114,7 @@ def _layer_norm_reference(
         case("f32[n, m]", "f32[m]", "f32[m]"),
         case("f32[2, 5, n]", "f32[5]", "f32[5]", axis=1, center=False),
     ],
+    weight_shapes=weights.per_channel,
 )
 def layer_norm(
     data: Floats,

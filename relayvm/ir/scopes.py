@@ -1,0 +1,118 @@
+"""Where each node of a graph belongs, and which variables, sizes and type parameters it can see."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TypeAlias
+
+from relayvm.ir.adt import Constructor, Match
+from relayvm.ir.expr import Constant, Expr, Function, GlobalVar, Let, Var
+from relayvm.ir.relations import binds
+from relayvm.ir.traversal import post_order
+from relayvm.ir.types import TypeVar
+from relayvm.sizes import Symbol
+
+Name: TypeAlias = Var | Symbol | TypeVar
+
+
+class Scope:
+    """The body of a function, a `let` or a clause."""
+
+    def __init__(self, parent: Scope | None = None, function: Function | None = None) -> None:
+        self.parent: Scope = parent or self
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.function: Function | None = function or (parent.function if parent else None)
+        # Skew-binary jumps reach any ancestor in logarithmic time, however long a chain of lets.
+        self._jump: Scope = self.parent
+        near = self.parent._jump
+        if self.parent.depth - near.depth == near.depth - near._jump.depth:
+            self._jump = near._jump
+        # A scope shares its run with its first child, so most questions in a chain need no search.
+        self._has_child = False
+        self._run: Scope = self if parent is None or parent._has_child else parent._run
+        self.parent._has_child = parent is not None
+
+    def _ancestor(self, depth: int) -> Scope:
+        scope = self
+        while scope.depth > depth:
+            scope = scope._jump if scope._jump.depth >= depth else scope.parent
+        return scope
+
+    def encloses(self, other: Scope) -> bool:
+        if self._run is other._run:
+            return self.depth <= other.depth
+        return other._ancestor(self.depth) is self
+
+    def common(self, other: Scope) -> Scope:
+        """The innermost scope that encloses both."""
+        if self._run is other._run:
+            return self if self.depth <= other.depth else other
+        a, b = self._ancestor(other.depth), other._ancestor(self.depth)
+        while a is not b:
+            a, b = (a.parent, b.parent) if a._jump is b._jump else (a._jump, b._jump)
+        return a
+
+
+class Scopes:
+    """A node that is used in several scopes belongs to the innermost one that encloses them all."""
+
+    def __init__(self, root: Expr) -> None:
+        self.nodes = list(post_order(root))
+        self.of: dict[Expr, Scope] = {root: Scope()}
+        self.of_children: dict[Expr, list[Scope]] = {}  # Where a node uses each of its children.
+        self.binder: dict[Var, Expr] = {}
+        self.rebound: list[Var] = []
+        self._introduced_by: dict[Name, list[Scope]] = defaultdict(list)
+        for node in reversed(self.nodes):
+            self.of_children[node] = self._open_scopes(node)
+            for child, scope in zip(node.children(), self.of_children[node], strict=True):
+                self.of[child] = self.of.get(child, scope).common(scope)
+
+    def sees(self, scope: Scope, name: Name) -> bool:
+        return any(outer.encloses(scope) for outer in reversed(self._introduced_by[name]))
+
+    @cached_property
+    def captures(self) -> dict[Function, dict[Expr, None]]:
+        """The variables and shared nodes that each function takes from outside, in order."""
+        found: dict[Function, dict[Expr, None]] = defaultdict(dict)
+        for node in self.nodes:
+            for child, scope in zip(node.children(), self.of_children[node], strict=True):
+                if isinstance(child, Constant | GlobalVar | Constructor):
+                    continue
+                home = self._introduced_by[child][0] if isinstance(child, Var) else self.of[child]
+                while scope.function is not None and scope.function is not home.function:
+                    found[scope.function][child] = None
+                    scope = self.of[scope.function]
+        return found
+
+    def is_recursive(self, let: Let) -> bool:
+        return isinstance(let.value, Function) and let.var in self.captures[let.value]
+
+    def _open_scopes(self, node: Expr) -> list[Scope]:
+        here = self.of[node]
+        match node:
+            case Function():
+                body = self._bind(Scope(here, node), node, node.params)
+                for parameter in node.type_params:
+                    self._introduced_by[parameter].append(body)
+                return [body]
+            case Let():
+                body = self._bind(Scope(here), node, [node.var])
+                return [body if isinstance(node.value, Function) else here, body]
+            case Match():
+                arms = [self._bind(Scope(here), node, c.lhs.variables()) for c in node.clauses]
+                return [here, *arms]
+        return [here] * len(node.children())
+
+    def _bind(self, scope: Scope, binder: Expr, variables: Iterable[Var]) -> Scope:
+        for variable in variables:
+            if variable in self.binder:
+                self.rebound.append(variable)
+            self.binder[variable] = binder
+            self._introduced_by[variable].append(scope)
+            for symbol in binds(variable.type_annotation) if variable.type_annotation else ():
+                if not self.sees(scope, symbol):
+                    self._introduced_by[symbol].append(scope)
+        return scope
