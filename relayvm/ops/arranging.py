@@ -147,7 +147,7 @@ def _sliding_window_reference(
     data: Array, axis: int, window_shape: Sequence[int], strides: Sequence[int]
 ) -> Any:
     slide = np.lib.stride_tricks.sliding_window_view
-    windows = slide(data, window_shape, tuple(range(-len(strides), 0)))  # type: ignore[call-overload]
+    windows = slide(data, window_shape, tuple(range(-len(strides), 0)))
     return windows[(*[slice(None)] * (axis % data.ndim), *(slice(0, None, s) for s in strides))]
 
 

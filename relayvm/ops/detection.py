@@ -184,8 +184,8 @@ def list_boxes(kept: Integers) -> Tensor:
 
 @composite(
     "vision.select_boxes",
-    reference=lambda boxes, scores, limit, *thresholds, **attrs: _list_boxes_reference(
-        _keep_boxes_reference(boxes, scores, *thresholds, limit=int(limit), **attrs)[0]
+    reference=lambda boxes, scores, limit, iou, least, **attrs: _list_boxes_reference(
+        _keep_boxes_reference(boxes, scores, iou, least, int(limit), **attrs)[0]
     ),
     samples=[
         case("f32[b, n, 4]", "f32[b, c, n]", "i64[] in 2..9", np.float32(0.1), np.float32(0)),

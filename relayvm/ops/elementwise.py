@@ -202,7 +202,8 @@ def _floor_divide(a: Scalar, b: Scalar) -> Scalar:
 
 def _floor_mod(a: Scalar, b: Scalar) -> Scalar:
     rest = apply("remainder", a, b)
-    return select(_needs_adjusting(a, b), rest + b, rest)
+    result = select(_needs_adjusting(a, b), rest + b, rest)
+    return apply("copysign", result, b) if a.dtype in dtypes.FLOATS else result  # For a zero.
 
 
 def _trunc_divide(a: Scalar, b: Scalar) -> Scalar:

@@ -91,7 +91,7 @@ def _set_diag_reference(
 ) -> Any:
     result = data.copy()
     for k in range(k1, k2 + 1):
-        rows, columns = np.nonzero(np.eye(*data.shape[-2:], k=k))
+        rows, columns = np.nonzero(np.eye(data.shape[-2], data.shape[-1], k))
         values = diagonal if k1 == k2 else diagonal[..., k2 - k, :]
         is_right = super_diag_right_align if k >= 0 else sub_diag_right_align
         start = values.shape[-1] - len(rows) if is_right else 0

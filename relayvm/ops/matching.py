@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes, sizes
-from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import (
@@ -94,37 +93,22 @@ def slice_like(data: Tensor, shape_like: Tensor, *, axes: Sequence[int] | None =
     return data
 
 
-_COMBINERS: dict[str, Any] = {
-    "add": np.add,
-    "multiply": np.multiply,
-    "minimum": np.minimum,
-    "maximum": np.maximum,
-}
-
-
-def _collapse_reference(data: Array, shape: Sequence[int], operation: str = "add") -> Any:
+def _collapse_reference(data: Array, shape: Sequence[int]) -> Any:
     padded = (1,) * (data.ndim - len(shape)) + tuple(shape)
     axes = tuple(axis for axis, length in enumerate(padded) if length == 1)
-    low, high = dtypes.limits(data.dtype.name)
-    start = {"add": 0, "multiply": 1, "minimum": high, "maximum": low}[operation]
     wide = data.astype(float) if data.dtype.name in dtypes.FLOATS else data
-    return _COMBINERS[operation].reduce(wide, axes, initial=start).reshape(shape)
+    return wide.sum(axes).reshape(shape)
 
 
 @op(
     reference=_collapse_reference,
     samples=[
         case("f32[2, n, m]", shape=(Symbol.named("n"), 1)),
-        case("i32[19, m]", shape=(Symbol.named("k"), 1), operation="maximum"),
+        case("i32[19, m]", shape=(Symbol.named("k"), 1)),
     ],
 )
-def collapse(data: Tensor, *, shape: Sequence[Size], operation: str = "add") -> Tensor:
-    """Undoes a broadcast from `shape`, by "add", "multiply", "minimum" or "maximum".
-
-    This is the reduction whose axes need not be known until run time.
-    """
-    if operation not in _COMBINERS:
-        raise TypeCheckError(f'combines by one of {", ".join(_COMBINERS)}, but got "{operation}"')
+def collapse_sum(data: Tensor, *, shape: Sequence[Size]) -> Tensor:
+    """`data`, summed down to a shape that broadcasts to it."""
     dropped = data.rank - len(shape)
     require(dropped >= 0, f"cannot raise the rank from {data.rank} to {len(shape)}")
     spans = list(data.shape[:dropped])
@@ -135,7 +119,7 @@ def collapse(data: Tensor, *, shape: Sequence[Size], operation: str = "add") -> 
     def element(i: Index) -> Scalar:
         first = (0,) * dropped + i
         return reduce_over(
-            operation, spans, lambda k: data[[a + b for a, b in zip(first, k, strict=True)]]
+            "add", spans, lambda k: data[[a + b for a, b in zip(first, k, strict=True)]]
         )
 
     return compute(shape, element)
@@ -147,7 +131,7 @@ def collapse(data: Tensor, *, shape: Sequence[Size], operation: str = "add") -> 
 )
 def collapse_sum_like(block: BlockBuilder, /, data: Expr, collapse_type: Expr) -> Expr:
     """`data`, summed down to the shape of another tensor that broadcasts to it."""
-    return collapse(data, collapse_type.shape)
+    return collapse_sum(data, collapse_type.shape)
 
 
 @composite(
@@ -155,5 +139,5 @@ def collapse_sum_like(block: BlockBuilder, /, data: Expr, collapse_type: Expr) -
     samples=[case("f32[n, 3, m]", np.array([3, 1])), case("i32[n, 2]", "i32[1] in 1..3")],
 )
 def collapse_sum_to(block: BlockBuilder, /, data: Expr, shape: Expr) -> Expr:
-    """`data`, summed down to a shape that broadcasts to it."""
-    return collapse(data, block.read_sizes(shape, signed=False))
+    """`collapse_sum`, with a tensor in place of the attribute."""
+    return collapse_sum(data, block.read_sizes(shape, signed=False))

@@ -67,7 +67,7 @@ def _first_in_order(
     return results if ret_type == "both" else results[0]
 
 
-def _order(data: Array, axis: int, is_ascend: bool, dtype: str = "") -> Array:
+def _order(data: Array, axis: int, is_ascend: bool, dtype: str = "") -> Any:
     data = data.astype(float) if data.dtype.name in dtypes.HALVES else data
     if is_ascend:
         return np.argsort(data, axis, stable=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import reduce
 
@@ -10,6 +9,7 @@ from relayvm import dtypes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.operands import as_scalar, with_dtype
+from relayvm.frontend.onnx.precision import in_floats, widened
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.ir.expr import Constant, Expr
@@ -35,24 +35,41 @@ def _variadic(op_type: str, operator: Callable[[Expr, Expr], Expr]) -> None:
 
 
 _unary("Abs", ops.abs_)
+_unary("Acos", ops.acos)
+_unary("Acosh", ops.acosh)
+_unary("Asin", ops.asin)
+_unary("Asinh", ops.asinh)
+_unary("Atan", ops.atan)
+_unary("Atanh", ops.atanh)
+_unary("BitwiseNot", ops.bitwise_not)
 _unary("Ceil", ops.ceil)
 _unary("Cos", ops.cos)
-_unary("Erf", ops.erf)
+_unary("Cosh", ops.cosh)
+_unary("Erf", lambda x: in_floats(ops.erf, x))
 _unary("Exp", ops.exp)
+_unary("Expm1", ops.expm1)
 _unary("Floor", ops.floor)
 _unary("IsNaN", ops.isnan)
 _unary("Log", ops.log)
+_unary("Log1p", ops.log1p)
 _unary("Neg", ops.negative)
 _unary("Not", ops.logical_not)
+_unary("Reciprocal", lambda x: 1 / x)
 _unary("Relu", ops.relu)
 _unary("Round", ops.round_even)
 _unary("Sigmoid", ops.sigmoid)
+_unary("Sign", ops.sign)
 _unary("Sin", ops.sin)
+_unary("Sinh", ops.sinh)
 _unary("Sqrt", ops.sqrt)
+_unary("Tan", ops.tan)
 _unary("Tanh", ops.tanh)
 
 _binary("Add", ops.add)
 _binary("And", ops.logical_and)
+_binary("BitwiseAnd", ops.bitwise_and)
+_binary("BitwiseOr", ops.bitwise_or)
+_binary("BitwiseXor", ops.bitwise_xor)
 _binary("Div", ops.divide)
 _binary("Equal", ops.equal)
 _binary("Greater", ops.greater)
@@ -67,6 +84,12 @@ _binary("Xor", ops.logical_xor)
 _variadic("Max", ops.maximum)
 _variadic("Min", ops.minimum)
 _variadic("Sum", ops.add)
+
+
+@converts("Mean")
+def mean(block: Builder, /, first: Expr, *others: Expr) -> Expr:
+    total = reduce(lambda a, b: block.emit(a) + widened(b), others, widened(first))
+    return with_dtype(total / (1 + len(others)), first.dtype)
 
 
 @converts("Identity")
@@ -85,6 +108,27 @@ def cast_like(x: Expr, like: Expr, *, saturate: bool = True, round_mode: str = "
     return with_dtype(x, like.dtype)
 
 
+@converts("BitCast")
+def bit_cast(x: Expr, *, to: int) -> Expr:
+    """A bool is a byte that holds 0 or 1."""
+    dtype = dtype_of(to)
+    bits = x.astype("uint8") if x.dtype == "bool" else x
+    return with_dtype(ops.reinterpret(bits, "uint8" if dtype == "bool" else dtype), dtype)
+
+
+@converts("BitShift")
+def bit_shift(x: Expr, y: Expr, *, direction: str) -> Expr:
+    if direction not in ("LEFT", "RIGHT"):
+        raise ParseError(f'direction must be "LEFT" or "RIGHT", but is "{direction}"')
+    return ops.left_shift(x, y) if direction == "LEFT" else ops.right_shift(x, y)
+
+
+@converts("IsInf")
+def is_inf(x: Expr, *, detect_negative: bool, detect_positive: bool) -> Expr:
+    is_wanted = ops.where(x < 0, bool(detect_negative), bool(detect_positive))
+    return ops.logical_and(ops.isinf(x), is_wanted)
+
+
 @converts("Where")
 def where(condition: Expr, x: Expr, y: Expr) -> Expr:
     return ops.where(condition, x, y)
@@ -101,7 +145,8 @@ def power(base: Expr, exponent: Expr) -> Expr:
         return ops.power(base.astype("float64"), exponent.astype("float64")).astype(base.dtype)
     if isinstance(exponent, Constant) and exponent.data.size == 1 and exponent.rank <= base.rank:
         exponent = as_scalar(exponent)  # So that a square becomes a product.
-    return ops.power(base, with_dtype(exponent, base.dtype))
+    wide = base if exponent.dtype == base.dtype else widened(base)
+    return with_dtype(ops.power(wide, with_dtype(exponent, wide.dtype)), base.dtype)
 
 
 @converts("Clip")
@@ -111,17 +156,3 @@ def clip(x: Expr, min: Expr | None = None, max: Expr | None = None) -> Expr:
     if max is not None:
         x = ops.minimum(x, with_dtype(as_scalar(max), x.dtype))
     return x
-
-
-@converts("HardSigmoid")
-def hard_sigmoid(x: Expr, *, alpha: float, beta: float) -> Expr:
-    return ops.clip(x * alpha + beta, 0, 1)
-
-
-@converts("Gelu")
-def gelu(x: Expr, *, approximate: str) -> Expr:
-    if approximate == "tanh":
-        return x * 0.5 * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
-    if approximate != "none":
-        raise ParseError(f'approximate must be "none" or "tanh", but is "{approximate}"')
-    return x * 0.5 * (1 + ops.erf(x * math.sqrt(0.5)))

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.onnx.operands import with_axes, with_shape
+from relayvm.frontend.onnx.operands import flip, with_axes, with_axis, with_dtype, with_shape
+from relayvm.frontend.onnx.precision import in_floats, widened
 from relayvm.frontend.onnx.registry import converts
 from relayvm.ir.expr import Expr
-from relayvm.ops import elementwise, reduction
+from relayvm.ops import cumulative, elementwise, reduction
+from relayvm.ops.determinant import det
+from relayvm.ops.einsum import einsum
 
 Axes = tuple[int, ...]
 Rule = Callable[[Expr, Axes, bool], Expr]
@@ -47,12 +50,22 @@ def _log_sum_exp(data: Expr, axes: Axes, keepdims: bool) -> Expr:
     return elementwise.log(total) + with_shape(shift, total.shape)
 
 
-_reduction("ReduceLogSumExp", _log_sum_exp)
+def _in_floats(rule: Rule) -> Rule:
+    return lambda data, axes, keepdims: in_floats(lambda x: rule(x, axes, keepdims), data)
+
+
+_sum = _over(reduction.sum_)
+
+_reduction("ReduceL1", lambda x, *how: _sum(elementwise.abs_(x), *how))
+_reduction("ReduceL2", _in_floats(lambda x, *how: elementwise.sqrt(_sum(x * x, *how))))
+_reduction("ReduceLogSum", _in_floats(lambda x, *how: elementwise.log(_sum(x, *how))))
+_reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
 _reduction("ReduceMax", _over(reduction.max_))
 _reduction("ReduceMean", _over(reduction.mean))
 _reduction("ReduceMin", _over(reduction.min_))
 _reduction("ReduceProd", _over(reduction.prod))
-_reduction("ReduceSum", _over(reduction.sum_))
+_reduction("ReduceSum", _sum)
+_reduction("ReduceSumSquare", lambda x, *how: _sum(x * x, *how))
 
 
 def _position(op_type: str, operator: Callable[..., Expr]) -> None:
@@ -64,3 +77,35 @@ def _position(op_type: str, operator: Callable[..., Expr]) -> None:
 
 _position("ArgMax", reduction.argmax)
 _position("ArgMin", reduction.argmin)
+
+
+def _running(op_type: str, operator: Callable[..., Expr]) -> None:
+    @converts(op_type)
+    def convert(block: Builder, /, x: Expr, axis: Expr, *, exclusive: bool, reverse: bool) -> Expr:
+        def along(chosen: int) -> Expr:
+            def oriented(data: Expr) -> Expr:
+                return flip(data, chosen) if reverse else data
+
+            totals = operator(oriented(widened(x)), chosen, exclusive=bool(exclusive))
+            return with_dtype(oriented(totals), x.dtype)
+
+        return with_axis(block, axis, x.rank, along)
+
+
+_running("CumProd", cumulative.cumprod)
+_running("CumSum", cumulative.cumsum)
+
+
+@converts("LogCumSumExp")
+def log_cum_sum_exp(x: Expr, *, axis: int) -> Expr:
+    return in_floats(lambda wide: cumulative.logcumsumexp(wide, axis), x)
+
+
+@converts("Einsum")
+def einsum_(*operands: Expr, equation: str) -> Expr:
+    return einsum(operands, equation)
+
+
+@converts("Det")
+def det_(x: Expr) -> Expr:
+    return det(x)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
@@ -17,12 +17,13 @@ from relayvm.frontend.onnx.operands import (
     constant,
     spread,
     with_axes,
+    with_dtype,
     with_shape,
 )
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.onnx.tensors import Array, supported
+from relayvm.frontend.onnx.tensors import Array, dtype_of, supported
 from relayvm.ir.expr import Constant, Expr
-from relayvm.ops import creation
+from relayvm.ops import arranging, creation, elementwise, masking
 from relayvm.ops import shape as ops
 from relayvm.ops.nn import padding
 from relayvm.sizes import Compound, Size
@@ -58,8 +59,19 @@ def range_(
     block: Builder, /, start: Expr, limit: Expr, delta: Expr, *, stash_type: int = 1
 ) -> Expr:
     bounds = [block.emit(as_scalar(bound)) for bound in (start, limit, delta)]
+    if start.dtype in dtypes.HALVES:
+        bounds = [block.emit(with_dtype(bound, dtype_of(stash_type))) for bound in bounds]
     result: Expr = creation.arange.define(block, *bounds, dtype=start.dtype)
     return result
+
+
+@converts("EyeLike")
+def eye_like(like: Expr, *, k: int, dtype: int | None = None) -> Expr:
+    if like.rank != 2:
+        raise TypeCheckError(f"expected a matrix, but got {like.checked_type}")
+    rows, columns = map(creation.iota, like.shape)
+    is_on = elementwise.equal(columns - ops.expand_dims(rows, 1), k)
+    return with_dtype(is_on, like.dtype if dtype is None else dtype_of(dtype))
 
 
 @converts("Shape")
@@ -153,6 +165,24 @@ def expand(block: Builder, /, data: Expr, shape: Expr) -> Expr:
     return data if result == data.shape else ops.broadcast_to(data, result)
 
 
+@converts("Tile", since=6)
+def tile(block: Builder, /, data: Expr, repeats: Expr) -> Expr:
+    counts = block.read_sizes(repeats, "repeats", signed=False)
+    if len(counts) != data.rank:
+        raise TypeCheckError(f"expected a count for each of {data.rank} axes, not {len(counts)}")
+    return arranging.tile(data, counts)
+
+
+@converts("ReverseSequence")
+def reverse_sequence(data: Expr, lengths: Expr, *, batch_axis: int, time_axis: int) -> Expr:
+    return arranging.reverse_sequence(data, lengths, time_axis, batch_axis)
+
+
+@converts("Trilu")
+def trilu(data: Expr, k: Expr | None = None, *, upper: bool) -> Expr:
+    return masking.trilu(data, k or constant(0, "int64"), bool(upper))
+
+
 @converts("Concat")
 def concat(*parts: Expr, axis: int) -> Expr:
     return ops.concatenate(parts, axis) if len(parts) > 1 else parts[0]
@@ -223,3 +253,16 @@ def pad(
     fill = constant(0, data.dtype) if value is None else as_scalar(value)
     data = check_axes(block, data, named)
     return padding.pad(data, fill, list(zip(before, after, strict=True)), mode)
+
+
+@converts("CenterCropPad")
+def center_crop_pad(
+    block: Builder, /, data: Expr, shape: Expr, *, axes: Sequence[int] | None = None
+) -> Expr:
+    """An odd element is added or removed at the end."""
+    named = range(data.rank) if axes is None else axes
+    wanted = spread(named, block.read_sizes(shape, "n", signed=False), data.shape)
+    extras = [to - length for to, length in zip(wanted, data.shape, strict=True)]
+    befores = [(extra + (extra < 0)) // 2 for extra in extras]
+    widths = [(before, extra - before) for before, extra in zip(befores, extras, strict=True)]
+    return padding.pad(check_axes(block, data, named), constant(0, data.dtype), widths)

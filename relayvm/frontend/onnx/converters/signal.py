@@ -1,0 +1,193 @@
+"""Fourier transforms, windows and mel filters. A last axis of size 2 holds a complex number."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from relayvm.errors import TypeCheckError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.onnx.operands import (
+    as_scalar,
+    constant,
+    move_axis,
+    take_one,
+    with_axis,
+    with_dtype,
+)
+from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.onnx.tensors import dtype_of
+from relayvm.ir.expr import Expr
+from relayvm.ops import elementwise as ops
+from relayvm.ops import fourier
+from relayvm.ops.arranging import sliding_window, stack
+from relayvm.ops.creation import from_sizes, iota
+from relayvm.ops.indexing import take
+from relayvm.ops.nn.padding import pad
+from relayvm.ops.shape import expand_dims, strided_slice
+from relayvm.sizes import Size
+
+
+def _parts(block: Builder, signal: Expr) -> list[Expr]:
+    """The real and imaginary parts."""
+    width = signal.shape[-1]
+    signal = block.checked(signal, (width >= 1) & (width <= 2), "the last axis must be 1 or 2 long")
+    imaginary = ops.where(from_sizes([width > 1], dtype="bool"), take_one(signal, -1, -1), 0)
+    return [take_one(signal, 0, -1), imaginary]
+
+
+def _resized(rows: Expr, length: Size) -> Expr:
+    """Each row cut, or extended with zeros."""
+    if rows.shape[-1] == length:
+        return rows
+    return pad(rows, 0, [(0, 0)] * (rows.rank - 1) + [(0, length - rows.shape[-1])])
+
+
+def _spectrum(block: Builder, parts: Sequence[Expr], onesided: bool, inverse: bool) -> Expr:
+    found = block.fields(fourier.dft(*parts, inverse=bool(inverse)))
+    if onesided:
+        found = [_resized(part, part.shape[-1] // 2 + 1) for part in found]
+    return stack(found, -1)
+
+
+def _real_signal(block: Builder, parts: Sequence[Expr], length: Size) -> Expr:
+    """The inverse of a one-sided transform. The missing half is the conjugate, mirrored."""
+    mirrored = from_sizes([length]) - iota(length)
+    source = ops.minimum(iota(length), mirrored)
+    real, imaginary = (take(_resized(part, length // 2 + 1), source, axis=-1) for part in parts)
+    imaginary = ops.where(mirrored < iota(length), -imaginary, imaginary)
+    return expand_dims(block.fields(fourier.dft(real, imaginary, inverse=True))[0], -1)
+
+
+@converts("DFT", since=20)
+def dft(
+    block: Builder,
+    /,
+    signal: Expr,
+    dft_length: Expr | None = None,
+    axis: Expr | None = None,
+    *,
+    inverse: bool,
+    onesided: bool,
+) -> Expr:
+    given = None if dft_length is None else block.read_size(dft_length, "length", signed=False)
+
+    def along(chosen: int) -> Expr:
+        if chosen == signal.rank - 1:
+            raise TypeCheckError("the last axis holds complex numbers, and cannot be transformed")
+        parts, count = _parts(block, move_axis(signal, chosen, -2)), signal.shape[chosen]
+        if inverse and onesided:
+            result = _real_signal(block, parts, 2 * (count - 1) if given is None else given)
+        else:
+            parts = [_resized(part, count if given is None else given) for part in parts]
+            result = _spectrum(block, parts, onesided, inverse)
+        return move_axis(result, -2, chosen)
+
+    return with_axis(block, axis or constant(-2, "int64"), signal.rank, along)
+
+
+@converts("DFT", since=17)
+def dft_on_fixed_axis(
+    block: Builder,
+    /,
+    signal: Expr,
+    dft_length: Expr | None = None,
+    *,
+    axis: int,
+    inverse: bool,
+    onesided: bool,
+) -> Expr:
+    named = constant(axis, "int64")
+    return dft(block, signal, dft_length, named, inverse=inverse, onesided=onesided)
+
+
+@converts("STFT")
+def stft(
+    block: Builder,
+    /,
+    signal: Expr,
+    frame_step: Expr,
+    window: Expr | None = None,
+    frame_length: Expr | None = None,
+    *,
+    onesided: bool,
+) -> Expr:
+    if frame_length is not None:
+        length = block.read_size(frame_length, "length", signed=False)
+    else:
+        length = signal.shape[1] if window is None else window.shape[0]
+    step = block.read_size(frame_step, "step", signed=False)
+    frames = [sliding_window(part, 1, [length], [step]) for part in _parts(block, signal)]
+    if window is not None:
+        weights = block.expect(window, [length])
+        frames = [part * weights for part in frames]
+    return _spectrum(block, frames, onesided, inverse=False)
+
+
+def _cosine_window(
+    block: Builder, size: Expr, weights: Sequence[float], periodic: bool, element_type: int
+) -> Expr:
+    """The sum of `weights[k] * cos(k * angle)`, as the angle goes once around."""
+    length = block.read_size(size, "length", signed=False)
+    period = from_sizes([length if periodic else length - 1], dtype="float64")
+    angle = iota(length, "float64") * math.tau / period
+    total: Expr = constant(weights[0], "float64")
+    for k, weight in enumerate(weights[1:], 1):
+        total += weight * ops.cos(angle * k)
+    return with_dtype(total, dtype_of(element_type))
+
+
+@converts("HannWindow")
+def hann_window(block: Builder, /, size: Expr, *, periodic: bool, output_datatype: int) -> Expr:
+    return _cosine_window(block, size, [0.5, -0.5], periodic, output_datatype)
+
+
+@converts("HammingWindow")
+def hamming_window(
+    block: Builder,
+    /,
+    size: Expr,
+    *,
+    periodic: bool,
+    output_datatype: int,
+    alpha: float = 25 / 46,
+    beta: float = 21 / 46,
+) -> Expr:
+    """These defaults hold until opset 29, whose schema has others."""
+    return _cosine_window(block, size, [alpha, -beta], periodic, output_datatype)
+
+
+@converts("BlackmanWindow")
+def blackman_window(block: Builder, /, size: Expr, *, periodic: bool, output_datatype: int) -> Expr:
+    return _cosine_window(block, size, [0.42, -0.5, 0.08], periodic, output_datatype)
+
+
+@converts("MelWeightMatrix")
+def mel_weight_matrix(
+    block: Builder,
+    /,
+    num_mel_bins: Expr,
+    dft_length: Expr,
+    sample_rate: Expr,
+    lower_edge_hertz: Expr,
+    upper_edge_hertz: Expr,
+    *,
+    output_datatype: int,
+) -> Expr:
+    """Triangles whose corners are evenly spaced in mels, and then rounded down to whole bins."""
+    count = block.read_size(num_mel_bins, "mels", signed=False)
+    length = block.read_size(dft_length, "length", signed=False)
+    rate, lowest, highest = (
+        as_scalar(x).astype("float64") for x in (sample_rate, lower_edge_hertz, upper_edge_hertz)
+    )
+    # Mels are a multiple of this logarithm, and the factor cancels.
+    low, high = ops.log1p(lowest / 700), ops.log1p(highest / 700)
+    step = (high - low) / from_sizes([count + 2], dtype="float64")
+    hertz = 700 * ops.expm1(low + iota(count + 2, "float64") * step)
+    corners = ops.floor(hertz * from_sizes([length + 1], dtype="float64") / rate)
+    left, peak, right = (strided_slice(corners, [n], [n + count]) for n in range(3))
+
+    bins = expand_dims(iota(length // 2 + 1, "float64"), 1)
+    slope = ops.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
+    weights = ops.where(ops.equal(bins, peak), 1, ops.relu(slope))
+    return with_dtype(weights, dtype_of(output_datatype))
