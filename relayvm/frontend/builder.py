@@ -12,10 +12,24 @@ from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Call, Constant, Expr, Fatal, If, Span, Tuple, TupleGetItem, Var
 from relayvm.ir.folding import fold
 from relayvm.ir.op import Op
-from relayvm.ir.relations import binds, join
-from relayvm.ir.types import TensorType, TupleType
+from relayvm.ir.relations import binds, join, leaf_pairs, same_form
+from relayvm.ir.types import TensorType, TupleType, Type, substitute_sizes, type_symbols
 from relayvm.ops.creation import from_sizes
+from relayvm.ops.shape import reshape
 from relayvm.sizes import Size, Symbol
+
+
+class Deferred(Expr):
+    """A value that an importer can see into, and that is built only if a step needs it whole."""
+
+    is_open = False  # Whether its type is a guess, as for a container with nothing in it yet.
+
+    def build(self, block: Builder) -> Expr:
+        raise NotImplementedError
+
+    def like(self, type_: Type) -> Expr:
+        """The same value, taking what is open about its type from `type_`."""
+        return self
 
 
 class Builder(BlockBuilder):
@@ -33,7 +47,13 @@ class Builder(BlockBuilder):
     def emit(self, expr: Expr, name: str = "") -> Expr:
         return self._emit(expr, name, self._emitted)
 
+    def hold(self, expr: Expr, name: str = "") -> Expr:
+        """Like `emit`, except that a deferred value stays deferred."""
+        return expr if isinstance(expr, Deferred) else self.emit(expr, name)
+
     def step(self, value: Expr, name: str) -> Expr:
+        if isinstance(value, Deferred):
+            return self.emit(value.build(self), name)
         if isinstance(value, TupleGetItem):
             whole = self.definition(value.tuple_value)
             if isinstance(whole, Tuple):
@@ -85,6 +105,22 @@ class Builder(BlockBuilder):
         self.bind(variable, self.emit(from_sizes([size])))
         return symbol
 
+    def expect(self, expr: Expr, shape: Sequence[Size]) -> Expr:
+        """A tensor, seen to have this shape. Otherwise the import or the run fails."""
+        atom = self.emit(expr)
+        if atom.shape == tuple(shape):
+            return atom
+        agree = int(atom.rank == len(shape)) * sizes.product(map(sizes.equal, atom.shape, shape))
+        message = f"expected {TensorType(shape, atom.dtype)}, but got {atom.checked_type}"
+        return self.emit(reshape(self.checked(atom, agree, message), shape, allowzero=True))
+
+    def fitted(self, value: Expr, type_: Type) -> Expr:
+        """`value`, with what is open about its type taken from `type_`, as far as is in scope."""
+        if not (isinstance(value, Deferred) and value.is_open):
+            return value
+        unknown = type_symbols(type_) - self.symbols
+        return value.like(substitute_sizes(type_, dict.fromkeys(unknown)))
+
     def declare(self, params: Iterable[Var]) -> None:
         """Bring the sizes that parameters bind into scope."""
         self.symbols.update(symbol for param in params for symbol in binds(param.checked_type))
@@ -100,6 +136,15 @@ class Builder(BlockBuilder):
             yield
         finally:
             self.bindings, self.symbols, self._emitted, self._read, self.span = outer
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Steps added here join the block, unless an exception ends the attempt."""
+        with self.nested():
+            yield
+            steps = self.bindings
+        for variable, value in steps:
+            self.bind(variable, value)
 
     def branch(
         self, condition: Expr | Size, then: Callable[[], Expr], otherwise: Callable[[], Expr]
@@ -149,3 +194,8 @@ class Builder(BlockBuilder):
 
 def as_condition(condition: Expr | Size) -> Expr:
     return condition if isinstance(condition, Expr) else from_sizes([condition], (), "bool")
+
+
+def can_join(a: Type, b: Type) -> bool:
+    """Whether two types differ at most in their sizes."""
+    return a is b or all(same_form(x, y) for x, y in leaf_pairs(a, b))

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.builder import Builder, as_condition
+from relayvm.frontend.builder import Builder, Deferred, as_condition, can_join
 from relayvm.ir.blocks import with_symbols
 from relayvm.ir.expr import Call, Constant, Expr, Function, If, Tuple, Var
-from relayvm.ir.relations import join, leaf_pairs, same_form
-from relayvm.ir.types import Dim, FuncType, TensorType, TupleType, Type, scalar_type, without_values
+from relayvm.ir.relations import join
+from relayvm.ir.types import FuncType, TensorType, TupleType, Type, scalar_type, without_values
 from relayvm.ops.creation import from_sizes, zeros
 from relayvm.ops.elementwise import logical_and
-from relayvm.ops.shape import append
+from relayvm.ops.shape import append, expand_dims, reshape
 from relayvm.sizes import Size, Symbol
 
 TRUE = Constant(np.array(True))
@@ -30,90 +30,133 @@ class Trip(NamedTuple):
     proceed: Expr = TRUE
 
 
+Body: TypeAlias = Callable[[Size, Sequence[Expr]], Trip]
+Results: TypeAlias = tuple[list[Expr], list[Expr]]
+
+
 def loop(
-    block: Builder,
-    trips: Size | None,
-    state: Sequence[Expr],
-    body: Callable[[Size, Sequence[Expr]], Trip],
-    proceed: Expr = TRUE,
-) -> tuple[list[Expr], list[Expr]]:
+    block: Builder, trips: Size | None, state: Sequence[Expr], body: Body, proceed: Expr = TRUE
+) -> Results:
     """Run `body(counter, state)` while `proceed` holds, at most `trips` times.
 
     Returns the last state and the stacked rows. `body` adds its steps to `block`. It is called
     again, with wider types, whenever the state that it gives does not fit the state that it got.
     """
-    state, proceed = [block.emit(value) for value in state], block.emit(proceed)
-    carried = [without_values(value.checked_type) for value in state]
-    outside, span = set(block.symbols), block.span
-    count = Symbol("i")
-    counter = Var("i", TensorType((), "int64", [count]))
-    while True:
-        params = [Var("state", with_symbols(type_)) for type_ in carried]
-        with block.nested([counter, *params]):
-            trip = body(count, params)
-            block.span = span
-            updated = [block.emit(value) for value in trip.state]
-            widened = [_widen(old, new) for old, new in zip(carried, updated, strict=True)]
-            if widened != carried:
-                carried = widened
-                continue
+    proceed = block.emit(proceed)
+    if trips == 1 and _is_true(proceed):
+        only = body(0, [block.hold(value) for value in state])
+        return [block.hold(value) for value in only.state], _as_stacks(block, only.rows)
 
-            rows, again = [block.emit(row) for row in trip.rows], block.emit(trip.proceed)
-            row_shapes = [_shape_outside(row, outside) for row in rows]
-            stacked = [
-                TensorType((None, *shape), row.dtype)
-                for row, shape in zip(rows, row_shapes, strict=True)
-            ]
-            stacks = [Var("stack", with_symbols(_with_length(t, count))) for t in stacked]
-            block.declare(stacks)
-            can_stop = not (_is_true(proceed) and _is_true(again))
-            flags = [Var("proceed", scalar_type("bool"))] * can_stop
-            all_params = [counter, *flags, *params, *stacks]
-            result_type = TupleType([*carried, *stacked])
-            function = Var("loop", FuncType([p.checked_type for p in all_params], result_type))
-            grown = [append(stack, row) for stack, row in zip(stacks, rows, strict=True)]
-            args = [from_sizes([count + 1]), *[again] * can_stop, *updated, *grown]
-            repeat = block.finish(Call(function, args, span=span))
-            break
+    start = Trip(_settled(block, state, body), (), proceed)
+    if results := _repeat(block, 0, trips, start, body):
+        return results
 
-    with block.nested(all_params):
-        has_trips = as_condition(1 if trips is None else count < trips)
-        test = block.emit(logical_and(has_trips, *flags) if flags else has_trips)
+    # Exporters start some values from a placeholder of another rank, so take the first trip apart.
+    message = "the loop must run at least once, since its first trip changes the rank of its state"
+    runs = logical_and(as_condition(1 if trips is None else trips > 0), proceed)
+    first = body(0, [block.checked(value, runs, message) for value in start.state])
+    if results := _repeat(block, 1, trips, first, body):
+        return results
+    raise UnsupportedError("a loop's state must keep its rank and dtype from trip to trip")
+
+
+def _settled(block: Builder, state: Sequence[Expr], body: Body) -> list[Expr]:
+    """The first state as atoms. An empty container takes its type from what the body puts in."""
+    if any(isinstance(value, Deferred) and value.is_open for value in state):
         with block.nested():
-            leave = block.finish(Tuple([*params, *stacks]))
-        whole = block.finish(If(test, repeat, leave, span))
-    block.bind(function, Function(all_params, whole, result_type, span=span))
+            after = body(Symbol("i"), [block.hold(value) for value in state]).state
+        state = [block.fitted(old, new.checked_type) for old, new in zip(state, after, strict=True)]
+    return [block.emit(value) for value in state]
 
-    empty = [zeros([0 if dim is None else dim for dim in t.shape], t.dtype) for t in stacked]
-    args = [from_sizes([0]), *[proceed] * can_stop, *state, *empty]
-    results = block.fields(Call(function, args, span=span))
-    last, stacks_made = results[: len(state)], results[len(state) :]
-    if trips is not None and not can_stop:
-        length = sizes.maximum(trips, 0)
-        stacks_made = [
-            block.bind(Var("stack", _with_length(stack.tensor_type, length), span), stack)
-            for stack in stacks_made
+
+def _repeat(
+    block: Builder, done: int, trips: Size | None, start: Trip, body: Body
+) -> Results | None:
+    """The trips after the `done` that gave `start`, unless the state changes rank or dtype."""
+    state = [block.emit(value) for value in start.state]
+    proceed = block.emit(start.proceed)
+    carried = [without_values(value.checked_type) for value in state]
+    while True:
+        function = _Function(block, carried)
+        with block.nested([function.counter, *function.state]):
+            trip = body(function.count, function.state)
+            updated = list(map(block.fitted, trip.state, carried))
+            given = [without_values(value.checked_type) for value in updated]
+            if not all(map(can_join, carried, given)):
+                return None
+            widened = list(map(join, carried, given))
+            if widened == carried:
+                function.end_trip(trip._replace(state=updated), can_stop=not _is_true(proceed))
+                break
+        carried = widened
+
+    function.define(trips)
+    stacks = _as_stacks(block, start.rows) if done else function.empty_stacks()
+    results = block.fields(function.call(done, proceed, state, stacks))
+    last, stacks = results[: len(state)], results[len(state) :]
+    if trips is not None and not function.flags:
+        length = sizes.maximum(trips, done)
+        stacks = [block.emit(reshape(s, (length, *s.shape[1:]), allowzero=True)) for s in stacks]
+    return last, stacks
+
+
+class _Function:
+    """`fn (counter, proceed, state..., stacks...)`, where `proceed` is left out if always true."""
+
+    def __init__(self, block: Builder, carried: Sequence[Type]) -> None:
+        self._block, self._span, self._outside = block, block.span, set(block.symbols)
+        self._carried = carried
+        self.count = Symbol("i")
+        self.counter = Var("i", TensorType((), "int64", [self.count]))
+        self.state = [Var("state", with_symbols(type_)) for type_ in carried]
+
+    def end_trip(self, trip: Trip, *, can_stop: bool) -> None:
+        """End the body's block with the call that starts the next trip."""
+        block, block.span = self._block, self._span
+        rows, again = [block.emit(row) for row in trip.rows], block.emit(trip.proceed)
+        self.flags = [Var("proceed", scalar_type("bool"))] * (can_stop or not _is_true(again))
+        self._stacked = [self._stack_type(row) for row in rows]
+        self._stacks = [
+            Var("stack", with_symbols(TensorType((self.count, *type_.shape[1:]), type_.dtype)))
+            for type_ in self._stacked
         ]
-    return last, stacks_made
+        self._params = [self.counter, *self.flags, *self.state, *self._stacks]
+        self._result = TupleType([*self._carried, *self._stacked])
+        self._self = Var("loop", FuncType([p.checked_type for p in self._params], self._result))
+        block.declare(self._stacks)
+        grown = [append(stack, row) for stack, row in zip(self._stacks, rows, strict=True)]
+        self._trip = block.finish(self.call(self.count + 1, again, trip.state, grown))
+
+    def _stack_type(self, row: Expr) -> TensorType:
+        """Sizes known before the loop are kept. If it never runs, they may be negative."""
+        known = [
+            sizes.maximum(d, 0) if sizes.symbols(d) <= self._outside else None for d in row.shape
+        ]
+        return TensorType((None, *known), row.dtype)
+
+    def define(self, trips: Size | None) -> None:
+        block = self._block
+        with block.nested(self._params):
+            has_trips = as_condition(1 if trips is None else self.count < trips)
+            test = block.emit(logical_and(has_trips, *self.flags) if self.flags else has_trips)
+            with block.nested():
+                leave = block.finish(Tuple([*self.state, *self._stacks]))
+            body = block.finish(If(test, self._trip, leave, self._span))
+        block.bind(self._self, Function(self._params, body, self._result, span=self._span))
+
+    def empty_stacks(self) -> list[Expr]:
+        return [zeros([0 if d is None else d for d in t.shape], t.dtype) for t in self._stacked]
+
+    def call(
+        self, count: Size, proceed: Expr, state: Sequence[Expr], stacks: Sequence[Expr]
+    ) -> Expr:
+        args = [from_sizes([count]), *[proceed] * len(self.flags), *state, *stacks]
+        return Call(self._self, args, span=self._span)
 
 
 def _is_true(condition: Expr) -> bool:
     return isinstance(condition, Constant) and bool(condition.data)
 
 
-def _widen(carried: Type, value: Expr) -> Type:
-    given = without_values(value.checked_type)
-    if not all(same_form(a, b) for a, b in leaf_pairs(carried, given)):
-        raise UnsupportedError(
-            f"a loop's state must keep its rank and dtype, but {carried} becomes {given}"
-        )
-    return join(carried, given)
-
-
-def _shape_outside(row: Expr, outside: set[Symbol]) -> list[Dim]:
-    """A row's sizes, where known before the loop. They may be negative if it never runs."""
-    return [sizes.maximum(dim, 0) if sizes.symbols(dim) <= outside else None for dim in row.shape]
-
-
-def _with_length(stack: TensorType, length: Size) -> TensorType:
-    return TensorType((length, *stack.shape[1:]), stack.dtype)
+def _as_stacks(block: Builder, rows: Sequence[Expr]) -> list[Expr]:
+    return [block.emit(expand_dims(row, 0)) for row in rows]

@@ -8,6 +8,7 @@ import onnx.parser
 import pytest
 
 import relayvm
+from relayvm import vm
 from relayvm.frontend import import_model
 from relayvm.ir.interpreter import Interpreter
 
@@ -51,7 +52,8 @@ def runners(source, shape=None):
 
         return run
 
-    return [runner(Interpreter(module).invoke)]
+    machine = vm.VirtualMachine(vm.compile(module))
+    return [runner(Interpreter(module).invoke), runner(machine.invoke)]
 
 
 def _plain(value):

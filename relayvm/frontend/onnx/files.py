@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.parser
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from relayvm.errors import ParseError, UnsupportedError
 
@@ -52,6 +52,11 @@ def require_model(source: object) -> onnx.ModelProto:
     return source
 
 
+def as_text(name: str | bytes) -> str:
+    """Protobuf hands over a string as bytes if it is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
 def _refuse_pointer(path: Path, start: bytes) -> None:
     if start.startswith(_LFS_POINTER):
         raise ParseError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull`")
@@ -66,7 +71,7 @@ class DataFiles:
 
     def bytes_of(self, tensor: onnx.TensorProto, count: int) -> np.ndarray[Any, Any]:
         """The `count` bytes that hold `tensor`."""
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = {entry.key: as_text(entry.value) for entry in tensor.external_data}
         location, offset = entries.get("location", ""), entries.get("offset") or "0"
         if not offset.isdecimal() or entries.get("length", "0") not in ("0", str(count)):
             raise ParseError(f'"{tensor.name}" takes {count} bytes, but its data is at {entries}')

@@ -64,7 +64,8 @@ class Node:
         return [*filter(None, self.inputs), *captured]
 
     @cached_property
-    def schema(self) -> onnx.defs.OpSchema | None:
+    def schema(self) -> Any:
+        """The `OpSchema` of a standard operator, or None. Its type stubs are incomplete."""
         try:
             return onnx.defs.get_schema(self.op_type, self.opset, self.domain)
         except onnx.defs.SchemaError:

@@ -8,13 +8,14 @@ from pathlib import Path
 import onnx
 
 from relayvm.errors import Error, ParseError, UnsupportedError
+from relayvm.frontend import library
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.inputs import Shapes, given_shapes
 from relayvm.frontend.onnx.files import DataFiles
 from relayvm.frontend.onnx.functions import Functions
 from relayvm.frontend.onnx.graph import Graph, Value
 from relayvm.frontend.onnx.reader import Reader, read_opsets
-from relayvm.frontend.onnx.signature import declared_type
+from relayvm.frontend.onnx.signature import input_type
 from relayvm.frontend.onnx.support import require_supported
 from relayvm.frontend.onnx.tensors import Array
 from relayvm.frontend.onnx.walk import Walk
@@ -47,17 +48,20 @@ def convert(
 
     block = Builder()
     block.declare(inputs)
-    outputs = Walk(functions, block, values).run(graph, inputs)
+    results = Walk(functions, block, values).run(graph, list(map(library.from_caller, inputs)))
+    outputs = list(map(library.for_caller, results))
     body = block.finish(outputs[0] if len(outputs) == 1 else Tuple(outputs))
     names = tuple(value.name for value in graph.outputs)
     main = Function([*inputs, *weights], body, attrs={"output_names": names})
-    return IRModule({"main": main}), {weight.name: weight.constant.data for weight in loose}
+    return library.link(main), {weight.name: weight.constant.data for weight in loose}
 
 
 def _opsets(model: onnx.ModelProto, override: int | None) -> dict[str, int]:
     opsets = read_opsets(model.opset_import) | ({} if override is None else {"": override})
     if not opsets:
         raise ParseError("the model is invalid or cut short: it names no opset")
+    if not all(0 < version < 2**31 for version in opsets.values()):
+        raise ParseError(f"the model is invalid: its opsets are {opsets}")
     if opsets.get("", 0) > onnx.defs.onnx_opset_version():
         raise UnsupportedError(
             f"the model has opset {opsets['']}, but the installed onnx package knows only up to "
@@ -75,7 +79,7 @@ def _parameters(
     for name, proto in zip(names, graph.input_types, strict=True):
         fallback = dtype.get(name) if isinstance(dtype, Mapping) else dtype
         try:
-            params.append(Var(name, with_symbols(declared_type(proto, given.get(name), fallback))))
+            params.append(Var(name, with_symbols(input_type(proto, given.get(name), fallback))))
         except Error as error:
             raise type(error)(f'cannot import the input "{name}": {error}') from None
     return params

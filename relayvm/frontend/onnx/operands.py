@@ -13,7 +13,9 @@ from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.ir.expr import Constant, Expr
-from relayvm.ops.shape import reshape
+from relayvm.ops.creation import from_sizes
+from relayvm.ops.indexing import take
+from relayvm.ops.shape import reshape, squeeze, strided_slice, transpose
 from relayvm.sizes import Size
 
 
@@ -48,10 +50,27 @@ def normalize_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def take_one(data: Expr, index: Size, axis: int = 0) -> Expr:
+    """One slice of `data`, without that axis."""
+    if index == 0 and data.shape[axis] == 1:
+        return squeeze(data, [axis])
+    return take(data, from_sizes([index]), axis=axis, mode="raise")
+
+
+def flip(data: Expr, axis: int) -> Expr:
+    return strided_slice(data, [-1], [-(2**63)], [-1], [axis])
+
+
+def move_axis(data: Expr, source: int, target: int) -> Expr:
+    order = list(range(data.rank))
+    order.insert(normalize_axis(target, data.rank), order.pop(normalize_axis(source, data.rank)))
+    return data if order == sorted(order) else transpose(data, order)
+
+
 def names_axis(axes: Iterable[Size], axis: int, rank: int) -> Size:
     """The condition that one of `axes` is `axis`, counted from either end."""
     tests = [sizes.equal(given, axis) | sizes.equal(given, axis - rank) for given in axes]
-    return reduce(sizes.maximum, tests, 0)
+    return reduce(sizes.maximum, tests) if tests else 0
 
 
 def with_axes(

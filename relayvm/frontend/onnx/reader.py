@@ -12,14 +12,14 @@ import onnx
 from onnx import AttributeProto
 
 from relayvm.errors import ParseError
-from relayvm.frontend.onnx.files import DataFiles
+from relayvm.frontend.onnx.files import DataFiles, as_text
 from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
 
 Scope: TypeAlias = ChainMap[str, Value | None]
 
 
 def domain_name(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
+    return "" if domain == "ai.onnx" else as_text(domain)
 
 
 def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -36,10 +36,13 @@ class Reader:
     defaults: Mapping[str, AttributeProto] = field(default_factory=dict)
 
     def graph(self, proto: onnx.GraphProto, outer: Scope | None = None) -> Graph:
-        weights = [Weight(t.name, t, self.files) for t in proto.initializer]
-        weights += [Weight(t.values.name, t, self.files) for t in proto.sparse_initializer]
+        weights = [Weight(as_text(t.name), t, self.files) for t in proto.initializer]
+        weights += [Weight(as_text(t.values.name), t, self.files) for t in proto.sparse_initializer]
         scope: Scope = ChainMap() if outer is None else outer.new_child()
-        scope.update({weight.name: weight for weight in weights})
+        names = [
+            t.name for t in (*proto.initializer, *(s.values for s in proto.sparse_initializer))
+        ]
+        scope.update(zip(names, weights, strict=True))
         # Older exporters list the weights among the inputs.
         declared = [info for info in proto.input if info.name not in scope.maps[0]]
         inputs = [_define(info.name, scope) for info in declared]
@@ -81,7 +84,7 @@ class Reader:
         return Graph(inputs, [], kept[::-1], outputs, [v for v in needed if v not in own])
 
     def _node(self, proto: onnx.NodeProto, outputs: list[Value | None], scope: Scope) -> Node:
-        name = proto.name or next(filter(None, proto.output), proto.op_type)
+        name = as_text(proto.name or next(filter(None, proto.output), proto.op_type))
         if self.caller:
             # The inside of a standard operator is none of the user's concern.
             name = self.caller.name if self.caller.schema else f"{self.caller.name}/{name}"
@@ -89,7 +92,7 @@ class Reader:
             if input_ not in scope:
                 _undefined(input_, f'node "{name}"')
         domain = domain_name(proto.domain)
-        op_type = f"{proto.op_type}:{proto.overload}" if proto.overload else proto.op_type
+        op_type = as_text(proto.op_type) + (f":{proto.overload}" if proto.overload else "")
         opsets = self.opsets if domain in self.opsets else {**self.opsets, domain: 1}
         inputs = [scope.get(input_) for input_ in proto.input]
         node = Node(name, domain, op_type, opsets, inputs, outputs, {}, {}, self.files)
@@ -98,7 +101,7 @@ class Reader:
         return node
 
     def _add_attribute(self, node: Node, attribute: AttributeProto, scope: Scope) -> None:
-        name, source = attribute.name, attribute.ref_attr_name
+        name, source = as_text(attribute.name), attribute.ref_attr_name
         if source and self.caller and source in self.caller.attributes:
             node.attributes[name] = self.caller.attributes[source]
             if source in self.caller.graphs:
@@ -112,7 +115,7 @@ class Reader:
 def _define(name: str, scope: Scope) -> Value:
     if name in scope.maps[0]:
         raise ParseError(f'the graph is invalid: it defines "{name}" twice')
-    scope[name] = value = Value(name)
+    scope[name] = value = Value(as_text(name))
     return value
 
 

@@ -90,6 +90,8 @@ class Converter:
                 args[position] = Constant(np.array(value, np.float32 if is_float else np.int64))
             if args[position] is None and "None" not in str(parameter.annotation):
                 raise ParseError(f"the input {parameter.name} is missing")
+        if None in args[len(self._inputs) :]:
+            raise ParseError("one of its inputs is missing")
         return args
 
 

@@ -12,15 +12,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from relayvm.errors import Error, ParseError, TypeCheckError, UnsupportedError
-from relayvm.frontend.builder import Builder
+from relayvm.frontend.builder import Builder, Deferred, can_join
 from relayvm.frontend.onnx.functions import Functions, has_typed_body, typed_body
 from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
 from relayvm.frontend.onnx.operands import as_scalar
 from relayvm.frontend.onnx.registry import Outputs, Subgraph, find_converter
 from relayvm.frontend.onnx.support import require_supported
 from relayvm.ir.expr import Constant, Expr, Fatal, If, Span, Tuple, TupleGetItem
-from relayvm.ir.relations import leaf_pairs, same_form
-from relayvm.ir.types import TupleType
+from relayvm.ir.types import TupleType, type_symbols
 
 # Each undecided rank doubles the code that follows it.
 _MOST_OPEN_RANKS = 8
@@ -49,7 +48,7 @@ class Walk:
         """Add a whole graph's steps to the block, and return its outputs."""
         if len(inputs) != len(graph.inputs):
             raise ParseError(f"the body must have {len(inputs)} inputs, not {len(graph.inputs)}")
-        atoms = [self.block.emit(x, v.name) for v, x in zip(graph.inputs, inputs, strict=True)]
+        atoms = [self.block.hold(x, v.name) for v, x in zip(graph.inputs, inputs, strict=True)]
         given = dict(zip(graph.inputs, atoms, strict=True))
         walk = replace(self, values=self.values | given, pending=None)
         span = self.block.span
@@ -91,7 +90,7 @@ class Walk:
                 self._convert(node)
 
     def _convert(self, node: Node) -> None:
-        inputs = [value and self._read(value) for value in node.inputs]
+        inputs = [self._read(value) if value else None for value in node.inputs]
         is_local = self.functions.is_local(node)
         if not is_local and (converter := find_converter(node)):
             subgraphs = {name: Subgraph(g, partial(self.run, g)) for name, g in node.graphs.items()}
@@ -124,7 +123,7 @@ class Walk:
                 output = outputs[position] if position < len(outputs) else None
                 if output is None:
                     raise UnsupportedError(f'output {position}, "{value.name}", is not supported')
-                self.values[value] = self.block.emit(output, value.name)
+                self.values[value] = self.block.hold(output, value.name)
         for value in node.last_uses:
             self.values.pop(value, None)
 
@@ -153,7 +152,7 @@ class Walk:
         """Each arm where it stopped, or the error that makes it a run-time failure."""
         while True:
             if then.pending is otherwise.pending:
-                if not (clash := _first_clash(then, otherwise)):
+                if not (clash := _reconcile(then, otherwise)):
                     return [then, otherwise]
                 if then.pending is None or self.open_ranks == _MOST_OPEN_RANKS:
                     raise UnsupportedError(
@@ -196,15 +195,21 @@ def _bundle(values: Sequence[Expr]) -> Expr:
     return values[0] if len(values) == 1 else Tuple(values)
 
 
-def _first_clash(then: Walk, otherwise: Walk) -> str | None:
-    for value, expr in then.values.items():
-        a, b = expr.checked_type, otherwise.values[value].checked_type
-        if a is not b and not all(same_form(x, y) for x, y in leaf_pairs(a, b)):
-            return f'"{value.name}" is {a} or {b}'
+def _reconcile(then: Walk, otherwise: Walk) -> str | None:
+    """Settle the types that either arm leaves open, and describe the first that still differ."""
+    for value, a in then.values.items():
+        b = otherwise.values[value]
+        if a is not b:
+            a = then.values[value] = then.block.fitted(a, b.checked_type)
+            b = otherwise.values[value] = otherwise.block.fitted(b, a.checked_type)
+            if not can_join(a.checked_type, b.checked_type):
+                return f'"{value.name}" is {a.checked_type} or {b.checked_type}'
     return None
 
 
 def _same_constant(a: Expr, b: Expr) -> bool:
+    if isinstance(a, Deferred) and isinstance(b, Deferred):
+        return a.is_open and b.is_open and not type_symbols(a.checked_type)
     if not (isinstance(a, Constant) and isinstance(b, Constant)):
         return False
     return a is b or (a.checked_type == b.checked_type and a.data.tobytes() == b.data.tobytes())

@@ -1,0 +1,299 @@
+"""LSTM, GRU and RNN: one product for all the inputs, then a loop over a cell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+from relayvm.errors import ParseError, TypeCheckError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.onnx.graph import Node
+from relayvm.frontend.onnx.operands import flip, move_axis, take_one, with_dtype, with_shape
+from relayvm.frontend.onnx.registry import converts
+from relayvm.ir.expr import Expr
+from relayvm.ops import elementwise as ops
+from relayvm.ops.creation import from_sizes, zeros
+from relayvm.ops.nn.matmul import matmul
+from relayvm.ops.reduction import all_
+from relayvm.ops.shape import concatenate, expand_dims, split, strided_slice
+from relayvm.sizes import Size
+
+Activation: TypeAlias = Callable[[Expr], Expr]
+# From one step's projected input and the state to the next state, whose first part is the output.
+Cell: TypeAlias = Callable[[Expr, Sequence[Expr]], Sequence[Expr]]
+
+# Each activation, and the defaults of the alpha and beta that it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
+    "relu": (ops.relu, ()),
+    "tanh": (ops.tanh, ()),
+    "sigmoid": (ops.sigmoid, ()),
+    "affine": (lambda a, b, x: a * x + b, (1.0, 0.0)),
+    "leakyrelu": (lambda a, x: ops.where(x >= 0, x, a * x), (0.01,)),
+    "thresholdedrelu": (lambda a, x: ops.where(x > a, x, ops.zeros_like(x)), (1.0,)),
+    "scaledtanh": (lambda a, b, x: a * ops.tanh(b * x), (1.0, 1.0)),
+    "hardsigmoid": (lambda a, b, x: ops.clip(a * x + b, 0, 1), (0.2, 0.5)),
+    "elu": (lambda a, x: ops.where(x >= 0, x, a * (ops.exp(x) - 1)), (1.0,)),
+    "softsign": (lambda x: x / (1 + ops.abs_(x)), ()),
+    "softplus": (lambda x: ops.relu(x) + ops.log(1 + ops.exp(-ops.abs_(x))), ()),
+}
+_BACKWARD = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+
+
+def _activations(
+    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
+) -> list[Activation]:
+    """Only the activations that take an alpha or a beta use one up."""
+    supplies = iter(alphas), iter(betas)
+    found: list[Activation] = []
+    for name in names:
+        if name.lower() not in _ACTIVATIONS:
+            raise ParseError(f'"{name}" is not an activation of a recurrent layer')
+        function, defaults = _ACTIVATIONS[name.lower()]
+        found.append(partial(function, *map(next, supplies, defaults)))
+    return found
+
+
+def _clipped(activation: Activation, limit: float | None) -> Activation:
+    return activation if limit is None else lambda x: activation(ops.clip(x, -limit, limit))
+
+
+@dataclass
+class _Layer:
+    """What the three operators share. `x` and the states are given in the model's layout."""
+
+    block: Builder
+    node: Node
+    x: Expr
+    weights: Expr
+    recurrence: Expr
+    biases: Expr | None
+    lengths: Expr | None
+    gates: int
+    direction: str
+    hidden_size: int | None
+    layout: int
+
+    def __post_init__(self) -> None:
+        if self.direction not in _BACKWARD:
+            raise ParseError(f'direction must be one of {", ".join(_BACKWARD)}: "{self.direction}"')
+        if self.x.rank != 3:
+            raise TypeCheckError(f"the input must have rank 3, but is {self.x.checked_type}")
+        expect = self.block.expect
+        self.x = self.block.emit(self._swap_batch(self.x))
+        self.steps, self.batch, _ = self.x.shape
+        self.count = len(_BACKWARD[self.direction])
+        self.hidden = self.hidden_size or self.recurrence.shape[-1]
+        self.width = self.gates * self.hidden
+        self.weights = expect(self.weights, (self.count, self.width, self.weights.shape[-1]))
+        self.recurrence = expect(self.recurrence, (self.count, self.width, self.hidden))
+        if self.biases is not None:
+            self.biases = expect(self.biases, (self.count, 2 * self.width))
+        if self.lengths is not None:
+            self.lengths = self._checked_lengths(with_dtype(self.lengths, "int64"))
+
+    def _checked_lengths(self, lengths: Expr) -> Expr:
+        fit = all_(ops.logical_and(lengths >= 0, lengths <= from_sizes([self.steps])))
+        lengths = self.block.checked(lengths, fit, "a sequence length is out of range")
+        return self.block.emit(expand_dims(self.block.expect(lengths, [self.batch]), 1))
+
+    def _swap_batch(self, tensor: Expr) -> Expr:
+        return move_axis(tensor, 0, 1) if self.layout else tensor
+
+    def parts(self, tensor: Expr, count: int, axis: int = -1) -> list[Expr]:
+        return self.block.fields(split(tensor, count, axis))
+
+    def bias_pair(self, side: int) -> list[Expr]:
+        """The biases of the input and of the state."""
+        if self.biases is None:
+            return [zeros([self.width], self.x.dtype)] * 2
+        return self.parts(take_one(self.biases, side), 2)
+
+    def run(
+        self, initial: Sequence[Expr | None], prepare: Callable[[int], tuple[Expr, Cell]]
+    ) -> list[Expr | None]:
+        """All the outputs. `prepare` gives a direction's cell, and the bias of its input."""
+        shape = (self.count, self.batch, self.hidden)
+        starts = [
+            None if given is None else self.block.expect(self._swap_batch(given), shape)
+            for given in initial
+        ]
+        sides = []
+        for side, is_backward in enumerate(_BACKWARD[self.direction]):
+            blank = zeros(shape[1:], self.x.dtype)
+            state = [blank if start is None else take_one(start, side) for start in starts]
+            bias, cell = prepare(side)
+            projected = _times(self.x, take_one(self.weights, side)) + bias
+            sides.append(self._one_way(self.block.emit(projected), state, cell, is_backward))
+
+        states, stacks = zip(*sides, strict=True)
+        last = [self._swap_batch(_stacked(each, 0)) for each in zip(*states, strict=True)]
+        if not stacks[0]:
+            return [None, *last]
+        outputs = _stacked([stack for (stack,) in stacks], 1)
+        return [move_axis(outputs, 2, 0) if self.layout else outputs, *last]
+
+    def _one_way(
+        self, projected: Expr, state: Sequence[Expr], cell: Cell, is_backward: bool
+    ) -> tuple[list[Expr], list[Expr]]:
+        def trip(count: Size, old: Sequence[Expr]) -> Trip:
+            time = self.steps - 1 - count if is_backward else count
+            new = cell(take_one(projected, time), old)
+            output = new[0]
+            if self.lengths is not None:
+                is_live = from_sizes([time]) < self.lengths
+                new = [ops.where(is_live, *pair) for pair in zip(new, old, strict=True)]
+                output = ops.where(is_live, output, 0)
+            return Trip(new, [output] if self.node.outputs[0] else [])
+
+        last, stacks = loop(self.block, self.steps, state, trip)
+        if self.lengths is not None:  # As in ONNX Runtime, an empty sequence ends in zeros.
+            last = [ops.where(self.lengths > 0, value, 0) for value in last]
+        return last, [flip(stack, 0) if is_backward else stack for stack in stacks]
+
+
+def _times(rows: Expr, weights: Expr) -> Expr:
+    return matmul(rows, weights, transpose_b=True)
+
+
+def _stacked(parts: Sequence[Expr], axis: int) -> Expr:
+    raised = [with_shape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
+    return concatenate(raised, axis) if len(raised) > 1 else raised[0]
+
+
+@converts("RNN", since=7)
+def rnn(
+    block: Builder,
+    node: Node,
+    /,
+    x: Expr,
+    w: Expr,
+    r: Expr,
+    b: Expr | None = None,
+    sequence_lens: Expr | None = None,
+    initial_h: Expr | None = None,
+    *,
+    activations: Sequence[str],
+    direction: str,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> list[Expr | None]:
+    layer = _Layer(block, node, x, w, r, b, sequence_lens, 1, direction, hidden_size, layout)
+    functions = _activations(activations, activation_alpha, activation_beta)
+
+    def prepare(side: int) -> tuple[Expr, Cell]:
+        activate = _clipped(functions[side], clip)
+        recurrence = block.emit(take_one(layer.recurrence, side))
+
+        def cell(given: Expr, state: Sequence[Expr]) -> list[Expr]:
+            return [activate(_times(state[0], recurrence) + given)]
+
+        return ops.add(*layer.bias_pair(side)), cell
+
+    return layer.run([initial_h], prepare)
+
+
+@converts("GRU", since=7)
+def gru(
+    block: Builder,
+    node: Node,
+    /,
+    x: Expr,
+    w: Expr,
+    r: Expr,
+    b: Expr | None = None,
+    sequence_lens: Expr | None = None,
+    initial_h: Expr | None = None,
+    *,
+    direction: str,
+    linear_before_reset: bool,
+    activations: Sequence[str] = ("Sigmoid", "Tanh") * 2,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> list[Expr | None]:
+    layer = _Layer(block, node, x, w, r, b, sequence_lens, 3, direction, hidden_size, layout)
+    functions = _activations(activations, activation_alpha, activation_beta)
+
+    def prepare(side: int) -> tuple[Expr, Cell]:
+        gate, squash = (_clipped(f, clip) for f in functions[2 * side :][:2])
+        recurrence = block.emit(take_one(layer.recurrence, side))
+        input_bias, state_bias = layer.bias_pair(side)
+
+        def reset_after(given: Expr, state: Sequence[Expr]) -> list[Expr]:
+            xz, xr, xh = layer.parts(given, 3)
+            hz, hr, hh = layer.parts(_times(state[0], recurrence) + state_bias, 3)
+            return blend(gate(xz + hz), squash(xh + gate(xr + hr) * hh), state[0])
+
+        def reset_before(given: Expr, state: Sequence[Expr]) -> list[Expr]:
+            xz, xr, xh = layer.parts(given, 3)
+            hz, hr = layer.parts(_times(state[0], for_gates), 2)
+            reset = gate(xr + hr) * state[0]
+            return blend(gate(xz + hz), squash(_times(reset, for_candidate) + xh), state[0])
+
+        def blend(update: Expr, candidate: Expr, old: Expr) -> list[Expr]:
+            return [(1 - update) * candidate + update * old]
+
+        if linear_before_reset:
+            return input_bias, reset_after
+        for_gates = block.emit(strided_slice(recurrence, [0], [2 * layer.hidden]))
+        for_candidate = block.emit(strided_slice(recurrence, [2 * layer.hidden], [layer.width]))
+        return input_bias + state_bias, reset_before
+
+    return layer.run([initial_h], prepare)
+
+
+@converts("LSTM", since=7)
+def lstm(
+    block: Builder,
+    node: Node,
+    /,
+    x: Expr,
+    w: Expr,
+    r: Expr,
+    b: Expr | None = None,
+    sequence_lens: Expr | None = None,
+    initial_h: Expr | None = None,
+    initial_c: Expr | None = None,
+    p: Expr | None = None,
+    *,
+    direction: str,
+    input_forget: bool,
+    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> list[Expr | None]:
+    layer = _Layer(block, node, x, w, r, b, sequence_lens, 4, direction, hidden_size, layout)
+    functions = _activations(activations, activation_alpha, activation_beta)
+
+    def prepare(side: int) -> tuple[Expr, Cell]:
+        f, g, squash = functions[3 * side :][:3]
+        gate, propose = _clipped(f, clip), _clipped(g, clip)
+        recurrence = block.emit(take_one(layer.recurrence, side))
+        peepholes = [] if p is None else layer.parts(take_one(p, side), 3)
+
+        def cell(given: Expr, state: Sequence[Expr]) -> list[Expr]:
+            hidden, memory = state
+            sums = layer.parts(_times(hidden, recurrence) + given, 4)
+
+            def opening(index: int, seen: Expr) -> Expr:
+                return gate(sums[index] + peepholes[index] * seen if peepholes else sums[index])
+
+            admit = opening(0, memory)
+            keep = 1 - admit if input_forget else opening(2, memory)
+            memory = keep * memory + admit * propose(sums[3])
+            return [opening(1, memory) * squash(memory), memory]
+
+        return ops.add(*layer.bias_pair(side)), cell
+
+    return layer.run([initial_h, initial_c], prepare)

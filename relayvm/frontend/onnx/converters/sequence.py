@@ -1,0 +1,163 @@
+"""Sequences of tensors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from relayvm import sizes
+from relayvm.errors import TypeCheckError
+from relayvm.frontend import library, sequences
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.onnx.operands import move_axis, normalize_axis, take_one, with_shape
+from relayvm.frontend.onnx.registry import Subgraph, converts
+from relayvm.frontend.onnx.tensors import dtype_of
+from relayvm.frontend.sequences import Computed, Listed, element_type, item_at, length_of
+from relayvm.ir.expr import Expr
+from relayvm.ir.types import Dim, TensorType, scalar_type
+from relayvm.ops.creation import from_sizes, zeros
+from relayvm.ops.shape import append, concatenate, expand_dims, strided_slice
+from relayvm.sizes import Size
+
+
+@converts("SequenceEmpty")
+def sequence_empty(*, dtype: int = 1) -> Expr:
+    return Listed((), scalar_type(dtype_of(dtype)))
+
+
+@converts("SequenceConstruct")
+def sequence_construct(block: Builder, /, *items: Expr) -> Expr:
+    result: Expr = Listed((), items[0].tensor_type)
+    for item in items:
+        result = sequences.insert(block, result, item)
+    return result
+
+
+@converts("SequenceLength")
+def sequence_length(block: Builder, /, sequence: Expr) -> Expr:
+    return from_sizes([length_of(block, sequence)])
+
+
+@converts("SequenceAt")
+def sequence_at(block: Builder, /, sequence: Expr, position: Expr) -> Expr:
+    return item_at(block, sequence, block.read_size(position, "position"))
+
+
+@converts("SequenceInsert")
+def sequence_insert(
+    block: Builder, /, sequence: Expr, item: Expr, position: Expr | None = None
+) -> Expr:
+    given = None if position is None else block.read_size(position, "position")
+    return sequences.insert(block, sequence, item, given)
+
+
+@converts("SequenceErase")
+def sequence_erase(block: Builder, /, sequence: Expr, position: Expr | None = None) -> Expr:
+    given = -1 if position is None else block.read_size(position, "position")
+    return sequences.erase(block, sequence, given)
+
+
+@converts("SequenceMap")
+def sequence_map(block: Builder, /, *inputs: Expr, body: Subgraph) -> list[Expr]:
+    """An input that is a tensor goes whole to every call of the body."""
+    length = length_of(block, inputs[0])
+    mapped = [library.is_of(x.checked_type, library.SEQUENCE) for x in inputs]
+    others = [length_of(block, x) for x in itertools.compress(inputs[1:], mapped[1:])]
+    agree = sizes.product(sizes.equal(other, length) for other in others)
+    trips = block.read_size(
+        block.checked(from_sizes([length]), agree, "the sequences differ in length")
+    )
+
+    def trip(count: Size, done: Sequence[Expr]) -> Trip:
+        pairs = zip(inputs, mapped, strict=True)
+        results = body.run([item_at(block, x, count) if is_mapped else x for x, is_mapped in pairs])
+        return Trip([sequences.insert(block, *pair) for pair in zip(done, results, strict=True)])
+
+    empty = Listed((), element_type(inputs[0]))
+    return loop(block, trips, [empty] * len(body.graph.outputs), trip)[0]
+
+
+@converts("SplitToSequence")
+def split_to_sequence(
+    block: Builder, /, data: Expr, split: Expr | None = None, *, axis: int, keepdims: bool
+) -> Expr:
+    axis = normalize_axis(axis, data.rank)
+    length = data.shape[axis]
+
+    def element(*size: Dim) -> TensorType:
+        return TensorType((*data.shape[:axis], *size, *data.shape[axis + 1 :]), data.dtype)
+
+    def part(start: Size, size: Size) -> Expr:
+        return strided_slice(data, [start], [start + size], axes=[axis])
+
+    if split is None:
+        if keepdims:
+            return Computed(
+                length, lambda i: expand_dims(take_one(data, i, axis), axis), element(1)
+            )
+        return Computed(length, lambda i: take_one(data, i, axis), element())
+
+    if split.rank == 0:
+        size = block.read_size(split, "n", signed=False)
+        data = block.checked(data, size > 0, "the size of the parts must be positive")
+        count = sizes.ceil_divide(length, sizes.maximum(size, 1))
+        return Computed(count, lambda i: part(i * size, size), element(None))
+
+    mismatch = "the sizes of the parts must add up to the axis, and none may be negative"
+    if isinstance(split.shape[0], int):
+        each = block.read_sizes(split, "n", signed=False)
+        *starts, total = itertools.accumulate(each, initial=0)
+        is_valid = sizes.equal(total, length) * sizes.product(size >= 0 for size in each)
+        data = block.checked(data, is_valid, mismatch)
+        parts = [block.emit(part(*pair)) for pair in zip(starts, each, strict=True)]
+        return Listed(parts, element(each[0] if len(set(each)) == 1 else None))
+
+    def trip(count: Size, state: Sequence[Expr]) -> Trip:
+        size = block.read_size(take_one(split, count), "n", signed=False)
+        start = block.read_size(state[1], "start", signed=False)
+        grown = sequences.insert(block, state[0], part(start, size))
+        return Trip([grown, from_sizes([start + size])])
+
+    (made, end), _ = loop(block, split.shape[0], [Listed((), element(None)), from_sizes([0])], trip)
+    return block.checked(made, sizes.equal(block.read_size(end), length), mismatch)
+
+
+@converts("ConcatFromSequence")
+def concat_from_sequence(block: Builder, /, sequence: Expr, *, axis: int, new_axis: bool) -> Expr:
+    if isinstance(sequence, Listed):
+        if not sequence.items:
+            raise TypeCheckError("the sequence is empty")
+        return concatenate([expand_dims(x, axis) if new_axis else x for x in sequence.items], axis)
+
+    element, length = element_type(sequence), length_of(block, sequence)
+    axis = normalize_axis(axis, element.rank + new_axis)
+    first = item_at(block, sequence, 0)
+    if not new_axis and element.shape[axis] is None:
+        return _join_unequal(block, sequence, length, first, axis)
+
+    def trip(count: Size, _: Sequence[Expr]) -> Trip:
+        return Trip([], [block.expect(item_at(block, sequence, count), first.shape)])
+
+    stacked = move_axis(loop(block, length, [], trip)[1][0], 0, axis)
+    if new_axis:
+        return stacked
+    shape = first.shape
+    return with_shape(stacked, (*shape[:axis], length * shape[axis], *shape[axis + 1 :]))
+
+
+def _join_unequal(block: Builder, sequence: Expr, length: Size, first: Expr, axis: int) -> Expr:
+    """Joins slice by slice, since the VM appends a slice in place."""
+    others = move_axis(first, axis, 0).shape[1:]
+
+    def add_item(count: Size, state: Sequence[Expr]) -> Trip:
+        item = move_axis(item_at(block, sequence, count), axis, 0)
+        item = block.expect(item, (item.shape[0], *others))
+
+        def add_slice(row: Size, joined: Sequence[Expr]) -> Trip:
+            return Trip([append(joined[0], take_one(item, row))])
+
+        return Trip(loop(block, item.shape[0], state, add_slice)[0])
+
+    (joined,), _ = loop(block, length, [zeros((0, *others), first.dtype)], add_item)
+    return move_axis(joined, 0, axis)
