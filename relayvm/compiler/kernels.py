@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from relayvm.compiler.flops import count_flops
 from relayvm.compiler.llvm.machine import Target, compile_kernels
 from relayvm.compiler.llvm.render import RenderedKernel, render
 from relayvm.compiler.schedule import schedule
@@ -17,6 +18,7 @@ from relayvm.kernel.scalar import Buffer, Checked, Literal, Scalar
 from relayvm.kernel.tensor import Stored, Tensor, compute
 from relayvm.ops.core.operator import Primitive
 from relayvm.serialize.program import Kernel
+from relayvm.sizes import Size
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Launch:
     number: int  # In the kernel table.
     nest: Nest
     code: RenderedKernel
+    name: str
+    flops: Size
 
 
 @dataclass(frozen=True)
@@ -53,11 +57,13 @@ class KernelLibrary:
             name = "_".join(
                 operator_name(call).rpartition(".")[2] for call in operator_calls(group)
             )
-            launches = tuple(self._add(name, nest) for nest in nests)
+            launches = tuple(self._add(name, nest, flops) for nest, flops in nests)
             self._groups[key] = LoweredGroup(inputs, outputs, launches)
         return self._groups[key]
 
-    def _nests(self, results: Sequence[Tensor]) -> tuple[tuple[Output, ...], list[Nest]]:
+    def _nests(
+        self, results: Sequence[Tensor]
+    ) -> tuple[tuple[Output, ...], list[tuple[Nest, Size]]]:
         """Results that have one shape, or one nest, share a kernel."""
         together: dict[Hashable, list[int]] = {}
         for position, result in enumerate(results):
@@ -65,23 +71,24 @@ class KernelLibrary:
                 result.builder if isinstance(result, Filled) else result.shape, []
             ).append(position)
         outputs: dict[int, Output] = {}
-        nests = []
+        nests: list[tuple[Nest, Size]] = []
         for positions in together.values():
             tensors = [results[position] for position in positions]
             if filled := [tensor for tensor in tensors if isinstance(tensor, Filled)]:
-                nests.append(filled[0].builder.finish())
+                nests.append((filled[0].builder.finish(), 0))
                 made = [Output(tensor.buffer, tensor.rows) for tensor in filled]
             else:
-                nests.append(schedule(tensors, self.target.processor))
-                made = [Output(buffer) for buffer in nests[-1].outputs]
+                nest = schedule(tensors, self.target.processor)
+                nests.append((nest, count_flops(tensors)))
+                made = [Output(buffer) for buffer in nest.outputs]
             outputs.update(zip(positions, made, strict=True))
         return tuple(outputs[position] for position in range(len(results))), nests
 
-    def _add(self, name: str, nest: Nest) -> Launch:
+    def _add(self, name: str, nest: Nest, flops: Size) -> Launch:
         code = render(nest)
         key = code.body, tuple(result.dtype for result in code.results)
         number, _, _ = self._kernels.setdefault(key, (len(self._kernels), name, code))
-        return Launch(number, nest, code)
+        return Launch(number, nest, code, name, flops)
 
     def compile(self) -> tuple[tuple[Kernel, ...], bytes]:
         """The kernel table and the machine code."""

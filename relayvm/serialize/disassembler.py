@@ -20,12 +20,12 @@ class _Listing:
         self._variant = variant
 
     def text(self) -> str:
-        heading = f"// target: {_name(self._variant.target)}\n"
+        heading = f"// target: {printable(self._variant.target)}\n"
         return "\n".join([heading, *map(self._function, self._variant.functions)])
 
     def _function(self, function: Function) -> str:
         parameters = ", ".join(f"r{register}" for register in range(function.parameters))
-        lines = [f"@{_name(function.name)}({parameters}), {function.registers} registers:"]
+        lines = [f"@{printable(function.name)}({parameters}), {function.registers} registers:"]
         lines += (
             f"{label:5}  {self._instruction(instruction)}"
             for label, instruction in enumerate(function.code)
@@ -40,7 +40,7 @@ class _Listing:
             else:
                 shown = self._operand(operand.kind, value)
             words.append(f"{operand.name}={shown}")
-        comment = f"  // {_name(instruction.source)}" if instruction.source else ""
+        comment = f"  // {printable(instruction.source)}" if instruction.source else ""
         return " ".join(words) + comment
 
     def _operand(self, kind: Kind, value: int) -> str:
@@ -50,11 +50,11 @@ class _Listing:
             case Kind.DTYPE:
                 return dtypes.ALL[value]
             case Kind.FUNCTION:
-                return f"@{_name(self._variant.functions[value].name)}"
+                return f"@{printable(self._variant.functions[value].name)}"
             case Kind.KERNEL:
-                return _name(self._variant.kernels[value].name)
+                return printable(self._variant.kernels[value].name)
             case Kind.CONSTRUCTOR:
-                return _name(self._program.constructors[value].name)
+                return printable(self._program.constructors[value].name)
             case Kind.CONSTANT:
                 constant = self._program.constants[value]
                 return f"#{value}:{constant.dtype.name}{list(constant.shape)}"
@@ -64,6 +64,6 @@ class _Listing:
                 return str(value)
 
 
-def _name(name: str) -> str:
+def printable(name: str) -> str:
     """Quotes a name that could break a line or drive a terminal."""
     return name if name.isprintable() else json.dumps(name)

@@ -32,6 +32,7 @@ FunctionIndex = Annotated[int, "f"]
 String = Annotated[int, "s"]
 Type = Annotated[int, "y"]
 TypeKind = Annotated[int, "q"]
+Integers = Annotated[int, "I"]
 Indices = Annotated[int, "N"]
 Dtypes = Annotated[int, "T"]
 Strings = Annotated[int, "S"]
@@ -129,6 +130,13 @@ class SourceRow(NamedTuple):
     source: String
 
 
+class LaunchRow(NamedTuple):
+    start: Index
+    name: String
+    sources: Strings
+    flops: Integers
+
+
 class Section(IntEnum):
     """The kinds of section. Each variant has its own from `FUNCTIONS` on."""
 
@@ -147,7 +155,11 @@ class Section(IntEnum):
     FAULTS = 12
     SOURCES = 13
     MACHINE_CODE = 14
+    LAUNCHES = 15
 
+
+# An image runs without the sections from this one on, as if they were empty.
+FIRST_OPTIONAL = Section.LAUNCHES
 
 # The sections that are not tables hold plain words, or else bytes.
 WORD_SECTIONS = (Section.LISTS, Section.CODE)
@@ -163,6 +175,7 @@ ROWS: dict[Section, type[tuple[int, ...]]] = {
     Section.KERNELS: KernelRow,
     Section.FAULTS: FaultRow,
     Section.SOURCES: SourceRow,
+    Section.LAUNCHES: LaunchRow,
 }
 
 

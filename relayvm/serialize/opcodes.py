@@ -188,3 +188,6 @@ MAXIMUM = _opcode(33, "maximum", "dst = max(a, b)", dst=_W, a=_R, b=_R)
 LESS = _opcode(34, "less", "dst = a < b", dst=_W, a=_R, b=_R)
 EQUAL = _opcode(35, "equal", "dst = a == b", dst=_W, a=_R, b=_R)
 SELECT = _opcode(36, "select", "dst = b if test is 0, else a", dst=_W, test=_R, a=_R, b=_R)
+
+# Randomness
+ENTROPY = _opcode(37, "entropy", "dst = an int64 of new random bits", dst=_W)

@@ -19,12 +19,22 @@ MATH_FUNCTIONS = (
 
 
 @dataclass(frozen=True)
+class Work:
+    """What one `invoke_kernel` computes. Only the profiler reads it."""
+
+    name: str = ""  # Its operators. Equal kernels are stored once, under the first one's name.
+    sources: tuple[str, ...] = ()  # The user's names for all the nodes that were fused.
+    flops: tuple[tuple[int, ...], ...] = ()  # A sum of terms: a coefficient times some registers.
+
+
+@dataclass(frozen=True)
 class Instruction:
     """A label operand is a position in its function's `code`; other operands index the tables."""
 
     opcode: Opcode
     operands: tuple[int | tuple[int, ...], ...]
     source: str = ""  # The user's name for the node that this came from.
+    work: Work = Work()
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from relayvm.serialize.program import (
     Program,
     ValueType,
     Variant,
+    Work,
 )
 
 _Row = TypeVar("_Row")
@@ -153,11 +154,20 @@ class Reader:
         results = tuple(dtypes.ALL[code] for code in self._list(row.results))
         return Kernel(self._string(row.name), row.offset, row.arguments, results, row.device)
 
+    def _work(self, row: layout.LaunchRow) -> Work:
+        words = iter(self._list(row.flops))
+        flops = tuple(tuple(islice(words, max(length, 0))) for length in words)
+        return Work(self._string(row.name), self._string_list(row.sources), flops)
+
     def _functions(self, variant: int) -> Iterator[Function]:
         words = _words(self._section(Section.CODE, variant))
         sources = {
             row.start: self._string(row.source)
             for row in self._table(Section.SOURCES, layout.SourceRow, variant)
+        }
+        works = {
+            row.start: self._work(row)
+            for row in self._table(Section.LAUNCHES, layout.LaunchRow, variant)
         }
         source = ""
         for row in self._table(Section.FUNCTIONS, layout.FunctionRow, variant):
@@ -170,10 +180,12 @@ class Reader:
                     labels[value] if operand.kind is Kind.LABEL else value
                     for operand, value in zip(opcode.operands, values, strict=True)
                 )
-                code.append(Instruction(opcode, operands, source))
+                code.append(Instruction(opcode, operands, source, works.get(start, Work())))
             yield Function(self._string(row.name), row.parameters, row.registers, tuple(code))
 
     def _section(self, kind: Section, variant: int = layout.SHARED) -> memoryview:
+        if kind >= layout.FIRST_OPTIONAL:
+            return self._sections.get((kind, variant), memoryview(b""))
         return self._sections[kind, variant]
 
     def _table(

@@ -13,7 +13,7 @@ import numpy as np
 from relayvm import dtypes
 from relayvm.serialize import layout
 from relayvm.serialize.layout import Section
-from relayvm.serialize.opcodes import Kind
+from relayvm.serialize.opcodes import INVOKE_KERNEL, Kind
 from relayvm.serialize.program import (
     Constructor,
     Entry,
@@ -23,6 +23,7 @@ from relayvm.serialize.program import (
     Program,
     ValueType,
     Variant,
+    Work,
 )
 
 _Sections = dict[Section, bytes]
@@ -49,7 +50,8 @@ def _head(sections: Sequence[tuple[Section, int, bytes]], pool: _Pool) -> bytes:
     body = bytearray()
     for kind, variant, content in sections:
         body += _padding(len(body), layout.WORD_BYTES)
-        directory.append(layout.SectionRow(kind, variant, True, start + len(body), len(content)))
+        required, offset = kind < layout.FIRST_OPTIONAL, start + len(body)
+        directory.append(layout.SectionRow(kind, variant, required, offset, len(content)))
         body += content
     body += _padding(start + len(body), layout.POOL_ALIGNMENT)
 
@@ -111,12 +113,15 @@ class _Tables:
         functions = []
         code: list[int] = []
         sources: list[layout.SourceRow] = []
+        launches: list[layout.LaunchRow] = []
         for function in variant.functions:
             start = len(code)
             for instruction, words in zip(function.code, _encode(function, start), strict=True):
                 source = self._string(instruction.source)
                 if not sources or sources[-1].source != source:
                     sources.append(layout.SourceRow(len(code), source))
+                if instruction.opcode is INVOKE_KERNEL:
+                    launches.append(self._launch(len(code), instruction.work))
                 code += words
             name = self._string(function.name)
             functions.append(
@@ -132,6 +137,7 @@ class _Tables:
             ),
             Section.SOURCES: _pack_rows(sources),
             Section.MACHINE_CODE: variant.machine_code,
+            Section.LAUNCHES: _pack_rows(launches),
         }
 
     def shared_sections(self, program: Program, pool: _Pool) -> _Sections:
@@ -195,6 +201,14 @@ class _Tables:
             arguments=kernel.arguments,
             results=self._list(map(dtypes.ALL.index, kernel.results)),
             device=kernel.device,
+        )
+
+    def _launch(self, start: int, work: Work) -> layout.LaunchRow:
+        return layout.LaunchRow(
+            start=start,
+            name=self._string(work.name),
+            sources=self._list(map(self._string, work.sources)),
+            flops=self._list(word for term in work.flops for word in (len(term), *term)),
         )
 
     def _type(self, type_: ValueType) -> int:

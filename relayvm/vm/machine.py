@@ -12,6 +12,7 @@ from relayvm.target import Device, cpu
 from relayvm.vm._native.core import Caller, Handle
 from relayvm.vm.convert import to_python, to_vm
 from relayvm.vm.executable import Executable
+from relayvm.vm.profile import MOST_EVENTS, Profile
 from relayvm.vm.values import Closure
 
 _LARGEST_SETTING = 2**63 - 1
@@ -47,7 +48,13 @@ class VirtualMachine(Caller):
             memory_limit=_setting("memory_limit", memory_limit, Integral),
             timeout=_setting("timeout", timeout, Real),
         )
+        self._exe = exe
         self._types = exe._types
+
+    def profile(self, /, *args: object, **inputs: object) -> Profile:
+        """Calls `main` once, as `run` does, and times each kernel. A first call is cold."""
+        [variant] = self._exe._program.variants
+        return Profile(variant, *self._record("main", args, inputs, MOST_EVENTS))
 
     def _convert_input(self, entry: Entry, index: int, given: object) -> Handle:
         name, type_ = entry.inputs[index]

@@ -14,6 +14,8 @@ from relayvm.serialize.opcodes import Opcode
 from relayvm.sizes import Atom, Compound, Size, Symbol
 from relayvm.sizes.polynomial import from_terms
 
+_NO_WORK = program.Work()
+
 
 class Label:
     """A place in the code."""
@@ -24,6 +26,7 @@ class _Pending:
     opcode: Opcode
     operands: tuple[int | Label | Sequence[int], ...]
     source: str
+    work: program.Work = _NO_WORK
 
 
 class Assembler:
@@ -41,8 +44,10 @@ class Assembler:
         self._registers += 1
         return self._registers - 1
 
-    def emit(self, opcode: Opcode, *operands: int | Label | Sequence[int]) -> None:
-        self._code.append(_Pending(opcode, operands, self.source))
+    def emit(
+        self, opcode: Opcode, *operands: int | Label | Sequence[int], work: program.Work = _NO_WORK
+    ) -> None:
+        self._code.append(_Pending(opcode, operands, self.source, work))
 
     def result(self, opcode: Opcode, *operands: int | Sequence[int]) -> int:
         """Emit an instruction whose first operand is a new register, and return that."""
@@ -164,7 +169,7 @@ class Assembler:
             return operand if isinstance(operand, int) else tuple(operand)
 
         code = (
-            program.Instruction(p.opcode, tuple(map(resolve, p.operands)), p.source)
+            program.Instruction(p.opcode, tuple(map(resolve, p.operands)), p.source, p.work)
             for p in pending
         )
         return program.Function(name, self._parameters, self._registers, tuple(code))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
 from relayvm.compiler.emit.frame import Frame
 from relayvm.compiler.emit.memory import plan_arena
 from relayvm.compiler.emit.steps import KernelStep, OtherStep, Step, ViewStep, is_size_scalar
@@ -13,6 +13,7 @@ from relayvm.ir.expr import Call, Expr
 from relayvm.ir.types import TensorType, walk_type
 from relayvm.kernel.scalar import Buffer, extent_of
 from relayvm.serialize import opcodes
+from relayvm.serialize.program import Work
 
 _HOST = 0
 
@@ -115,6 +116,17 @@ def _launch(
     for origin, message in kernel.faults:
         call = calls[origin or 0]
         faults.append(frame.tables.fault(call.span, f"{operator_name(call)}: {message}"))
-    work = frame.shape([extent_of(launch.nest.task), launch.nest.cost, kernel.scratch_bytes])
+    tasks = frame.shape([extent_of(launch.nest.task), launch.nest.cost, kernel.scratch_bytes])
     results = [register_of(result) for result in kernel.results]
-    code.emit(opcodes.INVOKE_KERNEL, launch.number, *work, args, results, faults)
+    work = _work(frame, launch, calls)
+    code.emit(opcodes.INVOKE_KERNEL, launch.number, *tasks, args, results, faults, work=work)
+
+
+def _work(frame: Frame, launch: Launch, calls: Sequence[Call]) -> Work:
+    """For the profiler, which multiplies the terms out. Their factors are sizes of tensors."""
+    spans = dict.fromkeys(call.span for call in calls if call.span)
+    sources = tuple(str(span) if span.line else span.source_name for span in spans)
+    is_known = all(map(frame.code.is_bound, sizes.symbols(launch.flops)))
+    terms = sizes.sorted_terms(launch.flops if is_known else 0)
+    flops = tuple((c, *frame.shape(factors)) for factors, c in terms if abs(c) < 2**63)
+    return Work(launch.name, sources, flops)

@@ -13,7 +13,7 @@ from relayvm.serialize.program import MATH_FUNCTIONS
 
 _CONSTANTS = (
     *("VERSION", "CHECKED_FROM", "CONSTANT_ALIGNMENT", "POOL_ALIGNMENT"),
-    *("SHARED", "ANY_SIZE", "FIRST_SYMBOL"),
+    *("SHARED", "ANY_SIZE", "FIRST_SYMBOL", "FIRST_OPTIONAL"),
 )
 
 
@@ -111,7 +111,7 @@ def _case(opcode: Opcode) -> Iterator[str]:
 
 def _enum(members: Mapping[str, int]) -> Iterator[str]:
     yield "cdef enum:"
-    yield from (f"    {name} = {value}" for name, value in members.items())
+    yield from (f"    {name} = {value:d}" for name, value in members.items())
 
 
 def _numbered(prefix: str, names: Iterable[str]) -> Iterator[str]:

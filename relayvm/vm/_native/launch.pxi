@@ -36,8 +36,12 @@ cdef inline Step op_invoke_kernel(
     job.scratch_stride = 0
     if scratch.bits and provide_scratch(run, &job, scratch.bits, threads) == FAILED:
         return FAILED
-    if threads == 1 or not run_on_pool(run.machine, &job, work, &outcome):
-        run_tasks(&job, 0, 0, job.tasks, &outcome)
+    if run.recording == NULL:
+        run_kernel(run.machine, &job, threads, work, &outcome)
+    else:
+        start = seconds_now()
+        threads = run_kernel(run.machine, &job, threads, work, &outcome)
+        record_launch(run, start, seconds_now(), threads)
 
     if outcome.status:
         if not 0 < outcome.status <= faults.count:
@@ -49,6 +53,16 @@ cdef inline Step op_invoke_kernel(
         dtype = items_at(run.exe, row.results).items[index]
         put(run, run.registers + results.items[index], scalar(dtype, job.words[args.count + index]))
     return spend(run, LAUNCH_FUEL + min(work, <int64_t>FULL_TANK), NEXT)
+
+
+cdef inline int64_t run_kernel(
+    Machine* machine, Job* job, int64_t threads, int64_t work, Outcome* outcome
+) noexcept nogil:
+    """Returns how many threads the tasks were offered to."""
+    if threads > 1 and run_on_pool(machine, job, work, outcome):
+        return job.shares
+    run_tasks(job, 0, 0, job.tasks, outcome)
+    return 1
 
 
 cdef Step provide_scratch(Run* run, Job* job, int64_t size, int64_t threads) noexcept nogil:

@@ -184,7 +184,7 @@ cdef bint find_sections(Executable* exe, int64_t variant, RelayvmError* error) n
                 row.kind,
             )
     for kind in range(first, end):
-        if section_start(exe, kind)[0] == NULL:
+        if kind < FIRST_OPTIONAL and section_start(exe, kind)[0] == NULL:
             return report_damage(error, "a section is missing")
     return True
 

@@ -44,16 +44,25 @@ cdef class Caller:
 
     def run(self, /, *args, **inputs):
         """Calls `main`. Inputs go by position, or by their names in the model."""
-        return self.call(self.main if self.main is not None else self.find("main"), args, inputs)
+        point = self.main if self.main is not None else self.find("main")
+        return self.call(point, args, inputs, NULL)
 
     def invoke(self, name, /, *args, **inputs):
         """Calls the function `name`, as `run` calls `main`."""
-        return self.call(self.find(name), args, inputs)
+        return self.call(self.find(name), args, inputs, NULL)
 
     def trim(self):
         """Gives the memory that this process keeps for later runs back to the system."""
         with nogil:
             trim_memory()
+
+    def _record(self, name, tuple args, dict inputs, int64_t most_events):
+        """A call's result, its seconds, and its tallies and events as dictionaries."""
+        point = self.find(name)
+        recorder = start_recorder(self.machine.exe, most_events)
+        result = self.call(point, args, inputs, &recorder.recording)
+        seconds = seconds_now() - recorder.recording.start
+        return result, seconds, recorder.tallies(), recorder.events()
 
     cdef EntryPoint find(self, name):
         if not isinstance(name, str) or name not in self.entry_points:
@@ -62,7 +71,7 @@ cdef class Caller:
         return self.entry_points[name]
 
     @cython.final
-    cdef object call(self, EntryPoint point, tuple args, dict inputs):
+    cdef object call(self, EntryPoint point, tuple args, dict inputs, Recording* recording):
         cdef Run run
         cdef RelayvmError error
         cdef list handles = None  # They keep converted inputs alive.
@@ -71,6 +80,7 @@ cdef class Caller:
         try:
             if not open_run(&run, &self.machine, point.row.function, &error):
                 raise exception_for(&error)
+            run.recording = recording
             types = items_at(run.exe, point.row.input_types)
             for index in range(types.count):
                 name = point.names[index]

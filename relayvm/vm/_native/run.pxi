@@ -46,6 +46,7 @@ cdef struct Run:
     Buffer sightings  # Of named sizes among the arguments.
     Cell* cells
     Value result
+    Recording* recording  # NULL unless the run is profiled.
 
 
 cdef void init_machine(
@@ -92,6 +93,7 @@ cdef bint open_run(
         sightings=nowhere,
         cells=NULL,
         result=nothing(),
+        recording=NULL,
     )
     if run.heap == NULL:
         return report(error, RELAYVM_EXECUTION_ERROR, "out of memory")

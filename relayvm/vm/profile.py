@@ -1,0 +1,176 @@
+"""Where the time of one call went, as data, a table, JSON, CSV or a Chrome trace."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, TypeAlias
+
+from relayvm.serialize.disassembler import printable
+from relayvm.serialize.opcodes import INVOKE_KERNEL
+from relayvm.serialize.program import Variant, Work
+
+MOST_EVENTS = 100_000
+
+_NAME_WIDTH = 36
+_SOURCES_WIDTH = 48
+_COLUMNS = ("name", "calls", "seconds", "flops", "gflops", "threads", "sources")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+_Record: TypeAlias = Mapping[str, Any]  # A struct of _native/recording.pxi.
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """The totals of one kernel, over all the places in the model that use it."""
+
+    name: str
+    calls: int
+    seconds: float
+    flops: int  # 0 if it only moves data, or if its work depends on the data.
+    threads: int  # The most that a call used.
+    sources: tuple[str, ...]
+
+    @property
+    def gflops(self) -> float:
+        """Billions of operations a second."""
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+
+class Profile:
+    """What `VirtualMachine.profile` returns. `kernels` has the slowest first."""
+
+    def __init__(
+        self,
+        variant: Variant,
+        result: Any,
+        seconds: float,
+        tallies: Sequence[_Record],
+        events: Sequence[_Record],
+    ) -> None:
+        self.result = result
+        self.seconds = seconds
+        self._sites = _sites(variant)
+        self._events = events
+        used: defaultdict[tuple[int, str], list[tuple[Work, _Record]]] = defaultdict(list)
+        for (kernel, work), tally in zip(self._sites, tallies, strict=False):
+            if tally["calls"]:
+                used[kernel, work.name].append((work, tally))
+        kernels = (_total(name, uses) for (_, name), uses in used.items())
+        self.kernels = tuple(sorted(kernels, key=lambda kernel: -kernel.seconds))
+
+    @property
+    def overhead_seconds(self) -> float:
+        """The time outside kernels: inputs, results, bytecode, memory and the profiler itself."""
+        return self.seconds - sum(kernel.seconds for kernel in self.kernels)
+
+    def table(self) -> str:
+        """The kernels as aligned text. Long names are cut short."""
+        rows = [["kernel", "calls", "microseconds", "share", "GFLOP/s", "threads", "sources"]]
+        for kernel in self.kernels:
+            rows.append(
+                [
+                    _shortened(kernel.name, _NAME_WIDTH),
+                    f"{kernel.calls:,}",
+                    *self._time_cells(kernel.seconds),
+                    f"{kernel.gflops:.1f}" if kernel.flops else "-",
+                    str(kernel.threads),
+                    _some_sources(kernel.sources),
+                ]
+            )
+        calls = sum(kernel.calls for kernel in self.kernels)
+        rows.append(["VM overhead", "", *self._time_cells(self.overhead_seconds), "", "", ""])
+        rows.append(["total", f"{calls:,}", *self._time_cells(self.seconds), "", "", ""])
+        return _aligned(rows)
+
+    def json(self) -> str:
+        """The totals, and each kernel's."""
+        report = {
+            "seconds": self.seconds,
+            "overhead_seconds": self.overhead_seconds,
+            "kernels": [_fields(kernel) for kernel in self.kernels],
+        }
+        return json.dumps(report, indent=2)
+
+    def csv(self) -> str:
+        """A row for each kernel, with its sources as a JSON list."""
+        text = io.StringIO()
+        writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
+        writer.writeheader()
+        for kernel in self.kernels:
+            # A spreadsheet would run a name that starts like a formula.
+            name = "'" * kernel.name.startswith(_FORMULA_STARTS) + printable(kernel.name)
+            writer.writerow(_fields(kernel) | {"name": name, "sources": json.dumps(kernel.sources)})
+        return text.getvalue()
+
+    def chrome_trace(self) -> str:
+        """The launches in time, as JSON for Perfetto or chrome://tracing."""
+        omitted = sum(kernel.calls for kernel in self.kernels) - len(self._events)
+        spans = [_span("main", 0, self.seconds, {"omitted_launches": omitted})]
+        for event in self._events:
+            _, work = self._sites[event["site"]]
+            details = {"sources": work.sources, "flops": round(event["flops"])}
+            spans.append(_span(work.name, event["start"], event["seconds"], details))
+        return json.dumps({"traceEvents": spans, "displayTimeUnit": "ns"})
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def _time_cells(self, seconds: float) -> tuple[str, str]:
+        return f"{seconds * 1e6:,.1f}", f"{seconds / self.seconds if self.seconds else 0:.1%}"
+
+
+def _sites(variant: Variant) -> list[tuple[int, Work]]:
+    """The kernel and the work of each `invoke_kernel`, in the order of the code."""
+    sites = []
+    for function in variant.functions:
+        for instruction in function.code:
+            if instruction.opcode is INVOKE_KERNEL:
+                kernel, work = instruction.operands[0], instruction.work
+                assert isinstance(kernel, int)
+                sites.append((kernel, work if work.name else Work(variant.kernels[kernel].name)))
+    return sites
+
+
+def _total(name: str, uses: Sequence[tuple[Work, _Record]]) -> KernelProfile:
+    return KernelProfile(
+        name=name,
+        calls=sum(tally["calls"] for _, tally in uses),
+        seconds=sum(tally["seconds"] for _, tally in uses),
+        flops=sum(round(tally["flops"]) for _, tally in uses),
+        threads=max(tally["threads"] for _, tally in uses),
+        sources=tuple(dict.fromkeys(source for work, _ in uses for source in work.sources)),
+    )
+
+
+def _fields(kernel: KernelProfile) -> dict[str, Any]:
+    return asdict(kernel) | {"gflops": kernel.gflops}
+
+
+def _span(name: str, start: float, seconds: float, details: Mapping[str, Any]) -> dict[str, Any]:
+    times = {"ts": start * 1e6, "dur": seconds * 1e6}
+    return {"name": name, "ph": "X", "pid": 0, "tid": 0, **times, "args": details}
+
+
+def _some_sources(sources: Sequence[str]) -> str:
+    first = _shortened(sources[0], _SOURCES_WIDTH) if sources else ""
+    return f"{first} and {len(sources) - 1} more" if len(sources) > 1 else first
+
+
+def _shortened(name: str, width: int) -> str:
+    """Both ends are kept, since the names in a model tend to share their beginnings."""
+    name, half = printable(name), (width - 3) // 2
+    return name if len(name) <= width else f"{name[:half]}...{name[-half:]}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    """The first and last columns are text, and those between are numbers."""
+    first_width, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([first.ljust(first_width), *map(str.rjust, numbers, widths), last]).rstrip()
+        for first, *numbers, last in rows
+    )
