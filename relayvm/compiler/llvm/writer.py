@@ -110,7 +110,8 @@ class FunctionWriter:
         if value.lanes == lanes:
             return value
         if value.is_constant:
-            return Value(f"splat ({value})", value.element, lanes)
+            # The index of an unrolled loop is a constant too, and must stay pinned to its copy.
+            return Value(f"splat ({value})", value.element, lanes, value.depth)
         vector = type_of(value.element, lanes)
         first = self.pure(
             f"insertelement {vector} poison, {value}, i32 0", value.element, lanes, value
