@@ -13,27 +13,44 @@ HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32", "float64")
 NUMBERS = INTEGERS + FLOATS
 
+# Types of 8 bits or fewer, with one element to a byte as in ml_dtypes. They can be moved about and
+# cast, but have no arithmetic.
+NARROW_FLOATS = (
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
+)
+NARROW_INTEGERS = ("int4", "uint4", "int2", "uint2")
+NARROW = NARROW_FLOATS + NARROW_INTEGERS
+
 # A dtype's position here is its code in saved files, so new ones go at the end.
-ALL = ("bool", *NUMBERS)
+ALL = ("bool", *NUMBERS, *NARROW)
 
 
 def to_numpy(dtype: str) -> np.dtype[Any]:
-    if dtype == "bfloat16":
+    if dtype == "bfloat16" or dtype in NARROW:
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(getattr(ml_dtypes, dtype))
     return np.dtype(dtype)
 
 
 def itemsize(dtype: str) -> int:
+    if dtype in NARROW:
+        return 1
     return 2 if dtype in HALVES else np.dtype(dtype).itemsize
 
 
 def limits(dtype: str) -> tuple[float, float]:
-    """The least and the greatest value: integers, or the infinities for a float."""
+    """The least and the greatest value: the infinities for a float that is not narrow."""
     if dtype in FLOATS:
         return -np.inf, np.inf
     if dtype == "bool":
         return 0, 1
+    if dtype in NARROW:
+        import ml_dtypes
+
+        if dtype in NARROW_FLOATS:
+            return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+        return ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max
     info = np.iinfo(to_numpy(dtype))
     return info.min, info.max

@@ -79,6 +79,8 @@ class Scalar:
     def astype(self, dtype: str) -> Scalar:
         if dtype == self.dtype:
             return self
+        if narrow := [name for name in (self.dtype, dtype) if name in dtypes.NARROW]:
+            raise TypeCheckError(f"is not defined for {narrow[0]}; cast it first")
         if dtype == "bool":
             return ~equal(self, 0)
         return Apply("cast", (self,), dtype)
@@ -356,7 +358,7 @@ _COMPARISONS = ("equal", "less", "less_equal")
 OPERATIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("add", "subtract", "multiply", "multiply_add"), dtypes.NUMBERS),
     **dict.fromkeys(("divide", "remainder", "negative", "abs"), dtypes.NUMBERS),
-    **dict.fromkeys(("minimum", "maximum", *_COMPARISONS), dtypes.ALL),
+    **dict.fromkeys(("minimum", "maximum", *_COMPARISONS), ("bool", *dtypes.NUMBERS)),
     **dict.fromkeys(("and", "or", "xor", "not"), _BITS),
     **dict.fromkeys(("shift_left", "shift_right"), dtypes.INTEGERS),
     **dict.fromkeys(("sqrt", "floor", "ceil", "trunc", "round_even", "copysign"), dtypes.FLOATS),

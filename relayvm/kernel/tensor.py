@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
+from relayvm.errors import TypeCheckError
 from relayvm.kernel.scalar import Buffer, Reduce, Scalar
 from relayvm.sizes import Size, Symbol
 
@@ -77,6 +78,8 @@ def reduce_over(operation: str, shape: Sequence[Size], term: Callable[[Index], S
     """`term` at every index of `shape`, combined by add, multiply, minimum, maximum, and, or or."""
     index = new_index(shape, "k")
     body = term(index)
+    if body.dtype in dtypes.NARROW:
+        raise TypeCheckError(f"is not defined for {body.dtype}; cast it first")
     return Reduce(operation, tuple(axes_of(index)), body, body.dtype) if axes_of(index) else body
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from relayvm import dtypes
 from relayvm.errors import TypeCheckError
 from relayvm.kernel import scalar
+from relayvm.kernel.narrow import convert
 from relayvm.kernel.scalar import Literal, apply, function
 from relayvm.ops.core import (
     Array,
@@ -278,6 +279,10 @@ def _bound(value: float, dtype: str) -> float:
 
 
 def _cast_reference(data: Array, dtype: str) -> Array:
+    if data.dtype.name in dtypes.NARROW and data.dtype.name != dtype:
+        data = data.astype(float if data.dtype.name in dtypes.NARROW_FLOATS else int)
+    elif data.dtype.name in dtypes.HALVES and dtype in dtypes.NARROW:
+        data = data.astype(float)
     if data.dtype.name not in dtypes.FLOATS or dtype not in dtypes.INTEGERS:
         return data.astype(dtypes.to_numpy(dtype))
     low, high = dtypes.limits(dtype)
@@ -304,7 +309,7 @@ _CASTS += [
 @op(reference=_cast_reference, samples=[case(data, dtype=dtype) for data, dtype in _CASTS])
 def cast(data: Tensor, *, dtype: str) -> Tensor:
     """`data` as another dtype. A float saturates as an integer, and NaN becomes 0."""
-    return elementwise(lambda x: x.astype(dtype), data)
+    return elementwise(lambda x: convert(x, dtype), data)
 
 
 @op(
@@ -313,16 +318,17 @@ def cast(data: Tensor, *, dtype: str) -> Tensor:
 )
 def cast_like(data: Tensor, dtype_like: Tensor) -> Tensor:
     """`data` in the dtype of `dtype_like`."""
-    return elementwise(lambda x: x.astype(dtype_like.dtype), data)
+    return elementwise(lambda x: convert(x, dtype_like.dtype), data)
 
 
 @op(
     reference=lambda data, dtype: data.view(dtypes.to_numpy(dtype)),
     samples=[case("f32[n]", dtype="int32"), case("f16[n]", dtype="uint16")],
 )
-def reinterpret(data: Numbers, *, dtype: str) -> Tensor:
+def reinterpret(data: Tensor, *, dtype: str) -> Tensor:
     """The same bits as another dtype of the same width."""
-    if dtype not in dtypes.NUMBERS or dtypes.itemsize(dtype) != dtypes.itemsize(data.dtype):
+    is_plain = dtype in dtypes.ALL and "bool" not in (dtype, data.dtype)
+    if not is_plain or dtypes.itemsize(dtype) != dtypes.itemsize(data.dtype):
         raise TypeCheckError(f"cannot read the bits of {data.dtype} as {dtype}")
     return elementwise(lambda x: scalar.reinterpret(x, dtype), data)
 

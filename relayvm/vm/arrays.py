@@ -44,6 +44,8 @@ def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:
     kinds = {_kind_of(number_type, where) for number_type in set(map(type, numbers.ravel()))}
     if dtype is None:
         dtype = "float64" if float in kinds else "int64" if int in kinds else "bool"
+    if dtype in dtypes.NARROW_FLOATS:
+        raise InputError(f"{where} must be an array of {dtype}, as numbers would be rounded")
     if float in kinds and dtype not in dtypes.FLOATS:
         raise InputError(f"{where} must have dtype {dtype}, but holds a float")
     if dtype in dtypes.FLOATS:

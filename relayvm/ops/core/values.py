@@ -29,6 +29,8 @@ from relayvm.kernel.tensor import Tensor
 from relayvm.kernel.traversal import lookups
 from relayvm.sizes import Size, Symbol
 
+_WHOLE = ("bool", *dtypes.INTEGERS)
+
 
 class _UnknownError(Exception):
     """The value cannot be written as a size."""
@@ -66,7 +68,7 @@ _ON_BOOLS: dict[str, Callable[..., Size]] = _ON_INTEGERS | {
 
 def known_values(result: Tensor, inputs: Mapping[Buffer, tuple[Size, ...]]) -> list[Size] | None:
     """The elements of `result`, if they follow from the known elements of `inputs`."""
-    if result.dtype in dtypes.FLOATS:
+    if result.dtype not in _WHOLE:
         return None
     try:
         return [_value(result[index], inputs, {}) for index in _each_index(result.shape)]
@@ -88,7 +90,7 @@ def _value(node: Scalar, inputs: Mapping[Buffer, tuple[Size, ...]], at: dict[Sym
     def of_size(size: Size) -> Size:
         return sizes.substitute(size, at | {atom: of(atom.value) for atom in lookups(size)})
 
-    if node.dtype in dtypes.FLOATS:
+    if node.dtype not in _WHOLE:
         raise _UnknownError
     operations = _ON_BOOLS if node.dtype == "bool" else _ON_INTEGERS
     match node:

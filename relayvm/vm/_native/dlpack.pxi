@@ -7,6 +7,7 @@ cdef extern from "relayvm.h":
         kDLUInt
         kDLFloat
         kDLBfloat
+        kDLFloat8_e4m3fn
         kDLBool
 
     ctypedef struct DLPackVersion:
@@ -51,6 +52,10 @@ cdef DLDataType dtype_to_dlpack(int64_t dtype) noexcept nogil:
     elif DTYPE_INT8 <= dtype <= DTYPE_INT64:
         code = kDLInt
     elif DTYPE_UINT8 <= dtype <= DTYPE_UINT64:
+        code = kDLUInt
+    elif DTYPE_FLOAT8_E4M3FN <= dtype <= DTYPE_FLOAT8_E8M0FNU:  # DLPack has them in this order.
+        code = kDLFloat8_e4m3fn + dtype - DTYPE_FLOAT8_E4M3FN
+    elif dtype > DTYPE_FLOAT8_E8M0FNU:  # DLPack would pack these, so they go out as their bytes.
         code = kDLUInt
     return DLDataType(code, 8 * dtype_bytes(dtype), 1)
 
