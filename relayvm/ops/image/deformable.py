@@ -27,7 +27,7 @@ from relayvm.ops.core import (
     unflatten,
 )
 from relayvm.ops.image.interpolation import sample, sample_reference, working_dtype
-from relayvm.ops.nn.composing import in_layout, in_shape, with_shape
+from relayvm.ops.nn.composing import checked_shape, in_layout, in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.windows import PerAxis, layout_order, make_windows, per_axis, positions
 from relayvm.sizes import Size
@@ -159,7 +159,7 @@ def deformable_conv2d(
     weight = in_layout(weight, kernel_layout, "OIHW")
     window = weight.shape[2:] if kernel_size is None else per_axis(kernel_size, 2, "kernel_size")
     outputs = weight.shape[0] if channels is None else channels
-    weight = with_shape(weight, (outputs, weight.shape[1], *window), "the weight")
+    weight = checked_shape(weight, (outputs, weight.shape[1], *window), "the weight")
     taps = deformed_taps(data, offset, window, strides, padding, dilation, deformable_groups)
     return in_layout(
         convolve_taps(taps, weight, groups, out_dtype), "NCHW", out_layout or data_layout

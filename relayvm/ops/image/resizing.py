@@ -41,12 +41,12 @@ from relayvm.ops.elementwise import abs_, ceil, floor, logical_and, maximum, min
 from relayvm.ops.image.interpolation import cubic_far, cubic_near, filter_reference
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.composing import (
+    checked_shape,
     expect_choice,
     in_dtype,
     in_shape,
     on_axis,
     size_value,
-    with_shape,
 )
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import broadcast_to, expand_dims
@@ -84,6 +84,7 @@ def _resample_reference(data: Array, starts: Array, weights: Array, axis: int) -
     reference=_resample_reference,
     samples=[
         case("f32[n, 9]", "i64[m] in -3..9", "f32[m, 2]", axis=0),
+        case("f32[n, 4]", "i64[8] in -3..5", "f32[8, 4]", axis=1),
         case("f32[2, 5]", "i64[m] in -3..9", "f32[m, k]", axis=1),
     ],
 )
@@ -384,5 +385,5 @@ def resize(
 
 
 def _reals(vector: Expr, count: int, what: str) -> list[Expr]:
-    vector = in_dtype(with_shape(vector, (count,), what), "float64")
+    vector = in_dtype(checked_shape(vector, (count,), what), "float64")
     return [take(vector, const(index), 0) for index in range(count)]

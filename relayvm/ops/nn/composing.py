@@ -32,11 +32,11 @@ def in_shape(data: Expr, shape: Sequence[Size]) -> Expr:
 
 
 @op(
-    "nn.with_shape",
+    "nn.checked_shape",
     reference=lambda data, shape, what: data,
     samples=[case("f32[m, 3]", shape=(Symbol.named("n"), 3)), case("i8[n, m]", shape=(7, 19))],
 )
-def _with_shape(data: Tensor, *, shape: Sequence[Size], what: str = "data") -> Tensor:
+def _checked_shape(data: Tensor, *, shape: Sequence[Size], what: str = "data") -> Tensor:
     """`data`, which must have this shape."""
     require_rank(data, len(shape), what)
     for axis, (size, wanted) in enumerate(zip(data.shape, shape, strict=True)):
@@ -45,9 +45,9 @@ def _with_shape(data: Tensor, *, shape: Sequence[Size], what: str = "data") -> T
     return compute(shape, data.__getitem__)
 
 
-def with_shape(data: Expr, shape: Sequence[Size], what: str) -> Expr:
+def checked_shape(data: Expr, shape: Sequence[Size], what: str) -> Expr:
     """`data`, checked to have this shape."""
-    return data if data.shape == tuple(shape) else _with_shape(data, tuple(shape), what)
+    return data if data.shape == tuple(shape) else _checked_shape(data, tuple(shape), what)
 
 
 def padded(data: Expr, widths: Sequence[tuple[Size, Size]], value: float = 0) -> Expr:

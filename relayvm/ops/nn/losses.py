@@ -28,12 +28,12 @@ from relayvm.ops.core import (
 )
 from relayvm.ops.elementwise import log
 from relayvm.ops.nn.composing import (
+    checked_shape,
     expect_choice,
     expect_rank,
     in_dtype,
     size_value,
     widened,
-    with_shape,
 )
 from relayvm.ops.reduction import sum_
 
@@ -138,7 +138,9 @@ def nll_loss(
 def cross_entropy_with_logits(block: BlockBuilder, /, predictions: Expr, targets: Expr) -> Expr:
     """The mean over the rows of `-sum(predictions * targets)`, for log-probabilities."""
     expect_rank(predictions, 2, "predictions")
-    total = sum_(widened(predictions) * widened(with_shape(targets, predictions.shape, "targets")))
+    total = sum_(
+        widened(predictions) * widened(checked_shape(targets, predictions.shape, "targets"))
+    )
     return in_dtype(-total / size_value(predictions.shape[0], total.dtype), predictions.dtype)
 
 

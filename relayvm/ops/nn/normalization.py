@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from relayvm.kernel import scalar
 from relayvm.ops.core import (
     Array,
     Floats,
+    Scalar,
     Tensor,
     case,
     compute,
@@ -42,7 +43,7 @@ def _below_peak(data: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 
 def _log_softmax_reference(data: Array, axis: int) -> Any:
     shifted = data.astype(float) - data.astype(float).max(axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted - np.logaddexp.reduce(shifted, axis, keepdims=True)
 
 
 @op(
@@ -58,7 +59,17 @@ def softmax(data: Floats, *, axis: int = -1) -> Tensor:
 @op("nn.log_softmax", reference=_log_softmax_reference, samples=_ROW_SAMPLES)
 def log_softmax(data: Floats, *, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`."""
-    return elementwise(lambda x, total: x - scalar.log(total), *_below_peak(data, axis))
+    shifted, _ = _below_peak(data, axis)
+
+    def total(term: Callable[[Scalar], Scalar]) -> Tensor:
+        return reduce("add", elementwise(term, shifted), [normalize_axis(axis, data.rank)])
+
+    # The peak's own 1 is kept out of the sum, where it would swallow the loss of a sure answer.
+    peaks = total(lambda x: scalar.equal(x, 0).astype(x.dtype))
+    others = total(lambda x: scalar.select(scalar.equal(x, 0), 0, scalar.exp(x)))
+    return elementwise(
+        lambda x, count, rest: x - scalar.apply("log1p", count - 1 + rest), shifted, peaks, others
+    )
 
 
 def along(vector: Tensor, data: Tensor, axis: int, what: str) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from relayvm import dtypes
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.kernel.scalar import apply
@@ -68,16 +69,16 @@ def lrn(
     """
     axis, early = normalize_axis(axis, data.rank), size // 2 if before is None else before
     require(size > 0, "needs a positive size, but got {}", size)
+    wide = "float32" if data.dtype in dtypes.HALVES else data.dtype
 
     def element(i: Index) -> Scalar:
         def square(k: Index) -> Scalar:
             at = i[axis] + k[0] - early
             value = guard(is_inside((at,), [data.shape[axis]]), data[replaced(i, axis, at)], 0)
-            return value * value
+            return value.astype(wide) * value.astype(wide)
 
-        return data[i] * apply(
-            "pow", bias + alpha / size * reduce_over("add", [size], square), -beta
-        )
+        base = bias + alpha / size * reduce_over("add", [size], square)
+        return (data[i].astype(wide) * apply("pow", base, -beta)).astype(data.dtype)
 
     return compute(data.shape, element)
 

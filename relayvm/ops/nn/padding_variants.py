@@ -22,7 +22,7 @@ from relayvm.ops.core import (
     op,
     require,
 )
-from relayvm.ops.nn.composing import expect_choice, with_shape
+from relayvm.ops.nn.composing import checked_shape, expect_choice
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import per_axis
 from relayvm.sizes import Size
@@ -69,7 +69,7 @@ def dynamic_pad(
     pad_mode: str = "constant",
 ) -> Expr:
     """`nn.pad`, with the widths as a tensor of shape (rank, 2)."""
-    widths = block.read_sizes(with_shape(pad_width, (data.rank, 2), "pad_width"), "pad")
+    widths = block.read_sizes(checked_shape(pad_width, (data.rank, 2), "pad_width"), "pad")
     return pad(data, pad_value, list(zip(widths[::2], widths[1::2], strict=True)), pad_mode)
 
 

@@ -29,7 +29,8 @@ from relayvm.ops.core import (
 )
 from relayvm.ops.core.operator import Composite
 from relayvm.ops.core.samples import Sample
-from relayvm.ops.nn.composing import in_layout, in_shape, padded, with_shape
+from relayvm.ops.nn import weights
+from relayvm.ops.nn.composing import checked_shape, in_layout, in_shape, padded
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.matmul import for_products
 from relayvm.ops.nn.windows import (
@@ -242,7 +243,7 @@ def _transposed_convolution(count: int, *samples: Sample) -> Composite:
         outputs = outputs if channels is None else channels // groups
         if kernel_size is not None:
             window = list(per_axis(kernel_size, count, "kernel_size"))
-        weight = with_shape(weight, (inputs, outputs, *window), "the weight")
+        weight = checked_shape(weight, (inputs, outputs, *window), "the weight")
         weight = in_shape(weight, (groups, inputs // groups, outputs, *window))
         windows = _windows(
             window, output_padding, strides=strides, dilation=dilation, padding=padding
@@ -254,7 +255,8 @@ def _transposed_convolution(count: int, *samples: Sample) -> Composite:
         return in_layout(result, data_first, out_layout or data_layout)
 
     name = f"nn.conv{count}d_transpose"
-    return composite(name, reference=_reference, samples=samples)(definition)
+    register = composite(name, reference=_reference, samples=samples, weight_shapes=weights.filters)
+    return register(definition)
 
 
 conv1d_transpose = _transposed_convolution(

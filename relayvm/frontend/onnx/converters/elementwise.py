@@ -8,6 +8,7 @@ from functools import reduce
 from relayvm import dtypes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.onnx import narrow
 from relayvm.frontend.onnx.operands import as_scalar, with_dtype
 from relayvm.frontend.onnx.precision import in_floats, widened
 from relayvm.frontend.onnx.registry import converts
@@ -100,12 +101,12 @@ def identity(x: Expr) -> Expr:
 @converts("Cast", since=6)
 def cast(x: Expr, *, to: int, saturate: bool = True, round_mode: str = "up") -> Expr:
     """`saturate` and `round_mode` concern only the 8-bit floats."""
-    return with_dtype(x, dtype_of(to))
+    return narrow.cast(x, dtype_of(to), saturate, round_mode)
 
 
 @converts("CastLike")
 def cast_like(x: Expr, like: Expr, *, saturate: bool = True, round_mode: str = "up") -> Expr:
-    return with_dtype(x, like.dtype)
+    return narrow.cast(x, like.dtype, saturate, round_mode)
 
 
 @converts("BitCast")

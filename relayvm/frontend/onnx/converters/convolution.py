@@ -1,0 +1,134 @@
+"""Convolution: plain, transposed and deformable."""
+
+from __future__ import annotations
+
+from relayvm import sizes
+from relayvm.errors import ParseError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.onnx.operands import with_shape
+from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.onnx.windows import (
+    PerAxis,
+    explicit_steps,
+    halved,
+    is_same,
+    per_channel,
+    span,
+    spatial_rank,
+    window_steps,
+)
+from relayvm.ir.expr import Expr
+from relayvm.ops.image import deformable
+from relayvm.ops.nn import transposed_convolution
+from relayvm.ops.nn.composing import checked_shape
+from relayvm.ops.nn.convolution import CONVOLUTIONS
+from relayvm.ops.nn.windows import make_windows, per_axis
+
+
+def _biased(result: Expr, bias: Expr | None) -> Expr:
+    return result if bias is None else result + per_channel(bias, result)
+
+
+@converts("Conv")
+def conv(
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: PerAxis = None,
+    kernel_shape: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Expr:
+    steps = window_steps(x, kernel_shape or weight.shape[2:], auto_pad, pads, strides, dilations)
+    operator = CONVOLUTIONS[spatial_rank(x)]
+    return _biased(operator(x, weight, groups=group, kernel_size=kernel_shape, **steps), bias)
+
+
+@converts("ConvTranspose")
+def conv_transpose(
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: PerAxis = None,
+    kernel_shape: PerAxis = None,
+    output_padding: PerAxis = None,
+    output_shape: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Expr:
+    count, lengths = spatial_rank(x), x.shape[2:]
+    kernel = per_axis(kernel_shape or weight.shape[2:], count, "the kernel")
+    extras = per_axis(output_padding or 0, count, "output_padding")
+    steps = explicit_steps(count, None if auto_pad == "VALID" else pads, strides, dilations)
+    if is_same(auto_pad) or output_shape:
+        windows = make_windows(kernel, **steps)
+        scaled = [length * window.stride for length, window in zip(lengths, windows, strict=True)]
+        # Some exporters list the batch and the channels too.
+        wanted = per_axis((output_shape or scaled)[-count:], count, "output_shape")
+        excess = [
+            span(window, length) + extra - size
+            for window, length, extra, size in zip(windows, lengths, extras, wanted, strict=True)
+        ]
+        steps["padding"] = halved([sizes.maximum(total, 0) for total in excess], auto_pad)
+        extras = tuple(
+            extra - sizes.minimum(total, 0) for extra, total in zip(extras, excess, strict=True)
+        )
+    result = transposed_convolution.TRANSPOSED_CONVOLUTIONS[count](
+        x, weight, groups=group, kernel_size=kernel_shape, output_padding=extras, **steps
+    )
+    return _biased(result, bias)
+
+
+@converts("DeformConv")
+def deform_conv(
+    x: Expr,
+    weight: Expr,
+    offset: Expr,
+    bias: Expr | None = None,
+    mask: Expr | None = None,
+    *,
+    group: int,
+    offset_group: int,
+    dilations: PerAxis = None,
+    kernel_shape: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Expr:
+    kernel = kernel_shape or weight.shape[2:]
+    weight = checked_shape(weight, (*weight.shape[:2], *kernel), "the weight")
+    steps = explicit_steps(spatial_rank(x), pads, strides, dilations)
+    taps = deformable.deformed_taps(x, offset, kernel, groups=offset_group, **steps)
+    if mask is not None:
+        taps = taps * with_shape(mask, (*taps.shape[:2], 1, *taps.shape[3:]))
+    return _biased(deformable.convolve_taps(taps, weight, group), bias)
+
+
+@converts("Col2Im")
+def col2im(
+    block: Builder,
+    /,
+    x: Expr,
+    image_shape: Expr,
+    block_shape: Expr,
+    *,
+    dilations: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Expr:
+    image, kernel = (block.read_sizes(shape, signed=False) for shape in (image_shape, block_shape))
+    if len(image) != len(kernel):
+        raise ParseError(f"a block of {len(kernel)} axes does not fit an image of {len(image)}")
+    steps = explicit_steps(len(image), pads, strides, dilations)
+    places = [
+        block.name_size((length + w.before + w.after - span(w, 1)) // w.stride + 1)
+        for w, length in zip(make_windows(kernel, **steps), image, strict=True)
+    ]
+    return transposed_convolution.col2im(
+        with_shape(x, (*x.shape[:2], *places)), image, kernel, **steps
+    )

@@ -1,0 +1,140 @@
+"""Normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relayvm.errors import UnsupportedError
+from relayvm.frontend.onnx.converters.pooling import lp_norm
+from relayvm.frontend.onnx.graph import Node
+from relayvm.frontend.onnx.operands import normalize_axis, with_dtype, with_shape
+from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.onnx.tensors import dtype_of
+from relayvm.frontend.onnx.windows import per_channel
+from relayvm.ir.expr import Expr
+from relayvm.ops import elementwise, reduction
+from relayvm.ops.nn import channel_normalization, norms
+from relayvm.ops.nn.composing import expect_rank, widened
+from relayvm.ops.nn.normalization import standardize
+from relayvm.ops.shape import broadcast_to, expand_dims
+
+
+def _moments(x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr]:
+    """The mean and the variance, with their axes kept."""
+    mean = reduction.mean(x, axes, keepdims=True)
+    centered = x - mean
+    return mean, reduction.mean(centered * centered, axes, keepdims=True)
+
+
+def _normalized(
+    x: Expr, scale: Expr, bias: Expr, mean: Expr, variance: Expr, epsilon: float
+) -> Expr:
+    wide = widened(x)
+    scale, bias, mean, variance = (with_dtype(v, wide.dtype) for v in (scale, bias, mean, variance))
+    factor = scale / elementwise.sqrt(variance + epsilon)
+    return with_dtype(wide * per_channel(factor, x) + per_channel(bias - mean * factor, x), x.dtype)
+
+
+@converts("BatchNormalization", since=7)
+def batch_normalization(
+    node: Node,
+    /,
+    x: Expr,
+    scale: Expr,
+    bias: Expr,
+    mean: Expr,
+    variance: Expr,
+    *,
+    epsilon: float,
+    momentum: float,
+    spatial: bool = True,
+    training_mode: bool = False,
+) -> Expr | list[Expr]:
+    """Without `spatial`, the parameters have a value for each element, as their shapes show."""
+    if not training_mode:
+        if any(node.outputs[1:]):
+            raise UnsupportedError("training is not supported; export the model in evaluation mode")
+        return _normalized(x, scale, bias, mean, variance, epsilon)
+    expect_rank(x, 2, "data", or_more=True)
+    current = [with_shape(m, x.shape[1:2]) for m in _moments(widened(x), [0, *range(2, x.rank)])]
+    running = [
+        old * momentum + with_dtype(new, old.dtype) * (1 - momentum)
+        for old, new in zip((mean, variance), current, strict=True)
+    ]
+    return [_normalized(x, scale, bias, current[0], current[1], epsilon), *running]
+
+
+@converts("InstanceNormalization", since=6)
+def instance_normalization(x: Expr, scale: Expr, bias: Expr, *, epsilon: float) -> Expr:
+    return channel_normalization.instance_norm(x, scale, bias, epsilon=epsilon)
+
+
+@converts("GroupNormalization")
+def group_normalization(
+    node: Node,
+    /,
+    x: Expr,
+    scale: Expr,
+    bias: Expr,
+    *,
+    epsilon: float,
+    num_groups: int,
+    stash_type: int = 1,
+) -> Expr:
+    """Statistics are never less precise than float32, whatever `stash_type` allows."""
+    expect_rank(x, 2, "data", or_more=True)
+    if node.opset < 21:  # The scale and the bias had one value for each group.
+        shape = (num_groups, x.shape[1] // max(num_groups, 1))
+        scale, bias = (
+            with_shape(broadcast_to(expand_dims(v, 1), shape), x.shape[1:2]) for v in (scale, bias)
+        )
+    return channel_normalization.group_norm(x, scale, bias, num_groups, epsilon=epsilon)
+
+
+@converts("LayerNormalization")
+def layer_normalization(
+    x: Expr,
+    scale: Expr,
+    bias: Expr | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Expr]:
+    axes = range(normalize_axis(axis, x.rank), x.rank)
+    result = standardize(x, axes, epsilon) * scale
+    mean, variance = _moments(with_dtype(x, dtype_of(stash_type)), axes)
+    return [result if bias is None else result + bias, mean, elementwise.rsqrt(variance + epsilon)]
+
+
+@converts("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_normalization(
+    x: Expr, scale: Expr, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Expr]:
+    """The second name and the second output are ONNX Runtime's."""
+    wide = widened(x)
+    axes = range(normalize_axis(axis, x.rank), x.rank)
+    factor = elementwise.rsqrt(reduction.mean(wide * wide, axes, keepdims=True) + epsilon)
+    return [
+        with_dtype(wide * factor, scale.dtype) * scale,
+        with_dtype(factor, dtype_of(stash_type)),
+    ]
+
+
+@converts("LpNormalization")
+def lp_normalization(x: Expr, *, axis: int, p: int) -> Expr:
+    wide = widened(x)
+    norm = lp_norm(wide, p, lambda terms: reduction.sum_(terms, axis, keepdims=True))
+    return with_dtype(elementwise.where(elementwise.equal(norm, 0), 0, wide / norm), x.dtype)
+
+
+@converts("MeanVarianceNormalization")
+def mean_variance_normalization(x: Expr, *, axes: Sequence[int], epsilon: float = 1e-9) -> Expr:
+    wide = widened(x)
+    mean, variance = _moments(wide, axes)
+    return with_dtype((wide - mean) / (elementwise.sqrt(variance) + epsilon), x.dtype)
+
+
+@converts("LRN")
+def lrn(x: Expr, *, alpha: float, beta: float, bias: float, size: int) -> Expr:
+    return norms.lrn(x, size, 1, bias, alpha, beta, before=(size - 1) // 2)

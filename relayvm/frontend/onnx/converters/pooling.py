@@ -1,0 +1,191 @@
+"""Pooling over windows, whole images and regions, and unpooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from relayvm import sizes
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.onnx.operands import with_dtype, with_shape
+from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.onnx.windows import PerAxis, explicit_steps, span, spatial_rank, window_steps
+from relayvm.ir.expr import Expr
+from relayvm.ops import elementwise, reduction
+from relayvm.ops.creation import zeros
+from relayvm.ops.image import regions
+from relayvm.ops.nn import pooling
+from relayvm.ops.nn.composing import checked_shape, expect_choice, expect_rank, widened
+from relayvm.ops.nn.pool_indices import max_pool_indices
+from relayvm.ops.nn.windows import make_windows
+from relayvm.ops.scatter import scatter_elements
+from relayvm.ops.shape import concatenate, expand_dims
+
+
+def _rounds_up(ceil_mode: bool, auto_pad: str) -> bool:
+    """With automatic padding, the standard's two formulas for the size give the same number."""
+    return bool(ceil_mode) and auto_pad in ("NOTSET", "")
+
+
+@converts("MaxPool")
+def max_pool(
+    x: Expr,
+    *,
+    auto_pad: str,
+    kernel_shape: Sequence[int],
+    ceil_mode: bool = False,
+    dilations: PerAxis = None,
+    pads: PerAxis = None,
+    storage_order: int = 0,
+    strides: PerAxis = None,
+) -> list[Expr]:
+    steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations)
+    rounds_up = _rounds_up(ceil_mode, auto_pad)
+    return [
+        pooling.MAX_POOLS[spatial_rank(x)](x, kernel_shape, ceil_mode=rounds_up, **steps),
+        max_pool_indices(
+            x, kernel_shape, ceil_mode=rounds_up, column_major=bool(storage_order), **steps
+        ),
+    ]
+
+
+@converts("AveragePool")
+def average_pool(
+    x: Expr,
+    *,
+    auto_pad: str,
+    kernel_shape: Sequence[int],
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    dilations: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Expr:
+    return pooling.AVG_POOLS[spatial_rank(x)](
+        x,
+        pool_size=kernel_shape,
+        ceil_mode=_rounds_up(ceil_mode, auto_pad),
+        count_include_pad=bool(count_include_pad),
+        **window_steps(x, kernel_shape, auto_pad, pads, strides, dilations),
+    )
+
+
+def lp_norm(x: Expr, p: float, total: Callable[[Expr], Expr]) -> Expr:
+    """The p-norm over whatever `total` adds up."""
+    magnitude = elementwise.abs_(widened(x))
+    if p == 1:
+        norm = total(magnitude)
+    elif p == 2:
+        norm = elementwise.sqrt(total(magnitude * magnitude))
+    else:
+        norm = elementwise.power(total(elementwise.power(magnitude, p)), 1 / p if p else math.inf)
+    return with_dtype(norm, x.dtype)
+
+
+@converts("LpPool")
+def lp_pool(
+    x: Expr,
+    *,
+    auto_pad: str,
+    kernel_shape: Sequence[int],
+    p: float,
+    ceil_mode: bool = False,
+    dilations: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Expr:
+    steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations)
+    pool = pooling.AVG_POOLS[spatial_rank(x)]
+    places = pool(x, kernel_shape, ceil_mode=_rounds_up(ceil_mode, auto_pad), **steps).shape[2:]
+    # With room for the last window in the padding, every mean is over a whole window.
+    windows = make_windows(kernel_shape, **steps)
+    steps["padding"] = [w.before for w in windows] + [
+        sizes.maximum(span(w, count) - w.before - length, 0)
+        for w, count, length in zip(windows, places, x.shape[2:], strict=True)
+    ]
+    volume = math.prod(kernel_shape)
+    return lp_norm(
+        x, p, lambda terms: pool(terms, kernel_shape, count_include_pad=True, **steps) * volume
+    )
+
+
+def _over_image(reduce: Callable[..., Expr], x: Expr) -> Expr:
+    return reduce(x, range(2, x.rank), keepdims=True) if x.rank > 2 else x
+
+
+@converts("GlobalAveragePool")
+def global_average_pool(x: Expr) -> Expr:
+    return pooling.global_avg_pool2d(x) if x.rank == 4 else _over_image(reduction.mean, x)
+
+
+@converts("GlobalMaxPool")
+def global_max_pool(x: Expr) -> Expr:
+    return pooling.global_max_pool2d(x) if x.rank == 4 else _over_image(reduction.max_, x)
+
+
+@converts("GlobalLpPool")
+def global_lp_pool(x: Expr, *, p: float) -> Expr:
+    return lp_norm(x, p, lambda terms: _over_image(reduction.sum_, terms))
+
+
+@converts("MaxUnpool")
+def max_unpool(
+    block: Builder,
+    /,
+    x: Expr,
+    indices: Expr,
+    output_shape: Expr | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Expr:
+    if output_shape is None:
+        expect_rank(x, 2 + len(kernel_shape), "data")
+        windows = make_windows(kernel_shape, **explicit_steps(x.rank - 2, pads, strides, None))
+        lengths = [
+            span(w, n) - w.before - w.after for w, n in zip(windows, x.shape[2:], strict=True)
+        ]
+        shape = (*x.shape[:2], *lengths)
+    else:
+        shape = block.read_sizes(output_shape, signed=False)
+    flat = (sizes.product(x.shape),)
+    positions = with_shape(checked_shape(indices, x.shape, "the indices"), flat)
+    empty = zeros((sizes.product(shape),), x.dtype)
+    return with_shape(scatter_elements(empty, positions, with_shape(x, flat)), shape)
+
+
+@converts("MaxRoiPool")
+def max_roi_pool(x: Expr, rois: Expr, *, pooled_shape: Sequence[int], spatial_scale: float) -> Expr:
+    return regions.roi_pool(x, rois, pooled_shape, spatial_scale)
+
+
+@converts("RoiAlign")
+def roi_align(
+    x: Expr,
+    rois: Expr,
+    batch_indices: Expr,
+    *,
+    mode: str,
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: str = "output_half_pixel",
+) -> Expr:
+    expect_choice(mode, ("avg", "max"), "mode")
+    expect_choice(
+        coordinate_transformation_mode,
+        ("half_pixel", "output_half_pixel"),
+        "coordinate_transformation_mode",
+    )
+    rois = widened(rois)
+    return regions.roi_align(
+        x,
+        concatenate([expand_dims(batch_indices.astype(rois.dtype), 1), rois], 1),
+        pooled_size=(output_height, output_width),
+        spatial_scale=spatial_scale,
+        sample_ratio=sampling_ratio,
+        mode="max_corner" if mode == "max" else mode,
+        aligned=coordinate_transformation_mode == "half_pixel",
+    )

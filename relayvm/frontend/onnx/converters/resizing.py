@@ -1,0 +1,163 @@
+"""Resize and Upsample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TypeGuard
+
+import numpy as np
+
+from relayvm import dtypes
+from relayvm.errors import ParseError, TypeCheckError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.onnx.operands import constant, normalize_axis, with_dtype
+from relayvm.frontend.onnx.registry import converts
+from relayvm.ir.expr import Constant, Expr
+from relayvm.ops import elementwise, reduction
+from relayvm.ops.creation import from_sizes, full
+from relayvm.ops.image.resizing import NOTHING, resize
+from relayvm.ops.indexing import take
+from relayvm.ops.nn.composing import checked_shape, expect_choice, size_value
+from relayvm.sizes import Size
+
+_METHODS = {
+    "nearest": "nearest_neighbor",
+    "linear": "linear",
+    "bilinear": "linear",
+    "cubic": "cubic",
+}
+
+
+def _scaled_length(block: Builder, length: Size, scale: Expr) -> Size:
+    """`floor(length * scale)`, in float32 as ONNX's own shape inference has it."""
+    if isinstance(scale, Constant):
+        if not 0 < scale.data < np.inf:
+            raise TypeCheckError(f"a scale must be positive, but got {scale.data}")
+        numerator, denominator = float(scale.data).as_integer_ratio()
+        if denominator <= 256:  # Such a product is exact, and stays a formula of the length.
+            return length * numerator // denominator
+    product = size_value(length, "float32") * with_dtype(scale, "float32")
+    return block.read_size(elementwise.floor(product).astype("int64"), "size", signed=False)
+
+
+def _by_scales(
+    block: Builder, lengths: Sequence[Size], scales: Expr
+) -> tuple[Sequence[Size], Expr]:
+    """The new sizes, and the scales unless the sizes say all that they do."""
+    scales = checked_shape(scales, (len(lengths),), "the scales")
+    each = [block.emit(take(scales, constant(at, "int64"), 0)) for at in range(len(lengths))]
+    shape = [_scaled_length(block, n, scale) for n, scale in zip(lengths, each, strict=True)]
+
+    def is_exact(length: Size, scale: Expr, size: Size) -> bool:
+        if not isinstance(scale, Constant):
+            return False
+        numerator, denominator = float(scale.data).as_integer_ratio()
+        return size * denominator == length * numerator
+
+    return shape, NOTHING if all(map(is_exact, lengths, each, shape)) else scales
+
+
+def _by_sizes(
+    block: Builder, lengths: Sequence[Size], wanted: Expr, policy: str
+) -> tuple[Sequence[Size], Expr]:
+    expect_choice(policy, ("stretch", "not_larger", "not_smaller"), "keep_aspect_ratio_policy")
+    wanted = checked_shape(wanted, (len(lengths),), "the sizes")
+    if policy == "stretch":
+        return block.read_sizes(wanted, "size", signed=False), NOTHING
+    old = from_sizes(lengths, wanted.shape).astype("float64")
+    pick = reduction.min_ if policy == "not_larger" else reduction.max_
+    scale = pick(wanted.astype("float64") / old)
+    new = elementwise.floor(old * scale + 0.5).astype("int64")
+    return block.read_sizes(new, "size", signed=False), full(scale, wanted.shape)
+
+
+def _is_given(vector: Expr | None) -> TypeGuard[Expr]:
+    """Opset 11 leaves an input out by making it empty."""
+    return vector is not None and vector.shape != (0,)
+
+
+def _picked(vector: Expr, positions: Sequence[int]) -> Expr:
+    return take(vector, constant(positions, "int64"), 0) if _is_given(vector) else vector
+
+
+@converts("Resize", since=11)
+def resize_11(
+    block: Builder,
+    /,
+    x: Expr,
+    roi: Expr | None = None,
+    scales: Expr | None = None,
+    sizes: Expr | None = None,
+    *,
+    mode: str,
+    coordinate_transformation_mode: str,
+    nearest_mode: str,
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: bool = False,
+    extrapolation_value: float = 0.0,
+    antialias: bool = False,
+    axes: Sequence[int] | None = None,
+    keep_aspect_ratio_policy: str = "stretch",
+) -> Expr:
+    expect_choice(mode, list(_METHODS), "mode")
+    axes = range(x.rank) if axes is None else [normalize_axis(axis, x.rank) for axis in axes]
+    lengths = [x.shape[axis] for axis in axes]
+    if _is_given(sizes):
+        shape, factors = _by_sizes(block, lengths, sizes, keep_aspect_ratio_policy)
+    elif _is_given(scales):
+        shape, factors = _by_scales(block, lengths, scales)
+    else:
+        raise ParseError("either the scales or the sizes must be given")
+
+    changed = list(range(len(axes)))
+    ends: Expr = NOTHING
+    if coordinate_transformation_mode == "tf_crop_and_resize":
+        ends = roi if _is_given(roi) else constant([0] * len(axes) + [1] * len(axes), "float32")
+    elif isinstance(factors, Constant):
+        ratios = factors.data if factors.data.size else np.ones(len(axes))
+        changed = [at for at in changed if shape[at] != lengths[at] or ratios[at] != 1]
+        factors = _picked(factors, changed)
+
+    is_rounded = mode != "nearest" and x.dtype not in dtypes.FLOATS
+    result = resize(
+        x.astype("float32" if dtypes.itemsize(x.dtype) <= 2 else "float64") if is_rounded else x,
+        factors,
+        ends,
+        size=[shape[at] for at in changed],
+        axes=[axes[at] for at in changed],
+        method=_METHODS[mode],
+        coordinate_transformation_mode=coordinate_transformation_mode,
+        rounding_method=nearest_mode,
+        cubic_alpha=cubic_coeff_a,
+        cubic_exclude=bool(exclude_outside),
+        extrapolation_value=extrapolation_value,
+        antialias=bool(antialias),
+    )
+    return elementwise.round_even(result).astype(x.dtype) if is_rounded else result
+
+
+@converts("Upsample", since=7)
+def upsample(block: Builder, /, x: Expr, scales: Expr, *, mode: str) -> Expr:
+    return resize_11(
+        block,
+        x,
+        None,
+        scales,
+        mode=mode,
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )
+
+
+@converts("Resize", since=10)
+def resize_10(block: Builder, /, x: Expr, scales: Expr, *, mode: str) -> Expr:
+    """Like Upsample, but the nearest pixel is rounded up on an axis that shrinks."""
+    if mode != "nearest":
+        return upsample(block, x, scales, mode=mode)
+    scales = checked_shape(scales, (x.rank,), "the scales")
+    steps = partial(resize_11, block, mode=mode, coordinate_transformation_mode="asymmetric")
+    shrunk = block.emit(
+        steps(x, None, block.emit(elementwise.minimum(scales, 1)), nearest_mode="ceil")
+    )
+    return steps(shrunk, None, block.emit(elementwise.maximum(scales, 1)), nearest_mode="floor")

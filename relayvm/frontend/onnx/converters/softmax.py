@@ -1,0 +1,60 @@
+"""The softmax family, and the losses that follow it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from relayvm import sizes
+from relayvm.frontend.onnx.operands import normalize_axis, with_shape
+from relayvm.frontend.onnx.registry import converts
+from relayvm.ir.expr import Expr
+from relayvm.ops.creation import ones
+from relayvm.ops.nn.composing import expect_rank
+from relayvm.ops.nn.losses import nll_loss
+from relayvm.ops.nn.normalization import log_softmax, softmax
+
+
+def _along_rows(op_type: str, operator: Callable[[Expr, int], Expr]) -> None:
+    @converts(op_type)
+    def over_trailing_axes(x: Expr, *, axis: int) -> Expr:
+        at = normalize_axis(axis, x.rank)
+        rows = with_shape(x, (*x.shape[:at], sizes.product(x.shape[at:])))
+        return with_shape(operator(rows, -1), x.shape)
+
+    @converts(op_type, since=13)
+    def along_one_axis(x: Expr, *, axis: int) -> Expr:
+        return operator(x, axis)
+
+
+_along_rows("Softmax", softmax)
+_along_rows("LogSoftmax", log_softmax)
+
+
+@converts("NegativeLogLikelihoodLoss")
+def negative_log_likelihood_loss(
+    x: Expr,
+    target: Expr,
+    weight: Expr | None = None,
+    *,
+    reduction: str,
+    ignore_index: int | None = None,
+) -> Expr:
+    expect_rank(x, 2, "scores", or_more=True)
+    weights = ones(x.shape[1:2], x.dtype) if weight is None else weight
+    return nll_loss(x, target, weights, reduction, ignore_index)
+
+
+@converts("SoftmaxCrossEntropyLoss")
+def softmax_cross_entropy_loss(
+    scores: Expr,
+    labels: Expr,
+    weights: Expr | None = None,
+    *,
+    reduction: str,
+    ignore_index: int | None = None,
+) -> list[Expr]:
+    logs = log_softmax(scores, 1)
+    loss = negative_log_likelihood_loss(
+        logs, labels, weights, reduction=reduction, ignore_index=ignore_index
+    )
+    return [loss, logs]
