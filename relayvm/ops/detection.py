@@ -10,7 +10,7 @@ import numpy as np
 from relayvm import sizes
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
-from relayvm.kernel.scalar import maximum, minimum
+from relayvm.kernel.scalar import Lane, Reduce, maximum, minimum
 from relayvm.ops.core import (
     Array,
     Floats,
@@ -131,7 +131,8 @@ def keep_boxes(
     candidates.sort()
 
     most_overlap = nest.let(maximum(iou_threshold[()].astype(real), 0))
-    kept_boxes = nest.scratch((len(Box._fields), room), real)
+    lane = Lane(8)  # A box meets this many rivals at once, so the last step reads past the end.
+    kept_boxes = nest.scratch((len(Box._fields), room + lane.width), real)
     count, rank = nest.variable(0), nest.variable(0)
     with nest.while_((rank < candidates.count) & (count < room)):
         chosen = candidates.position(rank)
@@ -139,10 +140,11 @@ def keep_boxes(
         box = read_box(nest, numbers, centered=center_point_box)
         is_covered, rival = nest.variable(0, "bool"), nest.variable(0)
         with nest.while_(~is_covered & (rival < count)):
-            at = nest.index(rival)
+            at = nest.index(rival) + lane
             other = Box(*(kept_boxes[field, at] for field in range(len(box))))
-            nest.assign(is_covered, overlap(box, other) > most_overlap)
-            nest.assign(rival, rival + 1)
+            covers = nest.let((count > at) & (overlap(box, other) > most_overlap))
+            nest.assign(is_covered, Reduce("or", (lane,), covers, "bool"))
+            nest.assign(rival, rival + lane.width)
         with nest.if_(~is_covered):
             end = nest.index(count)
             for field, value in enumerate(box):

@@ -41,7 +41,7 @@ def _first_in_order(
     row = unflatten(nest.tasks(sizes.product(rows), 3 * length + 60 * count), rows)
 
     # Candidates collect until there is no room, and are then sorted and cut back to `count`. Only
-    # what beats the last survivor is a candidate after that, so this takes O(n log count) steps.
+    # what beats the last survivor is a candidate after that, so most elements cost a comparison.
     room = sizes.minimum(length, 2 * count + 16)
     best = Ranking(nest, room, data.dtype)
     seen = nest.variable(0)
@@ -79,6 +79,9 @@ _SAMPLES = [
     case("f32[n, m]"),
     case("i32[n, 3] in 0..4", axis=0, is_ascend=False),
     case("u8[2, 70, n]", axis=1),
+    case("f64[n, 150] in -9e99..9e99"),
+    case("i64[150] in -2**63..2**63", is_ascend=False),
+    case("f32[150]", is_ascend=False),
     case("f16[n]", is_ascend=False),
     case(np.array([1, np.nan, -0.0, -np.inf, 0, -np.nan, np.inf, -2, -0.0])),
 ]

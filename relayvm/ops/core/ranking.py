@@ -5,8 +5,11 @@ from __future__ import annotations
 from relayvm import dtypes
 from relayvm.kernel import scalar
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Operand, Scalar, select
+from relayvm.kernel.scalar import Buffer, Operand, Scalar, as_index, guard, select
 from relayvm.sizes import Size
+
+# Up to this many keys for each byte of a key, inserting them beats counting them.
+_INSERTED_PER_BYTE = 16
 
 
 def sort_key(value: Scalar, *, ascending: bool = True) -> Scalar:
@@ -26,7 +29,7 @@ class Ranking:
     def __init__(self, nest: NestBuilder, room: Size, dtype: str) -> None:
         """An empty list with room for that many keys, made from values of `dtype`."""
         self._nest = nest
-        # Merging goes back and forth between two sides.
+        # Sorting goes back and forth between two sides.
         self._keys = nest.scratch((2, room), sort_key(scalar.as_scalar(0, dtype)).dtype)
         self._positions = nest.scratch((2, room), "int64")
         self._side = nest.variable(0)
@@ -51,30 +54,52 @@ class Ranking:
         self._nest.store(self._keys, self._place(rank), key)
 
     def sort(self) -> None:
-        """Order the list by rising key, in O(n log n) steps. Equal keys keep their order."""
-        nest = self._nest
-        width = nest.variable(1)
-        with nest.while_(width < self.count):
-            start = nest.variable(0)
-            with nest.while_(start < self.count):
-                middle = nest.index(scalar.minimum(start + width, self.count))
-                end = nest.index(scalar.minimum(start + 2 * width, self.count))
-                self._merge(nest.index(start), middle, end)
-                nest.assign(start, end)
-            nest.assign(self._side, 1 - self._side)
-            nest.assign(width, 2 * width)
+        """Order the list by rising key, in linear time. Equal keys keep their order."""
+        nest, width = self._nest, dtypes.itemsize(self._keys.dtype)
+        with nest.if_(self.count <= _INSERTED_PER_BYTE * width):
+            self._sort_by_insertion()
+        with nest.else_():
+            starts = nest.scratch([256], "int64")
+            with nest.loop(width) as byte:
+                self._sort_by_byte(byte, starts)
 
-    def _merge(self, start: Size, middle: Size, end: Size) -> None:
-        """Merge two sorted runs into the other side, with no branch for the data to mispredict."""
+    def _sort_by_insertion(self) -> None:
         nest, keys, positions = self._nest, self._keys, self._positions
         side = nest.index(self._side)
-        left, right = nest.variable(start), nest.variable(middle)
-        with nest.loop(end, start=start) as target:
-            right_key = keys[side, nest.index(scalar.minimum(right, end - 1))]
-            left_key = keys[side, nest.index(scalar.minimum(left, end - 1))]
-            takes_right = nest.let((left >= middle) | ((right < end) & (right_key < left_key)))
-            source = nest.index(select(takes_right, right, left))
-            nest.store(keys, (1 - side, target), select(takes_right, right_key, left_key))
-            nest.store(positions, (1 - side, target), positions[side, source])
-            nest.assign(left, left + (~takes_right).astype("int64"))
-            nest.assign(right, right + takes_right.astype("int64"))
+        with nest.loop(nest.index(self.count)) as rank:
+            key, position = nest.let(keys[side, rank]), nest.let(positions[side, rank])
+            gap = nest.variable(rank)
+            with nest.while_(guard(gap > 0, key < keys[side, as_index(gap - 1)], False)):
+                to = nest.index(gap)
+                nest.store(keys, (side, to), keys[side, to - 1])
+                nest.store(positions, (side, to), positions[side, to - 1])
+                nest.assign(gap, gap - 1)
+            nest.store(keys, (side, nest.index(gap)), key)
+            nest.store(positions, (side, nest.index(gap)), position)
+
+    def _sort_by_byte(self, byte: Size, starts: Buffer) -> None:
+        """One pass of a radix sort, which moves the list to the other side."""
+        nest, keys, positions = self._nest, self._keys, self._positions
+        side, count = nest.index(self._side), nest.index(self.count)
+
+        def digit_at(rank: Size) -> Size:
+            unsigned = keys[side, rank].astype("int64") - dtypes.limits(keys.dtype)[0]
+            return nest.index((unsigned >> (8 * byte)) & 255)
+
+        with nest.loop(256) as digit:
+            nest.store(starts, digit, 0)
+        with nest.loop(count) as rank:
+            found = digit_at(rank)
+            nest.store(starts, found, starts[found] + 1)
+        total = nest.variable(0)
+        with nest.loop(256) as digit:
+            members = nest.let(starts[digit])
+            nest.store(starts, digit, total)
+            nest.assign(total, total + members)
+        with nest.loop(count) as rank:
+            found = digit_at(rank)
+            to = nest.index(starts[found])
+            nest.store(starts, found, to + 1)
+            nest.store(keys, (1 - side, to), keys[side, rank])
+            nest.store(positions, (1 - side, to), positions[side, rank])
+        nest.assign(self._side, 1 - self._side)
