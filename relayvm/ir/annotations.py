@@ -10,7 +10,7 @@ from collections.abc import Callable
 from relayvm.errors import TypeCheckError
 from relayvm.ir import relations
 from relayvm.ir.expr import Call, Function, Let
-from relayvm.ir.types import FuncType, TensorType, Type
+from relayvm.ir.types import FuncType, TensorType, Type, exact_key
 from relayvm.sizes import Size
 
 _Values = tuple[Size, ...] | None
@@ -44,7 +44,9 @@ def stated_type_args(call: Call) -> tuple[Type, ...]:
 
 def with_implied_values(declared: Type, actual: Type | None) -> Type:
     """The inverse of `stated_type`: `declared` with the constant elements of `actual`."""
-    return _merge_values(declared, actual, lambda own, given: given if own is None else own)
+    merged = _merge_values(declared, actual, lambda own, given: given if own is None else own)
+    # A variable that shares its value's type object is quicker to check.
+    return actual if actual and exact_key(actual) == exact_key(merged) else merged
 
 
 def _without_implied_values(declared: Type, actual: Type | None) -> Type:

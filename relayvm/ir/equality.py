@@ -183,7 +183,8 @@ class _Reader:
                 yield self._expr(node.data)
                 yield from map(self.read, node.clauses)
             case _:
-                yield (type(node), len(node.children()), self._details(node)), node
+                kind = Constant if isinstance(node, Constant) else type(node)
+                yield (kind.__name__, len(node.children()), self._details(node)), node
                 yield from map(self._expr, node.children())
         self._leave(outside)
 
@@ -220,7 +221,7 @@ class _Reader:
             case PatternConstructor():
                 fields = tuple(map(self._pattern, pattern.patterns))
                 return PatternConstructor, self._details(pattern.constructor), fields
-        return type(pattern)
+        return None
 
     def _binder(self, var: Var, type_: Type | None) -> Hashable:
         self._number([var])
@@ -284,7 +285,7 @@ class _Reader:
                 self._leave(outside)
                 numbers.update(hidden.items())
                 return fact
-        return type(type_), self._types(type_.parts())
+        return type(type_).__name__, self._types(type_.parts())
 
     def _attrs(self, attrs: Mapping[str, Any]) -> Hashable:
         return tuple((name, self._value(attrs[name])) for name in sorted(attrs))
@@ -303,4 +304,6 @@ class _Reader:
                 self._free[symbol] = self._next_symbol(symbol)
             if (name := self._renamed(symbol)) is not None:
                 names[symbol] = name
-        return names.get(size, size) if isinstance(size, Symbol) else sizes.substitute(size, names)
+        renamed = sizes.substitute(size, names)
+        # A compound hashes by its address, and this one is about to be freed.
+        return renamed if isinstance(renamed, int) else (Symbolic.__name__, renamed.order)

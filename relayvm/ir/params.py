@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import struct
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,11 +23,22 @@ _TENSOR_HEADER = "<QQiiiBBH"  # Magic, reserved, device type and id, rank, type 
 _CPU = 1
 _MOST_AXES = 64  # NumPy's limit.
 
-_TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4}
-_CODES = {"bool": (1, 1)} | {
-    dtype: (_TYPE_CODES[dtype.rstrip("0123456789")], 8 * dtypes.itemsize(dtype))
-    for dtype in dtypes.NUMBERS
+# DLPack's codes. Each narrow float has one of its own, and the rest go by their kind.
+_TYPE_CODES = {
+    **{"int": 0, "uint": 1, "float": 2, "bfloat": 4, "float8_e4m3fn": 10, "float8_e4m3fnuz": 11},
+    **{"float8_e5m2": 12, "float8_e5m2fnuz": 13, "float8_e8m0fnu": 14, "float6_e2m3fn": 15},
+    **{"float6_e3m2fn": 16, "float4_e2m1fn": 17},
 }
+
+
+def _code_and_bits(dtype: str) -> tuple[int, int]:
+    if dtype == "bool":
+        return _TYPE_CODES["uint"], 1
+    kind, bits, variant = re.split(r"([0-9]+)", dtype, maxsplit=1)
+    return _TYPE_CODES[dtype if variant else kind], int(bits)
+
+
+_CODES = {dtype: _code_and_bits(dtype) for dtype in dtypes.ALL}
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -56,10 +56,15 @@ _INFIX = {
     **{"<": ("less", 2), "<=": ("less_equal", 2), ">": ("greater", 2), ">=": ("greater_equal", 2)},
     **{"==": ("equal", 1), "!=": ("not_equal", 1)},
 }
-_REFERENCES = {"ref": (RefCreate, 1), "ref_read": (RefRead, 1), "ref_write": (RefWrite, 2)}
+_REFERENCES: dict[str, tuple[Callable[..., Expr], int]] = {
+    "ref": (RefCreate, 1),
+    "ref_read": (RefRead, 1),
+    "ref_write": (RefWrite, 2),
+}
 _TYPE_NOTE = re.compile(r"\s*/\*\s*ty=")
 _SPAN_NOTE = re.compile(rf" */\*.*?span=(?:({STRING})|(.*?):0:0)\s*\*/")
 _INDEX = re.compile(r"[0-9]{1,18}")
+_PLAIN_OPERANDS = re.compile(r"\((%\w+(?:, %\w+)*)\)")
 _NAME_BREAK = re.compile(r"[-.:/]")
 
 
@@ -147,7 +152,10 @@ class ExprParser:
             var = self._declare(spelling, Var(name, declared, scanner.span(start)))
             return _Step(var, self._expression(), start)
         value = self._expression()
-        declared = declared and with_implied_values(declared, value.known_type)
+        if declared is not None:
+            declared = with_implied_values(declared, value.known_type)
+        elif isinstance(value.known_type, TensorType):
+            declared = value.known_type  # As inference would, which then has less to do.
         span = value.span if value.children() else scanner.span(start)
         return _Step(self._declare(spelling, Var(name, declared, span)), value, start)
 
@@ -340,6 +348,12 @@ class ExprParser:
     def _arguments(self) -> tuple[list[Expr], dict[str, Any]]:
         scanner = self._scanner
         args, attrs = [], dict[str, Any]()
+        # Most calls in a model are on plain variables, which need not be read token by token.
+        if plain := _PLAIN_OPERANDS.match(scanner.source, scanner.start):
+            found = [self._graph.get(x) or self._variables.get(x[1:]) for x in plain[1].split(", ")]
+            if None not in found:
+                scanner.jump(plain.end())
+                return cast(list[Expr], found), attrs
         for _ in scanner.items("(", ")"):
             if attrs or (scanner.kind in ("word", "string") and scanner.at_assignment()):
                 self._types.attribute(attrs)

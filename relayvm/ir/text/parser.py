@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from relayvm.errors import ParseError
+from relayvm.errors import ParseError, TypeCheckError
 from relayvm.ir.adt import Constructor, TypeData
 from relayvm.ir.expr import Expr, Function
+from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.text import dumps
 from relayvm.ir.text.expr_parser import ExprParser
@@ -32,9 +35,8 @@ def parse(
     The text may use the definitions of `init_module`, and the result holds them too. The entries
     of `init_meta_table` follow those of the text's own metadata.
     """
-    from relayvm.ir.infer import infer_types
-
-    return infer_types(_Parser(source, source_name, init_module, init_meta_table).module())
+    with _collector_paused():
+        return _Parser(source, source_name, init_module, init_meta_table).module()
 
 
 def fromtext(source: str, source_name: str = "from_string") -> IRModule:
@@ -56,6 +58,18 @@ def parse_expr(source: str, init_module: IRModule | None = None) -> Expr:
     It may use the constructors of `init_module`.
     """
     return _Parser(source, "from_string", init_module, None).expression()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Every node stays alive, so searching them for garbage would waste a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Parser:
@@ -102,7 +116,11 @@ class _Parser:
         if weights := self._exprs.lost_weights:
             functions = dumps.pass_as_parameters(functions, weights)
             dumps.warn_of_lost_weights(weights, scanner.source_name)
-        return IRModule(self._given.definitions | functions, self._data_types, self._attrs)
+        module = IRModule(self._given.definitions | functions, self._data_types, self._attrs)
+        try:
+            return infer_types(module)
+        except TypeCheckError as error:
+            raise TypeCheckError(scanner.with_caret(str(error))) from None
 
     def expression(self) -> Expr:
         expr = self._last_expression()
@@ -134,6 +152,8 @@ class _Parser:
 
     def _headers(self) -> None:
         scanner = self._scanner
+        if scanner.kind == "end":
+            raise scanner.error("this text is empty")
         while scanner.accept("#"):
             scanner.expect("[")
             if scanner.accept("attributes"):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Generator, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from relayvm.ir.adt import (
     Constructor,
@@ -41,6 +41,7 @@ from relayvm.ir.text.literals import format_float, format_scalar
 from relayvm.ir.text.metadata import CONSTANT, format_metadata
 from relayvm.ir.text.names import RESERVED, Names, quote, spell
 from relayvm.ir.text.types import TypePrinter, format_tuple
+from relayvm.ir.trampoline import Steps, drive
 from relayvm.ir.traversal import free_vars
 from relayvm.ir.types import Type, without_values
 from relayvm.sizes import Symbolic
@@ -48,9 +49,6 @@ from relayvm.sizes import Symbolic
 VERSION = "0.0.5"
 
 _REFERENCE_WORDS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
-
-# Work that gives a text. It yields the work for each part, and is sent back that part's text.
-_Task: TypeAlias = Generator["_Task", str, str]
 
 
 def format_module(module: IRModule, *, header: bool = True, metadata: bool = True) -> str:
@@ -63,7 +61,7 @@ def format_module(module: IRModule, *, header: bool = True, metadata: bool = Tru
     items += [_format_data_type(*item) for item in sorted(module.data_types.items())]
     for name, function in sorted(module.definitions.items()):
         printer = _Printer(function, constants, numbers)
-        items.append(_run(printer.function(f"def @{spell(name)}", function)))
+        items.append(drive(printer.function(f"def @{spell(name)}", function)))
     if constants and metadata:
         items.append(format_metadata(list(constants)))
     return "\n\n".join(items) + "\n"
@@ -73,24 +71,10 @@ def format_expr(expr: Expr, *, metadata: bool = False) -> str:
     constants: dict[Constant, int] = {}
     printer = _Printer(expr, constants, itertools.count())
     items = [f"free_var {printer.binder(var, var.type_annotation)};" for var in free_vars(expr)]
-    items.append(_run(printer.block(printer.layout.top, expr)))
+    items.append(drive(printer.block(printer.layout.top, expr)))
     if constants and metadata:
         items.append(format_metadata(list(constants)))
     return "\n".join(items)
-
-
-def _run(task: _Task) -> str:
-    """Carry out a task on a stack of our own, since graphs are deeper than Python's."""
-    stack = [task]
-    text: Any = None
-    while stack:
-        try:
-            stack.append(stack[-1].send(text))
-            text = None
-        except StopIteration as finished:
-            stack.pop()
-            text = finished.value
-    return str(text)
 
 
 class _Printer:
@@ -109,7 +93,7 @@ class _Printer:
     def binder(self, var: Var, type_: Type | None) -> str:
         return self._variable(var) + (f": {self._types.type(type_)}" if type_ else "")
 
-    def block(self, block: Block, result: Expr) -> _Task:
+    def block(self, block: Block, result: Expr) -> Steps:
         """The lines of `block`: a chain of `let`, and what ends it."""
         while isinstance(result, Let) and self._continues(block, result):
             binder = self.binder(result.var, stated_type(result))
@@ -119,7 +103,7 @@ class _Printer:
         block.lines.append((yield self._in_place(result, typed=True)))
         return "\n".join(block.indent + line for line in block.lines)
 
-    def function(self, head: str, function: Function) -> _Task:
+    def function(self, head: str, function: Function) -> Steps:
         type_params = self._types.brackets(function.type_params)
         params = [self.binder(param, param.type_annotation) for param in function.params]
         params += _format_attrs(function.attrs, self._types)
@@ -131,17 +115,17 @@ class _Printer:
     def _continues(self, block: Block, let: Let) -> bool:
         return self.layout.inner.get(let, [block])[0] is block
 
-    def _braces(self, block: Block, result: Expr, pair: str = "{}") -> _Task:
+    def _braces(self, block: Block, result: Expr, pair: str = "{}") -> Steps:
         lines = yield self.block(block, result)
         return f"{pair[0]}\n{lines}\n{block.indent[2:]}{pair[1]}"
 
-    def _in_place(self, node: Expr, *, typed: bool) -> _Task:
+    def _in_place(self, node: Expr, *, typed: bool) -> Steps:
         """A node written out where it is used, unless it has other uses."""
         if is_leaf(node) or self.layout.uses[node] > 1:
             return self._operand(node)
         return self._commented(node, typed)
 
-    def _operand(self, node: Expr) -> _Task:
+    def _operand(self, node: Expr) -> Steps:
         """A leaf, or else the number of a line that is added for the node."""
         if is_leaf(node):
             return (yield self._operation(node)) if node.children() else self._leaf(node)
@@ -154,7 +138,7 @@ class _Printer:
             self.layout.home[node].lines.append(f"{self._written[node]} = {text};")
         return self._written[node]
 
-    def _commented(self, node: Expr, typed: bool) -> _Task:
+    def _commented(self, node: Expr, typed: bool) -> Steps:
         text = yield self._operation(node)
         type_ = node.known_type if typed and node not in self.layout.inner else None
         return text + self._comment(type_ and without_values(type_), node.span)
@@ -165,7 +149,7 @@ class _Printer:
             notes.append(f"span={quote(span.source_name)}")
         return f" /* {' '.join(notes)} */" if notes else ""
 
-    def _operation(self, node: Expr) -> _Task:
+    def _operation(self, node: Expr) -> Steps:
         inner = self.layout.inner.get(node, [])
         match node:
             case Function():
@@ -206,7 +190,7 @@ class _Printer:
             return callee
         return f"{callee}({', '.join(operands + _format_attrs(attrs, self._types))})"
 
-    def _match(self, match: Match) -> _Task:
+    def _match(self, match: Match) -> Steps:
         data = yield self._operand(match.data)
         indent = self.layout.home[match].indent
         lines = [f"match{'' if match.complete else '?'} ({data}) {{"]

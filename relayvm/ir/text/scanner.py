@@ -33,10 +33,12 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
+_LINE_END = re.compile(r"\r\n?")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _METADATA = "#[metadata]"
 _METADATA_OR_COVER = re.compile(rf"{STRING}|//[^\n]*|/\*|{re.escape(_METADATA)}")
 _ASSIGNMENT = re.compile(r"\s*=(?![=>])")
+_WRONG_QUOTES = frozenset("'`\N{LEFT DOUBLE QUOTATION MARK}\N{LEFT SINGLE QUOTATION MARK}")
 _EXCERPT_REACH = 60  # Characters on either side of a caret.
 
 
@@ -47,7 +49,8 @@ class Scanner:
     """
 
     def __init__(self, source: str, source_name: str) -> None:
-        self.source, self.source_name = source.removeprefix("\ufeff"), source_name
+        self.source = _LINE_END.sub("\n", source.removeprefix("\ufeff"))
+        self.source_name = source_name
         self._line_starts = [0, *(found.end() for found in re.finditer("\n", self.source))]
         self.metadata_start = self._find_metadata()
         self._limit = len(self.source) if self.metadata_start is None else self.metadata_start
@@ -149,6 +152,8 @@ class Scanner:
     def unexpected(self, wanted: str) -> Error:
         if self.text == '"':
             return self.error("this string is not closed on its line")
+        if self.text in _WRONG_QUOTES:
+            return self.error("a string is written in plain double quotes")
         if self.kind == "end":
             return self.error(f"expected {wanted}, but the text ends", self.gap)
         message = f"expected {wanted}, but found {self.text[:_EXCERPT_REACH]!r}"
@@ -161,11 +166,22 @@ class Scanner:
     ) -> Error:
         """An error with the file, line and column, and a caret under the text there."""
         position = self.start if position is None else position
+        return kind(f"{self.span(position)}: {message}\n{self._excerpt(position)}")
+
+    def with_caret(self, message: str) -> str:
+        """`message`, followed by the text at the place in this source that it names, if any."""
+        place = re.search(rf"at {re.escape(self.source_name)}:([0-9]+):([0-9]+)", message)
+        if place is None or not 0 < int(place[1]) <= len(self._line_starts):
+            return message
+        position = self._line_starts[int(place[1]) - 1] + int(place[2]) - 1
+        return f"{message}\n{self._excerpt(position)}"
+
+    def _excerpt(self, position: int) -> str:
         span = self.span(position)
         before = self.source[position - min(span.column - 1, _EXCERPT_REACH) : position]
         after = self.source[position : position + _EXCERPT_REACH].partition("\n")[0]
         excerpt = "".join(c if c.isprintable() else " " for c in before + after).rstrip()
-        return kind(f"{span}: {message}\n  {excerpt}\n  {' ' * len(before)}^")
+        return f"  {excerpt}\n  {' ' * len(before)}^"
 
     def _comment_end(self, start: int) -> int:
         depth = 0

@@ -42,6 +42,7 @@ _SIZE_FUNCTIONS: dict[str, tuple[Callable[..., Size], int | None]] = {
 _WORD_VALUES = {"True": True, "False": False, "None": None, "nullptr": None}
 _PLAIN_TENSOR = re.compile(r'Tensor\[[^\[\]"/]*\]')
 _META = re.compile(r"meta\[([\w.]+)\]\[([0-9]{1,18})\]")
+_TVM_GLOBAL = re.compile(r"'[^'\n]*'")
 _BRACKET = re.compile(r"\s*\(")
 _DIVISION = re.compile(r" */")
 
@@ -138,7 +139,7 @@ class TypeParser:
             start = scanner.start
             values = [self._size() for _ in scanner.items("[", "]")]
             is_fixed = all(isinstance(dim, int) for dim in shape)
-            if dtype in dtypes.FLOATS or not is_fixed or len(values) != _count(shape):
+            if "float" in dtype or not is_fixed or len(values) != _count(shape):
                 message = "values go with integers of a fixed shape, one for each element"
                 raise scanner.error(message, start)
         scanner.expect("]")
@@ -200,6 +201,8 @@ class TypeParser:
             return sign * number
         if scanner.accept("("):
             size = self._size(in_attribute)
+            if scanner.text == ",":
+                raise scanner.error("a list is written in square brackets", start)
             scanner.expect(")")
             return sign * size
         if scanner.kind == "word" and _BRACKET.match(scanner.source, scanner.end):
@@ -303,10 +306,9 @@ class TypeParser:
         scanner = self._scanner
         if scanner.kind in ("local", "graph", "global"):
             return Opaque(f"the expression {scanner.advance()}")
-        if scanner.accept("'"):
-            name = scanner.name("a name")
-            scanner.expect("'")
-            return Opaque(f"the global {name}")
+        if quoted := _TVM_GLOBAL.match(scanner.source, scanner.start):
+            scanner.jump(quoted.end())
+            return Opaque(f"{quoted[0]} (a string needs double quotes)")
         if scanner.text == "{":
             scanner.skip_brackets()
             return Opaque("a map")
