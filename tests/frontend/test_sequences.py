@@ -55,6 +55,7 @@ def test_a_sequence_that_is_taken_apart_at_once_leaves_no_trace():
     [
         ("int64", "<axis = 1>(x)", [1], []),
         ("int64", "<axis = -1, keepdims = 0>(x)", [1], []),
+        ("int64", "<axis = 1, keepdims = 0>(x, split)", [1], [2]),
         ("int64", "<axis = 1>(x, split)", [1, 2, 5, 9], [0]),
         ("int64[2]", "<axis = 1>(x, split)", [ints(1, 4), ints(5, 0)], [ints(1, 1), ints(6, -1)]),
         ("int64[?]", "<axis = 1>(x, split)", [ints(5), ints(2, 1, 2)], [ints(1, 1), ints(6, -1)]),

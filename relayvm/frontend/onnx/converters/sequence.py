@@ -91,15 +91,16 @@ def split_to_sequence(
     def part(start: Size, size: Size) -> Expr:
         return strided_slice(data, [start], [start + size], axes=[axis])
 
-    if split is None:
-        if keepdims:
+    if split is None or split.rank == 0:
+        size = 1 if split is None else block.read_size(split, "n", signed=False)
+        if not keepdims:
+            # The standard ignores `keepdims` beside a size, but PyTorch's `unbind` relies on it.
+            data = block.checked(data, sizes.equal(size, 1), "only parts of size 1 lose their axis")
+            return Computed(length, lambda i: take_one(data, i, axis), element())
+        if size == 1:
             return Computed(
                 length, lambda i: expand_dims(take_one(data, i, axis), axis), element(1)
             )
-        return Computed(length, lambda i: take_one(data, i, axis), element())
-
-    if split.rank == 0:
-        size = block.read_size(split, "n", signed=False)
         data = block.checked(data, size > 0, "the size of the parts must be positive")
         count = sizes.ceil_divide(length, sizes.maximum(size, 1))
         return Computed(count, lambda i: part(i * size, size), element(None))
