@@ -1,0 +1,113 @@
+"""The standard `onnx.backend` interface. This module can stand wherever a backend is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
+from relayvm import vm
+from relayvm.errors import InputError, UnsupportedError
+from relayvm.frontend import import_model
+
+
+class PreparedModel(BackendRep):
+    """A compiled model. If it leaves out an input's rank, it is compiled for each that it meets."""
+
+    def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
+        self._model, self._options = model, options
+        weights = {tensor.name for tensor in model.graph.initializer}
+        weights |= {tensor.values.name for tensor in model.graph.sparse_initializer}
+        inputs = [info for info in model.graph.input if info.name not in weights]
+        self._names = [info.name for info in inputs]
+        self._unranked = [info.name for info in inputs if not _has_rank(info.type)]
+        self._outputs = namedtupledict("Outputs", [info.name for info in model.graph.output])
+        self._machines: dict[tuple[int, ...], vm.VirtualMachine] = {}
+        if not self._unranked:
+            self._machine(())
+
+    def _machine(self, ranks: tuple[int, ...]) -> vm.VirtualMachine:
+        if ranks not in self._machines:
+            shape = {name: [None] * rank for name, rank in zip(self._unranked, ranks, strict=True)}
+            executable = vm.compile(import_model(self._model, shape), **self._options)
+            self._machines[ranks] = vm.VirtualMachine(executable)
+        return self._machines[ranks]
+
+    def run(self, inputs: Any, **unknown: Any) -> tuple[Any, ...]:
+        """`inputs` is a list, a dict by name, or a lone array. Outputs go by position or name."""
+        if unknown:
+            raise InputError(f"run has no option {min(unknown)}")
+        if not isinstance(inputs, Mapping):
+            given = inputs if isinstance(inputs, list | tuple) else [inputs]
+            if len(given) != len(self._names):
+                raise InputError(f"the model takes the inputs {self._names}, but got {len(given)}")
+            inputs = dict(zip(self._names, given, strict=True))
+        ranks = tuple(_rank(inputs.get(name)) for name in self._unranked)
+        result = self._machine(ranks).invoke("main", **inputs)
+        results = result if isinstance(result, tuple) else [result]
+        return self._outputs(*map(_to_numpy, results))
+
+
+def _has_rank(type_: onnx.TypeProto) -> bool:
+    if type_.HasField("sequence_type"):
+        return _has_rank(type_.sequence_type.elem_type)
+    if type_.HasField("optional_type"):
+        return _has_rank(type_.optional_type.elem_type)
+    return bool(type_.tensor_type.HasField("shape"))
+
+
+def _rank(value: Any) -> int:
+    """That of an array, or of the arrays in a sequence."""
+    return np.ndim(value[0] if isinstance(value, list) and value else value)
+
+
+def _to_numpy(value: Any) -> Any:
+    if isinstance(value, list):
+        return [item.numpy() for item in value]
+    return None if value is None else value.numpy()
+
+
+class RelayBackend(Backend):
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
+        """`options` go to `vm.compile`."""
+        if not cls.supports_device(device):
+            raise UnsupportedError(f'the ONNX backend runs on "CPU", not on "{device}"')
+        return PreparedModel(model, options)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[Any] | None = None,
+        **options: Any,
+    ) -> tuple[Any, ...]:
+        """Run one node on a list of arrays, at `opset_version` or else the newest opset."""
+        feed = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in feed.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        newest = 1 if node.domain else onnx.defs.onnx_opset_version()
+        opset = helper.make_opsetid(node.domain, options.pop("opset_version", newest))
+        graph = helper.make_graph([node], node.op_type, declared, outputs)
+        model = helper.make_model(graph, opset_imports=[opset])
+        return cls.prepare(model, device, **options).run(feed)
+
+
+is_compatible = RelayBackend.is_compatible
+prepare = RelayBackend.prepare
+run_model = RelayBackend.run_model
+run_node = RelayBackend.run_node
+supports_device = RelayBackend.supports_device
