@@ -230,7 +230,7 @@ def slice_(
     for axis, (first, step) in enumerate(zip(begin_all, strides_all, strict=True)):
         # Walking backward from before the start, ONNX takes the first element and Python none.
         if not sizes.prove(step > 0) and first != -1:
-            is_before = (step < 0) & (first < -data.shape[axis])
+            is_before = (step < 0) & (sizes.minimum(first, 0) < -data.shape[axis])
             begin_all[axis] = sizes.select(is_before, 0, first)
     return ops.strided_slice(data, begin_all, spread(named, end, [2**62] * data.rank), strides_all)
 
