@@ -20,7 +20,7 @@ _MOST_GROWTH = 1024
 
 def fold(value: Expr) -> Expr | None:
     """The constant, or tuple of constants, that an operator call on atoms stands for."""
-    if not (isinstance(value, Call) and isinstance(value.op, Op)):
+    if not (isinstance(value, Call) and isinstance(value.op, Op) and value.op.is_pure):
         return None
     type_ = value.checked_type
     if isinstance(type_, TensorType) and type_.values is not None:

@@ -18,6 +18,8 @@ _REGISTRY: dict[str, Op] = {}
 class Op(Callee):
     """A named primitive, free of effects. Calling it builds a `Call`."""
 
+    is_pure = True  # Whether the same operands always give the same result.
+
     def __init__(self, name: str) -> None:
         if name in _REGISTRY:
             raise ValueError(f"an operator named {name} already exists")

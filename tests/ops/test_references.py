@@ -10,7 +10,7 @@ from tests.ops.samples import sample_calls
 
 
 def test_every_operator_has_samples():
-    assert [name for name, op in all_ops().items() if not op.samples] == []
+    assert [name for name, op in all_ops().items() if op.is_pure and not op.samples] == []
 
 
 @pytest.mark.parametrize("call", sample_calls(), ids=lambda call: call.id)

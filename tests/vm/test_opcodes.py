@@ -374,3 +374,7 @@ def test_a_result_of_another_kind_than_declared_is_an_error():
     assert machine(program({}, data("List", INT), code)).run() == []
     with pytest.raises(ExecutionError, match="not the declared"):
         machine(program({}, tuple_of(INT), code)).run()
+
+
+def test_entropy_never_repeats():
+    assert len({run([op("entropy", 0), op("ret", 0)]).numpy().item() for _ in range(8)}) == 8

@@ -30,6 +30,7 @@ from relayvm.ir.expr import (
 from relayvm.ir.op import Op
 from relayvm.ir.relations import size_pairs
 from relayvm.ir.types import TensorType, Type, map_type
+from relayvm.ops.random import entropy
 from relayvm.ops.shape import append
 from relayvm.serialize import opcodes, program
 
@@ -177,6 +178,8 @@ class _FunctionEmitter:
                 return code.result(opcodes.ALLOC_TUPLE, frame.operands(value.fields))
             case TupleGetItem():
                 return code.result(opcodes.GET_FIELD, frame.operand(value.tuple_value), value.index)
+            case Call() if value.op is entropy:
+                return code.result(opcodes.ENTROPY)
             case Call(op=Constructor() as constructor):
                 number = tables.constructors[constructor.belong_to, constructor.tag]
                 return code.result(opcodes.ALLOC_ADT, number, frame.operands(value.args))

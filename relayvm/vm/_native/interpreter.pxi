@@ -320,3 +320,14 @@ cdef inline Step op_equal(Run* run, Value* dst, Value* a, Value* b) noexcept nog
 
 cdef inline Step op_select(Run* run, Value* dst, Value* test, Value* a, Value* b) noexcept nogil:
     return op_move(run, dst, a if test.bits else b)
+
+
+# Randomness
+
+
+cdef Step op_entropy(Run* run, Value* dst) noexcept nogil:
+    # With no generator of its own to copy, a forked process cannot repeat its parent's draws.
+    cdef int64_t bits
+    if getentropy(&bits, sizeof(bits)) != 0:
+        return fail(run, "the system gave no random bits: %s", strerror(errno))
+    return put_integer(run, dst, bits)

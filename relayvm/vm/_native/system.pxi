@@ -38,6 +38,9 @@ cdef extern from "<stdarg.h>" nogil:
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
 
+cdef extern from "<sys/random.h>" nogil:
+    int getentropy(void* buffer, size_t size)
+
 cdef extern from "<signal.h>" nogil:
     enum: SIG_SETMASK
     int pthread_sigmask(int how, const sigset_t* mask, sigset_t* earlier)

@@ -1,0 +1,87 @@
+"""What the samples' random data would not show: stated examples, extremes and refusals."""
+
+import numpy as np
+import pytest
+
+import relayvm
+from relayvm import vm
+from relayvm.ir.expr import Function, Tuple, Var
+from relayvm.ir.op import get_op
+from relayvm.ir.types import TensorType
+from relayvm.ops.random import entropy, fractions
+
+LEAST, MOST = -(2**63), 2**63 - 1
+
+
+def run(name, *data, **attrs):
+    """One operator, compiled for any sizes of its float inputs."""
+    data = [np.asarray(x) for x in data]
+    shapes = [[None] * x.ndim if x.dtype.kind == "f" else x.shape for x in data]
+    params = [Var(f"x{i}", TensorType(shapes[i], x.dtype.name)) for i, x in enumerate(data)]
+    result = vm.VirtualMachine(vm.compile(Function(params, get_op(name)(*params, **attrs)))).run(
+        *data
+    )
+    return [x.numpy() for x in result] if isinstance(result, tuple) else result.numpy()
+
+
+def test_sorting_is_stable_over_special_values():
+    specials = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-45, -1e-45, 1], "float32")
+    for length in (30, 500):
+        data = np.random.default_rng(0).choice(specials, length)
+        np.testing.assert_array_equal(run("argsort", data), np.argsort(data, stable=True))
+
+
+@pytest.mark.parametrize("k", [1, 40, 999])
+def test_topk_of_rising_data_replaces_every_candidate(k):
+    values, indices = run("topk", np.arange(1000.0) // 2, k=k)
+    assert indices.tolist() == sorted(range(1000), key=lambda i: -(i // 2))[:k]
+    assert values.tolist() == (indices // 2).tolist()
+
+
+@pytest.mark.parametrize("index", [LEAST, -5, 4, MOST])
+def test_an_index_out_of_range_fails_the_run(index):
+    data, one = np.zeros(4), np.ones(1)
+    for name, inputs, attrs in [
+        ("gather", [[index]], {"axis": 0}),
+        ("gather_nd", [[[index]]], {}),
+        ("scatter_elements", [[index], one], {}),
+        ("scatter_nd", [[[index]], one], {}),
+        ("segment_sum", [[0, 1, 2, index]], {"num_segments": 4}),
+    ]:
+        with pytest.raises(relayvm.ExecutionError, match=f"index {index} is out of range"):
+            run(name, data, *inputs, **attrs)
+
+
+def test_extreme_lengths_and_diagonals_are_clamped():
+    data = np.arange(6.0).reshape(2, 3)
+    assert run("reverse_sequence", data, [LEAST, MOST]).tolist() == [[0, 1, 2], [5, 4, 3]]
+    assert run("trilu", data, LEAST).tolist() == data.tolist()
+    assert not run("trilu", data, MOST).any()
+
+
+@pytest.mark.parametrize("length", [1, 2, 400, 4096, 100_003])
+def test_a_transform_of_any_length_is_accurate(length):
+    real, imaginary = np.random.default_rng(length).standard_normal((2, length))
+    found = run("dft", real, imaginary)
+    np.testing.assert_allclose(found[0] + 1j * found[1], np.fft.fft(real + 1j * imaginary), 0, 1e-9)
+
+
+def test_unique_pads_and_counts():
+    values, first, inverse, total, counts = run(
+        "unique", [4.0, 5, 1, 4, 1, 4], sorted=False, return_counts=True
+    )
+    assert (total.tolist(), inverse.tolist(), len(values)) == ([3], [0, 1, 2, 0, 2, 0], 6)
+    assert [x[:3].tolist() for x in (values, first, counts)] == [[4, 5, 1], [0, 1, 2], [3, 1, 2]]
+
+
+@pytest.mark.parametrize("equation", ["ij", "ij,jk->il", "ij,jk->ii", "ijk,k", "i1,jk", "ij,j..k"])
+def test_a_wrong_equation_is_refused(equation):
+    x = Var("x", TensorType((2, 2)))
+    with pytest.raises(relayvm.TypeCheckError, match="einsum"):
+        get_op("einsum")([x, x], equation)
+
+
+def test_entropy_is_neither_folded_nor_shared():
+    draws = Tuple([fractions(entropy(), [4]), fractions(entropy(), [4])])
+    machine = vm.VirtualMachine(vm.compile(Function([], draws)))
+    assert len({x.numpy().tobytes() for _ in range(3) for x in machine.run()}) == 6
