@@ -9,6 +9,7 @@ from typing import Any
 from relayvm.compiler.flops import count_flops
 from relayvm.compiler.llvm.machine import Target, compile_kernels
 from relayvm.compiler.llvm.render import RenderedKernel, render
+from relayvm.compiler.passes.access import access_of
 from relayvm.compiler.schedule import schedule
 from relayvm.ir.blocks import split_block
 from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple
@@ -152,17 +153,10 @@ def compose(group: Function) -> tuple[tuple[Buffer, ...], list[Tensor]]:
             continue
         assert isinstance(value.op, Primitive)
         made, _ = value.op.run_definition(list(map(value_of, value.args)), value.attrs)
-        values[var] = _with_origin(made, origin) if _can_fail(value, value.op) else made
+        values[var] = _with_origin(made, origin) if access_of(value).can_fail else made
         origin += 1
     results = value_of(result)
     return inputs, list(results) if isinstance(results, Sequence) else [results]
-
-
-def _can_fail(call: Call, op: Primitive) -> bool:
-    (result, *others) = op.trace([arg.checked_type for arg in call.args], call.attrs).results
-    if others or isinstance(result, Filled) or call.checked_type.parts():
-        return False  # It is alone in its group.
-    return any(isinstance(node, Checked) for node in traversal.walk(result.body))
 
 
 def _with_origin(tensor: Tensor, origin: int) -> Tensor:

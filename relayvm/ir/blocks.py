@@ -6,8 +6,8 @@ a symbol there, so that later steps can name that size.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar, cast
 
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
@@ -29,6 +29,8 @@ from relayvm.ir.op import Op
 from relayvm.ir.relations import binds
 from relayvm.ir.types import TensorType, TupleType, Type
 from relayvm.sizes import Size, Symbol
+
+_Step = TypeVar("_Step", bound=Expr)
 
 
 class Binding(NamedTuple):
@@ -64,6 +66,14 @@ def operand_count(expr: Expr) -> int:
     if isinstance(expr, If | Match):
         return 1
     return 0 if isinstance(expr, Function) else len(expr.children())
+
+
+def map_blocks(step: _Step, change: Callable[[Expr], Expr]) -> _Step:
+    """A step, or a function, with each of its own blocks passed through `change`."""
+    children, count = step.children(), operand_count(step)
+    if count == len(children):
+        return step
+    return cast(_Step, step.with_children([*children[:count], *map(change, children[count:])]))
 
 
 def flatten(operands: Iterable[Expr]) -> list[Expr]:

@@ -13,9 +13,9 @@ from relayvm.ir.expr import Call, Constant, Expr, Tuple
 from relayvm.ir.op import Op
 from relayvm.ir.types import TensorType, walk_type
 
-# A result may have this many elements more than twice its operands'. Anything larger, such as a
+# A result may have this many elements more than eight times its operands'. Anything larger, such as a
 # broadcast, is cheaper to compute in the kernel that uses it than to store.
-_MOST_GROWTH = 1024
+_MOST_GROWTH = 4096
 
 
 def fold(value: Expr) -> Expr | None:
@@ -32,7 +32,7 @@ def fold(value: Expr) -> Expr | None:
     operands = flatten(value.args)
     if value.attrs.symbols or not all(isinstance(operand, Constant) for operand in operands):
         return None
-    if _count(value) > 2 * sum(map(_count, operands)) + _MOST_GROWTH:
+    if _count(value) > 8 * sum(map(_count, operands)) + _MOST_GROWTH:
         return None
     try:
         result = value.op.evaluate([_data(arg) for arg in value.args], value.attrs)

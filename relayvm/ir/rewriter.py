@@ -51,6 +51,9 @@ class Rewriter:
         """Which arm of an `if` to keep, if only one is needed."""
         return None
 
+    def local_function(self, var: Var, function: Function) -> Function:
+        return self.function(function)
+
     def function(self, function: Function) -> Function:
         with self.scope():
             params = [self._declare(param) for param in function.params]
@@ -81,7 +84,7 @@ class Rewriter:
             self.block.span = value.span or var.span
             if isinstance(value, Function):
                 self._atoms[var] = new = Var(var.name_hint, self._type(var.checked_type), var.span)
-                self.block.bind(new, self.function(value))
+                self.block.bind(new, self.local_function(var, value))
             elif _follows_from_operands(value):
                 self._atoms[var] = self._as_stated(
                     var, value, self._rewritten(value, var.name_hint)
@@ -89,12 +92,12 @@ class Rewriter:
             else:
                 new_value = self._on_new_operands(value)
                 self.block.bind(self._declare(var), new_value)
-        return self._operand(result)
+        return self.operand(result)
 
     def _rewritten(self, value: Expr, name: str) -> Expr:
         if (
             isinstance(value, If)
-            and (holds := self.known_condition(self._operand(value.cond))) is not None
+            and (holds := self.known_condition(self.operand(value.cond))) is not None
         ):
             outer, self._sizes = self._sizes, dict(self._sizes)
             result = self._steps(value.true_branch if holds else value.false_branch)
@@ -107,34 +110,35 @@ class Rewriter:
         match value:
             case If():
                 arms = self._arm(value.true_branch), self._arm(value.false_branch)
-                return If(self._operand(value.cond), *arms, value.span)
+                return If(self.operand(value.cond), *arms, value.span)
             case Match():
                 clauses = list(map(self._clause, value.clauses))
-                return Match(self._operand(value.data), clauses, value.complete, value.span)
+                return Match(self.operand(value.data), clauses, value.complete, value.span)
             case Call():
                 args, attrs = (
-                    list(map(self._operand, value.args)),
+                    list(map(self.operand, value.args)),
                     value.attrs.substitute(self._sizes),
                 )
                 type_args = list(map(self._type, value.type_args))
-                return Call(self._operand(value.op), args, attrs, type_args, value.span)
+                return Call(self.operand(value.op), args, attrs, type_args, value.span)
             case Fatal():
                 return Fatal(value.message, self._type(value.checked_type), value.span)
         if is_atom(value):
-            return self._operand(value)
-        return value.with_children(list(map(self._operand, value.children())))
+            return self.operand(value)
+        return value.with_children(list(map(self.operand, value.children())))
 
     def _clause(self, clause: Clause) -> Clause:
         with self.scope():
             return Clause(clause.lhs.map_variables(self._declare), self._arm(clause.rhs))
 
-    def _operand(self, operand: Expr) -> Expr:
+    def operand(self, operand: Expr) -> Expr:
+        """What an operand of the original has become."""
         if isinstance(operand, Function) and is_primitive(operand):
             copier = Rewriter()
             copier._sizes = self._sizes
             return copier.function(operand)
         if isinstance(operand, Tuple):
-            return Tuple(list(map(self._operand, operand.fields)), operand.span)
+            return Tuple(list(map(self.operand, operand.fields)), operand.span)
         return self._atoms.get(operand, operand)
 
     def _type(self, type_: Type) -> Type:

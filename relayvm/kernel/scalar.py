@@ -244,6 +244,20 @@ class Guard(Scalar, metaclass=_Interned):
         return guard(*parts)
 
 
+class Choice(Scalar, metaclass=_Interned):
+    """One of `options`. Schedules unroll the index, so that the options share their work."""
+
+    index: Size
+    options: tuple[Scalar, ...]
+    dtype: str
+
+    def parts(self) -> tuple[Scalar | Size, ...]:
+        return (self.index, *self.options)
+
+    def with_parts(self, parts: Sequence[Any]) -> Scalar:
+        return choose(parts[0], parts[1:])
+
+
 class Checked(Scalar, metaclass=_Interned):
     """`value`, once `condition` has been seen to hold. `origin` numbers the operator that asks."""
 
@@ -360,6 +374,7 @@ OPERATIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("divide", "remainder", "negative", "abs"), dtypes.NUMBERS),
     **dict.fromkeys(("minimum", "maximum", *_COMPARISONS), ("bool", *dtypes.NUMBERS)),
     **dict.fromkeys(("and", "or", "xor", "not"), _BITS),
+    "multiply_pairs": ("int32",),  # Each operand holds two int16. The two products are added.
     **dict.fromkeys(("shift_left", "shift_right"), dtypes.INTEGERS),
     **dict.fromkeys(("sqrt", "floor", "ceil", "trunc", "round_even", "copysign"), dtypes.FLOATS),
     **dict.fromkeys(("exp", "expm1", "log", "log1p", "log2", "log10", "erf", "pow"), dtypes.FLOATS),
@@ -409,6 +424,15 @@ def guard(condition: Operand, then: Operand, otherwise: Operand) -> Scalar:
     if isinstance(test, Literal):
         return a if test.value else b
     return Guard(test, a, b, a.dtype)
+
+
+def choose(index: Size, options: Sequence[Scalar]) -> Scalar:
+    """`options[index]`. All of them may be evaluated."""
+    return (
+        options[index]
+        if isinstance(index, int)
+        else Choice(index, tuple(options), options[0].dtype)
+    )
 
 
 def checked(value: Scalar, condition: Operand, message: str, *details: Operand) -> Scalar:

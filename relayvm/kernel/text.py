@@ -10,6 +10,7 @@ from relayvm.kernel.nest import Assign, Block, Define, For, If, Nest, Prefetch, 
 from relayvm.kernel.scalar import (
     Apply,
     Checked,
+    Choice,
     Guard,
     Literal,
     Load,
@@ -71,6 +72,8 @@ class _Printer:
             case Guard():
                 condition, then, otherwise = map(self.scalar, value.parts())
                 return f"({then} if {condition} else {otherwise})"
+            case Choice():
+                return f"[{', '.join(map(self.scalar, value.options))}][{self.size(value.index)}]"
             case Checked():
                 return f"checked({self.scalar(value.value)}, {self.scalar(value.condition)})"
         assert isinstance(value, Apply)

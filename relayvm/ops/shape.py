@@ -292,14 +292,19 @@ def slice_range(length: Size, begin: Size, end: Size, step: Size) -> tuple[Size,
     """The first index and the count of Python's `[begin:end:step]`."""
     require(1 - sizes.equal(step, 0), "needs a stride that is not 0")
     backward = step < 0
-    low, high = -backward, length - backward
-    start, stop = (_slice_bound(bound, length, low, high) for bound in (begin, end))
+    # An axis's length is not negative, though its formula may not show that.
+    known = length if sizes.prove(length >= 0) else Symbol("length")
+    low, high = -backward, known - backward
+    start, stop = (_slice_bound(bound, known, low, high) for bound in (begin, end))
     span = sizes.maximum(sizes.select(backward, start - stop, stop - start), 0)
     stride = sizes.minimum(sizes.maximum(step, -step), _FAR)
-    return start, sizes.ceil_divide(span, stride)
+    actual = {known: length} if isinstance(known, Symbol) else {}
+    return sizes.substitute(start, actual), sizes.substitute(
+        sizes.ceil_divide(span, stride), actual
+    )
 
 
-def _slices(
+def slice_bounds(
     begin: Sequence[Size],
     end: Sequence[Size],
     strides: Sequence[Size] | None,
@@ -332,7 +337,7 @@ def _strided_slice_reference(
 ) -> Array:
     index = [slice(None)] * data.ndim
     axes = range(data.ndim) if axes is None else axes
-    for axis, bounds in zip(axes, _slices(begin, end, strides, len(axes), slice_mode), strict=True):
+    for axis, bounds in zip(axes, slice_bounds(begin, end, strides, len(axes), slice_mode), strict=True):
         index[axis] = slice(*bounds)
     return data[tuple(index)]
 
@@ -360,7 +365,7 @@ def strided_slice(
     axes = normalize_axes(range(data.rank) if axes is None else axes, data.rank)
     require(max(len(begin), len(end)) <= len(axes), "has more bounds than axes")
     for axis, (first, last, step) in zip(
-        axes, _slices(begin, end, strides, len(axes), slice_mode), strict=True
+        axes, slice_bounds(begin, end, strides, len(axes), slice_mode), strict=True
     ):
         start, length = slice_range(data.shape[axis], first, last, step)
         data = sliced(data, axis, start, length, step)
@@ -392,7 +397,7 @@ def set_slice(
     require_rank(v, data.rank, "a replacement")
     require(max(len(begin), len(end)) <= data.rank, "has more bounds than axes")
     walks = []
-    for axis, (first, last, step) in enumerate(_slices(begin, end, strides, data.rank, "end")):
+    for axis, (first, last, step) in enumerate(slice_bounds(begin, end, strides, data.rank, "end")):
         start, length = slice_range(data.shape[axis], first, last, step)
         same_size(length, v.shape[axis], f"sizes for the slice and its replacement on axis {axis}")
         walks.append((start, step))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from relayvm.compiler.passes.access import Kind, access_of
-from relayvm.compiler.passes.fusion import primitive_call
+from relayvm.compiler.passes.groups import primitive_call
 from relayvm.ir.blocks import Binding, is_primitive, split_block
 from relayvm.ir.expr import Call, Expr, Function, Tuple, TupleGetItem, Var
 from relayvm.ir.traversal import free_vars

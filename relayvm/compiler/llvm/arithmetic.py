@@ -69,6 +69,8 @@ def operate(f: FunctionWriter, operation: str, dtype: str, *args: Value) -> Valu
             return f.intrinsic("smax", a, f.binary("sub", zero, a)) if is_signed else a
         case "minimum" | "maximum":
             return f.intrinsic(("s" if is_signed else "u") + operation[:3], a, b)
+        case "multiply_pairs":
+            return _multiply_pairs(f, *f.align(a, b))
         case "multiply_add":
             return f.binary("add", f.binary("mul", a, args[1]), b)
     instruction = _INSTRUCTIONS[operation][1 if is_signed else 2]
@@ -93,6 +95,14 @@ def _on_floats(f: FunctionWriter, operation: str, *args: Value) -> Value:
     if operation in MATH_FUNCTIONS or operation == "remainder":
         return _call_library(f, "fmod" if operation == "remainder" else operation, *args)
     return f.binary(_INSTRUCTIONS[operation][0], a, b)
+
+
+def _multiply_pairs(f: FunctionWriter, a: Value, b: Value) -> Value:
+    """Spelled the way that LLVM recognises as x86's pmaddwd."""
+    count = 2 * a.lanes
+    halves = [f.pure(f"bitcast {x} to <{count} x i16>", "i16", count, x) for x in (a, b)]
+    products = f.binary("mul", *(f.convert("sext", half, "i32") for half in halves))
+    return f.binary("add", *(f.shuffle(products, range(start, count, 2)) for start in (0, 1)))
 
 
 def _divide(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:

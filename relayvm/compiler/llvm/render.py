@@ -10,7 +10,7 @@ from relayvm.compiler.llvm import arithmetic
 from relayvm.compiler.llvm.arithmetic import bits_type, memory_type, operate, register_type
 from relayvm.compiler.llvm.indices import IndexRenderer
 from relayvm.compiler.llvm.memory import Memory
-from relayvm.compiler.llvm.writer import FunctionWriter, Value, integer, sequence
+from relayvm.compiler.llvm.writer import FunctionWriter, Value, integer
 from relayvm.kernel import scalar
 from relayvm.kernel.nest import Assign, Block, Define, For, If, Nest, Prefetch, Store, While
 from relayvm.kernel.scalar import (
@@ -18,6 +18,7 @@ from relayvm.kernel.scalar import (
     Apply,
     Buffer,
     Checked,
+    Choice,
     Guard,
     Literal,
     Load,
@@ -234,6 +235,12 @@ class _Renderer:
                 return arithmetic.from_bits(f, self._memory(buffer).load(offset), buffer.dtype)
             case Guard():
                 return self._guard(node)
+            case Choice(index, options):
+                result = self._scalar(options[0])
+                for number, option in enumerate(options[1:], 1):
+                    is_chosen = f.binary("icmp eq", self._indices.value(index), integer(number))
+                    result = f.select(is_chosen, self._scalar(option), result)
+                return result
             case Checked():
                 self._check(node)
                 return self._scalar(node.value)
@@ -305,10 +312,7 @@ class _Renderer:
         """Schedules turn every other reduction into loops."""
         f, value = self._f, self._scalar(node.body)
         assert node.axes == (lane_of(node.body),)
-        while value.lanes > 2:
-            half = value.lanes // 2
-            picks = (sequence(range(start, start + half), "i32") for start in (0, half))
-            texts = (f"shufflevector {value}, {value.type} poison, {pick}" for pick in picks)
-            halves = [f.pure(text, value.element, half, value) for text in texts]
+        while (half := value.lanes // 2) > 0:
+            halves = (f.shuffle(value, range(start, start + half)) for start in (0, half))
             value = operate(f, node.operation, node.dtype, *halves)
-        return operate(f, node.operation, node.dtype, *(f.lane(value, integer(i)) for i in (0, 1)))
+        return value

@@ -161,6 +161,12 @@ class FunctionWriter:
             f"extractelement {vector}, {position}", vector.element, 1, vector, position
         )
 
+    def shuffle(self, vector: Value, positions: Sequence[int]) -> Value:
+        if len(positions) == 1:
+            return self.lane(vector, integer(positions[0]))
+        text = f"shufflevector {vector}, {vector.type} poison, {sequence(positions, 'i32')}"
+        return self.pure(text, vector.element, len(positions), vector)
+
     def pack(self, values: Sequence[Value]) -> Value:
         if len(values) == 1:
             return values[0]

@@ -8,6 +8,7 @@ from relayvm.compiler.passes.cleanup import (
     fold_constants,
 )
 from relayvm.compiler.passes.fusion import fuse_ops
+from relayvm.compiler.passes.invariants import hoist_invariants
 from relayvm.compiler.passes.lambdas import lift_lambdas
 from relayvm.compiler.passes.layout import choose_layouts
 from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
@@ -24,6 +25,8 @@ def pipeline(processor: Processor) -> list[Pass]:
         *tidy,
         choose_layouts(processor),
         *tidy,
+        hoist_invariants,
+        eliminate_dead_code,
         lift_lambdas,
         fuse_ops,
     ]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import accumulate
 from weakref import WeakKeyDictionary
@@ -16,9 +17,10 @@ from relayvm.ir.expr import Call, Expr
 from relayvm.ir.types import TensorType
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import Filled
-from relayvm.kernel.scalar import Buffer, Load, Lookup, flat_index
-from relayvm.kernel.tensor import Tensor, axes_of
+from relayvm.kernel.scalar import Buffer, Checked, Choice, Load, Lookup, flat_index
+from relayvm.kernel.tensor import Stored, Tensor, axes_of
 from relayvm.ops.core.operator import Primitive, Trace
+from relayvm.ops.core.shapes import Elementwise
 from relayvm.ops.shape import append
 from relayvm.sizes import Size
 
@@ -30,6 +32,7 @@ class Kind(Enum):
     MAP = auto()
     REDUCTION = auto()
     CONTRACTION = auto()
+    TRANSFORM = auto()  # Makes a block of elements at a time.
     OPAQUE = auto()
 
 
@@ -48,6 +51,9 @@ class Access:
     source: int = 0  # The operand of a view or move.
     is_affine: bool = True  # Whether a view only splits axes, so that its indices need no division.
     keeps_rows: bool = True  # Whether a move's last axis is contiguous in its operand.
+    rearranges_rows: bool = False  # Whether it only permutes or splits the axes before the last.
+    is_elementwise: bool = False  # Whether it means the same in any order of axes.
+    can_fail: bool = False  # On some data, such as an index that is out of range.
     outer_axes: frozenset[int] = frozenset()  # The result's axes that its reductions depend on.
 
     @staticmethod
@@ -65,36 +71,55 @@ def access_of(value: Expr) -> Access:
     if not isinstance(trace.type, TensorType) or isinstance(trace.results[0], Filled):
         return Access(Kind.OPAQUE)
     if trace.results[0] not in _known:
-        _known[trace.results[0]] = _analyze(trace)
+        can_fail = any(isinstance(node, Checked) for node in traversal.walk(trace.results[0].body))
+        _known[trace.results[0]] = replace(_analyze(trace), can_fail=can_fail)
     return _known[trace.results[0]]
 
 
 def _analyze(trace: Trace) -> Access:
     (result,) = trace.results
-    body, axes = result.body, axes_of(result.index)
-    reductions = reductions_in(body)
+    body, reductions = result.body, reductions_in(result.body)
     outer = frozenset(
         a for a, i in enumerate(result.index) if any(i in r.symbols for r in reductions)
     )
     reads = tuple(_reads(result, buffer, outer if reductions else None) for buffer in trace.inputs)
     if reductions:
         space = Space.of([result], [Buffer("", result.shape, result.dtype)])
-        return Access(
-            Kind.CONTRACTION if find_contraction(space) else Kind.REDUCTION, reads, outer_axes=outer
-        )
-    if isinstance(body, Load) and not traversal.lookups(body.offset):
-        source = trace.inputs.index(body.buffer)
-        may_hold_all = body.buffer.size == result.size or _counts_are_checked(trace, body.buffer)
-        if may_hold_all and body.offset == flat_index(result.index, result.shape):
-            is_affine = _counts(body.buffer.shape) <= _counts(result.shape)
-            return Access(Kind.VIEW, reads, source, is_affine)
-        if all(stride_of(body.offset, axis) is not None for axis in axes):
-            keeps_rows = not axes or stride_of(body.offset, axes[-1]) in (0, 1)
-            return Access(Kind.MOVE, reads, source, keeps_rows=keeps_rows)
-    is_generator = (
-        all(buffer.size == 1 for buffer in trace.inputs) and len(list(traversal.walk(body))) < 3
+        kind = Kind.CONTRACTION if find_contraction(space) else Kind.REDUCTION
+        return Access(kind, reads, outer_axes=outer)
+    nodes = list(traversal.walk(body))
+    if any(isinstance(node, Choice) for node in nodes):
+        return Access(Kind.TRANSFORM, reads)
+    if isinstance(body, Load) and (move := _as_move(trace, body, reads)):
+        return move
+    is_tiny = len(nodes) < 3
+    if not trace.inputs or (is_tiny and all(buffer.size == 1 for buffer in trace.inputs)):
+        return Access(Kind.GENERATOR, reads)
+    operands = result.operands if isinstance(result, Elementwise) else ()
+    buffers = [operand.buffer for operand in operands if isinstance(operand, Stored)]
+    return Access(Kind.MAP, reads, is_elementwise=buffers == list(trace.inputs))
+
+
+def _as_move(trace: Trace, load: Load, reads: tuple[Reads, ...]) -> Access | None:
+    (result,), buffer = trace.results, load.buffer
+    strides = [stride_of(load.offset, axis) for axis in axes_of(result.index)]
+    if None in strides or traversal.lookups(load.offset):
+        return None
+    source, has_same_rows = (
+        trace.inputs.index(buffer),
+        buffer.shape[-1:] == result.shape[-1:] != (1,),
     )
-    return Access(Kind.GENERATOR if is_generator or not trace.inputs else Kind.MAP, reads)
+    holds_all = buffer.size == result.size or _counts_are_checked(trace, buffer)
+    if holds_all and load.offset == flat_index(result.index, result.shape):
+        is_affine = _counts(buffer.shape) <= _counts(result.shape)
+        return Access(
+            Kind.VIEW, reads, source, is_affine, rearranges_rows=is_affine and has_same_rows
+        )
+    keeps_rows = not strides or strides[-1] in (0, 1)
+    is_transpose = Counter(buffer.shape) == Counter(result.shape) and 0 not in strides
+    return Access(
+        Kind.MOVE, reads, source, True, keeps_rows, keeps_rows and is_transpose and has_same_rows
+    )
 
 
 def _counts(shape: tuple[Size, ...]) -> set[Size]:
@@ -127,5 +152,10 @@ def _is_aligned(result: Tensor, load: Load, outer: frozenset[int] | None) -> boo
     start = flat_index((*result.index[:shared], *[0] * (result.rank - shared)), shape)
     if shape[:shared] != result.shape[:shared]:
         return False
-    within_row = sizes.symbols(load.offset - start)
-    return load.offset == start if outer is None else within_row.isdisjoint(result.index[:shared])
+    if outer is None:
+        return load.offset == start
+    passes = [s for s in sizes.symbols(load.offset - start) if s.extent is not None]
+    return set(passes).isdisjoint(result.index[:shared]) and volume(passes) in (
+        1,
+        sizes.product(shape[shared:]),
+    )

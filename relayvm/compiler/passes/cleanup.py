@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from relayvm import sizes
 from relayvm.ir.adt import Constructor, Match
-from relayvm.ir.blocks import Binding, is_atom, is_primitive, join_block, operand_count, split_block
+from relayvm.ir.blocks import Binding, is_atom, is_primitive, join_block, map_blocks, split_block
 from relayvm.ir.expr import (
     Call,
     Constant,
@@ -33,10 +33,10 @@ from relayvm.sizes import Symbol
 @compiler_pass("FoldConstant", opt_level=1)
 def fold_constants(module: IRModule) -> IRModule:
     """Evaluate what depends only on constants, and state what depends only on sizes as sizes."""
-    return module.map_functions(lambda function: _Folder().function(function))
+    return module.map_functions(lambda function: Folder().function(function))
 
 
-class _Folder(Rewriter):
+class Folder(Rewriter):
     def simplify(self, value: Expr) -> Expr:
         if (folded := fold(value)) is not None:
             return folded
@@ -56,10 +56,10 @@ class _Folder(Rewriter):
 @compiler_pass("EliminateCommonSubexpr", opt_level=2)
 def eliminate_common_subexpressions(module: IRModule) -> IRModule:
     """Compute once what several steps compute from the same operands."""
-    return module.map_functions(lambda function: _Sharer().function(function))
+    return module.map_functions(lambda function: Sharer().function(function))
 
 
-class _Sharer(Rewriter):
+class Sharer(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self._seen: list[dict[Hashable, Expr]] = []
@@ -74,7 +74,7 @@ class _Sharer(Rewriter):
             self._seen.pop()
 
     def step(self, value: Expr, name: str) -> Expr:
-        if isinstance(value, Call) and isinstance(value.op, Op):
+        if isinstance(value, Call) and isinstance(value.op, Op) and value.op.is_pure:
             key: Hashable = (value.op, value.attrs, *map(_operand_key, value.args))
         elif isinstance(value, TupleGetItem):
             key = (value.tuple_value, value.index)
@@ -98,9 +98,7 @@ def _operand_key(operand: Expr) -> Hashable:
 @compiler_pass("DeadCodeElimination", opt_level=1)
 def eliminate_dead_code(module: IRModule) -> IRModule:
     """Drop the steps that have no effect, and whose values and sizes nothing uses."""
-    return module.map_functions(
-        lambda function: function.with_children([_without_dead_steps(function.body)])
-    )
+    return module.map_functions(lambda function: map_blocks(function, _without_dead_steps))
 
 
 def _without_dead_steps(block: Expr) -> Expr:
@@ -119,11 +117,7 @@ def _without_dead_steps(block: Expr) -> Expr:
             or (is_cast and not introduced)
             or _has_effects(value)
         ):
-            children, count = value.children(), operand_count(value)
-            if count < len(children):
-                value = value.with_children(
-                    [*children[:count], *map(_without_dead_steps, children[count:])]
-                )
+            value = map_blocks(value, _without_dead_steps)
             live.update(free_vars(value), mentioned_symbols(value), type_symbols(var.checked_type))
             kept.append(Binding(var, value))
     return join_block(kept[::-1], result)

@@ -12,9 +12,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from relayvm import sizes
-from relayvm.compiler.passes.access import Access, Kind, access_of
-from relayvm.ir.blocks import Binding, is_primitive, join_block, operand_count, split_block
-from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var
+from relayvm.compiler.passes.access import Access, Kind, Reads, access_of
+from relayvm.compiler.passes.attention import attention_parts
+from relayvm.compiler.passes.groups import Group, primitive_call
+from relayvm.ir.blocks import Binding, is_primitive, join_block, map_blocks, split_block
+from relayvm.ir.expr import Expr, TupleGetItem, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.traversal import free_vars
@@ -24,15 +26,32 @@ from relayvm.sizes import Size
 _MOST_DEPTH = 32
 _MOST_MEMBERS = 128
 
-_ALIGNED = "aligned"  # The index at which the group stores its results.
+# The index at which a group stores its results, and that with its leading axes rearranged.
+_ALIGNED, _REARRANGED = "aligned", "rearranged"
 
 
 @compiler_pass("FuseOps", opt_level=1)
 def fuse_ops(module: IRModule) -> IRModule:
     """Wrap each group of operators that can run as one kernel in a `Primitive` function."""
-    return module.map_functions(
-        lambda function: function.with_children([_fuse_block(function.body)])
-    )
+    return module.map_functions(lambda function: map_blocks(function, _fuse_block))
+
+
+def _fuse_block(block: Expr) -> Expr:
+    bindings, result = split_block(block)
+    fuser = _Fuser(bindings, result)
+    fused: list[Binding] = []
+    for position, (var, value) in enumerate(bindings):
+        if group := fuser.groups.get(position):
+            call = primitive_call(group.in_order(), group.outputs)
+            whole = var if len(group.outputs) == 1 else Var("", call.checked_type)
+            fused.append(Binding(whole, call))
+            if whole is not var:
+                fused += [Binding(x, TupleGetItem(whole, i)) for i, x in enumerate(group.outputs)]
+        elif position in fuser.unfused:
+            fused.append(
+                Binding(var, value if is_primitive(value) else map_blocks(value, _fuse_block))
+            )
+    return join_block(fused, result)
 
 
 @dataclass
@@ -43,150 +62,133 @@ class _Use:
     depth: int = 0
     within: set[Kind] = field(default_factory=set)  # The kinds of anchor that read it repeatedly.
 
-    @property
-    def is_aligned(self) -> bool:
-        return list(self.counts) == [_ALIGNED]
+    def is_at(self, *indices: str) -> bool:
+        return len(self.counts) == 1 and next(iter(self.counts)) in indices
 
 
-@dataclass(eq=False)
-class _Group:
-    position: int
-    shape: tuple[Size, ...]
-    members: list[Binding] = field(default_factory=list)
-    outputs: list[Var] = field(default_factory=list)
-    anchor: Access | None = None  # Its contraction, or one of its reductions.
-
-    def accepts(self, var: Var, access: Access, use: _Use) -> bool:
-        if use.depth > _MOST_DEPTH or len(self.members) >= _MOST_MEMBERS:
-            return False
-        if Kind.CONTRACTION in use.within:
-            return access.kind in (Kind.VIEW, Kind.MOVE) and access.is_affine
-        match access.kind:
-            case Kind.VIEW | Kind.GENERATOR:
-                return access.is_affine or not use.within
-            case Kind.MOVE:
-                return access.keeps_rows or not use.within
-            case Kind.MAP:
-                return use.is_aligned or bool(
-                    sizes.prove(sum(use.counts.values()) <= sizes.product(var.shape))
-                )
-            case Kind.REDUCTION if self.anchor is not None:
-                is_same_rows = self.anchor.outer_axes == access.outer_axes
-                return use.is_aligned and self.anchor.kind is Kind.REDUCTION and is_same_rows
-            case Kind.REDUCTION:
-                return use.is_aligned
-        return use.is_aligned and self.anchor is None and var.shape == self.shape
+def _accepts(group: Group, var: Var, access: Access, use: _Use) -> bool:
+    if use.depth > _MOST_DEPTH or len(group.members) >= _MOST_MEMBERS:
+        return False
+    if Kind.CONTRACTION in use.within:
+        return access.kind in (Kind.VIEW, Kind.MOVE) and access.is_affine
+    anchor = group.anchor
+    match access.kind:
+        case Kind.VIEW | Kind.GENERATOR:
+            return access.is_affine or not use.within
+        case Kind.MOVE:
+            return access.keeps_rows or not use.within
+        case Kind.MAP:
+            is_read_once = sum(use.counts.values()) <= sizes.product(var.shape)
+            return use.is_at(_ALIGNED) or bool(sizes.prove(is_read_once))
+        case Kind.REDUCTION if anchor is not None:
+            is_same_rows = anchor.kind is Kind.REDUCTION and anchor.outer_axes == access.outer_axes
+            return use.is_at(_ALIGNED) and is_same_rows
+        case Kind.REDUCTION:
+            return use.is_at(_ALIGNED)
+    is_rearranged = use.is_at(_REARRANGED) and access.kind is Kind.CONTRACTION
+    is_whole = is_rearranged or (use.is_at(_ALIGNED) and var.shape == group.shape)
+    return is_whole and anchor is None
 
 
 class _Fuser:
     def __init__(self, bindings: Sequence[Binding], result: Expr) -> None:
-        self._uses: defaultdict[Expr, defaultdict[_Group, _Use]] = defaultdict(
-            lambda: defaultdict(_Use)
-        )
+        self._uses: dict[Expr, dict[Group, _Use]] = defaultdict(lambda: defaultdict(_Use))
         self._first_outside_use: dict[Expr, int] = {result: len(bindings)}
-        self.groups: dict[int, _Group] = {}
+        self._made_by: dict[Expr, Group] = {}
+        self.groups: dict[int, Group] = {}
         self.unfused: set[int] = set()
         for position in reversed(range(len(bindings))):
             self._place(position, bindings[position])
+        for group in list(self.groups.values()):
+            for part in (
+                attention_parts(group, self._private_source)
+                if group.position in self.groups
+                else ()
+            ):
+                group.members |= self.groups.pop(part.position).members
+
+    def _private_source(self, value: Expr, user: Group) -> Group | None:
+        group = self._made_by.get(value)
+        is_private = list(self._uses[value]) == [user] and value not in self._first_outside_use
+        return (
+            group
+            if group and is_private and group.position in self.groups and len(group.outputs) == 1
+            else None
+        )
 
     def _place(self, position: int, binding: Binding) -> None:
-        var, value = binding
-        access, uses = access_of(value), self._uses.pop(var, {})
-        outside = self._first_outside_use.get(var)
-        if access.kind is not Kind.OPAQUE and uses:
-            first = min(uses, key=lambda group: group.position)
-            is_free = access.kind in (Kind.VIEW, Kind.MOVE, Kind.GENERATOR)
-            if (outside is None and (is_free or len(uses) == 1)) or access.kind is Kind.GENERATOR:
-                if all(group.accepts(var, access, use) for group, use in uses.items()):
-                    for group, use in uses.items():
-                        self._join(group, binding, access, use)
-                    if outside is None:
-                        return
-            elif access.kind is not Kind.VIEW and (outside is None or outside > first.position):
-                use = uses[first]
-                if use.is_aligned and var.shape == first.shape and first.accepts(var, access, use):
-                    first.outputs.append(var)
-                    self._join(first, binding, access, use)
-                    return
+        var, access = binding.var, access_of(binding.value)
+        if (
+            access.kind is not Kind.OPAQUE
+            and self._uses[var]
+            and self._join_users(position, binding, access)
+        ):
+            return
         # By itself a view costs nothing, and a generator may be only a few instructions.
         if access.kind in (Kind.OPAQUE, Kind.VIEW, Kind.GENERATOR):
             self.unfused.add(position)
-            self._first_outside_use.update(dict.fromkeys(free_vars(value), position))
+            self._first_outside_use.update(dict.fromkeys(free_vars(binding.value), position))
         else:
-            group = self.groups[position] = _Group(position, var.shape, outputs=[var])
-            self._join(group, binding, access, _Use({_ALIGNED: sizes.product(var.shape)}))
+            group = self._made_by[var] = self.groups[position] = Group(position, var.shape, [var])
+            self._join(group, position, binding, _Use({_ALIGNED: sizes.product(var.shape)}))
 
-    def _join(self, group: _Group, binding: Binding, access: Access, use: _Use) -> None:
-        var, value = binding
-        group.members.append(binding)
-        is_anchor = access.kind in (Kind.REDUCTION, Kind.CONTRACTION)
+    def _join_users(self, position: int, binding: Binding, access: Access) -> bool:
+        """Returns whether the step is now taken care of."""
+        var = binding.var
+        uses, outside = self._uses[var], self._first_outside_use.get(var)
+        is_free = access.kind in (Kind.VIEW, Kind.MOVE)
+        if access.kind is Kind.GENERATOR or (outside is None and (is_free or len(uses) == 1)):
+            if not all(_accepts(group, var, access, use) for group, use in uses.items()):
+                return False
+            for group, use in uses.items():
+                self._join(group, position, binding, use)
+            return outside is None
+        # What has several users can still be one more output of the first.
+        first = min(uses, key=lambda group: group.position)
+        is_in_time = access.kind is not Kind.VIEW and (outside is None or outside > first.position)
+        use = uses[first]
+        if (
+            is_in_time
+            and use.is_at(_ALIGNED)
+            and var.shape == first.shape
+            and _accepts(first, var, access, use)
+        ):
+            first.outputs.append(var)
+            self._join(first, position, binding, use)
+            return True
+        return False
+
+    def _join(self, group: Group, position: int, binding: Binding, use: _Use) -> None:
+        (var, value), access = binding, access_of(binding.value)
+        group.members[position] = binding
+        is_anchor = access.kind in (Kind.REDUCTION, Kind.CONTRACTION, Kind.TRANSFORM)
         if is_anchor:
             group.anchor = access
-        for number, (operand, reads) in enumerate(
-            zip(access.operands(value), access.reads, strict=True)
-        ):
-            found = self._uses[operand][group]
+        for number, operand in enumerate(access.operands(value)):
+            found, reads = self._uses[operand][group], access.reads[number]
             found.depth = max(found.depth, use.depth + 1)
             found.within |= use.within
-            is_row = access.kind is Kind.REDUCTION and operand.shape == group.shape
-            for index, count in use.counts.items():
-                is_same_index = reads.is_aligned and (is_row or not is_anchor)
-                if is_same_index and (index == _ALIGNED or operand.shape == var.shape):
-                    found.counts[index] = (
-                        sizes.product(operand.shape) if index == _ALIGNED else count
-                    )
+            count = sizes.product(operand.shape)
+            for index, evaluations in use.counts.items():
+                if (same := _index_of(operand, var, index, access, reads, group)) is not None:
+                    found.counts[same] = count if same == _ALIGNED else evaluations
                     continue
-                total = found.counts[index, var, number] = count * reads.per_element
-                is_repeated = not sizes.prove(total <= sizes.product(operand.shape))
-                if access.kind is Kind.CONTRACTION or (is_anchor and is_repeated):
+                total = found.counts[index, var, number] = evaluations * reads.per_element
+                if access.kind is Kind.CONTRACTION or (
+                    is_anchor and not sizes.prove(total <= count)
+                ):
                     found.within.add(access.kind)
 
 
-def _fuse_block(block: Expr) -> Expr:
-    bindings, result = split_block(block)
-    fuser = _Fuser(bindings, result)
-    fused: list[Binding] = []
-    for position, (var, value) in enumerate(bindings):
-        if group := fuser.groups.get(position):
-            call = primitive_call(group.members[::-1], group.outputs)
-            whole = var if len(group.outputs) == 1 else Var("", call.checked_type)
-            fused.append(Binding(whole, call))
-            if whole is not var:
-                fused += [
-                    Binding(out, TupleGetItem(whole, i)) for i, out in enumerate(group.outputs)
-                ]
-        elif position in fuser.unfused:
-            children, count = value.children(), operand_count(value)
-            if count < len(children) and not is_primitive(value):
-                value = value.with_children(
-                    [*children[:count], *map(_fuse_block, children[count:])]
-                )
-            fused.append(Binding(var, value))
-    return join_block(fused, result)
-
-
-def primitive_call(members: Sequence[Binding], outputs: Sequence[Var]) -> Call:
-    """A call of a `Primitive` function of these operator calls. Single values stay inside it."""
-    inside: dict[Expr, Expr] = {}
-    params: dict[Expr, Var] = {}
-
-    def operand(atom: Expr) -> Expr:
-        if isinstance(atom, Tuple):
-            return Tuple(list(map(operand, atom.fields)))
-        if atom not in inside and not (isinstance(atom, Constant) and atom.data.size == 1):
-            inside[atom] = params[atom] = Var(f"p{len(params)}", atom.checked_type)
-        return inside.get(atom, atom)
-
-    steps = []
-    for var, value in members:
-        steps.append(
-            Binding(
-                Var(var.name_hint, var.checked_type),
-                value.with_children(list(map(operand, value.children()))),
-            )
-        )
-        inside[var] = steps[-1].var
-    results = [inside[output] for output in outputs]
-    body = join_block(steps, results[0] if len(results) == 1 else Tuple(results))
-    function = Function(list(params.values()), body, attrs={"Primitive": 1})
-    return Call(function, list(params), span=members[-1].value.span)
+def _index_of(
+    operand: Expr, var: Var, index: Hashable, access: Access, reads: Reads, group: Group
+) -> Hashable:
+    """The index at which `var`, evaluated at `index`, reads `operand`, or None if it is new."""
+    if access.kind is Kind.CONTRACTION or (
+        access.kind is Kind.REDUCTION and operand.shape != group.shape
+    ):
+        return None
+    if reads.is_aligned and (index == _ALIGNED or operand.shape == var.shape):
+        return index
+    is_whole = index == _REARRANGED or (index == _ALIGNED and var.shape == group.shape)
+    return _REARRANGED if is_whole and access.rearranges_rows else None

@@ -1,4 +1,4 @@
-"""Layout choice and weight packing.
+"""Layout choice.
 
 Convolutions run with channels last, on weights packed for the register-tiled schedule. What lies
 between them follows suit, so that an image is transposed only on its way in and on its way out.
@@ -7,11 +7,18 @@ between them follows suit, so that an image is transposed only on its way in and
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from relayvm.compiler.schedule.contraction import panel_width
+from relayvm.compiler.passes.access import access_of
+from relayvm.compiler.passes.packing import (
+    packed_convolution,
+    packed_product,
+    suits_winograd,
+    winograd_convolution,
+)
+from relayvm.compiler.schedule.tiles import panel_width
 from relayvm.ir.blocks import flatten
-from relayvm.ir.expr import Call, Constant, Expr, const
+from relayvm.ir.expr import Call, Constant, Expr
+from relayvm.ir.folding import fold
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import Pass, compiler_pass
 from relayvm.ir.rewriter import Rewriter
@@ -19,13 +26,11 @@ from relayvm.ir.types import TensorType
 from relayvm.ops import reduction
 from relayvm.ops.core import normalize_axes, normalize_axis
 from relayvm.ops.core.operator import Primitive
-from relayvm.ops.core.shapes import Elementwise
 from relayvm.ops.nn import pooling
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.matmul import dense, matmul
-from relayvm.ops.nn.packed import pack_panels, packed_conv, packed_matmul
 from relayvm.ops.nn.padding import pad
-from relayvm.ops.nn.windows import layout_order, make_windows, spatial_letters
+from relayvm.ops.nn.windows import layout_order, spatial_letters
 from relayvm.ops.shape import concatenate, reshape, strided_slice, transpose
 from relayvm.target import Processor
 
@@ -78,38 +83,27 @@ class _Layout(Rewriter):
             weight = transpose(weight)
         if call.attrs.get("transpose_a"):
             data = transpose(data, [*range(data.rank - 2), -1, -2])
-        return packed_matmul(
-            data, pack_panels(weight, self._width), call.shape[-1], call.attrs.out_dtype
-        )
+        return packed_product(data, weight, call.attrs.out_dtype, self._width)
 
     def _convolution(self, call: Call) -> Expr:
         attrs, letters = call.attrs, spatial_letters(call.rank - 2)
-        last = f"N{letters}C"
+        last, out_layout = f"N{letters}C", attrs.out_layout or attrs.data_layout
         data = transpose(call.args[0], layout_order(attrs.data_layout, last))
         weight = transpose(call.args[1], layout_order(attrs.kernel_layout, f"{letters}IO"))
-        inputs, outputs = weight.shape[-2:]
-        is_depthwise = inputs == 1 and outputs == attrs.groups
-        if is_depthwise:
+        weight = fold(weight) or weight
+        outputs = weight.shape[-1]
+        if not isinstance(outputs, int) or outputs == 0:
+            return call
+        if outputs == attrs.groups:
+            # With one filter to a group, as when depthwise, there is no panel to fill.
             layouts = {"data_layout": last, "kernel_layout": f"{letters}IO", "out_layout": ""}
             result: Expr = Call(call.op, [data, weight], {**attrs, **layouts})
-        elif isinstance(outputs, int) and outputs > 0:
-            result = self._packed_convolution(data, weight, attrs)
+        elif isinstance(weight, Constant) and suits_winograd(weight, attrs):
+            size = tuple(call.shape[out_layout.index(letter)] for letter in letters)
+            result = winograd_convolution(data, weight, attrs, size, self._width)
         else:
-            return call
-        return self._restore(result, layout_order(last, attrs.out_layout or attrs.data_layout))
-
-    def _packed_convolution(self, data: Expr, weight: Expr, attrs: Any) -> Expr:
-        *window, inputs, outputs = weight.shape
-        windows = make_windows(window, attrs.strides, attrs.dilation, attrs.padding)
-        data = pad(
-            data, const(0, data.dtype), [(0, 0), *((w.before, w.after) for w in windows), (0, 0)]
-        )
-        units = outputs // attrs.groups
-        grouped = reshape(weight, (*window, inputs, attrs.groups, units), allowzero=True)
-        grouped = transpose(grouped, [-2, *range(weight.rank - 1), -1])
-        panels = pack_panels(grouped, self._width)
-        result = packed_conv(data, panels, units, attrs.strides, attrs.dilation, attrs.out_dtype)
-        return reshape(result, (*result.shape[: data.rank - 1], outputs), allowzero=True)
+            result = packed_convolution(data, weight, attrs, self._width)
+        return self._restore(result, layout_order(last, out_layout))
 
     def _restore(self, channel_last: Expr, order: Sequence[int]) -> Expr:
         """The value in the layout that the program asked for. Unused, it is dropped."""
@@ -142,13 +136,11 @@ class _Layout(Rewriter):
             attrs["axes"] = [place[axis] for axis in axes]
         elif op in _REDUCTIONS:
             axes = reduction.reduced_axes(attrs["axis"], attrs["exclude"], rank)
-            reduced = op(
-                self._last(call.args[0], rank), [place[axis] for axis in axes], keepdims=True
-            )
-            return (
-                reshape(self._restore(reduced, place), call.shape, allowzero=True) if axes else None
-            )
-        elif not _is_elementwise(call, op):
+            if not axes:
+                return None
+            reduced = op(self._last(call.args[0], rank), [place[a] for a in axes], keepdims=True)
+            return reshape(self._restore(reduced, place), call.shape, allowzero=True)
+        elif not access_of(call).is_elementwise:
             return None
         args = [
             [self._last(x, rank) for x in arg.children()]
@@ -157,11 +149,3 @@ class _Layout(Rewriter):
             for arg in call.args
         ]
         return self._restore(op(*args, **attrs), place)
-
-
-def _is_elementwise(call: Call, op: Primitive) -> bool:
-    trace = op.trace([arg.checked_type for arg in call.args], call.attrs)
-    result = trace.results[0]
-    return isinstance(result, Elementwise) and [
-        getattr(x, "buffer", None) for x in result.operands
-    ] == list(trace.inputs)

@@ -6,15 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
+from relayvm import dtypes
 from relayvm.compiler.passes.access import Kind, access_of
 from relayvm.ir.blocks import BlockBuilder
-from relayvm.ir.expr import Call, Expr, Tuple
+from relayvm.ir.expr import Call, Constant, Expr, Tuple
 from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.core.operator import Primitive
+from relayvm.ops.elementwise import add, multiply
 from relayvm.ops.shape import concatenate, permutation, reshape, split, strided_slice, transpose
 
 
@@ -114,6 +116,38 @@ def hoist_view_over_transpose(call: Call, block: BlockBuilder) -> Expr | None:
     moved = [axis for source in range(first.rank) for axis in runs[order.index(source)]]
     early = reshape(first.args[0], [view.shape[axis] for axis in moved], allowzero=True)
     return transpose(early, [moved.index(axis) for axis in permutation(call.attrs.axes, call.rank)])
+
+
+@rule(witness="reshape(transpose(reshape(%x, newshape=[-3, 6])), newshape=[6, -4, -1, 4])")
+def transpose_before_merging(call: Call, block: BlockBuilder) -> Expr | None:
+    """Exporters merge axes just to transpose, and then split them again."""
+    if (middle := viewed(call)) is None or (swap := producer(block, middle, transpose)) is None:
+        return None
+    source = viewed(block.definition(swap.args[0]))
+    if (
+        source is None
+        or source.rank <= swap.rank
+        or (runs := _split_runs(swap.args[0], source)) is None
+    ):
+        return None
+    order = [axis for old in permutation(swap.attrs.axes, swap.rank) for axis in runs[old]]
+    return reshape(transpose(source, order), call.shape, allowzero=True)
+
+
+@rule(witness='add(multiply(cast(multiply(%x, 1f), dtype="int32"), 1), 0)')
+def drop_neutral_operand(call: Call, block: BlockBuilder) -> Expr | None:
+    """Adding 0 is kept for floats, where it turns -0 into 0."""
+    if call.op is not multiply and (call.op is not add or call.dtype in dtypes.FLOATS):
+        return None
+    for kept, other in (call.args, call.args[::-1]):
+        is_neutral = (
+            isinstance(other, Constant)
+            and other.data.size == 1
+            and other.data.item() == int(call.op is multiply)
+        )
+        if is_neutral and kept.checked_type == call.checked_type:
+            return kept
+    return None
 
 
 def _split_runs(coarse: Expr, fine: Expr) -> list[range] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from relayvm.compiler.schedule.attention import find_attention, schedule_attention
 from relayvm.compiler.schedule.contraction import find_contraction, schedule_contraction
 from relayvm.compiler.schedule.loops import schedule_loops
 from relayvm.compiler.schedule.space import Space
@@ -18,6 +19,8 @@ def schedule(results: Sequence[Tensor], processor: Processor) -> Nest:
     space = Space.of(results, [nest.output(result.shape, result.dtype) for result in results])
     if contraction := find_contraction(space):
         schedule_contraction(nest, space, contraction, processor)
+    elif attention := find_attention(space):
+        schedule_attention(nest, space, attention, processor)
     else:
         schedule_loops(nest, space, processor)
     return nest.finish()

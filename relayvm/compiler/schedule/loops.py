@@ -6,7 +6,9 @@ along the last axis, or else along the reductions' own axes, whichever reads mem
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from relayvm import sizes
 from relayvm.compiler.schedule.evaluate import (
@@ -18,7 +20,8 @@ from relayvm.compiler.schedule.evaluate import (
     vector_width,
 )
 from relayvm.compiler.schedule.rows import reduce_rows
-from relayvm.compiler.schedule.space import Space, reductions_in, volume
+from relayvm.compiler.schedule.space import Space, reductions_in, values_of, volume
+from relayvm.compiler.schedule.stencils import NEIGHBOURS, is_stencil, side_by_side, written_out
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Lane, extent_of
 from relayvm.kernel.tensor import unflatten
@@ -30,27 +33,36 @@ _TASK_SIZE = 8192
 
 
 def schedule_loops(nest: NestBuilder, space: Space, processor: Processor) -> None:
+    space, chosen = space.with_choices_apart()
     space = space.without_divisions()
     reductions = reductions_in(*space.values)
     outer = [a for a in space.axes if not reductions or any(a in r.symbols for r in reductions)]
     is_last_outer = bool(outer) and outer[-1] is space.axes[-1]
     space, (outer, inner) = space.merged([outer, [a for a in space.axes if a not in outer]])
 
-    if is_last_outer:
-        vector_axis = outer[-1] if _reads_best_along(space, outer[-1]) else None
-    else:
-        vector_axis = inner[-1] if inner else None
-    width = 1 if vector_axis is None else vector_width(space.values, vector_axis, processor)
-    cost = cost_of(*space.values) if not inner else volume(inner) * _cost_of_pass(space)
-    ranges = _share_out(nest, outer, sizes.maximum(cost, 1), width if is_last_outer else 1)
-    loops = _Loops(Evaluator(nest, processor), ranges, vector_axis if width > 1 else None, width)
-    loops.row_axis = inner[0] if len(inner) == 1 and not is_last_outer else None
+    loops = _Loops(Evaluator(nest, processor), chosen)
+    if is_last_outer and _reads_best_along(space, outer[-1]):
+        loops.vector_axis = outer[-1]
+    elif inner and not is_last_outer:
+        loops.vector_axis = inner[-1]
+        loops.row_axis = inner[0] if len(inner) == 1 else None
+    if loops.vector_axis is not None:
+        loops.width = vector_width(space.values, loops.vector_axis, processor)
+    cost = volume(inner) * (4 * len(reductions) + 12) if inner else cost_of(*space.values)
+    if (
+        len(outer) > 1
+        and loops.vector_axis is outer[-1]
+        and not inner
+        and is_stencil(space, outer[-2])
+    ):
+        loops.stencil_axis, space = outer[-2], space.with_values(written_out)
+    if chosen or loops.stencil_axis is not None:
+        # These hold many values at once, so each gets only one register.
+        loops.width = min(loops.width, processor.vector_bytes // 4)
+    loops.ranges = _share_out(
+        nest, outer, cost, loops.width if is_last_outer else 1, loops.stencil_axis
+    )
     loops.emit(space)
-
-
-def _cost_of_pass(space: Space) -> Size:
-    bodies = [*space.values, *(r.body for r in reductions_in(*space.values))]
-    return 4 * len(bodies) + 8
 
 
 def _reads_best_along(space: Space, axis: Symbol) -> bool:
@@ -63,7 +75,7 @@ def _reads_best_along(space: Space, axis: Symbol) -> bool:
 
 
 def _share_out(
-    nest: NestBuilder, axes: Sequence[Symbol], cost: Size, width: int
+    nest: NestBuilder, axes: Sequence[Symbol], cost: Size, width: int, stencil_axis: Symbol | None
 ) -> dict[Symbol, tuple[Size, Size]]:
     """Cut the axes into tasks. Returns the start and length of each axis in the running task.
 
@@ -71,58 +83,71 @@ def _share_out(
     """
     lengths: dict[Symbol, Size] = {}
     for axis in reversed(axes):
-        extent = extent_of(axis)
-        steps = sizes.maximum(_TASK_SIZE // sizes.maximum(cost, 1), 1)
-        is_full = len([a for a in lengths if lengths[a] != extent_of(a)]) == 2 or steps == 1
-        length = width * (1 if is_full else steps)
+        extent, cost = extent_of(axis), sizes.maximum(cost, 1)
+        is_full = sum(length != extent_of(inner) for inner, length in lengths.items()) == 2
+        length = width * (1 if is_full else sizes.maximum(_TASK_SIZE // cost, 1))
+        if axis is stencil_axis:
+            length = 16 * NEIGHBOURS
         lengths[axis] = extent if sizes.prove(extent <= length) else length
         cost, width = cost * sizes.ceil_divide(sizes.minimum(extent, length), width), 1
 
-    extents = [extent_of(axis) for axis in axes]
     counts = [
-        1 if lengths[a] == n else sizes.ceil_divide(n, lengths[a])
-        for a, n in zip(axes, extents, strict=True)
+        1 if lengths[a] == extent_of(a) else sizes.ceil_divide(extent_of(a), lengths[a])
+        for a in axes
     ]
     blocks = unflatten(nest.tasks(sizes.product(counts), sizes.ceil_divide(cost, 2)), counts)
     ranges: dict[Symbol, tuple[Size, Size]] = {}
-    for axis, extent, count, block in zip(axes, extents, counts, blocks, strict=True):
-        start, length = nest.define(block, count) * lengths[axis], lengths[axis]
+    for axis, count, block in zip(axes, counts, blocks, strict=True):
+        extent, length = extent_of(axis), lengths[axis]
+        start = nest.define(block, count) * length
         if length != extent and sizes.divide_exactly(extent, length) is None:
             length = nest.define(sizes.minimum(length, extent - start))
         ranges[axis] = start, length
     return ranges
 
 
+@dataclass
 class _Loops:
-    def __init__(
-        self,
-        evaluator: Evaluator,
-        ranges: dict[Symbol, tuple[Size, Size]],
-        vector_axis: Symbol | None,
-        width: int,
-    ) -> None:
-        self._evaluator, self._ranges = evaluator, ranges
-        self._vector_axis, self._width = vector_axis, width
-        self.row_axis: Symbol | None = None
+    evaluator: Evaluator
+    chosen: Sequence[Symbol]  # The axes that are unrolled, innermost.
+    ranges: dict[Symbol, tuple[Size, Size]] = field(default_factory=dict)
+    vector_axis: Symbol | None = None
+    width: int = 1
+    row_axis: Symbol | None = None
+    stencil_axis: Symbol | None = None
 
     def emit(self, space: Space) -> None:
-        evaluator, nest = self._evaluator, self._evaluator.nest
+        evaluator, nest = self.evaluator, self.evaluator.nest
         if not space.axes:
-            evaluator.store(space)
+            self._store(space)
             return
         axis, *inner = space.axes
         values = (
             reduce_rows(evaluator, space.values, axis) if axis is self.row_axis else space.values
         )
-        space = Space(tuple(inner), space.places, evaluator.hoist(values, space.axes))
-        start, length = self._ranges.get(axis, (0, extent_of(axis)))
-        if axis is self._vector_axis:
+        values = evaluator.hoist(values, [*space.axes, *self.chosen])
+        space = replace(space, axes=tuple(inner), values=values)
+        start, length = self.ranges.get(axis, (0, extent_of(axis)))
+        if axis is self.vector_axis and self.width > 1:
             with evaluator.in_vector():
-                for position in vector_steps(nest, Lane(self._width), start, length):
+                for position in vector_steps(nest, Lane(self.width), start, length):
                     self.emit(space.substitute({axis: position}, inner))
             return
+        if axis is self.stencil_axis:
+            with nest.loop(length // NEIGHBOURS) as step:
+                self.emit(side_by_side(space, axis, start + step * NEIGHBOURS))
+            start, length = start + length - length % NEIGHBOURS, length % NEIGHBOURS
         is_small = length == 1 or (not inner and sizes.prove(cost_of(*space.values) < 16))
-        with nest.loop(
-            start + length, start=start, index=axis, unroll=unrolling(length) if is_small else 1
-        ):
+        copies = unrolling(length) if is_small else 1
+        with nest.loop(start + length, start=start, index=axis, unroll=copies):
             self.emit(space)
+
+    def _store(self, space: Space) -> None:
+        if not self.chosen:
+            self.evaluator.store(space)
+            return
+        space = replace(space, values=self.evaluator.hoist(space.values, self.chosen))
+        for index in itertools.product(*map(values_of, self.chosen)):
+            each = space.substitute(dict(zip(self.chosen, index, strict=True)))
+            with self.evaluator.nest.if_(each.exists):
+                self.evaluator.store(each)

@@ -19,27 +19,8 @@ def reduce_rows(evaluator: Evaluator, values: Sequence[Scalar], axis: Symbol) ->
     """Run the reductions that cover the row of `axis`. Returns the values without them."""
     if any(isinstance(node, Guard) and reductions_in(node) for node in traversal.walk(*values)):
         return list(values)
-    bound = {axis, *(own for reduction in reductions_in(*values) for own in reduction.axes)}
-
-    def covers_row(node: Scalar) -> bool:
-        is_long_enough = isinstance(node, Reduce) and list(map(extent_of, node.axes)) == [
-            extent_of(axis)
-        ]
-        return is_long_enough and node.symbols.isdisjoint(bound)
-
-    # With one name for the position in every pass, what two passes share is the same node.
-    def along_axis(node: Scalar) -> Scalar:
-        if not (isinstance(node, Reduce) and covers_row(node)):
-            return node
-        return Reduce(
-            node.operation,
-            (axis,),
-            traversal.substitute(node.body, {node.axes[0]: axis}),
-            node.dtype,
-        )
-
-    values = [traversal.transform(value, along_axis) for value in values]
-    while passes := [node for node in reductions_in(*values) if covers_row(node)]:
+    values = on_one_axis(values, axis)
+    while passes := [node for node in reductions_in(*values) if node.axes == (axis,)]:
         kept: list[tuple[Load, Scalar]] = []
         replacements: dict[Scalar, Scalar] = {}
         for shared in _shared_with_later_passes(passes[0], values, axis):
@@ -49,6 +30,21 @@ def reduce_rows(evaluator: Evaluator, values: Sequence[Scalar], axis: Symbol) ->
         replacements[passes[0]] = evaluator.reduce(passes[0], kept)
         values = [traversal.replace(value, replacements) for value in values]
     return values
+
+
+def on_one_axis(values: Sequence[Scalar], axis: Symbol) -> list[Scalar]:
+    """Give every pass along the row the same index, so that what two share is the same node."""
+    bound = {axis, *(own for reduction in reductions_in(*values) for own in reduction.axes)}
+
+    def rename(node: Scalar) -> Scalar:
+        if not isinstance(node, Reduce) or not node.symbols.isdisjoint(bound):
+            return node
+        if [extent_of(own) for own in node.axes] != [extent_of(axis)]:
+            return node
+        body = traversal.substitute(node.body, {node.axes[0]: axis})
+        return Reduce(node.operation, (axis,), body, node.dtype)
+
+    return [traversal.transform(value, rename) for value in values]
 
 
 def _shared_with_later_passes(

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from relayvm import sizes
 from relayvm.kernel import traversal
-from relayvm.kernel.scalar import Buffer, Load, Reduce, Scalar, extent_of
+from relayvm.kernel.scalar import Buffer, Choice, Load, Reduce, Scalar, extent_of
 from relayvm.kernel.tensor import Tensor, axes_of
 from relayvm.sizes import Compound, Size, Symbol
 
@@ -19,6 +19,7 @@ class Space:
     axes: tuple[Symbol, ...]
     places: tuple[Load, ...]
     values: tuple[Scalar, ...]
+    exists: Size = 1  # Whether there is an element at all, where an axis has been rounded up.
 
     @classmethod
     def of(cls, results: Sequence[Tensor], outputs: Sequence[Buffer]) -> Space:
@@ -28,18 +29,17 @@ class Space:
         return cls(tuple(axes_of(index)), places, values)
 
     def with_values(self, change: Callable[[Scalar], Scalar]) -> Space:
-        return Space(self.axes, self.places, tuple(map(change, self.values)))
+        return replace(self, values=tuple(map(change, self.values)))
 
     def substitute(self, values: Mapping[Symbol, Size], axes: Iterable[Symbol] = ()) -> Space:
         """The space at other indices, with `axes` as those that remain to be looped over."""
         places = tuple(Load(p.buffer, sizes.substitute(p.offset, values)) for p in self.places)
-        return Space(
-            tuple(axes), places, tuple(traversal.substitute(v, values) for v in self.values)
-        )
+        changed = tuple(traversal.substitute(value, values) for value in self.values)
+        return Space(tuple(axes), places, changed, sizes.substitute(self.exists, values))
 
     def merged(self, groups: Sequence[Sequence[Symbol]]) -> tuple[Space, list[list[Symbol]]]:
         """Within each group of axes, make one of those that every access steps through as one."""
-        used = traversal.index_expressions(*self.places, *self.values)
+        used = [*traversal.index_expressions(*self.places, *self.values), self.exists]
         merges = [merge_axes(group, used) for group in groups]
         values = {old: new for _, renamed in merges for old, new in renamed.items()}
         axes = [kept for kept, _ in merges]
@@ -54,6 +54,23 @@ class Space:
                 axes = (*self.axes[:at], outer, inner, *self.axes[at + 1 :])
                 return self.substitute({axis: outer * divisor + inner}, axes).without_divisions()
         return self
+
+    def with_choices_apart(self) -> tuple[Space, list[Symbol]]:
+        """Give the index of each `Choice` an axis of its own, which the space no longer lists."""
+        space, chosen = self, []
+        choices = [node for node in traversal.walk(*self.values) if isinstance(node, Choice)]
+        for index, count in {choice.index: len(choice.options) for choice in choices}.items():
+            for axis in [axis for axis in space.axes if index in (axis, axis % count)]:
+                blocks = sizes.ceil_divide(extent_of(axis), count)
+                block, within = Symbol("i", extent=blocks), Symbol("i", extent=count)
+                position = within if blocks == 1 else block * count + within
+                axes = [
+                    block if a is axis else a for a in space.axes if a is not axis or blocks != 1
+                ]
+                space = space.substitute({axis: position}, axes)
+                space = replace(space, exists=space.exists & (position < extent_of(axis)))
+                chosen.append(within)
+        return space, chosen
 
     def _divided_axes(self) -> Iterator[tuple[Symbol, Size]]:
         for size in traversal.index_expressions(*self.values):
@@ -101,6 +118,13 @@ def stride_of(size: Size, axis: Symbol) -> Size | None:
     """How much `size` grows with each step along `axis`, unless that varies."""
     line = sizes.split_linear(size, axis)
     return None if line is None else line[0]
+
+
+def values_of(axis: Symbol) -> range:
+    """Every value of an axis whose extent is known."""
+    extent = extent_of(axis)
+    assert isinstance(extent, int)
+    return range(extent)
 
 
 def volume(axes: Iterable[Symbol]) -> Size:

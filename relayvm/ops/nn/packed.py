@@ -1,7 +1,10 @@
 """Products whose weights are laid out for the register-tiled schedule. The compiler makes these.
 
 Output channels are cut into panels as wide as a tile, so that a kernel reads each panel's weights
-in one sweep. The last panel is filled out with zeros.
+in one sweep. The last panel is filled out with zeros. Panels have the shape
+(groups, panels, inputs..., width).
+
+8-bit integers are multiplied in pairs, as two int16 in an int32, which processors do in one step.
 """
 
 from __future__ import annotations
@@ -11,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from relayvm import sizes
+from relayvm.kernel.scalar import apply
 from relayvm.ops.core import (
     Array,
     Index,
+    Integers,
     Numbers,
     Scalar,
     Tensor,
@@ -32,86 +37,145 @@ from relayvm.ops.nn.windows import PerAxis, Window, make_windows, positions
 from relayvm.sizes import Size
 
 
+def _pad_last(array: Array, length: int) -> Array:
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, length - array.shape[-1])])
+
+
 def _pack_reference(weight: Array, width: int) -> Array:
-    *others, units = weight.shape
-    panels = -(-units // width)
-    padded = np.pad(weight, [(0, 0)] * len(others) + [(0, panels * width - units)])
-    return np.ascontiguousarray(np.moveaxis(padded.reshape(*others, panels, width), -2, 0))
-
-
-def _unpack(panels: Array, units: int) -> Array:
-    count, *others, width = panels.shape
-    return np.moveaxis(panels, 0, -2).reshape(*others, count * width)[..., :units]
+    panels = -(-weight.shape[-1] // width)
+    cut = _pad_last(weight, panels * width).reshape(*weight.shape[:-1], panels, width)
+    return np.ascontiguousarray(np.moveaxis(cut, -2, 1))
 
 
 @op(
     "vm.pack_panels",
     reference=_pack_reference,
-    samples=[case("f32[k, n]", width=16), case("i8[2, 3, 9]", width=4)],
+    samples=[case("f32[1, k, n]", width=16), case("i8[2, 2, 3, 9]", width=4)],
 )
 def pack_panels(weight: Tensor, *, width: int) -> Tensor:
-    """`weight`, of shape (..., units), as (panels, ..., width)."""
-    *others, units = weight.shape
+    """`weight`, of shape (groups, inputs..., units), as panels."""
+    groups, *inputs, units = weight.shape
 
     def element(i: Index) -> Scalar:
-        unit = i[0] * width + i[-1]
-        return guard(unit < units, weight[(*i[1:-1], unit)], 0)
+        unit = i[1] * width + i[-1]
+        return guard(unit < units, weight[(i[0], *i[2:-1], unit)], 0)
 
-    return compute((sizes.ceil_divide(units, width), *others, width), element)
-
-
-def _require_panels(panels: Tensor, units: Size) -> None:
-    require(units <= panels.shape[0] * panels.shape[-1], "has too few panels for {} units", units)
+    return compute((groups, sizes.ceil_divide(units, width), *inputs, width), element)
 
 
-def _weight(panels: Tensor, inner: Index, unit: Size) -> Scalar:
+def _pair_reference(data: Array) -> Any:
+    low, high = np.split(
+        _pad_last(data, data.shape[-1] + data.shape[-1] % 2).astype(np.int32), 2, -1
+    )
+    return low & 0xFFFF | high << 16
+
+
+@op("vm.pair_up", reference=_pair_reference, samples=[case("i8[n, k]"), case("u8[n, 32]")])
+def pair_up(data: Integers) -> Tensor:
+    """Each element of a row's first half, with one of its second half, as two int16 in an int32."""
+    length = data.shape[-1]
+    half = sizes.ceil_divide(length, 2)
+
+    def element(i: Index) -> Scalar:
+        high = guard(i[-1] + half < length, data[(*i[:-1], i[-1] + half)], 0)
+        return data[i].astype("int32") & 0xFFFF | high.astype("int32") << 16
+
+    return compute((*data.shape[:-1], half), element)
+
+
+def _term(
+    value: Scalar, panels: Tensor, at: Index, unit: Size, out_dtype: str, paired: bool
+) -> Scalar:
     width = panels.shape[-1]
-    return panels[(unit // width, *inner, unit % width)]
+    weight = panels[(at[0], unit // width, *at[1:], unit % width)]
+    return (
+        apply("multiply_pairs", value, weight) if paired else product_term(value, weight, out_dtype)
+    )
+
+
+def _require_panels(panels: Tensor, rank: int, units: Size) -> None:
+    require_rank(panels, rank, "panels")
+    require(units <= panels.shape[1] * panels.shape[-1], "has too few panels for {} units", units)
+
+
+def _operands(
+    data: Array, panels: Array, units: int, out_dtype: str, paired: bool
+) -> list[tuple[Array, Array]]:
+    """The data and the unpacked weights, or else their low halves and their high halves."""
+    groups, count, *inputs, width = panels.shape
+    weight = np.moveaxis(panels, 1, -2).reshape(groups, *inputs, count * width)[..., :units]
+    if paired:
+        return [(data << 16 >> 16, weight << 16 >> 16), (data >> 16, weight >> 16)]
+    return [(for_products(data, out_dtype), for_products(weight, out_dtype))]
+
+
+def _matmul_reference(data: Array, panels: Array, **attrs: Any) -> Any:
+    def product(left: Array, right: Array) -> Any:
+        return left @ right[0] if len(right) == 1 else np.stack(list(map(np.matmul, left, right)))
+
+    return sum(product(*pair) for pair in _operands(data, panels, **attrs))
 
 
 @op(
     "vm.packed_matmul",
-    reference=lambda data, panels, units, out_dtype: (
-        for_products(data, out_dtype) @ for_products(_unpack(panels, units), out_dtype)
-    ),
+    reference=_matmul_reference,
     samples=[
-        case("f32[n, k]", "f32[5, k, 16]", units=70),
-        case("f32[2, n, 5]", "f32[2, 5, 16]", units=32),
+        case("f32[n, k]", "f32[1, 5, k, 16]", units=70),
+        case("f32[3, n, 5]", "f32[3, 2, 5, 16]", units=32),
+        case(
+            "i32[n, k] in -9999999..9999999",
+            "i32[1, 2, k, 16] in -9999999..9999999",
+            units=20,
+            paired=True,
+        ),
     ],
 )
-def packed_matmul(data: Numbers, panels: Numbers, *, units: Size, out_dtype: str = "") -> Tensor:
-    """`data` times a packed matrix."""
-    require_rank(panels, 3, "panels")
-    _require_panels(panels, units)
-    depth = same_size(data.shape[-1], panels.shape[1], "inner sizes")
+def packed_matmul(
+    data: Numbers, panels: Numbers, *, units: Size, out_dtype: str = "", paired: bool = False
+) -> Tensor:
+    """`data` times a packed matrix. Several groups lie along the first axis of `data`."""
+    _require_panels(panels, 4, units)
+    groups, depth = panels.shape[0], same_size(data.shape[-1], panels.shape[2], "inner sizes")
+    if groups != 1:
+        same_size(data.shape[0], groups, "numbers of groups")
 
     def element(i: Index) -> Scalar:
+        group = 0 if groups == 1 else i[0]
         return reduce_over(
             "add",
             [depth],
-            lambda k: product_term(data[i[:-1] + k], _weight(panels, k, i[-1]), out_dtype),
+            lambda k: _term(data[i[:-1] + k], panels, (group, *k), i[-1], out_dtype, paired),
         )
 
     return compute((*data.shape[:-1], units), element)
 
 
 def _conv_reference(
-    data: Array, panels: Array, units: int, strides: PerAxis, dilation: PerAxis, out_dtype: str
+    data: Array, panels: Array, strides: PerAxis, dilation: PerAxis, **attrs: Any
 ) -> Any:
-    filters = np.moveaxis(_unpack(panels, units), (-1, -2), (1, 2))
-    windows = make_windows(filters.shape[3:], strides, dilation, 0)
-    groups = zip(np.split(np.moveaxis(data, -1, 1), len(filters), 1), filters, strict=True)
-    results = [convolve_reference(group, weight, windows, 1, out_dtype) for group, weight in groups]
-    stacked = np.moveaxis(np.stack(results), (0, 2), (-2, -1))
-    return stacked if len(filters) > 1 else stacked[..., 0, :]
+    def convolve(image: Array, weight: Array) -> Any:
+        filters = np.moveaxis(weight, (-1, -2), (1, 2))
+        windows = make_windows(filters.shape[3:], strides, dilation, 0)
+        groups = zip(np.split(np.moveaxis(image, -1, 1), len(filters), 1), filters, strict=True)
+        results = [convolve_reference(group, each, windows, 1, "") for group, each in groups]
+        return np.moveaxis(np.stack(results), (0, 2), (-2, -1))
+
+    total: Any = sum(convolve(*pair) for pair in _operands(data, panels, **attrs))
+    return total if len(panels) > 1 else total[..., 0, :]
 
 
 @op(
     "vm.packed_conv",
     reference=_conv_reference,
     samples=[
-        case("f32[n, h, w, 3]", "f32[2, 1, 1, 2, 3, 16]", units=20, strides=(2, 1)),
-        case("f32[2, w, 6]", "f32[1, 3, 2, 2, 16]", units=5, dilation=2),
+        case("f32[n, h, w, 3]", "f32[1, 2, 1, 2, 3, 16]", units=20, strides=(2, 1)),
+        case("f32[2, w, 6]", "f32[3, 1, 2, 2, 16]", units=5, dilation=2),
+        case(
+            "i32[1, w, 3] in -999999..999999",
+            "i32[1, 1, 2, 3, 16] in -999999..999999",
+            units=9,
+            paired=True,
+        ),
     ],
 )
 def packed_conv(
@@ -122,15 +186,15 @@ def packed_conv(
     strides: PerAxis = 1,
     dilation: PerAxis = 1,
     out_dtype: str = "",
+    paired: bool = False,
 ) -> Tensor:
-    """Convolves padded, channel-last `data` with packed filters (groups, window..., inputs, units).
+    """Convolves padded, channel-last `data` with packed filters.
 
     The result's last axis is one group's units. With several groups, they have the axis before it.
     """
-    require_rank(panels, data.rank + 2, "panels")
-    _require_panels(panels, units)
+    _require_panels(panels, data.rank + 2, units)
     batch, *lengths, channels = data.shape
-    _, groups, *window, inputs, _ = panels.shape
+    groups, _, *window, inputs, _ = panels.shape
     same_size(channels, groups * inputs, "channels in the data and the weight")
     windows = make_windows(window, strides, dilation, 0)
 
@@ -140,7 +204,7 @@ def packed_conv(
         def term(k: Index) -> Scalar:
             at = positions(windows, i[1 : 1 + len(window)], k[:-1])
             value = data[(i[0], *at, group * inputs + k[-1])]
-            return product_term(value, _weight(panels, (group, *k), i[-1]), out_dtype)
+            return _term(value, panels, (group, *k), i[-1], out_dtype, paired)
 
         return reduce_over("add", (*window, inputs), term)
 

@@ -1,0 +1,149 @@
+"""Register tiles, the inner loop of every matrix product.
+
+A tile of the result, some rows high and one panel wide, stays in registers for the whole sum. Each
+step loads one row of the panel and broadcasts one element for each row of the tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from relayvm import dtypes, sizes
+from relayvm.compiler.schedule.evaluate import Evaluator, combine
+from relayvm.compiler.schedule.space import Space, merge_axes
+from relayvm.kernel import traversal
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Apply, Buffer, Lane, Load, Reduce, Scalar, extent_of, guard
+from relayvm.kernel.tensor import unflatten
+from relayvm.sizes import Size, Symbol
+from relayvm.target import Processor
+
+UNROLL = 4
+_PRODUCTS = ("multiply", "multiply_pairs")
+
+
+def panel_width(processor: Processor) -> int:
+    """Two registers of float32, and at least a cache line."""
+    return max(processor.vector_bytes // 2, 16)
+
+
+@dataclass(frozen=True)
+class Product:
+    """`total` sums `left` times `right`. Only `right` depends on `column`."""
+
+    total: Reduce
+    left: Scalar
+    right: Scalar
+    column: Symbol
+
+    @classmethod
+    def of(cls, total: Reduce, column: Symbol) -> Product | None:
+        term = total.body
+        if (
+            total.operation != "add"
+            or not isinstance(term, Apply)
+            or term.operation not in _PRODUCTS
+        ):
+            return None
+        left, right = sorted(term.args, key=lambda factor: column in factor.symbols)
+        is_product = column in right.symbols and column not in left.symbols
+        return cls(total, left, right, column) if is_product else None
+
+
+def at_row(rows: Sequence[Symbol], row: Size, *values: Scalar) -> dict[Symbol, Size]:
+    """Where a row is. Axes that `values` step through as one need no division."""
+    axes, merged = merge_axes(rows, traversal.index_expressions(*values))
+    index = dict(zip(axes, unflatten(row, list(map(extent_of, axes))), strict=True))
+    return {axis: sizes.substitute(merged.get(axis, axis), index) for axis in rows}
+
+
+class Tiles:
+    """Emits the parts of one product."""
+
+    def __init__(self, nest: NestBuilder, product: Product, processor: Processor) -> None:
+        self._nest, self._product, self._processor = nest, product, processor
+        self.lane = Lane(panel_width(processor))
+        self.dtype = "float32" if product.total.dtype in dtypes.HALVES else product.total.dtype
+        registers = self.lane.width * max(dtypes.itemsize(self.dtype), 4) // processor.vector_bytes
+        self.height = min(max((processor.vector_registers - 2) // registers - 1, 1), 8)
+        self._columns = extent_of(product.column)
+        self.panels = sizes.ceil_divide(self._columns, self.lane.width)
+
+    def right(self, panel: Size, at: Mapping[Symbol, Size]) -> Scalar:
+        column = panel * self.lane.width + self.lane
+        return traversal.substitute(self._product.right, {**at, self._product.column: column})
+
+    def new_panels(self, count: Size) -> Buffer:
+        depths = map(extent_of, self._product.total.axes)
+        return self._nest.scratch([count, *depths, self.lane.width], self.dtype)
+
+    def pack(self, panels: Buffer, slot: Size, panel: Size, at: Mapping[Symbol, Size]) -> None:
+        """Copy a panel of the right operand, in the order that tiles read it."""
+        nest, axes = self._nest, self._product.total.axes
+        right = self.right(panel, at).astype(self.dtype)
+        for is_active in self._active_lanes(panel):
+            with nest.loops_over(axes):
+                nest.store(panels, (slot, *axes, self.lane), guard(is_active, right, 0))
+
+    def packed(self, panels: Buffer, slot: Size) -> Scalar:
+        return panels[(slot, *self._product.total.axes, self.lane)]
+
+    def _active_lanes(self, panel: Size) -> Iterator[Size]:
+        """Yields which lanes are columns: all in a whole panel, and then only some in the last."""
+        is_active = self.lane < self._columns - panel * self.lane.width
+        if self._columns % self.lane.width == 0 or self.panels == 1:
+            yield 1 if self._columns % self.lane.width == 0 else is_active
+            return
+        with self._nest.if_((panel + 1) * self.lane.width <= self._columns):
+            yield 1
+        with self._nest.else_():
+            yield is_active
+
+    def multiply(
+        self, pairs: Sequence[tuple[Scalar, Scalar]], ahead: Load | None = None
+    ) -> list[Scalar]:
+        """The sum for each pair of a left and a right operand. `ahead` is prefetched on the way."""
+        nest, total = self._nest, self._product.total
+        assert isinstance(total.body, Apply)
+        *outer, last = total.axes
+        sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
+        with nest.loops_over(outer), nest.loop(extent_of(last), index=last, unroll=UNROLL):
+            if ahead is not None:
+                nest.prefetch(ahead.buffer, ahead.offset)
+            loaded = {
+                right: nest.let(right.astype(self.dtype))
+                for right in dict.fromkeys(r for _, r in pairs)
+            }
+            for partial, (left, right) in zip(sums, pairs, strict=True):
+                term = Apply(
+                    total.body.operation, (left.astype(self.dtype), loaded[right]), self.dtype
+                )
+                nest.assign(partial, combine("add", partial, term))
+        return list(sums)
+
+    def keep(self, sums: Sequence[Scalar], tile: Buffer) -> None:
+        """Put a tile in memory, so that one short loop can finish its rows."""
+        for row, partial in enumerate(sums):
+            self._nest.store(tile, (row, self.lane), partial)
+
+    def finish(
+        self,
+        space: Space,
+        total: Scalar,
+        rows: Sequence[Symbol],
+        row: Size,
+        panel: Size,
+        at: Mapping[Symbol, Size],
+    ) -> None:
+        """Apply what follows the product to one row of a panel, and store that."""
+        product = self._product
+        total = total.astype(product.total.dtype)
+        space = space.with_values(lambda value: traversal.replace(value, {product.total: total}))
+        index = at_row(rows, row, *space.places, *space.values)
+        space = space.substitute(
+            {**at, **index, product.column: panel * self.lane.width + self.lane}
+        )
+        for is_active in self._active_lanes(panel):
+            with self._nest.if_(is_active):
+                Evaluator(self._nest, self._processor).store(space)
