@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from relayvm.errors import InputError
@@ -16,6 +13,7 @@ from relayvm.serialize.disassembler import disassemble
 from relayvm.serialize.program import Entry, Program, ValueType
 from relayvm.serialize.reader import Reader
 from relayvm.vm._native.core import Image
+from relayvm.vm.files import replace_file
 from relayvm.vm.types import TypeTable, describe
 
 
@@ -84,7 +82,7 @@ class Executable:
         """Returns the image. Given a path, also writes it there, either wholly or not at all."""
         content = bytes(memoryview(self._image))
         if path is not None:
-            _replace_file(os.fspath(path), content)
+            replace_file(os.fspath(path), content)
         return content
 
     def __reduce__(self) -> tuple[Callable[[bytes], Executable], tuple[bytes]]:
@@ -125,25 +123,3 @@ def load(
 def _signature(entry: Entry) -> str:
     inputs = ", ".join(f"{name}: {describe(type_)}" for name, type_ in entry.inputs)
     return f"{entry.name}({inputs}) -> {describe(entry.result)}"
-
-
-def _replace_file(path: str, content: bytes) -> None:
-    """Renames a new file over the old, whose pages a running process may have mapped."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():  # A pipe or a device must not be renamed over.
-        target.write_bytes(content)
-        return
-    temporary = target.with_name(f".{os.urandom(8).hex()}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from error
-    finally:
-        with suppress(OSError):
-            temporary.unlink()

@@ -1,0 +1,72 @@
+"""Compile a model into one file that runs every input shape."""
+
+from __future__ import annotations
+
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from relayvm.cli import options
+from relayvm.cli.text import bytes_text, printable
+from relayvm.errors import UnsupportedError
+from relayvm.vm.files import replace_file
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a .onnx, .onnxtxt or .rly file")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, required=True, help="the .rvm file to write"
+    )
+    parser.add_argument(
+        "--target", default="llvm", help='such as "llvm -mcpu=x86-64-v3" (default: this processor)'
+    )
+    parser.add_argument(
+        "--opt-level", type=int, choices=range(4), default=3, help="0 fuses nothing (default: 3)"
+    )
+    parser.add_argument(
+        "--shape",
+        metavar="NAME=SIZES",
+        type=options.named_shape,
+        action="append",
+        default=[],
+        help="an input's sizes, such as x=batch,3,?,? (repeat for each input)",
+    )
+
+
+def execute(args: Namespace) -> None:
+    options.check_output(args.output, [args.model])
+    shapes = options.by_name(args.shape, "--shape")
+    start = time.perf_counter()
+    try:
+        from relayvm.compiler.driver import compile_image
+        from relayvm.frontend import import_model
+
+        with _progress() as report:
+            report(f"Importing {args.model}")
+            module = import_model(args.model, shapes)
+            image = compile_image(module, args.target, None, args.opt_level, report)
+            replace_file(str(args.output), image)
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(f"compiling needs {error.name}, which is not installed") from error
+    if sys.stderr.isatty():
+        facts = f"{bytes_text(len(image))} in {time.perf_counter() - start:.1f} s"
+        print(printable(f"Wrote {args.output}: {facts}"), file=sys.stderr)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """Gives a function that shows the current stage, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield lambda stage: None
+        return
+
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task("")
+        yield lambda stage: progress.update(task, description=printable(stage), refresh=True)

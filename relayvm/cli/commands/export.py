@@ -1,0 +1,35 @@
+"""Write a model as an ONNX file."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from relayvm.cli import options
+from relayvm.errors import UnsupportedError
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a .onnx, .onnxtxt or .rly file")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, required=True, help="the .onnx file to write"
+    )
+    parser.add_argument(
+        "--shape",
+        metavar="NAME=SIZES",
+        type=options.named_shape,
+        action="append",
+        default=[],
+        help="an input's sizes, such as x=batch,3,?,? (repeat for each input)",
+    )
+
+
+def execute(args: Namespace) -> None:
+    options.check_output(args.output, [args.model])
+    shapes = options.by_name(args.shape, "--shape")
+    try:
+        from relayvm.frontend import import_model
+        from relayvm.frontend.onnx.export import to_onnx
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(f"exporting needs {error.name}, which is not installed") from error
+    to_onnx(import_model(args.model, shapes), path=args.output)

@@ -1,0 +1,47 @@
+"""Show a compiled file's inputs, outputs and contents."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from relayvm import vm
+from relayvm.cli import options
+from relayvm.cli.text import bytes_text, print_table, printable, tensor_text
+from relayvm.serialize.program import Entry, ValueType
+from relayvm.vm.types import describe
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_executable(parser)
+    parser.add_argument("--bytecode", action="store_true", help="also show the disassembly")
+
+
+def execute(args: Namespace) -> None:
+    exe = vm.load(args.file)
+    for entry in exe._entries:
+        _print_signature(entry)
+        print()
+    print_table(
+        (key.removesuffix("_bytes").replace("_", " ") + " size", bytes_text(value))
+        if key.endswith("_bytes")
+        else (key, str(value))
+        for key, value in exe.stats.items()
+        if key != "entries"
+    )
+    if args.bytecode:
+        print("", *map(printable, exe.bytecode.splitlines()), sep="\n")
+
+
+def _print_signature(entry: Entry) -> None:
+    results = entry.result.parts if entry.result.kind == "tuple" else (entry.result,)
+    outputs = zip(entry.output_names, results, strict=True)
+    print(printable(entry.name))
+    print_table(
+        (f"  {role}", name, _type_text(type_))
+        for role, ports in (("input", entry.inputs), ("output", outputs))
+        for name, type_ in ports
+    )
+
+
+def _type_text(type_: ValueType) -> str:
+    return tensor_text(type_.name, type_.shape) if type_.kind == "tensor" else describe(type_)

@@ -1,0 +1,90 @@
+"""The options that several commands share, and the syntax of their values."""
+
+from __future__ import annotations
+
+import math
+import re
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from relayvm.errors import InputError
+
+Sizes = tuple[int | str | None, ...]
+_Value = TypeVar("_Value")
+
+
+def add_executable(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", type=Path, help="a file from `relayvm compile`")
+
+
+def add_call(parser: ArgumentParser) -> None:
+    """What it takes to call a function of an executable."""
+    add_executable(parser)
+    parser.add_argument(
+        "inputs",
+        metavar="INPUT",
+        nargs="*",
+        default=[],
+        help="a .npz, .npy or .json file, NAME=FILE, or NAME=JSON such as n=3 or x=[1,2]",
+    )
+    parser.add_argument(
+        "--function", metavar="NAME", default="main", help="the function to call (default: main)"
+    )
+    parser.add_argument(
+        "--threads", metavar="N", type=count, help="default: one for each usable processor"
+    )
+    parser.add_argument(
+        "--timeout", metavar="SECONDS", type=seconds, help="stop a call that takes longer"
+    )
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ArgumentTypeError(f"must be a positive number of seconds, not {text}")
+    return float(text)
+
+
+def named_shape(text: str) -> tuple[str, Sizes]:
+    """Reads `x=batch,3,?`, with or without brackets round the sizes."""
+    name, equals, sizes = text.rpartition("=")
+    if not equals:
+        raise ArgumentTypeError(f'"{text}" is not NAME=SIZES, such as x=1,3,224,224')
+    sizes = sizes.strip("()[] ").removesuffix(",")
+    return name, tuple(_size(size.strip(" '\"")) for size in sizes.split(",")) if sizes else ()
+
+
+def _size(text: str) -> int | str | None:
+    if text in ("?", "-1", "None"):
+        return None
+    if text.isdecimal():
+        return int(text)
+    if re.fullmatch(r"[^\W\d][\w.]*", text):
+        return text
+    raise ArgumentTypeError(f'"{text}" is not a size; give numbers, names or ?, with commas')
+
+
+def by_name(pairs: Iterable[tuple[str, _Value]], option: str) -> dict[str, _Value]:
+    found: dict[str, _Value] = {}
+    for name, value in pairs:
+        if name in found:
+            raise InputError(f'{option} gives "{name}" twice')
+        found[name] = value
+    return found
+
+
+def check_output(output: Path, sources: Iterable[Path]) -> None:
+    """Finds a slip in `-o` before the work starts, and before it costs a file."""
+    if not output.parent.is_dir():
+        raise InputError(f"cannot write {output}: there is no folder {output.parent}")
+    if output.is_dir():
+        raise InputError(f"cannot write {output}: it is a folder; give -o a file's name")
+    if output.exists() and any(output.samefile(source) for source in sources):
+        raise InputError(f"{output} is also being read; give -o another name")
