@@ -26,6 +26,7 @@ def test_one_executable_serves_every_size(call):
 
 
 @pytest.mark.parametrize("call", sample_calls(), ids=lambda call: call.id)
+@pytest.mark.sample(150)
 def test_fixed_sizes(call):
     for number, values in enumerate(call.assignments()):
         try:

@@ -1,0 +1,56 @@
+# Each target sets up what it needs in a virtual environment. ARGS goes to pytest or the comparison.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+# What the native core is built from, including the tables that generate parts of it.
+NATIVE := relayvm/vm/_native
+SOURCES := pyproject.toml setup.py relayvm/dtypes.py $(NATIVE)/generate.py \
+	$(wildcard $(addprefix $(NATIVE)/*.,pyx pxi h map)) \
+	$(addprefix relayvm/serialize/,layout.py opcodes.py program.py)
+
+PACKAGE_demo := .
+PACKAGE_test := .[test,lint]
+PACKAGE_full := .[test,examples]
+PACKAGE_bench := .[bench]
+
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+
+.PHONY: demo test test-full lint bench clean
+.NOTPARALLEL:
+
+demo: $(VENV)/installed-demo
+	$(BIN)/python examples/loop.py
+
+test: $(VENV)/installed-test
+	$(PYTEST) $(ARGS)
+
+test-full: $(VENV)/installed-full
+	$(PYTEST) --full $(ARGS)
+
+lint: $(VENV)/installed-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: $(VENV)/installed-bench
+	$(BIN)/pytest benchmarks --benchmark-columns=median,iqr,rounds
+	$(BIN)/python -m benchmarks.corpus
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+clean:
+	rm -rf .venv build dist *.egg-info $(NATIVE)/*.so
+	rm -f $(VENV)/installed-*
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit(\
+	"relayvm needs Python 3.11 or newer; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-%: $(SOURCES) | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable '$(PACKAGE_$*)'
+	@touch $@

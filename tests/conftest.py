@@ -1,0 +1,48 @@
+"""Keeps the everyday run short.
+
+    @pytest.mark.sample(50)   runs 50 of a parametrised test's cases, chosen by --sample-seed
+    @pytest.mark.full         is left out, as it is slow or needs the network
+
+With --full, everything runs.
+"""
+
+import hashlib
+import os
+from collections import defaultdict
+
+import pytest
+
+# ONNX Runtime reads this as it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run every test, not a sample")
+    parser.addoption("--sample-seed", type=int, default=0, help="choose another sample")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sample(count): without --full, run only so many cases")
+    config.addinivalue_line("markers", "full: run only with --full")
+
+
+# Last, so that a sample is drawn from what -k has left.
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("full"):
+        return
+    left_out = {item for item in items if item.get_closest_marker("full")}
+    suites = defaultdict(list)
+    for item in items:
+        if marker := item.get_closest_marker("sample"):
+            suites[item.parent, item.originalname, marker.args[0]].append(item)
+
+    # Ranking by a hash gives every worker the same sample, which a new case barely changes.
+    def rank(item):
+        return hashlib.sha256(f"{config.getoption('sample_seed')} {item.name}".encode()).digest()
+
+    for (_, _, count), cases in suites.items():
+        left_out.update(sorted(cases, key=rank)[count:])
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
