@@ -1,0 +1,67 @@
+"""Each way to install gives a relayvm that compiles and runs, away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.end_to_end import models
+
+pytestmark = pytest.mark.full
+
+ROOT = Path(__file__).parents[2]
+
+
+def call(*command, cwd):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    finished = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+def copy_checkout(copy):
+    """The files that git would take, so that nothing built here can hide a gap."""
+    listed = call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+
+
+def requirement(kind, source):
+    if kind == "git":
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        call("git", "init", cwd=source)
+        call("git", "add", ".", cwd=source)
+        call("git", *author, "commit", "--no-gpg-sign", "--message=Test", cwd=source)
+        return f"git+{source.as_uri()}"
+    call(sys.executable, "-m", "build", f"--{kind}", cwd=source)
+    [built] = (source / "dist").iterdir()
+    return built
+
+
+@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+def test_an_install_runs_the_main_job(kind, tmp_path):
+    source, tools = tmp_path / "source", tmp_path / "environment" / "bin"
+    copy_checkout(source)
+    call(sys.executable, "-m", "venv", tools.parent, cwd=tmp_path)
+    call(tools / "pip", "install", "--no-compile", requirement(kind, source), cwd=tmp_path)
+    shutil.rmtree(source)
+
+    onnx.save(models.counter(stacked=True), tmp_path / "model.onnx")
+    call(tools / "relayvm", "compile", "model.onnx", "-o", "model.rvm", cwd=tmp_path)
+    inputs = ["trips=3", "start=[10, 20]"]
+    call(tools / "relayvm", "run", "model.rvm", *inputs, "-o", "outputs.npz", cwd=tmp_path)
+    assert np.load(tmp_path / "outputs.npz")["history"].tolist() == [[10, 20], [11, 21], [13, 23]]
+
+    [package] = tools.parent.glob("lib/*/site-packages/relayvm")
+    needed = {path.relative_to(ROOT / "relayvm") for path in ROOT.glob("relayvm/**/*.rly")}
+    needed |= {Path("py.typed"), Path("vm/_native/relayvm.h")}
+    if sys.platform == "linux":
+        needed.add(Path("vm/_native/librelayvm.so"))
+    assert [path for path in needed if not (package / path).is_file()] == []
