@@ -30,6 +30,7 @@ from relayvm.kernel.scalar import (
     extent_of,
     lane_of,
 )
+from relayvm.kernel.traversal import lookups
 from relayvm.sizes import Size, Symbol
 
 _MOST_STACK_BYTES = 16 * 1024
@@ -281,6 +282,17 @@ class _Renderer:
     def _guard(self, node: Guard) -> Value:
         f, lane = self._f, lane_of(node)
         test = self._scalar(node.condition)
+        if isinstance(node.otherwise, Literal) and _is_maskable(node.then):
+            # A masked load needs no branch, which would split the arithmetic around it.
+            assert lane is not None
+            with f.scope(f.within_mask(f.splat(test, lane.width))):
+                value = self._evaluate(node.then)
+            is_zero = not any(node.otherwise.bits)
+            return (
+                f.here(value)
+                if is_zero
+                else f.select(test, f.here(value), self._scalar(node.otherwise))
+            )
         result = f.slot(register_type(node.dtype), 1 if lane is None else lane.width)
         if isinstance(node.otherwise, Literal):
             f.write(result, self._scalar(node.otherwise))
@@ -316,3 +328,12 @@ class _Renderer:
             halves = (f.shuffle(value, range(start, start + half)) for start in (0, half))
             value = operate(f, node.operation, node.dtype, *halves)
         return value
+
+
+def _is_maskable(node: Scalar) -> bool:
+    """Whether it is a load that one instruction does under a mask, giving 0 in the other lanes."""
+    lane = lane_of(node)
+    if not isinstance(node, Load) or lane is None or dtypes.itemsize(node.dtype) < 4:
+        return False
+    line = sizes.split_linear(node.offset, lane)
+    return line is not None and line[0] == 1 and not lookups(node.offset)

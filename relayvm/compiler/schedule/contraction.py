@@ -16,6 +16,8 @@ from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 _TILES_PER_TASK = 24  # The rows of these stay in the second-level cache while panels pass by.
+_LONGEST_SHORT_SUM = 256
+_WEIGHTS_PER_TASK = 32 * 1024  # When the sum is short. A quarter of the second-level cache.
 _PANELS_FOR_ONE_ROW = 4  # One row needs several panels to keep the multipliers and memory busy.
 
 
@@ -84,16 +86,18 @@ class _Schedule:
 
     def emit(self) -> None:
         nest, rows, tiles = self._nest, self._rows, self._tiles
+        span, group = self._panels_per_task(), self._panels_for_one_row()
         count = sizes.ceil_divide(rows, tiles.height)
-        blocks = sizes.ceil_divide(count, _TILES_PER_TASK)
-        group = self._panels_for_one_row()
+        per_block = max(_TILES_PER_TASK // span, 8)
+        blocks = sizes.ceil_divide(count, per_block)
         is_one_row = sizes.equal(rows, 1) if group > 1 else 0
-        steps = sizes.select(is_one_row, sizes.ceil_divide(tiles.panels, group), tiles.panels)
-        counts = [*map(extent_of, self._found.batch), blocks, steps]
-        height = sizes.select(
-            is_one_row, 2 * group, sizes.minimum(rows, _TILES_PER_TASK * tiles.height) + 2
+        steps = sizes.select(
+            is_one_row, *(sizes.ceil_divide(tiles.panels, n) for n in (group, span))
         )
-        task = nest.tasks(sizes.product(counts), (self._depth + 8) * height)
+        counts = [*map(extent_of, self._found.batch), blocks, steps]
+        vectors = span * (sizes.minimum(rows, per_block * tiles.height) + 2)
+        cost = (self._depth + 8) * sizes.select(is_one_row, 2 * group, vectors)
+        task = nest.tasks(sizes.product(counts), cost)
         *batch, block, step = map(nest.define, unflatten(task, counts), counts)
         self._batch = dict(zip(self._found.batch, batch, strict=True))
         if is_one_row != 0:
@@ -104,15 +108,17 @@ class _Schedule:
                 # Blocks are all nearly the same size, and so are tiles: short ones are slow.
                 first = nest.define(sizes.floor_divide(block * count, blocks))
                 end = nest.define(sizes.floor_divide((block + 1) * count, blocks))
-                self._many_rows(first, end, count, step, least=2 if group > 1 else 1)
+                self._many_rows(first, end, count, step * span, span, least=2 if group > 1 else 1)
+
+    def _panels_per_task(self) -> int:
+        """After a short sum, storing is the main cost, and goes fastest along whole rows."""
+        depth, panels = self._depth, self._tiles.panels
+        if self._packed is None or not isinstance(depth, int) or depth > _LONGEST_SHORT_SUM:
+            return 1
+        return _even_share(panels, _WEIGHTS_PER_TASK // (max(depth, 1) * self._tiles.lane.width))
 
     def _panels_for_one_row(self) -> int:
-        panels = self._tiles.panels
-        if self._packed is None:
-            return 1
-        if not isinstance(panels, int) or panels == 0:
-            return _PANELS_FOR_ONE_ROW
-        return math.ceil(panels / math.ceil(panels / _PANELS_FOR_ONE_ROW))
+        return 1 if self._packed is None else _even_share(self._tiles.panels, _PANELS_FOR_ONE_ROW)
 
     def _one_row(self, first: Size, group: int) -> None:
         nest, tiles = self._nest, self._tiles
@@ -128,46 +134,67 @@ class _Schedule:
                 self._space, kept[i, tiles.lane], self._found.rows, 0, first + i, self._batch
             )
 
-    def _many_rows(self, first: Size, end: Size, count: Size, panel: Size, least: int) -> None:
-        nest, tiles = self._nest, self._tiles
-        right = tiles.right(panel, self._batch)
+    def _many_rows(
+        self, first: Size, end: Size, count: Size, left_panel: Size, span: int, least: int
+    ) -> None:
+        nest, tiles, found = self._nest, self._tiles, self._found
         if self._packed is None:
-            tiles.pack(copy := tiles.new_panels(1), 0, panel, self._batch)
-            right = tiles.packed(copy, 0)
+            tiles.pack(copy := tiles.new_panels(1), 0, left_panel, self._batch)
         kept = nest.scratch([tiles.height, tiles.lane.width], tiles.dtype)
         base = nest.define(sizes.floor_divide(self._rows, count))
         taller = nest.define(self._rows - base * count)
+        end_panel = left_panel + (
+            1 if span == 1 else sizes.minimum(span, tiles.panels - left_panel)
+        )
         with nest.loop(end, start=first) as tile:
-            start = nest.define(tile * base + sizes.minimum(tile, taller))
-            height, ahead = base + (tile < taller), self._next_panel(panel, tile - first)
-            for option in range(least, tiles.height + 1):
-                if sizes.prove(is_chosen := sizes.equal(height, option)) is not False:
-                    with nest.if_(is_chosen):
-                        pairs = [(self._left(start + row), right) for row in range(option)]
-                        tiles.keep(tiles.multiply(pairs, ahead), kept)
-            with nest.loop(height) as row:
-                tiles.finish(
-                    self._space,
-                    kept[row, tiles.lane],
-                    self._found.rows,
-                    start + row,
-                    panel,
-                    self._batch,
+            start, height = (
+                nest.define(tile * base + sizes.minimum(tile, taller)),
+                base + (tile < taller),
+            )
+            with nest.loop(
+                end_panel, start=left_panel, index=Symbol("panel", extent=tiles.panels)
+            ) as panel:
+                right = (
+                    tiles.packed(copy, 0)
+                    if self._packed is None
+                    else tiles.right(panel, self._batch)
                 )
+                ahead = self._ahead(panel + span, tile - first)
+                for option in range(least, tiles.height + 1):
+                    if sizes.prove(is_chosen := sizes.equal(height, option)) is not False:
+                        with nest.if_(is_chosen):
+                            pairs = [(self._left(start + row), right) for row in range(option)]
+                            tiles.keep(tiles.multiply(pairs, ahead), kept)
+                with nest.loop(height) as row:
+                    tiles.finish(
+                        self._space,
+                        kept[row, tiles.lane],
+                        found.rows,
+                        start + row,
+                        panel,
+                        self._batch,
+                    )
 
     def _left(self, row: Size) -> Scalar:
         left = self._found.product.left
         return traversal.substitute(left, self._batch | at_row(self._found.rows, row, left))
 
-    def _next_panel(self, panel: Size, tile: Size) -> Load | None:
-        """What to prefetch: each tile takes a different part of the panel that comes next."""
+    def _ahead(self, panel: Size, tile: Size) -> Load | None:
+        """What to prefetch: each tile takes a different part of a panel of the next task."""
         if self._packed is None:
             return None
         product, width = self._found.product, self._tiles.lane.width
         axes = product.total.axes
-        at = self._batch | {product.column: (panel + 1) * width} | dict.fromkeys(axes, 0)
+        at = self._batch | {product.column: panel * width} | dict.fromkeys(axes, 0)
         step = flat_index(axes, list(map(extent_of, axes))) + tile % UNROLL * self._depth
         return Load(
             self._packed.buffer,
             sizes.substitute(self._packed.offset, at) + step * (width // UNROLL),
         )
+
+
+def _even_share(count: Size, most: int) -> int:
+    """The size of the fewest equal parts of `count` that are at most `most`."""
+    if not isinstance(count, int) or count == 0:
+        return most
+    return math.ceil(count / math.ceil(count / most))

@@ -107,8 +107,10 @@ class Tiles:
         nest, total = self._nest, self._product.total
         assert isinstance(total.body, Apply)
         *outer, last = total.axes
+        # LLVM would regroup unrolled integer sums, and run out of registers.
+        copies = UNROLL if self.dtype in dtypes.FLOATS else 1
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
-        with nest.loops_over(outer), nest.loop(extent_of(last), index=last, unroll=UNROLL):
+        with nest.loops_over(outer), nest.loop(extent_of(last), index=last, unroll=copies):
             if ahead is not None:
                 nest.prefetch(ahead.buffer, ahead.offset)
             loaded = {
