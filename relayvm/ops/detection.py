@@ -27,6 +27,7 @@ from relayvm.ops.core import (
     unflatten,
 )
 from relayvm.ops.core.ranking import Ranking, sort_key
+from relayvm.ops.shape import reshape
 from relayvm.sizes import Size
 
 
@@ -222,7 +223,7 @@ def select_boxes(
     box is kept if its score is above `score_threshold`, and no kept box of its class overlaps it by
     more than `iou_threshold`.
     """
-    (limit,) = block.read_sizes(max_output_boxes_per_class, "limit")
+    (limit,) = block.read_sizes(reshape(max_output_boxes_per_class, ()), "limit")
     found = keep_boxes(
         boxes, scores, iou_threshold, score_threshold, limit, center_point_box, use_score_threshold
     )

@@ -1,4 +1,8 @@
-"""Operators on corresponding elements. All of them broadcast."""
+"""Operators on corresponding elements.
+
+All of them broadcast, and both sides of a binary one have one dtype. Those with no description have
+NumPy's meanings. Integers wrap, and dividing one by 0 fails the run.
+"""
 
 from __future__ import annotations
 
@@ -81,6 +85,7 @@ asinh = _from_library("asinh", np.arcsinh)
 acosh = _from_library("acosh", np.arccosh, " in 1..50")
 atanh = _from_library("atanh", np.arctanh, " in -1..1")
 rsqrt = _unary("rsqrt", lambda x: 1 / scalar.sqrt(x), lambda x: 1 / np.sqrt(x))
+rsqrt.__doc__ = "`1 / sqrt(data)`."
 
 
 def logistic(x: Scalar) -> Scalar:
@@ -88,6 +93,7 @@ def logistic(x: Scalar) -> Scalar:
 
 
 sigmoid = _unary("sigmoid", logistic, lambda x: 1 / (1 + np.exp(-x.astype(float))))
+sigmoid.__doc__ = "`1 / (1 + exp(-data))`."
 
 
 def _rounding(
@@ -113,6 +119,8 @@ ceil = _rounding("ceil", scalar.ceil, np.ceil)
 trunc = _rounding("trunc", function("trunc"), np.trunc)
 round_ = _rounding("round", round_away, lambda x: np.trunc(x) + np.trunc(2 * np.modf(x)[0]))
 round_even = _rounding("round_even", function("round_even"), np.rint)
+round_.__doc__ = "The nearest whole number. Halves go away from zero."
+round_even.__doc__ = "The nearest whole number. Halves go to the even one."
 
 
 def _sign(x: Scalar) -> Scalar:
@@ -231,6 +239,10 @@ trunc_divide = _division(
 mod = _division("mod", function("remainder"), np.fmod)
 trunc_mod = _division("trunc_mod", function("remainder"), np.fmod)
 floor_mod = _division("floor_mod", _floor_mod, np.mod)
+divide.__doc__ = "The quotient. Integers stay integers, and round toward zero."
+trunc_divide.__doc__ = "The quotient, rounded toward zero."
+mod.__doc__ = trunc_mod.__doc__ = "The remainder that has the sign of `lhs`, as in C."
+floor_mod.__doc__ = "The remainder that has the sign of `rhs`, as in Python."
 
 
 def _power(base: Scalar, exponent: Scalar) -> Scalar:

@@ -13,6 +13,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops.core import (
     Array,
     Index,
+    Numbers,
     Scalar,
     Tensor,
     case,
@@ -107,7 +108,7 @@ def _collapse_reference(data: Array, shape: Sequence[int]) -> Any:
         case("i32[19, m]", shape=(Symbol.named("k"), 1)),
     ],
 )
-def collapse_sum(data: Tensor, *, shape: Sequence[Size]) -> Tensor:
+def collapse_sum(data: Numbers, *, shape: Sequence[Size]) -> Tensor:
     """`data`, summed down to a shape that broadcasts to it."""
     dropped = data.rank - len(shape)
     require(dropped >= 0, f"cannot raise the rank from {data.rank} to {len(shape)}")

@@ -64,7 +64,7 @@ def _fractions_reference(key: Array, shape: Sequence[int], dtype: str) -> Array:
 
     steps = np.arange(1, math.prod(shape) + 1, dtype=np.uint64) * np.uint64(_GOLDEN)
     words, bits = scrambled(scrambled(key.astype(np.uint64)) + steps), _SIGNIFICANT_BITS[dtype]
-    return np.ldexp(words >> (64 - bits), -bits).reshape(shape)
+    return np.reshape(np.ldexp(words >> (64 - bits), -bits), shape)
 
 
 @op(

@@ -1,4 +1,8 @@
-"""Operators that combine the elements along some axes."""
+"""Operators that combine the elements along some axes.
+
+Naming no axis means all of them, and `exclude` means those that are not named. Those with no
+description have NumPy's meanings, except that they keep the dtype.
+"""
 
 from __future__ import annotations
 
@@ -115,8 +119,6 @@ any_ = _reduction("any", _by("or"), np.any, "bool")
 
 
 def _position_of(name: str, operation: str, find: Callable[..., Any]) -> Primitive:
-    """`argmax` or `argmin`. As in NumPy, a NaN beats every number."""
-
     def definition(
         data: Tensor,
         *,
@@ -126,6 +128,7 @@ def _position_of(name: str, operation: str, find: Callable[..., Any]) -> Primiti
         select_last_index: bool = False,
         dtype: str = "int32",
     ) -> Tensor:
+        """The row-major position of the extreme within those axes. A NaN beats every number."""
         axes = reduced_axes(axis, exclude, data.rank)
         count = count_along(data, axes)
         require(count > 0, "has no elements to choose from")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -120,16 +121,23 @@ def scatter_elements(
     return nest.result(result)
 
 
+def _scatter_nd_reference(data: Array, indices: Array, updates: Array, mode: str) -> Any:
+    index = (
+        np.zeros(indices.shape[1:], int),
+        *indices,
+    )  # A new axis serves rows of no coordinates.
+    return _scatter_reference(data[None], index, updates, mode)[0]
+
+
 @op(
-    reference=lambda data, indices, updates, mode: _scatter_reference(
-        data, tuple(indices), updates, mode
-    ),
+    reference=_scatter_nd_reference,
     samples=[
         *(
             case("f32[n, 3]", "i64[1, m] in -n..n", "f32[m, 3]", mode=mode)
             for mode in ("update", "add", "mul", "min", "max")
         ),
         case("i8[4, 5]", "i32[2, n, m] in -4..4", "i8[n, m]", mode="add"),
+        case("f32[n]", "i64[0, m]", "f32[m, n]", mode="add"),
         case("bool[4, n]", "i32[1] in 0..4", "bool[n]"),
         case("f32[4]", "i64[1, n] in 4..9", "f32[n]"),
     ],

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.kernel.scalar import Buffer, equal
@@ -81,6 +81,8 @@ def group_rows(rows: Tensor, *, sorted: bool = True, dtype: str = "int32") -> li
     """
     require_rank(rows, 2, "rows")
     count = rows.shape[0]
+    require(dtype in dtypes.SIGNED, f"cannot number rows in {dtype}")
+    require(count <= int(dtypes.limits(dtype)[1]), f"cannot number {{}} rows in {dtype}", count)
     nest = NestBuilder()
     first, groups, total, members = (nest.output([n], dtype) for n in (count, count, 1, count))
     order = _sort_rows(nest, rows)
