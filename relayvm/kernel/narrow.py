@@ -94,7 +94,7 @@ def _encode(value: Scalar, dtype: str) -> Scalar:
     if dtype in dtypes.NARROW_INTEGERS:
         low, high = map(int, dtypes.limits(dtype))
         if value.dtype in dtypes.FLOATS:
-            value = select((value >= low) & (value <= high), value, 0)
+            value = select((value > low - 1) & (value < high + 1), value, 0)
         return value.astype("int64") & (high - low)
     value = value.astype("float64")
     bits = reinterpret(value, "int64")
@@ -108,6 +108,8 @@ def _encode(value: Scalar, dtype: str) -> Scalar:
     code = steps.astype("int64") + ((exponent + form.bias - 1) << form.fraction)
     code = select(is_nan(value), form.nan or 0, minimum(code, form.overflow))
     is_negative = bits < 0
-    if form.nan == form.sign:  # Minus zero's code is taken.
+    if form.nan is None:  # NaN becomes the zero of the other sign.
+        is_negative = is_negative ^ is_nan(value)
+    elif form.nan == form.sign:  # Minus zero's code is taken.
         is_negative = is_negative & (code > 0)
     return select(is_negative, code | form.sign, code)

@@ -1,0 +1,187 @@
+"""The fused operators of ONNX Runtime's own domain."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tests.frontend.onnx import nodes
+from tests.frontend.onnx.nodes import Fixed, integers
+from tests.frontend.oracle import check, ints, model_of, normal
+
+check_node = partial(nodes.check_node, domain="com.microsoft")
+
+PADDING = np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
+MASKS = [None, np.int32([5, 3]), PADDING, np.tril(np.ones((2, 5, 5), "int32"), 1)]
+
+
+def angles(count, pairs):
+    return Fixed(np.cos(normal(count, pairs))), Fixed(np.sin(normal(count, pairs)))
+
+
+@pytest.mark.parametrize(
+    ("op_type", "count"),
+    [("Gelu", 1), ("BiasGelu", 2), ("FastGelu", 1), ("FastGelu", 2), ("QuickGelu", 1)],
+)
+def test_gelu_family(op_type, count):
+    check_node(op_type, *[normal(2, 3, 8) * 3, normal(8)][:count])
+
+
+@pytest.mark.parametrize(
+    ("op_type", "count"),
+    [
+        ("SkipLayerNormalization", 1),
+        ("SkipLayerNormalization", 3),
+        ("SkipSimplifiedLayerNormalization", 1),
+        ("SkipSimplifiedLayerNormalization", 2),
+    ],
+)
+def test_skip_layer_normalization(op_type, count):
+    inputs = *normal(2, 2, 3, 8), *normal(count, 8)
+    check_node(op_type, *inputs, outputs=[True, False, False, True], epsilon=0.01)
+
+
+@pytest.mark.parametrize("positions", [None, np.int32([[4, 0, 2, 2, 1]])])
+def test_embed_layer_normalization(positions):
+    ids, segments = (integers("int32", 2, 5, low=0, high=high) for high in (11, 2))
+    tables = map(Fixed, (normal(11, 8), normal(7, 8), normal(2, 8), *normal(2, 8)))
+    check_node("EmbedLayerNormalization", ids, segments, *tables, PADDING, positions, outputs=3)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "attributes"),
+    [
+        ((2, 4, 3), (2, 5, 4), {"transA": 1, "transB": 1, "alpha": 0.5}),
+        ((3, 2, 4), (5, 2, 4), {"transBatchA": 1, "transBatchB": 1, "transB": 1}),
+    ],
+)
+def test_fused_mat_mul(left, right, attributes):
+    check_node("FusedMatMul", normal(*left), normal(*right), **attributes)
+
+
+@pytest.mark.parametrize(
+    ("bits", "zeros"),
+    [
+        (4, None),
+        (4, integers("uint8", 5, 2)),
+        (4, normal(5, 3)),
+        (8, integers("uint8", 5, 3)),
+        (2, None),
+        (2, integers("uint8", 5, 1)),
+    ],
+)
+def test_mat_mul_n_bits(bits, zeros):
+    weight, scales = integers("uint8", 5, 3, 2 * bits), normal(5, 3) / 2**bits
+    stored = [None if x is None else Fixed(x) for x in (weight, scales, zeros, None, normal(5))]
+    check_node("MatMulNBits", normal(2, 3, 40), *stored, K=40, N=5, bits=bits, block_size=16)
+
+
+def test_mat_mul_n_bits_with_reordered_groups():
+    groups = np.random.default_rng(0).permutation(np.arange(32, dtype="int32") // 16)
+    # With groups, ONNX Runtime ignores zero points that are packed.
+    stored = integers("uint8", 5, 2, 8), normal(5, 2) / 8, normal(5, 2), groups
+    check_node("MatMulNBits", normal(3, 32), *map(Fixed, stored), K=32, N=5, bits=4, block_size=16)
+
+
+@pytest.mark.parametrize("mask", [*MASKS, np.int32([5, 4, 2, 1])])
+def test_attention_masks(mask):
+    check_node(
+        "Attention", normal(2, 5, 6), Fixed(normal(6, 24)), Fixed(normal(24)), mask, num_heads=2
+    )
+
+
+def test_attention_with_a_past_and_a_bias():
+    inputs = (
+        normal(2, 2, 6),
+        Fixed(normal(6, 24)),
+        Fixed(normal(24)),
+        PADDING,
+        normal(2, 2, 2, 3, 4),
+    )
+    check_node("Attention", *inputs, outputs=2, num_heads=2, unidirectional=1)
+    inputs = (
+        normal(2, 5, 6),
+        Fixed(normal(6, 22)),
+        Fixed(normal(22)),
+        None,
+        None,
+        normal(1, 2, 5, 5),
+    )
+    check_node("Attention", *inputs, num_heads=2, qkv_hidden_sizes=[8, 8, 6], scale=0.3)
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_multi_head_attention_masks(mask):
+    inputs = *normal(2, 2, 5, 8), normal(2, 5, 6), Fixed(normal(22)), mask, normal(2, 1, 5, 5)
+    check_node("MultiHeadAttention", *inputs, num_heads=2)
+
+
+def test_multi_head_attention_with_a_cache():
+    inputs = *normal(3, 2, 2, 8), None, None, None, *normal(2, 2, 2, 3, 4)
+    check_node("MultiHeadAttention", *inputs, outputs=3, num_heads=2, unidirectional=1)
+    check_node("MultiHeadAttention", normal(2, 3, 8), *normal(2, 2, 2, 5, 4), num_heads=2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "positions", "pairs", "attributes"),
+    [
+        ((2, 3, 16), ints(2), 4, {}),
+        ((2, 2, 3, 8), ints([0, 1, 2], [5, 3, 6]), 4, {"interleaved": 1}),
+        ((2, 3, 16), ints([0, 1, 2], [5, 3, 6]), 2, {"num_heads": 2, "rotary_embedding_dim": 4}),
+    ],
+)
+def test_rotary_embedding(shape, positions, pairs, attributes):
+    check_node("RotaryEmbedding", normal(*shape), positions, *angles(9, pairs), **attributes)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {},
+        {"do_rotary": 1},
+        {"do_rotary": 1, "rotary_interleaved": 1, "softcap": 2.0},
+        {"local_window_size": 2, "smooth_softmax": 1, "scale": 0.4},
+    ],
+)
+@pytest.mark.parametrize(
+    ("count", "past", "lengths"),
+    [(4, 0, [4, 4]), (1, 4, [5, 3]), (3, 2, [5]), (1, 8, [4, 6])],
+    ids=["prompt", "ragged step", "second prompt", "buffer"],
+)
+def test_group_query_attention(count, past, lengths, attributes):
+    batch = len(lengths)
+    inputs = normal(batch, count, 64), *normal(2, batch, count, 32), *normal(2, batch, 2, past, 16)
+    totals = np.int32(lengths) - 1, np.int32(max(lengths))
+    tables = angles(9, 8) if attributes.get("do_rotary") else ()
+    check_node(
+        "GroupQueryAttention",
+        *inputs,
+        *totals,
+        *tables,
+        outputs=3,
+        num_heads=4,
+        kv_num_heads=2,
+        **attributes,
+    )
+
+
+def test_group_query_attention_packed_with_positions_a_bias_and_sinks():
+    inputs = normal(1, 2, 128), None, None, *normal(2, 1, 2, 3, 16), np.int32([4]), np.int32(5)
+    extras = *angles(9, 8), ints([7, 2]), normal(1, 4, 2, 5), normal(4)
+    check_node(
+        "GroupQueryAttention", *inputs, *extras, outputs=3, num_heads=4, kv_num_heads=2, do_rotary=1
+    )
+
+
+def test_group_query_attention_refuses_lengths_beyond_its_past():
+    graph = """g (float[1, 1, 16] x, float[1, 1, p, 16] past, int32[1] last, int32 total)
+        => (float[1, 1, 16] y) {
+        y, keys, values = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1>
+            (x, x, x, past, past, last, total)
+    }"""
+
+    def feed(length):
+        lengths = {"last": np.int32([length - 1]), "total": np.int32(length)}
+        return {"x": normal(1, 1, 16), "past": normal(1, 1, 3, 16), **lengths}
+
+    check(model_of(graph), feed(4), refused=[feed(6)])
