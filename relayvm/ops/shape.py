@@ -337,7 +337,9 @@ def _strided_slice_reference(
 ) -> Array:
     index = [slice(None)] * data.ndim
     axes = range(data.ndim) if axes is None else axes
-    for axis, bounds in zip(axes, slice_bounds(begin, end, strides, len(axes), slice_mode), strict=True):
+    for axis, bounds in zip(
+        axes, slice_bounds(begin, end, strides, len(axes), slice_mode), strict=True
+    ):
         index[axis] = slice(*bounds)
     return data[tuple(index)]
 
