@@ -1,0 +1,100 @@
+"""Check and time relayvm, ONNX Runtime and OpenVINO on the corpus, side by side."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import re
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from importlib import metadata
+from pathlib import Path
+
+from benchmarks import cases, corpus, report
+from benchmarks.engines import LOADERS
+from benchmarks.report import Figures
+from benchmarks.worker import Engine, EngineError, Worker
+
+TURN_SECONDS = 0.1
+# An engine's threads spin for a while after its last call, and would slow the next engine.
+REST_SECONDS = 0.08
+
+
+def compare(name: str, threads: int, case: int, rounds: int) -> report.Row:
+    """The engines take short turns, so that whatever else the machine does affects all alike."""
+    folder = corpus.folder_of(name)
+    row = {engine: Figures() for engine in LOADERS}
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        workers = {}
+        for engine, figures in row.items():
+            try:
+                path = folder / "model.onnx"
+                if engine == "relayvm":
+                    source, path = path, scratch / "model.rvm"
+                    with Worker() as compiler:
+                        figures.compile_seconds = compiler.ask(Engine.compile, source, path)
+                worker = workers[engine] = stack.enter_context(Worker())
+                figures.load_seconds = worker.ask(Engine.load, engine, path, threads)
+                figures.peak_bytes = worker.ask(Engine.check, folder, corpus.ALL_MODELS[name].tolerance)
+            except EngineError as error:
+                figures.failure = str(error)
+        for _ in range(rounds):
+            for engine, figures in row.items():
+                if not figures.failure:
+                    _take_turn(workers[engine], figures, folder, case)
+    return row
+
+
+def _take_turn(worker: Worker, figures: Figures, folder: Path, case: int) -> None:
+    time.sleep(REST_SECONDS)
+    try:
+        figures.round_seconds.append(worker.ask(Engine.measure, folder, case, TURN_SECONDS))
+    except EngineError as error:
+        figures.failure = str(error)
+
+
+def _setting(args: argparse.Namespace) -> dict[str, object]:
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "processor": named[1] if named else platform.machine(),
+        "threads": args.threads,
+        "case": args.case,
+        **{engine: metadata.version(engine) for engine in LOADERS},
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
+    parser.add_argument("names", metavar="MODEL", nargs="*", help="default: all that are built")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--case", type=int, choices=range(cases.COUNT), default=0)
+    parser.add_argument("--rounds", type=int, default=12, help="turns that each engine takes")
+    parser.add_argument("--markdown", metavar="FILE", type=Path, help="also write the tables here")
+    parser.add_argument("--json", metavar="FILE", type=Path, help="write every figure here")
+    args = parser.parse_args()
+    built = [name for name in corpus.ALL_MODELS if corpus.folder_of(name).is_dir()]
+    names = args.names or built
+    if not names or not set(names) <= set(built):
+        parser.error(f"built so far: {', '.join(built) or 'none'}; see python -m benchmarks.corpus")
+    if min(args.threads, args.rounds) < 1:
+        parser.error("--threads and --rounds must be at least 1")
+
+    setting, results = _setting(args), {}
+    for number, name in enumerate(names, start=1):
+        print(f"[{number}/{len(names)}] {name}", file=sys.stderr)
+        results[name] = compare(name, args.threads, args.case, args.rounds)
+    tables = report.as_markdown(results, setting)
+    print(tables, end="")
+    if args.markdown:
+        args.markdown.write_text(tables, encoding="utf-8")
+    if args.json:
+        args.json.write_text(report.as_json(results, setting), encoding="utf-8")
+    return int(any(row["relayvm"].failure for row in results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
