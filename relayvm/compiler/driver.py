@@ -5,21 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from relayvm.compiler.emit.functions import emit_function
 from relayvm.compiler.emit.signatures import describe_constructors, describe_entry
 from relayvm.compiler.emit.tables import Tables
 from relayvm.compiler.kernels import KernelLibrary
 from relayvm.compiler.llvm.machine import parse_target
 from relayvm.compiler.passes import pipeline
-from relayvm.errors import InputError
-from relayvm.ir.expr import Constant
+from relayvm.ir.builders import bind_params_by_name
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import run_passes
-from relayvm.ir.relations import fits
-from relayvm.ir.traversal import bind
 from relayvm.serialize import writer
 from relayvm.serialize.program import Program, Variant
 
@@ -66,15 +61,5 @@ def compile_image(
 
 def _with_params(module: IRModule, params: Mapping[str, Any]) -> IRModule:
     """The module with constants for the parameters of `main` that `params` names."""
-    by_name = {param.name_hint: param for param in module["main"].params}
-    values = {}
-    for name, value in params.items():
-        if name not in by_name:
-            raise InputError(f'params has "{name}", but main takes only {", ".join(by_name)}')
-        values[by_name[name]] = constant = Constant(np.asarray(value))
-        declared = by_name[name].known_type
-        if declared is not None and not fits(declared, constant.checked_type):
-            raise InputError(
-                f'the parameter "{name}" must be {declared}, but is {constant.checked_type}'
-            )
-    return module.with_functions({**module.definitions, "main": bind(module["main"], values)})
+    main = bind_params_by_name(module["main"], params)
+    return module.with_functions({**module.definitions, "main": main})

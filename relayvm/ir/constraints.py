@@ -17,6 +17,7 @@ from relayvm.ir.expr import (
     GlobalVar,
     If,
     Let,
+    Number,
     RefCreate,
     RefRead,
     RefWrite,
@@ -24,7 +25,7 @@ from relayvm.ir.expr import (
     TupleGetItem,
     Var,
 )
-from relayvm.ir.matching import field_types, signature_of, substitute_types
+from relayvm.ir.matching import field_types, signature_of
 from relayvm.ir.op import Op
 from relayvm.ir.scopes import Scope, Scopes
 from relayvm.ir.types import (
@@ -37,6 +38,7 @@ from relayvm.ir.types import (
     Type,
     scalar_type,
     substitute_sizes,
+    substitute_types,
     without_values,
 )
 from relayvm.ir.unification import Unifier, unknowns_in
@@ -164,11 +166,11 @@ class Constraints:
             if unknowns_in(TupleType(args)):
                 return self._unknowns[call]
             is_typed = all(a.known_type is t for a, t in zip(call.args, args, strict=True))
-            result = call.checked_type if is_typed else op.result_type(args, call.attrs)
+            typed = call if is_typed else call_on(call, [Var("", type_) for type_ in args])
         except TypeCheckError as error:
             self.refusals.append(located(error, self.name, call))
             return self._unknowns[call]
-        return self._found(call, result)
+        return self._found(call, typed.checked_type)
 
     def _call(self, call: Call) -> Type:
         args = [self._operand(call, 1 + position) for position in range(len(call.args))]
@@ -249,6 +251,15 @@ class Constraints:
 
     def _confine(self, type_: Type, scope: Scope) -> None:
         self.unifier.confine(type_, partial(self.scopes.sees, scope))
+
+
+def call_on(call: Call, args: Sequence[Expr]) -> Expr:
+    """An operator's call on typed `args`, whose dtype its Python numbers now take."""
+    if any(isinstance(arg, Number) for arg in call.args):
+        pairs = zip(call.args, args, strict=True)
+        operands = [old.value if isinstance(old, Number) else new for old, new in pairs]
+        args = call.op(*operands, **call.attrs).children()
+    return call.with_children(args)
 
 
 def _arms(match: Match) -> range:

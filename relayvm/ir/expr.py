@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from relayvm.ir.types import (
     TupleType,
     Type,
     TypeVar,
+    exact_key,
     scalar_type,
     walk_type,
     without_values,
@@ -193,6 +195,15 @@ class Constant(Expr):
         self.known_type = TensorType(self.data.shape, dtype, values)
 
 
+class Number(Constant):
+    """A Python number beside an operand of unknown dtype, which inference will give it."""
+
+    def __init__(self, value: float) -> None:
+        is_large = isinstance(value, int) and abs(value) >= 2**31
+        super().__init__(np.array(value) if is_large else const(value).data)
+        self.value = value
+
+
 def const(value: Any, dtype: str | None = None, span: Span | None = None) -> Constant:
     """A constant. As in TVM, int64 and float64 narrow to 32 bits unless `dtype` asks for them."""
     data = np.array(value, None if dtype is None else dtypes.to_numpy(dtype))
@@ -311,11 +322,17 @@ class Call(Expr):
 
     def _infer(self, *children: Type) -> Type | None:
         if isinstance(self.op, Callee):
-            return self.op.result_type(children, self.attrs)
+            return _operator_result(self.op, self.attrs, children, *map(exact_key, children))
         callee, *args = children
         if not isinstance(callee, FuncType):
             raise TypeCheckError(f"a value of type {callee} cannot be called")
         return relations.call_result(callee, args, self.type_args)
+
+
+@lru_cache(maxsize=1 << 12)
+def _operator_result(op: Callee, attrs: Attrs, args: tuple[Type, ...], *_keys: object) -> Type:
+    """Remembered, since a model makes a few kinds of call many times."""
+    return op.result_type(args, attrs)
 
 
 class Let(Expr):

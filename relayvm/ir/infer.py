@@ -11,11 +11,13 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir import relations
 from relayvm.ir.adt import Clause, Match
 from relayvm.ir.checks import check_data_types, check_names, check_typed, located
-from relayvm.ir.constraints import Constraints
+from relayvm.ir.constraints import Constraints, call_on
 from relayvm.ir.expr import Call, Expr, Function, GlobalVar, Let, Var
 from relayvm.ir.matching import variable_types
 from relayvm.ir.module import IRModule
+from relayvm.ir.op import Op
 from relayvm.ir.scopes import Scopes
+from relayvm.ir.traversal import free_vars
 from relayvm.ir.types import UNIT, FuncType, IncompleteTensor, Type, exact_key
 from relayvm.ir.unification import Unifier, unknowns_in
 
@@ -35,6 +37,15 @@ def infer_types(module: IRModule) -> IRModule:
     for name in scopes:
         check_typed(name, scopes[name], module)
     return module
+
+
+def with_types(expr: Expr, module: IRModule | None = None) -> Expr:
+    """One expression with a type on every node. It may have free variables."""
+    if expr.known_type is not None:
+        return expr
+    module, name = module or IRModule(), "(expression)"
+    functions = module.definitions | {name: Function(free_vars(expr), expr)}
+    return infer_types(module.with_functions(functions))[name].body
 
 
 def _untyped_functions(module: IRModule, scopes: Mapping[str, Scopes]) -> list[str]:
@@ -159,7 +170,9 @@ class _Annotator:
                 patterns = [clause.lhs.map_variables(self._variable) for clause in node.clauses]
                 clauses = list(map(Clause, patterns, children[1:]))
                 return Match(children[0], clauses, node.complete, node.span)
-            case Call() if node in self._constraints.type_args:
+            case Call(op=Op()):
+                return call_on(node, children)
+            case Call():
                 type_args = [self._solved(t) for t in self._constraints.type_args[node]]
                 return Call(children[0], children[1:], node.attrs, type_args, node.span)
         return node.with_children(children)

@@ -21,17 +21,12 @@ from relayvm.ir.types import (
     TupleType,
     Type,
     TypeCall,
-    TypeVar,
-    map_type,
     substitute_sizes,
+    substitute_types,
     type_symbols,
 )
 
 _ANYTHING = PatternWildcard()
-
-
-def substitute_types(type_: Type, values: Mapping[TypeVar, Type]) -> Type:
-    return map_type(type_, lambda t: values.get(t, t) if isinstance(t, TypeVar) else t)
 
 
 def signature_of(constructor: Constructor) -> FuncType:

@@ -63,8 +63,10 @@ class _Normalizer:
         return answer
 
     def _visit(self, node: Expr) -> Generator[Expr, Expr, Expr]:
-        if is_atom(node) or is_primitive(node):
+        if is_atom(node):
             return node
+        if isinstance(node, Function) and is_primitive(node):
+            return to_normal_form(node)  # It stays in its call, with a body in normal form.
         if node not in self._atoms:
             bindings = self._homes[node].bindings
             if isinstance(node, Let):

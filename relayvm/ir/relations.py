@@ -16,8 +16,8 @@ from relayvm.ir.types import (
     Type,
     TypeCall,
     TypeVar,
-    map_type,
     substitute_sizes,
+    substitute_types,
     type_symbols,
     without_values,
 )
@@ -33,10 +33,18 @@ def same_form(a: Type, b: Type) -> bool:
     return type(a) is type(b) and len(a.parts()) == len(b.parts()) if a.parts() else a == b
 
 
+def parts_like(type_: Type, model: Type) -> Sequence[Type]:
+    """The parts of `type_`. If both are polymorphic, it takes the type parameters of `model`."""
+    if not (isinstance(type_, FuncType) and isinstance(model, FuncType) and model.type_params):
+        return type_.parts()
+    renamed = dict(zip(type_.type_params, model.type_params, strict=False))
+    return [substitute_types(part, renamed) for part in type_.parts()]
+
+
 def leaf_pairs(a: Type, b: Type) -> Iterator[tuple[Type, Type]]:
     """The corresponding parts at which two types end or first differ in form."""
     if a.parts() and same_form(a, b):
-        for left, right in zip(a.parts(), b.parts(), strict=True):
+        for left, right in zip(a.parts(), parts_like(b, a), strict=True):
             yield from leaf_pairs(left, right)
     else:
         yield a, b
@@ -65,7 +73,7 @@ def join(a: Type, b: Type) -> Type:
     if isinstance(a, TensorType) and isinstance(b, TensorType):
         shape = [x if x == y else None for x, y in zip(a.shape, b.shape, strict=True)]
         return TensorType(shape, a.dtype, a.values if a.values == b.values else None)
-    return a.with_parts([join(x, y) for x, y in zip(a.parts(), b.parts(), strict=True)])
+    return a.with_parts([join(x, y) for x, y in zip(a.parts(), parts_like(b, a), strict=True)])
 
 
 def size_pairs(declared: Type, actual: Type) -> Iterator[tuple[Dim, Dim]]:
@@ -94,7 +102,7 @@ def call_result(callee: FuncType, args: Sequence[Type], type_args: Sequence[Type
         raise TypeCheckError(f"expected {len(callee.arg_types)} arguments, but got {len(args)}")
     if any(isinstance(arg, FuncType) and arg.type_params for arg in args):
         return None  # Inference picks the one type at which a polymorphic argument is used.
-    chosen = dict(zip(callee.type_params, type_args, strict=False)) or _choose_types(callee, args)
+    chosen = dict(zip(callee.type_params, type_args, strict=False)) or choose_types(callee, args)
     if len(chosen) < len(callee.type_params):
         return None
 
@@ -106,15 +114,14 @@ def call_result(callee: FuncType, args: Sequence[Type], type_args: Sequence[Type
 
     # Sizes go first, so that a type argument's own symbols are not mistaken for the callee's.
     def instantiate(type_: Type) -> Type:
-        sized = substitute_sizes(type_, values)
-        return map_type(sized, lambda t: chosen.get(t, t) if isinstance(t, TypeVar) else t)
+        return substitute_types(substitute_sizes(type_, values), chosen)
 
     for position, (declared, actual) in enumerate(zip(callee.arg_types, args, strict=True)):
         require_fit(instantiate(declared), actual, f"argument {position}")
     return instantiate(callee.ret_type)
 
 
-def _choose_types(callee: FuncType, args: Sequence[Type]) -> dict[TypeVar, Type]:
+def choose_types(callee: FuncType, args: Sequence[Type]) -> dict[TypeVar, Type]:
     chosen: dict[TypeVar, Type] = {}
     for declared, actual in zip(callee.arg_types, args, strict=True):
         if isinstance(actual, FuncType):

@@ -81,11 +81,20 @@ class Scopes:
             for child, scope in zip(node.children(), self.of_children[node], strict=True):
                 if isinstance(child, Constant | GlobalVar | Constructor):
                     continue
-                home = self._introduced_by[child][0] if isinstance(child, Var) else self.of[child]
+                home = self._home(child)
                 while scope.function is not None and scope.function is not home.function:
                     found[scope.function][child] = None
                     scope = self.of[scope.function]
         return found
+
+    def _home(self, node: Expr) -> Scope:
+        if not isinstance(node, Var):
+            return self.of[node]
+        return self._introduced_by[node][0] if node in self.binder else Scope()
+
+    def is_reused(self, symbol: Symbol) -> bool:
+        """Whether several scopes each bind `symbol` for themselves."""
+        return len(self._introduced_by[symbol]) > 1
 
     def is_recursive(self, let: Let) -> bool:
         return isinstance(let.value, Function) and let.var in self.captures[let.value]

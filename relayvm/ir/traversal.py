@@ -10,8 +10,8 @@ from relayvm.ir.types import type_symbols
 from relayvm.sizes import Symbol
 
 
-def post_order(root: Expr) -> Iterator[Expr]:
-    """Each node once, after its children."""
+def post_order(root: Expr, within: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Each node once, after its children. A node that `within` refuses counts as a leaf."""
     seen = {root}
     stack = [(root, iter(root.children()))]
     while stack:
@@ -19,7 +19,8 @@ def post_order(root: Expr) -> Iterator[Expr]:
         for child in children:
             if child not in seen:
                 seen.add(child)
-                stack.append((child, iter(child.children())))
+                is_open = within is None or within(child)
+                stack.append((child, iter(child.children() if is_open else ())))
                 break
         else:
             stack.pop()

@@ -216,6 +216,10 @@ def substitute_sizes(type_: Type, values: Mapping[Symbol, Dim]) -> Type:
     return map_type(type_, in_tensor) if known or lost else type_
 
 
+def substitute_types(type_: Type, values: Mapping[TypeVar, Type]) -> Type:
+    return map_type(type_, lambda t: values.get(t, t) if isinstance(t, TypeVar) else t)
+
+
 def without_values(type_: Type) -> Type:
     return map_type(type_, lambda t: replace(t, values=None) if isinstance(t, TensorType) else t)
 

@@ -122,6 +122,9 @@ class Unifier:
 
     def _flow_function(self, source: FuncType, target: FuncType) -> None:
         """As if whoever expects `target` called `source`."""
+        if source.type_params and target.type_params:
+            *params, result = relations.parts_like(self.resolve(source), target)
+            source = FuncType(params, result)
         callers_own = {s: None for arg in target.arg_types for s in relations.binds(arg)}
         args = [substitute_sizes(arg, callers_own) for arg in target.arg_types]
         given = self.sizes_given(source, args)

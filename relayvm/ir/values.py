@@ -12,10 +12,18 @@ from relayvm import dtypes
 from relayvm.errors import InputError
 from relayvm.ir.adt import Constructor, TypeData
 from relayvm.ir.expr import Expr, Function
-from relayvm.ir.matching import substitute_types
 from relayvm.ir.scopes import Scopes
 from relayvm.ir.trampoline import Steps, drive, gather
-from relayvm.ir.types import FuncType, RefType, TensorType, TupleType, Type, TypeCall, TypeVar
+from relayvm.ir.types import (
+    FuncType,
+    RefType,
+    TensorType,
+    TupleType,
+    Type,
+    TypeCall,
+    TypeVar,
+    substitute_types,
+)
 from relayvm.sizes import Size, Symbol
 
 # The data types that Python spells with its own values, and their constructors' numbers of fields.

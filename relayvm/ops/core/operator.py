@@ -15,7 +15,7 @@ from relayvm import dtypes
 from relayvm.errors import ExecutionError, TypeCheckError
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.blocks import BlockBuilder, with_symbols
-from relayvm.ir.expr import Call, Constant, Expr, Tuple, Var, const
+from relayvm.ir.expr import Call, Constant, Expr, Number, Tuple, Var, const
 from relayvm.ir.op import Op
 from relayvm.ir.types import TensorType, TupleType, Type, exact_key, substitute_sizes, type_symbols
 from relayvm.kernel.nest import Filled
@@ -241,8 +241,10 @@ def _as_exprs(operands: list[Any]) -> list[Expr]:
             return Constant(np.array(operand))
         if not isinstance(operand, int | float):
             return operand
-        if not found or isinstance(operand, bool):
+        if isinstance(operand, bool) or not (found or None in types):
             return const(operand)
+        if not found:
+            return Number(operand)
         low, high = dtypes.limits(found[-1])
         if found[-1] in dtypes.INTEGERS and not (
             low <= operand <= high and operand == int(operand)

@@ -12,6 +12,7 @@ from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops.core import Array, case, composite
 from relayvm.ops.nn import convolution, matmul
+from relayvm.ops.nn import weights
 from relayvm.ops.nn.composing import in_dtype, in_shape, size_value
 from relayvm.ops.nn.windows import PerAxis
 from relayvm.ops.qnn.conversion import per_channel, per_channel_reference
@@ -65,6 +66,7 @@ def _centred_reference(data: Array, zero_point: Array, axis: int) -> Any:
         case("u8[n, k] in 0..256", "i8[5, k] in -128..128", "i32[]", "i32[5]", "f32[]", "f32[5]"),
         case("i8[2, n, 9]", "i8[3, 9]", np.int32(3), np.int32(0), "f32[]", "f32[]", units=3),
     ],
+    weight_shapes=weights.matrix,
 )
 def dense(
     block: BlockBuilder,
@@ -117,6 +119,7 @@ def _conv2d_reference(data: Array, weight: Array, *parameters: Array, **attrs: A
             kernel_layout="HWIO",
         ),
     ],
+    weight_shapes=weights.filters,
 )
 def conv2d(
     block: BlockBuilder,

@@ -1,0 +1,1 @@
+"""Patterns over dataflow graphs, for finding, wrapping and rewriting subgraphs."""
