@@ -12,6 +12,7 @@ from relayvm.compiler.passes.invariants import hoist_invariants
 from relayvm.compiler.passes.lambdas import lift_lambdas
 from relayvm.compiler.passes.layout import choose_layouts
 from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
+from relayvm.compiler.passes.promises import check_promises
 from relayvm.compiler.passes.simplify import simplify
 from relayvm.ir.passes import Pass
 from relayvm.target import Processor
@@ -21,6 +22,7 @@ def pipeline(processor: Processor) -> list[Pass]:
     tidy = [fold_constants, simplify, eliminate_common_subexpressions, eliminate_dead_code]
     return [
         to_a_normal_form,
+        check_promises,
         expand_composites,
         *tidy,
         choose_layouts(processor),

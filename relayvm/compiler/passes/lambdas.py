@@ -15,10 +15,10 @@ from relayvm.ir.blocks import BlockBuilder, is_atom, is_primitive, operand_count
 from relayvm.ir.expr import Call, Expr, Function, GlobalVar, Span, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import compiler_pass
-from relayvm.ir.relations import binds
+from relayvm.ir.relations import binds, choose_types
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import binders, free_vars, mentioned_symbols
-from relayvm.ir.types import FuncType, TensorType, Type, type_symbols
+from relayvm.ir.types import FuncType, TensorType, Type, TypeVar, type_symbols
 from relayvm.ops.creation import from_sizes
 from relayvm.sizes import Symbol
 
@@ -38,21 +38,26 @@ class _Lifted:
     target: GlobalVar
     symbols: tuple[Symbol, ...]
     captures: tuple[Var, ...]
+    outer_types: tuple[TypeVar, ...]  # The type parameters of the functions around it.
 
     def call(
         self, args: tuple[Expr, ...], type_args: Sequence[Type], span: Span | None = None
     ) -> Expr:
         given = [*(from_sizes([symbol]) for symbol in self.symbols), *self.captures, *args]
-        return Call(self.target, given, None, type_args, span)
+        return Call(self.target, given, None, [*self.outer_types, *type_args], span)
 
 
 class _Lifter:
     def __init__(self, module: IRModule) -> None:
         self.functions = dict(module.definitions)
         self._lifted: dict[Expr, _Lifted] = {}
+        self._type_params: tuple[TypeVar, ...] = ()
 
     def function(self, function: Function, symbols: set[Symbol]) -> Function:
-        return function.with_children([self._block(function.body, symbols, function.params)])
+        outer, self._type_params = self._type_params, function.type_params
+        body = self._block(function.body, symbols, function.params)
+        self._type_params = outer
+        return function.with_children([body])
 
     def _block(self, block: Expr, symbols: set[Symbol], bound: tuple[Var, ...]) -> Expr:
         builder = BlockBuilder()
@@ -74,7 +79,7 @@ class _Lifter:
             args = tuple(self._value(arg, builder) for arg in value.args)
             lifted = self._lifted.get(value.op)
             return (
-                lifted.call(args, value.type_args, value.span)
+                lifted.call(args, _type_args(value), value.span)
                 if lifted
                 else value.with_children([value.op, *args])
             )
@@ -105,13 +110,13 @@ class _Lifter:
         name = next(n for i in itertools.count() if (n := f"{hint}{i or ''}") not in self.functions)
         type_ = function.checked_type
         assert isinstance(type_, FuncType)
-        lifted_type = FuncType(
-            [param.checked_type for param in params], type_.ret_type, type_.type_params
-        )
-        self._lifted[var] = _Lifted(GlobalVar(name, lifted_type), ordered, tuple(captures))
+        type_params = (*self._type_params, *type_.type_params)
+        lifted_type = FuncType([p.checked_type for p in params], type_.ret_type, type_params)
+        target = GlobalVar(name, lifted_type)
+        self._lifted[var] = _Lifted(target, ordered, tuple(captures), self._type_params)
         self.functions[name] = function  # Holds the name while the body is lifted.
         whole = Function(
-            params, function.body, type_.ret_type, type_.type_params, {"Lifted": 1}, function.span
+            params, function.body, type_.ret_type, type_params, {"Lifted": 1}, function.span
         )
         self.functions[name] = self.function(whole, set())
 
@@ -134,3 +139,12 @@ class _Lifter:
         return builder.emit(
             Function(params, body, type_.ret_type, type_.type_params, {"Closure": 1})
         )
+
+
+def _type_args(call: Call) -> Sequence[Type]:
+    callee = call.op.checked_type
+    assert isinstance(callee, FuncType)
+    if call.type_args:
+        return call.type_args
+    chosen = choose_types(callee, [arg.checked_type for arg in call.args])
+    return [chosen[parameter] for parameter in callee.type_params]
