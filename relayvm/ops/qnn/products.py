@@ -11,8 +11,7 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops.core import Array, case, composite
-from relayvm.ops.nn import convolution, matmul
-from relayvm.ops.nn import weights
+from relayvm.ops.nn import convolution, matmul, weights
 from relayvm.ops.nn.composing import in_dtype, in_shape, size_value
 from relayvm.ops.nn.windows import PerAxis
 from relayvm.ops.qnn.conversion import per_channel, per_channel_reference
