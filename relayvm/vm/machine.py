@@ -53,8 +53,11 @@ class VirtualMachine(Caller):
 
     def profile(self, /, *args: object, **inputs: object) -> Profile:
         """Calls `main` once, as `run` does, and times each kernel. A first call is cold."""
+        return self._profile("main", args, inputs)
+
+    def _profile(self, name: str, args: tuple[object, ...], inputs: dict[str, object]) -> Profile:
         [variant] = self._exe._program.variants
-        return Profile(variant, *self._record("main", args, inputs, MOST_EVENTS))
+        return Profile(variant, *self._record(name, args, inputs, MOST_EVENTS))
 
     def _convert_input(self, entry: Entry, index: int, given: object) -> Handle:
         name, type_ = entry.inputs[index]

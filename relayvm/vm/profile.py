@@ -110,7 +110,7 @@ class Profile:
     def chrome_trace(self) -> str:
         """The launches in time, as JSON for Perfetto or chrome://tracing."""
         omitted = sum(kernel.calls for kernel in self.kernels) - len(self._events)
-        spans = [_span("main", 0, self.seconds, {"omitted_launches": omitted})]
+        spans = [_span("call", 0, self.seconds, {"omitted_launches": omitted})]
         for event in self._events:
             _, work = self._sites[event["site"]]
             details = {"sources": work.sources, "flops": round(event["flops"])}

@@ -28,9 +28,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> None:
-    if args.trace:
-        options.check_output(args.trace, [args.file, *files_in(args.inputs)])
     machine, entry = open_function(args)
+    if args.trace:
+        options.check_output(args.trace, [args.file, *files_in(args.inputs, entry)])
     sizes, shapes = options.by_name(args.size, "--size"), options.by_name(args.shape, "--shape")
     inputs = complete_inputs(entry, read_inputs(args.inputs, entry), sizes, shapes)
     profile = _fastest(lambda: machine._profile(entry.name, (), dict(inputs)), args.duration)
