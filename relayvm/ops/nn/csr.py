@@ -27,15 +27,20 @@ _INDICES, _INDPTR = np.array([2, 0, 1, 2, 2], "int32"), np.array([0, 2, 2, 5], "
 
 
 def _row_count(data: Tensor, indices: Tensor, indptr: Tensor) -> Size:
-    for vector in (data, indices, indptr):
-        require_rank(vector, 1, "data, indices and indptr")
-    same_size(data.shape[0], indices.shape[0], "numbers of values and indices")
+    require_rank(data, 1, "data")
+    return row_count(data.shape[0], indices, indptr)
+
+
+def row_count(values: Size, indices: Tensor, indptr: Tensor) -> Size:
+    for vector in (indices, indptr):
+        require_rank(vector, 1, "indices and indptr")
+    same_size(values, indices.shape[0], "numbers of values and indices")
     require(indptr.shape[0] > 0, "needs at least one element in indptr")
     return indptr.shape[0] - 1
 
 
 @contextmanager
-def _entries(
+def entries(
     nest: NestBuilder, indices: Tensor, indptr: Tensor, row: Size, columns: Size
 ) -> Iterator[tuple[Size, Size]]:
     """Visit the number and the column of each entry in a row, both of them checked."""
@@ -48,14 +53,14 @@ def _entries(
         yield entry, as_index(column)
 
 
-def _reference_rows(indices: Array, indptr: Array, columns: int) -> Array:
+def reference_rows(indices: Array, indptr: Array, columns: int) -> Array:
     """The row of each entry."""
     if indptr[0] != 0 or indptr[-1] != len(indices) or ((indices < 0) | (indices >= columns)).any():
         raise IndexError("the sparse matrix is malformed")
     return np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
 
 
-def _check_span(nest: NestBuilder, indices: Tensor, indptr: Tensor) -> None:
+def check_span(nest: NestBuilder, indices: Tensor, indptr: Tensor) -> None:
     first, last, count = (
         indptr[0].astype("int64"),
         indptr[indptr.shape[0] - 1].astype("int64"),
@@ -67,7 +72,7 @@ def _check_span(nest: NestBuilder, indices: Tensor, indptr: Tensor) -> None:
 
 def _transpose_reference(data: Array, indices: Array, indptr: Array) -> tuple[Array, ...]:
     rows, order = (
-        _reference_rows(indices, indptr, len(indptr) - 1),
+        reference_rows(indices, indptr, len(indptr) - 1),
         np.argsort(indices, stable=True),
     )
     return data[order], rows[order], np.searchsorted(indices[order], np.arange(len(indptr)))
@@ -84,10 +89,10 @@ def sparse_transpose(data: Tensor, indices: Integers, indptr: Integers) -> list[
     nest = NestBuilder()
     values, rows, starts = (nest.output(x.shape, x.dtype) for x in (data, indices, indptr))
     cursors = nest.scratch([count], "int64")
-    _check_span(nest, indices, indptr)
+    check_span(nest, indices, indptr)
     with nest.loop(count) as column:
         nest.store(cursors, column, 0)
-    with nest.loop(count) as row, _entries(nest, indices, indptr, row, count) as (_, at):
+    with nest.loop(count) as row, entries(nest, indices, indptr, row, count) as (_, at):
         nest.store(cursors, at, cursors[at] + 1)
 
     total = nest.variable(0)
@@ -98,7 +103,7 @@ def sparse_transpose(data: Tensor, indices: Integers, indptr: Integers) -> list[
         nest.assign(total, total + length)
         nest.store(starts, column + 1, total.astype(indptr.dtype))
 
-    with nest.loop(count) as row, _entries(nest, indices, indptr, row, count) as (entry, at):
+    with nest.loop(count) as row, entries(nest, indices, indptr, row, count) as (entry, at):
         slot = nest.index(cursors[at])
         nest.store(values, slot, data[entry])
         nest.store(rows, slot, row)
@@ -108,7 +113,7 @@ def sparse_transpose(data: Tensor, indices: Integers, indptr: Integers) -> list[
 
 def _add_reference(dense: Array, data: Array, indices: Array, indptr: Array) -> Array:
     total = dense.copy()
-    np.add.at(total, (_reference_rows(indices, indptr, dense.shape[1]), indices), data)
+    np.add.at(total, (reference_rows(indices, indptr, dense.shape[1]), indices), data)
     return total
 
 
@@ -125,9 +130,9 @@ def sparse_add(dense: Numbers, data: Numbers, indices: Integers, indptr: Integer
     nest = NestBuilder()
     total = nest.output(dense.shape, dense.dtype)
     row = nest.tasks(rows, columns)
-    _check_span(nest, indices, indptr)
+    check_span(nest, indices, indptr)
     with nest.loop(columns) as column:
         nest.store(total, (row, column), dense[row, column])
-    with _entries(nest, indices, indptr, row, columns) as (entry, at):
+    with entries(nest, indices, indptr, row, columns) as (entry, at):
         nest.store(total, (row, at), total[row, at] + data[entry])
     return nest.result(total)
