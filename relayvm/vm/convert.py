@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relayvm.errors import ExecutionError, InputError
-from relayvm.vm._native.core import Handle
+from relayvm.vm._native.core import Handle, plain_handle
 from relayvm.vm.arrays import dense_array
 from relayvm.vm.types import BoundType
 from relayvm.vm.values import ADT, Closure, Opaque, Reference
@@ -44,8 +44,8 @@ def _convert(root: object, type_: BoundType, visit: Callable[[Any, BoundType], A
 
 
 def to_vm(machine: VirtualMachine, name: str, given: object, type_: BoundType) -> Handle:
-    handle: Handle = _convert(given, type_, _Inward(machine, name, given).visit)
-    return handle
+    handle = plain_handle(given, type_, ADT)
+    return handle or _convert(given, type_, _Inward(machine, name, given).visit)
 
 
 def to_python(machine: VirtualMachine, handle: Handle, type_: BoundType) -> Any:
@@ -176,16 +176,16 @@ class _Outward:
             return self._data(handle, type_)
         return (Closure if kind == "function" else Reference)(self._machine, handle, type_)
 
-    def _data(self, handle: Handle, type_: BoundType) -> _Branch:
+    def _data(self, handle: Handle, type_: BoundType) -> _Branch | list[Any]:
         constructor = self._table.constructors[handle.constructor]
         built_in = constructor.data_type if constructor.data_type in self._table.built_in else None
         if built_in == "List":
             item_type = type_.fields(self._table.data_types["List"]["Cons"])[0]
-            items = []
+            items, is_flat = [], item_type.kind == "tensor"
             while cell := handle.fields():
                 head, handle = cell
-                items.append((head, item_type))
-            return _Branch(list, items)
+                items.append(self.visit(head, item_type) if is_flat else (head, item_type))
+            return items if is_flat else _Branch(list, items)
         children = list(zip(handle.fields(), type_.fields(handle.constructor), strict=True))
         if built_in == "Option":
             return _Branch(lambda fields: fields[0] if fields else None, children)

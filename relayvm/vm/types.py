@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from relayvm.serialize.program import Constructor, ValueType
 
@@ -56,7 +57,15 @@ class TypeTable:
             return scope[type_.position] if 0 <= type_.position < len(scope) else self.any
         # With the scope dropped where it is not needed, recursive types have finitely many keys.
         key = (type_, scope if type_.parts else ())
-        return self._bound.setdefault(key, BoundType(self, *key))
+        return self._bound.get(key) or self._bound.setdefault(key, BoundType(self, *key))
+
+
+class Member(NamedTuple):
+    """A constructor, in one instance of its data type."""
+
+    number: int  # In the table of constructors.
+    tag: int
+    fields: tuple[BoundType, ...]
 
 
 class BoundType:
@@ -65,6 +74,7 @@ class BoundType:
     def __init__(self, table: TypeTable, type_: ValueType, scope: tuple[BoundType, ...]) -> None:
         self.kind = type_.kind
         self.name = type_.name
+        self.is_list = (self.kind, self.name) == ("data", "List") and "List" in table.built_in
         self._table = table
         self._type = type_
         self._scope = scope
@@ -80,6 +90,14 @@ class BoundType:
             declared = self._table.constructors[constructor].fields
             self._fields[constructor] = tuple(self._table.bind(f, self.parts) for f in declared)
         return self._fields[constructor]
+
+    @cached_property
+    def members(self) -> dict[str, Member]:
+        """A data type's constructors, by name."""
+        return {
+            name: Member(number, self._table.constructors[number].tag, self.fields(number))
+            for name, number in self._table.data_types[self.name].items()
+        }
 
     def admits(self, other: BoundType) -> bool:
         """Whether a closure or reference of type `other` is safe to use at this type."""
