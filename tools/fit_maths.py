@@ -8,43 +8,37 @@ import math
 import numpy as np
 
 
-def fit(x, y, tolerance, numerator, denominator=0):
-    """P and Q, with Q(0) = 1, such that P(x) / Q(x) - y is least in units of `tolerance`."""
-    powers = x[:, None] ** np.arange(max(numerator, denominator) + 1)
-    system = np.hstack([powers[:, : numerator + 1], -y[:, None] * powers[:, 1 : denominator + 1]])
-    scale = np.abs(system).max(axis=0)
-    weights, below = np.ones_like(x), np.ones_like(x)
+def show(name, x, y, tolerance, degree):
+    """Print the polynomial whose distance from `y` is least in units of `tolerance`."""
+    weights = np.ones_like(x)
     for _ in range(300):
-        row = np.sqrt(weights) / (tolerance * below)
-        solution = np.linalg.lstsq(system / scale * row[:, None], y * row, rcond=None)[0] / scale
-        p, q = solution[: numerator + 1], np.append(1, solution[numerator + 1 :])
-        below = np.polyval(q[::-1], x)
-        error = np.abs(np.polyval(p[::-1], x) / below - y) / tolerance
+        fitted = np.polynomial.Polynomial.fit(x, y, degree, w=np.sqrt(weights) / tolerance)
+        error = np.abs(fitted(x) - y) / tolerance
         weights = weights * (error + 1e-3 * error.max())
         weights /= weights.mean()
-    return p, q, error.max()
+    listed = ", ".join(f"{coefficient:.9g}" for coefficient in fitted.convert().coef)
+    print(f"_{name} = ({listed})  # relative error {error.max():.1e}")
 
 
 def points(low, high):
     return low + (high - low) * (1 - np.cos(np.pi * (np.arange(2000) + 0.5) / 2000)) / 2
 
 
-def show(name, p, q, error):
-    print(f"# relative error {error:.1e}")
-    for suffix, coefficients in [("", p)] if len(q) == 1 else [("_ABOVE", p), ("_BELOW", q)]:
-        print(f"_{name}{suffix} = ({', '.join(f'{c:.9g}' for c in coefficients)})")
-
-
 r = points(-math.log(2) / 2, math.log(2) / 2)
-show("EXP", *fit(r, (np.expm1(r) - r) / r**2, np.exp(r) / r**2, 4))
+show("EXP", r, (np.expm1(r) - r) / r**2, np.exp(r) / r**2, 4)
 
 s = points(0, 3 - 2 * math.sqrt(2))
-show("LOG", *fit(s**2, (2 * np.arctanh(s) - 2 * s) / s**3, 2 / s**2, 2))
+show("LOG", s**2, (2 * np.arctanh(s) - 2 * s) / s**3, 2 / s**2, 2)
 
-for name, function, limit, degrees in [
-    ("TANH", math.tanh, 9, (4, 4)),
-    ("ERF", math.erf, 4, (5, 5)),
-]:
+
+def show_saturating(name, function, complement, offset, limit, degree):
+    """`function` is u / (u + offset), where u is (1 + x P(x)) ** 16 - 1."""
     x = points(0, limit)
-    ratio = np.vectorize(function)(x) / x
-    show(name, *fit(x**2, ratio, ratio, *degrees))
+    u = offset * np.vectorize(function)(x) / np.vectorize(complement)(x)
+    root = np.expm1(np.log1p(u) / 16)
+    sensitivity = offset / (u * (u + offset)) * 16 * (1 + root) ** 15 * x
+    show(name, x, root / x, np.minimum(1 / sensitivity, 1e4), degree)
+
+
+show_saturating("TANH", math.tanh, lambda x: 2 / (math.exp(2 * x) + 1), 2, 10, 4)
+show_saturating("ERF", math.erf, math.erfc, 1, 4.5, 7)

@@ -21,10 +21,11 @@ from relayvm.kernel.scalar import (
 
 _EXP = (0.499999935, 0.166665207, 0.0416683874, 0.00836870983, 0.00138146131)
 _LOG = (0.666667764, 0.399775416, 0.298717276)
-_TANH_ABOVE = (0.999999979, 0.13381019, 0.00349558021, 2.06089536e-05, 1.33544889e-08)
-_TANH_BELOW = (1, 0.467143346, 0.0258769521, 0.000328562192, 7.7764863e-07)
-_ERF_ABOVE = (1.12837914, 0.193545294, 0.0531017496, 0.00388334523, 0.000284564614, 1.98676492e-06)
-_ERF_BELOW = (1, 0.504857607, 0.115350071, 0.0152072562, 0.00118556886, 3.7419923e-05)
+_TANH = (0.125000003, 0.00781244292, 0.000325695109, 1.00053947e-05, 3.11076618e-07)
+_ERF = (
+    *(0.0705237007, 0.042275306, 0.0092906797, 0.000135679632),
+    *(0.000261077977, 7.46509943e-05, -1.69041136e-05, 2.96499156e-06),
+)
 
 # The logarithm of 2 in two parts. The first has so few bits that its multiples are exact.
 _LN2_HIGH = round(math.log(2) * 2**12) / 2**12
@@ -74,18 +75,24 @@ def _log(x: Scalar) -> Scalar:
     return select((x > 0) & (x < math.inf), result, special)
 
 
-def _saturating(x: Scalar, above: Sequence[float], below: Sequence[float], limit: int) -> Scalar:
-    """An odd function that has reached 1 by `limit`."""
-    size, square = abs(x), x * x
-    ratio = size * _polynomial(square, above) / _polynomial(square, below)
-    return apply("copysign", select(size >= limit, 1, minimum(ratio, 1)), x)
+def _saturating(x: Scalar, coefficients: Sequence[float], offset: int, limit: float) -> Scalar:
+    """An odd function that has reached 1 by `limit`, as u / (u + offset).
+
+    u + 1 is a polynomial's sixteenth power. It grows so fast that its errors vanish as the result
+    nears 1, where GELU subtracts it from 1.
+    """
+    size = minimum(abs(x), limit)
+    u = size * _polynomial(size, coefficients)
+    for _ in range(4):
+        u = u * (u + 2)
+    return apply("copysign", u / (u + offset), x)
 
 
 INLINE_FLOAT32: dict[str, Callable[[Scalar], Scalar]] = {
     "exp": _exp,
     "log": _log,
-    "tanh": lambda x: _saturating(x, _TANH_ABOVE, _TANH_BELOW, 9),
-    "erf": lambda x: _saturating(x, _ERF_ABOVE, _ERF_BELOW, 4),
+    "tanh": lambda x: _saturating(x, _TANH, 2, 10),
+    "erf": lambda x: _saturating(x, _ERF, 1, 4.5),
 }
 
 

@@ -3,16 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple, TypeGuard
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
 from relayvm.compiler.emit.assembler import Assembler
 from relayvm.compiler.emit.tables import Tables
 from relayvm.ir.expr import Call, Constant, Expr, GlobalVar, Var
 from relayvm.ir.relations import size_pairs
-from relayvm.ir.types import TensorType, TupleType, Type
-from relayvm.ops.core.operator import Primitive
+from relayvm.ir.types import Dim, TensorType, TupleType, Type
+from relayvm.ops.checks import asker_of, requirements_of
 from relayvm.serialize import opcodes
+from relayvm.serialize.opcodes import Opcode
 from relayvm.sizes import Size, Symbol
+
+
+class Held(NamedTuple):
+    var: Var
+    register: int
+    known: Type | None  # What is certain of the value's type.
+
+
+class _Stated(NamedTuple):
+    """A size that a type states, and the register that its actual value has been read into."""
+
+    size: Size
+    register: int
+    position: int
+    is_element: bool
 
 
 class Frame:
@@ -47,74 +64,87 @@ class Frame:
             self.code.emit(opcodes.KILL, sorted(held))
 
     def check_requirements(self, call: Call) -> None:
-        assert isinstance(call.op, Primitive)
-        for need in call.op.trace([arg.checked_type for arg in call.args], call.attrs).requirements:
-            fault = self.tables.fault(call.span, f"{call.op.name} {need.message}")
+        for need in requirements_of(call):
+            fault = self.tables.fault(call.span, f"{asker_of(call)} {need.message}")
             self.code.check(need.condition, fault, need.details)
 
-    def bind(self, variables: Iterable[tuple[Var, int, Type | None]]) -> None:
-        """Put variables in registers. The last item is what is already known of the value's type.
+    def bind(self, variables: Iterable[Held], *, check: bool = True) -> None:
+        """Put variables in registers.
 
-        Each size that a variable states beyond that is read, and then bound or checked.
+        Each size that a variable states, beyond what is known of its value, is bound or checked.
         """
-        stated: list[tuple[Var, str, Size, int]] = []
+        stated: list[tuple[Var, _Stated]] = []
         for var, register, known in variables:
             self.registers[var] = register
-            stated += [(var, *each) for each in self._read_sizes(var.checked_type, known, register)]
-        checks = []
-        for var, place, size, register in stated:
-            if isinstance(size, Symbol) and not self.code.is_bound(size):
-                self.code.bind(size, register)
-                if not size.signed and place.startswith("element"):
-                    is_fit = self.code.result(opcodes.LESS, self.code.size(-1), register)
-                    fault = self._fault(var, f"{place} is a size, and cannot be {{}}")
-                    self.code.emit(opcodes.CHECK, is_fit, fault, [register])
-            else:
-                checks.append((var, place, size, register))
-        for var, place, size, register in checks:
-            expected = self.code.size(size)
-            is_fit = self.code.result(opcodes.EQUAL, register, expected)
-            fault = self._fault(var, f"{place} is {{}}, but its type says {{}}")
-            self.code.emit(opcodes.CHECK, is_fit, fault, [register, expected])
+            stated += [
+                (var, each) for each in self._stated(var.checked_type, known, register, check)
+            ]
+        # All are bound first, since a check may need any of them.
+        bound = {each for _, each in stated if self._bind_size(each)}
+        for var, each in stated if check else ():
+            if each not in bound:
+                self._check(var, each, opcodes.EQUAL, each.size, "is {}, but its type says {}")
+            elif each.is_element and sizes.prove(each.size >= 0):
+                self._check(var, each, opcodes.LESS, -1, "is a size, and cannot be {}")
 
-    def _fault(self, var: Var, message: str) -> int:
-        return self.tables.fault(var.span or f"%{var.name_hint or 'value'}", message)
+    def _is_unbound(self, size: Size) -> TypeGuard[Symbol]:
+        return isinstance(size, Symbol) and not self.code.is_bound(size)
 
-    def _read_sizes(
-        self, stated: Type, known: Type | None, register: int
-    ) -> list[tuple[str, Size, int]]:
+    def _bind_size(self, stated: _Stated) -> bool:
+        if not self._is_unbound(stated.size):
+            return False
+        self.code.bind(stated.size, stated.register)
+        return True
+
+    def _check(
+        self, var: Var, stated: _Stated, comparison: Opcode, size: Size, message: str
+    ) -> None:
+        place = (
+            f"element {stated.position}"
+            if stated.is_element
+            else f"the size of axis {stated.position}"
+        )
+        fault = self.tables.fault(var.span or f"%{var.name_hint or 'value'}", f"{place} {message}")
+        expected = self.code.size(size)
+        holds = self.code.result(comparison, expected, stated.register)
+        self.code.emit(opcodes.CHECK, holds, fault, [stated.register, expected])
+
+    def _stated(self, type_: Type, known: Type | None, register: int, check: bool) -> list[_Stated]:
         code, found = self.code, []
-        if isinstance(stated, TupleType):
-            for index, field in enumerate(stated.fields):
-                known_field = None if known is None else known.parts()[index]
-                if any(
-                    size is not None and (known is None or size != was)
-                    for size, was in size_pairs(field, known_field or field)
-                ):
+
+        def is_wanted(size: Dim, was: Dim) -> TypeGuard[Size]:
+            return (
+                size is not None
+                and (known is None or size != was)
+                and (check or self._is_unbound(size))
+            )
+
+        if isinstance(type_, TupleType):
+            for index, field in enumerate(type_.fields):
+                known_field = known and known.parts()[index]
+                if any(is_wanted(*pair) for pair in size_pairs(field, known_field or field)):
                     held = code.result(opcodes.GET_FIELD, register, index)
-                    found += self._read_sizes(field, known_field, held)
+                    found += self._stated(field, known_field, held, check)
                     if not _is_scalar(field):
                         code.emit(opcodes.KILL, [held])
-        elif isinstance(stated, TensorType):
-            was = known if isinstance(known, TensorType) else TensorType([None] * stated.rank)
-            for axis, (size, before) in enumerate(zip(stated.shape, was.shape, strict=True)):
-                if size is not None and size != before:
+        elif isinstance(type_, TensorType):
+            for position, (size, was) in enumerate(size_pairs(type_, known or type_)):
+                if not is_wanted(size, was):
+                    continue
+                if position < type_.rank:
                     found.append(
-                        (
-                            f"the size of axis {axis}",
-                            size,
-                            code.result(opcodes.GET_DIM, register, axis),
+                        _Stated(
+                            size, code.result(opcodes.GET_DIM, register, position), position, False
                         )
                     )
-            for index, value in enumerate(stated.values or ()):
-                if was.values is None or value != was.values[index]:
-                    # A scalar is copied, since its own register may be given a loop's next value.
-                    read = (
-                        (opcodes.GET_ELEMENT, register, index)
-                        if stated.rank
-                        else (opcodes.MOVE, register)
+                else:
+                    index = position - type_.rank
+                    held = (
+                        code.result(opcodes.GET_ELEMENT, register, index)
+                        if type_.rank
+                        else register
                     )
-                    found.append((f"element {index}", value, code.result(*read)))
+                    found.append(_Stated(size, held, index, True))
         return found
 
 

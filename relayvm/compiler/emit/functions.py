@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TypeGuard
+from collections.abc import Sequence
 
-from relayvm import sizes
 from relayvm.compiler.emit.assembler import Assembler, Label
-from relayvm.compiler.emit.frame import Frame
+from relayvm.compiler.emit.frame import Frame, Held
+from relayvm.compiler.emit.loops import find_loop, is_call_of, is_function_call, tail_calls
 from relayvm.compiler.emit.regions import emit_region, ends_region
 from relayvm.compiler.emit.steps import OtherStep, Step, block_steps, is_size_scalar, last_uses
 from relayvm.compiler.emit.tables import Tables
 from relayvm.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
-from relayvm.ir.blocks import is_atom, split_block
+from relayvm.ir.blocks import is_atom
 from relayvm.ir.expr import (
     Call,
     Expr,
@@ -25,10 +24,7 @@ from relayvm.ir.expr import (
     RefWrite,
     Tuple,
     TupleGetItem,
-    Var,
 )
-from relayvm.ir.op import Op
-from relayvm.ir.relations import size_pairs
 from relayvm.ir.types import TensorType, Type, map_type
 from relayvm.ops.random import entropy
 from relayvm.ops.shape import append
@@ -45,37 +41,22 @@ class _FunctionEmitter:
     def __init__(self, name: str, function: Function, tables: Tables) -> None:
         self._name, self._params, self._tables = name, function.params, tables
         self.code = Assembler(len(function.params))
-        self._frame = Frame(self.code, tables)
-        repeats = [call for call in _tail_calls(function.body) if self._is_self_call(call)]
-        self._changing = [
-            position
-            for position, param in enumerate(function.params)
-            if not all(_passes_on(param, call.args[position]) for call in repeats)
-        ]
+        self._frame = frame = Frame(self.code, tables)
         is_entry_only = name not in tables.called
         params = [
-            (p, n, _checked_at_entry(p.checked_type) if is_entry_only else None)
-            for n, p in enumerate(function.params)
+            Held(param, n, _checked_at_entry(param.checked_type) if is_entry_only else None)
+            for n, param in enumerate(function.params)
         ]
-        # What no trip changes is checked once, unless that needs the sizes of what does change.
-        fixed = [param for param in params if param[1] not in self._changing]
-        if not _binds_own_sizes([param for param, _, _ in fixed]):
-            fixed, self._changing = [], list(range(len(params)))
-        self._frame.bind(fixed)
-        self._top = self.code.start_loop() if repeats else None
-        self._frame.bind(param for param in params if param not in fixed)
-        self._block(
-            function.body,
-            {function.params[n] for n in self._changing} if repeats else set(function.params),
-            None,
-        )
-
-    def _is_self_call(self, value: Expr) -> bool:
-        return (
-            isinstance(value, Call)
-            and isinstance(value.op, GlobalVar)
-            and value.op.name_hint == self._name
-        )
+        loop = find_loop(name, function)
+        self._changing = loop.changing if loop else list(range(len(params)))
+        changing = [params[n] for n in self._changing]
+        frame.bind(param for param in params if param not in changing)
+        if loop and loop.keeps_sizes:
+            with self.code.scope():
+                frame.bind(changing)
+        self._top = self.code.start_loop() if loop else None
+        frame.bind(changing, check=not (loop and loop.keeps_sizes))
+        self._block(function.body, {param.var for param in changing}, None)
 
     def _block(self, block: Expr, owned: set[Expr], target: int | None) -> None:
         """`owned` holds the outer variables that nothing needs after this block."""
@@ -110,7 +91,7 @@ class _FunctionEmitter:
             ):
                 return
             known = None if _is_unchecked(step.value) else step.value.checked_type
-            frame.bind([(var, self._value(step.value, dying), known)])
+            frame.bind([Held(var, self._value(step.value, dying), known)])
             if last_use[var] == position:
                 frame.release([var])
             else:
@@ -127,9 +108,9 @@ class _FunctionEmitter:
         frame = self._frame
         if isinstance(value, If | Match):
             self._branch(value, dying, None)
-        elif not _is_function_call(value):
+        elif not is_function_call(value):
             return False
-        elif self._is_self_call(value):
+        elif is_call_of(self._name, value):
             self._repeat(value.args, dying)
         elif isinstance(value.op, GlobalVar):
             self.code.emit(
@@ -192,7 +173,7 @@ class _FunctionEmitter:
                     opcodes.INVOKE_CLOSURE, frame.operand(value.op), frame.operands(value.args)
                 )
             case Function():
-                (call,) = _tail_calls(value.body)
+                (call,) = tail_calls(value.body)
                 assert isinstance(call.op, GlobalVar)
                 captures = frame.operands(call.args[: len(call.args) - len(value.params)])
                 return code.result(
@@ -233,7 +214,7 @@ class _FunctionEmitter:
         for position, arm in enumerate(arms):
             following = Label()
             with code.scope():
-                bound: list[tuple[Var, int, None]] = []
+                bound: list[Held] = []
                 if isinstance(branch, Match):
                     self._test(branch.clauses[position].lhs, subject, following, bound)
                 elif position == 0:
@@ -247,12 +228,10 @@ class _FunctionEmitter:
             code.emit(opcodes.FATAL, self._tables.fault(branch.span, "no clause of the match fits"))
         code.place(done)
 
-    def _test(
-        self, pattern: Pattern, subject: int, fails: Label, bound: list[tuple[Var, int, None]]
-    ) -> None:
+    def _test(self, pattern: Pattern, subject: int, fails: Label, bound: list[Held]) -> None:
         code = self.code
         if isinstance(pattern, PatternVar):
-            bound.append((pattern.var, code.result(opcodes.MOVE, subject), None))
+            bound.append(Held(pattern.var, code.result(opcodes.MOVE, subject), None))
         if isinstance(pattern, PatternConstructor):
             tag = code.result(opcodes.GET_TAG, subject)
             code.emit(
@@ -263,7 +242,9 @@ class _FunctionEmitter:
         if isinstance(pattern, PatternConstructor | PatternTuple):
             for index, inner in enumerate(pattern.patterns):
                 if isinstance(inner, PatternVar):
-                    bound.append((inner.var, code.result(opcodes.GET_FIELD, subject, index), None))
+                    bound.append(
+                        Held(inner.var, code.result(opcodes.GET_FIELD, subject, index), None)
+                    )
                 elif isinstance(inner, PatternConstructor | PatternTuple):
                     field = code.result(opcodes.GET_FIELD, subject, index)
                     self._test(inner, field, fails, bound)
@@ -274,39 +255,9 @@ def _is_in_region(step: Step) -> bool:
     return not isinstance(step, OtherStep) or is_size_scalar(step.value)
 
 
-def _is_function_call(value: Expr) -> TypeGuard[Call]:
-    return isinstance(value, Call) and not isinstance(value.op, Op | Constructor | Function)
-
-
 def _is_unchecked(value: Expr) -> bool:
     """Whether the sizes in the value's type are only a claim: `?` passes for any size."""
-    return _is_function_call(value) or isinstance(value, RefRead)
-
-
-def _tail_calls(block: Expr) -> Iterator[Call]:
-    bindings, result = split_block(block)
-    last = bindings[-1].value if bindings and bindings[-1].var is result else result
-    if isinstance(last, If | Match):
-        for arm in last.children()[1:]:
-            yield from _tail_calls(arm)
-    elif _is_function_call(last):
-        yield last
-
-
-def _passes_on(param: Var, arg: Expr) -> bool:
-    """Whether a loop gives `param` the value that it already has."""
-    stated, given = param.checked_type, arg.checked_type
-    if isinstance(stated, TensorType) and isinstance(given, TensorType) and stated.values:
-        return stated.values == given.values
-    return arg is param
-
-
-def _binds_own_sizes(params: Sequence[Var]) -> bool:
-    pairs = [
-        size for param in params for size, _ in size_pairs(param.checked_type, param.checked_type)
-    ]
-    stated = [size for size in pairs if size is not None]
-    return sizes.symbols(*stated) <= set(stated)
+    return is_function_call(value) or isinstance(value, RefRead)
 
 
 def _checked_at_entry(type_: Type) -> Type:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.emit.frame import Frame
+from relayvm.compiler.emit.frame import Frame, Held
 from relayvm.compiler.emit.memory import plan_arena
 from relayvm.compiler.emit.steps import KernelStep, OtherStep, Step, ViewStep, is_size_scalar
 from relayvm.compiler.kernels import Launch, operator_calls, operator_name
@@ -102,7 +102,7 @@ def _run_group(frame: Frame, step: KernelStep) -> None:
         if output.rows is not None:
             shape = [registers[output.rows], *frame.shape(output.buffer.shape[1:])]
             code.emit(opcodes.RESHAPE_TENSOR, register, register, shape)
-            frame.bind([(var, register, TensorType((None, *var.shape[1:]), var.dtype))])
+            frame.bind([Held(var, register, TensorType((None, *var.shape[1:]), var.dtype))])
 
 
 def _launch(

@@ -65,7 +65,11 @@ _known: WeakKeyDictionary[Tensor, Access] = WeakKeyDictionary()
 
 
 def access_of(value: Expr) -> Access:
-    if not (isinstance(value, Call) and isinstance(value.op, Primitive)) or value.op is append:
+    if (
+        not (isinstance(value, Call) and isinstance(value.op, Primitive))
+        or value.op is append
+        or not value.op.is_pure
+    ):
         return Access(Kind.OPAQUE)
     trace = value.op.trace([arg.checked_type for arg in value.args], value.attrs)
     if not isinstance(trace.type, TensorType) or isinstance(trace.results[0], Filled):

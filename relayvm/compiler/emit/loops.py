@@ -1,0 +1,82 @@
+"""Functions that call themselves in tail position, and what each trip must check again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeGuard
+
+from relayvm import sizes
+from relayvm.ir.adt import Constructor, Match
+from relayvm.ir.blocks import split_block
+from relayvm.ir.expr import Call, Expr, Function, GlobalVar, If, Var
+from relayvm.ir.op import Op
+from relayvm.ir.relations import binds, size_pairs
+from relayvm.ir.types import TensorType
+from relayvm.sizes import Size, Symbol
+
+
+@dataclass(frozen=True)
+class Loop:
+    changing: list[int]  # The parameters that a trip may give new values.
+    keeps_sizes: bool  # Whether those values are proven to have the sizes that are stated.
+
+
+def find_loop(name: str, function: Function) -> Loop | None:
+    repeats = [call for call in tail_calls(function.body) if is_call_of(name, call)]
+    if not repeats:
+        return None
+    params = function.params
+    fixed = [
+        p for n, p in enumerate(params) if all(_passes_on(p, call.args[n]) for call in repeats)
+    ]
+    # What no trip changes is checked once, unless that needs the sizes of what does change.
+    bound = {symbol for param in fixed for symbol in binds(param.checked_type)}
+    if not all(sizes.symbols(size) <= bound for size, _ in _pairs(fixed, fixed)):
+        fixed, bound = [], set()
+    changing = [n for n, param in enumerate(params) if param not in fixed]
+    return Loop(changing, all(_keeps_sizes(params, call.args, bound) for call in repeats))
+
+
+def is_function_call(value: Expr) -> TypeGuard[Call]:
+    return isinstance(value, Call) and not isinstance(value.op, Op | Constructor | Function)
+
+
+def is_call_of(name: str, call: Call) -> bool:
+    return isinstance(call.op, GlobalVar) and call.op.name_hint == name
+
+
+def tail_calls(block: Expr) -> Iterator[Call]:
+    bindings, result = split_block(block)
+    last = bindings[-1].value if bindings and bindings[-1].var is result else result
+    if isinstance(last, If | Match):
+        for arm in last.children()[1:]:
+            yield from tail_calls(arm)
+    elif is_function_call(last):
+        yield last
+
+
+def _passes_on(param: Var, arg: Expr) -> bool:
+    """Whether a loop gives `param` the value that it already has."""
+    stated, given = param.checked_type, arg.checked_type
+    if isinstance(stated, TensorType) and isinstance(given, TensorType) and stated.values:
+        return stated.values == given.values
+    return arg is param
+
+
+def _pairs(params: Sequence[Var], args: Sequence[Expr]) -> list[tuple[Size, Size | None]]:
+    each = zip(params, args, strict=True)
+    pairs = (pair for p, arg in each for pair in size_pairs(p.checked_type, arg.checked_type))
+    return [(stated, given) for stated, given in pairs if stated is not None]
+
+
+def _keeps_sizes(params: Sequence[Var], args: Sequence[Expr], fixed: set[Symbol]) -> bool:
+    pairs = _pairs(params, args)
+    following: dict[Symbol, Size] = {}
+    for stated, given in pairs:
+        if isinstance(stated, Symbol) and stated not in fixed and given is not None:
+            following.setdefault(stated, given)
+    is_in_range = all(s.signed or sizes.prove(value >= 0) for s, value in following.items())
+    return is_in_range and all(
+        sizes.substitute(stated, following) == given for stated, given in pairs
+    )
