@@ -84,7 +84,7 @@ def _saturating(x: Scalar, coefficients: Sequence[float], offset: int, limit: fl
     size = minimum(abs(x), limit)
     u = size * _polynomial(size, coefficients)
     for _ in range(4):
-        u = u * (u + 2)
+        u = _fused(u, u, u + u)
     return apply("copysign", u / (u + offset), x)
 
 
