@@ -40,7 +40,8 @@ def @encode(%inputs: Tensor[(n, 600), float32], %parse: Parse)
       let %input = split(take(%inputs, %position, axis=0, mode="fast"), indices_or_sections=[450]);
       let %zero = zeros(shape=[150], dtype="float32");
       let %sums = @sum_children(%inputs, %children, %input.1, %zero, %zero);
-      let %gates = split(%input.0 + nn.dense(%sums.0, meta[from_children][0]), indices_or_sections=3);
+      let %recalled = nn.dense(%sums.0, meta[from_children][0]);
+      let %gates = split(%input.0 + %recalled, indices_or_sections=3);
       let %cell = sigmoid(%gates.0) * tanh(%gates.2) + %sums.1;
       (sigmoid(%gates.1) * tanh(%cell), %cell)
     },
@@ -89,7 +90,7 @@ def compile_model(weights: dict[str, Array]) -> vm.Executable:
 
 def in_numpy(weights: dict[str, Array], words: Array, parse: vm.ADT) -> Array:
     def sigmoid(x: Array) -> Array:
-        return 1 / (1 + np.exp(-x))
+        return np.asarray(1 / (1 + np.exp(-x)))
 
     def encode(word: vm.ADT) -> tuple[Array, Array]:
         position, children = word
