@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Attrs(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"Attrs({self._values})"
 
-    @property
+    @cached_property
     def symbols(self) -> frozenset[Symbol]:
         return sizes.symbols(*_symbolic_in(tuple(self._values.values())))
 
