@@ -59,6 +59,8 @@ def _take_reference(
         data.shape[:axis] + indices.shape[batch_dims:] + data.shape[axis + 1 :], data.dtype
     )
     numpy_mode = {"fast": "raise"}.get(mode, mode)
+    if mode == "wrap" and data.shape[axis]:
+        indices = indices.astype(np.int64) % data.shape[axis]  # NumPy wraps one length at a time.
     for batch in np.ndindex(data.shape[:batch_dims]) if result.size else ():
         result[batch] = np.take(data[batch], indices[batch], axis - batch_dims, mode=numpy_mode)  # type: ignore[call-overload]
     return result
