@@ -1,0 +1,180 @@
+"""Any operator, from its function of the index: that function is applied to all indices at once.
+
+An index is a range along an axis of its own, so broadcasting spans the grid, and reading an
+input is a Gather. The axes of a reduction go in front of those that are in use already.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from relayvm import sizes
+from relayvm.frontend.onnx.export import arithmetic, bits
+from relayvm.frontend.onnx.export.graph import Graph, Value
+from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.kernel import scalar
+from relayvm.kernel.scalar import (
+    Apply,
+    Buffer,
+    Checked,
+    Guard,
+    Lane,
+    Literal,
+    Load,
+    Lookup,
+    Reduce,
+    Scalar,
+    SizeValue,
+    Variable,
+    extent_of,
+    lane_of,
+    select,
+)
+from relayvm.kernel.tensor import Stored, Tensor
+from relayvm.kernel.traversal import walk
+from relayvm.ops.core.shapes import Elementwise, broadcast_index
+from relayvm.sizes import Atom, Size, Symbol
+
+
+def from_definition(scope: Scope, tensor: Tensor, inputs: Mapping[Buffer, Value]) -> Value:
+    grid = Grid(scope.graph, scope.known, inputs)
+    for axis in reversed(tensor.index):
+        grid.add_axis(axis, grid.size(extent_of(axis) if isinstance(axis, Symbol) else 1))
+
+    # ONNX broadcasts as Relay does, so an elementwise operator needs no indices.
+    operands = tensor.operands if isinstance(tensor, Elementwise) else ()
+    loads = [x[broadcast_index(tensor.index, x.shape, tensor.shape)] for x in operands]
+    for operand, load in zip(operands, loads, strict=True):
+        if isinstance(operand, Stored):
+            grid.values[load] = inputs[operand.buffer]
+    is_whole = bool(loads) and set(loads) <= grid.values.keys() & set(walk(tensor.body))
+
+    result = grid.value(tensor.body)
+    return result if is_whole else scope.expand(result, tensor.shape)
+
+
+class Grid(Scope):
+    """Evaluates scalars and sizes at every value of the indices that they depend on."""
+
+    def __init__(
+        self, graph: Graph, known: Mapping[Atom, Value], buffers: Mapping[Buffer, Value]
+    ) -> None:
+        super().__init__(graph, known)
+        self.values: dict[Scalar, Value] = {}
+        self._buffers, self._rank = buffers, 0
+
+    def add_axis(self, index: Size, extent: Value) -> None:
+        if isinstance(index, Symbol):
+            self.known[index] = self.unsqueeze(self.count_to(extent), *range(1, self._rank + 1))
+        self._rank += 1
+
+    def atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Lane):
+            return self.count_to(self.size(atom.width))
+        return self.value(atom.value) if isinstance(atom, Lookup) else super().atom(atom)
+
+    def value(self, root: Scalar) -> Value:
+        def is_open(node: Scalar) -> bool:
+            return node not in self.values and not isinstance(node, Reduce)
+
+        for node in walk(root, enter=is_open):
+            if node not in self.values:
+                self.values[node] = self._evaluate(node)
+        return self.values[root]
+
+    def _evaluate(self, node: Scalar) -> Value:
+        match node:
+            case Literal():
+                return self.constant(node.value, node.dtype)
+            case SizeValue():
+                return self.cast(self.size(node.size), node.dtype)
+            case Load():
+                return self._load(node.buffer, self.size(node.offset))
+            case Checked():
+                return self.values[node.value]
+            case Guard():
+                return self.select(*map(self.value, node.parts()))
+            case Reduce():
+                return self._reduce(node)
+        assert isinstance(node, Apply)
+        if node.operation in _FORMULAS:
+            return self.value(_FORMULAS[node.operation](*node.args))
+        args = [self.values[arg] for arg in node.args]
+        match node.operation:
+            case "select":
+                return self.select(*args)
+            case "cast":
+                return arithmetic.convert(self.graph, args[0], node.dtype)
+            case "reinterpret":
+                return bits.reinterpret(self, args[0], node.dtype)
+        return self.apply(node.operation, *args)
+
+    def _load(self, buffer: Buffer, offset: Value) -> Value:
+        """The arm that a guard rejects is computed too, so any offset must find some element."""
+        elements, last = self.flat(self._buffers[buffer]), buffer.size - 1
+        if not sizes.prove(last >= 0):
+            elements = self.op("Concat", elements, self.constant([0], buffer.dtype), axis=0)
+        return self.op("Gather", elements, self.clamp(offset, last))
+
+    def _reduce(self, node: Reduce) -> Value:
+        if isinstance(lane := node.axes[0], Lane):
+            terms = self.expand(self.value(node.body), [lane.width])
+            return arithmetic.reduce(self.graph, node.operation, terms, [0])
+        inner = Grid(self.graph, self.known, self._buffers)
+        rank = inner._rank = self._rank or int(lane_of(node) is not None)
+        inner.values = {x: value for x, value in self.values.items() if isinstance(x, Variable)}
+        body, extents = node.body, list[Value]()
+        for axis in node.axes:
+            extent = inner.size(extent_of(axis))
+            if _varies(extent_of(axis)):
+                # Go as far as the longest, and leave out what lies beyond each one's own end.
+                extent = self.op("ReduceMax", extent, keepdims=0)
+                is_inside = scalar.as_scalar(axis, "int64") < extent_of(axis)
+                body = select(is_inside, body, scalar.identity_of(node.operation, node.dtype))
+            inner.add_axis(axis, extent)
+            extents.insert(0, self.unsqueeze(self.apply("maximum", extent, 0), 0))
+        shape = self.op("Concat", *extents, self.constant([1] * rank), axis=0)
+        terms = self.cast(self.op("Expand", self.widened(inner.value(body)), shape), node.dtype)
+        return arithmetic.reduce(self.graph, node.operation, terms, range(len(extents)))
+
+
+def _varies(size: Size) -> bool:
+    return any(isinstance(s, Lookup) or s.extent is not None for s in sizes.symbols(size))
+
+
+def _is_negative(x: Scalar) -> Scalar:
+    """True of -0.0 too."""
+    return (x < 0) | (1 / x < 0)
+
+
+def _log1p(x: Scalar) -> Scalar:
+    """The second factor undoes the rounding of `1 + x`."""
+    rounded = 1 + x
+    is_exact = scalar.equal(rounded, 1) | scalar.equal(rounded, math.inf)
+    return select(is_exact, x, scalar.log(rounded) * (x / (rounded - 1)))
+
+
+def _atan2(y: Scalar, x: Scalar) -> Scalar:
+    slope = select(scalar.equal(y, 0), y, select(scalar.equal(abs(y), abs(x)), 1, abs(y / x)))
+    acute = scalar.apply("atan", slope)
+    return scalar.apply("copysign", select(_is_negative(x), math.pi - acute, acute), y)
+
+
+def _log_in(base: float, x: Scalar) -> Scalar:
+    return scalar.log(x) / math.log(base)
+
+
+# The operations that ONNX lacks, in terms of those that it has.
+_FORMULAS: Mapping[str, Callable[..., Scalar]] = {
+    "multiply_add": lambda a, b, c: a * b + c,
+    "multiply_pairs": lambda a, b: (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16),
+    "trunc": lambda x: scalar.apply("copysign", scalar.floor(abs(x)), x),
+    "copysign": lambda x, y: abs(x) * select(_is_negative(y), scalar.as_scalar(-1, x.dtype), 1),
+    "expm1": lambda x: scalar.tanh(x / 2) * (scalar.exp(x) + 1),
+    "log1p": _log1p,
+    "log2": partial(_log_in, 2),
+    "log10": partial(_log_in, 10),
+    "atan2": _atan2,
+}

@@ -1,0 +1,110 @@
+"""An ONNX graph under construction. Nodes are added freely: the unused ones are never written."""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from relayvm import dtypes
+from relayvm.errors import UnsupportedError
+from relayvm.frontend.onnx.tensors import Array, element_type_of
+from relayvm.sizes import Size
+
+OPSET = 19
+IR_VERSION = 9
+
+# Protobuf reads messages nested up to 100 deep, and each subgraph takes three levels.
+_DEEPEST = 30
+_MOST_COMPARED_BYTES = 1024
+
+_keys = itertools.count()
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor of the graph. Only one that stands for a Relay value knows its shape."""
+
+    dtype: str = field(compare=False)
+    shape: tuple[Size, ...] = field(default=(), compare=False)
+    data: Array | None = field(default=None, compare=False)  # If it is a constant.
+    key: int = field(default_factory=lambda: next(_keys))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+def require_dtype(dtype: str) -> None:
+    if dtype in dtypes.NARROW:
+        raise UnsupportedError(f"tensors of {dtype} are not exported; use a wider dtype")
+
+
+@dataclass(frozen=True)
+class Node:
+    op_type: str
+    inputs: Sequence[Value | None]
+    outputs: Sequence[Value]
+    attrs: dict[str, Any]
+    source: str
+
+
+class Graph:
+    def __init__(self, outer: Graph | None = None) -> None:
+        self.inputs: Sequence[Value] = ()
+        self.outputs: Sequence[Value] = ()
+        self.nodes: list[Node] = []
+        self.source: str = outer.source if outer else ""  # Names the nodes that are added next.
+        self._constants: dict[Hashable, Value] = outer._constants if outer else {}
+        self._made: ChainMap[Hashable, Value] = outer._made.new_child() if outer else ChainMap()
+        if len(self._made.maps) > _DEEPEST + 1:
+            raise UnsupportedError(
+                f"an ONNX file cannot nest branches and loops more than {_DEEPEST} deep"
+            )
+
+    def constant(self, value: Any, dtype: str = "int64") -> Value:
+        data = np.asarray(value, dtypes.to_numpy(dtype))
+        is_small = data.nbytes <= _MOST_COMPARED_BYTES
+        key = (dtype, data.shape, data.tobytes() if is_small else (data.ctypes.data, data.strides))
+        return self._constants.setdefault(key, Value(dtype, data.shape, data))
+
+    def add(
+        self, op_type: str, inputs: Sequence[Value | None], outputs: Sequence[Value], **attrs: Any
+    ) -> Sequence[Value]:
+        self.nodes.append(Node(op_type, inputs, outputs, attrs, self.source))
+        return outputs
+
+    def op(
+        self, op_type: str, first: Value, *others: Value | None, dtype: str = "", **attrs: Any
+    ) -> Value:
+        """A node's one output, by default in its first input's dtype. Equal nodes are shared."""
+        key = (op_type, first, others, repr(attrs))
+        if key not in self._made:
+            output = Value(dtype or first.dtype)
+            (self._made[key],) = self.add(op_type, (first, *others), [output], **attrs)
+        return self._made[key]
+
+    def cast(self, value: Value, dtype: str) -> Value:
+        """ONNX's own cast, which wraps integers and leaves a float out of range undefined."""
+        if value.dtype == dtype:
+            return value
+        if value.data is not None and value.data.nbytes <= _MOST_COMPARED_BYTES:
+            with np.errstate(all="ignore"):
+                return self.constant(value.data.astype(dtypes.to_numpy(dtype)), dtype)
+        return self.op("Cast", value, dtype=dtype, to=element_type_of(dtype))
+
+    def live_nodes(self, outputs: Iterable[Value]) -> tuple[list[Node], set[Value]]:
+        """The nodes that `outputs` need, and all the values that those read."""
+        read, nodes = set(outputs), []
+        for node in reversed(self.nodes):
+            if not read.isdisjoint(node.outputs):
+                nodes.append(node)
+                read.update(value for value in node.inputs if value)
+                for attribute in node.attrs.values():
+                    if isinstance(attribute, Graph):
+                        read |= attribute.live_nodes(attribute.outputs)[1]
+        return nodes[::-1], read

@@ -1,0 +1,96 @@
+"""What a Relay value is while exporting: tensors of the graph, in a structure that is known now.
+
+A data type's value is a tuple of its tag and of each constructor's fields. None stands for a part
+that does not exist on this path, such as the fields of another constructor.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from relayvm.errors import UnsupportedError
+from relayvm.frontend.onnx.export.graph import Graph, Value
+from relayvm.ir.adt import Constructor
+from relayvm.ir.expr import Expr, Function
+from relayvm.sizes import Atom
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    name: str
+    function: Function
+    items: ChainMap[Expr, Item]
+    sizes: Mapping[Atom, Value]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The outcome of a path on which the run fails. ONNX cannot fail, so the path is left out."""
+
+    message: str
+
+
+Item: TypeAlias = "Value | Closure | Constructor | tuple[Item, ...] | None"
+
+
+def leaves(item: Item) -> Iterator[Item]:
+    if isinstance(item, tuple):
+        for part in item:
+            yield from leaves(part)
+    else:
+        yield item
+
+
+def tensors(item: Item) -> list[Value]:
+    return [leaf for leaf in leaves(item) if isinstance(leaf, Value)]
+
+
+def renewed(item: Item) -> Item:
+    """The same structure, with new tensors for a node or a subgraph to define."""
+    if isinstance(item, tuple):
+        return tuple(map(renewed, item))
+    return Value(item.dtype, item.shape) if isinstance(item, Value) else item
+
+
+def union(a: Item, b: Item) -> Item:
+    """A structure that has every part of both."""
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return tuple(map(union, a, b))
+    return b if a is None else a
+
+
+def spread(graph: Graph, item: Item, structure: Item) -> list[Value]:
+    """A tensor of `item` for each one of `structure`, or a blank where it has none."""
+    if isinstance(structure, tuple):
+        parts = item if isinstance(item, tuple) else [None] * len(structure)
+        return [x for pair in zip(parts, structure, strict=True) for x in spread(graph, *pair)]
+    if isinstance(item, Value):
+        return [item]
+    if isinstance(structure, Value):
+        return [graph.constant(np.zeros([0] * structure.rank), structure.dtype)]
+    if item is not structure:
+        raise UnsupportedError("ONNX has no function values, so a run cannot choose a function")
+    return []
+
+
+def branch(
+    graph: Graph,
+    condition: Value,
+    then: tuple[Graph, Item | Failure],
+    otherwise: tuple[Graph, Item | Failure],
+) -> Item | Failure:
+    """An If between two subgraphs, each with what it gives."""
+    (then_graph, a), (else_graph, b) = then, otherwise
+    if isinstance(a, Failure) or isinstance(b, Failure):
+        taken, outcome = otherwise if isinstance(a, Failure) else then
+        graph.nodes += taken.nodes
+        return outcome
+    result = renewed(union(a, b))
+    then_graph.outputs, else_graph.outputs = spread(graph, a, result), spread(graph, b, result)
+    graph.add("If", [condition], tensors(result), then_branch=then_graph, else_branch=else_graph)
+    return result

@@ -1,0 +1,51 @@
+"""One operator call as nodes: by a rule if ONNX has the operator, or else from its definition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from relayvm.frontend.onnx.export.definitions import from_definition
+from relayvm.frontend.onnx.export.graph import Value, require_dtype
+from relayvm.frontend.onnx.export.nests import from_nest
+from relayvm.frontend.onnx.export.rules import RULES
+from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.ir.blocks import flatten
+from relayvm.ir.expr import Call, Tuple
+from relayvm.ir.types import TensorType, Type
+from relayvm.kernel.nest import Filled
+from relayvm.ops.core.operator import Operator, Primitive
+
+
+def export_call(scope: Scope, call: Call, operands: Sequence[Value], result: Type) -> list[Value]:
+    """`operands` has the call's tuples opened, and so has the answer."""
+    assert isinstance(call.op, Operator)
+    atoms = flatten(call.args)
+    typed = {atom: replace(x, shape=atom.shape) for atom, x in zip(atoms, operands, strict=True)}
+    types = [part for part in result.parts() or [result] if isinstance(part, TensorType)]
+    for dtype in [*(x.dtype for x in operands), *(type_.dtype for type_ in types)]:
+        require_dtype(dtype)
+    found = None
+    if rule := RULES.get(call.op.name):
+        args = [
+            [typed[x] for x in a.fields] if isinstance(a, Tuple) else typed[a] for a in call.args
+        ]
+        found = rule(scope, result, *args, **call.attrs)
+    if found is None:
+        found = _from_kernel(scope, call, [typed[atom] for atom in atoms])
+
+    values = [found] if isinstance(found, Value) else found
+    return [
+        replace(scope.cast(value, type_.dtype), shape=type_.sizes)
+        for value, type_ in zip(values, types, strict=True)
+    ]
+
+
+def _from_kernel(scope: Scope, call: Call, operands: Sequence[Value]) -> list[Value]:
+    assert isinstance(call.op, Primitive)
+    trace = call.op.trace([arg.checked_type for arg in call.args], call.attrs)
+    inputs = dict(zip(trace.inputs, operands, strict=True))
+    filled = [result for result in trace.results if isinstance(result, Filled)]
+    if filled:
+        return from_nest(scope, filled, inputs)
+    return [from_definition(scope, result, inputs) for result in trace.results]

@@ -1,0 +1,145 @@
+"""Rules for the operators whose indices come from data, or that find indices."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from relayvm import dtypes, sizes
+from relayvm.frontend.onnx.export import arithmetic
+from relayvm.frontend.onnx.export.graph import Value
+from relayvm.frontend.onnx.export.rules.table import exports
+from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.ir.types import TensorType, Type
+from relayvm.sizes import Size
+
+_SCATTER_REDUCTIONS = {"update": "none", "add": "add", "mul": "mul", "min": "min", "max": "max"}
+
+
+@exports("take")
+def take(
+    scope: Scope,
+    _: Type,
+    data: Value,
+    indices: Value,
+    *,
+    axis: int | None,
+    batch_dims: int,
+    mode: str,
+) -> Value | None:
+    if batch_dims:
+        return None
+    extent = sizes.product(data.shape) if axis is None else data.shape[axis]
+    positions = scope.cast(indices, "int64")
+    if mode == "clip":
+        positions = scope.clamp(positions, extent - 1)
+    elif mode == "wrap":
+        positions = scope.op("Mod", positions, scope.size(sizes.maximum(extent, 1)))
+    return scope.op("Gather", scope.flat(data) if axis is None else data, positions, axis=axis or 0)
+
+
+@exports("gather")
+def gather(scope: Scope, _: Type, data: Value, indices: Value, *, axis: int) -> Value:
+    return scope.op("GatherElements", data, scope.cast(indices, "int64"), axis=axis)
+
+
+def _coordinates_last(scope: Scope, indices: Value) -> Value:
+    """Relay lays coordinates along the first axis, and ONNX along the last."""
+    return scope.transpose(scope.cast(indices, "int64"), [*range(1, indices.rank), 0])
+
+
+@exports("gather_nd")
+def gather_nd(
+    scope: Scope, _: Type, data: Value, indices: Value, *, batch_dims: int, index_rank: int | None
+) -> Value | None:
+    if indices.shape[0] == 0:
+        return None
+    return scope.op("GatherND", data, _coordinates_last(scope, indices), batch_dims=batch_dims)
+
+
+@exports("scatter_elements")
+def scatter_elements(
+    scope: Scope, _: Type, data: Value, indices: Value, updates: Value, *, axis: int, reduction: str
+) -> Value | None:
+    if reduction not in _SCATTER_REDUCTIONS:
+        return None
+    inputs = scope.widened(data), scope.cast(indices, "int64"), scope.widened(updates)
+    return scope.op("ScatterElements", *inputs, axis=axis, reduction=_SCATTER_REDUCTIONS[reduction])
+
+
+@exports("scatter_nd")
+def scatter_nd(
+    scope: Scope, _: Type, data: Value, indices: Value, updates: Value, *, mode: str
+) -> Value | None:
+    if mode not in _SCATTER_REDUCTIONS or indices.shape[0] == 0:
+        return None
+    inputs = scope.widened(data), _coordinates_last(scope, indices), scope.widened(updates)
+    return scope.op("ScatterND", *inputs, reduction=_SCATTER_REDUCTIONS[mode])
+
+
+@exports("argwhere")
+def argwhere(scope: Scope, _: Type, condition: Value, *, dtype: str) -> Value | None:
+    if condition.rank == 0:
+        return None
+    return scope.transpose(
+        scope.op("NonZero", scope.cast(condition, "bool"), dtype="int64"), [1, 0]
+    )
+
+
+def _ranked(scope: Scope, data: Value, axis: int, count: Size, is_ascend: bool) -> list[Value]:
+    """The first `count` elements in order, and their indices."""
+    keys = arithmetic.ordered(scope.graph, data)
+    if data.dtype in dtypes.FLOATS:
+        # NaN counts as the greatest, so it takes the place of infinity, which moves down.
+        real = scope.cast(data, "float64")
+        finite = scope.apply("minimum", real, float(np.finfo(np.float64).max))
+        is_nan = scope.op("IsNaN", real, dtype="bool")
+        keys = scope.select(is_nan, scope.constant(math.inf, "float64"), finite)
+    outputs, largest = [Value(keys.dtype), Value("int64")], int(not is_ascend)
+    scope.graph.add("TopK", [keys, scope.vector([count])], outputs, axis=axis, largest=largest)
+    return [scope.op("GatherElements", data, outputs[1], axis=axis), outputs[1]]
+
+
+@exports("sort")
+def sort(scope: Scope, _: Type, data: Value, *, axis: int, is_ascend: bool) -> Value:
+    return _ranked(scope, data, axis, data.shape[axis], is_ascend)[0]
+
+
+@exports("argsort")
+def argsort(scope: Scope, _: Type, data: Value, *, axis: int, is_ascend: bool, dtype: str) -> Value:
+    return _ranked(scope, data, axis, data.shape[axis], is_ascend)[1]
+
+
+@exports("topk")
+def topk(
+    scope: Scope, result: Type, data: Value, *, axis: int, ret_type: str, is_ascend: bool, **_: Any
+) -> list[Value]:
+    first = (result.parts() or [result])[0]
+    assert isinstance(first, TensorType)
+    values, indices = _ranked(scope, data, axis, first.sizes[axis], is_ascend)
+    return {"both": [values, indices], "values": [values], "indices": [indices]}[ret_type]
+
+
+@exports("vision.select_boxes")
+def select_boxes(
+    scope: Scope,
+    _: Type,
+    boxes: Value,
+    scores: Value,
+    limit: Value,
+    iou_threshold: Value,
+    score_threshold: Value,
+    *,
+    center_point_box: bool,
+    use_score_threshold: bool,
+) -> Value:
+    boxes, scores, overlap, least = (
+        scope.cast(x, "float32") for x in (boxes, scores, iou_threshold, score_threshold)
+    )
+    # ONNX takes only an overlap from 0 to 1, and one beyond either end acts as that end.
+    overlap = scope.apply("minimum", scope.apply("maximum", overlap, 0), 1)
+    limits = scope.cast(limit, "int64"), overlap, least if use_score_threshold else None
+    flags = {"center_point_box": int(center_point_box)}
+    return scope.op("NonMaxSuppression", boxes, scores, *limits, dtype="int64", **flags)

@@ -1,0 +1,108 @@
+"""Rules for elementwise operators, reductions and running totals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from relayvm import dtypes, sizes
+from relayvm.frontend.onnx.export import arithmetic
+from relayvm.frontend.onnx.export.graph import Value
+from relayvm.frontend.onnx.export.rules.table import exports
+from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.ir.types import TensorType, Type
+from relayvm.ops.reduction import Axes, reduced_axes
+
+
+def _on_floats(op_type: str, scope: Scope, _: Type, data: Value, **attrs: float) -> Value | None:
+    if data.dtype not in ("float16", "float32"):
+        return None
+    floats: dict[str, Any] = {name: float(value) for name, value in attrs.items()}
+    return scope.op(op_type, data, **floats)
+
+
+exports("nn.relu")(partial(_on_floats, "Relu"))
+exports("nn.leaky_relu")(partial(_on_floats, "LeakyRelu"))
+exports("sigmoid")(partial(_on_floats, "Sigmoid"))
+
+
+@exports("clip")
+def clip(scope: Scope, _: Type, data: Value, *, a_min: float, a_max: float) -> Value | None:
+    if data.dtype != "float32" or not a_min <= a_max:
+        return None
+    return scope.op("Clip", data, *(scope.constant(x, data.dtype) for x in (a_min, a_max)))
+
+
+def _reduction(
+    operation: str, scope: Scope, _: Type, data: Value, *, axis: Axes, keepdims: bool, exclude: bool
+) -> Value:
+    axes = reduced_axes(axis, exclude, data.rank)
+    return arithmetic.reduce(scope.graph, operation, data, axes, keepdims=keepdims)
+
+
+exports("sum")(partial(_reduction, "add"))
+exports("prod")(partial(_reduction, "multiply"))
+exports("max")(partial(_reduction, "maximum"))
+exports("min")(partial(_reduction, "minimum"))
+exports("all")(partial(_reduction, "and"))
+exports("any")(partial(_reduction, "or"))
+
+
+def mean_over(scope: Scope, data: Value, axes: Sequence[int], *, keepdims: bool = True) -> Value:
+    """The mean in at least float32."""
+    count = sizes.product(data.shape[axis] for axis in axes)
+    wide = scope.cast(data, "float32") if data.dtype in dtypes.HALVES else data
+    if axes and sizes.prove(count > 0):
+        return scope.op("ReduceMean", wide, scope.constant(axes), keepdims=int(keepdims))
+    # ONNX leaves the mean of nothing undefined.
+    total = arithmetic.reduce(scope.graph, "add", wide, axes, keepdims=keepdims)
+    return scope.op("Div", total, scope.cast(scope.size(count), total.dtype))
+
+
+@exports("mean")
+def mean(
+    scope: Scope, _: Type, data: Value, *, axis: Axes, keepdims: bool, exclude: bool
+) -> Value | None:
+    if data.dtype not in dtypes.FLOATS:
+        return None
+    return mean_over(scope, data, reduced_axes(axis, exclude, data.rank), keepdims=keepdims)
+
+
+def _position_of(
+    op_type: str,
+    scope: Scope,
+    _: Type,
+    data: Value,
+    *,
+    axis: Axes,
+    keepdims: bool,
+    exclude: bool,
+    select_last_index: bool,
+    dtype: str,
+) -> Value | None:
+    axes = reduced_axes(axis, exclude, data.rank)
+    if len(axes) != 1:
+        return None
+    flags = {"keepdims": int(keepdims), "select_last_index": int(select_last_index)}
+    return scope.op(
+        op_type, arithmetic.ordered(scope.graph, data), dtype="int64", axis=axes[0], **flags
+    )
+
+
+exports("argmax")(partial(_position_of, "ArgMax"))
+exports("argmin")(partial(_position_of, "ArgMin"))
+
+
+@exports("cumsum")
+def cumsum(
+    scope: Scope, result: TensorType, data: Value, *, axis: int | None, exclusive: Any, **_: Any
+) -> Value:
+    terms = arithmetic.wrapping(scope.graph, arithmetic.convert(scope.graph, data, result.dtype))
+    terms = scope.flat(terms) if axis is None else terms
+    return scope.op("CumSum", terms, scope.constant(axis or 0), exclusive=int(bool(exclusive)))
+
+
+@exports("det")
+def det(scope: Scope, _: Type, data: Value) -> Value | None:
+    return scope.op("Det", data) if data.dtype == "float32" else None

@@ -1,0 +1,123 @@
+"""Symbolic sizes as arithmetic on the shapes of tensors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+
+from relayvm import sizes
+from relayvm.errors import UnsupportedError
+from relayvm.frontend.onnx.export import arithmetic
+from relayvm.frontend.onnx.export.graph import Graph, Value
+from relayvm.ir.types import TensorType
+from relayvm.sizes import Atom, Compound, Size, Symbol
+
+
+class Scope:
+    """A graph to add nodes to, and an int64 value for each symbol that is in scope there."""
+
+    def __init__(self, graph: Graph, known: Mapping[Atom, Value] | None = None) -> None:
+        self.graph, self.known = graph, dict(known or {})
+        self.op, self.constant, self.cast = graph.op, graph.constant, graph.cast
+        self.apply: Callable[..., Value] = partial(arithmetic.apply, graph)
+
+    def bind(self, type_: TensorType, value: Value) -> None:
+        """Read the symbols that `type_` introduces from a value of that type."""
+        for axis, dim in enumerate(type_.shape):
+            if isinstance(dim, Symbol) and dim not in self.known:
+                self.known[dim] = self.extent(value, axis)
+        for position, element in enumerate(type_.values or ()):
+            if isinstance(element, Symbol) and element not in self.known:
+                item = self.item(self.flat(value), position) if type_.rank else value
+                self.known[element] = self.cast(item, "int64")
+
+    def extent(self, value: Value, axis: int) -> Value:
+        return self.item(self.op("Shape", value, dtype="int64"), axis)
+
+    def item(self, value: Value, position: int) -> Value:
+        return self.op("Gather", value, self.constant(position))
+
+    def size(self, size: Size) -> Value:
+        if isinstance(size, int):
+            return self.constant((size + 2**63) % 2**64 - 2**63)
+        summands = []
+        for monomial, coefficient in sizes.sorted_terms(size):
+            factors = [self.atom(atom) for atom in monomial]
+            if coefficient != 1 or not factors:
+                factors.append(self.size(coefficient))
+            summands.append(reduce(partial(self.op, "Mul"), factors))
+        return reduce(partial(self.op, "Add"), summands)
+
+    def atom(self, atom: Atom) -> Value:
+        if atom not in self.known:
+            if not isinstance(atom, Compound):
+                raise UnsupportedError(f"no input has an axis that gives the size {atom}")
+            self.known[atom] = self._compound(atom)
+        return self.known[atom]
+
+    def _compound(self, atom: Compound) -> Value:
+        args = [self.size(arg) for arg in atom.args]
+        match atom.operation:
+            case "is_negative" | "is_zero":
+                comparison = "less" if atom.operation == "is_negative" else "equal"
+                return self.cast(self.apply(comparison, args[0], 0), "int64")
+            case "select":
+                return self.select(self.cast(args[0], "bool"), *args[1:])
+            case "broadcast":
+                return reduce(lambda a, b: self.select(self.apply("equal", a, 1), b, a), args)
+            case "floor_divide":
+                dividend, divisor = args[0], arithmetic.nonzero(self.graph, args[1])
+                # Div rounds toward zero, and Mod has the divisor's sign.
+                if any(sizes.bounds(arg)[0] < 0 for arg in atom.args):
+                    dividend = self.op("Sub", dividend, self.op("Mod", dividend, divisor))
+                return self.op("Div", dividend, divisor)
+        return self.apply(atom.operation, *args)
+
+    def vector(self, values: Sequence[Size]) -> Value:
+        parts: list[Value] = []
+        for is_known, run in itertools.groupby(values, lambda size: isinstance(size, int)):
+            if is_known:
+                parts.append(self.constant(list(run)))
+            else:
+                parts += [self.unsqueeze(self.size(size), 0) for size in run]
+        if len(parts) > 1:
+            return self.op("Concat", *parts, axis=0)
+        return parts[0] if parts else self.constant([])
+
+    def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        return arithmetic.select(self.graph, condition, then, otherwise)
+
+    def clamp(self, index: Value, last: Size) -> Value:
+        return self.apply("maximum", self.apply("minimum", index, self.size(last)), 0)
+
+    def widened(self, value: Value) -> Value:
+        return arithmetic.widened(self.graph, value)
+
+    def flat(self, value: Value) -> Value:
+        return self.op("Reshape", value, self.constant([-1]))
+
+    def reshape(self, value: Value, shape: Sequence[Size]) -> Value:
+        # A constant with a -1 tells a runtime more than a computed shape does.
+        if sum(not isinstance(dim, int) for dim in shape) == 1 and 0 not in shape:
+            shape = [dim if isinstance(dim, int) else -1 for dim in shape]
+            return self.op("Reshape", value, self.vector(shape))
+        return self.op("Reshape", value, self.vector(shape), allowzero=1)
+
+    def unsqueeze(self, value: Value, *axes: int) -> Value:
+        return self.op("Unsqueeze", value, self.constant(axes)) if axes else value
+
+    def transpose(self, value: Value, order: Sequence[int]) -> Value:
+        if list(order) == sorted(order):
+            return value
+        if value.data is not None:
+            return self.constant(value.data.transpose(order), value.dtype)
+        return self.op("Transpose", value, perm=list(order))
+
+    def expand(self, value: Value, shape: Sequence[Size]) -> Value:
+        if not shape:
+            return value
+        return self.cast(self.op("Expand", self.widened(value), self.vector(shape)), value.dtype)
+
+    def count_to(self, stop: Value) -> Value:
+        return self.op("Range", self.constant(0), stop, self.constant(1))

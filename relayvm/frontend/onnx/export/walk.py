@@ -1,0 +1,151 @@
+"""The walk over a program. It runs on a trampoline, and inlines every call that is not a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from relayvm.errors import UnsupportedError
+from relayvm.frontend.onnx.export import data, loops
+from relayvm.frontend.onnx.export.frame import Activation, Frame
+from relayvm.frontend.onnx.export.graph import Value
+from relayvm.frontend.onnx.export.items import Closure, Failure, Item, branch, leaves
+from relayvm.frontend.onnx.export.operators import export_call
+from relayvm.frontend.onnx.export.program import Program, split_tail
+from relayvm.ir.adt import Clause, Constructor, Match
+from relayvm.ir.blocks import Binding, flatten
+from relayvm.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Fatal,
+    Function,
+    GlobalVar,
+    If,
+    Tuple,
+    TupleGetItem,
+    Var,
+)
+from relayvm.ir.op import Op
+from relayvm.ir.trampoline import Steps
+from relayvm.ir.types import TupleType
+
+
+class Walk:
+    """Each generator here gives an `Item`, or a `Failure`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def block(self, frame: Frame, block: Expr) -> Steps:
+        bindings, last = split_tail(block)
+        failure = yield self.steps(frame, bindings)
+        return failure or (yield self._control(frame, last))
+
+    def steps(self, frame: Frame, bindings: Sequence[Binding]) -> Steps:
+        frame = frame.not_in_tail()
+        for variable, value in bindings:
+            frame.graph.source = str(value.span.source_name if value.span else "")
+            if isinstance(value, Call) and isinstance(value.op, Op):
+                item = self._operator(frame, value, variable)
+            elif isinstance(value, Function):
+                item = self._closure(frame, value, f"%{variable.name_hint}")
+            else:
+                item = yield self._control(frame, value)
+            if isinstance(item, Failure):
+                return item
+            frame.bind([(variable, item)])
+        return None
+
+    def item(self, frame: Frame, expr: Expr) -> Item:
+        """The value of what needs no node."""
+        match expr:
+            case Var() | GlobalVar():
+                return self.program.resolve(expr, frame.items)
+            case Constant():
+                return frame.graph.constant(expr.data, expr.dtype)
+            case Constructor():
+                return expr
+            case Function():
+                return self._closure(frame, expr, "a function")
+            case Tuple():
+                return tuple(self.item(frame, field) for field in expr.fields)
+            case TupleGetItem():
+                whole = self.item(frame, expr.tuple_value)
+                assert isinstance(whole, tuple)
+                return whole[expr.index]
+        raise _located("ONNX has no references; pass the value along instead", expr)
+
+    def tensor(self, frame: Frame, expr: Expr) -> Value:
+        value = self.item(frame, expr)
+        assert isinstance(value, Value)
+        return value
+
+    def _closure(self, frame: Frame, function: Function, name: str) -> Item:
+        return Closure(name, function, frame.items, dict(frame.scope.known))
+
+    def _operator(self, frame: Frame, call: Call, variable: Var) -> Item:
+        assert isinstance(call.op, Op)
+        operands = [self.tensor(frame, atom) for atom in flatten(call.args)]
+        try:
+            results = export_call(frame.scope, call, operands, variable.checked_type)
+        except UnsupportedError as error:
+            raise _located(f"cannot export {call.op.name}: {error}", call) from None
+        return tuple(results) if isinstance(variable.checked_type, TupleType) else results[0]
+
+    def _control(self, frame: Frame, expr: Expr) -> Steps:
+        match expr:
+            case Fatal():
+                return Failure(expr.message)
+            case If():
+                then, otherwise = frame.nested(), frame.nested()
+                a = yield self.block(then, expr.true_branch)
+                b = yield self.block(otherwise, expr.false_branch)
+                condition = self.tensor(frame, expr.cond)
+                return branch(frame.graph, condition, (then.graph, a), (otherwise.graph, b))
+            case Match():
+                return (yield self._match(frame, self.item(frame, expr.data), expr.clauses))
+            case Call():
+                args = tuple(self.item(frame, arg) for arg in expr.args)
+                return (yield self.call(frame, self.item(frame, expr.op), args, expr))
+        return frame.give(self.item(frame, expr))
+
+    def _match(self, frame: Frame, item: Item, clauses: Sequence[Clause]) -> Steps:
+        if not clauses:
+            return Failure("no clause of this match fits the value")
+        if (found := data.fit(frame.graph, clauses[0].lhs, item)) is None:
+            return (yield self._match(frame, item, clauses[1:]))
+        then = frame.nested() if found.conditions else frame
+        then.bind(found.variables)
+        a = yield self.block(then, clauses[0].rhs)
+        if not found.conditions:
+            return a
+        otherwise = frame.nested()
+        b = yield self._match(otherwise, item, clauses[1:])
+        condition = reduce(partial(frame.graph.op, "And"), found.conditions)
+        return branch(frame.graph, condition, (then.graph, a), (otherwise.graph, b))
+
+    def call(self, frame: Frame, callee: Item, args: tuple[Item, ...], site: Expr) -> Steps:
+        if isinstance(callee, Constructor):
+            types = self.program.module.data_types
+            return frame.give(data.construct(frame.graph, types, callee, args))
+        assert isinstance(callee, Closure)
+        functions = tuple(x for x in leaves(args) if isinstance(x, Closure | Constructor))
+        activation = Activation(callee, functions)
+        for number, loop in enumerate(frame.loops):
+            if loop.activation.closure is callee:
+                return frame.repeat(number, args)
+        if activation in frame.calls:
+            raise _located(
+                f"{callee.name} calls itself and then does more, but ONNX has only loops; "
+                "carry the partial result in a parameter, so that the call comes last",
+                site,
+            )
+        active = [call.closure for call in frame.calls]
+        if self.program.can_call(callee.function, callee, callee, avoiding=active):
+            return (yield loops.export_loop(self, frame, activation, args))
+        return (yield self.block(frame.enter(activation, args), callee.function.body))
+
+
+def _located(message: str, expr: Expr) -> UnsupportedError:
+    return UnsupportedError(f"{message}\n  at {expr.span}" if expr.span else message)

@@ -1,0 +1,205 @@
+"""Each operator's samples, exported, agree with its reference in ONNX Runtime."""
+
+import re
+
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import relayvm
+from relayvm import dtypes
+from relayvm.errors import ExecutionError, TypeCheckError, UnsupportedError
+from relayvm.ir.expr import Function, Var
+from relayvm.ir.module import IRModule
+from relayvm.ir.op import get_op
+from relayvm.ir.types import TensorType, walk_type
+from tests.frontend.onnx.export.runtime import check, flat, nodes, runner
+from tests.frontend.oracle import onnxruntime
+from tests.ops.samples import assert_agree, sample_calls
+
+_errors = onnxruntime.capi.onnxruntime_pybind11_state
+
+# ONNX allows these, but ONNX Runtime has no kernel, so ONNX's own evaluator runs them.
+NO_FLOAT64_KERNEL = "Acos|Acosh|Asin|Asinh|Atan|Atanh|Cosh|Erf|Sinh|Tan"
+# ONNX Runtime refuses an empty image or row for these.
+NEEDS_ELEMENTS = "Conv|ConvInteger|MaxPool|AveragePool|LayerNormalization"
+
+
+def dtypes_of(function):
+    return {t.dtype for t in walk_type(function.checked_type) if isinstance(t, TensorType)}
+
+
+def evaluator(model):
+    names = [port.name for port in model.graph.input]
+    return lambda *args: ReferenceEvaluator(model).run(None, dict(zip(names, args, strict=True)))
+
+
+def exported(function):
+    model = relayvm.to_onnx(function)
+    try:
+        run = runner(model)
+    except _errors.NotImplemented as error:
+        assert "float64" in dtypes_of(function)
+        assert re.search(rf"for ({NO_FLOAT64_KERNEL})\(", str(error))
+        return evaluator(model)
+    # ONNX Runtime cannot exchange bfloat16 with NumPy.
+    return evaluator(model) if "bfloat16" in dtypes_of(function) else run
+
+
+def assert_right(run, call, values):
+    data = call.draw(values)
+    try:
+        expected = flat(call.expected(data, values))
+    except ExecutionError:
+        return  # An export keeps no checks.
+    try:
+        with np.errstate(all="ignore"):
+            found = run(*data)
+    except (_errors.Fail, _errors.InvalidArgument, _errors.RuntimeException) as error:
+        assert any(array.size == 0 for array in (*data, *expected)), error
+        assert re.search(rf"running ({NEEDS_ELEMENTS}) node", str(error))
+    else:
+        assert_agree(found, expected)
+
+
+def is_narrow(call):
+    return not dtypes_of(call.function({})).isdisjoint(dtypes.NARROW)
+
+
+@pytest.mark.sample(120)
+@pytest.mark.parametrize("call", sample_calls(), ids=lambda call: call.id)
+def test_one_export_serves_every_size(call):
+    if is_narrow(call):
+        with pytest.raises(UnsupportedError, match="use a wider dtype"):
+            relayvm.to_onnx(call.function({}))
+        return
+    run = exported(call.function({}))
+    for values in call.assignments():
+        assert_right(run, call, values)
+
+
+@pytest.mark.sample(60)
+@pytest.mark.parametrize("call", sample_calls(), ids=lambda call: call.id)
+def test_fixed_sizes(call):
+    for values in [] if is_narrow(call) else call.assignments():
+        try:
+            function = call.function(values)
+        except TypeCheckError:
+            continue
+        assert_right(exported(function), call, values)
+
+
+def apply(name, *arrays, **attrs):
+    params = [Var(f"x{i}", TensorType([None] * x.ndim, x.dtype.name)) for i, x in enumerate(arrays)]
+    return check(IRModule.from_expr(Function(params, get_op(name)(*params, **attrs))), arrays)
+
+
+SPECIAL = np.array(
+    [0, -0.0, 0.5, -0.5, 1.5, 2.5, -2.5, 0.49999997, 1e-30, 3e9, -1e30, np.inf, -np.inf, np.nan],
+    np.float32,
+)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "round",
+        "round_even",
+        "trunc",
+        "sign",
+        "expm1",
+        "log1p",
+        "isnan",
+        "isinf",
+        "isfinite",
+        "nn.relu",
+        "sort",
+    ],
+)
+def test_halves_infinities_and_nan(name):
+    apply(name, SPECIAL)
+
+
+@pytest.mark.parametrize("name", ["maximum", "minimum", "floor_divide", "not_equal", "less_equal"])
+def test_pairs_of_special_floats(name):
+    apply(name, SPECIAL[:, None], SPECIAL)
+
+
+@pytest.mark.parametrize("dtype", dtypes.INTEGERS)
+def test_casts_saturate(dtype):
+    apply("cast", SPECIAL, dtype=dtype)
+
+
+def extremes(dtype):
+    low, high = dtypes.limits(dtype)
+    return np.array([low, low + 3, high // 2 + 1, high - 1, high, 1, 2, 7, low // 3 or 5], dtype)
+
+
+@pytest.mark.parametrize("dtype", dtypes.INTEGERS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "add",
+        "multiply",
+        "divide",
+        "floor_divide",
+        "mod",
+        "floor_mod",
+        "maximum",
+        "minimum",
+        "less",
+        "equal",
+        "left_shift",
+        "right_shift",
+        "bitwise_xor",
+    ],
+)
+def test_integers_are_exact_up_to_their_limits(name, dtype):
+    values = extremes(dtype)
+    apply(name, values[:, None], values[values != 0])
+
+
+@pytest.mark.parametrize("dtype", dtypes.INTEGERS)
+@pytest.mark.parametrize(
+    "name", ["negative", "abs", "sum", "max", "min", "argmax", "sort", "cumsum"]
+)
+def test_integer_rows_are_exact_up_to_their_limits(name, dtype):
+    apply(name, extremes(dtype))
+
+
+@pytest.mark.parametrize("mode", ["clip", "wrap"])
+def test_take_handles_any_index(mode):
+    apply("take", SPECIAL, extremes("int64"), axis=0, mode=mode)
+
+
+@pytest.mark.parametrize("bits", [16, 32, 64])
+def test_the_bits_of_floats(bits):
+    real, word = f"float{bits}", f"uint{bits}"
+    drawn = np.random.default_rng(bits).integers(0, 2**bits, 2000, word)
+    info = np.finfo(real)
+    powers = np.ldexp(1.0, np.arange(info.minexp - info.nmant, info.maxexp)).astype(real)
+    edges = np.concatenate([powers, np.nextafter(powers, 0), np.array([np.inf, info.max], real)])
+    floats = np.concatenate([drawn.view(real), edges, -edges])
+    floats = floats[~np.isnan(floats)]
+    apply("reinterpret", floats, dtype=word)
+
+    words = Var("words", TensorType([None], word))
+    run = runner(relayvm.to_onnx(get_op("reinterpret")(words, dtype=real)))
+    np.testing.assert_array_equal(run(floats.view(word))[0].view(word), floats.view(word))
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "op_type"),
+    [
+        ("nn.conv2d", [(1, 2, 5, 5), (3, 2, 3, 3)], "Conv"),
+        ("nn.dense", [(2, 3), (4, 3)], "MatMul"),
+        ("nn.max_pool2d", [(1, 2, 5, 5)], "MaxPool"),
+        ("nn.layer_norm", [(2, 3), (3,), (3,)], "LayerNormalization"),
+        ("multiply", [(2, 1), (3,)], "Mul"),
+    ],
+)
+def test_what_onnx_has_is_one_node(name, shapes, op_type):
+    rng = np.random.default_rng(0)
+    model = apply(name, *(rng.normal(size=shape).astype("float32") for shape in shapes))
+    assert len(nodes(model.graph, op_type)) == 1
+    assert not nodes(model.graph, "Gather")
