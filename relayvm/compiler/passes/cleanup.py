@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from relayvm import sizes
 from relayvm.ir.adt import Constructor, Match
@@ -17,6 +18,7 @@ from relayvm.ir.expr import (
     RefWrite,
     Tuple,
     TupleGetItem,
+    Var,
 )
 from relayvm.ir.folding import fold
 from relayvm.ir.module import IRModule
@@ -26,6 +28,7 @@ from relayvm.ir.relations import binds, size_pairs
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import free_vars, mentioned_symbols
 from relayvm.ir.types import TensorType, type_symbols
+from relayvm.ops.checks import checks_of
 from relayvm.ops.creation import from_sizes
 from relayvm.sizes import Symbol
 
@@ -39,14 +42,19 @@ def fold_constants(module: IRModule) -> IRModule:
 class Folder(Rewriter):
     def simplify(self, value: Expr) -> Expr:
         if (folded := fold(value)) is not None:
-            return folded
+            return self._instead_of(value, folded)
         type_ = value.checked_type
         is_call = (
             isinstance(value, Call) and isinstance(value.op, Op) and value.op is not from_sizes
         )
         if is_call and isinstance(type_, TensorType) and type_.values is not None:
-            return from_sizes(type_.values, type_.shape, type_.dtype)
+            return self._instead_of(value, from_sizes(type_.values, type_.shape, type_.dtype))
         return value
+
+    def _instead_of(self, call: Expr, replacement: Expr) -> Expr:
+        for check in checks_of(call):
+            self.block.emit(check)
+        return replacement
 
     def known_condition(self, condition: Expr) -> bool | None:
         values = condition.tensor_type.values
@@ -97,11 +105,19 @@ def _operand_key(operand: Expr) -> Hashable:
 
 @compiler_pass("DeadCodeElimination", opt_level=1)
 def eliminate_dead_code(module: IRModule) -> IRModule:
-    """Drop the steps that have no effect, and whose values and sizes nothing uses."""
-    return module.map_functions(lambda function: map_blocks(function, _without_dead_steps))
+    """Drop the steps that have no effect, and whose values and sizes nothing uses.
+
+    An operator leaves its checks behind: its sizes may live on in others, as after `shape_of`.
+    """
+    return without_dead_code(module, keep_checks=True)
 
 
-def _without_dead_steps(block: Expr) -> Expr:
+def without_dead_code(module: IRModule, *, keep_checks: bool = False) -> IRModule:
+    sweep = partial(_without_dead_steps, keep_checks=keep_checks)
+    return module.map_functions(lambda function: map_blocks(function, sweep))
+
+
+def _without_dead_steps(block: Expr, keep_checks: bool) -> Expr:
     bindings, result = split_block(block)
     live: set[Expr | Symbol] = {result, *mentioned_symbols(result)}
     kept = []
@@ -117,9 +133,13 @@ def _without_dead_steps(block: Expr) -> Expr:
             or (is_cast and not introduced)
             or _has_effects(value)
         ):
-            value = map_blocks(value, _without_dead_steps)
+            value = map_blocks(value, partial(_without_dead_steps, keep_checks=keep_checks))
             live.update(free_vars(value), mentioned_symbols(value), type_symbols(var.checked_type))
             kept.append(Binding(var, value))
+        elif keep_checks:
+            for check in reversed(checks_of(value)):
+                live.update(check.attrs.symbols)
+                kept.append(Binding(Var("", check.checked_type), check))
     return join_block(kept[::-1], result)
 
 

@@ -24,6 +24,7 @@ from relayvm.ir.passes import Pass, compiler_pass
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.types import TensorType
 from relayvm.ops import reduction
+from relayvm.ops.checks import checks_of
 from relayvm.ops.core import normalize_axes, normalize_axis
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.nn import pooling
@@ -66,6 +67,10 @@ class _Layout(Rewriter):
     def rewrite(self, value: Expr) -> Expr:
         if not (isinstance(value, Call) and isinstance(value.op, Primitive)):
             return value
+        if value.op in (dense, matmul, *CONVOLUTIONS.values()):
+            # Packing rounds sizes up, so the packed forms accept some that the original does not.
+            for check in checks_of(value):
+                self.block.emit(check)
         if value.op in (dense, matmul):
             return self._matmul(value)
         if value.op in CONVOLUTIONS.values():

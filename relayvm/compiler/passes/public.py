@@ -31,7 +31,7 @@ from relayvm.ops.builders import build
 from relayvm.ops.core.operator import Composite, Operator, Primitive
 
 _Change = Callable[[IRModule], IRModule]
-_sweep = cleanup.eliminate_dead_code.change
+_sweep = cleanup.without_dead_code
 _FOR_TRAINING = ("nn.batch_norm", "nn.dropout", "nn.group_norm", "nn.instance_norm")
 
 

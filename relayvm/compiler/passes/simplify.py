@@ -14,6 +14,7 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.rewriter import Rewriter
+from relayvm.ops.checks import requirements_of
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.elementwise import add, multiply
@@ -64,9 +65,7 @@ def producer(block: BlockBuilder, atom: Expr, *ops: Op) -> Call | None:
 
 def cannot_fail(call: Expr) -> bool:
     """Whether dropping the call would lose no check of sizes."""
-    if not (isinstance(call, Call) and isinstance(call.op, Primitive)):
-        return False
-    return not call.op.trace([arg.checked_type for arg in call.args], call.attrs).requirements
+    return isinstance(call, Call) and isinstance(call.op, Primitive) and not requirements_of(call)
 
 
 def viewed(call: Expr) -> Expr | None:
