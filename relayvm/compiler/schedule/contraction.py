@@ -108,7 +108,9 @@ class _Schedule:
                 # Blocks are all nearly the same size, and so are tiles: short ones are slow.
                 first = nest.define(sizes.floor_divide(block * count, blocks))
                 end = nest.define(sizes.floor_divide((block + 1) * count, blocks))
-                self._many_rows(first, end, count, step * span, span, least=2 if group > 1 else 1)
+                # Only a lone row makes a tile of one, unless no tile is taller than two.
+                least = 2 if group > 1 and tiles.height > 2 else 1
+                self._many_rows(first, end, count, step * span, span, least)
 
     def _panels_per_task(self) -> int:
         """After a short sum, storing is the main cost, and goes fastest along whole rows."""
