@@ -33,8 +33,11 @@ def attention_parts(
     for value in rows.inputs():
         scores = private_source(value, rows)
         first = scores and _plain_product(scores)
+        if first and first.dtype != product.dtype:
+            return []
         if scores and first and first.shape == value.shape and _is_read_in_place(value, rows):
-            scalings = [private_source(operand, scores) for operand in first.children()]
+            operands = {_under_moves(operand, scores) for operand in first.children()}
+            scalings = [private_source(operand, scores) for operand in operands]
             return [rows, scores, *(group for group in scalings if group and _is_scaling(group))]
     return []
 
@@ -71,6 +74,15 @@ def _is_read_in_place(scores: Expr, rows: Group) -> bool:
                 return False
             derived.add(var)
     return True
+
+
+def _under_moves(operand: Expr, group: Group) -> Expr:
+    """The input of `group` that a product's operand is a view or move of."""
+    for var, value in reversed(group.in_order()):
+        access = access_of(value)
+        if var is operand and access.kind in (Kind.VIEW, Kind.MOVE):
+            operand = access.operands(value)[access.source]
+    return operand
 
 
 def _is_scaling(group: Group) -> bool:

@@ -51,7 +51,8 @@ def find_attention(space: Space) -> Attention | None:
     (depth,) = copies[0].axes
     if any(traversal.substitute(c.body, {c.axes[0]: depth}) is not copies[0].body for c in copies):
         return None
-    if (scores := Product.of(copies[0], key)) is None:
+    # The weights take the place of the scores, and both products go by tiles of one height.
+    if (scores := Product.of(copies[0], key)) is None or scores.total.dtype != reductions[-1].dtype:
         return None
     rows = tuple(axis for axis in mix.rows if axis not in scores.right.symbols)
     batch = tuple(axis for axis in space.axes[:-1] if axis not in rows)
