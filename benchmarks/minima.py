@@ -1,4 +1,4 @@
-"""Times rivals in turn, so that a busy spell slows them all, and keeps each one's best."""
+"""Times one-threaded rivals in turn, in processor time, and keeps the best of each."""
 
 import math
 import time
@@ -11,7 +11,7 @@ def best_seconds(rivals: Mapping[str, Callable[[], object]], rounds: int) -> dic
     for _ in range(rounds):
         for name, call in rivals.items():
             for _ in range(2):
-                start = time.perf_counter()
+                start = time.process_time()
                 call()
-                best[name] = min(best[name], time.perf_counter() - start)
+                best[name] = min(best[name], time.process_time() - start)
     return best
