@@ -14,10 +14,11 @@ from relayvm.errors import ParseError
 from relayvm.frontend.onnx.operands import constant, with_dtype, with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
+from relayvm.ops.core import replaced
 from relayvm.ops.creation import iota
 from relayvm.ops.nn.composing import expect_rank, size_value, widened
 from relayvm.ops.nn.matmul import broadcast_matmul
-from relayvm.ops.shape import concatenate, expand_dims, strided_slice, transpose
+from relayvm.ops.shape import broadcast_to, concatenate, expand_dims, strided_slice, transpose
 from relayvm.sizes import Size
 
 
@@ -63,39 +64,54 @@ def masked(bias: Expr | None, conditions: list[Expr], dtype: str) -> Expr | None
     return elementwise.where(allowed, kept, constant(-math.inf, dtype))
 
 
-def _grouped_product(a: Expr, b: Expr) -> Expr:
-    """`a @ b`, where each head of `b` serves a run of the heads of `a`, without being copied."""
-    batch, heads, *rest = a.shape
-    shared = b.shape[1]
-    if shared in (heads, 1):
-        return broadcast_matmul(a, b)
-    groups = with_shape(a, (batch, shared, sizes.floor_divide(heads, shared), *rest))
-    product = broadcast_matmul(groups, expand_dims(b, 2))
-    return with_shape(product, (product.shape[0], heads, *product.shape[3:]))
-
-
 def scaled_scores(query: Expr, key: Expr, scale: float | None) -> Expr:
-    """The scale is by default the inverse root of the number of features."""
+    """The scale is by default the inverse root of the number of features.
+
+    If each head of `key` serves a group of query heads, the scores get an axis for the place in the
+    group, so that nothing is copied. `by_head` merges it away.
+    """
     for operand in (query, key):
         expect_rank(operand, 4, "queries and keys")
-    product = _grouped_product(widened(query), transpose(widened(key), (0, 1, 3, 2)))
+    heads, shared = query.shape[1], key.shape[1]
+    left, right = widened(query), transpose(widened(key), (0, 1, 3, 2))
+    if shared not in (heads, 1):
+        groups = replaced(query.shape, 1, shared, sizes.floor_divide(heads, shared))
+        left, right = with_shape(left, groups), expand_dims(right, 2)
+    product = broadcast_matmul(left, right)
     if scale is None:
         return product * elementwise.rsqrt(size_value(query.shape[3], product.dtype))
     return product * scale
+
+
+def by_head(x: Expr) -> Expr:
+    return with_shape(x, (x.shape[0], sizes.product(x.shape[1:-2]), *x.shape[-2:]))
 
 
 def capped(scores: Expr, softcap: float) -> Expr:
     return elementwise.tanh(scores / softcap) * softcap if softcap > 0 else scores
 
 
+def grouped_like(x: Expr, scores: Expr) -> Expr:
+    """What broadcasts over `by_head(scores)`, shaped to broadcast over `scores`."""
+    if scores.rank < 5 or x.rank < 3:
+        return x
+    axis, groups = x.rank - 3, scores.shape[1:3]
+    if x.shape[axis] == 1:
+        return expand_dims(x, axis)
+    every_head = broadcast_to(x, replaced(x.shape, axis, sizes.product(groups)))
+    return with_shape(every_head, replaced(x.shape, axis, *groups))
+
+
 def biased(scores: Expr, bias: Expr | None) -> Expr:
-    return scores if bias is None else scores + with_dtype(bias, scores.dtype)
+    return scores if bias is None else scores + grouped_like(with_dtype(bias, scores.dtype), scores)
 
 
 def weighted(probabilities: Expr, value: Expr) -> Expr:
     """The values mixed for each query, at the precision of the probabilities."""
     expect_rank(value, 4, "values")
-    return _grouped_product(probabilities, with_dtype(value, probabilities.dtype))
+    value = with_dtype(value, probabilities.dtype)
+    shared = value if probabilities.rank == 4 else expand_dims(value, 2)
+    return by_head(broadcast_matmul(probabilities, shared))
 
 
 def rotated(x: Expr, cos: Expr, sin: Expr, interleaved: bool, width: Size) -> Expr:

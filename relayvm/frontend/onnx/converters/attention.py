@@ -61,7 +61,7 @@ def attention(
         key, value = (steps.split_heads(x, kv_num_heads) for x in (key, value))
     key, value = steps.after_past(past_key, key), steps.after_past(past_value, value)
     raw = steps.scaled_scores(query, key, scale)
-    query_count, key_count = raw.shape[2:]
+    query_count, key_count = raw.shape[-2:]
 
     keys, conditions = iota(key_count), []
     first: Expr | Size = 0 if past_key is None else past_key.shape[2]
@@ -97,7 +97,9 @@ def attention(
         softmax(with_dtype(scores, "float64") if is_double else scores), raw.dtype
     )
     result = with_dtype(without_empty_rows(steps.weighted(probabilities, value)), query.dtype)
-    shown = (raw, capped, scores, without_empty_rows(probabilities))[qk_matmul_output_mode]
+    shown = steps.by_head((raw, capped, scores, probabilities)[qk_matmul_output_mode])
+    if qk_matmul_output_mode == 3:
+        shown = without_empty_rows(shown)
     return [
         steps.merge_heads(result) if is_merged else result,
         key,

@@ -126,7 +126,7 @@ def col2im(
         raise ParseError(f"a block of {len(kernel)} axes does not fit an image of {len(image)}")
     steps = explicit_steps(len(image), pads, strides, dilations)
     places = [
-        block.name_size((length + w.before + w.after - span(w, 1)) // w.stride + 1)
+        block.name_size(sizes.floor_divide(length + w.before + w.after - span(w, 1), w.stride) + 1)
         for w, length in zip(make_windows(kernel, **steps), image, strict=True)
     ]
     return transposed_convolution.col2im(

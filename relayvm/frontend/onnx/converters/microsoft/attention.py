@@ -49,7 +49,7 @@ def _attend(
     """The merged result, and the scores that it came from."""
     query, key, value = heads
     scores = steps.scaled_scores(query, key, scale or None)
-    batch, _, query_count, key_count = scores.shape
+    batch, *_, query_count, key_count = scores.shape
     if bias is not None:
         bias = with_dtype(bias, scores.dtype)
     if mask is not None:
@@ -62,7 +62,7 @@ def _attend(
         bias = steps.masked(bias, [is_earlier], scores.dtype)
     scores = steps.biased(scores, bias)
     result = steps.merge_heads(steps.weighted(softmax(scores), value))
-    return with_dtype(result, query.dtype), with_dtype(scores, query.dtype)
+    return with_dtype(result, query.dtype), with_dtype(steps.by_head(scores), query.dtype)
 
 
 @converts("Attention", domain=DOMAIN)
@@ -85,7 +85,7 @@ def attention(
     if do_rotary or past_present_share_buffer:
         raise UnsupportedError("do_rotary and past_present_share_buffer are not supported")
     expect_rank(weights, 2, "weights")
-    widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    widths: Sequence[Size] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     if len(widths) != 3:
         raise ParseError(f"qkv_hidden_sizes needs 3 values, but has {len(widths)}")
     projected = matmul(x, weights, units=sum(widths))

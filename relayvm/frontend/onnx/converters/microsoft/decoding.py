@@ -62,8 +62,8 @@ def _cached(past: Expr | None, new: Expr, used: Expr, capacity: Size) -> Expr:
 def _with_sink(scores: Expr, sink: Expr) -> Expr:
     """The softmax over the scores and one more for each head, whose share goes to no key."""
     extra = with_shape(with_dtype(sink, scores.dtype), (sizes.product(sink.shape), 1, 1))
-    shares = softmax(concatenate([scores, broadcast_to(extra, (*scores.shape[:3], 1))], -1))
-    return steps.features(shares, 0, scores.shape[3])
+    column = broadcast_to(steps.grouped_like(extra, scores), (*scores.shape[:-1], 1))
+    return steps.features(softmax(concatenate([scores, column], -1)), 0, scores.shape[-1])
 
 
 @converts("GroupQueryAttention", domain=DOMAIN)
