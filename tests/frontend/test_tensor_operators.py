@@ -118,6 +118,11 @@ def test_stft_of_any_length():
     check(model, *matrices((2, 31, 1), (1, 10, 1)), refused=matrices((1, 9, 1)))
 
 
+def test_stft_of_a_real_signal_without_its_last_axis():
+    graph = "g (float[b, n] x) => (float[b, f, 6, 2] y) { y = STFT(x, step, window) }"
+    check(model_of(graph, step=np.int64(3), window=abs(normal(10))), *matrices((2, 31), (1, 10)))
+
+
 def test_mel_filters():
     graph = "g (int64 n) => (float[a, b] y) { y = MelWeightMatrix(n, length, rate, low, high) }"
     edges = {"low": np.float32(20), "high": np.float32(7600)}

@@ -112,6 +112,8 @@ def stft(
     *,
     onesided: bool,
 ) -> Expr:
+    if signal.rank == 2:  # PyTorch's exporter leaves out the last axis of a real signal.
+        signal = expand_dims(signal, -1)
     if frame_length is not None:
         length = block.read_size(frame_length, "length", signed=False)
     else:
