@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from relayvm import sizes
 from relayvm.kernel import traversal
@@ -25,7 +26,8 @@ class Space:
     def of(cls, results: Sequence[Tensor], outputs: Sequence[Buffer]) -> Space:
         index = results[0].index
         places = tuple(Load(output, output.offset(index)) for output in outputs)
-        values = tuple(traversal.transform(r[index], _with_merged_axes) for r in results)
+        merge = cache(_with_merged_axes)  # A sum that several results share must stay one sum.
+        values = tuple(traversal.transform(r[index], merge) for r in results)
         return cls(tuple(axes_of(index)), places, values)
 
     def with_values(self, change: Callable[[Scalar], Scalar]) -> Space:
