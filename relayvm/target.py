@@ -30,6 +30,8 @@ class Processor:
     features: tuple[str, ...]  # LLVM's names. The loader checks each against the running CPU.
     vector_bytes: int
     vector_registers: int
+    cache_bytes: int  # The least second-level cache that one core of this family usually has.
+    is_automatic: bool = True  # Whether "llvm" may pick it, which it may not until it has been run.
 
 
 _V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "popcnt", "sse4.2")
@@ -37,7 +39,8 @@ _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
 
 # Within an architecture, the more capable comes first.
 PROCESSORS = (
-    Processor("x86-64-v4", "x86_64", _V4, vector_bytes=64, vector_registers=32),
-    Processor("x86-64-v3", "x86_64", _V3, vector_bytes=32, vector_registers=16),
-    Processor("generic", "aarch64", ("neon",), vector_bytes=16, vector_registers=32),
+    Processor("x86-64-v4+vnni", "x86_64", (*_V4, "avx512vnni"), 64, 32, 1 << 20, False),
+    Processor("x86-64-v4", "x86_64", _V4, 64, 32, 1 << 20),
+    Processor("x86-64-v3", "x86_64", _V3, 32, 16, 1 << 19),
+    Processor("generic", "aarch64", ("neon",), 16, 32, 1 << 19),
 )

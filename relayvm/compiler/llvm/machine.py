@@ -36,7 +36,7 @@ def parse_target(text: str) -> Target:
     candidates = [p for p in PROCESSORS if p.architecture == architecture]
     if not options:
         present = llvm.get_host_cpu_features()
-        candidates = [p for p in candidates if all(present.get(name) for name in p.features)]
+        candidates = [p for p in candidates if p.is_automatic and all(map(present.get, p.features))]
         if candidates:
             return Target(candidates[0], llvm.get_host_cpu_name())
     candidates = [p for p in candidates if options.get("-mcpu", p.name) == p.name]
@@ -72,11 +72,11 @@ def _target_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_asmprinters()
     processor = target.processor
     # Apple's systems keep x18 for themselves.
-    features = "+reserve-x18" if processor.architecture == "aarch64" else ""
+    reserved = ["reserve-x18"] if processor.architecture == "aarch64" else []
+    features = ",".join(f"+{name}" for name in (*processor.features, *reserved))
+    level, _, _ = processor.name.partition("+")
     found = llvm.Target.from_triple(f"{processor.architecture}-unknown-linux-gnu")
-    return found.create_target_machine(
-        processor.name, features, opt=2, reloc="pic", codemodel="small"
-    )
+    return found.create_target_machine(level, features, opt=2, reloc="pic", codemodel="small")
 
 
 def _optimized(
