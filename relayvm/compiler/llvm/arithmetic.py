@@ -108,7 +108,7 @@ def _multiply_pairs(f: FunctionWriter, a: Value, b: Value) -> Value:
 def _divide(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:
     """The processor traps on 0, which an inactive lane may hold, and on the least integer by -1."""
     zero, one = integer(0, a.element), integer(1, a.element)
-    if b.is_constant and b.text not in ("0", "-1"):
+    if b.is_constant and b.lanes == 1 and b.text not in ("0", "-1"):
         return f.binary(instruction, a, b)
     divisor = f.select(f.binary("icmp eq", b, zero), one, b)
     if instruction.startswith("u"):
@@ -120,7 +120,7 @@ def _divide(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:
 
 def _shift(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:
     most = integer(int(a.element[1:]) - 1, a.element)
-    if b.is_constant and 0 <= int(b.text) <= int(most.text):
+    if b.is_constant and b.lanes == 1 and 0 <= int(b.text) <= int(most.text):
         return f.binary(instruction, a, b)
     shifted = f.binary(instruction, a, f.intrinsic("umin", b, most))
     if instruction == "ashr":

@@ -30,7 +30,7 @@ from relayvm.kernel.scalar import (
     extent_of,
     lane_of,
 )
-from relayvm.kernel.traversal import lookups
+from relayvm.kernel.traversal import lookups, walk
 from relayvm.sizes import Size, Symbol
 
 _MOST_STACK_BYTES = 16 * 1024
@@ -97,7 +97,10 @@ class _Renderer:
 
     def _symbol(self, symbol: Symbol) -> Value:
         if isinstance(symbol, Lookup):
-            return self._scalar(symbol.value)
+            # A check holds only in this scope, so the index must not be remembered beyond it.
+            is_checked = any(isinstance(node, Checked) for node in walk(symbol.value))
+            value = self._scalar(symbol.value)
+            return self._f.here(value) if is_checked else value
         return self._f.pure(f"load i64, {self._word(symbol)}", "i64", 1)
 
     def _memory(self, buffer: Buffer) -> Memory:
