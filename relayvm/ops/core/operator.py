@@ -163,11 +163,15 @@ class Primitive(Operator):
         return _trace(self, types, attrs, exact_key(types))
 
     def run_definition(self, args: Sequence[Any], attrs: Attrs) -> tuple[Any, list[Requirement]]:
+        # An operand's size is not negative, though its formula may not show that.
+        operands = (x for arg in args for x in (arg if isinstance(arg, Sequence) else [arg]))
+        given = {dim for operand in operands for dim in operand.shape}
         with collect_requirements() as requirements:
             result = self.define(*args, **attrs)
             for tensor in result if isinstance(result, Sequence) else [result]:
                 for dim in tensor.shape:
-                    require(dim >= 0, "would give a result of size {}", dim)
+                    if dim not in given:
+                        require(dim >= 0, "would give a result of size {}", dim)
         return result, requirements
 
     def _result_type(self, args: Sequence[Type], attrs: Attrs) -> Type:
