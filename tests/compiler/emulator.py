@@ -1,0 +1,119 @@
+"""Runs a straight-line program's aarch64 kernels on an emulated processor."""
+
+import numpy as np
+import unicorn
+from unicorn import arm64_const as arm
+
+from relayvm import dtypes, sizes
+from relayvm.compiler.kernels import KernelLibrary
+from relayvm.compiler.llvm.machine import parse_target
+from relayvm.compiler.passes import pipeline
+from relayvm.ir.blocks import is_primitive, split_block
+from relayvm.ir.expr import Call, Constant, Tuple, TupleGetItem
+from relayvm.ir.passes import run_passes
+from relayvm.kernel.scalar import Buffer
+
+_PAGE = 4096
+_RETURN = _PAGE  # Any address that holds no code.
+_STACK_BYTES = 1 << 20
+
+
+class _Processor:
+    def __init__(self):
+        self._cpu = unicorn.Uc(unicorn.UC_ARCH_ARM64, unicorn.UC_MODE_ARM)
+        self._cpu.reg_write(arm.UC_ARM64_REG_CPACR_EL1, 3 << 20)  # Turns vector instructions on.
+        self._free = 16 * _PAGE
+        self._stack = self.place(bytes(_STACK_BYTES)) + _STACK_BYTES
+
+    def place(self, data):
+        """The address of a copy. It starts a page, and the pages around it are not mapped."""
+        address, room = self._free, (len(data) // _PAGE + 1) * _PAGE
+        self._cpu.mem_map(address, room)
+        self._cpu.mem_write(address, data)
+        self._free += room + _PAGE
+        return address
+
+    def read(self, address, shape, dtype):
+        array = np.empty(shape, dtypes.to_numpy(dtype))
+        return np.frombuffer(self._cpu.mem_read(address, array.nbytes), array.dtype).reshape(shape)
+
+    def call(self, address, *args):
+        for number, arg in enumerate(args):
+            self._cpu.reg_write(arm.UC_ARM64_REG_X0 + number, arg)
+        self._cpu.reg_write(arm.UC_ARM64_REG_SP, self._stack)
+        self._cpu.reg_write(arm.UC_ARM64_REG_LR, _RETURN)
+        self._cpu.emu_start(address, _RETURN)
+        return self._cpu.reg_read(arm.UC_ARM64_REG_W0)
+
+
+class EmulatedProgram:
+    """The steps between kernels, such as views, are left to their NumPy references."""
+
+    def __init__(self, module):
+        target = parse_target("llvm -mtriple=aarch64-linux-gnu")
+        self._main = run_passes(module, pipeline(target.processor), 3)["main"]
+        library = KernelLibrary(target)
+        calls = [step for _, step in split_block(self._main.body)[0] if isinstance(step, Call)]
+        self._groups = {step: library.lower(step.op) for step in calls if is_primitive(step.op)}
+        self._kernels, code = library.compile()
+        assert self._kernels
+        self._processor = _Processor()
+        self._code = self._processor.place(code)
+
+    def run(self, *inputs):
+        values = dict(zip(self._main.params, inputs, strict=True))
+        known = {
+            dim: size
+            for param, array in values.items()
+            for dim, size in zip(param.shape, array.shape, strict=True)
+            if not isinstance(dim, int)
+        }
+
+        def value_of(expr):
+            match expr:
+                case Constant():
+                    return expr.data
+                case Tuple():
+                    return tuple(map(value_of, expr.fields))
+                case TupleGetItem():
+                    return value_of(expr.tuple_value)[expr.index]
+                case Call() if expr in self._groups:
+                    return self._run_group(self._groups[expr], map(value_of, expr.args), known)
+                case Call():
+                    args = list(map(value_of, expr.args))
+                    return expr.op.evaluate(args, expr.attrs.substitute(known))
+            return values[expr]
+
+        bindings, result = split_block(self._main.body)
+        for var, step in bindings:
+            values[var] = value_of(step)
+        return value_of(result)
+
+    def _run_group(self, group, arrays, known):
+        processor = self._processor
+
+        def number(size):
+            return sizes.substitute(size, known)
+
+        def place_words(*words):
+            return processor.place(np.array(words, np.int64).tobytes())
+
+        addresses = {
+            buffer: processor.place(array.tobytes())
+            for buffer, array in zip(group.inputs, arrays, strict=True)
+        }
+        outputs = [output.buffer for output in group.outputs]
+        for buffer in outputs:
+            room = number(buffer.size) * dtypes.itemsize(buffer.dtype)
+            addresses[buffer] = processor.place(bytes(room))
+        for launch in group.launches:
+            words = [
+                addresses[arg] if isinstance(arg, Buffer) else number(arg)
+                for arg in launch.code.arguments
+            ]
+            scratch = processor.place(bytes(number(launch.code.scratch_bytes)))
+            start = self._code + self._kernels[launch.number].offset
+            tasks = number(launch.nest.task.extent)
+            assert processor.call(start, place_words(*words), place_words(scratch), 0, tasks) == 0
+        results = [processor.read(addresses[b], [*map(number, b.shape)], b.dtype) for b in outputs]
+        return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,98 @@
+"""Optimising loses no check, and a failure speaks in the user's names."""
+
+import json
+
+import numpy as np
+import pytest
+
+import relayvm
+from relayvm import vm
+from relayvm.compiler.llvm import machine
+from relayvm.errors import ExecutionError
+from tests.compiler.witnesses import Witnesses
+
+
+def floats(*shape):
+    return np.ones(shape, np.float32)
+
+
+@pytest.mark.parametrize(
+    "use", ["shape_of(%0)", "zeros_like(%0)", "ndarray_size(%0)", "let %unused = %0; %x"]
+)
+def test_an_operator_whose_values_are_not_needed_still_checks_its_sizes(use):
+    witnesses = Witnesses(f"""
+        def @main(%x: Tensor[(n), float32], %y: Tensor[(m), float32]) {{ %0 = add(%x, %y); {use} }}
+    """)
+    witnesses.agree(floats(3), floats(1))
+    witnesses.refuse(floats(3), floats(2), match="add cannot broadcast size 2 to 3|size 3 to 2")
+
+
+def test_a_size_never_comes_out_negative():
+    witnesses = Witnesses("""
+        def @main(%x: Tensor[(n), float32]) { shape_of(nn.pad(%x, 0f, pad_width=[[-3, 0]])) }
+    """)
+    assert witnesses.agree(floats(5)) == [2]
+    for each in witnesses.machines:
+        with pytest.raises(ExecutionError, match="would give a result of size -1"):
+            each.run(floats(2))
+
+
+def test_a_check_in_an_arm_that_is_not_taken_does_not_fail():
+    witnesses = Witnesses("""
+        def @main(%c: bool, %x: Tensor[(n), float32]) {
+          if (%c) { ndarray_size(reshape(%x, newshape=[2, 3])) } else { 0 }
+        }
+    """)
+    witnesses.agree(np.False_, floats(5))
+    witnesses.refuse(np.True_, floats(5), match="reshape")
+
+
+def test_an_index_is_checked_in_every_arm_that_uses_it():
+    witnesses = Witnesses("""
+        def @main(%x: Tensor[(n, k), float32], %i: Tensor[(m), int64]) {
+          %0 = take(%x, %i, axis=0, mode="raise");
+          %1 = nn.pad(%0, 0f, pad_width=[[0, 0], [1, -1]]);
+          add(%1, expand_dims(cast(%i, dtype="float32"), axis=1))
+        }
+    """)
+    witnesses.agree(floats(3, 2), np.array([2, 0]))
+    witnesses.refuse(floats(3, 2), np.array([0, 3]), match="index 3")
+
+
+@pytest.mark.parametrize("place", [0, 7, 15, 16, 36])
+def test_a_bad_index_or_divisor_is_found_in_any_lane(place, by_lanes):
+    indices, divisors = np.zeros(37, np.int32), np.ones(37, np.int32)
+    by_lanes.agree(indices, divisors)
+    is_bad = np.arange(37) == place
+    by_lanes.refuse(indices + is_bad * np.int32(40), divisors, match="take: index 40")
+    by_lanes.refuse(indices, divisors * ~is_bad, match="divide: divides an integer by zero")
+
+
+@pytest.fixture(scope="module")
+def by_lanes():
+    return Witnesses("""
+        def @main(%i: Tensor[(n), int32], %d: Tensor[(n), int32]) {
+          take(%d, %i, axis=0, mode="raise") / %d
+        }
+    """)
+
+
+@pytest.mark.parametrize(
+    "name", ['zebra"quote', "zebra\nret i32 0", "zebra{}{0}{", "zebra%s%n\\00"]
+)
+def test_names_stay_text(name, monkeypatch):
+    seen, module_text = [], machine.module_text
+    monkeypatch.setattr(machine, "module_text", lambda *a: seen.append(module_text(*a)) or seen[-1])
+    quoted = json.dumps(name)
+    module = relayvm.parse(f"""
+        def @main(%{quoted}: Tensor[({quoted}), float32], %i: Tensor[(m), int64]) {{
+          %0 = take(%{quoted}, %i, axis=0, mode="raise") /* span={quoted} */;
+          add(%0, %{quoted}) /* span={quoted} */
+        }}
+    """)
+    runner = vm.VirtualMachine(vm.compile(module))
+    assert seen and "zebra" not in seen[0]
+    for indices, cause in [([0, 1, 7], "index 7 is out of range"), ([0, 1], "cannot broadcast")]:
+        with pytest.raises(ExecutionError, match=cause) as failure:
+            runner.run(floats(3), np.array(indices))
+        assert name in str(failure.value)

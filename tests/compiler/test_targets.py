@@ -1,0 +1,93 @@
+"""Code for processors other than this one."""
+
+from dataclasses import replace
+
+import pytest
+
+from relayvm.compiler import driver
+from relayvm.compiler.llvm.machine import parse_target
+from relayvm.errors import UnsupportedError
+from relayvm.ir.interpreter import interpret
+from relayvm.serialize.reader import Reader
+from relayvm.target import PROCESSORS
+from tests.compiler.emulator import EmulatedProgram
+from tests.compiler.test_attention import attention
+from tests.compiler.test_products import packed
+from tests.compiler.witnesses import Witnesses, call, inputs_for, module_of, tensor, weight
+from tests.ops.samples import assert_agree
+
+
+def convolutions():
+    x = tensor("x", 1, 3, "n", "m")
+    wide = call("nn.relu", call("nn.conv2d", x, weight(35, 3, 3, 3), padding=1))
+    return module_of([x], call("nn.conv2d", wide, weight(35, 1, 3, 3), padding=1, groups=35))
+
+
+def unpacked():
+    a, b = tensor("a", "n", 5), tensor("b", "m", 5)
+    return module_of([a, b], call("nn.dense", a, b))
+
+
+def functions():
+    x = tensor("x", "n", "m")
+    curves = [call(name, x) for name in ("exp", "log", "tanh", "erf", "round", "sqrt")]
+    return module_of([x], *curves, call("nn.softmax", x), call("argmax", x, 1))
+
+
+def casts():
+    x, i = tensor("x", "n", "m", dtype="float64"), tensor("i", "m", dtype="int64")
+    narrow = [call("cast", x, dtype) for dtype in ("float16", "bfloat16", "int8", "uint64")]
+    return module_of([x, i], *narrow, call("take", x, i, 1), call("floor_mod", i, 3))
+
+
+PROGRAMS = {
+    "float32": lambda: packed("float32", "n", 7, 70),
+    "float64": lambda: packed("float64", "n", 7, 70),
+    "uint8": lambda: packed("uint8", "n", 7, 70),
+    "unpacked": unpacked,
+    "convolutions": convolutions,
+    "attention": lambda: attention("repaired"),
+    "functions": functions,
+    "casts": casts,
+}
+SIZES = [(1, 1), (2, 33), (3, 8), (9, 31), (17, 65), (33, 4)]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("processor", PROCESSORS, ids=lambda processor: processor.name)
+@pytest.mark.sample(8)
+def test_each_processors_tiles_on_this_one(processor, name, monkeypatch):
+    host = parse_target("llvm")
+    shapes = {key: getattr(processor, key) for key in ("vector_bytes", "vector_registers")}
+    target = replace(host, processor=replace(host.processor, **shapes))
+    monkeypatch.setattr(driver, "parse_target", lambda text: target)
+    witnesses = Witnesses(PROGRAMS[name](), levels=[3])
+    for n, m in [*SIZES, (193, 2)]:
+        witnesses.agree_at(b=1, n=n, m=m)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4"])
+@pytest.mark.sample(5)
+def test_x86_code_needs_nothing_outside_the_image(cpu, name):
+    image = driver.compile_image(PROGRAMS[name](), f"llvm -mtriple=x86_64 -mcpu={cpu}", None, 3)
+    [variant] = Reader(image).program().variants
+    assert variant.machine_code
+    assert ("avx512f" in variant.features) == (cpu == "x86-64-v4")
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_aarch64_code_under_emulation(name):
+    module = PROGRAMS[name]()
+    program = EmulatedProgram(module)
+    for n, m in SIZES:
+        inputs = inputs_for(module, b=1, n=n, m=m)
+        assert_agree(program.run(*inputs), interpret(module, *inputs))
+
+
+@pytest.mark.parametrize(
+    "target", ["", "vulkan", "llvm -mcpu=z80", "llvm -mtriple=mips", "llvm -O"]
+)
+def test_an_unknown_target_is_named(target):
+    with pytest.raises(UnsupportedError, match=f'"{target}"'):
+        parse_target(target)
