@@ -19,6 +19,7 @@ from relayvm.kernel.scalar import (
     Apply,
     Buffer,
     Checked,
+    Choice,
     Guard,
     Lane,
     Literal,
@@ -96,6 +97,11 @@ class Grid(Scope):
                 return self.values[node.value]
             case Guard():
                 return self.select(*map(self.value, node.parts()))
+            case Choice():
+                chosen = node.options[0]
+                for position, option in enumerate(node.options[1:], start=1):
+                    chosen = select(sizes.equal(node.index, position), option, chosen)
+                return self.value(chosen)
             case Reduce():
                 return self._reduce(node)
         assert isinstance(node, Apply)

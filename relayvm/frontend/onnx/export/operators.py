@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from relayvm import sizes
 from relayvm.frontend.onnx.export.definitions import from_definition
 from relayvm.frontend.onnx.export.graph import Value, require_dtype
 from relayvm.frontend.onnx.export.nests import from_nest
@@ -25,6 +26,11 @@ def export_call(scope: Scope, call: Call, operands: Sequence[Value], result: Typ
     types = [part for part in result.parts() or [result] if isinstance(part, TensorType)]
     for dtype in [*(x.dtype for x in operands), *(type_.dtype for type_ in types)]:
         require_dtype(dtype)
+    # Runtimes and the checker refuse many nodes that are sure to give nothing.
+    if all(0 in t.shape and sizes.symbols(*t.sizes) <= scope.known.keys() for t in types):
+        empty = [scope.expand(scope.constant(0, t.dtype), t.sizes) for t in types]
+        return [replace(value, shape=t.sizes) for value, t in zip(empty, types, strict=True)]
+
     found = None
     if rule := RULES.get(call.op.name):
         args = [

@@ -1,10 +1,12 @@
 """Each operator's samples, exported, agree with its reference in ONNX Runtime."""
 
+import math
 import re
 
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 import relayvm
 from relayvm import dtypes
@@ -12,7 +14,7 @@ from relayvm.errors import ExecutionError, TypeCheckError, UnsupportedError
 from relayvm.ir.expr import Function, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.op import get_op
-from relayvm.ir.types import TensorType, walk_type
+from relayvm.ir.types import UNIT, TensorType, walk_type
 from tests.frontend.onnx.export.runtime import check, flat, nodes, runner
 from tests.frontend.oracle import onnxruntime
 from tests.ops.samples import assert_agree, sample_calls
@@ -29,9 +31,17 @@ def dtypes_of(function):
     return {t.dtype for t in walk_type(function.checked_type) if isinstance(t, TensorType)}
 
 
+class Erf(OpRun):
+    """The evaluator's own rounds to float32."""
+
+    def _run(self, x):
+        return (np.vectorize(math.erf, otypes=[x.dtype])(x),)
+
+
 def evaluator(model):
+    run = ReferenceEvaluator(model, new_ops=[Erf]).run
     names = [port.name for port in model.graph.input]
-    return lambda *args: ReferenceEvaluator(model).run(None, dict(zip(names, args, strict=True)))
+    return lambda *args: run(None, dict(zip(names, args, strict=True)))
 
 
 def exported(function):
@@ -62,15 +72,19 @@ def assert_right(run, call, values):
         assert_agree(found, expected)
 
 
-def is_narrow(call):
-    return not dtypes_of(call.function({})).isdisjoint(dtypes.NARROW)
+def refusal(call):
+    """Why a sample cannot be exported, if it cannot."""
+    function = call.function({})
+    if function.body.checked_type == UNIT:
+        return "needs an output"
+    return None if dtypes_of(function).isdisjoint(dtypes.NARROW) else "use a wider dtype"
 
 
 @pytest.mark.sample(120)
 @pytest.mark.parametrize("call", sample_calls(), ids=lambda call: call.id)
 def test_one_export_serves_every_size(call):
-    if is_narrow(call):
-        with pytest.raises(UnsupportedError, match="use a wider dtype"):
+    if reason := refusal(call):
+        with pytest.raises(UnsupportedError, match=reason):
             relayvm.to_onnx(call.function({}))
         return
     run = exported(call.function({}))
@@ -81,7 +95,7 @@ def test_one_export_serves_every_size(call):
 @pytest.mark.sample(60)
 @pytest.mark.parametrize("call", sample_calls(), ids=lambda call: call.id)
 def test_fixed_sizes(call):
-    for values in [] if is_narrow(call) else call.assignments():
+    for values in [] if refusal(call) else call.assignments():
         try:
             function = call.function(values)
         except TypeCheckError:
