@@ -39,9 +39,9 @@ def plan_arena(
             ):
                 needed = sizes.product(var.shape) * dtypes.itemsize(var.dtype)
                 arena.slots[var] = _take_slot(arena.slot_sizes, free, needed)
-        for var in dict.fromkeys((*step.uses, *step.defines)):
-            if isinstance(var, Var) and var in arena.slots and last_use[var] == position:
-                free.append(arena.slots[var])
+        for seen in dict.fromkeys((*step.uses, *step.defines)):
+            if isinstance(seen, Var) and seen in arena.slots and last_use[seen] == position:
+                free.append(arena.slots[seen])
     return arena
 
 

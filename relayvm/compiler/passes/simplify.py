@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
 from relayvm.compiler.passes.access import Kind, access_of
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Call, Constant, Expr, Tuple
@@ -151,7 +151,7 @@ def drop_neutral_operand(call: Call, block: BlockBuilder) -> Expr | None:
 
 def _split_runs(coarse: Expr, fine: Expr) -> list[range] | None:
     """The axes of `fine` that make up each axis of `coarse`."""
-    counts = list(accumulate(fine.shape, lambda a, b: a * b, initial=1))
+    counts = [sizes.product(fine.shape[:axis]) for axis in range(fine.rank + 1)]
     cuts = [0]
     for count in accumulate(coarse.shape[:-1], lambda a, b: a * b):
         if count == 0 or count not in counts[cuts[-1] :]:

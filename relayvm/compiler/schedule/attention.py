@@ -157,8 +157,8 @@ class _Schedule:
             sums = tiles.multiply(
                 [(queries[row, depth], tiles.packed(keys, panel)) for row in rows]
             )
-            for row, total in zip(rows, sums, strict=True):
-                nest.store(self._scores, (row, panel * tiles.lane.width + tiles.lane), total)
+            for slot, total in zip(rows, sums, strict=True):
+                nest.store(self._scores, (slot, panel * tiles.lane.width + tiles.lane), total)
 
     def _normalize(self, slot: Size, row: Size) -> None:
         """Turn one row of scores into weights, in place."""
