@@ -25,12 +25,14 @@ cdef extern from "numpy/arrayobject.h":
         void* prototype
     )
 
+cdef dict DTYPE_CODES = {name: code for code, name in enumerate(dtypes.ALL)}
+
 # For each of NumPy's own type numbers, our dtype. Several numbers can mean int64.
 cdef int64_t[32] dtypes_by_number = [UNKNOWN_DTYPE] * 32
 for _letter in "?bBhHiIlLqQefd":
     dtypes_by_number[np.dtype(_letter).num] = dtypes.ALL.index(np.dtype(_letter).name)
 
-cdef list numpy_dtypes = [None] * DTYPE_COUNT  # Filled on demand: bfloat16 needs an import.
+cdef list numpy_dtypes = [None] * DTYPE_COUNT  # Filled on demand: some need an import.
 
 
 cdef cnp.dtype numpy_dtype(int64_t dtype):
@@ -46,7 +48,7 @@ cdef inline int64_t borrowable_dtype(cnp.ndarray array) except -2:
     number = cnp.PyArray_TYPE(array)
     if number < 32:
         return dtypes_by_number[number]
-    return DTYPE_BFLOAT16 if (<object>array).dtype.name == "bfloat16" else UNKNOWN_DTYPE
+    return DTYPE_CODES.get((<object>array).dtype.name, UNKNOWN_DTYPE)  # One of ml_dtypes.
 
 
 cdef inline Words array_shape(cnp.ndarray array) noexcept:
@@ -148,6 +150,38 @@ cdef class NDArray:
         Py_INCREF(self)
         cnp.PyArray_SetBaseObject(array, self)
         return array
+
+    def copyfrom(self, source):
+        """Overwrite the elements with those of an array of the same shape."""
+        mine, given = self.numpy(), np.asarray(source)
+        if given.shape != mine.shape or not np.can_cast(given.dtype, mine.dtype, "same_kind"):
+            raise InputError(
+                f"cannot copy {given.dtype} of shape {given.shape} "
+                f"into {self.dtype} of shape {self.shape}"
+            )
+        mine[...] = given
+        return self
+
+    def copyto(self, target):
+        """Copy into another NDArray, or into a new one on a device."""
+        if isinstance(target, NDArray):
+            return target.copyfrom(self)
+        if target != self.device:
+            raise InputError(f"can copy only to an NDArray or to {self.device}, not to {target!r}")
+        return NDArray(self)
+
+    def __setitem__(self, index, values):
+        self.numpy()[index] = values
+
+    def asnumpy(self):
+        """TVM's older name for `numpy`."""
+        return self.numpy()
+
+    def same_as(self, other):
+        return self is other
+
+    def to_dlpack(self):
+        return self.__dlpack__()
 
     def __array__(self, dtype=None, copy=None):
         return np.array(self.numpy(), dtype=dtype, copy=copy)

@@ -1,6 +1,5 @@
 # Handles, with which Python builds nested values and takes them apart.
 
-cdef dict DTYPE_CODES = {name: code for code, name in enumerate(dtypes.ALL)}
 cdef dict KINDS = {
     SCALAR: "tensor",
     CONSTANT: "tensor",
