@@ -62,20 +62,29 @@ def test_arrays_of_any_layout(given):
     np.testing.assert_array_equal(identity(MATRIX).run(given).numpy(), expected, strict=True)
 
 
-@pytest.mark.parametrize("dtype", dtypes.ALL)
+UNDER_A_BYTE = [name for name in dtypes.NARROW if not name.startswith("float8")]
+
+
+@pytest.mark.parametrize("dtype", UNDER_A_BYTE)
+def test_dlpack_refuses_what_it_would_pack(dtype):
+    with pytest.raises(BufferError, match=dtype):
+        NDArray(GRID.astype(dtypes.to_numpy(dtype))).__dlpack__()
+
+
+@pytest.mark.parametrize("dtype", [name for name in dtypes.ALL if name not in UNDER_A_BYTE])
 def test_dlpack_both_ways(dtype):
     expected = GRID.astype(dtypes.to_numpy(dtype))
     result = identity(tensor(dtype, 3, 4)).run(Producer(NDArray(expected)))
     assert (result.dtype, result.numpy().tobytes()) == (dtype, expected.tobytes())
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
 def test_dlpack_with_torch(dtype):
     torch = pytest.importorskip("torch")
     given = torch.arange(12).reshape(3, 4).to(getattr(torch, dtype)).T
     result = identity(tensor(dtype, 4, 3)).run(given)
     shared = torch.from_dlpack(result)
-    assert shared.dtype == given.dtype and torch.equal(shared, given)
+    assert shared.dtype == given.dtype and torch.equal(shared.float(), given.float())
     assert shared.data_ptr() == result.numpy().ctypes.data
 
 

@@ -187,10 +187,13 @@ cdef class NDArray:
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options):
-        if self.tensor.dtype != DTYPE_BFLOAT16:
+        dtype = self.tensor.dtype
+        if dtype > DTYPE_FLOAT8_E8M0FNU:
+            raise BufferError(f"DLPack packs {self.dtype} several to a byte; use numpy()")
+        if not is_foreign_to_numpy(dtype):
             return self.numpy().__dlpack__(**options)
-        capsule = self.numpy().view(np.uint16).__dlpack__(**options)
-        tensor_in(capsule).dtype.code = kDLBfloat
+        capsule = self.numpy().view(f"u{dtype_bytes(dtype)}").__dlpack__(**options)
+        tensor_in(capsule).dtype = dtype_to_dlpack(dtype)
         return capsule
 
     def __dlpack_device__(self):
@@ -212,7 +215,11 @@ cdef inline NDArray export_array(Value value):
     return array
 
 
-# NumPy does all of the DLPack protocol but bfloat16, which passes through it as uint16.
+# NumPy does all of the DLPack protocol but bfloat16 and float8, which pass through it as integers.
+
+
+cdef inline bint is_foreign_to_numpy(int64_t dtype) noexcept:
+    return dtype == DTYPE_BFLOAT16 or dtype >= DTYPE_FLOAT8_E4M3FN
 
 
 cdef DLTensor* tensor_in(capsule) except NULL:
@@ -226,13 +233,13 @@ cdef DLTensor* tensor_in(capsule) except NULL:
 
 cdef class DisguisingProducer:
     cdef object producer
-    cdef bint is_bfloat16
+    cdef int64_t dtype
 
     def __dlpack__(self, **options):
         capsule = self.producer.__dlpack__(**options)
         tensor = tensor_in(capsule)
-        self.is_bfloat16 = dtype_from_dlpack(tensor.dtype) == DTYPE_BFLOAT16
-        if self.is_bfloat16:
+        self.dtype = dtype_from_dlpack(tensor.dtype)
+        if is_foreign_to_numpy(self.dtype):
             tensor.dtype.code = kDLUInt
         return capsule
 
@@ -245,4 +252,4 @@ def from_dlpack(producer):
     cdef DisguisingProducer disguise = DisguisingProducer()
     disguise.producer = producer
     array = np.from_dlpack(disguise)
-    return array.view(numpy_dtype(DTYPE_BFLOAT16)) if disguise.is_bfloat16 else array
+    return array.view(numpy_dtype(disguise.dtype)) if is_foreign_to_numpy(disguise.dtype) else array
