@@ -78,6 +78,16 @@ def test_pairing_still_checks_the_channels():
     witnesses.refuse(np.ones((1, 3, 4), np.int8), match="channels")
 
 
+@pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])
+def test_padding_whose_masks_are_partly_constant(dtype):
+    """Each length has a kernel of its own, in which other lanes are known to be padding."""
+    rows = [tensor(f"x{length}", 2, 1, length, dtype=dtype) for length in (1, 3, 4, 7, 8, 9)]
+    padded = [
+        call("nn.pad", x, 0, [(1, 0), (0, 9), sides]) for x in rows for sides in ((0, 14), (13, 0))
+    ]
+    Witnesses(module_of(rows, *padded), levels=[0]).agree_at()
+
+
 def near_the_largest(got, want):
     """Winograd's rounding error is in proportion to a tile's values, not to each result."""
     for field, expected in zip(got, want, strict=True):

@@ -71,6 +71,9 @@ def _target_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     processor = target.processor
+    if processor.architecture == "x86_64":
+        # This pass aborts the process when it meets half of a wide masked load or store.
+        llvm.set_option("relayvm", "-x86-disable-avoid-SFB")
     # Apple's systems keep x18 for themselves.
     reserved = ["reserve-x18"] if processor.architecture == "aarch64" else []
     features = ",".join(f"+{name}" for name in (*processor.features, *reserved))

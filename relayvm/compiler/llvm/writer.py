@@ -112,6 +112,10 @@ class FunctionWriter:
         if value.is_constant:
             # The index of an unrolled loop is a constant too, and must stay pinned to its copy.
             return Value(f"splat ({value})", value.element, lanes, value.depth)
+        if value.element == "i1":
+            # Given a spread bit and a partly false mask, LLVM 22 loads lanes that are masked off.
+            wide = self.splat(self.convert("zext", value, "i32"), lanes)
+            return self.binary("icmp ne", wide, integer(0, "i32"))
         vector = type_of(value.element, lanes)
         first = self.pure(
             f"insertelement {vector} poison, {value}, i32 0", value.element, lanes, value
