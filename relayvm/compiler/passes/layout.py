@@ -15,6 +15,7 @@ from relayvm.compiler.passes.packing import (
     suits_winograd,
     winograd_convolution,
 )
+from relayvm.compiler.passes.simplify import viewed
 from relayvm.compiler.schedule.tiles import panel_width
 from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Call, Constant, Expr
@@ -32,7 +33,7 @@ from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.matmul import dense, matmul
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import layout_order, spatial_letters
-from relayvm.ops.shape import concatenate, reshape, strided_slice, transpose
+from relayvm.ops.shape import concatenate, permutation, reshape, strided_slice, transpose
 from relayvm.target import Processor
 
 _POOLS = (*pooling.MAX_POOLS.values(), *pooling.AVG_POOLS.values())
@@ -76,6 +77,22 @@ class _Layout(Rewriter):
         if value.op in CONVOLUTIONS.values():
             return self._convolution(value)
         operands = flatten(value.args)
+        if value.op is transpose and value.rank > 2:
+            order = permutation(value.attrs.axes, value.rank)
+            if order[1] == value.rank - 1:
+                twin = transpose(operands[0], [order[axis] for axis in _to_last(value.rank)])
+                return self._restore(twin, _to_first(value.rank))
+        source = viewed(value)
+        if (
+            source is not None
+            and source in self._twins
+            and value.rank > 2
+            and value.shape[:2] == source.shape[:2]
+        ):
+            shape = [value.shape[axis] for axis in _to_last(value.rank)]
+            return self._restore(
+                reshape(self._twins[source], shape, allowzero=True), _to_first(value.rank)
+            )
         if isinstance(value.checked_type, TensorType) and any(x in self._twins for x in operands):
             return self._follow(value, value.op) or value
         return value

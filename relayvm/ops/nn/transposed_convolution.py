@@ -176,12 +176,15 @@ def _by_phases(data: Expr, weight: Expr, windows: list[Window], out_dtype: str) 
     )
 
     batch, _, *places = phases.shape
-    pairs = [axis for a in range(count) for axis in (3 + count + a, 2 + a)]
+    # With channels last, as convolutions run, interleaving moves whole rows or nothing at all.
+    last = transpose(phases, [0, *range(2, 2 + count), 1])
+    pairs = [axis for a in range(count) for axis in (1 + a, 2 + count + a)]
     interleaved = transpose(
-        in_shape(phases, (batch, groups, *strides, outputs, *places)), [0, 1, 2 + count, *pairs]
+        in_shape(last, (batch, *places, groups, *strides, outputs)), [0, *pairs, 1 + count, -1]
     )
     lengths = [n * stride for n, stride in zip(places, strides, strict=True)]
-    whole = in_shape(interleaved, (batch, groups * outputs, *lengths))
+    whole = in_shape(interleaved, (batch, *lengths, groups * outputs))
+    whole = transpose(whole, [0, -1, *range(1, 1 + count)])
     return padded(whole, [(0, 0), (0, 0), *crops])
 
 
