@@ -39,7 +39,8 @@ def compare(name: str, threads: int, case: int, rounds: int) -> report.Row:
                         figures.compile_seconds = compiler.ask(Engine.compile, source, path)
                 worker = workers[engine] = stack.enter_context(Worker())
                 figures.load_seconds = worker.ask(Engine.load, engine, path, threads)
-                figures.peak_bytes = worker.ask(Engine.check, folder, corpus.ALL_MODELS[name].tolerance)
+                tolerance = corpus.ALL_MODELS[name].tolerance
+                figures.peak_bytes = worker.ask(Engine.check, folder, tolerance)
             except EngineError as error:
                 figures.failure = str(error)
         for _ in range(rounds):

@@ -58,6 +58,7 @@ FAMILIES = {
     **_exported_twice("families", "dinov2", "detr", "t5", "smollm2"),
     **_exported_twice("families", "wav2vec2", "deep_speech", "hifigan"),
     **_exported_twice("transducer", "transducer"),
+    "vits": Model("families"),
     "piper": Model("families"),
 }
 ALL_MODELS = MODELS | FAMILIES

@@ -38,9 +38,10 @@ def detr(path: Path, *, dynamo: bool) -> list[Feed]:
         return [found.logits, found.pred_boxes]
 
     def feed(batch: int, height: int, width: int) -> Feed:
-        """The right half of every picture but the first is padding."""
+        """All pictures but the first end in padding."""
         mask = np.ones((batch, height, width), np.int64)
-        mask[1:, :, width // 2 :] = 0
+        # The edge avoids the columns that shrinking picks, where ONNX Runtime can be one short.
+        mask[1:, :, width * 3 // 5 :] = 0
         return {"pixel_values": data.pictures(batch, height, width), "pixel_mask": mask}
 
     feeds = [feed(1, 320, 416), feed(2, 131, 170), feed(1, 97, 64)]
@@ -115,17 +116,18 @@ def deep_speech(path: Path, *, dynamo: bool) -> list[Feed]:
     """After Deep Speech 2: a convolution, then recurrent layers that read both ways."""
     torch.manual_seed(0)
     front = nn.Sequential(nn.Conv2d(1, 32, (11, 41), stride=2, padding=(5, 20)), nn.Hardtanh(0, 20))
-    gru = nn.GRU(32 * 40, 256, num_layers=2, bidirectional=True, batch_first=True)
+    kind = nn.LSTM if dynamo else nn.GRU  # Dynamo fails on this GRU when the length varies.
+    stack = kind(32 * 40, 256, num_layers=2, bidirectional=True, batch_first=True)
     lstm = nn.LSTM(512, 256, bidirectional=True, batch_first=True)
     letters = nn.Linear(512, 29)
 
     def recognise(_: Any, inputs: dict[str, Any]) -> list[Any]:
         frames = front(inputs["spectrogram"][:, None]).transpose(1, 2).flatten(2)
-        hidden, (_, cell) = lstm(gru(frames)[0])
+        hidden, (_, cell) = lstm(stack(frames)[0])
         return [letters(hidden).log_softmax(-1), cell]
 
     feeds = _spectrograms((1, 200), (3, 37), (1, 1))
-    model = Exportable(nn.ModuleList([front, gru, lstm, letters]), recognise)
+    model = Exportable(nn.ModuleList([front, stack, lstm, letters]), recognise)
     model.export(path, feeds[1], {"spectrogram": _FRAME_AXES}, ["letters", "cell"], dynamo=dynamo)
     return feeds
 
@@ -140,6 +142,16 @@ def hifigan(path: Path, *, dynamo: bool) -> list[Feed]:
     feeds = _spectrograms((1, 64), (2, 13), (1, 1))
     model = Exportable(network, lambda network, inputs: network(**inputs))
     model.export(path, feeds[1], {"spectrogram": _FRAME_AXES}, ["waveform"], dynamo=dynamo)
+    return feeds
+
+
+def vits(path: Path) -> list[Feed]:
+    torch.manual_seed(0)
+    config = transformers.VitsConfig(noise_scale=0.0, noise_scale_duration=0.0)
+    masks = map(_mask, ([30], [12, 9], [3]))
+    feeds = [{"input_ids": _phonemes(*mask.shape), "attention_mask": mask} for mask in masks]
+    model = Exportable(transformers.VitsModel(config), first_output)
+    model.export(path, feeds[1], dict.fromkeys(feeds[1], _TOKEN_AXES), ["waveform"], dynamo=False)
     return feeds
 
 

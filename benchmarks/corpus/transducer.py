@@ -10,16 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.corpus import data
-from benchmarks.corpus.exported import Exportable
 from benchmarks.engines import Feed
 
 
 def transducer(path: Path, *, dynamo: bool) -> list[Feed]:
     torch.manual_seed(0)
-    decoder = _FunctionalDecoder() if dynamo else torch.jit.script(_Decoder())
     feeds = [{"frames": data.noise(count, (count, 320))} for count in (100, 17, 1)]
-    model = Exportable(decoder, lambda network, inputs: network(inputs["frames"]))
-    model.export(path, feeds[1], {"frames": {0: "count"}}, ["tokens", "state"], dynamo=dynamo)
+    axes = {"frames": {0: "count"}}
+    if dynamo:
+        decoder, settings = _FunctionalDecoder(), {"dynamic_shapes": axes}
+    else:
+        decoder, settings = torch.jit.script(_Decoder()), {"dynamic_axes": axes}
+    sample = (torch.from_numpy(feeds[1]["frames"]),)
+    names = {"input_names": ["frames"], "output_names": ["tokens", "state"]}
+    with torch.no_grad():
+        torch.onnx.export(decoder.eval(), sample, path, dynamo=dynamo, **names, **settings)
     return feeds
 
 
@@ -37,6 +42,14 @@ class _Decoder(nn.Module):  # type: ignore[misc]
     def choose(self, frame: Tensor, state: Tensor) -> Tensor:
         return self.joint(torch.tanh(frame + state)).argmax(dim=1)
 
+    def predict(self, word: Tensor, state: Tensor) -> Tensor:
+        """The same as `self.predictor`, which the legacy exporter cannot take from a script."""
+        cell = self.predictor
+        new = nn.functional.linear(word, cell.weight_ih, cell.bias_ih).view(3, -1)
+        old = nn.functional.linear(state, cell.weight_hh, cell.bias_hh).view(3, -1)
+        gates = torch.sigmoid(new[:2] + old[:2])
+        return (1 - gates[1]) * torch.tanh(new[2] + gates[0] * old[2]) + gates[1] * state
+
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         state = torch.zeros(1, self.width)
         tokens = [torch.zeros(1, dtype=torch.int64)]
@@ -46,7 +59,7 @@ class _Decoder(nn.Module):  # type: ignore[misc]
                 if bool(token == 0):
                     break
                 tokens.append(token)
-                state = self.predictor(self.embedding(token), state)
+                state = self.predict(self.embedding(token), state)
         return torch.cat(tokens), state
 
 
