@@ -56,8 +56,9 @@ def _exported_twice(module: str, *names: str) -> dict[str, Model]:
 # These widen the test of what imports and compiles, and are built only on request.
 FAMILIES = {
     **_exported_twice("families", "dinov2", "detr", "t5", "smollm2"),
-    **_exported_twice("families", "wav2vec2", "deep_speech", "hifigan"),
+    **_exported_twice("families", "wav2vec2", "hifigan"),
     **_exported_twice("transducer", "transducer"),
+    "deep_speech": Model("families"),
     "vits": Model("families"),
     "piper": Model("families"),
 }

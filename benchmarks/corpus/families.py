@@ -112,23 +112,22 @@ def wav2vec2(path: Path, *, dynamo: bool) -> list[Feed]:
     return feeds
 
 
-def deep_speech(path: Path, *, dynamo: bool) -> list[Feed]:
-    """After Deep Speech 2: a convolution, then recurrent layers that read both ways."""
+def deep_speech(path: Path) -> list[Feed]:
+    """After Deep Speech 2. Dynamo cannot export these two-way layers with a varying length."""
     torch.manual_seed(0)
     front = nn.Sequential(nn.Conv2d(1, 32, (11, 41), stride=2, padding=(5, 20)), nn.Hardtanh(0, 20))
-    kind = nn.LSTM if dynamo else nn.GRU  # Dynamo fails on this GRU when the length varies.
-    stack = kind(32 * 40, 256, num_layers=2, bidirectional=True, batch_first=True)
+    gru = nn.GRU(32 * 40, 256, num_layers=2, bidirectional=True, batch_first=True)
     lstm = nn.LSTM(512, 256, bidirectional=True, batch_first=True)
     letters = nn.Linear(512, 29)
 
     def recognise(_: Any, inputs: dict[str, Any]) -> list[Any]:
         frames = front(inputs["spectrogram"][:, None]).transpose(1, 2).flatten(2)
-        hidden, (_, cell) = lstm(stack(frames)[0])
+        hidden, (_, cell) = lstm(gru(frames)[0])
         return [letters(hidden).log_softmax(-1), cell]
 
     feeds = _spectrograms((1, 200), (3, 37), (1, 1))
-    model = Exportable(nn.ModuleList([front, stack, lstm, letters]), recognise)
-    model.export(path, feeds[1], {"spectrogram": _FRAME_AXES}, ["letters", "cell"], dynamo=dynamo)
+    model = Exportable(nn.ModuleList([front, gru, lstm, letters]), recognise)
+    model.export(path, feeds[1], {"spectrogram": _FRAME_AXES}, ["letters", "cell"], dynamo=False)
     return feeds
 
 
