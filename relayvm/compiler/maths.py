@@ -82,9 +82,10 @@ def _saturating(x: Scalar, coefficients: Sequence[float], offset: int, limit: fl
     nears 1, where GELU subtracts it from 1.
     """
     size = minimum(abs(x), limit)
-    u = size * _polynomial(size, coefficients)
-    for _ in range(4):
-        u = _fused(u, u, u + u)
+    # Each squaring doubles a small u. All four doublings come first, lest a tiny u lose bits.
+    u = size * _polynomial(size, [16 * coefficient for coefficient in coefficients])
+    for squaring in range(4):
+        u = _fused(u * (2**squaring / 32), u, u)
     return apply("copysign", u / (u + offset), x)
 
 

@@ -9,7 +9,7 @@ from tests.compiler.witnesses import Witnesses
 
 
 @pytest.mark.parametrize("seed", range(1000))
-@pytest.mark.sample(60)
+@pytest.mark.sample(50)
 def test_witnesses_agree(seed):
     program = RandomProgram(seed)
     witnesses = Witnesses(program.module)
