@@ -13,8 +13,8 @@ from relayvm.ir.expr import Call, Constant, Expr, Tuple
 from relayvm.ir.op import Op
 from relayvm.ir.types import TensorType, walk_type
 
-# A result may have this many elements more than eight times its operands'. Anything larger, such as a
-# broadcast, is cheaper to compute in the kernel that uses it than to store.
+# A result may have this many elements more than eight times its operands'. Anything larger, such as
+# a broadcast, is cheaper to compute in the kernel that uses it than to store.
 _MOST_GROWTH = 4096
 
 
