@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from relayvm.kernel.scalar import (
+    Apply,
+    Literal,
     Operand,
     Scalar,
     apply,
@@ -81,12 +83,16 @@ def _saturating(x: Scalar, coefficients: Sequence[float], offset: int, limit: fl
     u + 1 is a polynomial's sixteenth power. It grows so fast that its errors vanish as the result
     nears 1, where GELU subtracts it from 1.
     """
+    match x:
+        case Apply("divide", (dividend, Literal(value=divisor))) if 1 <= abs(divisor) <= 16:
+            x = dividend * (1 / divisor)  # Less exact by half a bit, which is lost in the rest.
     size = minimum(abs(x), limit)
-    # Each squaring doubles a small u. All four doublings come first, lest a tiny u lose bits.
-    u = size * _polynomial(size, [16 * coefficient for coefficient in coefficients])
-    for squaring in range(4):
-        u = _fused(u * (2**squaring / 32), u, u)
-    return apply("copysign", u / (u + offset), x)
+    # u is kept scaled up, lest a tiny one lose bits.
+    scale = 16.0
+    u = size * _polynomial(size, [scale * coefficient for coefficient in coefficients])
+    for _ in range(4):
+        u, scale = u * (u + 2 * scale), scale * scale
+    return apply("copysign", u / (u + offset * scale), x)
 
 
 INLINE_FLOAT32: dict[str, Callable[[Scalar], Scalar]] = {

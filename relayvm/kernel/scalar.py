@@ -375,6 +375,7 @@ OPERATIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("minimum", "maximum", *_COMPARISONS), ("bool", *dtypes.NUMBERS)),
     **dict.fromkeys(("and", "or", "xor", "not"), _BITS),
     "multiply_pairs": ("int32",),  # Each operand holds two int16. The two products are added.
+    "multiply_quads": ("int32",),  # Four uint8 by four int8. Each pair's sum must fit an int16.
     **dict.fromkeys(("shift_left", "shift_right"), dtypes.INTEGERS),
     **dict.fromkeys(("sqrt", "floor", "ceil", "trunc", "round_even", "copysign"), dtypes.FLOATS),
     **dict.fromkeys(("exp", "expm1", "log", "log1p", "log2", "log10", "erf", "pow"), dtypes.FLOATS),

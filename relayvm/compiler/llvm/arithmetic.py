@@ -71,6 +71,8 @@ def operate(f: FunctionWriter, operation: str, dtype: str, *args: Value) -> Valu
             return f.intrinsic(("s" if is_signed else "u") + operation[:3], a, b)
         case "multiply_pairs":
             return _multiply_pairs(f, *f.align(a, b))
+        case "multiply_quads":
+            return _multiply_quads(f, *f.align(a, b))
         case "multiply_add":
             return f.binary("add", f.binary("mul", a, args[1]), b)
     instruction = _INSTRUCTIONS[operation][1 if is_signed else 2]
@@ -103,6 +105,24 @@ def _multiply_pairs(f: FunctionWriter, a: Value, b: Value) -> Value:
     halves = [f.pure(f"bitcast {x} to <{count} x i16>", "i16", count, x) for x in (a, b)]
     products = f.binary("mul", *(f.convert("sext", half, "i32") for half in halves))
     return f.binary("add", *(f.shuffle(products, range(start, count, 2)) for start in (0, 1)))
+
+
+def _multiply_quads(f: FunctionWriter, a: Value, b: Value) -> Value:
+    """Spelled the way that LLVM recognises as x86's pmaddubsw, and then pmaddwd by ones."""
+    count = 4 * a.lanes
+    left, right = (f.pure(f"bitcast {x} to <{count} x i8>", "i8", count, x) for x in (a, b))
+    products = [
+        f.binary(
+            "mul",
+            f.convert("zext", f.shuffle(left, half), "i32"),
+            f.convert("sext", f.shuffle(right, half), "i32"),
+        )
+        for half in (range(0, count, 2), range(1, count, 2))
+    ]
+    held = f.intrinsic("smax", f.binary("add", *products), integer(-(2**15), "i32"))
+    pairs = f.convert("trunc", f.intrinsic("smin", held, integer(2**15 - 1, "i32")), "i16")
+    packed = f.pure(f"bitcast {pairs} to {a.type}", "i32", a.lanes, pairs)
+    return _multiply_pairs(f, packed, f.splat(integer(0x10001, "i32"), a.lanes))
 
 
 def _divide(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:

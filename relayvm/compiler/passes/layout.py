@@ -16,7 +16,6 @@ from relayvm.compiler.passes.packing import (
     winograd_convolution,
 )
 from relayvm.compiler.passes.simplify import viewed
-from relayvm.compiler.schedule.tiles import panel_width
 from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ir.folding import fold
@@ -44,9 +43,7 @@ _REDUCTIONS = (reduction.sum_, reduction.mean, reduction.max_, reduction.min_)
 def choose_layouts(processor: Processor) -> Pass:
     @compiler_pass("AlterOpLayout", opt_level=3)
     def run(module: IRModule) -> IRModule:
-        return module.map_functions(
-            lambda function: _Layout(panel_width(processor)).function(function)
-        )
+        return module.map_functions(lambda function: _Layout(processor).function(function))
 
     return run
 
@@ -60,9 +57,9 @@ def _to_first(rank: int) -> list[int]:
 
 
 class _Layout(Rewriter):
-    def __init__(self, width: int) -> None:
+    def __init__(self, processor: Processor) -> None:
         super().__init__()
-        self._width = width
+        self._processor = processor
         self._twins: dict[Expr, Expr] = {}  # A channel-first value's channel-last form.
 
     def rewrite(self, value: Expr) -> Expr:
@@ -77,7 +74,7 @@ class _Layout(Rewriter):
         if value.op in CONVOLUTIONS.values():
             return self._convolution(value)
         operands = flatten(value.args)
-        if value.op is transpose and value.rank > 2:
+        if value.op is transpose and value.rank > 2 and operands[0] not in self._twins:
             order = permutation(value.attrs.axes, value.rank)
             if order[1] == value.rank - 1:
                 twin = transpose(operands[0], [order[axis] for axis in _to_last(value.rank)])
@@ -102,10 +99,10 @@ class _Layout(Rewriter):
         if not isinstance(weight, Constant) or call.shape[-1] in (0, 1):
             return call
         if call.op is dense or call.attrs.transpose_b:
-            weight = transpose(weight)
+            weight = Constant(weight.data.T)
         if call.attrs.get("transpose_a"):
             data = transpose(data, [*range(data.rank - 2), -1, -2])
-        return packed_product(data, weight, call.attrs.out_dtype, self._width)
+        return packed_product(data, weight, call.attrs.out_dtype, self._processor)
 
     def _convolution(self, call: Call) -> Expr:
         attrs, letters = call.attrs, spatial_letters(call.rank - 2)
@@ -122,9 +119,9 @@ class _Layout(Rewriter):
             result: Expr = Call(call.op, [data, weight], {**attrs, **layouts})
         elif isinstance(weight, Constant) and suits_winograd(weight, attrs):
             size = tuple(call.shape[out_layout.index(letter)] for letter in letters)
-            result = winograd_convolution(data, weight, attrs, size, self._width)
+            result = winograd_convolution(data, weight, attrs, size, self._processor)
         else:
-            result = packed_convolution(data, weight, attrs, self._width)
+            result = packed_convolution(data, weight, attrs, self._processor)
         return self._restore(result, layout_order(last, out_layout))
 
     def _restore(self, channel_last: Expr, order: Sequence[int]) -> Expr:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from relayvm import sizes
+from relayvm.compiler.schedule.tiles import panel_width
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Constant, Expr, const
-from relayvm.ops.nn.packed import pack_panels, packed_conv, packed_matmul, pair_up
+from relayvm.ops.nn.packed import bundled, pack_panels, packed_conv, packed_matmul
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import make_windows
 from relayvm.ops.nn.winograd import transform_filters, winograd_input, winograd_output
 from relayvm.ops.shape import expand_dims, reshape, transpose
 from relayvm.sizes import Size
+from relayvm.target import Processor
 
 # With fewer channels, Winograd's transforms cost more than it saves.
 _LEAST_WINOGRAD_CHANNELS = 32
@@ -19,36 +21,44 @@ _LEAST_WINOGRAD_CHANNELS = 32
 _MOST_FOR_LARGE_TILES = 256 * 256
 
 
-def _is_paired(data: Expr, weight: Expr, out_dtype: str) -> bool:
-    return out_dtype == "int32" and {data.dtype, weight.dtype} <= {"int8", "uint8", "int16"}
+def _bundle_for(data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> int:
+    """How many inputs one int32 can hold, with the sum still exact."""
+    if out_dtype != "int32" or not {data.dtype, weight.dtype} <= {"int8", "uint8", "int16"}:
+        return 1
+    has_quads = "avx2" in processor.features and (data.dtype, weight.dtype) == ("uint8", "int8")
+    # Two weights of seven bits, each times 255, cannot saturate x86's instruction.
+    is_small = isinstance(weight, Constant) and abs(weight.data.astype(int)).max(initial=0) <= 64
+    return 4 if has_quads and is_small else 2
 
 
-def _pair_inputs(weight: Expr) -> Expr:
+def _in_bundles(data: Expr, weight: Expr, count: int) -> tuple[Expr, Expr]:
+    if count == 1:
+        return data, weight
     swap = [*range(weight.rank - 2), -1, -2]
-    return transpose(pair_up(transpose(weight, swap)), swap)
+    return bundled(data, count), transpose(bundled(transpose(weight, swap), count), swap)
 
 
-def packed_product(data: Expr, weight: Expr, out_dtype: str, width: int) -> Expr:
+def packed_product(data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> Expr:
     """`data` times `weight`, of shape (inputs, units)."""
-    if paired := _is_paired(data, weight, out_dtype):
-        data, weight = pair_up(data), _pair_inputs(weight)
-    panels = pack_panels(expand_dims(weight, 0), width)
-    return packed_matmul(data, panels, weight.shape[-1], out_dtype, paired)
+    bundle = _bundle_for(data, weight, out_dtype, processor)
+    data, weight = _in_bundles(data, weight, bundle)
+    panels = pack_panels(expand_dims(weight, 0), panel_width(processor))
+    return packed_matmul(data, panels, weight.shape[-1], out_dtype, bundle)
 
 
-def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, width: int) -> Expr:
+def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, processor: Processor) -> Expr:
     """Channel-last `data` convolved with `weight`, of shape (window..., inputs, outputs)."""
     windows = make_windows(weight.shape[:-2], attrs.strides, attrs.dilation, attrs.padding)
     widths = [(0, 0), *((window.before, window.after) for window in windows), (0, 0)]
     data = pad(data, const(0, data.dtype), widths)
-    if paired := attrs.groups == 1 and _is_paired(data, weight, attrs.out_dtype):
-        data, weight = pair_up(data), _pair_inputs(weight)
+    bundle = _bundle_for(data, weight, attrs.out_dtype, processor) if attrs.groups == 1 else 1
+    data, weight = _in_bundles(data, weight, bundle)
     *others, outputs = weight.shape
     units = outputs // attrs.groups
     grouped = reshape(weight, (*others, attrs.groups, units), allowzero=True)
-    panels = pack_panels(transpose(grouped, [-2, *range(len(others)), -1]), width)
+    panels = pack_panels(transpose(grouped, [-2, *range(len(others)), -1]), panel_width(processor))
     result = packed_conv(
-        data, panels, units, attrs.strides, attrs.dilation, attrs.out_dtype, paired
+        data, panels, units, attrs.strides, attrs.dilation, attrs.out_dtype, bundle
     )
     return reshape(result, (*result.shape[: data.rank - 1], outputs), allowzero=True)
 
@@ -63,12 +73,12 @@ def suits_winograd(weight: Expr, attrs: Attrs) -> bool:
 
 
 def winograd_convolution(
-    data: Expr, weight: Constant, attrs: Attrs, size: tuple[Size, ...], width: int
+    data: Expr, weight: Constant, attrs: Attrs, size: tuple[Size, ...], processor: Processor
 ) -> Expr:
     """Like `packed_convolution`, given the result's height and width."""
     inputs, outputs = weight.data.shape[-2:]
     tile = 4 if inputs * outputs <= _MOST_FOR_LARGE_TILES else 2
     before = [window.before for window in make_windows((3, 3), 1, 1, attrs.padding)]
     tiles = winograd_input(data, tile, before, [sizes.ceil_divide(length, tile) for length in size])
-    panels = pack_panels(Constant(transform_filters(weight.data, tile)), width)
+    panels = pack_panels(Constant(transform_filters(weight.data, tile)), panel_width(processor))
     return winograd_output(packed_matmul(tiles, panels, outputs), tile, size)

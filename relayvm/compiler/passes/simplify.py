@@ -18,6 +18,7 @@ from relayvm.ops.checks import requirements_of
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.elementwise import add, multiply
+from relayvm.ops.nn.matmul import dense, matmul
 from relayvm.ops.shape import concatenate, permutation, reshape, split, strided_slice, transpose
 
 
@@ -147,6 +148,23 @@ def drop_neutral_operand(call: Call, block: BlockBuilder) -> Expr | None:
         if is_neutral and kept.checked_type == call.checked_type:
             return kept
     return None
+
+
+@rule(witness="multiply(transpose(reshape(add(%x, %x), newshape=[0, 24])), 3f)")
+def scale_before_moving(call: Call, block: BlockBuilder) -> Expr | None:
+    """There it can join the kernel that made the values, as when queries are scaled."""
+    if call.op is not multiply or not isinstance(factor := call.args[1], Constant) or factor.rank:
+        return None
+    moves = [block.definition(call.args[0])]
+    while isinstance(moves[-1], Call) and moves[-1].op in (transpose, reshape):
+        moves.append(block.definition(moves[-1].args[0]))
+    *moves, source = moves
+    if not moves or not isinstance(source, Call) or source.op not in (add, dense, matmul):
+        return None
+    result = multiply(moves[-1].children()[0], factor)
+    for move in reversed(moves):
+        result = move.with_children([result])
+    return result
 
 
 def _split_runs(coarse: Expr, fine: Expr) -> list[range] | None:

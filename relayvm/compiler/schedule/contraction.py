@@ -10,14 +10,22 @@ from relayvm.compiler.schedule.space import Space, reductions_in, volume
 from relayvm.compiler.schedule.tiles import UNROLL, Product, Tiles, at_row
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Apply, Guard, Lane, Load, Reduce, Scalar, extent_of, flat_index
+from relayvm.kernel.scalar import (
+    Apply,
+    Guard,
+    Lane,
+    Load,
+    Reduce,
+    Scalar,
+    extent_of,
+    flat_index,
+)
 from relayvm.kernel.tensor import unflatten
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 _TILES_PER_TASK = 24  # The rows of these stay in the second-level cache while panels pass by.
-_LONGEST_SHORT_SUM = 256
-_WEIGHTS_PER_TASK = 32 * 1024  # When the sum is short. A quarter of the second-level cache.
+_LONGEST_SHORT_SUM = 512
 _PANELS_FOR_ONE_ROW = 4  # One row needs several panels to keep the multipliers and memory busy.
 
 
@@ -83,19 +91,31 @@ class _Schedule:
         fits_tile = packed is not None and packed.buffer.shape[-1] == self._tiles.lane.width
         self._packed = packed if fits_tile else None
         self._batch: dict[Symbol, Size] = {}
+        self._tile_count = sizes.ceil_divide(self._rows, self._tiles.height)
+        # A task covers a block of tiles by a span of panels. After a short sum, storing is the main
+        # cost, and goes fastest along whole rows, so the span fills a quarter of the cache.
+        self._span = 1
+        if (
+            self._packed is not None
+            and isinstance(self._depth, int)
+            and self._depth <= _LONGEST_SHORT_SUM
+        ):
+            panel_bytes = max(self._depth, 1) * self._tiles.lane.width * 4
+            self._span = _even_share(
+                self._tiles.panels, min(processor.cache_bytes // 4 // panel_bytes, 12)
+            )
+        self._per_block = max(_TILES_PER_TASK // self._span, 8)
 
     def emit(self) -> None:
-        nest, rows, tiles = self._nest, self._rows, self._tiles
-        span, group = self._panels_per_task(), self._panels_for_one_row()
-        count = sizes.ceil_divide(rows, tiles.height)
-        per_block = max(_TILES_PER_TASK // span, 8)
-        blocks = sizes.ceil_divide(count, per_block)
+        nest, rows, tiles, span = self._nest, self._rows, self._tiles, self._span
+        group = 1 if self._packed is None else _even_share(tiles.panels, _PANELS_FOR_ONE_ROW)
+        blocks = sizes.ceil_divide(self._tile_count, self._per_block)
         is_one_row = sizes.equal(rows, 1) if group > 1 else 0
         steps = sizes.select(
             is_one_row, *(sizes.ceil_divide(tiles.panels, n) for n in (group, span))
         )
         counts = [*map(extent_of, self._found.batch), blocks, steps]
-        vectors = span * (sizes.minimum(rows, per_block * tiles.height) + 2)
+        vectors = span * (sizes.minimum(rows, self._per_block * tiles.height) + 2)
         cost = (self._depth + 8) * sizes.select(is_one_row, 2 * group, vectors)
         task = nest.tasks(sizes.product(counts), cost)
         *batch, block, step = map(nest.define, unflatten(task, counts), counts)
@@ -106,76 +126,47 @@ class _Schedule:
         if is_one_row != 1:
             with nest.if_(1 - is_one_row):
                 # Blocks are all nearly the same size, and so are tiles: short ones are slow.
-                first = nest.define(sizes.floor_divide(block * count, blocks))
-                end = nest.define(sizes.floor_divide((block + 1) * count, blocks))
+                first, end = (
+                    nest.define(sizes.floor_divide(b * self._tile_count, blocks))
+                    for b in (block, block + 1)
+                )
                 # Only a lone row makes a tile of one, unless no tile is taller than two.
-                least = 2 if group > 1 and tiles.height > 2 else 1
-                self._many_rows(first, end, count, step * span, span, least)
-
-    def _panels_per_task(self) -> int:
-        """After a short sum, storing is the main cost, and goes fastest along whole rows."""
-        depth, panels = self._depth, self._tiles.panels
-        if self._packed is None or not isinstance(depth, int) or depth > _LONGEST_SHORT_SUM:
-            return 1
-        return _even_share(panels, _WEIGHTS_PER_TASK // (max(depth, 1) * self._tiles.lane.width))
-
-    def _panels_for_one_row(self) -> int:
-        return 1 if self._packed is None else _even_share(self._tiles.panels, _PANELS_FOR_ONE_ROW)
+                self._many_rows(first, end, step * span, 2 if group > 1 and tiles.height > 2 else 1)
 
     def _one_row(self, first: Size, group: int) -> None:
         nest, tiles = self._nest, self._tiles
         # A last group that is short repeats its last panel, and drops those results.
         panels = [nest.define(sizes.minimum(first + i, tiles.panels - 1)) for i in range(group)]
         kept = nest.scratch([group, tiles.lane.width], tiles.dtype)
-        left = self._left(0)
-        tiles.keep(
-            tiles.multiply([(left, tiles.right(panel, self._batch)) for panel in panels]), kept
-        )
+        pairs = [(self._left(0), tiles.right(panel, self._batch)) for panel in panels]
+        tiles.keep(tiles.multiply(pairs), kept)
         with nest.loop(nest.define(sizes.minimum(group, tiles.panels - first))) as i:
-            tiles.finish(
-                self._space, kept[i, tiles.lane], self._found.rows, 0, first + i, self._batch
-            )
+            self._finish(kept[i, tiles.lane], 0, first + i)
 
-    def _many_rows(
-        self, first: Size, end: Size, count: Size, left_panel: Size, span: int, least: int
-    ) -> None:
-        nest, tiles, found = self._nest, self._tiles, self._found
+    def _many_rows(self, first: Size, end: Size, leftmost: Size, shortest: int) -> None:
+        nest, tiles, span = self._nest, self._tiles, self._span
         if self._packed is None:
-            tiles.pack(copy := tiles.new_panels(1), 0, left_panel, self._batch)
+            tiles.pack(copy := tiles.new_panels(1), 0, leftmost, self._batch)
+        base = nest.define(sizes.floor_divide(self._rows, self._tile_count))
+        taller = nest.define(self._rows - base * self._tile_count)
+        end_panel = leftmost + (1 if span == 1 else sizes.minimum(span, tiles.panels - leftmost))
+        panel = Symbol("panel", extent=tiles.panels)
+        right = tiles.packed(copy, 0) if self._packed is None else tiles.right(panel, self._batch)
         kept = nest.scratch([tiles.height, tiles.lane.width], tiles.dtype)
-        base = nest.define(sizes.floor_divide(self._rows, count))
-        taller = nest.define(self._rows - base * count)
-        end_panel = left_panel + (
-            1 if span == 1 else sizes.minimum(span, tiles.panels - left_panel)
-        )
         with nest.loop(end, start=first) as tile:
-            start, height = (
-                nest.define(tile * base + sizes.minimum(tile, taller)),
-                base + (tile < taller),
-            )
-            with nest.loop(
-                end_panel, start=left_panel, index=Symbol("panel", extent=tiles.panels)
-            ) as panel:
-                right = (
-                    tiles.packed(copy, 0)
-                    if self._packed is None
-                    else tiles.right(panel, self._batch)
-                )
-                ahead = self._ahead(panel + span, tile - first)
-                for option in range(least, tiles.height + 1):
+            start = nest.define(tile * base + sizes.minimum(tile, taller))
+            height, ahead = base + (tile < taller), self._ahead(panel + span, tile - first)
+            with nest.loop(end_panel, start=leftmost, index=panel):
+                for option in range(shortest, tiles.height + 1):
                     if sizes.prove(is_chosen := sizes.equal(height, option)) is not False:
                         with nest.if_(is_chosen):
                             pairs = [(self._left(start + row), right) for row in range(option)]
                             tiles.keep(tiles.multiply(pairs, ahead), kept)
                 with nest.loop(height) as row:
-                    tiles.finish(
-                        self._space,
-                        kept[row, tiles.lane],
-                        found.rows,
-                        start + row,
-                        panel,
-                        self._batch,
-                    )
+                    self._finish(kept[row, tiles.lane], start + row, panel)
+
+    def _finish(self, total: Scalar, row: Size, panel: Size) -> None:
+        self._tiles.finish(self._space, total, self._found.rows, row, panel, self._batch)
 
     def _left(self, row: Size) -> Scalar:
         left = self._found.product.left

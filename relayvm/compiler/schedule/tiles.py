@@ -20,7 +20,7 @@ from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 UNROLL = 4
-_PRODUCTS = ("multiply", "multiply_pairs")
+_PRODUCTS = ("multiply", "multiply_pairs", "multiply_quads")
 
 
 def panel_width(processor: Processor) -> int:
@@ -66,7 +66,11 @@ class Tiles:
         self.lane = Lane(panel_width(processor))
         self.dtype = "float32" if product.total.dtype in dtypes.HALVES else product.total.dtype
         registers = self.lane.width * max(dtypes.itemsize(self.dtype), 4) // processor.vector_bytes
-        self.height = min(max((processor.vector_registers - 2) // registers - 1, 1), 8)
+        # A tile needs a row of the panel, a broadcast and a product too, and quads need their ones.
+        assert isinstance(product.total.body, Apply)
+        self._operation = product.total.body.operation
+        spare = 3 if self._operation == "multiply_quads" else 2
+        self.height = min(max((processor.vector_registers - spare) // registers - 1, 1), 8)
         self._columns = extent_of(product.column)
         self.panels = sizes.ceil_divide(self._columns, self.lane.width)
 
@@ -105,10 +109,10 @@ class Tiles:
     ) -> list[Scalar]:
         """The sum for each pair of a left and a right operand. `ahead` is prefetched on the way."""
         nest, total = self._nest, self._product.total
-        assert isinstance(total.body, Apply)
         *outer, last = total.axes
-        # LLVM would regroup unrolled integer sums, and run out of registers.
-        copies = UNROLL if self.dtype in dtypes.FLOATS else 1
+        # Short tiles are too rare to be worth the code. LLVM would regroup unrolled integer sums,
+        # and run out of registers.
+        copies = UNROLL if self.dtype in dtypes.FLOATS and len(pairs) >= self.height - 1 else 1
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
         with nest.loops_over(outer), nest.loop(extent_of(last), index=last, unroll=copies):
             if ahead is not None:
@@ -118,9 +122,7 @@ class Tiles:
                 for right in dict.fromkeys(r for _, r in pairs)
             }
             for partial, (left, right) in zip(sums, pairs, strict=True):
-                term = Apply(
-                    total.body.operation, (left.astype(self.dtype), loaded[right]), self.dtype
-                )
+                term = Apply(self._operation, (left.astype(self.dtype), loaded[right]), self.dtype)
                 nest.assign(partial, combine("add", partial, term))
         return list(sums)
 

@@ -15,7 +15,6 @@ from relayvm.ops.core import (
     Tensor,
     case,
     compute,
-    guard,
     op,
     reduce_over,
     require,
@@ -28,11 +27,11 @@ from relayvm.ops.nn.matmul import for_products, product_term
 from relayvm.ops.nn.windows import (
     PerAxis,
     Window,
-    is_inside,
     layout_order,
     make_windows,
     per_axis,
     positions,
+    read_padded,
     reference_views,
     relayout,
     spatial_letters,
@@ -60,9 +59,8 @@ def _convolve(
 
         def term(k: Index) -> Scalar:
             at = positions(windows, i[2:], k[1:])
-            value = guard(
-                is_inside(at, lengths) if is_padded else 1, data[(i[0], first_input + k[0], *at)], 0
-            )
+            index = (i[0], first_input + k[0], *at)
+            value = read_padded(data, index, 2, len(at), 0) if is_padded else data[index]
             return product_term(value, weight[(i[1], *k)], out_dtype)
 
         return reduce_over("add", (inputs, *window), term)

@@ -4,11 +4,14 @@ Output channels are cut into panels as wide as a tile, so that a kernel reads ea
 in one sweep. The last panel is filled out with zeros. Panels have the shape
 (groups, panels, inputs..., width).
 
-8-bit integers are multiplied in pairs, as two int16 in an int32, which processors do in one step.
+Small integers are multiplied in bundles that fill an int32: two int16, or four uint8 of the data by
+four int8 of weights whose pairs of products cannot overflow an int16.
 """
 
 from __future__ import annotations
 
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -63,34 +66,38 @@ def pack_panels(weight: Tensor, *, width: int) -> Tensor:
     return compute((groups, sizes.ceil_divide(units, width), *inputs, width), element)
 
 
-def _pair_reference(data: Array) -> Any:
-    low, high = np.split(
-        _pad_last(data, data.shape[-1] + data.shape[-1] % 2).astype(np.int32), 2, -1
-    )
-    return low & 0xFFFF | high << 16
+def _bundle_reference(data: Array, count: int) -> Any:
+    parts = np.split(_pad_last(data, -(-data.shape[-1] // count) * count), count, -1)
+    return np.stack(parts, -1).astype(f"<i{4 // count}", order="C").view("<i4")[..., 0]
 
 
-@op("vm.pair_up", reference=_pair_reference, samples=[case("i8[n, k]"), case("u8[n, 32]")])
-def pair_up(data: Integers) -> Tensor:
-    """Each element of a row's first half, with one of its second half, as two int16 in an int32."""
-    length = data.shape[-1]
-    half = sizes.ceil_divide(length, 2)
+@op(
+    "vm.bundle",
+    reference=_bundle_reference,
+    samples=[case("i8[n, k]", count=2), case("u8[n, 64]", count=4), case("i8[2, k]", count=4)],
+)
+def bundled(data: Integers, *, count: int) -> Tensor:
+    """Cuts each row in 2 or 4 parts, and puts one element of each part in an int32."""
+    require(count in (2, 4), "takes a count of 2 or 4")
+    length, bits = data.shape[-1], 32 // count
+    part = sizes.ceil_divide(length, count)
 
     def element(i: Index) -> Scalar:
-        high = guard(i[-1] + half < length, data[(*i[:-1], i[-1] + half)], 0)
-        return data[i].astype("int32") & 0xFFFF | high.astype("int32") << 16
+        positions = [i[-1] + number * part for number in range(count)]
+        values = [guard(at < length, data[(*i[:-1], at)], 0).astype("int32") for at in positions]
+        return reduce(operator.or_, ((x & 2**bits - 1) << n * bits for n, x in enumerate(values)))
 
-    return compute((*data.shape[:-1], half), element)
+    return compute((*data.shape[:-1], part), element)
 
 
 def _term(
-    value: Scalar, panels: Tensor, at: Index, unit: Size, out_dtype: str, paired: bool
+    value: Scalar, panels: Tensor, at: Index, unit: Size, out_dtype: str, bundle: int
 ) -> Scalar:
     width = panels.shape[-1]
     weight = panels[(at[0], unit // width, *at[1:], unit % width)]
-    return (
-        apply("multiply_pairs", value, weight) if paired else product_term(value, weight, out_dtype)
-    )
+    if bundle == 1:
+        return product_term(value, weight, out_dtype)
+    return apply("multiply_pairs" if bundle == 2 else "multiply_quads", value, weight)
 
 
 def _require_panels(panels: Tensor, rank: int, units: Size) -> None:
@@ -99,14 +106,19 @@ def _require_panels(panels: Tensor, rank: int, units: Size) -> None:
 
 
 def _operands(
-    data: Array, panels: Array, units: int, out_dtype: str, paired: bool
+    data: Array, panels: Array, units: int, out_dtype: str, bundle: int
 ) -> list[tuple[Array, Array]]:
-    """The data and the unpacked weights, or else their low halves and their high halves."""
+    """The data and the unpacked weights, for each place in a bundle."""
     groups, count, *inputs, width = panels.shape
     weight = np.moveaxis(panels, 1, -2).reshape(groups, *inputs, count * width)[..., :units]
-    if paired:
-        return [(data << 16 >> 16, weight << 16 >> 16), (data >> 16, weight >> 16)]
-    return [(for_products(data, out_dtype), for_products(weight, out_dtype))]
+    if bundle == 1:
+        return [(for_products(data, out_dtype), for_products(weight, out_dtype))]
+    kinds = ("<i2", "<i2") if bundle == 2 else ("u1", "i1")
+    left, right = (
+        x[..., None].copy().view(kind).astype(int)
+        for x, kind in zip((data, weight), kinds, strict=True)
+    )
+    return [(left[..., place], right[..., place]) for place in range(bundle)]
 
 
 def _matmul_reference(data: Array, panels: Array, **attrs: Any) -> Any:
@@ -121,17 +133,23 @@ def _matmul_reference(data: Array, panels: Array, **attrs: Any) -> Any:
     reference=_matmul_reference,
     samples=[
         case("f32[n, k]", "f32[1, 5, k, 16]", units=70),
+        case(
+            "i32[n, 3] in -999999999..999999999",
+            np.full((1, 2, 3, 16), 0x40C0C1FF, np.int32),
+            units=19,
+            bundle=4,
+        ),
         case("f32[3, n, 5]", "f32[3, 2, 5, 16]", units=32),
         case(
             "i32[n, k] in -9999999..9999999",
             "i32[1, 2, k, 16] in -9999999..9999999",
             units=20,
-            paired=True,
+            bundle=2,
         ),
     ],
 )
 def packed_matmul(
-    data: Numbers, panels: Numbers, *, units: Size, out_dtype: str = "", paired: bool = False
+    data: Numbers, panels: Numbers, *, units: Size, out_dtype: str = "", bundle: int = 1
 ) -> Tensor:
     """`data` times a packed matrix. Several groups lie along the first axis of `data`."""
     _require_panels(panels, 4, units)
@@ -144,7 +162,7 @@ def packed_matmul(
         return reduce_over(
             "add",
             [depth],
-            lambda k: _term(data[i[:-1] + k], panels, (group, *k), i[-1], out_dtype, paired),
+            lambda k: _term(data[i[:-1] + k], panels, (group, *k), i[-1], out_dtype, bundle),
         )
 
     return compute((*data.shape[:-1], units), element)
@@ -174,7 +192,7 @@ def _conv_reference(
             "i32[1, w, 3] in -999999..999999",
             "i32[1, 1, 2, 3, 16] in -999999..999999",
             units=9,
-            paired=True,
+            bundle=2,
         ),
     ],
 )
@@ -186,7 +204,7 @@ def packed_conv(
     strides: PerAxis = 1,
     dilation: PerAxis = 1,
     out_dtype: str = "",
-    paired: bool = False,
+    bundle: int = 1,
 ) -> Tensor:
     """Convolves padded, channel-last `data` with packed filters.
 
@@ -204,7 +222,7 @@ def packed_conv(
         def term(k: Index) -> Scalar:
             at = positions(windows, i[1 : 1 + len(window)], k[:-1])
             value = data[(i[0], *at, group * inputs + k[-1])]
-            return _term(value, panels, (group, *k), i[-1], out_dtype, paired)
+            return _term(value, panels, (group, *k), i[-1], out_dtype, bundle)
 
         return reduce_over("add", (*window, inputs), term)
 

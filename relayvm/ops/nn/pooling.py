@@ -17,7 +17,6 @@ from relayvm.ops.core import (
     Tensor,
     case,
     compute,
-    guard,
     op,
     reduce,
     reduce_over,
@@ -27,11 +26,11 @@ from relayvm.ops.core.samples import Sample
 from relayvm.ops.nn.windows import (
     PerAxis,
     Window,
-    is_inside,
     layout_order,
     make_windows,
     per_axis,
     positions,
+    read_padded,
     reference_views,
     relayout,
     spatial_letters,
@@ -48,8 +47,9 @@ def _pooled(operation: str, data: Tensor, windows: list[Window], ceil_mode: bool
     def element(i: Index) -> Scalar:
         def term(k: Index) -> Scalar:
             at = positions(windows, i[2:], k)
-            inside = is_inside(at, lengths) if can_overhang else 1
-            return guard(inside, data[i[:2] + at], identity_of(operation, data.dtype))
+            if not can_overhang:
+                return data[i[:2] + at]
+            return read_padded(data, i[:2] + at, 2, len(at), identity_of(operation, data.dtype))
 
         return reduce_over(operation, [w.size for w in windows], term)
 

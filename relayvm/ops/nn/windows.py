@@ -10,7 +10,8 @@ import numpy as np
 
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
-from relayvm.ops.core import Array, Index, Tensor, require, require_rank
+from relayvm.kernel.scalar import Operand
+from relayvm.ops.core import Array, Index, Scalar, Tensor, guard, replaced, require, require_rank
 from relayvm.ops.shape import transpose
 from relayvm.sizes import Size
 
@@ -96,6 +97,14 @@ def is_inside(index: Index, shape: Sequence[Size]) -> Size:
     for position, length in zip(index, shape, strict=True):
         inside = inside & (position >= 0) & (position < length)
     return inside
+
+
+def read_padded(data: Tensor, index: Index, first: int, count: int, fill: Operand) -> Scalar:
+    """`data[index]`, or `fill` if that lies outside on one of `count` axes from `first`."""
+    at, lengths = index[first : first + count], data.shape[first : first + count]
+    # A masked load from a page that is not mapped is slow, so a row outside borrows one inside.
+    row = sizes.maximum(sizes.minimum(at[0], lengths[0] - 1), 0) if len(at) > 1 else at[0]
+    return guard(is_inside(at, lengths), data[replaced(index, first, row)], fill)
 
 
 def reference_views(

@@ -23,12 +23,11 @@ from relayvm.ops.core import (
     Tensor,
     case,
     compute,
-    guard,
     op,
     require,
     same_size,
 )
-from relayvm.ops.nn.windows import is_inside
+from relayvm.ops.nn.windows import read_padded
 from relayvm.sizes import Size, Symbol
 
 _POINTS = (0, 1, -1, 2, -2)  # With infinity. Small ones keep the rounding error small.
@@ -103,7 +102,7 @@ def winograd_input(
     data: Floats, *, tile: int, before: Sequence[Size], tiles: Sequence[Size]
 ) -> Tensor:
     """Channel-last images, padded with zeros, as (points, batch, down, across, channels)."""
-    batch, height, width, channels = data.shape
+    batch, _, _, channels = data.shape
     side = tile + 2
 
     def element(i: Index) -> Scalar:
@@ -111,7 +110,7 @@ def winograd_input(
 
         def pixel(row: int, column: int) -> Scalar:
             at = (down * tile + row - before[0], across * tile + column - before[1])
-            return guard(is_inside(at, (height, width)), data[(image, *at, channel)], 0)
+            return read_padded(data, (image, *at, channel), 1, 2, 0)
 
         square = [[pixel(row, column) for column in range(side)] for row in range(side)]
         return choose(

@@ -18,12 +18,15 @@
 
 #ifdef __linux__
 #include <sched.h>
+#include <sys/mman.h>
+#define advise_huge_pages(start, size) madvise(start, size, MADV_HUGEPAGE)
 static int64_t allowed_processors(void) {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
     return sysconf(_SC_NPROCESSORS_ONLN);
 }
 #else
+#define advise_huge_pages(start, size)
 static int64_t allowed_processors(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
 #endif
 

@@ -25,6 +25,7 @@ cdef extern from "platform.h" nogil:
     void flush_instructions(char* start, char* end)
     void relax_processor()
     int64_t allowed_processors()
+    void advise_huge_pages(void* start, int64_t size)
     bint host_has_feature(const char* name)
     uint32_t extend_checksum(uint32_t checksum, const void* data, int64_t size)
 
@@ -88,9 +89,22 @@ cdef inline int64_t align_up(int64_t size) noexcept nogil:
     return (size + CACHE_LINE - 1) & -CACHE_LINE
 
 
+cdef enum:
+    HUGE_PAGE = 2 << 20
+
+
 cdef void* allocate_aligned(int64_t size) noexcept nogil:
     cdef void* block
-    return block if posix_memalign(&block, CACHE_LINE, size) == 0 else NULL
+    if posix_memalign(&block, HUGE_PAGE if size >= HUGE_PAGE else CACHE_LINE, size) != 0:
+        return NULL
+    prefer_huge_pages(block, size)
+    return block
+
+
+cdef void prefer_huge_pages(void* start, int64_t size) noexcept nogil:
+    """Kernels stride through more small pages than the processor can keep track of."""
+    if size >= HUGE_PAGE:
+        advise_huge_pages(start, size - size % HUGE_PAGE)
 
 
 cdef double seconds_now() noexcept nogil:
