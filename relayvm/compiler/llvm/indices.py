@@ -49,6 +49,13 @@ class IndexRenderer:
         if isinstance(atom, Symbol):
             return self._render_symbol(atom)
         assert isinstance(atom, Compound)
+        value = self._compound(atom)
+        if value.is_constant or value.lanes > 1:
+            return value
+        # LLVM's loop optimiser would take this apart and redo it, division and all, in inner loops.
+        return self._f.pure(f"freeze {value}", value.element, 1, value)
+
+    def _compound(self, atom: Compound) -> Value:
         f, args = self._f, atom.args
         match atom.operation:
             case "floor_divide":

@@ -112,7 +112,8 @@ class Tiles:
         *outer, last = total.axes
         # Short tiles are too rare to be worth the code. LLVM would regroup unrolled integer sums,
         # and run out of registers.
-        copies = UNROLL if self.dtype in dtypes.FLOATS and len(pairs) >= self.height - 1 else 1
+        is_common = len(pairs) >= self.height - 1 or len({left for left, _ in pairs}) == 1
+        copies = UNROLL if is_common and self.dtype in dtypes.FLOATS else 1
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
         with nest.loops_over(outer), nest.loop(extent_of(last), index=last, unroll=copies):
             if ahead is not None:
