@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.schedule.evaluate import Evaluator, combine
+from relayvm.compiler.schedule.evaluate import Evaluator, combine, unrolling
 from relayvm.compiler.schedule.space import Space, merge_axes
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
@@ -114,6 +114,8 @@ class Tiles:
         # and run out of registers.
         is_common = len(pairs) >= self.height - 1 or len({left for left, _ in pairs}) == 1
         copies = UNROLL if is_common and self.dtype in dtypes.FLOATS else 1
+        if copies > 1 and unrolling(extent_of(last)) > 1:
+            copies = unrolling(extent_of(last))
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
         with nest.loops_over(outer), nest.loop(extent_of(last), index=last, unroll=copies):
             if ahead is not None:

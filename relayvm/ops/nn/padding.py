@@ -23,6 +23,7 @@ from relayvm.ops.core import (
     same_size,
 )
 from relayvm.ops.nn.windows import is_inside
+from relayvm.ops.shape import sliced
 from relayvm.sizes import Size
 
 PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -45,8 +46,13 @@ def _reference(
     fill = {"constant_values": pad_value.astype(data.dtype)} if pad_mode == "constant" else {}
     if not pad_width:
         return data
-    padded = np.pad(data, np.maximum(pad_width, 0), pad_mode, **fill)
-    return np.asarray(padded[tuple(slice(max(-a, 0), b if b < 0 else None) for a, b in pad_width)])
+    widths, kept = (
+        np.maximum(pad_width, 0),
+        tuple(slice(max(-a, 0), b if b < 0 else None) for a, b in pad_width),
+    )
+    if pad_mode == "constant":
+        return np.asarray(np.pad(data, widths, pad_mode, **fill)[kept])
+    return np.asarray(np.pad(data[kept], widths, pad_mode))
 
 
 @op(
@@ -55,6 +61,7 @@ def _reference(
     samples=[
         case("f32[n, m]", "f32[]", pad_width=((1, 0), (2, 9))),
         case("i8[n, 5]", np.int32(7), pad_width=((0, 0), (-2, 1))),
+        case("f32[n]", np.float32(0), pad_width=((-1, 3),), pad_mode="wrap"),
         *(
             case("f32[2, n]", np.float32(0), pad_width=((0, 1), (3, 7)), pad_mode=mode)
             for mode in PAD_MODES[1:]
@@ -68,7 +75,10 @@ def pad(
     pad_width: Sequence[Sequence[Size]],
     pad_mode: str = "constant",
 ) -> Tensor:
-    """`data` with elements added before and after each axis. A negative width removes some."""
+    """`data` with elements added before and after each axis. A negative width removes some.
+
+    What is removed is not repeated in the padding.
+    """
     if pad_mode not in PAD_MODES:
         raise TypeCheckError(f'takes a pad_mode among {", ".join(PAD_MODES)}, but got "{pad_mode}"')
     require_rank(pad_value, 0, "a pad value")
@@ -78,14 +88,18 @@ def pad(
         for length, (before, after) in zip(data.shape, pad_width, strict=True)
     ]
     padded = [axis for axis, width in enumerate(pad_width) if tuple(width) != (0, 0)]
+    starts = [before for before, _ in pad_width]
     for axis in padded if pad_mode != "constant" else ():
+        front, back = (sizes.maximum(-width, 0) for width in pad_width[axis])
+        data = sliced(data, axis, front, data.shape[axis] - front - back)
+        starts[axis] += front
         require(
             (data.shape[axis] > 0) | sizes.equal(shape[axis], 0),
             f"cannot extend the empty axis {axis}",
         )
 
     def element(i: Index) -> Scalar:
-        at = [position - before for position, (before, _) in zip(i, pad_width, strict=True)]
+        at = [position - start for position, start in zip(i, starts, strict=True)]
         if pad_mode == "constant":
             return guard(
                 is_inside(tuple(at), data.shape), data[at], pad_value[()].astype(data.dtype)

@@ -9,7 +9,9 @@ RUNS = [(name, mode) for name in node_suite.cases() for mode in node_suite.MODES
 
 
 def marked(run):
-    marks = [pytest.mark.xfail(reason=EXPECTED[run], strict=True)] if run in EXPECTED else []
+    reason = EXPECTED.get(run, "")
+    is_certain = not reason.startswith("By chance")
+    marks = [pytest.mark.xfail(reason=reason, strict=is_certain)] if reason else []
     return pytest.param(*run, marks=marks)
 
 
