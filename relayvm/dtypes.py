@@ -30,7 +30,8 @@ def to_numpy(dtype: str) -> np.dtype[Any]:
     if dtype == "bfloat16" or dtype in NARROW:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, dtype))
+        kind: type[np.generic] = getattr(ml_dtypes, dtype)
+        return np.dtype(kind)
     return np.dtype(dtype)
 
 
@@ -49,8 +50,8 @@ def limits(dtype: str) -> tuple[float, float]:
     if dtype in NARROW:
         import ml_dtypes
 
-        if dtype in NARROW_FLOATS:
-            return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
-        return ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max
+        describe: Any = ml_dtypes.finfo if dtype in NARROW_FLOATS else ml_dtypes.iinfo
+        number = float if dtype in NARROW_FLOATS else int
+        return number(describe(dtype).min), number(describe(dtype).max)
     info = np.iinfo(to_numpy(dtype))
     return info.min, info.max

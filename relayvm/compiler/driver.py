@@ -12,6 +12,7 @@ from relayvm.compiler.kernels import KernelLibrary
 from relayvm.compiler.llvm.machine import parse_target
 from relayvm.compiler.passes import pipeline
 from relayvm.ir.builders import bind_params_by_name
+from relayvm.ir.collector import collector_paused
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import run_passes
@@ -19,6 +20,7 @@ from relayvm.serialize import writer
 from relayvm.serialize.program import Program, Variant
 
 
+@collector_paused()
 def compile_image(
     module: IRModule,
     target: str,

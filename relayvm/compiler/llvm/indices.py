@@ -15,6 +15,14 @@ from relayvm.sizes import Atom, Compound, Size, Symbol
 class IndexRenderer:
     def __init__(self, f: FunctionWriter, render_symbol: Callable[[Symbol], Value]) -> None:
         self._f, self._render_symbol = f, render_symbol
+        self.unrolled: dict[Symbol, Size] = {}  # Each index, as the first copy's plus a number.
+
+    def from_first_copy(self, size: Size) -> Size:
+        """`size`, in terms that the copies of an unrolled loop share but for a constant."""
+        for index, value in self.unrolled.items():
+            if (line := sizes.split_linear(size, index)) is not None and isinstance(line[0], int):
+                size = line[0] * value + line[1]
+        return size
 
     def value(self, size: Size) -> Value:
         if isinstance(size, int):
@@ -49,13 +57,6 @@ class IndexRenderer:
         if isinstance(atom, Symbol):
             return self._render_symbol(atom)
         assert isinstance(atom, Compound)
-        value = self._compound(atom)
-        if value.is_constant or value.lanes > 1:
-            return value
-        # LLVM's loop optimiser would take this apart and redo it, division and all, in inner loops.
-        return self._f.pure(f"freeze {value}", value.element, 1, value)
-
-    def _compound(self, atom: Compound) -> Value:
         f, args = self._f, atom.args
         match atom.operation:
             case "floor_divide":

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import llvmlite.binding as llvm
@@ -11,6 +13,16 @@ from relayvm.compiler.llvm.flatten import flatten_object
 from relayvm.compiler.llvm.render import RenderedKernel
 from relayvm.errors import UnsupportedError
 from relayvm.target import PROCESSORS, Processor
+
+_HARMFUL_PASSES = (
+    # It takes two thirds of the time, and moves index arithmetic, divisions too, into inner loops.
+    ("-disable-lsr", True),
+    # It regroups a tile's integer sums until they no longer fit the registers.
+    ("-x86-machine-combiner", False),
+    # It aborts the process when it meets half of a wide masked load or store.
+    ("-x86-disable-avoid-SFB", True),
+)
+_options_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -63,17 +75,28 @@ def module_text(kernels: Sequence[RenderedKernel], target: Target) -> str:
 def compile_kernels(kernels: Sequence[RenderedKernel], target: Target) -> tuple[bytes, list[int]]:
     """Machine code that runs at any page-aligned address, and each kernel's offset in it."""
     machine = _target_machine(target)
-    code, offsets = flatten_object(machine.emit_object(_optimized(kernels, target, machine)))
+    with _without_harmful_passes():
+        code, offsets = flatten_object(machine.emit_object(_optimized(kernels, target, machine)))
     return code, [offsets[f"k{i}"] for i in range(len(kernels))]
+
+
+@contextmanager
+def _without_harmful_passes() -> Iterator[None]:
+    """LLVM's options belong to the process, which other users of llvmlite may share."""
+    with _options_lock:
+        for option, when_off in _HARMFUL_PASSES:
+            llvm.set_option("relayvm", f"{option}={when_off:d}")
+        try:
+            yield
+        finally:
+            for option, when_off in _HARMFUL_PASSES:
+                llvm.set_option("relayvm", f"{option}={not when_off:d}")
 
 
 def _target_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     processor = target.processor
-    if processor.architecture == "x86_64":
-        # This pass aborts the process when it meets half of a wide masked load or store.
-        llvm.set_option("relayvm", "-x86-disable-avoid-SFB")
     # Apple's systems keep x18 for themselves.
     reserved = ["reserve-x18"] if processor.architecture == "aarch64" else []
     features = ",".join(f"+{name}" for name in (*processor.features, *reserved))

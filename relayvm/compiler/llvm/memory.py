@@ -18,6 +18,7 @@ class Memory:
         self._f, self._indices, self._base, self._element = f, indices, base, element
 
     def address(self, offset: Size) -> Value:
+        offset = self._indices.from_first_copy(offset)
         constant = sizes.terms(offset).get((), 0)
         # The constant goes last, where it folds into the instruction that uses the address.
         steps = self._indices.summands(offset - constant) + [integer(constant)] * (constant != 0)

@@ -206,13 +206,15 @@ class _Renderer:
 
     def _copies(self, index: Symbol, first: Value, body: Block, copies: int) -> None:
         f, outer = self._f, self._is_later_copy
+        f.remember(start := Symbol("start"), first)
         for copy in range(copies):
             self._is_later_copy = copy > 0
+            if copies > 1:
+                self._indices.unrolled[index] = start + copy
             with f.scope(f.mask):
-                f.remember(
-                    index, f.here(f.binary("add nsw", first, integer(copy)) if copy else first)
-                )
+                f.remember(index, f.here(self._indices.value(start + copy)))
                 self._block(body)
+        self._indices.unrolled.pop(index, None)
         self._is_later_copy = outer
 
     # Scalars

@@ -110,12 +110,11 @@ class Tiles:
         """The sum for each pair of a left and a right operand. `ahead` is prefetched on the way."""
         nest, total = self._nest, self._product.total
         *outer, last = total.axes
-        # Short tiles are too rare to be worth the code. LLVM would regroup unrolled integer sums,
-        # and run out of registers.
-        is_common = len(pairs) >= self.height - 1 or len({left for left, _ in pairs}) == 1
-        copies = UNROLL if is_common and self.dtype in dtypes.FLOATS else 1
-        if copies > 1 and unrolling(extent_of(last)) > 1:
+        copies = UNROLL if self.dtype in dtypes.FLOATS else UNROLL // 2
+        if unrolling(extent_of(last)) > 1:
             copies = unrolling(extent_of(last))
+        if len(pairs) < self.height - 1 and len({left for left, _ in pairs}) > 1:
+            copies = 1  # Short tiles are too rare to be worth the code.
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
         with nest.loops_over(outer), nest.loop(extent_of(last), index=last, unroll=copies):
             if ahead is not None:

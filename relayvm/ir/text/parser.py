@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from relayvm.errors import ParseError, TypeCheckError
 from relayvm.ir.adt import Constructor, TypeData
+from relayvm.ir.collector import collector_paused
 from relayvm.ir.expr import Expr, Function
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
@@ -35,7 +34,7 @@ def parse(
     The text may use the definitions of `init_module`, and the result holds them too. The entries
     of `init_meta_table` follow those of the text's own metadata.
     """
-    with _collector_paused():
+    with collector_paused():
         return _Parser(source, source_name, init_module, init_meta_table).module()
 
 
@@ -58,18 +57,6 @@ def parse_expr(source: str, init_module: IRModule | None = None) -> Expr:
     It may use the constructors of `init_module`.
     """
     return _Parser(source, "from_string", init_module, None).expression()
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Every node stays alive, so searching them for garbage would waste a quarter of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Parser:

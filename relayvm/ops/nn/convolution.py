@@ -74,7 +74,11 @@ def convolve_reference(
     data, weight = for_products(data, out_dtype), for_products(weight, out_dtype)
     total = 0
     for offset, view in reference_views(data, windows, 0):
-        pairs = zip(np.split(view, groups, 1), np.split(weight[:, :, *offset], groups), strict=True)
+        pairs = zip(
+            np.split(view, groups, 1),
+            np.split(np.moveaxis(weight, (0, 1), (-2, -1))[offset], groups),
+            strict=True,
+        )
         total += np.concatenate(
             [np.einsum("nc...,oc->no...", x, w, optimize=True) for x, w in pairs], 1
         )

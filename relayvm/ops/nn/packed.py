@@ -10,8 +10,6 @@ four int8 of weights whose pairs of products cannot overflow an int16.
 
 from __future__ import annotations
 
-import operator
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -85,7 +83,8 @@ def bundled(data: Integers, *, count: int) -> Tensor:
     def element(i: Index) -> Scalar:
         positions = [i[-1] + number * part for number in range(count)]
         values = [guard(at < length, data[(*i[:-1], at)], 0).astype("int32") for at in positions]
-        return reduce(operator.or_, ((x & 2**bits - 1) << n * bits for n, x in enumerate(values)))
+        first, *others = ((x & 2**bits - 1) << n * bits for n, x in enumerate(values))
+        return sum(others, first)
 
     return compute((*data.shape[:-1], part), element)
 

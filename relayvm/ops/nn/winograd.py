@@ -86,7 +86,7 @@ def _input_reference(data: Array, tile: int, before: Sequence[int], tiles: Seque
     padded = np.pad(
         data, [(0, 0), *((b, n * tile + side) for b, n in zip(before, tiles, strict=True)), (0, 0)]
     )
-    squares = np.lib.stride_tricks.sliding_window_view(padded, (side, side), (1, 2))  # type: ignore[call-overload]
+    squares = np.lib.stride_tricks.sliding_window_view(padded, (side, side), (1, 2))
     squares = squares[:, : tiles[0] * tile : tile, : tiles[1] * tile : tile]
     return np.einsum("ai,bj,nyxcij->abnyxc", matrix, matrix, squares).reshape(
         side * side, *squares.shape[:4]

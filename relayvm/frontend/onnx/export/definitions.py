@@ -172,13 +172,16 @@ def _log_in(base: float, x: Scalar) -> Scalar:
     return scalar.log(x) / math.log(base)
 
 
+def _multiply_quads(a: Scalar, b: Scalar) -> Scalar:
+    first, *others = ((a >> n & 255) * (b << 24 - n >> 24) for n in (0, 8, 16, 24))
+    return sum(others, first)
+
+
 # The operations that ONNX lacks, in terms of those that it has.
 _FORMULAS: Mapping[str, Callable[..., Scalar]] = {
     "multiply_add": lambda a, b, c: a * b + c,
     "multiply_pairs": lambda a, b: (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16),
-    "multiply_quads": lambda a, b: sum(
-        (a >> n & 255) * (b << 24 - n >> 24) for n in (0, 8, 16, 24)
-    ),
+    "multiply_quads": _multiply_quads,
     "trunc": lambda x: scalar.apply("copysign", scalar.floor(abs(x)), x),
     "copysign": lambda x, y: abs(x) * select(_is_negative(y), scalar.as_scalar(-1, x.dtype), 1),
     "expm1": lambda x: scalar.tanh(x / 2) * (scalar.exp(x) + 1),
