@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from relayvm import sizes
+from relayvm.ir.expr import Call
 from relayvm.kernel import traversal
-from relayvm.kernel.scalar import OPERATIONS, Apply, Reduce, Scalar, extent_of
+from relayvm.kernel.nest import Filled
+from relayvm.kernel.scalar import OPERATIONS, Apply, Choice, Reduce, Scalar, extent_of
 from relayvm.kernel.tensor import Tensor, axes_of
+from relayvm.ops.core.operator import Primitive
 from relayvm.sizes import Size
 
 _CONDITIONS_AND_INDICES = ("bool", "int64")
 
 
-def count_flops(results: Sequence[Tensor]) -> Size:
-    """The operations for `results`, which have one shape.
+def count_flops(call: Call) -> Size:
+    """An operator's operations. Nests and block transforms are not counted."""
+    assert isinstance(call.op, Primitive)
+    results = call.op.trace([arg.checked_type for arg in call.args], call.attrs).results
+    return sum(_count(result) for result in results if not isinstance(result, Filled))
 
-    Each counts once for every value of the indices that it depends on.
-    """
-    index = results[0].index
-    nodes = list(traversal.walk(*(result[index] for result in results)))
+
+def _count(result: Tensor) -> Size:
+    """Each operation counts once for every value of the indices that it depends on."""
+    index, nodes = result.index, list(traversal.walk(result.body))
+    if any(isinstance(node, Choice) for node in nodes):
+        return 0
     reduced = (axis for node in nodes if isinstance(node, Reduce) for axis in node.axes)
     axes = dict.fromkeys([*axes_of(index), *reduced], 0)
     total: Size = 0

@@ -58,13 +58,12 @@ class KernelLibrary:
             name = "_".join(
                 operator_name(call).rpartition(".")[2] for call in operator_calls(group)
             )
-            launches = tuple(self._add(name, nest, flops) for nest, flops in nests)
+            flops = sum(map(count_flops, operator_calls(group)))
+            launches = tuple(self._add(name, nest, flops * (nest is nests[0])) for nest in nests)
             self._groups[key] = LoweredGroup(inputs, outputs, launches)
         return self._groups[key]
 
-    def _nests(
-        self, results: Sequence[Tensor]
-    ) -> tuple[tuple[Output, ...], list[tuple[Nest, Size]]]:
+    def _nests(self, results: Sequence[Tensor]) -> tuple[tuple[Output, ...], list[Nest]]:
         """Results that have one shape, or one nest, share a kernel."""
         together: dict[Hashable, list[int]] = {}
         for position, result in enumerate(results):
@@ -72,15 +71,15 @@ class KernelLibrary:
                 result.builder if isinstance(result, Filled) else result.shape, []
             ).append(position)
         outputs: dict[int, Output] = {}
-        nests: list[tuple[Nest, Size]] = []
+        nests: list[Nest] = []
         for positions in together.values():
             tensors = [results[position] for position in positions]
             if filled := [tensor for tensor in tensors if isinstance(tensor, Filled)]:
-                nests.append((filled[0].builder.finish(), 0))
+                nests.append(filled[0].builder.finish())
                 made = [Output(tensor.buffer, tensor.rows) for tensor in filled]
             else:
                 nest = schedule(tensors, self.target.processor)
-                nests.append((nest, count_flops(tensors)))
+                nests.append(nest)
                 made = [Output(buffer) for buffer in nest.outputs]
             outputs.update(zip(positions, made, strict=True))
         return tuple(outputs[position] for position in range(len(results))), nests

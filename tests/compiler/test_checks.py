@@ -96,3 +96,9 @@ def test_names_stay_text(name, monkeypatch):
         with pytest.raises(ExecutionError, match=cause) as failure:
             runner.run(floats(3), np.array(indices))
         assert name in str(failure.value)
+
+
+def test_int32_hashing_of_a_size_wraps():
+    x = tensor("x", "n")
+    hashed = call("ndarray_size", x) * 2**23
+    Witnesses(module_of([x], hashed > 0)).agree_at(n=300)

@@ -78,8 +78,8 @@ class Memory:
     def store(self, offset: Size, value: Value) -> None:
         f, lane = self._f, lane_of(offset)
         if lane is None:
-            assert value.lanes == 1
-            f.line(f"store {value}, {self.address(offset)}, align 1")
+            # A vector gets here only if a size of 0 has cancelled its lane, and then never runs.
+            f.line(f"store {f.lane(value, integer(0))}, {self.address(offset)}, align 1")
             return
         value = f.splat(value, lane.width)
         line = sizes.split_linear(offset, lane)

@@ -30,6 +30,7 @@ from relayvm.ops.core.operator import Primitive
 from relayvm.ops.nn import pooling
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.matmul import dense, matmul
+from relayvm.ops.nn.normalization import standardize
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import layout_order, spatial_letters
 from relayvm.ops.shape import concatenate, permutation, reshape, strided_slice, transpose
@@ -150,6 +151,8 @@ class _Layout(Rewriter):
             attrs["pad_width"] = [attrs["pad_width"][axis] for axis in _to_last(rank)]
         elif op is concatenate:
             attrs["axis"] = place[normalize_axis(attrs["axis"], rank)]
+        elif op is standardize:
+            attrs["axes"] = [place[axis] for axis in normalize_axes(attrs["axes"], rank)]
         elif op is strided_slice:
             axes = range(rank) if attrs["axes"] is None else normalize_axes(attrs["axes"], rank)
             attrs["axes"] = [place[axis] for axis in axes]

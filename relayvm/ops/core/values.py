@@ -128,7 +128,9 @@ def _exact(value: Size, dtype: str) -> Size:
     low, high = dtypes.limits(dtype)
     if dtype == "bool" or (low <= sizes.bounds(value)[0] and sizes.bounds(value)[1] <= high):
         return int(value) if isinstance(value, int) else value
-    is_modest = all(abs(coefficient) < 2**24 for coefficient in sizes.terms(value).values())
+    most = 2**24 if dtype == "int64" else 2**12
+    terms = sizes.terms(value).items()
+    is_modest = all(abs(c) <= most and len(set(factors)) == len(factors) for factors, c in terms)
     is_from_shapes = not any(symbol.signed for symbol in sizes.symbols(value))
     if isinstance(value, int) or not (is_modest and is_from_shapes and dtype in ("int32", "int64")):
         raise _UnknownError

@@ -83,7 +83,7 @@ def bundled(data: Integers, *, count: int) -> Tensor:
     def element(i: Index) -> Scalar:
         positions = [i[-1] + number * part for number in range(count)]
         values = [guard(at < length, data[(*i[:-1], at)], 0).astype("int32") for at in positions]
-        first, *others = ((x & 2**bits - 1) << n * bits for n, x in enumerate(values))
+        first, *others = ((x & (1 << bits) - 1) << n * bits for n, x in enumerate(values))
         return sum(others, first)
 
     return compute((*data.shape[:-1], part), element)
