@@ -9,7 +9,7 @@ import relayvm
 from relayvm import vm
 from relayvm.compiler.llvm import machine
 from relayvm.errors import ExecutionError
-from tests.compiler.witnesses import Witnesses
+from tests.compiler.witnesses import Witnesses, call, module_of, tensor
 
 
 def floats(*shape):
