@@ -48,14 +48,25 @@ def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     return result
 
 
+def _reduced_exp(x: Scalar, rounded: Scalar, rounder: float) -> Scalar:
+    """exp(x) over the power of 2 that `rounded` holds."""
+    whole = rounded - rounder
+    r = _fused(whole, -_LN2_LOW, _fused(whole, -_LN2_HIGH, x))
+    return _polynomial(r, (1, 1, *_EXP))
+
+
+def _decay(x: Scalar) -> Scalar:
+    rounded = _fused(x, 1 / math.log(2), _ROUNDER + 127)
+    scale = reinterpret(reinterpret(rounded, "int32") << 23, "float32")
+    return select(x < math.log(2.0**-126), 0, _reduced_exp(x, rounded, _ROUNDER + 127) * scale)
+
+
 def _exp(x: Scalar) -> Scalar:
     # Underflowing is slow, and masked softmax rows are full of it, so those lanes compute exp(0).
     is_zero = x < -104
     x = select(is_zero, 0, minimum(x, 89))
     rounded = _fused(x, 1 / math.log(2), _ROUNDER)
-    whole = rounded - _ROUNDER
-    r = _fused(whole, -_LN2_LOW, _fused(whole, -_LN2_HIGH, x))
-    result = _fused(_polynomial(r, _EXP), r * r, r) + 1
+    result = _reduced_exp(x, rounded, _ROUNDER)
     # Scaling in two halves reaches infinity and the denormals with no special case.
     power = reinterpret(rounded, "int32") - (_ROUNDER_BITS - 2 * 127)
     for exponent in (power >> 1, power - (power >> 1)):
@@ -97,6 +108,7 @@ def _saturating(x: Scalar, coefficients: Sequence[float], offset: int, limit: fl
 
 INLINE_FLOAT32: dict[str, Callable[[Scalar], Scalar]] = {
     "exp": _exp,
+    "decay": _decay,
     "log": _log,
     "tanh": lambda x: _saturating(x, _TANH, 2, 10),
     "erf": lambda x: _saturating(x, _ERF, 1, 4.5),

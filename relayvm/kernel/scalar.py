@@ -374,6 +374,7 @@ OPERATIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("divide", "remainder", "negative", "abs"), dtypes.NUMBERS),
     **dict.fromkeys(("minimum", "maximum", *_COMPARISONS), ("bool", *dtypes.NUMBERS)),
     **dict.fromkeys(("and", "or", "xor", "not"), _BITS),
+    "decay": dtypes.FLOATS,  # `exp` of what is not positive. A denormal result may be 0.
     "multiply_pairs": ("int32",),  # Each operand holds two int16. The two products are added.
     "multiply_quads": ("int32",),  # Four uint8 by four int8. Each pair's sum must fit an int16.
     **dict.fromkeys(("shift_left", "shift_right"), dtypes.INTEGERS),

@@ -8,7 +8,7 @@ from tests.compiler.witnesses import Witnesses, call, inputs_for, launches, modu
 
 # The numbers of queries and of keys.
 LENGTHS = [(1, 1), (1, 17), (2, 16), (3, 15), (4, 1), (5, 7), (6, 33), (7, 2), (0, 3), (5, 0)]
-LENGTHS += [(23, 25), (24, 24), (25, 143), (383, 5), (385, 17)]
+LENGTHS += [(47, 25), (48, 24), (49, 143), (767, 5), (769, 17)]
 
 
 def product(a, b):

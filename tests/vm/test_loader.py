@@ -143,7 +143,7 @@ def test_an_unknown_section_is_skipped_unless_required():
     optional = vm.load(patched(image, {**unknown, last_row + 16: 0}))
     assert vm.VirtualMachine(optional).run([1]).numpy() == 2
     with pytest.raises(FormatError, match="section of kind 99"):
-        vm.load(patched(image, unknown))
+        vm.load(patched(image, {**unknown, last_row + 16: 1}))
 
 
 RET = op("ret", 0)
@@ -156,7 +156,7 @@ RET = op("ret", 0)
         ([op("move", -1, 0), RET], "register -1"),
         ([op("kill", [0, 99]), RET], "register 99"),
         ([op("load_const", 0, 0), RET], "constant 0"),
-        ([op("load_scalar", 0, 13, 0), RET], "dtype 13"),
+        ([op("load_scalar", 0, 99, 0), RET], "dtype 99"),
         ([op("alloc_tensor", 0, 1, 0, [0]), RET], "device 1"),
         ([op("get_dim", 0, 0, -1), RET], "index -1"),
         ([op("goto", 1)], "code position"),

@@ -29,6 +29,7 @@ _INSTRUCTIONS = {
     "shift_left": ("", "shl", "shl"),
     "shift_right": ("", "ashr", "lshr"),
 }
+_LIBRARY_NAMES = {"remainder": "fmod", "decay": "exp"}
 _FLOAT_INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")}
 _FLOAT_INTRINSICS |= {"abs": "fabs", "round_even": "roundeven", "multiply_add": "fmuladd"}
 
@@ -94,8 +95,8 @@ def _on_floats(f: FunctionWriter, operation: str, *args: Value) -> Value:
         a, b = (b, a) if b.is_constant else (a, b)
         wins = f.binary("fcmp olt" if operation == "minimum" else "fcmp ogt", a, b)
         return f.select(f.binary("fcmp uno", a, a), a, f.select(wins, a, b))
-    if operation in MATH_FUNCTIONS or operation == "remainder":
-        return _call_library(f, "fmod" if operation == "remainder" else operation, *args)
+    if (name := _LIBRARY_NAMES.get(operation, operation)) in MATH_FUNCTIONS:
+        return _call_library(f, name, *args)
     return f.binary(_INSTRUCTIONS[operation][0], a, b)
 
 

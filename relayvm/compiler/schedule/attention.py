@@ -21,8 +21,8 @@ from relayvm.kernel.tensor import unflatten
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
-_ROWS_PER_TASK = 384  # Enough to make up for packing the keys and values.
-_TILES_PER_BLOCK = 4
+_ROWS_PER_TASK = 768  # Enough to make up for packing the keys and values.
+_TILES_PER_BLOCK = 8
 _FEW_ROWS = 3  # Up to this many, as when decoding, packing costs more than it saves.
 
 

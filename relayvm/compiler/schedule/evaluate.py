@@ -29,7 +29,16 @@ from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 _MOST_UNROLLED = 9  # A 3 x 3 window.
-_CYCLES = {"divide": 4, "sqrt": 4, "exp": 16, "log": 20, "tanh": 14, "erf": 16, "pow": 200}
+_CYCLES = {
+    "divide": 4,
+    "sqrt": 4,
+    "decay": 12,
+    "exp": 16,
+    "log": 20,
+    "tanh": 14,
+    "erf": 16,
+    "pow": 200,
+}
 
 
 def cost_of(*values: Scalar) -> Size:

@@ -34,11 +34,14 @@ _ROW_SAMPLES = [
 ]
 
 
+_decay = scalar.function("decay")
+
+
 def _below_peak(data: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """`data` less its maximum, which `exp` cannot overflow on, and the sum of that `exp`."""
     axes = [normalize_axis(axis, data.rank)]
     shifted = elementwise(lambda x, peak: x - peak, data, reduce("maximum", data, axes))
-    return shifted, reduce("add", elementwise(scalar.exp, shifted), axes)
+    return shifted, reduce("add", elementwise(_decay, shifted), axes)
 
 
 def _log_softmax_reference(data: Array, axis: int) -> Any:
@@ -53,7 +56,7 @@ def _log_softmax_reference(data: Array, axis: int) -> Any:
 )
 def softmax(data: Floats, *, axis: int = -1) -> Tensor:
     """`exp(data)`, scaled to sum to 1 along an axis."""
-    return elementwise(lambda x, total: scalar.exp(x) * (1 / total), *_below_peak(data, axis))
+    return elementwise(lambda x, total: _decay(x) * (1 / total), *_below_peak(data, axis))
 
 
 @op("nn.log_softmax", reference=_log_softmax_reference, samples=_ROW_SAMPLES)

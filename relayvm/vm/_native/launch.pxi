@@ -6,7 +6,7 @@ cdef enum:
     LEAST_CHUNK_WORK = 20_000
     LAUNCH_FUEL = 1024
 
-    MOST_CHUNKS_PER_SHARE = 8
+    MOST_CHUNKS_PER_SHARE = 32
 
 
 cdef inline Step op_invoke_kernel(

@@ -37,10 +37,7 @@ cdef char* map_pages(int file, int64_t size) noexcept nogil:
     protection = mman.PROT_READ | (mman.PROT_WRITE if file == NO_FILE else 0)
     flags = mman.MAP_PRIVATE | (mman.MAP_ANONYMOUS if file == NO_FILE else 0)
     pages = mman.mmap(NULL, size, protection, flags, file, 0)
-    if pages == mman.MAP_FAILED:
-        return NULL
-    prefer_huge_pages(pages, size)
-    return <char*>pages
+    return NULL if pages == mman.MAP_FAILED else <char*>pages
 
 
 cdef Executable* map_image(int file, int64_t size, RelayvmError* error) noexcept nogil:

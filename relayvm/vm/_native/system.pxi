@@ -97,14 +97,9 @@ cdef void* allocate_aligned(int64_t size) noexcept nogil:
     cdef void* block
     if posix_memalign(&block, HUGE_PAGE if size >= HUGE_PAGE else CACHE_LINE, size) != 0:
         return NULL
-    prefer_huge_pages(block, size)
+    if size >= HUGE_PAGE:  # Kernels stride through more small pages than the TLB holds.
+        advise_huge_pages(block, size - size % HUGE_PAGE)
     return block
-
-
-cdef void prefer_huge_pages(void* start, int64_t size) noexcept nogil:
-    """Kernels stride through more small pages than the processor can keep track of."""
-    if size >= HUGE_PAGE:
-        advise_huge_pages(start, size - size % HUGE_PAGE)
 
 
 cdef double seconds_now() noexcept nogil:

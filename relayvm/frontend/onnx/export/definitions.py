@@ -179,6 +179,7 @@ def _multiply_quads(a: Scalar, b: Scalar) -> Scalar:
 
 # The operations that ONNX lacks, in terms of those that it has.
 _FORMULAS: Mapping[str, Callable[..., Scalar]] = {
+    "decay": scalar.exp,
     "multiply_add": lambda a, b, c: a * b + c,
     "multiply_pairs": lambda a, b: (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16),
     "multiply_quads": _multiply_quads,
