@@ -25,6 +25,7 @@ from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 _TILES_PER_TASK = 24  # The rows of these stay in the second-level cache while panels pass by.
+_LONGEST_TINY_SUM = 32
 _LONGEST_SHORT_SUM = 512
 _PANELS_FOR_ONE_ROW = 4  # One row needs several panels to keep the multipliers and memory busy.
 
@@ -153,6 +154,8 @@ class _Schedule:
         panel = Symbol("panel", extent=tiles.panels)
         right = tiles.packed(copy, 0) if self._packed is None else tiles.right(panel, self._batch)
         kept = nest.scratch([tiles.height, tiles.lane.width], tiles.dtype)
+        # After a tiny sum, even a trip through memory shows, so whole tiles finish in place.
+        direct = tiles.height if sizes.prove(self._depth <= _LONGEST_TINY_SUM) else 0
         with nest.loop(end, start=first) as tile:
             start = nest.define(tile * base + sizes.minimum(tile, taller))
             height, ahead = base + (tile < taller), self._ahead(panel + span, tile - first)
@@ -161,8 +164,15 @@ class _Schedule:
                     if sizes.prove(is_chosen := sizes.equal(height, option)) is not False:
                         with nest.if_(is_chosen):
                             pairs = [(self._left(start + row), right) for row in range(option)]
-                            tiles.keep(tiles.multiply(pairs, ahead), kept)
-                with nest.loop(height) as row:
+                            sums = tiles.multiply(pairs, ahead)
+                            if option == direct:
+                                for number, total in enumerate(sums):
+                                    self._finish(total, start + number, panel)
+                            else:
+                                tiles.keep(sums, kept)
+                with nest.loop(
+                    sizes.select(sizes.equal(height, direct), 0, height) if direct else height
+                ) as row:
                     self._finish(kept[row, tiles.lane], start + row, panel)
 
     def _finish(self, total: Scalar, row: Size, panel: Size) -> None:
