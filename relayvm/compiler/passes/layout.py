@@ -100,7 +100,7 @@ class _Layout(Rewriter):
         if not isinstance(weight, Constant) or call.shape[-1] in (0, 1):
             return call
         if call.op is dense or call.attrs.transpose_b:
-            weight = Constant(weight.data.T)
+            weight = Constant(weight.data.T, weight.span)
         if call.attrs.get("transpose_a"):
             data = transpose(data, [*range(data.rank - 2), -1, -2])
         return packed_product(data, weight, call.attrs.out_dtype, self._processor)

@@ -39,6 +39,8 @@ from relayvm.sizes import Size
 
 
 def _pad_last(array: Array, length: int) -> Array:
+    if length == array.shape[-1]:
+        return array  # Weights are large, and np.pad would copy them.
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, length - array.shape[-1])])
 
 

@@ -27,6 +27,7 @@ cdef Executable* load_bytes(
     """Copies the bytes, which gives the constants their alignment."""
     exe = map_image(NO_FILE, size, error)
     if exe != NULL:
+        advise_huge_pages(exe.image, size)
         memcpy(exe.image, data, size)
         mman.mprotect(exe.image, size, mman.PROT_READ)
     return finish_loading(exe, NO_FILE, verify, error)
