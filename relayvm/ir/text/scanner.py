@@ -17,8 +17,10 @@ STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _WORD = r"[^\W\d]\w*"
 # TVM prints a framework's names as they are: fc.weight, input:0, onnx::Add_7, /block-1/out.
 _NAME = rf"(?:{_WORD}(?:(?:[.-]|::|:(?=[0-9])|/(?![/*]))++\w+)*|{STRING})"
+# A dump has a comment on each line. Those that cannot nest are passed over with the spaces.
+_GAP = r"\s*+(?:/\*[^*/]*+\*/\s*+)*+"
 _TOKEN = re.compile(
-    rf"""\s*+(?:
+    rf"""{_GAP}(?:
       (?P<mark>[()\[\],:;{{}}.+*?\#]|=[=>]?|->?|[<>]=?|!=|/(?![/*]))
     | (?P<local>%{_NAME})
     | (?P<graph>%[0-9]+)

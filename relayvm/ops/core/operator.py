@@ -82,6 +82,8 @@ class Operator(Op):
         return Call(self, _as_exprs([given.pop(input_.name) for input_ in self.inputs]), given)
 
     def complete(self, attrs: Mapping[str, Any]) -> Attrs:
+        # Calls with no attributes of their own, which are most, share one object.
+        attrs = attrs or self._defaults
         if isinstance(attrs, Attrs) and tuple(attrs) == self.attributes:
             return attrs
         if unknown := [name for name in attrs if name not in self.attributes]:
