@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from relayvm import sizes
-from relayvm.compiler.schedule.space import Space, reductions_in, volume
+from relayvm.compiler.schedule.space import Space, direct_loads, reductions_in, volume
 from relayvm.compiler.schedule.tiles import UNROLL, Product, Tiles, at_row
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
@@ -158,8 +158,14 @@ class _Schedule:
         direct = tiles.height if sizes.prove(self._depth <= _LONGEST_TINY_SUM) else 0
         with nest.loop(end, start=first) as tile:
             start = nest.define(tile * base + sizes.minimum(tile, taller))
-            height, ahead = base + (tile < taller), self._ahead(panel + span, tile - first)
+            height, ahead = base + (tile < taller), self._next_panel(panel + span, tile - first)
             with nest.loop(end_panel, start=leftmost, index=panel):
+                if span > 1:
+                    # Short sums pass through memory faster than the processor's own prefetching
+                    # follows. Each panel fetches one row of the next tile.
+                    self._fetch_epilogue(start, height, panel)
+                    row = nest.define(start + height + (panel - leftmost) % tiles.height)
+                    ahead += direct_loads(self._left(row))
                 for option in range(shortest, tiles.height + 1):
                     if sizes.prove(is_chosen := sizes.equal(height, option)) is not False:
                         with nest.if_(is_chosen):
@@ -182,18 +188,28 @@ class _Schedule:
         left = self._found.product.left
         return traversal.substitute(left, self._batch | at_row(self._found.rows, row, left))
 
-    def _ahead(self, panel: Size, tile: Size) -> Load | None:
+    def _fetch_epilogue(self, start: Size, height: Size, panel: Size) -> None:
+        """Prefetch a tile's part of the outputs, and of inputs such as a residual."""
+        space, product, rows = self._space, self._found.product, self._found.rows
+        nodes = traversal.walk(*space.values, *space.places, enter=lambda n: n is not product.total)
+        loads = direct_loads(*nodes)
+        at = self._batch | {product.column: panel * self._tiles.lane.width}
+        with self._nest.loop(height) as row:
+            for load in loads:
+                if product.column in load.symbols and not load.symbols.isdisjoint(rows):
+                    offset = sizes.substitute(load.offset, at | at_row(rows, start + row, load))
+                    self._nest.prefetch(load.buffer, offset)
+
+    def _next_panel(self, panel: Size, tile: Size) -> list[Load]:
         """What to prefetch: each tile takes a different part of a panel of the next task."""
         if self._packed is None:
-            return None
+            return []
         product, width = self._found.product, self._tiles.lane.width
         axes = product.total.axes
         at = self._batch | {product.column: panel * width} | dict.fromkeys(axes, 0)
         step = flat_index(axes, list(map(extent_of, axes))) + tile % UNROLL * self._depth
-        return Load(
-            self._packed.buffer,
-            sizes.substitute(self._packed.offset, at) + step * (width // UNROLL),
-        )
+        offset = sizes.substitute(self._packed.offset, at) + step * (width // UNROLL)
+        return [Load(self._packed.buffer, offset)]
 
 
 def _even_share(count: Size, most: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.schedule.space import Space, reductions_in, stride_of, volume
@@ -108,6 +109,9 @@ class Evaluator:
         self._is_in_vector = was
 
     def store(self, space: Space) -> None:
+        for load in space.ahead:
+            first = {} if (lane := lane_of(load)) is None else {lane: 0}
+            self.nest.prefetch(load.buffer, sizes.substitute(load.offset, first))
         values = [self.nest.let(value) for value in self.evaluate(space.values)]
         for place, value in zip(space.places, values, strict=True):
             self.nest.store_flat(place.buffer, place.offset, value)
@@ -150,7 +154,9 @@ class Evaluator:
             self.nest.assign(result, *self.evaluate([node.otherwise]))
         return self.nest.let(result)
 
-    def reduce(self, node: Reduce, kept: Sequence[tuple[Load, Scalar]] = ()) -> Scalar:
+    def reduce(
+        self, node: Reduce, kept: Sequence[tuple[Load, Scalar]] = (), ahead: Sequence[Load] = ()
+    ) -> Scalar:
         """Run a reduction, and store each of `kept`'s values at its place along the way."""
         axes, lane = list(node.axes), None
         best = max(reversed(axes), key=lambda axis: contiguous_loads([node.body], axis)[0])
@@ -165,7 +171,9 @@ class Evaluator:
             tuple(place for place, _ in kept),
             (*(value for _, value in kept), node.body),
         )
-        self._accumulate(node.operation, total, Space(tuple(axes), places, values), lane)
+        self._accumulate(
+            node.operation, total, Space(tuple(axes), places, values, ahead=tuple(ahead)), lane
+        )
         return self.nest.let(
             total if lane is None else Reduce(node.operation, (lane,), total, node.dtype)
         )
@@ -179,10 +187,10 @@ class Evaluator:
                 self.nest.let(combine(operation, total, term)),
             )
             self.nest.assign(total, updated)
-            self.store(Space((), space.places, tuple(kept)))
+            self.store(replace(space, values=tuple(kept)))
             return
         axis, *inner = space.axes
-        space = Space(tuple(inner), space.places, self.hoist(space.values, space.axes))
+        space = replace(space, axes=tuple(inner), values=self.hoist(space.values, space.axes))
         if lane is not None and not inner:
             with self.in_vector():
                 for position in vector_steps(self.nest, lane, 0, extent_of(axis)):

@@ -19,11 +19,11 @@ from relayvm.compiler.schedule.evaluate import (
     vector_steps,
     vector_width,
 )
-from relayvm.compiler.schedule.rows import reduce_rows
+from relayvm.compiler.schedule.rows import needed_next, reduce_rows
 from relayvm.compiler.schedule.space import Space, reductions_in, values_of, volume
 from relayvm.compiler.schedule.stencils import NEIGHBOURS, is_stencil, side_by_side, written_out
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Lane, extent_of
+from relayvm.kernel.scalar import Lane, Scalar, extent_of
 from relayvm.kernel.tensor import unflatten
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
@@ -122,9 +122,9 @@ class _Loops:
             self._store(space)
             return
         axis, *inner = space.axes
-        values = (
-            reduce_rows(evaluator, space.values, axis) if axis is self.row_axis else space.values
-        )
+        values: Sequence[Scalar] = space.values
+        if axis is self.row_axis:
+            values = reduce_rows(evaluator, values, axis, needed_next(space, axis))
         values = evaluator.hoist(values, [*space.axes, *self.chosen])
         space = replace(space, axes=tuple(inner), values=values)
         start, length = self.ranges.get(axis, (0, extent_of(axis)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.schedule.evaluate import Evaluator, cost_of
-from relayvm.compiler.schedule.space import reductions_in
+from relayvm.compiler.schedule.space import Space, direct_loads, reductions_in, stride_of
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Guard, Load, Reduce, Scalar, extent_of
 from relayvm.sizes import Symbol
@@ -15,8 +15,13 @@ from relayvm.sizes import Symbol
 _WORTH_KEEPING = 4
 
 
-def reduce_rows(evaluator: Evaluator, values: Sequence[Scalar], axis: Symbol) -> list[Scalar]:
-    """Run the reductions that cover the row of `axis`. Returns the values without them."""
+def reduce_rows(
+    evaluator: Evaluator, values: Sequence[Scalar], axis: Symbol, ahead: Sequence[Load] = ()
+) -> list[Scalar]:
+    """Run the reductions that cover the row of `axis`. Returns the values without them.
+
+    The last pass, which has the most arithmetic to hide it behind, prefetches `ahead`.
+    """
     if any(isinstance(node, Guard) and reductions_in(node) for node in traversal.walk(*values)):
         return list(values)
     values = on_one_axis(values, axis)
@@ -27,9 +32,23 @@ def reduce_rows(evaluator: Evaluator, values: Sequence[Scalar], axis: Symbol) ->
             place = Load(evaluator.nest.scratch([extent_of(axis)], shared.dtype), axis)
             kept.append((place, shared))
             replacements[shared] = place
-        replacements[passes[0]] = evaluator.reduce(passes[0], kept)
+        replacements[passes[0]] = evaluator.reduce(
+            passes[0], kept, ahead if len(passes) == 1 else ()
+        )
         values = [traversal.replace(value, replacements) for value in values]
     return values
+
+
+def needed_next(space: Space, axis: Symbol) -> list[Load]:
+    """The places of this row, and what is likely to be the row after it."""
+    bound = {own for r in reductions_in(*space.values) for own in r.axes}
+    following = [
+        Load(load.buffer, load.offset + extent_of(axis))
+        for load in traversal.loads(*space.values)
+        if load.buffer.size == space.places[0].buffer.size and load.symbols.isdisjoint(bound)
+    ]
+    wanted = direct_loads(*space.places, *following)
+    return [load for load in wanted if stride_of(load.offset, axis) == 1]
 
 
 def on_one_axis(values: Sequence[Scalar], axis: Symbol) -> list[Scalar]:

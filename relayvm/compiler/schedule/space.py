@@ -21,6 +21,7 @@ class Space:
     places: tuple[Load, ...]
     values: tuple[Scalar, ...]
     exists: Size = 1  # Whether there is an element at all, where an axis has been rounded up.
+    ahead: tuple[Load, ...] = ()  # What to prefetch with each element.
 
     @classmethod
     def of(cls, results: Sequence[Tensor], outputs: Sequence[Buffer]) -> Space:
@@ -35,9 +36,12 @@ class Space:
 
     def substitute(self, values: Mapping[Symbol, Size], axes: Iterable[Symbol] = ()) -> Space:
         """The space at other indices, with `axes` as those that remain to be looped over."""
-        places = tuple(Load(p.buffer, sizes.substitute(p.offset, values)) for p in self.places)
+        places, ahead = (
+            tuple(Load(load.buffer, sizes.substitute(load.offset, values)) for load in loads)
+            for loads in (self.places, self.ahead)
+        )
         changed = tuple(traversal.substitute(value, values) for value in self.values)
-        return Space(tuple(axes), places, changed, sizes.substitute(self.exists, values))
+        return Space(tuple(axes), places, changed, sizes.substitute(self.exists, values), ahead)
 
     def merged(self, groups: Sequence[Sequence[Symbol]]) -> tuple[Space, list[list[Symbol]]]:
         """Within each group of axes, make one of those that every access steps through as one."""
@@ -136,3 +140,8 @@ def volume(axes: Iterable[Symbol]) -> Size:
 def reductions_in(*values: Scalar) -> list[Reduce]:
     """Every reduction, each after those that it uses."""
     return [node for node in traversal.walk(*values) if isinstance(node, Reduce)]
+
+
+def direct_loads(*nodes: Scalar) -> list[Load]:
+    """Those of the nodes that can be prefetched: loads whose address needs no other load."""
+    return [n for n in nodes if isinstance(n, Load) and not traversal.lookups(n.offset)]

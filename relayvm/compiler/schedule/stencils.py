@@ -7,9 +7,9 @@ from functools import partial, reduce
 
 from relayvm import sizes
 from relayvm.compiler.schedule.evaluate import combine
-from relayvm.compiler.schedule.space import Space, reductions_in, values_of, volume
+from relayvm.compiler.schedule.space import Space, direct_loads, reductions_in, values_of, volume
 from relayvm.kernel import traversal
-from relayvm.kernel.scalar import Reduce, Scalar, extent_of, identity_of
+from relayvm.kernel.scalar import Load, Reduce, Scalar, extent_of, identity_of
 from relayvm.sizes import Size, Symbol
 
 NEIGHBOURS = 4
@@ -48,4 +48,13 @@ def side_by_side(space: Space, axis: Symbol, start: Size) -> Space:
     """The space for several neighbours along `axis` at once."""
     copies = [space.substitute({axis: start + step}) for step in range(NEIGHBOURS)]
     places = tuple(place for copy in copies for place in copy.places)
-    return Space(space.axes, places, tuple(value for copy in copies for value in copy.values))
+    values = tuple(value for copy in copies for value in copy.values)
+    # The next neighbours are the first to touch their places, and their windows' last corners.
+    last = {load.buffer: load for load in traversal.loads(*space.values) if axis in load.symbols}
+    edge = direct_loads(*space.places, *last.values())
+    ahead = tuple(
+        Load(load.buffer, sizes.substitute(load.offset, {axis: start + NEIGHBOURS + step}))
+        for load in edge
+        for step in range(NEIGHBOURS)
+    )
+    return Space(space.axes, places, values, ahead=ahead)

@@ -105,7 +105,7 @@ class Tiles:
             yield is_active
 
     def multiply(
-        self, pairs: Sequence[tuple[Scalar, Scalar]], ahead: Load | None = None
+        self, pairs: Sequence[tuple[Scalar, Scalar]], ahead: Sequence[Load] = ()
     ) -> list[Scalar]:
         """The sum for each pair of a left and a right operand. `ahead` is prefetched on the way."""
         nest, total = self._nest, self._product.total
@@ -117,8 +117,8 @@ class Tiles:
             copies = 1  # Short tiles are too rare to be worth the code.
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
         with nest.loops_over(outer), nest.loop(extent_of(last), index=last, unroll=copies):
-            if ahead is not None:
-                nest.prefetch(ahead.buffer, ahead.offset)
+            for load in ahead:
+                nest.prefetch(load.buffer, load.offset)
             loaded = {
                 right: nest.let(right.astype(self.dtype))
                 for right in dict.fromkeys(r for _, r in pairs)
