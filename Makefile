@@ -15,7 +15,7 @@ SOURCES := pyproject.toml setup.py relayvm/dtypes.py $(NATIVE)/generate.py \
 
 PACKAGE_demo := .
 PACKAGE_test := .[test,lint]
-PACKAGE_full := .[test,examples]
+PACKAGE_full := .[test,examples,ray]
 PACKAGE_bench := .[bench]
 
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
