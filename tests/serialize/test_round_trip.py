@@ -56,7 +56,8 @@ def test_constants_come_back_as_aligned_views(dtype):
     image = write(holding(*constants))
     start = np.frombuffer(image, np.uint8).ctypes.data
     for found, expected in zip(read(image).constants, constants, strict=True):
-        np.testing.assert_array_equal(found, expected, strict=True)
+        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+        assert found.tobytes() == expected.tobytes()  # In float8_e8m0fnu, 0 becomes NaN.
         if found.size:
             assert found.ctypes.data - start in range(4096, len(image), 64)
 
