@@ -1,5 +1,7 @@
 """Every failure that a user can cause."""
 
+from typing import NamedTuple
+
 
 class Error(Exception):
     """The base of all of relayvm's errors."""
@@ -25,5 +27,19 @@ class InputError(Error):
     """An argument does not fit the function that it was passed to."""
 
 
+class Frame(NamedTuple):
+    """One call on the VM's stack. A tail call, such as a loop's next trip, replaces its frame."""
+
+    function: str
+    instruction: int  # As the disassembly numbers them.
+    source: str  # The user's name for the node, or "".
+    depth: int  # How many callers it has.
+
+
 class ExecutionError(Error):
-    """A run failed: a bad index or size, or a limit on time, memory or depth."""
+    """A run failed: a bad index or size, or a limit on time, memory or depth.
+
+    `backtrace` holds the VM's frames, outermost first. Of a deep stack it has only the two ends.
+    """
+
+    backtrace: tuple[Frame, ...] = ()

@@ -19,23 +19,23 @@ if TYPE_CHECKING:
     from relayvm.vm.machine import VirtualMachine
 
 
-class _Branch(NamedTuple):
+class Branch(NamedTuple):
     """A value that is built from its converted children."""
 
     build: Callable[[list[Any]], Any]
     children: Sequence[tuple[Any, BoundType]]
 
 
-def _convert(root: object, type_: BoundType, visit: Callable[[Any, BoundType], Any]) -> Any:
+def convert(root: object, type_: BoundType, visit: Callable[[Any, BoundType], Any]) -> Any:
     """`visit` gives a finished value or a branch."""
     finished: list[Any] = []
-    pending: list[tuple[Any, BoundType] | _Branch] = [(root, type_)]
+    pending: list[tuple[Any, BoundType] | Branch] = [(root, type_)]
     while pending:
         task = pending.pop()
-        if isinstance(task, _Branch):
+        if isinstance(task, Branch):
             start = len(finished) - len(task.children)
             finished[start:] = [task.build(finished[start:])]
-        elif isinstance(visited := visit(*task), _Branch):
+        elif isinstance(visited := visit(*task), Branch):
             pending.append(visited)
             pending += reversed(visited.children)
         else:
@@ -45,11 +45,11 @@ def _convert(root: object, type_: BoundType, visit: Callable[[Any, BoundType], A
 
 def to_vm(machine: VirtualMachine, name: str, given: object, type_: BoundType) -> Handle:
     handle = plain_handle(given, type_, ADT)
-    return handle or _convert(given, type_, _Inward(machine, name, given).visit)
+    return handle or convert(given, type_, _Inward(machine, name, given).visit)
 
 
 def to_python(machine: VirtualMachine, handle: Handle, type_: BoundType) -> Any:
-    return _convert(handle, type_, _Outward(machine).visit)
+    return convert(handle, type_, Outward(machine).visit)
 
 
 class _Inward:
@@ -59,12 +59,12 @@ class _Inward:
         self._root = root
         self._open_lists: set[int] = set()
 
-    def visit(self, given: Any, type_: BoundType) -> Handle | _Branch:
+    def visit(self, given: Any, type_: BoundType) -> Handle | Branch:
         match type_.kind:
             case "tensor":
                 return self._tensor(given, type_.name)
             case "tuple" if isinstance(given, tuple | list) and len(given) == len(type_.parts):
-                return _Branch(Handle.of_tuple, list(zip(given, type_.parts, strict=True)))
+                return Branch(Handle.of_tuple, list(zip(given, type_.parts, strict=True)))
             case "data":
                 return self._data(given, type_)
             case "function" | "reference" if isinstance(given, Opaque):
@@ -79,9 +79,9 @@ class _Inward:
         assert handle is not None
         return handle
 
-    def _anything(self, given: object, type_: BoundType) -> Handle | _Branch:
+    def _anything(self, given: object, type_: BoundType) -> Handle | Branch:
         if isinstance(given, tuple):
-            return _Branch(Handle.of_tuple, [(field, type_) for field in given])
+            return Branch(Handle.of_tuple, [(field, type_) for field in given])
         if isinstance(given, Opaque):
             return self._opaque(given, type_)
         if isinstance(given, list) and "List" in self._table.built_in:
@@ -90,7 +90,7 @@ class _Inward:
             return self._adt(given, range(len(self._table.constructors)), type_)
         return self._tensor(given, None)
 
-    def _data(self, given: object, type_: BoundType) -> Handle | _Branch:
+    def _data(self, given: object, type_: BoundType) -> Handle | Branch:
         members = self._table.data_types[type_.name]
         built_in = type_.name if type_.name in self._table.built_in else None
         if built_in == "List" and isinstance(given, list | tuple):
@@ -103,7 +103,7 @@ class _Inward:
             return self._adt(given, list(members.values()), type_)
         raise self._misfit(given, type_)
 
-    def _list(self, items: Sequence[object], type_: BoundType) -> _Branch:
+    def _list(self, items: Sequence[object], type_: BoundType) -> Branch:
         members = self._table.data_types["List"]
         if id(items) in self._open_lists:
             raise InputError(f'input "{self._name}" contains itself')
@@ -117,9 +117,9 @@ class _Inward:
             return cells
 
         item_type = type_.fields(members["Cons"])[0]
-        return _Branch(build, [(item, item_type) for item in items])
+        return Branch(build, [(item, item_type) for item in items])
 
-    def _adt(self, given: ADT, candidates: Sequence[int], type_: BoundType) -> _Branch:
+    def _adt(self, given: ADT, candidates: Sequence[int], type_: BoundType) -> Branch:
         constructors = self._table.constructors
         for index in candidates:
             known = constructors[index]
@@ -131,14 +131,14 @@ class _Inward:
             f"{self._where(given)} has the constructor {used!r}, but {type_} has only {names}"
         )
 
-    def _constructed(self, index: int, fields: Sequence[object], type_: BoundType) -> _Branch:
+    def _constructed(self, index: int, fields: Sequence[object], type_: BoundType) -> Branch:
         types = type_.fields(index)
         if len(fields) != len(types):
             name = self._table.constructors[index].name
             raise InputError(
                 f'input "{self._name}" gives {name} {len(fields)} fields, but it takes {len(types)}'
             )
-        return _Branch(partial(Handle.of_data, index), list(zip(fields, types, strict=True)))
+        return Branch(partial(Handle.of_data, index), list(zip(fields, types, strict=True)))
 
     def _opaque(self, given: Opaque, type_: BoundType) -> Handle:
         if given._machine._types is not self._table:
@@ -157,7 +157,7 @@ class _Inward:
         return InputError(f"{self._where(given)} must be {type_}, but is {found}")
 
 
-class _Outward:
+class Outward:
     def __init__(self, machine: VirtualMachine) -> None:
         self._machine = machine
         self._table = machine._types
@@ -171,12 +171,12 @@ class _Outward:
         if kind == "tuple":
             fields = handle.fields()
             types = type_.parts if len(type_.parts) == len(fields) else [type_] * len(fields)
-            return _Branch(tuple, list(zip(fields, types, strict=True)))
+            return Branch(tuple, list(zip(fields, types, strict=True)))
         if kind == "data":
             return self._data(handle, type_)
         return (Closure if kind == "function" else Reference)(self._machine, handle, type_)
 
-    def _data(self, handle: Handle, type_: BoundType) -> _Branch | list[Any]:
+    def _data(self, handle: Handle, type_: BoundType) -> Branch | list[Any]:
         constructor = self._table.constructors[handle.constructor]
         built_in = constructor.data_type if constructor.data_type in self._table.built_in else None
         if built_in == "List":
@@ -185,8 +185,8 @@ class _Outward:
             while cell := handle.fields():
                 head, handle = cell
                 items.append(self.visit(head, item_type) if is_flat else (head, item_type))
-            return items if is_flat else _Branch(list, items)
+            return items if is_flat else Branch(list, items)
         children = list(zip(handle.fields(), type_.fields(handle.constructor), strict=True))
         if built_in == "Option":
-            return _Branch(lambda fields: fields[0] if fields else None, children)
-        return _Branch(partial(ADT, constructor.name, tag=constructor.tag), children)
+            return Branch(lambda fields: fields[0] if fields else None, children)
+        return Branch(partial(ADT, constructor.name, tag=constructor.tag), children)

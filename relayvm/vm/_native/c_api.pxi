@@ -125,7 +125,7 @@ cdef public RelayvmStatus relayvm_create_machine(
     if not (chosen.threads >= 0 and chosen.memory_limit >= 0 and chosen.timeout >= 0):
         report(error, RELAYVM_INPUT_ERROR, "threads, memory_limit and timeout must not be negative")
         return error.status
-    created = <Machine*>calloc(1, sizeof(Machine))
+    created = <Machine*>allocate_zeros(1, sizeof(Machine))
     if created == NULL:
         report_system(error, ENOMEM)
         return error.status
@@ -156,25 +156,58 @@ cdef public RelayvmStatus relayvm_run(
     RelayvmError* error,
 ) noexcept nogil:
     cdef Run run
-    begin_error(error, RELAYVM_OK)
     for index in range(output_count):
         outputs[index] = NULL
-    exe = (<Machine*>machine).exe
-    row = find_entry(exe, entry)
-    if row == NULL:
-        report(error, RELAYVM_INPUT_ERROR, 'the executable has no function "%s"', entry)
-    elif fits_signature(exe, row, input_count, output_count, error):
-        if (
-            open_run(&run, <Machine*>machine, row.function, error)
-            and import_inputs(&run, row, <DLTensor*>inputs)
-            and check_entry(&run, row)
-            and run_to_end(&run)
-        ):
+    row = fitting_entry((<Machine*>machine).exe, entry, input_count, output_count, error)
+    if row != NULL:
+        if run_entry(&run, <Machine*>machine, row, <DLTensor*>inputs, error):
             export_outputs(&run, outputs, output_count)
         close_run(&run)
     if error.status != RELAYVM_OK:
         delete_outputs(outputs, output_count)
     return error.status
+
+
+cdef public RelayvmStatus relayvm_run_into(
+    RelayvmMachine* machine,
+    const char* entry,
+    const DLTensor* inputs,
+    int64_t input_count,
+    const DLTensor* outputs,
+    int64_t output_count,
+    RelayvmError* error,
+) noexcept nogil:
+    cdef Run run
+    exe = (<Machine*>machine).exe
+    row = fitting_entry(exe, entry, input_count, output_count, error)
+    if row != NULL and check_buffers(exe, row, <DLTensor*>inputs, <DLTensor*>outputs, error):
+        if run_entry(&run, <Machine*>machine, row, <DLTensor*>inputs, error):
+            fill_buffers(&run, row, <DLTensor*>outputs)
+        close_run(&run)
+    return error.status
+
+
+cdef EntryRow* fitting_entry(
+    Executable* exe, const char* name, int64_t inputs, int64_t outputs, RelayvmError* error
+) noexcept nogil:
+    begin_error(error, RELAYVM_OK)
+    row = find_entry(exe, name)
+    if row == NULL:
+        report(error, RELAYVM_INPUT_ERROR, 'the executable has no function "%s"', name)
+        return NULL
+    return row if fits_signature(exe, row, inputs, outputs, error) else NULL
+
+
+cdef bint run_entry(
+    Run* run, Machine* machine, EntryRow* entry, DLTensor* inputs, RelayvmError* error
+) noexcept nogil:
+    """Close the run even if this fails."""
+    return (
+        open_run(run, machine, entry.function, error)
+        and import_inputs(run, entry, inputs)
+        and check_entry(run, entry)
+        and run_to_end(run)
+    )
 
 
 cdef bint fits_signature(
@@ -203,15 +236,14 @@ cdef bint import_inputs(Run* run, EntryRow* entry, DLTensor* inputs) noexcept no
 
 
 cdef bint run_to_end(Run* run) noexcept nogil:
-    step = dispatch(run)
+    step = resume(run)
     while step == PAUSED:
-        step = dispatch(run)
+        step = resume(run)
     return step == FINISHED
 
 
-cdef Step export_outputs(
-    Run* run, DLManagedTensorVersioned** outputs, int64_t count
-) noexcept nogil:
+cdef Value* flat_results(Run* run, int64_t count) noexcept nogil:
+    """The run's `count` tensors or scalars. If it has not given those, it fails."""
     cdef Value* values = &run.result
     cdef int64_t available = 1
     if tag_of(run.result) == TUPLE:
@@ -219,7 +251,18 @@ cdef Step export_outputs(
         available = record_of(run.result).count
     for index in range(count):
         if index >= available or not (is_tensor(values[index]) or tag_of(values[index]) == SCALAR):
-            return fail_operand(run, "the declared result")
+            fail_operand(run, "the declared result")
+            return NULL
+    return values
+
+
+cdef Step export_outputs(
+    Run* run, DLManagedTensorVersioned** outputs, int64_t count
+) noexcept nogil:
+    values = flat_results(run, count)
+    if values == NULL:
+        return FAILED
+    for index in range(count):
         outputs[index] = export_dlpack(values[index])
         if outputs[index] == NULL:
             return fail(run, "out of memory for the results")

@@ -21,7 +21,7 @@ def generate(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tables = [*_format(), *_sections(), *_opcodes(), *_dtypes(), *_math()]
     (folder / "tables.pxi").write_text("\n".join(tables) + "\n")
-    (folder / "dispatch.pxi").write_text("\n".join(_dispatch()) + "\n")
+    (folder / "dispatch.pxi").write_text("\n".join([*_dispatch(), *_dispatch_one()]) + "\n")
 
 
 def _format() -> Iterator[str]:
@@ -81,15 +81,29 @@ def _dispatch() -> Iterator[str]:
     yield "    cdef Value* registers = run.registers"
     yield "    cdef Step step = FAILED"
     yield "    while True:"
-    yield "        opcode = pc[0]"
-    for index, opcode in enumerate(OPCODES.values()):
-        yield f"        {'elif' if index else 'if'} opcode == {opcode.number}:"
-        yield from (f"            {line}" for line in _case(opcode))
+    yield from (f"        {line}" for line in _cases())
     yield "        if step != NEXT:"
     yield "            if step != JUMPED:"
     yield "                return step"
     yield "            pc = run.pc"
     yield "            registers = run.registers"
+
+
+def _dispatch_one() -> Iterator[str]:
+    """One trip of that loop, for the stepper. Being apart, it adds no test to a normal run."""
+    yield "cdef Step dispatch_one(Run* run) noexcept nogil:"
+    yield "    cdef int64_t* pc = run.pc"
+    yield "    cdef Value* registers = run.registers"
+    yield "    cdef Step step = FAILED"
+    yield from (f"    {line}" for line in _cases())
+    yield "    return step"
+
+
+def _cases() -> Iterator[str]:
+    yield "opcode = pc[0]"
+    for index, opcode in enumerate(OPCODES.values()):
+        yield f"{'elif' if index else 'if'} opcode == {opcode.number}:"
+        yield from (f"    {line}" for line in _case(opcode))
 
 
 def _case(opcode: Opcode) -> Iterator[str]:

@@ -24,6 +24,7 @@ cdef struct Heap:
     int64_t refused  # The size of the last request that failed.
     Heap* next_idle
     int64_t cached
+    int64_t most_cached
     Block* blocks[SMALL_CLASSES]
 
 
@@ -75,6 +76,8 @@ cdef inline void* pop_block(Block** blocks) noexcept nogil:
 
 cdef void* take_from_depot(int64_t index) noexcept nogil:
     cdef void* block = NULL
+    if is_planned_failure():
+        return NULL
     size = class_bytes(index)
     lock(&depot.lock)
     if depot.blocks[index] == NULL:
@@ -101,6 +104,8 @@ cdef void give_to_depot(void* block, int64_t index) noexcept nogil:
     lock(&depot.lock)
     # Twice the peak, because one run's blocks are not all alive at once.
     cap = min(max(2 * depot.most_lent, <int64_t>LEAST_DEPOT_BYTES), <int64_t>MOST_DEPOT_BYTES)
+    if not REUSES_BLOCKS:
+        cap = 0
     depot.lent -= size
     if size <= cap:
         push_block(&depot.blocks[index], block)
@@ -155,6 +160,7 @@ cdef void trim_memory() noexcept nogil:
     lock(&depot.lock)
     depot.most_lent = depot.lent
     unlock(&depot.lock)
+    return_free_pages()
 
 
 # A child of fork has one thread, so no other may hold the depot's lock at that moment.
@@ -188,10 +194,13 @@ cdef Heap* open_heap(int64_t limit) noexcept nogil:
         depot.idle_heaps = heap.next_idle
     unlock(&depot.lock)
     if heap == NULL:
-        heap = <Heap*>calloc(1, sizeof(Heap))
+        heap = <Heap*>allocate_zeros(1, sizeof(Heap))
     if heap != NULL:
         heap.used = 0
         heap.limit = limit
+        # Without a cache, each allocation reaches the depot, where a planned failure counts it.
+        caches = REUSES_BLOCKS and not allocations_until_failure
+        heap.most_cached = HEAP_CACHE_BYTES if caches else 0
     return heap
 
 
@@ -225,7 +234,7 @@ cdef inline void deallocate(Heap* heap, void* block, int64_t size) noexcept nogi
     index = size_class(size)
     if heap != NULL:
         heap.used -= size
-        if index < SMALL_CLASSES and heap.cached < HEAP_CACHE_BYTES:
+        if index < SMALL_CLASSES and heap.cached < heap.most_cached:
             push_block(&heap.blocks[index], block)
             heap.cached += class_bytes(index)
             return

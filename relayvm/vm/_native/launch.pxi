@@ -5,8 +5,11 @@ cdef enum:
     LEAST_PARALLEL_WORK = 30_000
     LEAST_CHUNK_WORK = 20_000
     LAUNCH_FUEL = 1024
+    SLICE_WORK = 1 << 28  # For each thread, between two looks at the clock.
 
     MOST_CHUNKS_PER_SHARE = 32
+    LEAST_SLICE_TASKS = 16  # For each thread, so that few wait long at a slice's end.
+    LAUNCH_WORDS = 8  # The instruction's, without the items of its lists.
 
 
 cdef inline Step op_invoke_kernel(
@@ -31,7 +34,12 @@ cdef inline Step op_invoke_kernel(
     job.code = <KernelCode>(run.exe.machine_code + row.offset)
     job.words = gather(run, args, 0).items
     job.math = run.exe.math
+    job.first = run.tasks_done
     job.tasks = tasks.bits
+    if work > SLICE_WORK and can_split:
+        job.tasks = slice_tasks(tasks.bits - job.first, cost.bits, threads)
+        work = saturating_multiply(job.tasks, cost.bits)
+        run.tasks_done = (job.first + job.tasks) % tasks.bits
     job.scratch = NULL
     job.scratch_stride = 0
     if scratch.bits and provide_scratch(run, &job, scratch.bits, threads) == FAILED:
@@ -39,9 +47,11 @@ cdef inline Step op_invoke_kernel(
     if run.recording == NULL:
         run_kernel(run.machine, &job, threads, work, &outcome)
     else:
-        start = seconds_now()
+        if job.first == 0:
+            run.recording.launch_start = seconds_now()
         threads = run_kernel(run.machine, &job, threads, work, &outcome)
-        record_launch(run, start, seconds_now(), threads)
+        if run.tasks_done == 0:
+            record_launch(run, run.recording.launch_start, seconds_now(), threads)
 
     if outcome.status:
         if not 0 < outcome.status <= faults.count:
@@ -49,10 +59,21 @@ cdef inline Step op_invoke_kernel(
         fault = faults.items[outcome.status - 1]
         # Given the array itself, Cython would copy it through the struct's unset pointer.
         return fail_with_fault(run, fault, Words(DETAILS, &outcome.details[0]))
+    if run.tasks_done:  # The same instruction runs the next slice.
+        step = refuel(run, JUMPED)
+        if step != FAILED:
+            run.pc -= LAUNCH_WORDS + args.count + faults.count
+        return step
     for index in range(results.count):
         dtype = items_at(run.exe, row.results).items[index]
         put(run, run.registers + results.items[index], scalar(dtype, job.words[args.count + index]))
     return spend(run, LAUNCH_FUEL + min(work, <int64_t>FULL_TANK), NEXT)
+
+
+cdef int64_t slice_tasks(int64_t left, int64_t cost, int64_t threads) noexcept nogil:
+    """A long kernel runs in slices, so that a timeout or Ctrl-C need not wait for its end."""
+    tasks = threads * max(SLICE_WORK // cost, <int64_t>LEAST_SLICE_TASKS)
+    return left if left < 2 * tasks else tasks
 
 
 cdef inline int64_t run_kernel(

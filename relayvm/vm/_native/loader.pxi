@@ -45,7 +45,7 @@ cdef Executable* map_image(int file, int64_t size, RelayvmError* error) noexcept
     if size <= 0:
         report(error, RELAYVM_FORMAT_ERROR, "this is not a relayvm executable: it is empty")
         return NULL
-    exe = <Executable*>calloc(1, sizeof(Executable))
+    exe = <Executable*>allocate_zeros(1, sizeof(Executable))
     if exe != NULL:
         exe.image = map_pages(file, size)
         exe.image_size = size
@@ -153,7 +153,7 @@ cdef bint check_pool(Executable* exe, int file, RelayvmError* error) noexcept no
 cdef bint checksum_file(int file, int64_t start, int64_t end, uint32_t* checksum) noexcept nogil:
     """Reads through a buffer, so that constants that no run uses never become resident."""
     cdef int64_t count = 1
-    buffer = calloc(READ_BYTES, 1)
+    buffer = allocate_zeros(READ_BYTES, 1)
     if buffer == NULL:
         return False
     while start < end and count > 0:
@@ -243,7 +243,7 @@ cdef bint runs_here(Executable* exe, VariantRow* variant, RelayvmError* error) n
 
 
 cdef bint wrap_constants(Executable* exe, RelayvmError* error) noexcept nogil:
-    exe.constants = <Value*>calloc(exe.counts[SECTION_CONSTANTS] + 1, sizeof(Value))
+    exe.constants = <Value*>allocate_zeros(exe.counts[SECTION_CONSTANTS] + 1, sizeof(Value))
     if exe.constants == NULL:
         return report_system(error, ENOMEM)
     pool = exe.image + header_of(exe).pool_offset

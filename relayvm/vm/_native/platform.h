@@ -30,6 +30,21 @@ static int64_t allowed_processors(void) {
 static int64_t allowed_processors(void) { return sysconf(_SC_NPROCESSORS_ONLN); }
 #endif
 
+/* glibc keeps freed pages that lie below one in use, until it is asked for them. */
+#ifdef __GLIBC__
+#include <malloc.h>
+#define return_free_pages() malloc_trim(0)
+#else
+#define return_free_pages()
+#endif
+
+/* AddressSanitizer sees a stale pointer only if its block has gone back to malloc. */
+#ifdef __SANITIZE_ADDRESS__
+#define REUSES_BLOCKS 0
+#else
+#define REUSES_BLOCKS 1
+#endif
+
 /* CRC-32. A remainder is a polynomial over GF(2) with the coefficient of x^0 in its top bit. */
 
 static inline uint32_t crc_times_x(uint32_t remainder) {

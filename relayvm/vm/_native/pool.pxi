@@ -25,6 +25,7 @@ cdef struct Job:
     void** math
     char* scratch
     int64_t scratch_stride
+    int64_t first  # The kernel's number for the job's task 0.
     int64_t tasks
     int64_t chunks
     int64_t shares
@@ -53,7 +54,6 @@ cdef struct Pool:
     int64_t workers_started
     int64_t forks
     Seat* seats
-    int64_t padding
 
     int64_t unfinished  # Chunks.
     int64_t failure_lock
@@ -65,6 +65,8 @@ cdef struct Pool:
 
 cdef Pool* create_pool(int64_t threads) noexcept nogil:
     size = align_up(sizeof(Pool)) + threads * sizeof(Seat)
+    if is_planned_failure():
+        return NULL
     pool = <Pool*>allocate_aligned(size)
     if pool == NULL:
         return NULL
@@ -195,7 +197,7 @@ cdef inline void run_tasks(
     worker.scratch = job.scratch + thread * job.scratch_stride
     worker.math = job.math
     memset(worker.details, 0, sizeof(worker.details))
-    outcome.status = job.code(job.words, &worker, first, end)
+    outcome.status = job.code(job.words, &worker, job.first + first, job.first + end)
     if outcome.status:
         memcpy(outcome.details, worker.details, sizeof(worker.details))
 

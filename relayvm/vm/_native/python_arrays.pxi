@@ -12,7 +12,7 @@ import os
 
 import numpy as np
 
-from relayvm import dtypes
+from relayvm import dtypes, errors
 from relayvm.errors import ExecutionError, FormatError, InputError
 from relayvm.target import cpu
 

@@ -10,6 +10,28 @@ cdef object exception_for(RelayvmError* error, path=None):
     return (InputError if error.status == RELAYVM_INPUT_ERROR else ExecutionError)(message)
 
 
+cdef object failure_of(Run* run):
+    """The exception for an instruction that failed."""
+    frames = []
+    depth = run.failure_depth
+    while depth >= 0:
+        frames.append(describe_frame(run.exe, place_in_backtrace(run, depth), depth))
+        depth = next_in_backtrace(run, depth)
+    failure = exception_for(run.error)
+    failure.backtrace = tuple(reversed(frames))
+    return failure
+
+
+cdef object describe_frame(Executable* exe, Place place, int64_t depth):
+    function = text_at(exe, function_at(exe, place.position).name)
+    source = (<bytes>place.source).decode(errors="replace")
+    return errors.Frame(function, instruction_at(exe, place.position), source, depth)
+
+
+cdef str text_at(Executable* exe, int64_t index):
+    return (<bytes>string_at(exe, index)).decode(errors="replace")
+
+
 @cython.final
 cdef class Image:
     """A loaded and verified image, from a path or from bytes. Its buffer is the image."""
@@ -61,3 +83,14 @@ def cgroup_quota(membership, root):
 def memory_statistics():
     """The process's bytes in use and in the depot, and how often the depot has called malloc."""
     return {"lent": depot.lent, "cached": depot.cached, "mallocs": depot.mallocs}
+
+
+def fail_allocation_at(int64_t number):
+    """For tests: the process's `number`th allocation from now fails, or none for 0.
+
+    Returns how far off the failure that was planned before still was.
+    """
+    global allocations_until_failure
+    trim_memory()
+    earlier, allocations_until_failure = allocations_until_failure, number
+    return earlier

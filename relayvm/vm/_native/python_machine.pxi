@@ -74,37 +74,50 @@ cdef class Caller:
     cdef object call(self, EntryPoint point, tuple args, dict inputs, Recording* recording):
         cdef Run run
         cdef RelayvmError error
-        cdef list handles = None  # They keep converted inputs alive.
-        if len(args) + len(inputs) != len(point.names):
-            raise self._misfit(point.entry, args, inputs)
+        run.heap = NULL
         try:
-            if not open_run(&run, &self.machine, point.row.function, &error):
-                raise exception_for(&error)
+            handles = self.begin(&run, &error, point, args, inputs)
             run.recording = recording
-            types = items_at(run.exe, point.row.input_types)
-            for index in range(types.count):
-                name = point.names[index]
-                given = args[index] if index < len(args) else inputs.get(name, MISSING)
-                if given is MISSING:
-                    raise self._misfit(point.entry, args, inputs)
-                place = &run.registers[index]
-                row = &run.exe.tables.types[types.items[index]]
-                if row.kind != TYPE_TENSOR or not take_as_is(run.heap, given, row.dtype, place):
-                    handles = handles or []
-                    handles.append(self._convert_input(point.entry, index, given))
-                    place[0] = retain((<Handle?>handles[-1]).value)
-                elif tag_of(place[0]) == EMPTY:
-                    fail_allocation(&run)
-                    raise exception_for(&error)
-            if not check_entry(&run, point.row):
-                raise exception_for(&error)
             finish(&run)
-            result = export_flat(run.result)
-            if result is None:
-                return self._convert_result(point.entry, new_handle(retain(run.result), handles))
-            return result
+            return self.export_result(&run, point, handles)
         finally:
             close_run(&run)
+
+    @cython.final
+    cdef inline list begin(
+        self, Run* run, RelayvmError* error, EntryPoint point, tuple args, dict inputs
+    ):
+        """Opens a run with checked arguments. What this returns keeps converted inputs alive."""
+        cdef list handles = None
+        if len(args) + len(inputs) != len(point.names):
+            raise self._misfit(point.entry, args, inputs)
+        if not open_run(run, &self.machine, point.row.function, error):
+            raise exception_for(error)
+        types = items_at(run.exe, point.row.input_types)
+        for index in range(types.count):
+            name = point.names[index]
+            given = args[index] if index < len(args) else inputs.get(name, MISSING)
+            if given is MISSING:
+                raise self._misfit(point.entry, args, inputs)
+            place = &run.registers[index]
+            row = &run.exe.tables.types[types.items[index]]
+            if row.kind != TYPE_TENSOR or not take_as_is(run.heap, given, row.dtype, place):
+                handles = handles or []
+                handles.append(self._convert_input(point.entry, index, given))
+                place[0] = retain((<Handle?>handles[-1]).value)
+            elif tag_of(place[0]) == EMPTY:
+                fail_allocation(run)
+                raise exception_for(error)
+        if not check_entry(run, point.row):
+            raise exception_for(error)
+        return handles
+
+    @cython.final
+    cdef inline object export_result(self, Run* run, EntryPoint point, lenders):
+        result = export_flat(run.result)
+        if result is None:
+            return self._convert_result(point.entry, new_handle(retain(run.result), lenders))
+        return result
 
     def _call_closure(self, Handle closure not None, arguments, convert_result):
         """Each argument is a name, a handle, and a type in the form that `bind_type` takes."""
@@ -149,11 +162,11 @@ cdef BoundType bind_type(Checker* checker, declared) except *:
 cdef inline int finish(Run* run) except -1:
     while True:
         with nogil:
-            step = dispatch(run)
+            step = resume(run)
         if step == FINISHED:
             return 0
         if step == FAILED:
-            raise exception_for(run.error)
+            raise failure_of(run)
         PyErr_CheckSignals()
 
 

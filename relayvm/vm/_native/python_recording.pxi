@@ -20,8 +20,8 @@ cdef Recorder start_recorder(Executable* exe, int64_t most_events):
     cdef Recorder recorder = Recorder.__new__(Recorder)
     recorder.sites = exe.counts[SECTION_LAUNCHES]
     recording = &recorder.recording
-    recording.tallies = <Tally*>calloc(recorder.sites + 1, sizeof(Tally))
-    recording.events = <Event*>calloc(most_events, sizeof(Event))
+    recording.tallies = <Tally*>allocate_zeros(recorder.sites + 1, sizeof(Tally))
+    recording.events = <Event*>allocate_zeros(most_events, sizeof(Event))
     if recording.tallies == NULL or recording.events == NULL:
         raise ExecutionError("out of memory for the profile")
     recording.event_capacity = most_events

@@ -16,6 +16,7 @@ cdef struct Event:
 
 cdef struct Recording:
     double start
+    double launch_start
     Tally* tallies  # One for each site.
     Event* events  # A loop may launch without end, so only the first are kept.
     int64_t event_count

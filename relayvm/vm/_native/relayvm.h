@@ -107,6 +107,12 @@ RelayvmStatus relayvm_run(RelayvmMachine *machine, const char *entry, const DLTe
                           int64_t input_count, DLManagedTensorVersioned **outputs,
                           int64_t output_count, RelayvmError *error);
 
+/* Runs, and copies the results into the caller's tensors. Each must be dense and row-major, have
+ * its result's dtype and shape, and overlap no input or other output. A failure writes to none. */
+RelayvmStatus relayvm_run_into(RelayvmMachine *machine, const char *entry, const DLTensor *inputs,
+                               int64_t input_count, const DLTensor *outputs, int64_t output_count,
+                               RelayvmError *error);
+
 /* Gives the memory that is kept for later runs back to the system. */
 void relayvm_trim(void);
 

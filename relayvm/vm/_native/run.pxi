@@ -23,8 +23,14 @@ cdef enum Step:
     NEXT  # Go on to the following instruction.
     JUMPED  # Go on from the run's pc and registers.
     PAUSED  # The host may look for signals, and then resume.
+    STOPPED  # Where the stepper asked.
     FINISHED
     FAILED
+
+
+cdef struct Place:
+    int64_t position  # Of any word of an instruction.
+    const char* source
 
 
 cdef struct Run:
@@ -47,6 +53,10 @@ cdef struct Run:
     Cell* cells
     Value result
     Recording* recording  # NULL unless the run is profiled.
+    int64_t tasks_done  # Of a long kernel that is running in slices.
+    bint is_running  # If not, a failure belongs to the arguments or the results.
+    Place failure
+    int64_t failure_depth
 
 
 cdef void init_machine(
@@ -94,6 +104,10 @@ cdef bint open_run(
         cells=NULL,
         result=nothing(),
         recording=NULL,
+        tasks_done=0,
+        is_running=False,
+        failure=Place(0, NULL),
+        failure_depth=0,
     )
     if run.heap == NULL:
         return report(error, RELAYVM_EXECUTION_ERROR, "out of memory")
@@ -107,6 +121,32 @@ cdef bint open_run(
     memset(run.registers, 0, row.registers * sizeof(Value))
     enter(run, row)
     return True
+
+
+cdef inline Step resume(Run* run) noexcept nogil:
+    run.is_running = True
+    return suspend(run, dispatch(run))
+
+
+cdef Step resume_until(Run* run, const char* is_stop, int64_t most_frames) noexcept nogil:
+    """Stops before a marked word of code, or when no more than `most_frames` are left."""
+    run.is_running = True
+    while True:
+        step = dispatch_one(run)
+        if step == FINISHED or step == FAILED:
+            return suspend(run, step)
+        position = run.pc - run.exe.tables.code
+        if not run.tasks_done and (run.depth < most_frames or is_stop[position]):
+            return suspend(run, STOPPED)
+        if step == PAUSED:
+            return suspend(run, step)
+
+
+cdef inline Step suspend(Run* run, Step step) noexcept nogil:
+    run.is_running = False
+    if step == FAILED:
+        say_backtrace(run)
+    return step
 
 
 cdef void close_run(Run* run) noexcept nogil:
@@ -173,10 +213,14 @@ cdef Step refuel(Run* run, Step step) noexcept nogil:
 
 cdef void begin_failure(Run* run, const char* source) noexcept nogil:
     begin_error(run.error, RELAYVM_EXECUTION_ERROR)
-    if source[0] == 0 and run.pc != NULL:
-        source = source_at(run.exe, run.pc - 1 - run.exe.tables.code)
+    if not run.is_running:
+        return
+    run.failure = place_at(run.exe, run.pc - 1)
+    run.failure_depth = run.depth
     if source[0] != 0:
-        say(run.error, "%s: ", source)
+        run.failure.source = source
+    if run.failure.source[0] != 0:
+        say(run.error, "%s: ", run.failure.source)
 
 
 cdef Step fail(Run* run, const char* template, ...) noexcept nogil:

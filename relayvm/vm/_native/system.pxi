@@ -26,6 +26,8 @@ cdef extern from "platform.h" nogil:
     void relax_processor()
     int64_t allowed_processors()
     void advise_huge_pages(void* start, int64_t size)
+    void return_free_pages()
+    bint REUSES_BLOCKS
     bint host_has_feature(const char* name)
     uint32_t extend_checksum(uint32_t checksum, const void* data, int64_t size)
 
@@ -91,6 +93,21 @@ cdef inline int64_t align_up(int64_t size) noexcept nogil:
 
 cdef enum:
     HUGE_PAGE = 2 << 20
+
+
+cdef int64_t allocations_until_failure  # Tests set it. It is looked at only on slow paths.
+
+
+cdef inline bint is_planned_failure() noexcept nogil:
+    return allocations_until_failure > 0 and add_atomic(&allocations_until_failure, -1) == 0
+
+
+cdef void* allocate_zeros(int64_t count, int64_t size) noexcept nogil:
+    global errno
+    if is_planned_failure():
+        errno = ENOMEM
+        return NULL
+    return calloc(count, size)
 
 
 cdef void* allocate_aligned(int64_t size) noexcept nogil:

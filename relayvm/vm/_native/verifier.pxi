@@ -193,7 +193,7 @@ cdef bint verify_function(Verifier* self, FunctionRow* row) noexcept nogil:
 cdef bint verify_code(Executable* exe, RelayvmError* error) noexcept nogil:
     cdef Verifier self = Verifier(exe, error, SECTION_CODE, NULL, 0, NULL)
     cdef bint is_sound = True
-    self.starts = <uint8_t*>calloc(exe.counts[SECTION_CODE] + 1, 1)
+    self.starts = <uint8_t*>allocate_zeros(exe.counts[SECTION_CODE] + 1, 1)
     if self.starts == NULL:
         return report_system(error, ENOMEM)
     for index in range(exe.counts[SECTION_FUNCTIONS]):
