@@ -1,5 +1,5 @@
 """Importers: models in other formats become typed Relay in A-normal form."""
 
-from relayvm.frontend.formats import from_onnx, import_model
+from relayvm.frontend.formats import from_onnx, from_pytorch, from_tensorflow, import_model
 
-__all__ = ["from_onnx", "import_model"]
+__all__ = ["from_onnx", "from_pytorch", "from_tensorflow", "import_model"]

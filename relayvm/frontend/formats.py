@@ -3,36 +3,88 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from relayvm.errors import InputError, UnsupportedError
+from relayvm.frontend.failures import needing
 from relayvm.frontend.inputs import Shapes
 from relayvm.ir.module import IRModule
 
+_SUFFIXES = {
+    ".rly": "relay",
+    **dict.fromkeys((".pb", ".pbtxt", ".keras"), "tensorflow"),
+    **dict.fromkeys((".pt2", ".pt", ".pth"), "torch"),
+}
+_PACKAGES = {"tensorflow": "tensorflow", "keras": "tensorflow", "torch": "torch"}
 
-def import_model(source: Any, shape: Shapes | None = None) -> IRModule:
-    """Read a model from a path (`.onnx`, `.onnxtxt`, `.rly`) or from an `onnx.ModelProto`.
+
+def import_model(
+    source: Any,
+    shape: Shapes | None = None,
+    *,
+    signature: str | None = None,
+    outputs: Sequence[str] | None = None,
+) -> IRModule:
+    """Read a model from a path or from a framework's own object.
+
+    A path is a `.onnx`, `.onnxtxt`, `.rly`, `.pb`, `.pbtxt`, `.keras` or `.pt2` file, or a
+    SavedModel folder. An object is a `ModelProto`, a concrete `tf.function`, a `GraphDef`, a Keras
+    model or an `ExportedProgram`.
 
     Weights become constants. `shape` maps an input's name to its sizes: each is an integer, a name
-    that inputs may share, or None for any size.
+    that inputs may share, or None for any size. `signature` chooses among a SavedModel's, and
+    `outputs` names a `GraphDef`'s.
     """
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if path and path.suffix.lower() == ".rly":
+    if isinstance(source, str | os.PathLike):
+        source = _model_file(Path(source))
+    framework = _framework(source)
+    if framework == "tensorflow":
+        with needing("tensorflow"):
+            from relayvm.frontend.tensorflow.model import convert
+
+            return convert(
+                source, shape, signature, [outputs] if isinstance(outputs, str) else outputs
+            )
+    if signature is not None or outputs is not None:
+        raise InputError("signature= and outputs= apply only to TensorFlow models")
+    if framework == "torch":
+        with needing("torch"):
+            from relayvm.frontend.torch.model import convert_program, open_program
+
+        return convert_program(open_program(source), shape)
+    if framework == "relay":
         from relayvm.ir.text.parser import parse_file
 
         if shape:
             raise InputError("shape= does not apply to Relay text, which states its own types")
-        return parse_file(path)
+        return parse_file(source)
 
     from relayvm.frontend.onnx import files, model
 
-    if path:
-        return model.convert(files.load(path), path.parent, shape)[0]
+    if isinstance(source, Path):
+        return model.convert(files.load(source), source.parent, shape)[0]
     return model.convert(files.require_model(source), None, shape)[0]
+
+
+def _model_file(path: Path) -> Path:
+    if not path.is_dir():
+        path.stat()  # A missing file is reported before a missing framework.
+        return path
+    for name in ("saved_model.pb", "saved_model.pbtxt"):
+        if (path / name).is_file():
+            return path / name
+    raise InputError(f"{path} is a folder, but not a SavedModel: it has no saved_model.pb")
+
+
+def _framework(source: Any) -> str:
+    if isinstance(source, Path):
+        return _SUFFIXES.get(source.suffix.lower(), "onnx")
+    packages = (kind.__module__.partition(".")[0] for kind in type(source).__mro__)
+    return next((_PACKAGES[package] for package in packages if package in _PACKAGES), "onnx")
 
 
 def from_onnx(
@@ -63,3 +115,39 @@ def from_onnx(
     return convert(
         files.require_model(model), None, shape, dtype=dtype, opset=opset, freeze=freeze_params
     )
+
+
+def from_tensorflow(
+    graph: Any,
+    layout: str = "NHWC",
+    shape: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    convert_config: Mapping[str, Any] | None = None,
+) -> tuple[IRModule, dict[str, np.ndarray[Any, Any]]]:
+    """Import a frozen `GraphDef` as TVM does. Weights are constants, so there are no parameters.
+
+    `layout` and `convert_config` steer TVM's choice of layouts, which here the compiler makes.
+    """
+    if layout not in ("NHWC", "NCHW", None):
+        raise InputError(f'layout is "NHWC" or "NCHW", not {layout!r}')
+    if unknown := set(convert_config or ()) - {"use_dense", "use_nt_batch_matmul"}:
+        raise UnsupportedError(f"convert_config has no setting {min(unknown)}")
+    if _framework(graph) != "tensorflow":
+        raise InputError(f"from_tensorflow takes a GraphDef, not a {type(graph).__name__}")
+    return import_model(graph, shape, outputs=outputs), {}
+
+
+def from_pytorch(
+    module: Any,
+    example_inputs: Sequence[Any] | Mapping[str, Any],
+    dynamic_shapes: Any = None,
+) -> IRModule:
+    """Export a `torch.nn.Module` with `torch.export`, and import the result.
+
+    `example_inputs` holds the arguments of a call, by position or by name. `dynamic_shapes` is
+    `torch.export`'s. Without it, every size that the module leaves free stays dynamic.
+    """
+    with needing("torch"):
+        from relayvm.frontend.torch.model import convert_program, export
+
+    return convert_program(export(module, example_inputs, dynamic_shapes), None)

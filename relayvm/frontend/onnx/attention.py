@@ -11,7 +11,7 @@ from functools import reduce
 
 from relayvm import sizes
 from relayvm.errors import ParseError
-from relayvm.frontend.onnx.operands import constant, with_dtype, with_shape
+from relayvm.frontend.operands import constant, with_dtype, with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
 from relayvm.ops.core import replaced

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from relayvm import dtypes
-from relayvm.frontend.onnx.operands import with_dtype
+from relayvm.frontend.operands import with_dtype
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
 from relayvm.ops.nn.composing import expect_choice

@@ -17,9 +17,7 @@ the graph uses are emitted. To use a size that depends on data, `block.emit` the
 
 from __future__ import annotations
 
-import importlib
 import inspect
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -30,6 +28,7 @@ from onnx import AttributeProto
 
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.discovery import import_all
 from relayvm.frontend.onnx.graph import Graph, Node
 from relayvm.ir.expr import Constant, Expr
 
@@ -139,9 +138,7 @@ def converts(*op_types: str, since: int = 1, domain: str = "") -> Callable[[_Fun
 @cache
 def all_converters() -> Mapping[tuple[str, str], Sequence[Converter]]:
     """The converters of each domain and operator, oldest first."""
-    package = importlib.import_module("relayvm.frontend.onnx.converters")
-    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        importlib.import_module(module.name)
+    import_all("relayvm.frontend.onnx.converters")
     return _CONVERTERS
 
 

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from relayvm.errors import ParseError, UnsupportedError
+from relayvm.errors import ParseError
+from relayvm.frontend.failures import refuse_operators
 from relayvm.frontend.onnx.functions import Functions, has_typed_body
 from relayvm.frontend.onnx.graph import Graph, Node
 from relayvm.frontend.onnx.registry import all_converters, find_converter
 
 
 def require_supported(graph: Graph, functions: Functions) -> None:
-    found: dict[str, list[Node]] = {}
+    found: dict[str, list[str]] = {}
+    notes = {}
     for node in _unsupported(graph, functions, ()):
-        found.setdefault(node.operator, []).append(node)
-    if found:
-        lines = [_describe(nodes) for _, nodes in sorted(found.items())]
-        count = "an operator that is" if len(found) == 1 else f"{len(found)} operators that are"
-        raise UnsupportedError("\n  ".join([f"the model uses {count} not supported:", *lines]))
+        found.setdefault(node.operator, []).append(node.name)
+        if versions := all_converters().get((node.domain, node.op_type)):
+            since = versions[0].since
+            notes[node.operator] = f"supported from opset {since}; the model has {node.opset}"
+    refuse_operators(found, notes)
 
 
 def _unsupported(graph: Graph, functions: Functions, callers: tuple[str, ...]) -> Iterator[Node]:
@@ -34,12 +36,3 @@ def _unsupported(graph: Graph, functions: Functions, callers: tuple[str, ...]) -
             continue
         inside = list(_unsupported(body, functions, (*callers, node.operator)))
         yield from [node] if inside and node.schema else inside
-
-
-def _describe(nodes: list[Node]) -> str:
-    first = nodes[0]
-    others = f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""
-    text = f'{first.operator}, at node "{first.name}"{others}'
-    if versions := all_converters().get((first.domain, first.op_type)):
-        return f"{text} (supported from opset {versions[0].since}; the model has {first.opset})"
-    return text

@@ -6,20 +6,20 @@ give values of different ranks, each simply walks on into what follows, until th
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from relayvm.errors import Error, ParseError, TypeCheckError, UnsupportedError
+from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder, Deferred, can_join
+from relayvm.frontend.failures import blaming
 from relayvm.frontend.onnx.functions import Functions, has_typed_body, typed_body
 from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
-from relayvm.frontend.onnx.operands import as_scalar
 from relayvm.frontend.onnx.registry import Outputs, Subgraph, find_converter
 from relayvm.frontend.onnx.support import require_supported
+from relayvm.frontend.operands import as_outputs, as_scalar
 from relayvm.ir.expr import Constant, Expr, Fatal, If, Span, Tuple, TupleGetItem
-from relayvm.ir.types import TupleType, type_symbols
+from relayvm.ir.types import type_symbols
 
 # Each undecided rank doubles the code that follows it.
 _MOST_OPEN_RANKS = 8
@@ -81,7 +81,7 @@ class Walk:
         assert self.pending
         node, results, self.pending = self.pending.node, self.pending.results, self.pending.rest
         self.block.begin(Span(node.name))
-        with _blaming(node):
+        with blaming(node.name, node.operator):
             if results:
                 self._leave(node, results)
             elif node.operator == "If":
@@ -114,10 +114,7 @@ class Walk:
         self._define(node, outputs)
 
     def _define(self, node: Node, outputs: Outputs) -> None:
-        if isinstance(outputs, Expr):
-            whole, type_ = outputs, outputs.checked_type
-            count = len(type_.parts()) if isinstance(type_, TupleType) else None
-            outputs = [whole] if count is None else [TupleGetItem(whole, i) for i in range(count)]
+        outputs = as_outputs(outputs)
         for position, value in enumerate(node.outputs):
             if value:
                 output = outputs[position] if position < len(outputs) else None
@@ -213,17 +210,3 @@ def _same_constant(a: Expr, b: Expr) -> bool:
     if not (isinstance(a, Constant) and isinstance(b, Constant)):
         return False
     return a is b or (a.checked_type == b.checked_type and a.data.tobytes() == b.data.tobytes())
-
-
-@contextmanager
-def _blaming(node: Node) -> Iterator[None]:
-    """Makes any failure name the innermost node that it came from."""
-    place = f'\n  at node "{node.name}" ({node.operator})'
-    try:
-        yield
-    except Error as error:
-        if "\n  at node " in str(error):
-            raise
-        raise type(error)(f"{error}{place}") from None
-    except (ArithmeticError, LookupError, ValueError) as error:
-        raise TypeCheckError(f"its inputs and attributes do not fit: {error}{place}") from error

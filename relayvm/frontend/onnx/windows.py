@@ -7,7 +7,7 @@ from typing import TypeAlias, TypedDict
 
 from relayvm import sizes
 from relayvm.errors import ParseError, UnsupportedError
-from relayvm.frontend.onnx.operands import with_shape
+from relayvm.frontend.operands import with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops.nn.windows import Window, make_windows
 from relayvm.sizes import Size

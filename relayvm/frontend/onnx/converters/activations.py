@@ -6,9 +6,9 @@ import math
 
 from relayvm import sizes
 from relayvm.errors import ParseError
-from relayvm.frontend.onnx.operands import normalize_axis, with_shape
-from relayvm.frontend.onnx.precision import in_floats
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import normalize_axis, with_shape
+from relayvm.frontend.precision import in_floats
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import one_hot

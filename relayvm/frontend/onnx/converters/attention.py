@@ -8,9 +8,9 @@ from relayvm import sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.onnx import attention as steps
 from relayvm.frontend.onnx.graph import Node
-from relayvm.frontend.onnx.operands import with_dtype
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
+from relayvm.frontend.operands import with_dtype
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import iota

@@ -10,7 +10,9 @@ from relayvm import sizes
 from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.loops import TRUE, Trip, loop
-from relayvm.frontend.onnx.operands import (
+from relayvm.frontend.onnx.registry import Subgraph, converts
+from relayvm.frontend.onnx.tensors import dtype_of
+from relayvm.frontend.operands import (
     as_scalar,
     constant,
     flip,
@@ -19,8 +21,6 @@ from relayvm.frontend.onnx.operands import (
     take_one,
     with_shape,
 )
-from relayvm.frontend.onnx.registry import Subgraph, converts
-from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.ir.expr import Constant, Expr, Tuple
 from relayvm.ops.creation import from_sizes, zeros
 from relayvm.ops.elementwise import logical_and, logical_not

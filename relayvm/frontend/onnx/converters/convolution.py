@@ -5,7 +5,6 @@ from __future__ import annotations
 from relayvm import sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.onnx.operands import with_shape
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.windows import (
     PerAxis,
@@ -17,6 +16,7 @@ from relayvm.frontend.onnx.windows import (
     spatial_rank,
     window_steps,
 )
+from relayvm.frontend.operands import with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops.image import deformable
 from relayvm.ops.nn import transposed_convolution

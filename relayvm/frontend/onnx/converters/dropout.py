@@ -5,8 +5,8 @@ from __future__ import annotations
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
-from relayvm.frontend.onnx.operands import as_scalar
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import as_scalar
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise
 from relayvm.ops.creation import ones

@@ -9,10 +9,10 @@ from relayvm import dtypes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx import narrow
-from relayvm.frontend.onnx.operands import as_scalar, with_dtype
-from relayvm.frontend.onnx.precision import in_floats, widened
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
+from relayvm.frontend.operands import as_scalar, with_dtype
+from relayvm.frontend.precision import in_floats, widened
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
 

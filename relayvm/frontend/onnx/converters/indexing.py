@@ -8,7 +8,8 @@ from relayvm import dtypes, sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
-from relayvm.frontend.onnx.operands import (
+from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import (
     as_scalar,
     constant,
     move_axis,
@@ -17,7 +18,6 @@ from relayvm.frontend.onnx.operands import (
     with_dtype,
     with_shape,
 )
-from relayvm.frontend.onnx.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation, detection, indexing, scatter, sorting
 from relayvm.ops.creation import from_sizes, iota, ones

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from relayvm.frontend.onnx.operands import with_shape
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops.nn import matmul
 from relayvm.ops.shape import squeeze

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.onnx.converters.pooling import lp_norm
 from relayvm.frontend.onnx.graph import Node
-from relayvm.frontend.onnx.operands import normalize_axis, with_dtype, with_shape
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.onnx.windows import per_channel
+from relayvm.frontend.operands import normalize_axis, with_dtype, with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.nn import channel_normalization, norms

@@ -7,9 +7,9 @@ import onnx
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder, Deferred
 from relayvm.frontend.library import OPTION, constructor, content, is_of
-from relayvm.frontend.onnx.operands import constant
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.signature import hinted_type
+from relayvm.frontend.operands import constant
 from relayvm.ir.adt import Clause, Match, PatternConstructor, PatternVar, PatternWildcard
 from relayvm.ir.expr import Call, Expr, Fatal, Var
 from relayvm.ir.types import Type

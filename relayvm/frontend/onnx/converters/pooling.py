@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.onnx.operands import with_dtype, with_shape
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.windows import PerAxis, explicit_steps, span, spatial_rank, window_steps
+from relayvm.frontend.operands import with_dtype, with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import zeros

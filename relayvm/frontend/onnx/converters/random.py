@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from relayvm.errors import TypeCheckError
-from relayvm.frontend.onnx.operands import with_dtype
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of, element_type_of
+from relayvm.frontend.operands import with_dtype
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes

@@ -11,8 +11,8 @@ from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.loops import Trip, loop
 from relayvm.frontend.onnx.graph import Node
-from relayvm.frontend.onnx.operands import flip, move_axis, take_one, with_dtype, with_shape
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import flip, move_axis, take_one, with_dtype, with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, zeros

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.onnx.operands import flip, with_axes, with_axis, with_dtype, with_shape
-from relayvm.frontend.onnx.precision import in_floats, widened
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import flip, with_axes, with_axis, with_dtype, with_shape
+from relayvm.frontend.precision import in_floats, widened
 from relayvm.ir.expr import Expr
 from relayvm.ops import cumulative, elementwise, reduction
 from relayvm.ops.determinant import det

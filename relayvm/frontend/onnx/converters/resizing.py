@@ -11,8 +11,8 @@ import numpy as np
 from relayvm import dtypes
 from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.onnx.operands import constant, normalize_axis, with_dtype
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import constant, normalize_axis, with_dtype
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import from_sizes, full

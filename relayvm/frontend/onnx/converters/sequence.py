@@ -10,9 +10,9 @@ from relayvm.errors import TypeCheckError
 from relayvm.frontend import library, sequences
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.loops import Trip, loop
-from relayvm.frontend.onnx.operands import move_axis, normalize_axis, take_one, with_shape
 from relayvm.frontend.onnx.registry import Subgraph, converts
 from relayvm.frontend.onnx.tensors import dtype_of
+from relayvm.frontend.operands import move_axis, normalize_axis, take_one, with_shape
 from relayvm.frontend.sequences import Computed, Listed, element_type, item_at, length_of
 from relayvm.ir.expr import Expr
 from relayvm.ir.types import Dim, TensorType, scalar_type

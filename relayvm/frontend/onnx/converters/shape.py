@@ -11,7 +11,9 @@ from relayvm import dtypes, sizes
 from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
-from relayvm.frontend.onnx.operands import (
+from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.onnx.tensors import Array, dtype_of, supported
+from relayvm.frontend.operands import (
     as_scalar,
     check_axes,
     constant,
@@ -20,8 +22,6 @@ from relayvm.frontend.onnx.operands import (
     with_dtype,
     with_shape,
 )
-from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.onnx.tensors import Array, dtype_of, supported
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import arranging, creation, elementwise, masking
 from relayvm.ops import shape as ops

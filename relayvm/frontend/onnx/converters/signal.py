@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.onnx.operands import (
+from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.onnx.tensors import dtype_of
+from relayvm.frontend.operands import (
     as_scalar,
     constant,
     move_axis,
@@ -15,8 +17,6 @@ from relayvm.frontend.onnx.operands import (
     with_axis,
     with_dtype,
 )
-from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import fourier

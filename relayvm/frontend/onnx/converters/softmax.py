@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from relayvm import sizes
-from relayvm.frontend.onnx.operands import normalize_axis, with_shape
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import normalize_axis, with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import ones
 from relayvm.ops.nn.composing import expect_rank

@@ -8,8 +8,8 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx import attention as steps
 from relayvm.frontend.onnx.converters import attention as standard
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
-from relayvm.frontend.onnx.operands import constant, with_dtype, with_shape
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import constant, with_dtype, with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import iota

@@ -6,8 +6,8 @@ from relayvm import sizes
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.onnx.converters.matmul import mat_mul
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
-from relayvm.frontend.onnx.operands import with_dtype, with_shape
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import with_dtype, with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
 from relayvm.ops.creation import iota

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from relayvm import dtypes
-from relayvm.frontend.onnx.operands import with_dtype
+from relayvm.frontend.operands import with_dtype
 from relayvm.ir.expr import Expr
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError, UnsupportedError
-from relayvm.frontend.builder import Builder
-from relayvm.ir.expr import Constant, Expr
+from relayvm.frontend.builder import Builder, Deferred
+from relayvm.ir.expr import Constant, Expr, TupleGetItem
+from relayvm.ir.types import TupleType
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.indexing import take
 from relayvm.ops.shape import reshape, squeeze, strided_slice, transpose
@@ -28,6 +29,16 @@ def constant_input(value: Expr, what: str) -> np.ndarray[Any, Any]:
     if not isinstance(value, Constant):
         raise UnsupportedError(f"{what} must be a constant, but is computed at run time")
     return value.data
+
+
+def as_outputs(result: Expr | Sequence[Expr | None]) -> Sequence[Expr | None]:
+    """What a converter gives, as one expression for each output."""
+    if not isinstance(result, Expr):
+        return result
+    type_ = result.checked_type
+    if isinstance(result, Deferred) or not isinstance(type_, TupleType):
+        return [result]
+    return [TupleGetItem(result, index) for index in range(len(type_.fields))]
 
 
 def with_shape(data: Expr, shape: Sequence[Size]) -> Expr:

@@ -1,0 +1,1 @@
+"""TensorFlow graphs to Relay. Importing this package imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""One module for each family of TensorFlow operators. The registry finds them all."""

@@ -1,0 +1,1 @@
+"""PyTorch programs to Relay. Importing this package imports PyTorch."""

@@ -1,0 +1,118 @@
+"""Converters: functions whose signature is the schema of the ATen operator that they stand for.
+
+    @converts("add.Tensor", "add.Scalar")
+    def add(node: Node, /, a: Number, b: Number, alpha: Number = 1) -> Expr: ...
+
+A name is that of an overload in `torch.ops.aten`, in which `.default` may be left out, or else has
+its namespace in front, as in `higher_order::cond`.
+
+Before the `/` a converter may ask for the `block` that is being built and for its `node`. The
+schema's arguments follow, with their defaults filled in: by position, and by name where the schema
+makes them keyword-only. Those that say only where and how a result is stored are left out. A dtype
+arrives as its name, and `values.py` says how the rest do.
+
+The result is a value, or a sequence of them for several outputs, of which only those that the graph
+uses are emitted. Each tensor is then cast to the dtype that PyTorch gives it. To use a size that
+depends on data, `block.emit` the expression first.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+
+from relayvm.errors import UnsupportedError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.discovery import import_all
+from relayvm.frontend.torch.values import dtype_of
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_STORAGE = ("device", "layout", "memory_format", "non_blocking", "pin_memory")
+
+
+@dataclass(frozen=True)
+class Node:
+    """What PyTorch has worked out about a call."""
+
+    fx: Any
+
+    @property
+    def dtype(self) -> str:
+        """That of the result, or of the first of several."""
+        example = self.fx.meta["val"]
+        return dtype_of((example[0] if isinstance(example, Sequence) else example).dtype)
+
+    @property
+    def common_dtype(self) -> str:
+        """The dtype that its first two arguments are promoted to, as for a comparison."""
+        examples = [x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in self.fx.args[:2]]
+        stand_ins = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+        return dtype_of(torch.result_type(*(stand_ins.get(type(x), x) for x in examples)))
+
+
+class Converter:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self._signature = function, inspect.signature(function)
+        found = self._signature.parameters.values()
+        self._context = [p.name for p in found if p.kind is p.POSITIONAL_ONLY]
+
+    def __call__(
+        self, block: Builder, fx: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        if isinstance(fx.target, torch._ops.OpOverload):
+            args, kwargs = self._by_schema(fx.target._schema, args, kwargs)
+        context = {"block": block, "node": Node(fx)}
+        return self.function(*(context[name] for name in self._context), *args, **kwargs)
+
+    def _by_schema(
+        self, schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | {**kwargs}
+        positional, named = [], {}
+        for each in schema.arguments:
+            value = given.get(each.name, each.default_value)
+            value = dtype_of(value) if isinstance(value, torch.dtype) else value
+            if each.name in _STORAGE:
+                continue
+            if not each.kwarg_only:
+                positional.append(value)
+            elif each.name in self._signature.parameters:
+                named[each.name] = value
+            elif value != each.default_value:
+                raise UnsupportedError(f"the argument {each.name}={value!r} is not supported")
+        return positional, named
+
+
+_CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*names: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        full = [name if "::" in name else f"aten::{name}" for name in names]
+        full = [name.removesuffix(".default") for name in full]
+        if taken := _CONVERTERS.keys() & full:
+            raise ValueError(f"{min(taken)} already has a converter")
+        _CONVERTERS.update(dict.fromkeys(full, Converter(function)))
+        return function
+
+    return register
+
+
+def name_of(target: Any) -> str:
+    """The name that a node's target is registered under."""
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target.name())
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order::{target.name()}"
+    return f"python::{getattr(target, '__name__', target)}"
+
+
+@cache
+def all_converters() -> Mapping[str, Converter]:
+    import_all("relayvm.frontend.torch.converters")
+    return _CONVERTERS

@@ -1,0 +1,80 @@
+"""Converting an FX graph node by node."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+
+from relayvm.errors import TypeCheckError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.failures import blaming, refuse_operators
+from relayvm.frontend.operands import as_outputs, with_dtype
+from relayvm.frontend.torch.registry import all_converters, name_of
+from relayvm.frontend.torch.values import as_constant, dtype_of
+from relayvm.ir.expr import Expr, Span
+
+# A graph-valued argument. Calling it adds its steps to the block, and gives its outputs.
+Subgraph: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+
+
+def run(block: Builder, module: Any, inputs: Sequence[Any]) -> list[Any]:
+    """Add a `GraphModule`'s steps to the block, and return its outputs."""
+    graph, span = module.graph, block.span
+    values = dict(zip(graph.find_nodes(op="placeholder"), inputs, strict=True))
+    for node in graph.nodes:
+        if node.op == "get_attr":
+            held = operator.attrgetter(node.target)(module)
+            is_graph = isinstance(held, torch.fx.GraphModule)
+            values[node] = partial(run, block, held) if is_graph else as_constant(held)
+        elif node.op == "call_function":
+            block.begin(Span(source_name(node)))
+            with blaming(source_name(node), name_of(node.target)):
+                args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+                result = all_converters()[name_of(node.target)](block, node, args, kwargs)
+                values[node] = _settled(block, node, result)
+    block.span = span
+    results = torch.fx.map_arg(graph.output_node().args[0], values.__getitem__)
+    return list(results) if isinstance(results, Sequence) else [results]
+
+
+def source_name(node: Any) -> str:
+    """The node's name, after the path of the submodule that it came from."""
+    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    return f"{paths[-1]}/{node.name}" if paths and paths[-1] else str(node.name)
+
+
+def _settled(block: Builder, node: Any, result: Any) -> Any:
+    """A result as an atom of the dtype that PyTorch states. Several wait for their `getitem`."""
+    example = node.meta.get("val")
+    if isinstance(example, Sequence):
+        return as_outputs(result)
+    if not isinstance(result, Expr):
+        return result
+    if isinstance(example, torch.Tensor):
+        if result.rank != example.dim():
+            raise TypeCheckError(f"PyTorch expects rank {example.dim()}, not {result.checked_type}")
+        result = with_dtype(result, dtype_of(example.dtype))
+    return block.emit(result, node.name)
+
+
+def calls(module: Any) -> Iterator[Any]:
+    """The nodes that call operators, in the module's subgraphs too."""
+    for each in module.modules():
+        if isinstance(each, torch.fx.GraphModule):
+            yield from (node for node in each.graph.nodes if node.op == "call_function")
+
+
+def has_converter(node: Any) -> bool:
+    return name_of(node.target) in all_converters()
+
+
+def require_supported(module: Any) -> None:
+    found: dict[str, list[str]] = {}
+    for node in calls(module):
+        if not has_converter(node):
+            found.setdefault(name_of(node.target), []).append(source_name(node))
+    refuse_operators(found)
