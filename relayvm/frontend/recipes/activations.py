@@ -1,0 +1,58 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+
+from relayvm.errors import ParseError
+from relayvm.frontend.precision import in_floats
+from relayvm.ir.expr import Expr
+from relayvm.ops import elementwise as ops
+
+
+def leaky_relu(x: Expr, slope: Expr | float) -> Expr:
+    return ops.where(x < 0, x * slope, x)
+
+
+def elu(x: Expr, alpha: Expr | float = 1) -> Expr:
+    return ops.where(x < 0, alpha * ops.expm1(x), x)
+
+
+def selu(x: Expr, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Expr:
+    return in_floats(lambda x: gamma * elu(x, alpha), x)
+
+
+def celu(x: Expr, alpha: float) -> Expr:
+    return in_floats(lambda x: ops.where(x < 0, alpha * ops.expm1(x / alpha), x), x)
+
+
+def hard_sigmoid(x: Expr, alpha: float = 1 / 6, beta: float = 0.5) -> Expr:
+    return ops.clip(x * alpha + beta, 0, 1)
+
+
+def hard_swish(x: Expr) -> Expr:
+    return in_floats(lambda x: x * hard_sigmoid(x), x)
+
+
+def swish(x: Expr, alpha: float = 1) -> Expr:
+    return in_floats(lambda x: x * ops.sigmoid(x if alpha == 1 else x * alpha), x)
+
+
+def softplus(x: Expr) -> Expr:
+    return in_floats(lambda x: ops.relu(x) + ops.log1p(ops.exp(-ops.abs_(x))), x)
+
+
+def mish(x: Expr) -> Expr:
+    return in_floats(lambda x: x * ops.tanh(softplus(x)), x)
+
+
+def softsign(x: Expr) -> Expr:
+    return x / (1 + ops.abs_(x))
+
+
+def gelu(x: Expr, approximate: str = "none") -> Expr:
+    if approximate == "tanh":
+        return x * 0.5 * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+    if approximate != "none":
+        raise ParseError(f'approximate must be "none" or "tanh", but is "{approximate}"')
+    return x * 0.5 * (1 + ops.erf(x * math.sqrt(0.5)))

@@ -1,0 +1,52 @@
+"""Reductions over a set of axes that may be empty, and running totals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from relayvm.frontend.operands import flip, with_dtype, with_shape
+from relayvm.frontend.precision import widened
+from relayvm.ir.expr import Expr
+from relayvm.ops import elementwise, reduction
+
+Axes: TypeAlias = tuple[int, ...]
+Rule: TypeAlias = Callable[[Expr, Axes, bool], Expr]
+
+
+def over(operator: Callable[..., Expr]) -> Rule:
+    """Relay reads no axes as all of them, and this rule as none."""
+    return lambda data, axes, keepdims: operator(data, axes, keepdims) if axes else data
+
+
+total = over(reduction.sum_)
+
+
+def euclidean_norm(data: Expr, axes: Axes, keepdims: bool) -> Expr:
+    return elementwise.sqrt(total(data * data, axes, keepdims))
+
+
+def log_sum_exp(data: Expr, axes: Axes, keepdims: bool) -> Expr:
+    if not axes:
+        return data
+    peak = reduction.max_(data, axes, True)
+    shift = elementwise.where(elementwise.isfinite(peak), peak, elementwise.zeros_like(peak))
+    summed = reduction.sum_(elementwise.exp(data - shift), axes, keepdims)
+    return elementwise.log(summed) + with_shape(shift, summed.shape)
+
+
+def running(
+    operator: Callable[..., Expr],
+    data: Expr,
+    axis: int,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Expr:
+    """A cumulative operator, from either end of an axis."""
+
+    def oriented(x: Expr) -> Expr:
+        return flip(x, axis) if reverse else x
+
+    totals = operator(oriented(widened(data)), axis, exclusive=exclusive)
+    return with_dtype(oriented(totals), data.dtype)

@@ -1,0 +1,57 @@
+"""Operators that combine the elements along some axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import with_axes, with_axis
+from relayvm.frontend.precision import in_floats
+from relayvm.frontend.recipes.reductions import Axes, Rule, euclidean_norm, over, running
+from relayvm.frontend.tensorflow.registry import converts
+from relayvm.ir.expr import Expr
+from relayvm.ops import cumulative, reduction
+
+
+def _reduction(op: str, rule: Rule) -> None:
+    @converts(op)
+    def convert(block: Builder, /, x: Expr, axes: Expr, *, keep_dims: bool) -> Expr:
+        return with_axes(block, axes, x.rank, lambda chosen: rule(x, chosen, keep_dims))
+
+
+def _norm(x: Expr, axes: Axes, keepdims: bool) -> Expr:
+    return in_floats(lambda wide: euclidean_norm(wide, axes, keepdims), x)
+
+
+_reduction("All", over(reduction.all_))
+_reduction("Any", over(reduction.any_))
+_reduction("EuclideanNorm", _norm)
+_reduction("Max", over(reduction.max_))
+_reduction("Mean", over(reduction.mean))
+_reduction("Min", over(reduction.min_))
+_reduction("Prod", over(reduction.prod))
+_reduction("Sum", over(reduction.sum_))
+
+
+def _position(op: str, operator: Callable[..., Expr]) -> None:
+    @converts(op)
+    def convert(block: Builder, /, x: Expr, axis: Expr, *, output_type: str) -> Expr:
+        return with_axis(block, axis, x.rank, lambda at: operator(x, at, dtype=output_type))
+
+
+_position("ArgMax", reduction.argmax)
+_position("ArgMin", reduction.argmin)
+
+
+def _running(op: str, operator: Callable[..., Expr]) -> None:
+    @converts(op)
+    def convert(block: Builder, /, x: Expr, axis: Expr, *, exclusive: bool, reverse: bool) -> Expr:
+        def along(chosen: int) -> Expr:
+            return running(operator, x, chosen, exclusive=exclusive, reverse=reverse)
+
+        return with_axis(block, axis, x.rank, along)
+
+
+_running("Cumprod", cumulative.cumprod)
+_running("Cumsum", cumulative.cumsum)
+_running("CumulativeLogsumexp", cumulative.logcumsumexp)
