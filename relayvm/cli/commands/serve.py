@@ -1,0 +1,114 @@
+"""Serve compiled files over HTTP, in the Open Inference Protocol."""
+
+from __future__ import annotations
+
+import os
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from relayvm import serve
+from relayvm.cli import options
+from relayvm.cli.text import printable, quoted
+from relayvm.serve import limits
+
+_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_UNITS |= {"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        metavar="FILE",
+        nargs="+",
+        type=_named_file,
+        help="a file from `relayvm compile`, served under its stem, or NAME=FILE",
+    )
+    parser.add_argument(
+        "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--port", type=_port, default=8000, help="0 takes a free one (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--workers",
+        metavar="N",
+        type=options.count,
+        help="requests that run at once (default: enough to fill the processors)",
+    )
+    parser.add_argument(
+        "--threads",
+        metavar="N",
+        type=options.count,
+        help="threads for each run (default: all processors, or one when all are busy)",
+    )
+    parser.add_argument(
+        "--max-queue",
+        metavar="N",
+        type=_queue_length,
+        default=limits.MAX_QUEUE,
+        help="further requests to hold before answering 503 (default: %(default)s)",
+    )
+    for option, size, meaning in (
+        ("--max-body-size", limits.MAX_BODY_SIZE, "the largest request"),
+        ("--memory-limit", limits.MEMORY_LIMIT, "the most memory for one run"),
+    ):
+        text = f"{meaning} (default: {size >> 20}MiB)"
+        parser.add_argument(option, metavar="BYTES", type=_byte_count, default=size, help=text)
+    for option, seconds, meaning in (
+        ("--timeout", limits.TIMEOUT, "stop a run that takes longer"),
+        ("--transfer-timeout", limits.TRANSFER_TIMEOUT, "drop a body that takes longer to move"),
+        ("--shutdown-timeout", limits.SHUTDOWN_TIMEOUT, "how long to wait for requests at the end"),
+    ):
+        text = f"{meaning} (default: {seconds:g})"
+        parser.add_argument(
+            option, metavar="SECONDS", type=options.seconds, default=seconds, help=text
+        )
+
+
+def execute(args: Namespace) -> None:
+    files = options.by_name(args.files, "the list of models")
+    app = serve.create_app(
+        files,
+        workers=args.workers,
+        threads=args.threads,
+        max_queue=args.max_queue,
+        max_body_size=args.max_body_size,
+        memory_limit=args.memory_limit,
+        timeout=args.timeout,
+        transfer_timeout=args.transfer_timeout,
+    )
+    from relayvm.serve.server import Server, listen, url_of
+
+    with listen(args.host, args.port) as listener:
+        server = Server(app, args.shutdown_timeout)
+        print(printable(f"Serving {quoted(files)} at {url_of(listener)}"), flush=True)
+        server.run(listener)
+
+
+def _named_file(text: str) -> tuple[str, Path]:
+    name, equals, path = text.partition("=")
+    if equals and "/" not in name and not os.path.exists(text):
+        # Not every shell expands a tilde after an equals sign.
+        return name, Path(os.path.expanduser(path))
+    return Path(text).stem, Path(text)
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise ArgumentTypeError(f"must be from 0 to 65535, not {text}")
+    return int(text)
+
+
+def _queue_length(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"must be 0 or more, not {text}")
+    return int(text)
+
+
+def _byte_count(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([a-z]*)", text.lower())
+    count = int(float(match[1]) * _UNITS.get(match[2], 0)) if match else 0
+    if count < 1:
+        raise ArgumentTypeError(f'"{text}" is not a size, such as 65536, 500MB or 2GiB')
+    return count

@@ -1,0 +1,77 @@
+"""Puts the parts together as a Starlette app."""
+
+from __future__ import annotations
+
+from http import HTTPStatus
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from relayvm.serve import limits
+from relayvm.serve.admission import Admission
+from relayvm.serve.metrics import Metrics
+from relayvm.serve.models import Model, Sources, open_sources
+from relayvm.serve.refusals import refusal, shown
+from relayvm.serve.routes import Service
+from relayvm.vm import VirtualMachine
+
+
+def create_app(
+    models: Sources,
+    *,
+    workers: int | None = None,
+    threads: int | None = None,
+    max_queue: int = limits.MAX_QUEUE,
+    max_body_size: int = limits.MAX_BODY_SIZE,
+    memory_limit: int | None = limits.MEMORY_LIMIT,
+    timeout: float | None = limits.TIMEOUT,
+    transfer_timeout: float = limits.TRANSFER_TIMEOUT,
+) -> Starlette:
+    """An app that serves each model's `main`, alone or mounted in another app.
+
+    `models` is paths, which are named by their stems, or a mapping from a name to a path, an
+    `Executable` or a `VirtualMachine`. A machine keeps its own `threads`, `memory_limit` and
+    `timeout`. Sizes are in bytes, and times in seconds.
+
+    `workers` requests run at once, by default enough to fill the processors, and `max_queue` more
+    may wait. `transfer_timeout` bounds the time to receive a body, and again to send a response.
+    """
+    if threads is not None:
+        threads = limits.check_count("threads", threads)
+    served = {
+        name: Model(name, source, threads=threads, memory_limit=memory_limit, timeout=timeout)
+        for name, source in open_sources(models).items()
+    }
+    if workers is None:
+        workers = max(_processors(next(iter(served.values()))) // (threads or 1), 1)
+    admission = Admission(
+        limits.check_count("workers", workers), limits.check_count("max_queue", max_queue, least=0)
+    )
+    service = Service(
+        served,
+        admission,
+        Metrics(served, admission),
+        limits.check_count("max_body_size", max_body_size),
+        limits.check_seconds("transfer_timeout", transfer_timeout),
+    )
+    app = Starlette(
+        routes=service.routes(), exception_handlers={HTTPException: _refuse, Exception: _refuse}
+    )
+    # The protocol has no redirects, and this one would go to whatever the Host header says.
+    app.router.redirect_slashes = False
+    return app
+
+
+def _processors(model: Model) -> int:
+    """A machine knows how many the process's affinity and quota allow."""
+    return VirtualMachine(model.exe).threads
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    # The router's own refusals say no more than their status.
+    if isinstance(error, HTTPException) and error.detail == HTTPStatus(error.status_code).phrase:
+        message = f"there is no route for {request.method} {shown(request.scope['path'])}"
+        error = HTTPException(error.status_code, message, error.headers)
+    return refusal(error)

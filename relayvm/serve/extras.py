@@ -1,0 +1,19 @@
+"""Says what to install when a package for serving is missing."""
+
+from importlib import import_module
+
+from relayvm.errors import UnsupportedError
+
+_FOR_HTTP = ("starlette", "uvicorn", "prometheus_client")
+_MODULES = {"serve": _FOR_HTTP, "ray": (*_FOR_HTTP, "ray.serve")}
+
+
+def require_extra(extra: str) -> None:
+    for module in _MODULES[extra]:
+        try:
+            import_module(module)
+        except ImportError as error:
+            raise UnsupportedError(
+                f"serving needs {module}, which cannot be imported ({error}); "
+                f"install it with: pip install 'relayvm[{extra}]'"
+            ) from error

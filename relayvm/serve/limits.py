@@ -1,0 +1,33 @@
+"""The limits on a request, and the defaults of those that can be set."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from relayvm.errors import InputError
+
+MAX_QUEUE = 64
+MAX_BODY_SIZE = 32 << 20
+MEMORY_LIMIT = 4 << 30
+TIMEOUT = 60.0
+TRANSFER_TIMEOUT = 60.0
+SHUTDOWN_TIMEOUT = 120.0
+
+# The body's size bounds the shape of any tensor but an empty one.
+MOST_EMPTY_ROWS = 1 << 31
+# As text, a number takes up to 25 bytes, and far longer to write.
+MOST_JSON_RESULTS = 1 << 24
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def check_seconds(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{name} must be a positive number of seconds, not {value!r}")
+    return float(value)

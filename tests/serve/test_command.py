@@ -1,0 +1,107 @@
+"""`relayvm serve`, as a real process where that matters."""
+
+import signal
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from relayvm.cli import main
+from relayvm.serve.server import listen
+from tests.serve.harness import (
+    PATIENCE,
+    command,
+    count_request,
+    finish,
+    tensor,
+    triton_inputs,
+    wait_until,
+)
+
+
+@pytest.fixture
+def folder(executables, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("counter", "zeros"):
+        executables[name].save(f"{name}.rvm")
+    return tmp_path
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_sigterm_finishes_accepted_requests(folder):
+    options = ["--workers", 1, "--timeout", 1.5]
+    with (
+        command(folder / "counter.rvm", *options) as (process, server),
+        ThreadPoolExecutor() as pool,
+    ):
+
+        def total(trips):
+            inputs = triton_inputs({"trips": np.array(trips), "start": np.array([0])})
+            with server.triton() as client:
+                return client.infer("counter", inputs).as_numpy("total").tolist()
+
+        # Until its timeout, an endless loop keeps the others in the queue.
+        running = server.begin("counter", count_request(2**62))
+        server.wait_until_held(1)
+        queued = [pool.submit(total, trips) for trips in (3, 4, 5)]
+        arriving = server.begin("counter", count_request(4), withheld=1)
+        server.wait_until_held(5)
+
+        process.send_signal(signal.SIGTERM)
+        wait_until(lambda: not is_listening(server.port))
+        arriving.sendall(b"}")
+        assert "timeout of 1.5" in finish(running).error(422)
+        assert [future.result() for future in queued] == [[3], [6], [10]]
+        assert finish(arriving).data() == {"total": [16, 26]}
+        assert (process.wait(PATIENCE), process.stderr.read()) == (0, "")
+
+
+def test_options_and_a_shutdown_that_a_client_stalls(folder):
+    options = ["--workers=1", "--max-queue=2", "--max-body-size=1KiB", "--memory-limit=0.5MB"]
+    files = [f"sum={folder}/counter.rvm", folder / "zeros.rvm"]
+    with command(*files, *options, "--shutdown-timeout=1") as (process, server):
+        assert server.infer("sum", count_request(4)).data() == {"total": [16, 26]}
+        assert server.metric("relayvm_requests_limit") == 3
+        assert "1024 bytes" in server.infer("sum", bytes(1025)).error(413)
+        large = {"inputs": [tensor("n", "INT64", [1], [10**6])]}
+        assert "memory_limit of 500000" in server.infer("zeros", large).error(422)
+        with server.begin("sum", count_request(4), withheld=1):
+            server.wait_until_held(1)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(PATIENCE / 2) == 130
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("gone.rvm", 1, "gone.rvm: No such file"),
+        ("counter.rvm counter=zeros.rvm", 1, 'gives "counter" twice'),
+        ("counter.rvm --port 70000", 2, "from 0 to 65535"),
+        ("counter.rvm --max-queue -1", 2, "0 or more"),
+        ("counter.rvm --max-body-size 3parsecs", 2, "not a size"),
+    ],
+)
+def test_misuse(folder, capsys, line, status, message):
+    with pytest.raises(SystemExit) as stop:
+        sys.exit(main(["serve", *line.split()]))
+    assert stop.value.code == status
+    assert message in capsys.readouterr().err
+
+
+def test_a_port_in_use(folder, capsys):
+    with listen("127.0.0.1", 0) as taken:
+        port = taken.getsockname()[1]
+        assert main(["serve", "counter.rvm", f"--port={port}"]) == 1
+    assert f'cannot listen on "127.0.0.1", port {port}' in capsys.readouterr().err
+
+
+def test_a_missing_extra_says_what_to_install(folder, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert main(["serve", "counter.rvm"]) == 1
+    assert "pip install 'relayvm[serve]'" in capsys.readouterr().err
