@@ -92,6 +92,15 @@ def resolve_at_run_time(
     return [_unless(code, -1, sizes.floor_divide(sizes.product(shape), known)) for code in given]
 
 
+def size_left(shape: Sequence[Size], stated: Sequence[Size]) -> Size:
+    """What -1 stands for beside the sizes `stated`. If one is 0, the zeros are left out."""
+    count, known = sizes.product(shape), sizes.product(stated)
+    if (exact := sizes.divide_exactly(count, known)) is not None:
+        return exact
+    old, new = (sizes.product(sizes.maximum(dim, 1) for dim in dims) for dims in (shape, stated))
+    return sizes.select(sizes.equal(known, 0), old, count) // new
+
+
 def _unless(size: Size, code: int, meaning: Size) -> Size:
     return sizes.select(sizes.equal(size, code), meaning, size)
 

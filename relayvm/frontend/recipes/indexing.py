@@ -1,0 +1,28 @@
+"""Reading and writing at indices that come from data."""
+
+from __future__ import annotations
+
+from relayvm import dtypes, sizes
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import move_axis, with_shape
+from relayvm.ir.expr import Expr
+from relayvm.ops import indexing, strict
+
+
+def from_start(indices: Expr) -> Expr:
+    """For a framework in which a negative index is an error, and does not count from the end."""
+    known = indices.tensor_type.values
+    if indices.dtype in dtypes.UNSIGNED or (known and all(sizes.prove(i >= 0) for i in known)):
+        return indices
+    return strict.non_negative(indices)
+
+
+def coordinates_first(indices: Expr) -> Expr:
+    """Most frameworks list coordinates along the last axis, and Relay along the first."""
+    return move_axis(indices, -1, 0)
+
+
+def positions(block: Builder, mask: Expr) -> Expr:
+    """The indices at which a vector is not zero."""
+    found = block.emit(indexing.argwhere(mask, "int64"))
+    return with_shape(found, found.shape[:1])

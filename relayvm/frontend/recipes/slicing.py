@@ -1,0 +1,48 @@
+"""Cutting tensors along an axis, and putting the pieces together again."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from relayvm import sizes
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import normalize_axis
+from relayvm.ir.expr import Expr
+from relayvm.ops import shape as ops
+from relayvm.ops import strict
+from relayvm.sizes import Size
+
+# A bound beyond the end of any axis.
+FAR = 2**62
+
+
+def narrow(data: Expr, axis: int, start: Size, length: Size) -> Expr:
+    """Exactly `length` slices. Clamping would leave a minimum in the type, so this fails instead."""
+    if start == 0 and length == data.shape[axis]:
+        return data
+    if sizes.prove((start >= 0) & (length >= 0) & (start + length <= data.shape[axis])):
+        return ops.strided_slice(data, [start], [start + length], [1], [axis])
+    return strict.narrow(data, axis, start, length)
+
+
+def split(block: Builder, data: Expr, lengths: Sequence[Size], axis: int) -> Expr:
+    """A tuple of parts that have these lengths."""
+    *cuts, total = itertools.accumulate(lengths)
+    message = f"the sizes of the {len(lengths)} parts must add up to the axis"
+    fits = sizes.equal(total, data.shape[normalize_axis(axis, data.rank)])
+    return block.emit(ops.split(block.checked(data, fits, message), cuts, axis))
+
+
+def concatenate(parts: Sequence[Expr], axis: int) -> Expr:
+    return ops.concatenate(parts, axis) if len(parts) > 1 else parts[0]
+
+
+def roll(data: Expr, shift: Size, axis: int) -> Expr:
+    """Each slice moved `shift` places on, and around the end."""
+    if shift == 0:
+        return data
+    length = data.shape[axis]
+    moved = shift % sizes.maximum(length, 1)
+    parts = [narrow(data, axis, length - moved, moved), narrow(data, axis, 0, length - moved)]
+    return ops.concatenate(parts, axis)

@@ -1,0 +1,123 @@
+"""Operators that make tensors from sizes and scalars. What PyTorch leaves unset is 0 here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relayvm import dtypes, sizes
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import as_scalar
+from relayvm.frontend.torch.registry import Node, converts
+from relayvm.frontend.torch.values import Number, as_tensor
+from relayvm.ir.expr import Expr
+from relayvm.ops import creation
+from relayvm.ops import elementwise as ops
+from relayvm.ops.reduction import max_
+from relayvm.ops.shape import expand_dims
+from relayvm.ops.strict import non_negative
+from relayvm.sizes import Size, Symbolic
+
+
+@converts("full")
+def full(node: Node, /, shape: Sequence[Size], value: Number, *, dtype: str | None = None) -> Expr:
+    return creation.full(as_scalar(as_tensor(value, node.dtype)), shape)
+
+
+@converts("full_like", "fill.Scalar", "fill.Tensor")
+def full_like(node: Node, /, x: Expr, value: Number, *, dtype: str | None = None) -> Expr:
+    return full(node, x.shape, value)
+
+
+@converts("new_full")
+def new_full(
+    node: Node, /, x: Expr, shape: Sequence[Size], value: Number, *, dtype: str | None
+) -> Expr:
+    return full(node, shape, value)
+
+
+@converts("scalar_tensor")
+def scalar_tensor(node: Node, /, value: Number, *, dtype: str | None) -> Expr:
+    return as_tensor(value, node.dtype)
+
+
+def _filled(value: int, plain: Sequence[str], like: Sequence[str], new: Sequence[str]) -> None:
+    @converts(*plain)
+    def of_shape(node: Node, /, shape: Sequence[Size], *strides: object, dtype: str | None) -> Expr:
+        return full(node, shape, value)
+
+    @converts(*like)
+    def of_tensor(node: Node, /, x: Expr, *, dtype: str | None = None) -> Expr:
+        return full(node, x.shape, value)
+
+    @converts(*new)
+    def of_both(
+        node: Node, /, x: Expr, shape: Sequence[Size], *strides: object, dtype: str | None
+    ) -> Expr:
+        return full(node, shape, value)
+
+
+_filled(1, ["ones"], ["ones_like"], ["new_ones"])
+_filled(
+    0,
+    ["zeros", "empty.memory_format", "empty_strided", "empty_permuted"],
+    ["zeros_like", "empty_like"],
+    ["new_zeros", "new_empty", "new_empty_strided"],
+)
+
+
+@converts("arange")
+def arange_to(block: Builder, node: Node, /, end: Number, *, dtype: str | None) -> Expr:
+    return arange(block, node, 0, end, dtype=dtype)
+
+
+@converts("arange.start", "arange.start_step")
+def arange(
+    block: Builder,
+    node: Node,
+    /,
+    start: Number,
+    end: Number,
+    step: Number = 1,
+    *,
+    dtype: str | None,
+) -> Expr:
+    is_whole = all(isinstance(bound, int | Symbolic) for bound in (start, end, step))
+    wide = "int64" if is_whole else "float64"
+    first, last, stride = (block.emit(as_tensor(bound, wide)) for bound in (start, end, step))
+    is_valid = ops.where(stride > 0, first <= last, ops.logical_and(stride < 0, first >= last))
+    block.checked(stride, is_valid, "the step of a range must lead from its start to its end")
+    if isinstance(start, int | Symbolic) and isinstance(end, int | Symbolic) and step == 1:
+        count = end - start  # The check above spares it a maximum with 0.
+    else:
+        count = creation.arange.define(block, first, last, stride, dtype=wide).shape[0]
+    if node.dtype not in dtypes.FLOATS:
+        wide, first, stride = "int64", as_tensor(first, "int64"), as_tensor(stride, "int64")
+    places = creation.iota(count, wide)
+    return places if (start, step) == (0, 1) else first + places * stride
+
+
+@converts("linspace")
+def linspace(node: Node, /, start: Number, end: Number, steps: Size, *, dtype: str | None) -> Expr:
+    """Each half counts from its own end, so that both ends are exact."""
+    first, last = (as_tensor(as_tensor(x, node.dtype), "float64") for x in (start, end))
+    gaps = as_tensor(sizes.maximum(steps - 1, 1), "float64")
+    places, stride = creation.iota(steps, "float64"), (last - first) / gaps
+    is_early = places < as_tensor(sizes.maximum(steps // 2, 1), "float64")
+    return ops.where(is_early, first + places * stride, last - (gaps - places) * stride)
+
+
+@converts("eye", "eye.m")
+def eye(rows: Size, columns: Size | None = None, *, dtype: str | None) -> Expr:
+    across = creation.iota(rows if columns is None else columns)
+    return ops.equal(expand_dims(creation.iota(rows), 1), across)
+
+
+@converts("one_hot")
+def one_hot(block: Builder, /, indices: Expr, classes: Size) -> Expr:
+    highest = max_(non_negative(indices))
+    if classes == -1:
+        classes = block.read_size(highest + 1, "classes", signed=False)
+    else:
+        fits = highest < as_tensor(classes, indices.dtype)
+        indices = block.checked(indices, fits, "a class is not below the number of classes")
+    return creation.one_hot(indices, as_tensor(1, "int64"), as_tensor(0, "int64"), classes)

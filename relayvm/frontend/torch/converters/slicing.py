@@ -1,0 +1,118 @@
+"""Slicing, splitting and joining."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from relayvm import sizes
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import normalize_axis, take_one, with_dtype
+from relayvm.frontend.recipes import slicing
+from relayvm.frontend.recipes.reshaping import expanded
+from relayvm.frontend.recipes.slicing import FAR
+from relayvm.frontend.torch.registry import Node, converts
+from relayvm.ir.expr import Expr
+from relayvm.ops import arranging
+from relayvm.ops import shape as ops
+from relayvm.sizes import Size
+
+
+def _bounds(start: Size | None, end: Size | None, step: Size) -> tuple[Size, Size, Size]:
+    is_open = end is None or (isinstance(end, int) and end >= FAR)
+    return 0 if start is None else start, FAR if end is None or is_open else end, step
+
+
+@converts("slice.Tensor")
+def slice_(
+    node: Node, /, x: Expr, dim: int, start: Size | None, end: Size | None, step: Size
+) -> Expr:
+    start, end, step = _bounds(start, end, step)
+    if (start, end, step) == (0, FAR, 1):
+        return x
+    if step == 1 and _is_unclamped(node, dim):
+        return slicing.narrow(x, dim, start, end - start)
+    return ops.strided_slice(x, [start], [end], [step], [dim])
+
+
+def _is_unclamped(node: Node, dim: int) -> bool:
+    """Whether the program was exported on the terms that a symbolic end lies within the axis."""
+    start, end = (
+        bound.meta["val"] if isinstance(bound, torch.fx.Node) else bound
+        for bound in [*node.fx.args, None, None, None][2:4]
+    )
+    length = node.fx.meta["val"].shape[dim]
+    if not (isinstance(end, torch.SymInt) and isinstance(length, torch.SymInt)):
+        return False
+    if isinstance(start, torch.SymInt):
+        first = start.node.expr
+        return bool(first.is_nonnegative and end.node.expr - first == length.node.expr)
+    return (start or 0) >= 0 and bool(end.node.expr - (start or 0) == length.node.expr)
+
+
+@converts("narrow")
+def narrow(x: Expr, dim: int, start: Size, length: Size) -> Expr:
+    return slicing.narrow(x, dim, start + (start < 0) * x.shape[dim], length)
+
+
+@converts("select.int")
+def select(x: Expr, dim: int, index: Size) -> Expr:
+    return take_one(x, index, dim)
+
+
+@converts("slice_scatter")
+def slice_scatter(
+    x: Expr, source: Expr, dim: int, start: Size | None, end: Size | None, step: Size
+) -> Expr:
+    bounds = [(0, FAR, 1)] * normalize_axis(dim, x.rank) + [_bounds(start, end, step)]
+    return ops.set_slice(x, with_dtype(source, x.dtype), *zip(*bounds, strict=True))
+
+
+@converts("select_scatter")
+def select_scatter(x: Expr, source: Expr, dim: int, index: Size) -> Expr:
+    axis = normalize_axis(dim, x.rank)
+    row = ops.expand_dims(expanded(source, x.shape[:axis] + x.shape[axis + 1 :]), axis)
+    end = sizes.select(sizes.equal(index, -1), FAR, index + 1)
+    return slice_scatter(x, row, axis, index, end, 1)
+
+
+@converts("cat", "concat", "concatenate")
+def cat(node: Node, /, parts: Sequence[Expr], dim: int) -> Expr:
+    """An empty vector may stand among tensors of any rank."""
+    kept = [part for part in parts if part.shape != (0,)] or parts[:1]
+    return slicing.concatenate([with_dtype(part, node.dtype) for part in kept], dim)
+
+
+@converts("stack")
+def stack(node: Node, /, parts: Sequence[Expr], dim: int) -> Expr:
+    return arranging.stack([with_dtype(part, node.dtype) for part in parts], dim)
+
+
+@converts("split_with_sizes")
+def split_with_sizes(block: Builder, /, x: Expr, lengths: Sequence[Size], dim: int) -> Expr:
+    return slicing.split(block, x, lengths, dim)
+
+
+@converts("split.Tensor")
+def split(block: Builder, node: Node, /, x: Expr, length: Size, dim: int) -> Expr:
+    count = len(node.fx.meta["val"])
+    last = x.shape[dim] - (count - 1) * length
+    fits = (last <= length) & (last >= int(count > 1))
+    x = block.checked(x, fits, f"the program was exported for sizes that give {count} parts")
+    return block.emit(ops.split(x, [length * part for part in range(1, count)], dim))
+
+
+@converts("chunk")
+def chunk(block: Builder, node: Node, /, x: Expr, chunks: int, dim: int) -> Expr:
+    if x.shape[dim] == 0:
+        return block.emit(ops.split(x, chunks, dim))
+    return split(block, node, x, sizes.ceil_divide(x.shape[dim], chunks), dim)
+
+
+@converts("unbind.int")
+def unbind(block: Builder, node: Node, /, x: Expr, dim: int) -> list[Expr]:
+    shape = list(x.shape)
+    shape[dim] = count = len(node.fx.meta["val"])
+    x = block.expect(x, shape)
+    return [take_one(x, index, dim) for index in range(count)]
