@@ -10,6 +10,7 @@ from relayvm.errors import InputError, UnsupportedError
 from relayvm.serialize.program import Entry
 from relayvm.target import Device, cpu
 from relayvm.vm._native.core import Caller, Handle
+from relayvm.vm.buffers import Buffers
 from relayvm.vm.convert import to_python, to_vm
 from relayvm.vm.executable import Executable
 from relayvm.vm.profile import MOST_EVENTS, Profile
@@ -50,6 +51,19 @@ class VirtualMachine(Caller):
         )
         self._exe = exe
         self._types = exe._types
+
+    def run_into(self, outputs: object, /, *args: object, **inputs: object) -> None:
+        """Calls `main`, as `run` does, and copies the results into the caller's arrays.
+
+        `outputs` is one array, a sequence of them, or a mapping from the outputs' names. Each must
+        have its result's dtype and shape, and overlap no input or other output. After a failure,
+        none has been written.
+        """
+        buffers = Buffers(self._exe.outputs, outputs)
+        for index, port in enumerate(self._exe.inputs):
+            given = args[index] if index < len(args) else inputs.get(port.name)
+            buffers.check_apart_from(port, given)
+        buffers.fill(self.run(*args, **inputs))
 
     def profile(self, /, *args: object, **inputs: object) -> Profile:
         """Calls `main` once, as `run` does, and times each kernel. A first call is cold."""
