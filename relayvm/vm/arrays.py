@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes
-from relayvm.errors import InputError
+from relayvm.errors import ExecutionError, InputError
 from relayvm.vm._native.core import NDArray, from_dlpack
 
 _Array = np.ndarray[Any, Any]
@@ -33,7 +33,10 @@ def dense_array(given: object, dtype: str | None, where: str) -> _Array:
     if found not in dtypes.ALL:
         needed = f"dtype {dtype}" if dtype else "a numeric dtype"
         raise InputError(f"{where} must have {needed}, but has {found}; convert it")
-    return np.require(array, dtypes.to_numpy(found), ["C", "ALIGNED"])
+    try:
+        return np.require(array, dtypes.to_numpy(found), ["C", "ALIGNED"])
+    except MemoryError as error:  # A broadcast view can be far larger than its memory.
+        raise ExecutionError(f"out of memory for a dense copy of {where}: {error}") from None
 
 
 def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:
