@@ -2,49 +2,87 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from relayvm.compiler.emit.functions import emit_function
 from relayvm.compiler.emit.signatures import describe_constructors, describe_entry
 from relayvm.compiler.emit.tables import Tables
 from relayvm.compiler.kernels import KernelLibrary
-from relayvm.compiler.llvm.machine import parse_target
+from relayvm.compiler.llvm.machine import Target, parse_target
 from relayvm.compiler.passes import pipeline
+from relayvm.errors import InputError
 from relayvm.ir.builders import bind_params_by_name
 from relayvm.ir.collector import collector_paused
+from relayvm.ir.expr import Constant
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import run_passes
 from relayvm.serialize import writer
-from relayvm.serialize.program import Program, Variant
+from relayvm.serialize.program import Entry, Program, Variant
+from relayvm.target import PROCESSORS
 
 
 @collector_paused()
 def compile_image(
     module: IRModule,
-    target: str,
+    target: str | Sequence[str],
     params: Mapping[str, Any] | None,
     opt_level: int,
     report: Callable[[str], None] = lambda stage: None,
 ) -> bytes:
     """`report` is told of each stage as it begins."""
-    machine = parse_target(target)
-    report("Optimising")
+    targets = _best_first(target)
     module = infer_types(_with_params(module, params) if params else module)
-    module = run_passes(module, pipeline(machine.processor), opt_level)
+    constants: dict[Constant, int] = {}
+    compiled = [_compile_for(each, module, constants, opt_level, report) for each in targets]
+
+    report("Writing the image")
+    entries, _ = compiled[0]
+    # Passes keep the order of the module's own functions, and put those that they add last.
+    assert all(_numbering(others) == _numbering(entries) for others, _ in compiled)
+    arrays = tuple(constant.data for constant in constants)
+    variants = tuple(variant for _, variant in compiled)
+    return writer.write(Program(entries, describe_constructors(module), arrays, variants))
+
+
+def _best_first(target: str | Sequence[str]) -> list[Target]:
+    """One target for each processor. The loader takes the first that it can run."""
+    texts = [target] if isinstance(target, str) else target
+    if not (isinstance(texts, Sequence) and texts and all(isinstance(t, str) for t in texts)):
+        raise InputError(f'a target is text such as "llvm", or a list of those, not {target!r}')
+    by_name: dict[str, Target] = {}
+    for each in map(parse_target, texts):
+        by_name.setdefault(each.processor.name, each)
+    return [by_name[processor.name] for processor in PROCESSORS if processor.name in by_name]
+
+
+def _compile_for(
+    target: Target,
+    module: IRModule,
+    constants: dict[Constant, int],
+    opt_level: int,
+    report: Callable[[str], None],
+) -> tuple[tuple[Entry, ...], Variant]:
+    """Adds to `constants`, which all variants share."""
+    processor = target.processor
+    report("Optimising")
+    module = run_passes(module, pipeline(processor), opt_level)
 
     report("Scheduling kernels")
-    tables = Tables(module, KernelLibrary(machine))
+    tables = Tables(module, KernelLibrary(target))
+    tables.constants = constants
     functions = tuple(emit_function(name, f, tables) for name, f in module.definitions.items())
 
     report("Generating machine code")
     kernels, machine_code = tables.kernels.compile()
-
-    report("Writing the image")
-    processor = machine.processor
-    variant = Variant(
-        str(machine),
+    entries = tuple(
+        describe_entry(name, tables.functions[name], function)
+        for name, function in module.definitions.items()
+        if not function.attrs.get("Lifted")
+    )
+    return entries, Variant(
+        str(target),
         processor.architecture,
         processor.features,
         functions,
@@ -52,13 +90,10 @@ def compile_image(
         tuple(tables.faults),
         machine_code,
     )
-    entries = tuple(
-        describe_entry(name, tables.functions[name], function)
-        for name, function in module.definitions.items()
-        if not function.attrs.get("Lifted")
-    )
-    constants = tuple(constant.data for constant in tables.constants)
-    return writer.write(Program(entries, describe_constructors(module), constants, (variant,)))
+
+
+def _numbering(entries: Sequence[Entry]) -> dict[str, int]:
+    return {entry.name: entry.function for entry in entries}
 
 
 def _with_params(module: IRModule, params: Mapping[str, Any]) -> IRModule:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relayvm.compiler.driver import compile_image
@@ -14,7 +14,7 @@ from relayvm.vm import Executable, load
 
 def compile(
     mod: IRModule | Expr,
-    target: str = "llvm",
+    target: str | Sequence[str] = "llvm",
     params: Mapping[str, Any] | None = None,
     *,
     opt_level: int = 3,
@@ -22,7 +22,8 @@ def compile(
     """Compile a module once for every shape of its inputs.
 
     `params` maps names of `main`'s parameters to arrays, which become constants. `opt_level` runs
-    from 0, at which each operator is a kernel of its own, to 3.
+    from 0, at which each operator is a kernel of its own, to 3. A list of targets gives one
+    executable with code for each, of which a process runs the best that its processor can.
     """
     if not isinstance(mod, IRModule | Expr):
         raise InputError(f"compile takes an IRModule, not a {type(mod).__name__}; see import_model")

@@ -122,6 +122,11 @@ class Reader:
         )
 
     @property
+    def targets(self) -> tuple[str, ...]:
+        rows = self._table(Section.VARIANTS, layout.VariantRow)
+        return tuple(self._string(row.target) for row in rows)
+
+    @property
     def pool_bytes(self) -> int:
         return len(self._pool)
 

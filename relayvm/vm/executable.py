@@ -48,14 +48,12 @@ class Executable:
     @property
     def inputs(self) -> tuple[Port, ...]:
         """The inputs of `main`."""
-        return tuple(Port.of(name, type_) for name, type_ in self._main().inputs)
+        return self._ports[0]
 
     @property
     def outputs(self) -> tuple[Port, ...]:
         """The outputs of `main`."""
-        main = self._main()
-        types = main.result.parts if main.result.kind == "tuple" else (main.result,)
-        return tuple(map(Port.of, main.output_names, types))
+        return self._ports[1]
 
     @property
     def bytecode(self) -> str:
@@ -64,10 +62,11 @@ class Executable:
 
     @property
     def stats(self) -> dict[str, Any]:
-        """The target, the entries' names, and the counts and sizes of the parts."""
+        """The target in use and all that the file has, the entries' names, and counts and sizes."""
         [variant] = self._program.variants
         return {
             "target": variant.target,
+            "targets": self._reader.targets,
             "entries": tuple(entry.name for entry in self._entries),
             "functions": len(variant.functions),
             "instructions": sum(len(function.code) for function in variant.functions),
@@ -90,6 +89,13 @@ class Executable:
 
     def __repr__(self) -> str:
         return f"<Executable {'; '.join(map(_signature, self._entries))}>"
+
+    @cached_property
+    def _ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
+        main = self._main()
+        inputs = tuple(Port.of(name, type_) for name, type_ in main.inputs)
+        types = main.result.parts if main.result.kind == "tuple" else (main.result,)
+        return inputs, tuple(map(Port.of, main.output_names, types))
 
     @cached_property
     def _program(self) -> Program:

@@ -21,7 +21,10 @@ def configure(parser: ArgumentParser) -> None:
         "-o", "--output", metavar="FILE", type=Path, required=True, help="the .rvm file to write"
     )
     parser.add_argument(
-        "--target", default="llvm", help='such as "llvm -mcpu=x86-64-v3" (default: this processor)'
+        "--target",
+        action="append",
+        help='such as "llvm -mcpu=x86-64-v3"; repeat for one file that serves several '
+        "(default: this processor)",
     )
     parser.add_argument(
         "--opt-level", type=int, choices=range(4), default=3, help="0 fuses nothing (default: 3)"
@@ -47,7 +50,7 @@ def execute(args: Namespace) -> None:
         with _progress() as report:
             report(f"Importing {args.model}")
             module = import_model(args.model, shapes)
-            image = compile_image(module, args.target, None, args.opt_level, report)
+            image = compile_image(module, args.target or "llvm", None, args.opt_level, report)
             replace_file(str(args.output), image)
     except ModuleNotFoundError as error:
         raise UnsupportedError(f"compiling needs {error.name}, which is not installed") from error

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import Any
 
 from relayvm import vm
 from relayvm.cli import options
@@ -21,15 +23,19 @@ def execute(args: Namespace) -> None:
     for entry in exe._entries:
         _print_signature(entry)
         print()
-    print_table(
-        (key.removesuffix("_bytes").replace("_", " ") + " size", bytes_text(value))
-        if key.endswith("_bytes")
-        else (key, str(value))
-        for key, value in exe.stats.items()
-        if key != "entries"
-    )
+    print_table(_facts(exe.stats))
     if args.bytecode:
         print("", *map(printable, exe.bytecode.splitlines()), sep="\n")
+
+
+def _facts(stats: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in stats.items():
+        if key.endswith("_bytes"):
+            yield key.removesuffix("_bytes").replace("_", " ") + " size", bytes_text(value)
+        elif key == "targets":
+            yield from (("other target", other) for other in value if other != stats["target"])
+        elif key != "entries":
+            yield key, str(value)
 
 
 def _print_signature(entry: Entry) -> None:
