@@ -40,7 +40,7 @@ def is_dynamic(type_: Type) -> bool:
 
 def pretty_print(obj: object) -> str:
     """A module, an expression or a type as Relay text, without the data of its constants."""
-    return repr(obj)
+    return str(obj)
 
 
 def var(

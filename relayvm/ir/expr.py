@@ -17,6 +17,7 @@ from relayvm import dtypes
 from relayvm.errors import TypeCheckError
 from relayvm.ir import relations
 from relayvm.ir.attrs import Attrs
+from relayvm.ir.display import Displayed
 from relayvm.ir.types import (
     MOST_VALUES,
     UNIT,
@@ -49,7 +50,7 @@ class Span:
         return f'node "{self.source_name}"'
 
 
-class Expr:
+class Expr(Displayed):
     """The base of all expressions."""
 
     span: Span | None = None
@@ -150,7 +151,7 @@ class Expr:
     def __ge__(self, other: Expr | float) -> Expr:
         return _operator("greater_equal")(self, other)
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         from relayvm.ir.text.printer import format_expr
 
         return format_expr(self)

@@ -5,13 +5,14 @@ It runs on a trampoline, so neither a deep graph nor deep recursion uses Python'
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from relayvm import sizes
 from relayvm.errors import ExecutionError, InputError
 from relayvm.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
+from relayvm.ir.blocks import is_primitive
 from relayvm.ir.expr import (
     Call,
     Constant,
@@ -47,13 +48,35 @@ def interpret(module: IRModule, /, *args: Any, **inputs: Any) -> Any:
     return Interpreter(module).invoke("main", *args, **inputs)
 
 
+class Activation(NamedTuple):
+    """One call of a function. A tail call takes the place of the call that made it."""
+
+    function: Function
+    trip: int  # How often the function has run before in this chain of tail calls.
+    caller: Activation | None
+    depth: int
+
+
+class Place(NamedTuple):
+    """Where a variable is bound: in which call, and with which values and sizes in scope."""
+
+    call: Activation
+    values: Mapping[Expr, Any]
+    sizes: Mapping[Symbol, Size]
+
+
+Watcher: TypeAlias = Callable[[Var, Any, Place], None]
+
+
 @dataclass
 class _Frame:
-    """One call of a function: the values of its variables, and of the nodes that have run."""
+    """The values of one call's variables, and of the nodes that have run."""
 
     scopes: Scopes
-    values: dict[Expr, Any] = field(default_factory=dict)
-    depth: int = 0
+    values: dict[Expr, Any]
+    call: Activation
+    # The variables that only name the call's result, with the sizes in scope at each.
+    results: list[tuple[Var, _Sizes]] = field(default_factory=list)
 
 
 class _TailCall(NamedTuple):
@@ -62,7 +85,11 @@ class _TailCall(NamedTuple):
 
 
 class Interpreter:
-    """Runs a module's functions. As in the VM, a `List` is a list and an `Option` may be None."""
+    """Runs a module's functions. As in the VM, a `List` is a list and an `Option` may be None.
+
+    `watch` is told of each variable as it gets its value. One that names the result of a loop gets
+    it once, when the loop ends.
+    """
 
     def __init__(
         self,
@@ -70,10 +97,12 @@ class Interpreter:
         *,
         max_depth: int = MAX_DEPTH,
         converter: type[Converter] = Converter,
+        watch: Watcher | None = None,
     ) -> None:
         self.module, self.max_depth = infer_types(module), max_depth
-        self._converter = converter(module.data_types, self._enter)
+        self.converter = converter(module.data_types, self._enter)
         self._globals: dict[str, Closure] = {}
+        self._watch = watch
 
     def invoke(self, name: str, /, *args: Any, **inputs: Any) -> Any:
         if name not in self.module.definitions:
@@ -95,48 +124,78 @@ class Interpreter:
             raise InputError(f"expected {len(type_.arg_types)} inputs, but got {len(given)}")
         params = callee.function.params if isinstance(callee, Closure) else ()
         names = [f'input "{p.name_hint}"' for p in params] or ["an input"] * len(given)
-        args = list(map(self._converter.from_python, given, type_.arg_types, names))
+        args = list(map(self.converter.from_python, given, type_.arg_types, names))
         if isinstance(callee, Closure):
             types = [param.checked_type for param in params]
             try:
                 _bind_sizes(zip(names, types, args, strict=True), callee.sizes)
             except ExecutionError as error:
                 raise InputError(str(error)) from None
-        return self._converter.to_python(drive(self._call(callee, args, depth=1)), type_.ret_type)
+        return self.converter.to_python(drive(self._call(callee, args, None)), type_.ret_type)
 
     def _global(self, name: str) -> Closure:
         if name not in self._globals:
             self._globals[name] = Closure(self.module[name], Scopes(self.module[name]), {}, {})
         return self._globals[name]
 
-    def _call(self, callee: Closure | Constructor, args: Sequence[Any], depth: int) -> Steps:
+    def _call(
+        self, callee: Closure | Constructor, args: Sequence[Any], caller: Activation | None
+    ) -> Steps:
+        depth = caller.depth + 1 if caller else 1
         if depth > self.max_depth:
             raise ExecutionError(f"calls are nested more than {self.max_depth} deep")
         # Every function in a chain of tail calls states a type for the one result. A loop keeps
         # stating the same one, so this stays small.
-        promises: dict[object, Type] = {}
+        promises: dict[object, tuple[str, Type]] = {}
+        waiting: dict[Var, Place] = {}
+        trips: dict[Function, int] = {}
         result: Any = _TailCall(callee, args)
         while isinstance(result, _TailCall):
             callee, args = result
             if isinstance(callee, Constructor):
                 result = _construct(callee, args)
                 break
-            function, frame = callee.function, _Frame(callee.scopes, dict(callee.captured), depth)
-            known = _bind(zip(function.params, args, strict=True), frame, callee.sizes)
+            function = callee.function
+            trips[function] = trips.get(function, -1) + 1
+            call = Activation(function, trips[function], caller, depth)
+            frame = _Frame(callee.scopes, dict(callee.captured), call)
+            known = self._bind(zip(function.params, args, strict=True), frame, callee.sizes)
             if function.ret_type is not None:
                 promise = substitute_sizes(function.ret_type, known)
-                promises[exact_key(promise)] = promise
+                promises[exact_key(promise)] = "the function's result", promise
             result = yield self._evaluate(function.body, frame, known, is_tail=True)
-        for promise in promises.values():
-            _bind_sizes([("the function's result", promise, result)], {})
+            for var, in_scope in frame.results:
+                promise = substitute_sizes(var.checked_type, in_scope)
+                promises.setdefault(exact_key(promise), (f"%{var.name_hint}", promise))
+                if self._watch:
+                    waiting[var] = Place(call, frame.values, in_scope)
+        for name, promise in promises.values():
+            _bind_sizes([(name, promise, result)], {})
+        if self._watch:
+            for var, place in reversed(waiting.items()):
+                self._watch(var, result, place)
         return result
+
+    def _bind(self, bindings: Iterable[tuple[Var, Any]], frame: _Frame, known: _Sizes) -> _Sizes:
+        values = dict(bindings)
+        frame.values.update(values.items())
+        named = ((f"%{var.name_hint}", var.checked_type, value) for var, value in values.items())
+        known = _bind_sizes(named, known)
+        if self._watch:
+            for var, value in values.items():
+                self._watch(var, value, Place(frame.call, frame.values, known))
+        return known
 
     def _evaluate(self, root: Expr, frame: _Frame, known: _Sizes, is_tail: bool = False) -> Steps:
         """The value of `root`, or in tail position perhaps the call that will give it."""
         entered, node = [], root
         while node not in frame.values and isinstance(node, Let | If | Match):
             entered.append(node)
-            node, known = yield self._choose(node, frame, known)
+            if is_tail and isinstance(node, Let) and _only_names_result(node):
+                frame.results.append((node.var, known))
+                node = node.value
+            else:
+                node, known = yield self._choose(node, frame, known)
         if node not in frame.values:
             frame.values[node] = yield from self._compute(node, frame, known, is_tail)
         frame.values.update(dict.fromkeys(entered, frame.values[node]))
@@ -150,10 +209,10 @@ class Interpreter:
         if isinstance(node, Let):
             if frame.scopes.is_recursive(node):
                 first.captured[node.var] = first
-            return node.body, _bind([(node.var, first)], frame, known)
+            return node.body, self._bind([(node.var, first)], frame, known)
         for clause in node.clauses:
             if (found := _match(clause.lhs, first)) is not None:
-                return clause.rhs, _bind(found, frame, known)
+                return clause.rhs, self._bind(found, frame, known)
         raise _failure("no clause of this match fits the value", node)
 
     def _compute(self, node: Expr, frame: _Frame, known: _Sizes, is_tail: bool) -> Steps:
@@ -172,7 +231,7 @@ class Interpreter:
         if isinstance(node, Call) and not isinstance(node.op, Op):
             if is_tail:
                 return _TailCall(operands[0], operands[1:])
-            return (yield self._call(operands[0], operands[1:], frame.depth + 1))
+            return (yield self._call(operands[0], operands[1:], frame.call))
         try:
             return self._apply(node, operands, known)
         except ExecutionError as error:
@@ -205,6 +264,13 @@ class Interpreter:
         raise ExecutionError(node.message)
 
 
+def _only_names_result(let: Let) -> bool:
+    """In A-normal form a loop ends in `let %r = @loop(...); %r`, which is still a tail call."""
+    value = let.value
+    is_call = isinstance(value, Call) and not (isinstance(value.op, Op) or is_primitive(value.op))
+    return let.body is let.var and (is_call or isinstance(value, If | Match))
+
+
 def _failure(message: str, node: Expr) -> ExecutionError:
     return ExecutionError(f"{message}\n  at {node.span}" if node.span else message)
 
@@ -229,12 +295,6 @@ def _match(pattern: Pattern, value: Any) -> list[tuple[Var, Any]] | None:
             return None
         found += inner
     return found
-
-
-def _bind(bindings: Iterable[tuple[Var, Any]], frame: _Frame, known: _Sizes) -> _Sizes:
-    values = dict(bindings)
-    frame.values.update(values.items())
-    return _bind_sizes(((f"%{v.name_hint}", v.checked_type, x) for v, x in values.items()), known)
 
 
 def _bind_sizes(values: Iterable[tuple[str, Type, Any]], known: _Sizes) -> _Sizes:

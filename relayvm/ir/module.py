@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, overload
 from relayvm.errors import InputError, TypeCheckError
 from relayvm.ir.adt import Constructor, TypeData
 from relayvm.ir.attrs import Attrs
+from relayvm.ir.display import Displayed
 from relayvm.ir.expr import Expr, Function, GlobalVar
 from relayvm.ir.traversal import free_vars
 from relayvm.ir.types import GlobalTypeVar
@@ -21,7 +22,7 @@ def _name(key: _Key) -> str:
     return key if isinstance(key, str) else key.name_hint
 
 
-class IRModule:
+class IRModule(Displayed):
     """Passes leave a module as it is, and return a new one."""
 
     def __init__(
@@ -153,7 +154,7 @@ class IRModule:
 
         return format_module(self, header=True, metadata=show_meta_data)
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         from relayvm.ir.text.printer import format_module
 
         return format_module(self, header=False, metadata=False)

@@ -39,7 +39,7 @@ class Op(Callee):
         """The types of the inputs after the first, if the first and the attributes fix them."""
         return ()
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return f"Op({self.name})"
 
 

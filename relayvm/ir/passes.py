@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -204,15 +204,24 @@ def compiler_pass(
 
 def run_passes(module: IRModule, passes: Sequence[Pass], opt_level: int) -> IRModule:
     """Run a pipeline of the compiler, which cannot do without its passes of level 0."""
+    for _, result in each_pass(module, passes, opt_level):
+        module = result
+    return module
+
+
+def each_pass(
+    module: IRModule, passes: Sequence[Pass], opt_level: int
+) -> Iterator[tuple[Pass, IRModule]]:
+    """Each pass that `run_passes` runs, with its result."""
     context = PassContext.current()
     level = opt_level if context._cap is None else min(opt_level, context._cap)
     for step in passes:
         is_mandatory = step.info.opt_level == 0
         if is_mandatory and step.info.name in context.disabled_pass:
-            warnings.warn(f"compiling needs {step.info.name}, so it runs anyway", stacklevel=2)
+            warnings.warn(f"compiling needs {step.info.name}, so it runs anyway", stacklevel=3)
         if is_mandatory or context._allows(step.info, module, level):
             module = step(module)
-    return module
+            yield step, module
 
 
 def _users_pass(

@@ -9,6 +9,7 @@ from typing import TypeAlias, cast
 
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
+from relayvm.ir.display import Displayed
 from relayvm.sizes import Size, Symbol
 
 Dim: TypeAlias = Size | None  # None is Relay's `?`: some size, not known to equal any other.
@@ -17,7 +18,7 @@ Dim: TypeAlias = Size | None  # None is Relay's `?`: some size, not known to equ
 MOST_VALUES = 32
 
 
-class Type:
+class Type(Displayed):
     """The base of all types. Types are immutable, and equal when their structure is."""
 
     def parts(self) -> tuple[Type, ...]:
@@ -26,7 +27,7 @@ class Type:
     def with_parts(self, parts: Sequence[Type]) -> Type:
         return self
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         from relayvm.ir.text.types import format_type
 
         return format_type(self)

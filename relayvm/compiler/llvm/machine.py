@@ -80,6 +80,13 @@ def compile_kernels(kernels: Sequence[RenderedKernel], target: Target) -> tuple[
     return code, [offsets[f"k{i}"] for i in range(len(kernels))]
 
 
+def assembly_text(kernels: Sequence[RenderedKernel], target: Target) -> str:
+    """What `compile_kernels` would assemble."""
+    machine = _target_machine(target)
+    with _without_harmful_passes():
+        return str(machine.emit_assembly(_optimized(kernels, target, machine)))
+
+
 @contextmanager
 def _without_harmful_passes() -> Iterator[None]:
     """LLVM's options belong to the process, which other users of llvmlite may share."""

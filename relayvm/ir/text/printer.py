@@ -51,9 +51,18 @@ VERSION = "0.0.5"
 _REFERENCE_WORDS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 
 
-def format_module(module: IRModule, *, header: bool = True, metadata: bool = True) -> str:
-    """Without `metadata`, the text lacks the data of constants that are not scalars."""
-    constants: dict[Constant, int] = {}
+def format_module(
+    module: IRModule,
+    *,
+    header: bool = True,
+    metadata: bool = True,
+    constants: dict[Constant, int] | None = None,
+) -> str:
+    """Without `metadata`, the text lacks the data of constants that are not scalars.
+
+    Texts that share `constants`, which is filled in, give each constant the same number.
+    """
+    constants = {} if constants is None else constants
     numbers = itertools.count()
     items = [f'#[version = "{VERSION}"]'] if header else []
     if module.attrs:
@@ -236,6 +245,12 @@ class _Printer:
             case Tuple():
                 return "()"
         return f"<{type(node).__name__}>"
+
+
+def format_attributes(call: Call) -> list[str]:
+    """Those that the call's text would show."""
+    defaults = call.op.defaults if isinstance(call.op, Op) else {}
+    return _format_attrs(_without_defaults(call.attrs, defaults), TypePrinter())
 
 
 def format_constructor(constructor: Constructor) -> str:
