@@ -1,0 +1,149 @@
+"""What has been defined, loaded and chosen at the prompt, and what is remembered about it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from relayvm import vm
+from relayvm.cli.generate import complete_inputs
+from relayvm.cli.inputs import read_inputs
+from relayvm.cli.repl.evaluating import Variable, with_any_sizes
+from relayvm.compiler.emit.signatures import describe_entry
+from relayvm.compiler.passes.inlining import without_unused
+from relayvm.debug.compiling import compiled
+from relayvm.debug.stepping import Stepper
+from relayvm.debug.tracing import Trace, trace
+from relayvm.errors import InputError
+from relayvm.frontend import import_model
+from relayvm.ir.infer import infer_types
+from relayvm.ir.interpreter import Interpreter
+from relayvm.ir.module import IRModule
+from relayvm.serialize.program import Entry
+
+
+@dataclass(frozen=True)
+class Settings:
+    function: str = "main"
+    target: str = "llvm"
+    opt_level: int = 3
+    tolerance: float | None = None
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.module = IRModule()
+        self.variables: dict[str, Variable] = {}
+        self.settings = Settings()
+        self.breakpoints: list[str] = []
+        self.stepper: Stepper | None = None
+        self._file: vm.Executable | None = None
+        self._model = IRModule()
+        self._machine: tuple[vm.Executable, vm.VirtualMachine] | None = None
+        self._trace: tuple[Sequence[object], Trace] | None = None
+
+    def load(self, path: Path) -> None:
+        """A model's definitions join those that there are, in place of any of the same names."""
+        if path.suffix.lower() == ".rvm":
+            self._file = vm.load(path)
+        else:
+            loaded = import_model(path)
+            module = self.module.with_functions(self.module.definitions)
+            module.update(loaded)
+            self.module, self._file = infer_types(module), None
+        self.breakpoints, self.stepper = [], None
+
+    @property
+    def is_paused(self) -> bool:
+        return self.stepper is not None and not self.stepper.is_finished
+
+    @property
+    def has_model(self) -> bool:
+        return self._file is None and self.settings.function in self.module
+
+    @property
+    def model(self) -> IRModule:
+        """The function and what it calls. It stays one object, so that results are remembered."""
+        if self._file:
+            raise InputError("a compiled file holds no Relay; :load the model that it came from")
+        name = self.settings.function
+        if name not in self.module:
+            choose = ", or choose another with :set function" * bool(self.module.definitions)
+            raise InputError(f"there is no @{name}; :load a model, define it{choose}")
+        used, old = without_unused(self.module, [name]), self._model
+        if (used.definitions, used.data_types) != (old.definitions, old.data_types):
+            self._model = used
+        return self._model
+
+    @property
+    def executable(self) -> vm.Executable:
+        return self._file or compiled(self.model, self.settings.target, self.settings.opt_level)
+
+    @property
+    def machine(self) -> vm.VirtualMachine:
+        exe = self.executable
+        if self._machine is None or self._machine[0] is not exe:
+            self._machine = exe, vm.VirtualMachine(exe)
+        return self._machine[1]
+
+    @property
+    def entry(self) -> Entry:
+        name = self.settings.function
+        if self._file is None:
+            return describe_entry(name, 0, self.model[name])
+        for entry in self._file._entries:
+            if entry.name == name:
+                return entry
+        raise InputError(f"the file has no @{name}; choose another with :set function")
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The function's inputs are the variables of the same names."""
+        names = [name for name, _ in self.entry.inputs]
+        if missing := [f"%{name}" for name in names if name not in self.variables]:
+            raise InputError(f"there is no value for {', '.join(missing)}; use :inputs or let")
+        return {name: self.variables[name].value for name in names}
+
+    @property
+    def trace(self) -> Trace:
+        name, inputs = self.settings.function, self.inputs
+        basis = [self.model, self.model[name], *inputs.values()]
+        if self._trace is None or [*map(id, self._trace[0])] != [*map(id, basis)]:
+            self._trace = None  # Frees the old values first.
+            self._trace = basis, trace(self.model, inputs, function=name)
+        return self._trace[1]
+
+    def set_inputs(self, arguments: Sequence[str]) -> list[str]:
+        """Reads INPUT arguments and sizes, and returns the names of the inputs that it made up."""
+        entry = self.entry
+        types = dict(entry.inputs)
+        named = {size for type_ in types.values() for size in type_.shape} - types.keys()
+        chosen = [text for text in arguments if text.rpartition("=")[0] in named]
+        sizes = dict(map(_size, chosen))
+        given = read_inputs([text for text in arguments if text not in chosen], entry)
+        old = {name: self.variables[name].value for name in types if name in self.variables}
+        tensors = replace(entry, inputs=tuple(x for x in entry.inputs if x[1].kind == "tensor"))
+        known = given if sizes else old | given
+        values = given | complete_inputs(tensors, known, sizes, {})
+        self.variables |= {name: self._input(name, value) for name, value in values.items()}
+        return [name for name in values if name not in known]
+
+    def _input(self, name: str, value: Any) -> Variable:
+        if self._file:
+            return Variable.of(value, None)
+        params = self.model[self.settings.function].params
+        type_ = next(param.checked_type for param in params if param.name_hint == name)
+        Interpreter(self.model).converter.from_python(value, type_, f'input "{name}"')
+        return Variable.of(value, with_any_sizes(type_))
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.rpartition("=")
+    if not value.isdecimal():
+        raise InputError(f'the size {name} must be a whole number, not "{value}"')
+    return name, int(value)

@@ -1,0 +1,115 @@
+"""A small program with inputs that show a fault, and the search of a run for one."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import ZipFile
+
+import numpy as np
+
+from relayvm.debug.cutting import Piece
+from relayvm.debug.graph import Graph, Step
+from relayvm.debug.running import Inputs, outcome
+from relayvm.errors import InputError, UnsupportedError
+from relayvm.ir.expr import Call, Constant, Function, Let, Tuple, Var
+from relayvm.ir.interpreter import Interpreter, Place
+from relayvm.ir.module import IRModule
+from relayvm.ir.trampoline import Steps, drive, gather
+from relayvm.ir.types import TupleType, Type, TypeCall, substitute_types
+from relayvm.ir.values import Data
+from relayvm.vm.files import replace_file
+
+
+class Case(NamedTuple):
+    """`arguments` are the interpreter's own values for the parameters of `main`."""
+
+    module: IRModule
+    arguments: Sequence[Any]
+
+    @staticmethod
+    def at(piece: Piece, place: Place) -> Case:
+        """A piece, with the inputs that it had at some place in a run."""
+        return Case(
+            piece.module,
+            [
+                place.values[s.var] if isinstance(s, Step) else np.array(place.sizes[s], np.int64)
+                for s in piece.sources
+            ],
+        )
+
+    def on_tensors(self) -> Case:
+        """With the other inputs written into the program, since a .npz file holds only tensors."""
+        main = self.module["main"]
+        body, params, tensors = main.body, [], []
+        for param, value in zip(main.params, self.arguments, strict=True):
+            if isinstance(value, np.ndarray):
+                params.append(param)
+                tensors.append(value)
+            else:
+                body = Let(param, drive(self._literal(value, param.checked_type)), body)
+        main = Function(params, body, main.ret_type, main.type_params, main.attrs, main.span)
+        return Case(self.module.with_functions({**self.module.definitions, "main": main}), tensors)
+
+    def save(self, path: str | os.PathLike[str]) -> tuple[Path, Path]:
+        program = Path(path)
+        if program.suffix != ".rly":
+            raise InputError(f"the program is Relay text, so {program} must end in .rly")
+        module, tensors = self.on_tensors()
+        content = io.BytesIO()
+        # `np.savez` would take an input called "file" for its own parameter.
+        with ZipFile(content, "w") as archive:
+            for param, tensor in zip(module["main"].params, tensors, strict=True):
+                with archive.open(f"{param.name_hint}.npy", "w", force_zip64=True) as member:
+                    np.save(member, tensor)
+        replace_file(str(program), module.astext().encode())
+        replace_file(str(program.with_suffix(".npz")), content.getvalue())
+        return program, program.with_suffix(".npz")
+
+    def _literal(self, value: Any, type_: Type) -> Steps:
+        if isinstance(value, np.ndarray):
+            return Constant(value)
+        if isinstance(value, tuple) and isinstance(type_, TupleType):
+            return Tuple((yield gather(list(map(self._literal, value, type_.fields)))))
+        if not (isinstance(value, Data) and isinstance(type_, TypeCall)):
+            raise UnsupportedError(f"an input of type {type_} cannot be written to a file")
+        data = self.module[type_.func]
+        constructor = data.constructors[value.tag]
+        chosen = dict(zip(data.type_vars, type_.args, strict=True))
+        types = [substitute_types(field, chosen) for field in constructor.inputs]
+        fields = yield gather(list(map(self._literal, value, types)))
+        return Call(constructor, fields, type_args=type_.args)
+
+
+class Finding(NamedTuple):
+    step: Step
+    difference: str
+    case: Case
+
+
+class _Found(Exception):
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+def search(
+    graph: Graph,
+    function: str,
+    inputs: Inputs,
+    examine: Callable[[Step, Any, Place], Finding | None],
+) -> Finding | None:
+    """Interpret `function`, and stop at the first value in which `examine` finds a fault."""
+
+    def watch(var: Var, value: Any, place: Place) -> None:
+        step = graph.of.get(var)
+        if step and step.value and (finding := examine(step, value, place)):
+            raise _Found(finding)
+
+    try:
+        outcome(Interpreter(graph.module, watch=watch).invoke, function, inputs)
+    except _Found as found:
+        return found.finding
+    return None

@@ -1,0 +1,159 @@
+"""Checking compiled execution against the interpreter, and naming what makes them part."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from relayvm.compiler.passes.inlining import without_unused
+from relayvm.debug.cases import Case
+from relayvm.debug.compiling import compiled
+from relayvm.debug.cutting import with_main
+from relayvm.debug.differences import Judge
+from relayvm.debug.graph import Step
+from relayvm.debug.lowering import kernels
+from relayvm.debug.memo import as_module
+from relayvm.debug.running import Failure, Inputs, outcome
+from relayvm.debug.stages import Stages, passes
+from relayvm.debug.text import Report, clipped, one_line, some
+from relayvm.debug.wrong_kernels import wrong_kernel
+from relayvm.debug.wrong_rewrites import interpreted, wrong_rewrite
+from relayvm.errors import InputError, UnsupportedError
+from relayvm.ir.expr import Call, Expr
+from relayvm.ir.infer import infer_types
+from relayvm.ir.interpreter import Interpreter
+from relayvm.ir.module import IRModule
+from relayvm.ir.op import Op
+from relayvm.ir.passes import Pass
+from relayvm.ir.traversal import post_order
+from relayvm.vm import VirtualMachine
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Report):
+    """`cause` is None if the two agree. `name` is the pass's or the kernel's."""
+
+    _text: str
+    cause: Literal["pass", "kernel", "unknown"] | None = None
+    name: str | None = None
+    nodes: tuple[str, ...] = ()
+    _case: Case | None = field(default=None, compare=False)
+
+    @property
+    def agrees(self) -> bool:
+        return self.cause is None
+
+    def save(self, path: str | os.PathLike[str]) -> tuple[Path, Path]:
+        """Write a small .rly file that shows the fault, and beside it a .npz of its inputs."""
+        if self._case is None:
+            raise InputError("the two agree, so there is no fault to save")
+        return self._case.save(path)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def compare(
+    mod: IRModule | Expr,
+    inputs: Inputs = (),
+    target: str = "llvm",
+    *,
+    function: str = "main",
+    opt_level: int = 3,
+    first: Sequence[Pass] = (),
+    tolerance: float | None = None,
+) -> Comparison:
+    """Run `function` compiled and interpreted. If they part, find the first pass or kernel to err.
+
+    `first` holds passes of your own, which run before the compiler's. `tolerance` replaces the
+    default for each floating-point dtype.
+    """
+    if tolerance is not None and not tolerance >= 0:
+        raise InputError(f"tolerance must be a number of at least 0, not {tolerance!r}")
+    module, judge = as_module(mod), Judge(tolerance)
+    interpreter = Interpreter(module)
+    want = outcome(interpreter.invoke, function, inputs)
+    _refuse_chance(without_unused(module, [function]))
+
+    stages = passes(module, target, opt_level=opt_level, first=first) if first else None
+    source = stages[len(first)].module if stages else module
+    machine = VirtualMachine(compiled(source, target, opt_level))
+    difference = judge.difference(outcome(machine.invoke, function, inputs), want)
+    if difference is None and isinstance(want, Failure):
+        return Comparison(f"Compiled and interpreted both fail: {one_line(str(want))}")
+    if difference is None:
+        error = f"the largest error is {judge.largest_error:.1e}" if judge.largest_error else ""
+        return Comparison(f"Compiled and interpreted agree{error and '; '}{error}.")
+
+    def whole(stage: IRModule) -> Case:
+        return _whole(stage, interpreter, function, inputs)
+
+    stages = stages or passes(module, target, opt_level=opt_level)
+    if wrong := _first_wrong_stage(stages, function, inputs, want, judge):
+        number, difference = wrong
+        before, stage = stages[number - 1].module, stages[number]
+        found = wrong_rewrite(before, stage.module, stage._pass, function, inputs, judge)
+        text = f"They part at pass {number}, {one_line(stage.name)}"
+        if found is None:
+            text += f".\nIn the result, {one_line(difference)}."
+            return Comparison(text, "pass", stage.name, (), whole(before))
+        text += f".\nAt {_describe(found.step)}, {one_line(found.difference)}."
+        return Comparison(text, "pass", stage.name, (found.step.stem,), found.case)
+
+    if found := wrong_kernel(stages[-1].module, function, inputs, target, judge):
+        listed = kernels(source, target, opt_level=opt_level)
+        kernel = next(each for each in listed if each._step.name == found.step.name)
+        text = (
+            f"They part at kernel {kernel.number}, {clipped(kernel.name, 40)}.\n"
+            f"It computes {some(kernel.nodes, 3)}.\n"
+            f"On the interpreter's inputs, {one_line(found.difference)}."
+        )
+        return Comparison(text, "kernel", kernel.name, kernel.nodes, found.case)
+
+    text = (
+        f"They part: in the compiled result, {one_line(difference)}.\n"
+        "Each pass and each kernel is right by itself, so either the model magnifies rounding,\n"
+        "or the fault is in the bytecode or the VM."
+    )
+    return Comparison(text, "unknown", None, (), whole(module))
+
+
+def _first_wrong_stage(
+    stages: Stages, function: str, inputs: Inputs, want: Any, judge: Judge
+) -> tuple[int, str] | None:
+    def difference(number: int) -> str | None:
+        return judge.difference(interpreted(stages[number].module, function, inputs), want)
+
+    if difference(-1):
+        for stage in stages:
+            if stage.changed and (found := difference(stage.number)):
+                return stage.number, found
+    return None
+
+
+def _refuse_chance(module: IRModule) -> None:
+    for function in module.definitions.values():
+        for node in post_order(function):
+            if isinstance(node, Call) and isinstance(node.op, Op) and not node.op.is_pure:
+                raise UnsupportedError(
+                    f"{node.op.name} differs from run to run, so no two runs can be compared; "
+                    f"give {node.span or 'it'} a seed"
+                )
+
+
+def _whole(module: IRModule, interpreter: Interpreter, function: str, inputs: Inputs) -> Case:
+    """All of a module, with `function` as its `main`."""
+    params = interpreter.module[function].params
+    given = [inputs[p.name_hint] for p in params] if isinstance(inputs, Mapping) else inputs
+    arguments = [
+        interpreter.converter.from_python(value, param.checked_type, param.name_hint)
+        for param, value in zip(params, given, strict=True)
+    ]
+    return Case(with_main(module, infer_types(module)[function]), arguments)
+
+
+def _describe(step: Step) -> str:
+    return one_line(f'"{step.stem}" ({step.operator})')

@@ -1,0 +1,15 @@
+"""The executable of a module, compiled once for all the tools."""
+
+from __future__ import annotations
+
+from relayvm.debug.memo import remembered
+from relayvm.debug.stages import settings
+from relayvm.integrations.compile import compile as compile_module
+from relayvm.ir.expr import Expr
+from relayvm.ir.module import IRModule
+from relayvm.vm import Executable
+
+
+def compiled(mod: IRModule | Expr, target: str, opt_level: int) -> Executable:
+    key = compiled, *settings(target, opt_level)
+    return remembered(mod, key, lambda module: compile_module(module, target, opt_level=opt_level))
