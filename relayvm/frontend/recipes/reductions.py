@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from relayvm.frontend.operands import flip, with_dtype, with_shape
-from relayvm.frontend.precision import widened
+from relayvm.frontend.precision import in_floats, widened
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 
@@ -17,6 +17,11 @@ Rule: TypeAlias = Callable[[Expr, Axes, bool], Expr]
 def over(operator: Callable[..., Expr]) -> Rule:
     """Relay reads no axes as all of them, and this rule as none."""
     return lambda data, axes, keepdims: operator(data, axes, keepdims) if axes else data
+
+
+def through_floats(rule: Rule) -> Rule:
+    """For a rule of several steps, which half precision or integers would spoil."""
+    return lambda data, axes, keepdims: in_floats(lambda x: rule(x, axes, keepdims), data)
 
 
 total = over(reduction.sum_)

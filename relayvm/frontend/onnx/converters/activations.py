@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 from relayvm import sizes
-from relayvm.errors import ParseError
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import normalize_axis, with_shape
 from relayvm.frontend.precision import in_floats
+from relayvm.frontend.recipes import activations
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import one_hot
@@ -17,12 +15,12 @@ from relayvm.ops.reduction import argmax
 
 @converts("LeakyRelu")
 def leaky_relu(x: Expr, *, alpha: float) -> Expr:
-    return ops.where(x < 0, x * alpha, x)
+    return activations.leaky_relu(x, alpha)
 
 
 @converts("PRelu")
 def prelu(x: Expr, slope: Expr) -> Expr:
-    return ops.where(x < 0, x * slope, x)
+    return activations.leaky_relu(x, slope)
 
 
 @converts("ThresholdedRelu")
@@ -32,47 +30,47 @@ def thresholded_relu(x: Expr, *, alpha: float) -> Expr:
 
 @converts("Elu")
 def elu(x: Expr, *, alpha: float) -> Expr:
-    return ops.where(x < 0, alpha * ops.expm1(x), x)
+    return activations.elu(x, alpha)
 
 
 @converts("Selu")
 def selu(x: Expr, *, alpha: float, gamma: float) -> Expr:
-    return in_floats(lambda x: gamma * elu(x, alpha=alpha), x)
+    return activations.selu(x, alpha, gamma)
 
 
 @converts("Celu")
 def celu(x: Expr, *, alpha: float) -> Expr:
-    return in_floats(lambda x: ops.where(x < 0, alpha * ops.expm1(x / alpha), x), x)
+    return activations.celu(x, alpha)
 
 
 @converts("HardSigmoid")
 def hard_sigmoid(x: Expr, *, alpha: float, beta: float) -> Expr:
-    return ops.clip(x * alpha + beta, 0, 1)
+    return activations.hard_sigmoid(x, alpha, beta)
 
 
 @converts("HardSwish")
 def hard_swish(x: Expr) -> Expr:
-    return in_floats(lambda x: x * hard_sigmoid(x, alpha=1 / 6, beta=0.5), x)
+    return activations.hard_swish(x)
 
 
 @converts("Swish")
 def swish(x: Expr, *, alpha: float) -> Expr:
-    return in_floats(lambda x: x * ops.sigmoid(x if alpha == 1 else x * alpha), x)
+    return activations.swish(x, alpha)
 
 
 @converts("Softplus")
 def softplus(x: Expr) -> Expr:
-    return in_floats(lambda x: ops.relu(x) + ops.log1p(ops.exp(-ops.abs_(x))), x)
+    return activations.softplus(x)
 
 
 @converts("Mish")
 def mish(x: Expr) -> Expr:
-    return in_floats(lambda x: x * ops.tanh(softplus(x)), x)
+    return activations.mish(x)
 
 
 @converts("Softsign")
 def softsign(x: Expr) -> Expr:
-    return x / (1 + ops.abs_(x))
+    return activations.softsign(x)
 
 
 @converts("Shrink")
@@ -84,11 +82,7 @@ def shrink(x: Expr, *, bias: float, lambd: float) -> Expr:
 
 @converts("Gelu")
 def gelu(x: Expr, *, approximate: str) -> Expr:
-    if approximate == "tanh":
-        return x * 0.5 * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
-    if approximate != "none":
-        raise ParseError(f'approximate must be "none" or "tanh", but is "{approximate}"')
-    return x * 0.5 * (1 + ops.erf(x * math.sqrt(0.5)))
+    return activations.gelu(x, approximate)
 
 
 @converts("Hardmax", since=13)

@@ -13,6 +13,7 @@ from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.operands import as_scalar, with_dtype
 from relayvm.frontend.precision import in_floats, widened
+from relayvm.frontend.recipes.bits import same_bits
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
 
@@ -111,10 +112,7 @@ def cast_like(x: Expr, like: Expr, *, saturate: bool = True, round_mode: str = "
 
 @converts("BitCast")
 def bit_cast(x: Expr, *, to: int) -> Expr:
-    """A bool is a byte that holds 0 or 1."""
-    dtype = dtype_of(to)
-    bits = x.astype("uint8") if x.dtype == "bool" else x
-    return with_dtype(ops.reinterpret(bits, "uint8" if dtype == "bool" else dtype), dtype)
+    return same_bits(x, dtype_of(to))
 
 
 @converts("BitShift")

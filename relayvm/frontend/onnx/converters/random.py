@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from relayvm.errors import TypeCheckError
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of, element_type_of
 from relayvm.frontend.operands import with_dtype
+from relayvm.frontend.recipes import random
 from relayvm.ir.expr import Constant, Expr
-from relayvm.ops import elementwise as ops
-from relayvm.ops.creation import from_sizes
-from relayvm.ops.cumulative import cumsum
-from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.random import entropy, fractions
-from relayvm.ops.sorting import searchsorted
 from relayvm.sizes import Size
 
 
@@ -53,11 +47,7 @@ def random_uniform_like(
 def random_normal(
     *, shape: Sequence[Size], dtype: int, mean: float, scale: float, seed: float | None = None
 ) -> Expr:
-    """Box and Muller's method: a random radius, at a random angle."""
-    key, real = _key(seed), "float64" if dtype_of(dtype) == "float64" else "float32"
-    radius = ops.sqrt(-2 * ops.log(1 - fractions(key, shape, real)))
-    angle = math.tau * fractions(ops.bitwise_xor(key, 1), shape, real)
-    return with_dtype(mean + scale * radius * ops.cos(angle), dtype_of(dtype))
+    return random.normal(_key(seed), shape, dtype_of(dtype), mean, scale)
 
 
 @converts("RandomNormalLike")
@@ -76,10 +66,4 @@ def bernoulli(chances: Expr, *, dtype: int | None = None, seed: float | None = N
 
 @converts("Multinomial")
 def multinomial(logits: Expr, *, dtype: int, sample_size: int, seed: float | None = None) -> Expr:
-    if logits.rank != 2:
-        raise TypeCheckError(f"expected (batch, classes), but got {logits.checked_type}")
-    batch, classes = logits.shape
-    totals = cumsum(softmax(with_dtype(logits, "float64")), axis=1)
-    chosen = searchsorted(totals, draws([batch, sample_size], seed), right=True, dtype="int64")
-    # Rounding may leave the last total just short of 1.
-    return with_dtype(ops.minimum(chosen, from_sizes([classes - 1])), dtype_of(dtype))
+    return with_dtype(random.categorical(_key(seed), logits, sample_size), dtype_of(dtype))

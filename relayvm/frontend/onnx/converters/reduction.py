@@ -6,20 +6,22 @@ from collections.abc import Callable
 
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import flip, with_axes, with_axis, with_dtype, with_shape
-from relayvm.frontend.precision import in_floats, widened
+from relayvm.frontend.operands import with_axes, with_axis
+from relayvm.frontend.precision import in_floats
+from relayvm.frontend.recipes.products import contraction
+from relayvm.frontend.recipes.reductions import (
+    Axes,
+    Rule,
+    euclidean_norm,
+    log_sum_exp,
+    over,
+    running,
+    through_floats,
+    total,
+)
 from relayvm.ir.expr import Expr
 from relayvm.ops import cumulative, elementwise, reduction
 from relayvm.ops.determinant import det
-from relayvm.ops.einsum import einsum
-
-Axes = tuple[int, ...]
-Rule = Callable[[Expr, Axes, bool], Expr]
-
-
-def _over(operator: Callable[..., Expr]) -> Rule:
-    """Relay reads no axes as all of them, and ONNX as none."""
-    return lambda data, axes, keepdims: operator(data, axes, keepdims) if axes else data
 
 
 def _reduction(op_type: str, rule: Rule) -> None:
@@ -41,31 +43,16 @@ def _reduction(op_type: str, rule: Rule) -> None:
         return with_axes(block, axes, data.rank, along)
 
 
-def _log_sum_exp(data: Expr, axes: Axes, keepdims: bool) -> Expr:
-    if not axes:
-        return data
-    peak = reduction.max_(data, axes, True)
-    shift = elementwise.where(elementwise.isfinite(peak), peak, elementwise.zeros_like(peak))
-    total = reduction.sum_(elementwise.exp(data - shift), axes, keepdims)
-    return elementwise.log(total) + with_shape(shift, total.shape)
-
-
-def _in_floats(rule: Rule) -> Rule:
-    return lambda data, axes, keepdims: in_floats(lambda x: rule(x, axes, keepdims), data)
-
-
-_sum = _over(reduction.sum_)
-
-_reduction("ReduceL1", lambda x, *how: _sum(elementwise.abs_(x), *how))
-_reduction("ReduceL2", _in_floats(lambda x, *how: elementwise.sqrt(_sum(x * x, *how))))
-_reduction("ReduceLogSum", _in_floats(lambda x, *how: elementwise.log(_sum(x, *how))))
-_reduction("ReduceLogSumExp", _in_floats(_log_sum_exp))
-_reduction("ReduceMax", _over(reduction.max_))
-_reduction("ReduceMean", _over(reduction.mean))
-_reduction("ReduceMin", _over(reduction.min_))
-_reduction("ReduceProd", _over(reduction.prod))
-_reduction("ReduceSum", _sum)
-_reduction("ReduceSumSquare", lambda x, *how: _sum(x * x, *how))
+_reduction("ReduceL1", lambda x, *how: total(elementwise.abs_(x), *how))
+_reduction("ReduceL2", through_floats(euclidean_norm))
+_reduction("ReduceLogSum", through_floats(lambda x, *how: elementwise.log(total(x, *how))))
+_reduction("ReduceLogSumExp", through_floats(log_sum_exp))
+_reduction("ReduceMax", over(reduction.max_))
+_reduction("ReduceMean", over(reduction.mean))
+_reduction("ReduceMin", over(reduction.min_))
+_reduction("ReduceProd", over(reduction.prod))
+_reduction("ReduceSum", total)
+_reduction("ReduceSumSquare", lambda x, *how: total(x * x, *how))
 
 
 def _position(op_type: str, operator: Callable[..., Expr]) -> None:
@@ -83,11 +70,7 @@ def _running(op_type: str, operator: Callable[..., Expr]) -> None:
     @converts(op_type)
     def convert(block: Builder, /, x: Expr, axis: Expr, *, exclusive: bool, reverse: bool) -> Expr:
         def along(chosen: int) -> Expr:
-            def oriented(data: Expr) -> Expr:
-                return flip(data, chosen) if reverse else data
-
-            totals = operator(oriented(widened(x)), chosen, exclusive=bool(exclusive))
-            return with_dtype(oriented(totals), x.dtype)
+            return running(operator, x, chosen, exclusive=bool(exclusive), reverse=bool(reverse))
 
         return with_axis(block, axis, x.rank, along)
 
@@ -103,7 +86,7 @@ def log_cum_sum_exp(x: Expr, *, axis: int) -> Expr:
 
 @converts("Einsum")
 def einsum_(*operands: Expr, equation: str) -> Expr:
-    return einsum(operands, equation)
+    return contraction(operands, equation)
 
 
 @converts("Det")

@@ -1,89 +1,126 @@
-"""Arithmetic, comparison and logic on corresponding elements."""
+"""Arithmetic on corresponding elements."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
+
+import numpy as np
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_dtype, with_shape
+from relayvm.frontend.operands import constant
+from relayvm.frontend.recipes.activations import gelu
 from relayvm.frontend.tensorflow.registry import converts
-from relayvm.frontend.tensorflow.values import supported
-from relayvm.ir.expr import Expr
+from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ops import elementwise as ops
+from relayvm.ops import special
 
 
-def _unary(names: str, operator: Callable[[Expr], Expr]) -> None:
+def unary(names: str, operator: Callable[[Expr], Expr]) -> None:
     @converts(*names.split())
     def convert(x: Expr) -> Expr:
         return operator(x)
 
 
-def _binary(names: str, operator: Callable[[Expr, Expr], Expr]) -> None:
+def binary(names: str, operator: Callable[[Expr, Expr], Expr]) -> None:
     @converts(*names.split())
     def convert(x: Expr, y: Expr) -> Expr:
         return operator(x, y)
 
 
-_unary("Abs", ops.abs_)
-_unary("Ceil", ops.ceil)
-_unary("Cos", ops.cos)
-_unary("Erf", ops.erf)
-_unary("Erfc", lambda x: 1 - ops.erf(x))
-_unary("Exp", ops.exp)
-_unary("Floor", ops.floor)
-_unary("Log", ops.log)
-_unary("LogicalNot", ops.logical_not)
-_unary("Neg", ops.negative)
-_unary("Reciprocal Inv", lambda x: 1 / x)
-_unary("Rsqrt", ops.rsqrt)
-_unary("Sin", ops.sin)
-_unary("Sqrt", ops.sqrt)
-_unary("Square", lambda x: x * x)
-
-_binary("Add AddV2", ops.add)
-_binary("Div RealDiv", ops.divide)
-_binary("Equal", ops.equal)
-_binary("FloorDiv", ops.floor_divide)
-_binary("FloorMod", ops.floor_mod)
-_binary("Greater", ops.greater)
-_binary("GreaterEqual", ops.greater_equal)
-_binary("Less", ops.less)
-_binary("LessEqual", ops.less_equal)
-_binary("LogicalAnd", ops.logical_and)
-_binary("LogicalOr", ops.logical_or)
-_binary("Maximum", ops.maximum)
-_binary("Minimum", ops.minimum)
-_binary("Mul", ops.multiply)
-_binary("NotEqual", ops.not_equal)
-_binary("Pow", ops.power)
-_binary("Sub", ops.subtract)
+def _square(x: Expr) -> Expr:
+    return x * x
 
 
-@converts("SquaredDifference")
-def squared_difference(x: Expr, y: Expr) -> Expr:
-    gap = x - y
-    return gap * gap
+def _unless_zero(factor: Expr, result: Expr) -> Expr:
+    """0 where `factor` is, even if the result there is NaN."""
+    return ops.where(ops.equal(factor, 0), 0, result)
 
 
-@converts("AddN")
-def add_n(block: Builder, /, terms: Sequence[Expr]) -> Expr:
+unary("Abs", ops.abs_)
+unary("Acos", ops.acos)
+unary("Acosh", ops.acosh)
+unary("Asin", ops.asin)
+unary("Asinh", ops.asinh)
+unary("Atan", ops.atan)
+unary("Atanh", ops.atanh)
+unary("Ceil", ops.ceil)
+unary("Cos", ops.cos)
+unary("Cosh", ops.cosh)
+unary("Erf", ops.erf)
+unary("Erfc", special.erfc)
+unary("Exp", ops.exp)
+unary("Expm1", ops.expm1)
+unary("Floor", ops.floor)
+unary("Lgamma", special.lgamma)
+unary("Log", ops.log)
+unary("Log1p", ops.log1p)
+unary("Neg", ops.negative)
+unary("Reciprocal Inv", lambda x: 1 / x)
+unary("Round Rint", ops.round_even)
+unary("Rsqrt", ops.rsqrt)
+unary("Sigmoid", ops.sigmoid)
+unary("Sign", ops.sign)
+unary("Sin", ops.sin)
+unary("Sinh", ops.sinh)
+unary("Sqrt", ops.sqrt)
+unary("Square", _square)
+unary("Tan", ops.tan)
+unary("Tanh", ops.tanh)
+
+binary("Add AddV2", ops.add)
+binary("Atan2", special.atan2)
+binary("Div RealDiv", ops.divide)
+binary("DivNoNan", lambda x, y: _unless_zero(y, x / y))
+binary("FloorDiv", ops.floor_divide)
+binary("FloorMod", ops.floor_mod)
+binary("Maximum", ops.maximum)
+binary("Minimum", ops.minimum)
+binary("Mod TruncateMod", ops.trunc_mod)
+binary("MulNoNan", lambda x, y: _unless_zero(y, x * y))
+binary("Pow", ops.power)
+binary("SquaredDifference", lambda x, y: _square(x - y))
+binary("Sub", ops.subtract)
+binary("TruncateDiv", ops.trunc_divide)
+binary("Xdivy", lambda x, y: _unless_zero(x, x / y))
+binary("Xlog1py", lambda x, y: _unless_zero(x, x * ops.log1p(y)))
+binary("Xlogy", lambda x, y: _unless_zero(x, x * ops.log(y)))
+
+
+@converts("Mul")
+def multiply(block: Builder, /, x: Expr, y: Expr) -> Expr:
+    """TensorFlow spells GELU as `0.5 * x * erfc(-x * sqrt(0.5))`, and `erf` is far quicker."""
+    halved = _scaled_by(block, x, 0.5)
+    negated = _scaled_by(block, _operand_of(block, y, special.erfc), math.sqrt(0.5))
+    if halved is not None and halved is _operand_of(block, negated, ops.negative):
+        return gelu(halved)
+    return x * y
+
+
+def _operand_of(block: Builder, value: Expr | None, operator: Expr) -> Expr | None:
+    made = None if value is None else block.definition(value)
+    return made.args[0] if isinstance(made, Call) and made.op is operator else None
+
+
+def _scaled_by(block: Builder, value: Expr | None, factor: float) -> Expr | None:
+    """What `value` is that multiple of, if it was made so."""
+    made = None if value is None else block.definition(value)
+    if not (isinstance(made, Call) and made.op is ops.multiply):
+        return None
+    wanted = constant(factor, made.dtype).data
+    for kept, other in (made.args, made.args[::-1]):
+        if isinstance(other, Constant) and np.array_equal(other.data, wanted):
+            return kept
+    return None
+
+
+@converts("AddN", "AccumulateNV2")
+def add_n(block: Builder, /, terms: Sequence[Expr], *, shape: Any = None) -> Expr:
     return reduce(lambda a, b: block.emit(a) + b, terms)
 
 
-@converts("SelectV2")
-def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
-    return ops.where(condition, then, otherwise)
-
-
-@converts("Select")
-def select_rows(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
-    """A vector of conditions chooses along the first axis."""
-    if condition.rank == 1:
-        condition = with_shape(condition, [*condition.shape, *[1] * (then.rank - 1)])
-    return ops.where(condition, then, otherwise)
-
-
-@converts("Cast")
-def cast(x: Expr, *, DstT: str) -> Expr:
-    return with_dtype(x, supported(DstT))
+@converts("ClipByValue")
+def clip_by_value(x: Expr, low: Expr, high: Expr) -> Expr:
+    return ops.maximum(ops.minimum(x, high), low)

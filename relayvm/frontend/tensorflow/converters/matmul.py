@@ -9,6 +9,7 @@ from relayvm.frontend.recipes.products import contraction, product
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.expr import Expr
+from relayvm.ops.determinant import det
 from relayvm.ops.nn.matmul import matmul
 
 
@@ -31,3 +32,8 @@ def batch_mat_mul(
 @converts("Einsum")
 def einsum(operands: Sequence[Expr], *, equation: str) -> Expr:
     return contraction(operands, equation)
+
+
+@converts("MatrixDeterminant")
+def determinant(x: Expr) -> Expr:
+    return det(x)

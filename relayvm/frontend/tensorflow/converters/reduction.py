@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import with_axes, with_axis
-from relayvm.frontend.precision import in_floats
-from relayvm.frontend.recipes.reductions import Axes, Rule, euclidean_norm, over, running
+from relayvm.frontend.recipes.reductions import Rule, euclidean_norm, over, running, through_floats
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import cumulative, reduction
@@ -19,18 +18,19 @@ def _reduction(op: str, rule: Rule) -> None:
         return with_axes(block, axes, x.rank, lambda chosen: rule(x, chosen, keep_dims))
 
 
-def _norm(x: Expr, axes: Axes, keepdims: bool) -> Expr:
-    return in_floats(lambda wide: euclidean_norm(wide, axes, keepdims), x)
-
-
 _reduction("All", over(reduction.all_))
 _reduction("Any", over(reduction.any_))
-_reduction("EuclideanNorm", _norm)
+_reduction("EuclideanNorm", through_floats(euclidean_norm))
 _reduction("Max", over(reduction.max_))
 _reduction("Mean", over(reduction.mean))
 _reduction("Min", over(reduction.min_))
 _reduction("Prod", over(reduction.prod))
 _reduction("Sum", over(reduction.sum_))
+
+
+@converts("L2Loss")
+def l2_loss(x: Expr) -> Expr:
+    return reduction.sum_(x * x) / 2
 
 
 def _position(op: str, operator: Callable[..., Expr]) -> None:

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
+from relayvm.errors import UnsupportedError
 from relayvm.frontend.operands import with_dtype, with_shape
-from relayvm.frontend.precision import in_floats
+from relayvm.frontend.precision import in_floats, widened
 from relayvm.frontend.recipes import activations
+from relayvm.frontend.torch.converters.elementwise import scaled, unary
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
-from relayvm.ir.expr import Expr
+from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise as ops
 from relayvm.ops.nn.normalization import log_softmax, softmax
+from relayvm.ops.reduction import all_
+from relayvm.ops.shape import split
 
-
-def _activation(name: str, function: Callable[[Expr], Expr]) -> None:
-    @converts(name)
-    def convert(node: Node, /, x: Expr) -> Expr:
-        return function(with_dtype(x, node.dtype))
-
-
-_activation("hardsigmoid", lambda x: in_floats(activations.hard_sigmoid, x))
-_activation("hardswish", activations.hard_swish)
-_activation("log_sigmoid", lambda x: -activations.softplus(-x))
-_activation("mish", activations.mish)
-_activation("relu", ops.relu)
-_activation("relu6", lambda x: ops.clip(x, 0, 6))
-_activation("selu", activations.selu)
-_activation("sigmoid", ops.sigmoid)
-_activation("silu", activations.swish)
-_activation("tanh", ops.tanh)
+unary("hardsigmoid", lambda x: in_floats(activations.hard_sigmoid, x))
+unary("hardswish", activations.hard_swish)
+unary("log_sigmoid", lambda x: -activations.softplus(-x))
+unary("mish", activations.mish)
+unary("relu", ops.relu)
+unary("relu6", lambda x: ops.clip(x, 0, 6))
+unary("selu", activations.selu)
+unary("silu", activations.swish)
 
 
 @converts("leaky_relu")
@@ -37,9 +33,64 @@ def leaky_relu(x: Expr, slope: Number) -> Expr:
     return in_floats(lambda x: activations.leaky_relu(x, as_tensor(slope, x.dtype)), x)
 
 
+@converts("rrelu")
+def random_leaky_relu(x: Expr, lower: float, upper: float, training: bool, generator: None) -> Expr:
+    if training:
+        raise UnsupportedError("random slopes are for training; put the module in eval mode")
+    return leaky_relu(x, (lower + upper) / 2)
+
+
+@converts("prelu")
+def prelu(x: Expr, slopes: Expr) -> Expr:
+    """There is one slope, or one for each position on axis 1."""
+    shape = [*(slopes.shape or [1]), *[1] * (x.rank - 2)] if x.rank > 1 else []
+    return activations.leaky_relu(x, with_shape(slopes, shape))
+
+
+@converts("elu")
+def elu(x: Expr, alpha: Number, scale: Number, input_scale: Number) -> Expr:
+    x = widened(x)
+    return scaled(ops.where(x < 0, scaled(ops.expm1(scaled(x, input_scale)), alpha), x), scale)
+
+
+@converts("celu")
+def celu(x: Expr, alpha: float) -> Expr:
+    return activations.celu(x, alpha)
+
+
 @converts("gelu")
 def gelu(x: Expr, *, approximate: str) -> Expr:
-    return in_floats(lambda x: activations.gelu(x, approximate), x)
+    return activations.gelu(widened(x), approximate)
+
+
+@converts("softplus")
+def softplus(x: Expr, beta: Number, threshold: Number) -> Expr:
+    x = widened(x)
+    steep = scaled(x, beta)
+    curve = activations.softplus(steep) / as_tensor(beta, x.dtype)
+    return ops.where(steep > as_tensor(threshold, x.dtype), x, curve)
+
+
+@converts("threshold")
+def threshold(x: Expr, limit: Number, value: Number) -> Expr:
+    return ops.where(x <= as_tensor(limit, x.dtype), as_tensor(value, x.dtype), x)
+
+
+@converts("hardshrink")
+def hard_shrink(x: Expr, limit: Number) -> Expr:
+    return ops.where(ops.abs_(x) <= as_tensor(limit, x.dtype), 0, x)
+
+
+@converts("softshrink")
+def soft_shrink(x: Expr, limit: Number) -> Expr:
+    bound = as_tensor(limit, x.dtype)
+    return x - ops.minimum(ops.maximum(x, -bound), bound)
+
+
+@converts("glu")
+def glu(x: Expr, dim: int) -> Expr:
+    halves = split(widened(x), 2, dim)
+    return TupleGetItem(halves, 0) * ops.sigmoid(TupleGetItem(halves, 1))
 
 
 def _along_rows(names: str, operator: Callable[[Expr, int], Expr]) -> None:
@@ -50,5 +101,11 @@ def _along_rows(names: str, operator: Callable[[Expr, int], Expr]) -> None:
         return with_shape(operator(rows, dim), x.shape)
 
 
+def _safe_softmax(x: Expr, axis: int) -> Expr:
+    """A row that is masked throughout gives zeros."""
+    return ops.where(all_(ops.equal(x, -math.inf), axis, True), 0, softmax(x, axis))
+
+
 _along_rows("softmax.int _softmax", softmax)
 _along_rows("log_softmax.int _log_softmax", log_softmax)
+_along_rows("_safe_softmax", _safe_softmax)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm.frontend.recipes.products import contraction, product
+from relayvm.frontend.torch.converters.elementwise import scaled
 from relayvm.frontend.torch.registry import converts
-from relayvm.frontend.torch.values import Number, as_tensor
+from relayvm.frontend.torch.values import Number
 from relayvm.ir.expr import Expr
 from relayvm.ops.nn.matmul import dense
 
@@ -25,10 +26,6 @@ def linear(x: Expr, weight: Expr, bias: Expr | None) -> Expr:
 @converts("addmm", "addmv", "baddbmm")
 def add_product(start: Expr, a: Expr, b: Expr, *, beta: Number, alpha: Number) -> Expr:
     """A `beta` of 0 ignores `start`, even its NaNs."""
-
-    def scaled(x: Expr, factor: Number) -> Expr:
-        return x if factor == 1 else x * as_tensor(factor, x.dtype)
-
     result = scaled(product(a, b), alpha)
     return result if beta == 0 else result + scaled(start, beta)
 

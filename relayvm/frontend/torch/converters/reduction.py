@@ -2,16 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
-from relayvm.frontend.operands import normalize_axis, with_dtype
-from relayvm.frontend.recipes.reductions import Axes, Rule, over, running
+from relayvm import sizes
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import normalize_axis, take_one, with_dtype, with_shape
+from relayvm.frontend.precision import widened
+from relayvm.frontend.recipes.reductions import (
+    Axes,
+    Rule,
+    euclidean_norm,
+    log_sum_exp,
+    over,
+    running,
+    through_floats,
+    total,
+)
 from relayvm.frontend.torch.registry import Node, converts
+from relayvm.frontend.torch.values import as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import cumulative, reduction
+from relayvm.ops import elementwise as ops
+from relayvm.ops.creation import iota
+from relayvm.ops.indexing import argwhere, take
+from relayvm.ops.shape import expand_dims
+
+_Dims: TypeAlias = int | Sequence[int] | None
+
+_mean, _max, _min = over(reduction.mean), over(reduction.max_), over(reduction.min_)
 
 
-def _axes(x: Expr, dim: int | Sequence[int] | None) -> Axes:
+def _axes(x: Expr, dim: _Dims) -> Axes:
+    """Naming no axis means all of them. At rank 0, PyTorch lets one be named all the same."""
     named = [dim] if isinstance(dim, int) else dim
     if not named or not x.rank:
         return tuple(range(x.rank))
@@ -24,7 +48,7 @@ def _reduction(names: str, rule: Rule) -> None:
         node: Node,
         /,
         x: Expr,
-        dim: int | Sequence[int] | None = None,
+        dim: _Dims = None,
         keepdim: bool = False,
         *,
         dtype: str | None = None,
@@ -32,14 +56,97 @@ def _reduction(names: str, rule: Rule) -> None:
         return rule(with_dtype(x, node.dtype), _axes(x, dim), keepdim)
 
 
-_reduction("all all.dim", over(reduction.all_))
-_reduction("amax max", over(reduction.max_))
-_reduction("amin min", over(reduction.min_))
-_reduction("any any.dim", over(reduction.any_))
-_reduction("mean mean.dim", over(reduction.mean))
-_reduction("sum sum.dim_IntList", over(reduction.sum_))
+_reduction("amax max", _max)
+_reduction("amin min", _min)
+_reduction("logsumexp", through_floats(log_sum_exp))
+_reduction("mean mean.dim", _mean)
+_reduction("prod prod.dim_int", over(reduction.prod))
+_reduction("sum sum.dim_IntList", total)
 
 
-@converts("cumsum")
-def cumsum(node: Node, /, x: Expr, dim: int, *, dtype: str | None) -> Expr:
-    return running(cumulative.cumsum, with_dtype(x, node.dtype), dim) if x.rank else x
+def _logical(name: str, rule: Rule) -> None:
+    @converts(name, f"{name}.dim", f"{name}.dims")
+    def convert(x: Expr, dim: _Dims = None, keepdim: bool = False) -> Expr:
+        """Only here does an empty list mean no axes."""
+        axes = () if isinstance(dim, Sequence) and not dim else _axes(x, dim)
+        return rule(with_dtype(x, "bool"), axes, keepdim)
+
+
+_logical("all", over(reduction.all_))
+_logical("any", over(reduction.any_))
+
+
+def _extreme(name: str, value: Rule, find: Callable[..., Expr]) -> None:
+    @converts(f"arg{name}")
+    def position(x: Expr, dim: int | None, keepdim: bool) -> Expr:
+        return find(x, _axes(x, dim), keepdim, dtype="int64")
+
+    @converts(f"{name}.dim")
+    def value_and_position(x: Expr, dim: int, keepdim: bool) -> list[Expr]:
+        return [value(x, _axes(x, dim), keepdim), position(x, dim, keepdim)]
+
+
+_extreme("max", _max, reduction.argmax)
+_extreme("min", _min, reduction.argmin)
+
+
+def _spread(name: str, finish: Callable[[Expr], Expr], *, with_mean: bool) -> None:
+    @converts(f"{name}.correction")
+    def convert(
+        x: Expr, dim: _Dims, *, correction: float | None, keepdim: bool
+    ) -> Expr | list[Expr]:
+        x, axes = widened(x), _axes(x, dim)
+        center = _mean(x, axes, True)
+        gaps = x - center
+        count = as_tensor(sizes.product(x.shape[axis] for axis in axes), x.dtype)
+        freedom = ops.relu(count - as_tensor(1 if correction is None else correction, x.dtype))
+        result = finish(total(gaps * gaps, axes, keepdim) / freedom)
+        return [result, with_shape(center, result.shape)] if with_mean else result
+
+    @converts(f"{name}.dim")
+    def along(x: Expr, dim: _Dims, unbiased: bool, keepdim: bool) -> Expr | list[Expr]:
+        return convert(x, dim, correction=int(unbiased), keepdim=keepdim)
+
+
+_spread("var", lambda variance: variance, with_mean=False)
+_spread("var_mean", lambda variance: variance, with_mean=True)
+_spread("std", ops.sqrt, with_mean=False)
+_spread("std_mean", ops.sqrt, with_mean=True)
+
+
+@converts("linalg_vector_norm")
+def norm(x: Expr, order: float, dim: _Dims, keepdim: bool, *, dtype: str | None = None) -> Expr:
+    x, axes = widened(with_dtype(x, dtype or x.dtype)), _axes(x, dim)
+    if order == 2:
+        return euclidean_norm(x, axes, keepdim)
+    if order == 0:
+        return total(ops.not_equal(x, 0).astype(x.dtype), axes, keepdim)
+    if plain := {1: total, math.inf: _max, -math.inf: _min}.get(order):
+        return plain(ops.abs_(x), axes, keepdim)
+    return ops.power(total(ops.power(ops.abs_(x), order), axes, keepdim), 1 / order)
+
+
+@converts("cdist", "_cdist_forward")
+def distances_between(a: Expr, b: Expr, order: float, compute_mode: int | None) -> Expr:
+    """`compute_mode` chooses among ways to the same result."""
+    return norm(expand_dims(a, a.rank - 1) - expand_dims(b, b.rank - 2), order, -1, False)
+
+
+@converts("pdist", "_pdist_forward")
+def distances_within(block: Builder, /, x: Expr, order: float) -> Expr:
+    count = x.shape[0]
+    pairs = block.emit(argwhere(expand_dims(iota(count), 1) < iota(count), "int64"))
+    pairs = block.expect(pairs, [sizes.maximum(count * (count - 1) // 2, 0), 2])
+    first, second = (take(x, take_one(pairs, side, 1), axis=0) for side in (0, 1))
+    return norm(first - second, order, -1, False)
+
+
+def _running(name: str, operator: Callable[..., Expr]) -> None:
+    @converts(name)
+    def convert(node: Node, /, x: Expr, dim: int, *, dtype: str | None = None) -> Expr:
+        return running(operator, with_dtype(x, node.dtype), dim) if x.rank else x
+
+
+_running("cumprod", cumulative.cumprod)
+_running("cumsum", cumulative.cumsum)
+_running("logcumsumexp", cumulative.logcumsumexp)

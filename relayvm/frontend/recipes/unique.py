@@ -1,0 +1,30 @@
+"""The distinct slices of a tensor."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from relayvm import sizes
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import move_axis, with_shape
+from relayvm.ir.expr import Expr
+from relayvm.ops.creation import iota
+from relayvm.ops.indexing import take
+from relayvm.ops.unique import group_rows
+
+
+class Distinct(NamedTuple):
+    values: Expr
+    first: Expr  # Where each value first appears.
+    inverse: Expr  # Which value each slice of the data has.
+    counts: Expr
+
+
+def distinct(block: Builder, x: Expr, axis: int, *, in_order: bool) -> Distinct:
+    """Sorted if `in_order`, and otherwise as they first appear."""
+    slices = move_axis(x, axis, 0)
+    rows = with_shape(slices, [slices.shape[0], sizes.product(slices.shape[1:])])
+    first, inverse, total, counts = block.fields(group_rows(rows, in_order, "int64"))
+    count = block.read_size(total, "distinct", signed=False)
+    first, counts = (take(padded, iota(count), axis=0) for padded in (first, counts))
+    return Distinct(take(x, first, axis=axis), first, inverse, counts)

@@ -1,0 +1,101 @@
+"""Operators that order elements, search among ordered ones, or find the distinct ones."""
+
+from __future__ import annotations
+
+from relayvm import sizes
+from relayvm.errors import ParseError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import take_one, with_dtype, with_shape
+from relayvm.frontend.recipes.unique import distinct
+from relayvm.frontend.torch.registry import Node, converts
+from relayvm.frontend.torch.values import Number, as_tensor
+from relayvm.ir.expr import Expr, TupleGetItem
+from relayvm.ops import elementwise as ops
+from relayvm.ops import sorting
+from relayvm.ops.indexing import gather
+from relayvm.ops.reduction import any_
+from relayvm.ops.shape import expand_dims
+from relayvm.sizes import Size
+
+
+@converts("topk")
+def top_k(x: Expr, k: Size, dim: int, largest: bool, sorted: bool = True) -> list[Expr]:
+    """The result is always sorted, which is one of the orders that `sorted=False` allows."""
+    if not x.rank:
+        return [x, as_tensor(0, "int64")]
+    both = sorting.topk(x, k, dim, is_ascend=not largest, dtype="int64", allowzero=True)
+    return [TupleGetItem(both, 0), TupleGetItem(both, 1)]
+
+
+@converts("sort", "sort.stable")
+def sort(x: Expr, dim: int, descending: bool, *, stable: bool | None = None) -> list[Expr]:
+    """It is always stable."""
+    return top_k(x, x.shape[dim] if x.rank else 1, dim, descending)
+
+
+@converts("argsort", "argsort.stable")
+def argsort(x: Expr, dim: int, descending: bool, *, stable: bool | None = None) -> Expr:
+    return sort(x, dim, descending)[1]
+
+
+@converts("kthvalue")
+def kth_value(x: Expr, k: Size, dim: int, keepdim: bool) -> list[Expr]:
+    least = top_k(x, k, dim, largest=False)
+    if not x.rank:
+        return least
+    found = [take_one(part, k - 1, dim % x.rank) for part in least]
+    return [expand_dims(part, dim % x.rank) for part in found] if keepdim else found
+
+
+@converts("searchsorted.Tensor", "searchsorted.Scalar")
+def search_sorted(
+    node: Node,
+    /,
+    rows: Expr,
+    values: Number,
+    *,
+    out_int32: bool,
+    right: bool,
+    side: str | None,
+    sorter: Expr | None,
+) -> Expr:
+    if side not in (None, "left", "right"):
+        raise ParseError(f'side must be "left" or "right", but is "{side}"')
+    rows = rows if sorter is None else gather(rows, sorter, axis=-1)
+    return bucketize(node, values, rows, out_int32=out_int32, right=right or side == "right")
+
+
+@converts("bucketize.Tensor")
+def bucketize(node: Node, /, values: Number, rows: Expr, *, out_int32: bool, right: bool) -> Expr:
+    dtype = node.common_dtype
+    return sorting.searchsorted(
+        with_dtype(rows, dtype), as_tensor(values, dtype), right=right, dtype=node.dtype
+    )
+
+
+@converts("isin.Tensor_Tensor")
+def is_in(node: Node, /, x: Expr, members: Expr, *, assume_unique: bool, invert: bool) -> Expr:
+    x, members = (with_dtype(each, node.common_dtype) for each in (x, members))
+    is_found = any_(ops.equal(expand_dims(x, x.rank), _flat(members)), -1)
+    return ops.logical_not(is_found) if invert else is_found
+
+
+@converts("_unique2")
+def unique(
+    block: Builder, /, x: Expr, sorted: bool, return_inverse: bool, return_counts: bool
+) -> list[Expr]:
+    """PyTorch sorts even when it is not asked to."""
+    found = distinct(block, _flat(x), 0, in_order=True)
+    return [found.values, with_shape(found.inverse, x.shape), found.counts]
+
+
+@converts("unique_dim")
+def unique_slices(
+    block: Builder, /, x: Expr, dim: int, sorted: bool, return_inverse: bool, return_counts: bool
+) -> list[Expr]:
+    found = distinct(block, x, dim, in_order=True)
+    return [found.values, found.inverse, found.counts]
+
+
+def _flat(x: Expr) -> Expr:
+    return with_shape(x, [sizes.product(x.shape)])
