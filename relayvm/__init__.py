@@ -26,7 +26,7 @@ __getattr__, __dir__ = _hand_on(
             TypeCall TypeVar scalar_type""",
         "ir.visitors": "ExprFunctor ExprMutator ExprVisitor",
     },
-    modules="""analysis build_module data_dep_optimization dataflow_pattern frontend image
-        instrument ir loops nd nn op prelude qnn transform ty vision vm""",
+    modules="""analysis build_module data_dep_optimization dataflow_pattern debug frontend image
+        instrument ir loops nd nn op prelude qnn torch transform ty vision vm""",
     operators="",
 )

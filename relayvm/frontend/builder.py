@@ -164,8 +164,13 @@ class Builder(BlockBuilder):
         value, test = self.emit(value), self.emit(as_condition(condition))
         if isinstance(test, Constant) and not test.data:
             raise TypeCheckError(message)
+        return self.failing_unless(value, test, message)
+
+    def failing_unless(self, value: Expr, condition: Expr | Size, message: str) -> Expr:
+        """Like `checked`, but only a run that gets here fails, never the import."""
+        value = self.emit(value)
         failure = Fatal(message, value.checked_type, self.span)
-        return self.branch(test, lambda: value, lambda: failure)
+        return self.branch(condition, lambda: value, lambda: failure)
 
     def switch(self, cases: Sequence[tuple[Size, Callable[[], Expr]]], message: str) -> Expr:
         """The value of the first case whose condition holds. Having none fails with `message`.

@@ -14,10 +14,12 @@ from relayvm.frontend import library
 from relayvm.frontend.builder import Builder, Deferred, can_join
 from relayvm.frontend.library import SEQUENCE
 from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.operands import take_one
 from relayvm.ir.expr import Call, Expr
 from relayvm.ir.relations import join
 from relayvm.ir.types import TensorType, Type, without_values
-from relayvm.ops.creation import from_sizes
+from relayvm.ops.creation import from_sizes, zeros
+from relayvm.ops.shape import append
 from relayvm.sizes import Size
 
 
@@ -128,3 +130,20 @@ def erase(block: Builder, sequence: Expr, given: Size) -> Expr:
         items = sequence.items[:position] + sequence.items[position + 1 :]
         return Listed(items, element_type(sequence))
     return library.call("sequence_erase", sequence, from_sizes([position]))
+
+
+def joined(
+    block: Builder, count: Size, item: Callable[[Size], Expr], others: Sequence[Size], dtype: str
+) -> Expr:
+    """Items joined along their first axis, slice by slice, since the VM appends one in place."""
+
+    def add_item(position: Size, state: Sequence[Expr]) -> Trip:
+        part = block.emit(item(position))
+        part = block.expect(part, (part.shape[0], *others))
+
+        def add_slice(row: Size, whole: Sequence[Expr]) -> Trip:
+            return Trip([append(whole[0], take_one(part, row))])
+
+        return Trip(loop(block, part.shape[0], state, add_slice)[0])
+
+    return loop(block, count, [zeros((0, *others), dtype)], add_item)[0][0]

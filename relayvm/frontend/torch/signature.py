@@ -53,7 +53,7 @@ class Signature:
 
     def known(self, example: Any) -> Size | None:
         """The value of a symbolic integer, if the tensors so far determine it."""
-        return self._translated(_expression(example))
+        return self._translated(_expression(example)) if isinstance(example, torch.SymInt) else None
 
     def number(self, name: str, example: Any) -> Var:
         dtypes = {torch.SymInt: "int64", torch.SymBool: "bool", torch.SymFloat: "float64"}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -27,18 +27,27 @@ def run(block: Builder, module: Any, inputs: Sequence[Any]) -> list[Any]:
     values = dict(zip(graph.find_nodes(op="placeholder"), inputs, strict=True))
     for node in graph.nodes:
         if node.op == "get_attr":
-            held = operator.attrgetter(node.target)(module)
-            is_graph = isinstance(held, torch.fx.GraphModule)
-            values[node] = partial(run, block, held) if is_graph else as_constant(held)
-        elif node.op == "call_function":
-            block.begin(Span(source_name(node)))
-            with blaming(source_name(node), name_of(node.target)):
-                args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
-                result = all_converters()[name_of(node.target)](block, node, args, kwargs)
-                values[node] = _settled(block, node, result)
+            values[node] = attribute(block, module, node)
+        elif node.op == "call_function" and (node.users or node.target is not operator.getitem):
+            values[node] = call(block, node, values)
     block.span = span
     results = torch.fx.map_arg(graph.output_node().args[0], values.__getitem__)
     return list(results) if isinstance(results, Sequence) else [results]
+
+
+def attribute(block: Builder, module: Any, node: Any) -> Subgraph | Expr:
+    held = operator.attrgetter(node.target)(module)
+    return (
+        partial(run, block, held) if isinstance(held, torch.fx.GraphModule) else as_constant(held)
+    )
+
+
+def call(block: Builder, node: Any, values: Mapping[Any, Any]) -> Any:
+    block.begin(Span(source_name(node)))
+    with blaming(source_name(node), name_of(node.target)):
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        result = all_converters()[name_of(node.target)](block, node, args, kwargs)
+        return _settled(block, node, result)
 
 
 def source_name(node: Any) -> str:

@@ -16,8 +16,8 @@ from relayvm.frontend.operands import move_axis, normalize_axis, take_one, with_
 from relayvm.frontend.sequences import Computed, Listed, element_type, item_at, length_of
 from relayvm.ir.expr import Expr
 from relayvm.ir.types import Dim, TensorType, scalar_type
-from relayvm.ops.creation import from_sizes, zeros
-from relayvm.ops.shape import append, concatenate, expand_dims, strided_slice
+from relayvm.ops.creation import from_sizes
+from relayvm.ops.shape import concatenate, expand_dims, strided_slice
 from relayvm.sizes import Size
 
 
@@ -135,7 +135,15 @@ def concat_from_sequence(block: Builder, /, sequence: Expr, *, axis: int, new_ax
     axis = normalize_axis(axis, element.rank + new_axis)
     first = item_at(block, sequence, 0)
     if not new_axis and element.shape[axis] is None:
-        return _join_unequal(block, sequence, length, first, axis)
+        others = move_axis(first, axis, 0).shape[1:]
+        joined = sequences.joined(
+            block,
+            length,
+            lambda i: move_axis(item_at(block, sequence, i), axis, 0),
+            others,
+            first.dtype,
+        )
+        return move_axis(joined, 0, axis)
 
     def trip(count: Size, _: Sequence[Expr]) -> Trip:
         return Trip([], [block.expect(item_at(block, sequence, count), first.shape)])
@@ -145,20 +153,3 @@ def concat_from_sequence(block: Builder, /, sequence: Expr, *, axis: int, new_ax
         return stacked
     shape = first.shape
     return with_shape(stacked, (*shape[:axis], length * shape[axis], *shape[axis + 1 :]))
-
-
-def _join_unequal(block: Builder, sequence: Expr, length: Size, first: Expr, axis: int) -> Expr:
-    """Joins slice by slice, since the VM appends a slice in place."""
-    others = move_axis(first, axis, 0).shape[1:]
-
-    def add_item(count: Size, state: Sequence[Expr]) -> Trip:
-        item = move_axis(item_at(block, sequence, count), axis, 0)
-        item = block.expect(item, (item.shape[0], *others))
-
-        def add_slice(row: Size, joined: Sequence[Expr]) -> Trip:
-            return Trip([append(joined[0], take_one(item, row))])
-
-        return Trip(loop(block, item.shape[0], state, add_slice)[0])
-
-    (joined,), _ = loop(block, length, [zeros((0, *others), first.dtype)], add_item)
-    return move_axis(joined, 0, axis)

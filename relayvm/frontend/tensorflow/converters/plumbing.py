@@ -12,8 +12,7 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import as_scalar
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import Opaque, as_value
-from relayvm.ir.expr import Expr, Fatal
-from relayvm.ir.types import scalar_type
+from relayvm.ir.expr import Expr
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import isfinite
 from relayvm.ops.reduction import all_
@@ -24,7 +23,7 @@ def const(*, value: np.ndarray[Any, Any] | None, dtype: str) -> Expr:
     return as_value(value, dtype)
 
 
-@converts("Identity", "RefIdentity", "Snapshot", "DeepCopy", "StopGradient", "GuaranteeConst")
+@converts("Identity", "Snapshot", "DeepCopy", "StopGradient", "GuaranteeConst")
 def identity(x: Expr) -> Expr:
     return x
 
@@ -75,8 +74,7 @@ def assert_(block: Builder, /, holds: Expr, data: Sequence[Expr], *, summarize: 
     texts = [x.content for x in data if isinstance(x, Opaque) and x.content is not None]
     words = [word.decode(errors="replace") for x in texts if x.dtype == object for word in x.flat]
     # The failing arm of a guard asserts a constant, so this must fail only when it is reached.
-    failure = Fatal(" ".join(["assertion failed:", *words]), scalar_type("bool"), block.span)
-    block.branch(as_scalar(holds), lambda: as_scalar(holds), lambda: failure)
+    block.failing_unless(holds, as_scalar(holds), " ".join(["assertion failed:", *words]))
     return []
 
 

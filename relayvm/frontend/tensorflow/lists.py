@@ -1,0 +1,189 @@
+"""TensorFlow's lists: sequences of slots, each of which holds a tensor or reads as zeros.
+
+A list that is only reserved, or that only views a tensor's rows, leaves no trace in the program.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from relayvm import sizes
+from relayvm.errors import TypeCheckError, UnsupportedError
+from relayvm.frontend import library
+from relayvm.frontend.builder import Builder, Deferred, can_join
+from relayvm.frontend.library import OPTION, SEQUENCE
+from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.operands import take_one
+from relayvm.ir.expr import Call, Expr
+from relayvm.ir.types import Dim, TensorType, Type, without_values
+from relayvm.ops.creation import from_sizes, zeros
+from relayvm.sizes import Size
+
+
+class Reserved(Deferred):
+    """Empty slots. Their type is a guess until something is written to one."""
+
+    is_open = True
+
+    def __init__(self, length: Size, shape: Sequence[Dim] | None, dtype: str) -> None:
+        self.length, self.has_rank = length, shape is not None
+        self.known_type = SEQUENCE(OPTION(TensorType(shape or (), dtype)))
+
+    def like(self, type_: Type) -> Expr:
+        if not library.is_of(type_, SEQUENCE):
+            return self
+        element = _element_of(type_)
+        return Reserved(self.length, element.shape, element.dtype)
+
+    def build(self, block: Builder) -> Expr:
+        return library.call("sequence_repeated", from_sizes([self.length]), _empty_slot(self))
+
+
+class Rows(Deferred):
+    def __init__(self, tensor: Expr) -> None:
+        if tensor.rank == 0:
+            raise TypeCheckError("a scalar has no rows to make a list of")
+        self.tensor = tensor
+        self.known_type = SEQUENCE(OPTION(TensorType(tensor.shape[1:], tensor.dtype)))
+
+    def build(self, block: Builder) -> Expr:
+        return built_from(block, self.tensor.shape[0], lambda i: take_one(self.tensor, i), self)
+
+
+def built_from(block: Builder, length: Size, item: Callable[[Size], Expr], like: Expr) -> Expr:
+    def trip(count: Size, state: Sequence[Expr]) -> Trip:
+        return Trip([push(block, state[0], block.emit(item(count)))])
+
+    element = element_type(like)
+    return loop(block, length, [Reserved(0, element.shape, element.dtype)], trip)[0][0]
+
+
+def _element_of(type_: Type) -> TensorType:
+    element = library.content(library.content(type_, SEQUENCE), OPTION)
+    assert isinstance(element, TensorType)
+    return element
+
+
+def element_type(items: Expr) -> TensorType:
+    return _element_of(items.checked_type)
+
+
+def _empty_slot(items: Expr) -> Expr:
+    return Call(library.constructor("None"), [], type_args=[element_type(items)])
+
+
+def length_of(block: Builder, items: Expr) -> Size:
+    if isinstance(items, Reserved | Rows):
+        return items.length if isinstance(items, Reserved) else items.tensor.shape[0]
+    element_type(items)
+    return block.read_size(library.call("sequence_length", items), "length", signed=False)
+
+
+def _position(block: Builder, index: Size, length: Size) -> Expr:
+    is_inside = (1 - sizes.less(index, 0)) & sizes.less(index, length)
+    # Even a constant index may be in a branch that is never taken.
+    return block.failing_unless(from_sizes([index]), is_inside, "the index is outside the list")
+
+
+def get(block: Builder, items: Expr, index: Size, hint: Sequence[Dim] | None) -> Expr:
+    """`hint` is what the reader states of the items' shape."""
+    if isinstance(items, Rows) and sizes.prove(index >= 0):
+        return block.emit(take_one(items.tensor, index))
+    position = _position(block, index, length_of(block, items))
+    if isinstance(items, Rows):
+        return block.emit(take_one(items.tensor, block.read_size(position)))
+    if isinstance(items, Reserved):
+        return block.emit(blank(block, items, hint))
+    slot = block.emit(library.call("sequence_at", items, position))
+    return _or_else(block, slot, lambda value: value, lambda: blank(block, items, hint))
+
+
+def _or_else(
+    block: Builder, slot: Expr, present: Callable[[Expr], Expr], absent: Callable[[], Expr]
+) -> Expr:
+    return block.branch(
+        library.call("option_is_present", slot),
+        lambda: present(block.emit(library.call("option_value", slot))),
+        absent,
+    )
+
+
+def blank(block: Builder, items: Expr, hint: Sequence[Dim] | None) -> Expr:
+    """What an empty slot reads as. A size that nothing states is that of the other items."""
+    element = element_type(items)
+    shape = list(element.shape)
+    if isinstance(items, Reserved) and not items.has_rank:
+        if hint is None:
+            raise UnsupportedError("it reads a list of unknown rank; give it an element_shape")
+        shape = list(hint)
+    if hint is not None and len(hint) == len(shape):
+        shape = [stated if own is None else own for own, stated in zip(shape, hint, strict=True)]
+    if None not in shape:
+        return zeros(shape, element.dtype)
+
+    def unknown() -> Expr:
+        empty = zeros([0 if dim is None else dim for dim in shape], element.dtype)
+        message = "the list has an empty slot whose shape is not known; give it an element_shape"
+        return block.failing_unless(empty, sizes.equal(length_of(block, items), 0), message)
+
+    if isinstance(items, Reserved):
+        return unknown()
+    first = block.emit(library.call("sequence_first_present", items, from_sizes([0])))
+    return _or_else(block, first, lambda value: zeros(value.shape, element.dtype), unknown)
+
+
+def _ready_for(block: Builder, items: Expr, item: Expr) -> tuple[Expr, Expr]:
+    """The list with a type that suits the item, and the item in a slot."""
+    type_ = without_values(item.tensor_type)
+    if isinstance(items, Reserved) and element_type(items).dtype == item.dtype:
+        items = items.like(SEQUENCE(OPTION(type_)))
+    if not can_join(element := element_type(items), type_):
+        raise UnsupportedError(f"a list of {element} cannot hold {type_} too")
+    return items, Call(library.constructor("Some"), [item], type_args=[type_])
+
+
+def push(block: Builder, items: Expr, item: Expr) -> Expr:
+    return library.call("sequence_append", *_ready_for(block, items, item))
+
+
+def put(block: Builder, items: Expr, index: Size, item: Expr, *, may_grow: bool) -> Expr:
+    items, slot = _ready_for(block, items, item)
+    length = length_of(block, items)
+    if may_grow:
+        length = sizes.maximum(length, index + 1)
+        items = resized(block, items, length)
+    return library.call("sequence_set", items, _position(block, index, length), slot)
+
+
+def resized(block: Builder, items: Expr, length: Size) -> Expr:
+    if isinstance(items, Reserved):
+        element = element_type(items)
+        return Reserved(length, element.shape if items.has_rank else None, element.dtype)
+    return library.call("sequence_resized", items, from_sizes([length]), _empty_slot(items))
+
+
+def stacked(
+    block: Builder,
+    items: Expr,
+    count: Size,
+    index: Callable[[Size], Size],
+    hint: Sequence[Dim] | None,
+) -> Expr:
+    """`count` of the items as one tensor."""
+
+    def collect(shape: Sequence[Size]) -> Expr:
+        def trip(position: Size, _: Sequence[Expr]) -> Trip:
+            return Trip([], [block.expect(get(block, items, index(position), hint), shape)])
+
+        return loop(block, count, [], trip)[1][0]
+
+    element = element_type(items)
+    if None not in element.shape and not isinstance(items, Reserved):
+        return collect(element.sizes)
+    # Only the items that are asked for need to agree in shape.
+    example = block.branch(
+        sizes.less(0, count),
+        lambda: get(block, items, index(0), hint),
+        lambda: blank(block, items, hint),
+    )
+    return collect(example.shape)

@@ -1,0 +1,94 @@
+"""From a Python call to an executable's inputs, and from its outputs back to the result."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
+
+from relayvm.errors import InputError
+
+
+class Interface:
+    """It pickles, as a part of the compiled module."""
+
+    def __init__(
+        self, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], program: Any
+    ) -> None:
+        signature = inspect.signature(module.forward)
+        # Annotations need not pickle.
+        parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+        self.signature = inspect.Signature(parameters)
+        # The program takes the leaves of its arguments in the order that the example gave them.
+        given = self._named(args, {}) | self._named((), kwargs)
+        nodes = program.graph.find_nodes(op="placeholder")
+        pairs = zip(nodes, program.graph_signature.input_specs, strict=True)
+        examples = iter(n.meta["val"] for n, spec in pairs if spec.kind == InputKind.USER_INPUT)
+        self._arguments = {}
+        for name, value in given.items():
+            leaves, structure = pytree.tree_flatten(value)
+            fixed = [
+                _VARIES if isinstance(next(examples), _SYMBOLIC) else (leaf,) for leaf in leaves
+            ]
+            self._arguments[name] = structure, fixed
+        self._result = program.call_spec.out_spec
+        self._kinds = [_kind_of(x) for x in program.graph.output_node().args[0]]
+
+    def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            bound = self.signature.bind_partial(*args, **kwargs).arguments
+        except TypeError as error:
+            raise InputError(f"the compiled module's arguments do not fit: {error}") from None
+        kinds = {name: self.signature.parameters[name].kind for name in bound}
+        named = {k: v for k, v in bound.items() if kinds[k] is not inspect.Parameter.VAR_KEYWORD}
+        return {name: value for name, value in named.items() if name not in kwargs} | {**kwargs}
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        given, inputs = self._named(args, kwargs), []
+        for name in given.keys() - self._arguments.keys():
+            if not _is_same(given[name], self._default(name)):
+                raise InputError(f'the module was compiled without "{name}"; add it to the example')
+        for name, (structure, fixed) in self._arguments.items():
+            if (value := given.get(name, self._default(name))) is inspect.Parameter.empty:
+                raise InputError(f'the argument "{name}" is missing')
+            try:
+                leaves = structure.flatten_up_to(value)
+            except ValueError as error:
+                raise InputError(f'"{name}" is not built like the example: {error}') from None
+            for leaf, expected in zip(leaves, fixed, strict=True):
+                if expected == _VARIES:
+                    inputs.append(leaf)
+                elif not _is_same(leaf, expected[0]):
+                    raise InputError(
+                        f'the module was compiled for "{name}" of {expected[0]!r} only'
+                    )
+        return inputs
+
+    def _default(self, name: str) -> Any:
+        parameter = self.signature.parameters.get(name)
+        return parameter.default if parameter else inspect.Parameter.empty
+
+    def unflatten(self, outputs: Sequence[Any]) -> Any:
+        rest = iter(outputs)
+        leaves = [
+            None if kind == "none" else next(rest) if kind == "tensor" else next(rest).item()
+            for kind in self._kinds
+        ]
+        return pytree.tree_unflatten(leaves, self._result)
+
+
+_SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_VARIES = ()  # In place of the one value that the export fixed an argument to.
+
+
+def _is_same(given: Any, fixed: Any) -> bool:
+    return given is fixed or (not isinstance(given, torch.Tensor) and given == fixed)
+
+
+def _kind_of(output: Any) -> str:
+    example = output.meta.get("val") if isinstance(output, torch.fx.Node) else output
+    return "none" if example is None else "tensor" if torch.is_tensor(example) else "number"

@@ -1,0 +1,52 @@
+"""A module that calls a compiled program in place of the original."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from functools import partial, update_wrapper
+from typing import Any
+
+import torch
+
+from relayvm.integrations.torch.interface import Interface
+from relayvm.integrations.torch.tensors import Runner, needs_gradients
+from relayvm.vm import Executable
+
+
+class CompiledModule(torch.nn.Module):  # type: ignore[misc]
+    """What `compile` gives. It holds no parameters: the weights are inside `executable`."""
+
+    def __init__(self, executable: Executable, interface: Interface) -> None:
+        super().__init__()
+        self._runner, self._interface = Runner(executable), interface
+        self.eval()
+
+    @property
+    def executable(self) -> Executable:
+        return self._runner.exe
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the `.rvm` file, which runs without PyTorch."""
+        self.executable.save(path)
+
+    @property
+    def forward(self) -> Any:
+        """Libraries such as Transformers choose what to pass by looking at this signature."""
+        function: Any = update_wrapper(partial(self._forward), self._forward)
+        function.__signature__ = self._interface.signature
+        return function
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        inputs = self._interface.flatten(args, kwargs)
+        if needs_gradients(inputs):
+            warnings.warn(
+                "gradients do not flow through a module that relayvm compiled; "
+                "call it under torch.no_grad()",
+                stacklevel=4,
+            )
+        return self._interface.unflatten(self._runner(inputs))
+
+    def extra_repr(self) -> str:
+        return ", ".join(port.name for port in self.executable.inputs)
