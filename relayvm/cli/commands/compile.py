@@ -16,7 +16,12 @@ from relayvm.vm.files import replace_file
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="a .onnx, .onnxtxt or .rly file")
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        type=Path,
+        help="a .onnx, .onnxtxt, .rly, .pb, .keras or .pt2 file, or a SavedModel folder",
+    )
     parser.add_argument(
         "-o", "--output", metavar="FILE", type=Path, required=True, help="the .rvm file to write"
     )
@@ -37,6 +42,13 @@ def configure(parser: ArgumentParser) -> None:
         default=[],
         help="an input's sizes, such as x=batch,3,?,? (repeat for each input)",
     )
+    parser.add_argument("--signature", metavar="NAME", help="which of a SavedModel's to compile")
+    parser.add_argument(
+        "--outputs",
+        metavar="TENSOR",
+        action="append",
+        help="an output of a frozen graph (repeat for each)",
+    )
 
 
 def execute(args: Namespace) -> None:
@@ -49,7 +61,9 @@ def execute(args: Namespace) -> None:
 
         with _progress() as report:
             report(f"Importing {args.model}")
-            module = import_model(args.model, shapes)
+            module = import_model(
+                args.model, shapes, signature=args.signature, outputs=args.outputs
+            )
             image = compile_image(module, args.target or "llvm", None, args.opt_level, report)
             replace_file(str(args.output), image)
     except ModuleNotFoundError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.inputs import Shapes, given_shapes
 from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.decompositions import decompositions
+from relayvm.frontend.torch.guards import check_guards, path_text
 from relayvm.frontend.torch.recurrent import keeping_recurrent_layers
 from relayvm.frontend.torch.signature import Signature, as_value
 from relayvm.frontend.torch.values import as_constant, as_tensor
@@ -61,10 +63,9 @@ def export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
     # One tensor given twice would be traced as one input.
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
     if dynamic_shapes is None:
-        dynamic_shapes = torch.export.ShapesCollection()
-        for leaf in pytree.tree_leaves((args, kwargs)):
-            if isinstance(leaf, torch.Tensor):
-                dynamic_shapes[leaf] = dict.fromkeys(range(leaf.dim()), torch.export.Dim.AUTO)
+        # This means `Dim.AUTO`, and unlike that also works for what goes to a **kwargs.
+        for leaf in filter(torch.is_tensor, pytree.tree_leaves((args, kwargs))):
+            torch._dynamo.maybe_mark_dynamic(leaf, list(range(leaf.dim())))
     try:
         with torch.no_grad(), keeping_recurrent_layers():
             return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
@@ -78,10 +79,20 @@ def as_arguments(example_inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return tuple(example_inputs) if isinstance(example_inputs, Sequence) else (example_inputs,), {}
 
 
+def lowered(program: Any) -> Any:
+    """The program in operators that we convert. Tracing it again is slow, and often needless."""
+    if all(map(walk.has_converter, walk.calls(program.graph_module))):
+        return program
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return program.run_decompositions(decompositions())
+    except RuntimeError as error:
+        raise UnsupportedError(f"PyTorch cannot decompose the program: {error}") from error
+
+
 def convert_program(program: Any, shapes: Shapes | None) -> IRModule:
     """`main` takes the program's tensors and symbolic numbers, and gives all that is not None."""
-    if not all(map(walk.has_converter, walk.calls(program.graph_module))):
-        program = program.run_decompositions(decompositions())
+    original, program = program, lowered(program)
     for spec in program.graph_signature.output_specs:
         if spec.kind != OutputKind.USER_OUTPUT:
             raise UnsupportedError(
@@ -109,6 +120,7 @@ def convert_program(program: Any, shapes: Shapes | None) -> IRModule:
     for node in own:
         if isinstance(values[node], Var) and not isinstance(node.meta["val"], torch.Tensor):
             values[node] = as_value(block, values[node])
+    check_guards(block, original, [values[node] for node in own])
     results = walk.run(block, program.graph_module, list(values.values()))
     named = zip(_output_names(program.call_spec.out_spec), results, strict=True)
     return finish(block, signature.params, {name: x for name, x in named if x is not None})
@@ -127,7 +139,7 @@ def _output_names(structure: Any) -> list[str]:
         paths = [path for path, _ in pytree.tree_flatten_with_path(filled)[0]]
     except ValueError:  # Not every registered container names its parts.
         paths = []
-    names = [".".join(str(next(iter(vars(key).values()))) for key in path) for path in paths]
+    names = [path_text(path, ".") for path in paths]
     if len(set(names)) != count:
         names = list(map(str, range(count)))
     return [name if name[:1].isalpha() else f"output_{name or 0}" for name in names]

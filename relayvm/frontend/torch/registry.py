@@ -66,6 +66,9 @@ class Converter:
     ) -> Any:
         if isinstance(fx.target, torch._ops.OpOverload):
             args, kwargs = self._by_schema(fx.target._schema, args, kwargs)
+        return self.apply(block, fx, args, kwargs)
+
+    def apply(self, block: Builder, fx: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         context = {"block": block, "node": Node(fx)}
         return self.function(*(context[name] for name in self._context), *args, **kwargs)
 

@@ -67,16 +67,14 @@ class Signature:
         for expression, size in [*self._sizes.items(), *self._aliases]:
             stated = self._translated(expression, is_whole_known=expression.is_Symbol)
             if stated is not None and stated != size:
-                _require(block, sizes.equal(size, stated), f"a size must be {expression}")
+                require(block, sizes.equal(size, stated), f"a size must be {expression}")
             if (limits := ranges.get(expression)) is None:
                 continue
             # PyTorch traces as if sizes were at least 2, and still runs those of 0 and 1.
             if limits.lower > 2:
-                _require(
-                    block, size >= int(limits.lower), f"{size} must be at least {limits.lower}"
-                )
+                require(block, size >= int(limits.lower), f"{size} must be at least {limits.lower}")
             if limits.upper.is_Integer and limits.upper < 2**62:
-                _require(block, size <= int(limits.upper), f"{size} must be at most {limits.upper}")
+                require(block, size <= int(limits.upper), f"{size} must be at most {limits.upper}")
 
     def _translated(self, expression: Any, is_whole_known: bool = True) -> Size | None:
         if isinstance(expression, int) or expression.is_Integer:
@@ -94,7 +92,7 @@ def _expression(size: Any) -> Any:
     return int(expression) if isinstance(expression, int) or expression.is_Integer else expression
 
 
-def _require(block: Builder, condition: Size, message: str) -> None:
+def require(block: Builder, condition: Size, message: str) -> None:
     block.checked(
         from_sizes([0]), condition, f"the program was exported for other sizes: {message}"
     )

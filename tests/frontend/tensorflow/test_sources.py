@@ -84,7 +84,8 @@ def test_a_saved_model_gives_the_chosen_signature(saved):
 
 
 def test_a_graph_that_changes_its_variables_is_refused(saved):
-    for source, options in ((saved, {"signature": "learn"}), (Two().learn, {})):
+    model = Two()
+    for source, options in ((saved, {"signature": "learn"}), (model.learn, {})):
         with pytest.raises(relayvm.UnsupportedError, match=r"changes its variables.*AssignAdd"):
             relayvm.import_model(source, **options)
 

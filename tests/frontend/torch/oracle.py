@@ -24,7 +24,6 @@ torch = pytest.importorskip("torch")
 torch.set_num_threads(1)
 
 from relayvm.frontend.torch import model, registry, walk  # noqa: E402
-from relayvm.frontend.torch.decompositions import decompositions  # noqa: E402
 
 
 def normal(*shape, dtype="float32"):
@@ -83,19 +82,16 @@ class Case:
         """Static sizes go through the interpreter; dynamic and strided ones through the VM."""
         wrapped, want = Wrapped(self.function).eval(), expected(self.function, self.inputs)
         static = {"inputs": tuple(None for _ in self.inputs)} if self.inputs else None
-        programs = [_lowered(model.export(wrapped, self.inputs, each)) for each in (static, None)]
+        programs = [
+            model.lowered(model.export(wrapped, self.inputs, each)) for each in (static, None)
+        ]
         calls = (node for program in programs for node in walk.calls(program.graph_module))
-        assert set(self.operators) <= {registry.name_of(node.target) for node in calls}
+        assert set(self.operators) - {registry.name_of(node.target) for node in calls} == set()
 
         fixed, free = (relayvm.import_model(program) for program in programs)
         arrays = [x.numpy() for x in self.inputs]
         assert_same(outputs(Interpreter(fixed).invoke("main", *arrays)), want)
         assert_same(runners(free)[1](*self.inputs), want)
-
-
-def _lowered(program):
-    is_ready = all(map(walk.has_converter, walk.calls(program.graph_module)))
-    return program if is_ready else program.run_decompositions(decompositions())
 
 
 def case(operators, function, *inputs):

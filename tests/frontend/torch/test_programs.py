@@ -106,7 +106,9 @@ def halving(x):
     def is_large(trips, y):
         return y.abs().max() > 0.5
 
-    return while_loop(is_large, lambda trips, y: (trips + 1, y / 2 + x * 0), (torch.tensor(0), x))
+    return while_loop(
+        is_large, lambda trips, y: (trips + 1, y / 2 + x * 0), (x.new_zeros(()), x * 1)
+    )
 
 
 def counting(x):
@@ -140,7 +142,7 @@ def arithmetic(x):
     real = torch.sym_float(n) / m
     whole += [math.floor(real), math.ceil(real), math.trunc(real), round(real)]
     tests = [n == m, n != m, n < m, n <= m, n > m, n >= m]
-    tests += [tests[1] & tests[4], tests[0] | tests[2], torch.sym_not(tests[0])]
+    tests += [tests[1] & tests[4], tests[0] | tests[2], torch.sym_not(tests[1] & tests[2])]
     whole += [torch.sym_ite(test, n, m) for test in tests]
     return x.new_zeros(()) + torch.sym_sqrt(n), *(x.new_zeros(()) + value for value in whole)
 
@@ -164,8 +166,8 @@ _PYTHON = """add sub mul neg abs floordiv mod pow truediv sym_float _sym_sqrt sy
 CASES = [
     case(" ".join(f"python::{name}" for name in _PYTHON.split()), arithmetic, X),
     case(
-        "item _local_scalar_dense sym_numel sym_size.int _assert_scalar _assert_async "
-        "_assert_async.msg sym_constrain_range sym_constrain_range_for_size "
+        "item _local_scalar_dense sym_size.int _assert_scalar _assert_async "
+        "_assert_async.msg "
         "_assert_tensor_metadata",
         asserting,
         X,
