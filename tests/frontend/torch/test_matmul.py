@@ -1,0 +1,77 @@
+from math import nan
+
+import pytest
+
+import relayvm
+from tests.compiler.witnesses import Witnesses
+from tests.frontend.torch.oracle import Wrapped, case, each, normal, torch
+
+F = torch.nn.functional
+WEIGHT, BIAS = normal(5, 4), normal(5)
+
+
+def products(stack, matrix, vector):
+    return [
+        stack @ matrix.T,
+        stack @ vector,
+        vector @ stack.mT,
+        matrix @ stack.mT,
+        torch.mm(matrix, matrix.T),
+        torch.bmm(stack, stack.mT),
+        torch.mv(matrix, vector),
+        torch.dot(vector, vector),
+    ]
+
+
+def layers(x, vector):
+    return [F.linear(x, WEIGHT, BIAS), F.linear(vector, WEIGHT), F.linear(x, vector)]
+
+
+def added(stack, matrix, vector):
+    return [
+        torch.addmm(BIAS, matrix, WEIGHT.T),
+        torch.addmm(BIAS * nan, matrix, WEIGHT.T, beta=0, alpha=2),
+        torch.addmv(BIAS, WEIGHT, vector, beta=-0.5),
+        torch.baddbmm(BIAS[0], stack, stack.mT, beta=2, alpha=0.25),
+    ]
+
+
+def equations(stack, matrix, vector):
+    return [
+        torch.einsum("bij, kj -> bki", stack, matrix),
+        torch.einsum("kj,...j->...k", WEIGHT, stack),
+        torch.einsum("bij,kj,j->b", stack, matrix, vector),
+        torch.einsum("kj,ij", matrix, WEIGHT),
+        torch.einsum("ij,kj->ik", matrix[:, :1], WEIGHT),
+        torch.einsum("ij,kj->ik", matrix, WEIGHT[:, :1]),
+    ]
+
+
+OPERANDS = normal(2, 3, 4), normal(6, 4), normal(4)
+CASES = [
+    case("matmul mm bmm mv dot", products, *OPERANDS),
+    case("matmul", torch.matmul, (9 * normal(3, 4)).long(), (9 * normal(4, 2)).long()),
+    case("mm", torch.mm, normal(3, 0), normal(0, 2)),
+    case("linear", layers, normal(2, 3, 4), normal(4)),
+    case("addmm addmv baddbmm", added, *OPERANDS),
+    case("einsum", equations, *OPERANDS),
+]
+
+
+@each(CASES)
+def test_matmul(case):
+    case.check()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.linear(x, WEIGHT, BIAS),
+        lambda x: x @ WEIGHT.T,
+        lambda x: torch.addmm(BIAS, x, WEIGHT.T),
+        lambda x: torch.einsum("kj,ij->ik", WEIGHT, x),
+    ],
+)
+def test_a_weight_is_packed(function):
+    module = relayvm.frontend.from_pytorch(Wrapped(function), normal(3, 4))
+    assert "packed_matmul" in Witnesses(module, levels=[3]).optimised.bytecode

@@ -1,0 +1,61 @@
+from math import inf, nan
+
+from tests.frontend.torch.oracle import case, check, each, normal, torch
+
+TIES = torch.tensor([[3, -1, 3, 0, 7], [2, 2, 2, -5, 2]])
+ROWS = torch.tensor([[-1.0, 0, 0, 4], [1, 2, 3, 3]])
+
+
+def orders(x):
+    return [x.sort(), x.argsort(0, True), x.topk(1), x.topk(1, 0, False), x.kthvalue(1, -1, True)]
+
+
+def counted(x):
+    return [x.topk(3), x.topk(0), x.topk(x.shape[1] - 1), x.kthvalue(2, 0)]
+
+
+def stable(x):
+    return [x.sort(stable=True, descending=True), x.argsort(stable=True)]
+
+
+def searches(rows, row, values):
+    return [
+        torch.searchsorted(rows, values),
+        torch.searchsorted(rows, values, side="right", out_int32=True),
+        torch.searchsorted(row, 2.5),
+        torch.searchsorted(-row, values, sorter=(-row).argsort(stable=True)),
+        torch.bucketize(values, row, right=True),
+        torch.isin(values, rows),
+        torch.isin(values, row, invert=True),
+    ]
+
+
+def distinct(x):
+    return [x.unique(True, True, True), x.unique(True, True, True, -1), x.unique(sorted=False)]
+
+
+ORDERS = "sort argsort topk kthvalue"
+CASES = [
+    case(ORDERS, orders, normal(3, 6)),
+    case(ORDERS, orders, normal()),
+    case("topk kthvalue", counted, normal(3, 6)),
+    case("sort.stable argsort.stable", stable, TIES),
+    case("sort.stable argsort.stable", stable, torch.tensor([1, nan, -inf, inf, nan, 0])),
+    case(
+        "searchsorted.Tensor searchsorted.Scalar bucketize.Tensor isin.Tensor_Tensor",
+        searches,
+        ROWS,
+        ROWS[1].clone(),
+        TIES,
+    ),
+    case("_unique2 unique_dim", distinct, TIES),
+]
+
+
+@each(CASES)
+def test_sorting(case):
+    case.check()
+
+
+def test_too_few_elements_fail():
+    check(lambda x: x.topk(3), [normal(5)], [normal(3)], refused=[[normal(2)]])
