@@ -6,13 +6,12 @@ import math
 
 from relayvm import sizes
 from relayvm.errors import ParseError
-from relayvm.frontend.onnx import attention as steps
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.operands import with_dtype
+from relayvm.frontend.recipes import attention as steps
 from relayvm.ir.expr import Expr
-from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import iota
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.composing import expect_rank, padded, size_value
@@ -83,12 +82,9 @@ def attention(
     bias = steps.masked(attn_mask, conditions, raw.dtype)
 
     def without_empty_rows(rows: Expr) -> Expr:
-        """A query that may see no key gives zeros."""
         if bias is None or bias.rank == 0 or not can_be_empty:
             return rows
-        return elementwise.where(
-            elementwise.equal(reduction.max_(bias, -1, keepdims=True), -math.inf), 0, rows
-        )
+        return steps.zero_if_blind(rows, bias)
 
     capped = steps.capped(raw, softcap)
     scores = steps.biased(capped, bias)

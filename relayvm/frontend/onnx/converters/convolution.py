@@ -6,27 +6,15 @@ from relayvm import sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.onnx.windows import (
-    PerAxis,
-    explicit_steps,
-    halved,
-    is_same,
-    per_channel,
-    span,
-    spatial_rank,
-    window_steps,
-)
+from relayvm.frontend.onnx.windows import PerAxis, explicit_steps, is_same, window_steps
 from relayvm.frontend.operands import with_shape
+from relayvm.frontend.recipes.windows import biased, halved, places, span, spatial_rank
 from relayvm.ir.expr import Expr
 from relayvm.ops.image import deformable
 from relayvm.ops.nn import transposed_convolution
 from relayvm.ops.nn.composing import checked_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.windows import make_windows, per_axis
-
-
-def _biased(result: Expr, bias: Expr | None) -> Expr:
-    return result if bias is None else result + per_channel(bias, result)
 
 
 @converts("Conv")
@@ -44,7 +32,7 @@ def conv(
 ) -> Expr:
     steps = window_steps(x, kernel_shape or weight.shape[2:], auto_pad, pads, strides, dilations)
     operator = CONVOLUTIONS[spatial_rank(x)]
-    return _biased(operator(x, weight, groups=group, kernel_size=kernel_shape, **steps), bias)
+    return biased(operator(x, weight, groups=group, kernel_size=kernel_shape, **steps), bias)
 
 
 @converts("ConvTranspose")
@@ -75,14 +63,15 @@ def conv_transpose(
             span(window, length) + extra - size
             for window, length, extra, size in zip(windows, lengths, extras, wanted, strict=True)
         ]
-        steps["padding"] = halved([sizes.maximum(total, 0) for total in excess], auto_pad)
+        totals = [sizes.maximum(total, 0) for total in excess]
+        steps["padding"] = halved(totals, more_after=auto_pad == "SAME_UPPER")
         extras = tuple(
             extra - sizes.minimum(total, 0) for extra, total in zip(extras, excess, strict=True)
         )
     result = transposed_convolution.TRANSPOSED_CONVOLUTIONS[count](
         x, weight, groups=group, kernel_size=kernel_shape, output_padding=extras, **steps
     )
-    return _biased(result, bias)
+    return biased(result, bias)
 
 
 @converts("DeformConv")
@@ -106,7 +95,7 @@ def deform_conv(
     taps = deformable.deformed_taps(x, offset, kernel, groups=offset_group, **steps)
     if mask is not None:
         taps = taps * with_shape(mask, (*taps.shape[:2], 1, *taps.shape[3:]))
-    return _biased(deformable.convolve_taps(taps, weight, group), bias)
+    return biased(deformable.convolve_taps(taps, weight, group), bias)
 
 
 @converts("Col2Im")
@@ -125,10 +114,7 @@ def col2im(
     if len(image) != len(kernel):
         raise ParseError(f"a block of {len(kernel)} axes does not fit an image of {len(image)}")
     steps = explicit_steps(len(image), pads, strides, dilations)
-    places = [
-        block.name_size(sizes.floor_divide(length + w.before + w.after - span(w, 1), w.stride) + 1)
-        for w, length in zip(make_windows(kernel, **steps), image, strict=True)
-    ]
+    counts = map(block.name_size, map(places, make_windows(kernel, **steps), image))
     return transposed_convolution.col2im(
-        with_shape(x, (*x.shape[:2], *places)), image, kernel, **steps
+        with_shape(x, (*x.shape[:2], *counts)), image, kernel, **steps
     )

@@ -9,21 +9,15 @@ from relayvm.frontend.onnx.converters.pooling import lp_norm
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.onnx.windows import per_channel
 from relayvm.frontend.operands import normalize_axis, with_dtype, with_shape
+from relayvm.frontend.recipes.normalization import inverse_rms, moments
+from relayvm.frontend.recipes.windows import per_channel
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.nn import channel_normalization, norms
 from relayvm.ops.nn.composing import expect_rank, widened
 from relayvm.ops.nn.normalization import standardize
 from relayvm.ops.shape import broadcast_to, expand_dims
-
-
-def _moments(x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr]:
-    """The mean and the variance, with their axes kept."""
-    mean = reduction.mean(x, axes, keepdims=True)
-    centered = x - mean
-    return mean, reduction.mean(centered * centered, axes, keepdims=True)
 
 
 def _normalized(
@@ -56,7 +50,7 @@ def batch_normalization(
             raise UnsupportedError("training is not supported; export the model in evaluation mode")
         return _normalized(x, scale, bias, mean, variance, epsilon)
     expect_rank(x, 2, "data", or_more=True)
-    current = [with_shape(m, x.shape[1:2]) for m in _moments(widened(x), [0, *range(2, x.rank)])]
+    current = [with_shape(m, x.shape[1:2]) for m in moments(widened(x), [0, *range(2, x.rank)])]
     running = [
         old * momentum + with_dtype(new, old.dtype) * (1 - momentum)
         for old, new in zip((mean, variance), current, strict=True)
@@ -103,7 +97,7 @@ def layer_normalization(
 ) -> list[Expr]:
     axes = range(normalize_axis(axis, x.rank), x.rank)
     result = standardize(x, axes, epsilon) * scale
-    mean, variance = _moments(with_dtype(x, dtype_of(stash_type)), axes)
+    mean, variance = moments(with_dtype(x, dtype_of(stash_type)), axes)
     return [result if bias is None else result + bias, mean, elementwise.rsqrt(variance + epsilon)]
 
 
@@ -114,7 +108,7 @@ def rms_normalization(
     """The second name and the second output are ONNX Runtime's."""
     wide = widened(x)
     axes = range(normalize_axis(axis, x.rank), x.rank)
-    factor = elementwise.rsqrt(reduction.mean(wide * wide, axes, keepdims=True) + epsilon)
+    factor = inverse_rms(wide, axes, epsilon)
     return [
         with_dtype(wide * factor, scale.dtype) * scale,
         with_dtype(factor, dtype_of(stash_type)),
@@ -131,7 +125,7 @@ def lp_normalization(x: Expr, *, axis: int, p: int) -> Expr:
 @converts("MeanVarianceNormalization")
 def mean_variance_normalization(x: Expr, *, axes: Sequence[int], epsilon: float = 1e-9) -> Expr:
     wide = widened(x)
-    mean, variance = _moments(wide, axes)
+    mean, variance = moments(wide, axes)
     return with_dtype((wide - mean) / (elementwise.sqrt(variance) + epsilon), x.dtype)
 
 

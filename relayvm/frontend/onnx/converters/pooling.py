@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.onnx.windows import PerAxis, explicit_steps, span, spatial_rank, window_steps
+from relayvm.frontend.onnx.windows import PerAxis, explicit_steps, window_steps
 from relayvm.frontend.operands import with_dtype, with_shape
+from relayvm.frontend.recipes.windows import span, spatial_rank, window_sums
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import zeros
@@ -95,18 +96,8 @@ def lp_pool(
     strides: PerAxis = None,
 ) -> Expr:
     steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations)
-    pool = pooling.AVG_POOLS[spatial_rank(x)]
-    places = pool(x, kernel_shape, ceil_mode=_rounds_up(ceil_mode, auto_pad), **steps).shape[2:]
-    # With room for the last window in the padding, every mean is over a whole window.
-    windows = make_windows(kernel_shape, **steps)
-    steps["padding"] = [w.before for w in windows] + [
-        sizes.maximum(span(w, count) - w.before - length, 0)
-        for w, count, length in zip(windows, places, x.shape[2:], strict=True)
-    ]
-    volume = math.prod(kernel_shape)
-    return lp_norm(
-        x, p, lambda terms: pool(terms, kernel_shape, count_include_pad=True, **steps) * volume
-    )
+    rounds_up = _rounds_up(ceil_mode, auto_pad)
+    return lp_norm(x, p, lambda terms: window_sums(terms, kernel_shape, steps, rounds_up))
 
 
 def _over_image(reduce: Callable[..., Expr], x: Expr) -> Expr:

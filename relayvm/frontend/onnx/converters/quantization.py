@@ -10,7 +10,7 @@ from relayvm.frontend.onnx.converters.matmul import mat_mul
 from relayvm.frontend.onnx.narrow import saturating_cast
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.onnx.windows import PerAxis, per_channel, spatial_rank, window_steps
+from relayvm.frontend.onnx.windows import PerAxis, window_steps
 from relayvm.frontend.operands import (
     as_scalar,
     constant,
@@ -18,6 +18,7 @@ from relayvm.frontend.operands import (
     with_dtype,
     with_shape,
 )
+from relayvm.frontend.recipes.windows import per_channel, spatial_rank
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.core import replaced

@@ -1,29 +1,30 @@
-"""LSTM, GRU and RNN: one product for all the inputs, then a loop over a cell."""
+"""LSTM, GRU and RNN."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.loops import Trip, loop
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import flip, move_axis, take_one, with_dtype, with_shape
+from relayvm.frontend.operands import move_axis, take_one, with_dtype
+from relayvm.frontend.recipes.recurrent import (
+    Activation,
+    Cell,
+    blended,
+    gru_step,
+    one_way,
+    stacked,
+    times,
+)
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, zeros
-from relayvm.ops.nn.matmul import matmul
 from relayvm.ops.reduction import all_
-from relayvm.ops.shape import concatenate, expand_dims, split, strided_slice
-from relayvm.sizes import Size
-
-Activation: TypeAlias = Callable[[Expr], Expr]
-# From one step's projected input and the state to the next state, whose first part is the output.
-Cell: TypeAlias = Callable[[Expr, Sequence[Expr]], Sequence[Expr]]
+from relayvm.ops.shape import expand_dims, split, strided_slice
 
 # Each activation, and the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
@@ -125,42 +126,31 @@ class _Layer:
             blank = zeros(shape[1:], self.x.dtype)
             state = [blank if start is None else take_one(start, side) for start in starts]
             bias, cell = prepare(side)
-            projected = _times(self.x, take_one(self.weights, side)) + bias
-            sides.append(self._one_way(self.block.emit(projected), state, cell, is_backward))
+            projected = times(self.x, take_one(self.weights, side)) + bias
+            sides.append(self._one_way(projected, state, cell, is_backward))
 
         states, stacks = zip(*sides, strict=True)
-        last = [self._swap_batch(_stacked(each, 0)) for each in zip(*states, strict=True)]
+        last = [self._swap_batch(stacked(each, 0)) for each in zip(*states, strict=True)]
         if not stacks[0]:
             return [None, *last]
-        outputs = _stacked([stack for (stack,) in stacks], 1)
+        outputs = stacked([stack for (stack,) in stacks], 1)
         return [move_axis(outputs, 2, 0) if self.layout else outputs, *last]
 
     def _one_way(
         self, projected: Expr, state: Sequence[Expr], cell: Cell, is_backward: bool
     ) -> tuple[list[Expr], list[Expr]]:
-        def trip(count: Size, old: Sequence[Expr]) -> Trip:
-            time = self.steps - 1 - count if is_backward else count
-            new = cell(take_one(projected, time), old)
-            output = new[0]
-            if self.lengths is not None:
-                is_live = from_sizes([time]) < self.lengths
-                new = [ops.where(is_live, *pair) for pair in zip(new, old, strict=True)]
-                output = ops.where(is_live, output, 0)
-            return Trip(new, [output] if self.node.outputs[0] else [])
-
-        last, stacks = loop(self.block, self.steps, state, trip)
+        last, stacks = one_way(
+            self.block,
+            projected,
+            state,
+            cell,
+            is_backward=is_backward,
+            lengths=self.lengths,
+            keeps_outputs=bool(self.node.outputs[0]),
+        )
         if self.lengths is not None:  # As in ONNX Runtime, an empty sequence ends in zeros.
             last = [ops.where(self.lengths > 0, value, 0) for value in last]
-        return last, [flip(stack, 0) if is_backward else stack for stack in stacks]
-
-
-def _times(rows: Expr, weights: Expr) -> Expr:
-    return matmul(rows, weights, transpose_b=True)
-
-
-def _stacked(parts: Sequence[Expr], axis: int) -> Expr:
-    raised = [with_shape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
-    return concatenate(raised, axis) if len(raised) > 1 else raised[0]
+        return last, stacks
 
 
 @converts("RNN", since=7)
@@ -191,7 +181,7 @@ def rnn(
         recurrence = block.emit(take_one(layer.recurrence, side))
 
         def cell(given: Expr, state: Sequence[Expr]) -> list[Expr]:
-            return [activate(_times(state[0], recurrence) + given)]
+            return [activate(times(state[0], recurrence) + given)]
 
         return ops.add(*layer.bias_pair(side)), cell
 
@@ -228,18 +218,14 @@ def gru(
         input_bias, state_bias = layer.bias_pair(side)
 
         def reset_after(given: Expr, state: Sequence[Expr]) -> list[Expr]:
-            xz, xr, xh = layer.parts(given, 3)
-            hz, hr, hh = layer.parts(_times(state[0], recurrence) + state_bias, 3)
-            return blend(gate(xz + hz), squash(xh + gate(xr + hr) * hh), state[0])
+            recalled = layer.parts(times(state[0], recurrence) + state_bias, 3)
+            return [gru_step(layer.parts(given, 3), recalled, state[0], gate, squash)]
 
         def reset_before(given: Expr, state: Sequence[Expr]) -> list[Expr]:
             xz, xr, xh = layer.parts(given, 3)
-            hz, hr = layer.parts(_times(state[0], for_gates), 2)
+            hz, hr = layer.parts(times(state[0], for_gates), 2)
             reset = gate(xr + hr) * state[0]
-            return blend(gate(xz + hz), squash(_times(reset, for_candidate) + xh), state[0])
-
-        def blend(update: Expr, candidate: Expr, old: Expr) -> list[Expr]:
-            return [(1 - update) * candidate + update * old]
+            return [blended(gate(xz + hz), squash(times(reset, for_candidate) + xh), state[0])]
 
         if linear_before_reset:
             return input_bias, reset_after
@@ -284,7 +270,7 @@ def lstm(
 
         def cell(given: Expr, state: Sequence[Expr]) -> list[Expr]:
             hidden, memory = state
-            sums = layer.parts(_times(hidden, recurrence) + given, 4)
+            sums = layer.parts(times(hidden, recurrence) + given, 4)
 
             def opening(index: int, seen: Expr) -> Expr:
                 return gate(sums[index] + peepholes[index] * seen if peepholes else sums[index])

@@ -9,16 +9,17 @@ from typing import TypeGuard
 import numpy as np
 
 from relayvm import dtypes
-from relayvm.errors import ParseError, TypeCheckError
+from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import constant, normalize_axis, with_dtype
+from relayvm.frontend.operands import constant, normalize_axis
+from relayvm.frontend.recipes.resampling import is_exact, scaled_length
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import from_sizes, full
 from relayvm.ops.image.resizing import NOTHING, resize
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import checked_shape, expect_choice, size_value
+from relayvm.ops.nn.composing import checked_shape, expect_choice
 from relayvm.sizes import Size
 
 _METHODS = {
@@ -29,32 +30,14 @@ _METHODS = {
 }
 
 
-def _scaled_length(block: Builder, length: Size, scale: Expr) -> Size:
-    """`floor(length * scale)`, in float32 as ONNX's own shape inference has it."""
-    if isinstance(scale, Constant):
-        if not 0 < scale.data < np.inf:
-            raise TypeCheckError(f"a scale must be positive, but got {scale.data}")
-        numerator, denominator = float(scale.data).as_integer_ratio()
-        if denominator <= 256:  # Such a product is exact, and stays a formula of the length.
-            return length * numerator // denominator
-    product = size_value(length, "float32") * with_dtype(scale, "float32")
-    return block.read_size(elementwise.floor(product).astype("int64"), "size", signed=False)
-
-
 def _by_scales(
     block: Builder, lengths: Sequence[Size], scales: Expr
 ) -> tuple[Sequence[Size], Expr]:
     """The new sizes, and the scales unless the sizes say all that they do."""
     scales = checked_shape(scales, (len(lengths),), "the scales")
     each = [block.emit(take(scales, constant(at, "int64"), 0)) for at in range(len(lengths))]
-    shape = [_scaled_length(block, n, scale) for n, scale in zip(lengths, each, strict=True)]
-
-    def is_exact(length: Size, scale: Expr, size: Size) -> bool:
-        if not isinstance(scale, Constant):
-            return False
-        numerator, denominator = float(scale.data).as_integer_ratio()
-        return size * denominator == length * numerator
-
+    # ONNX's own shape inference multiplies in float32.
+    shape = [scaled_length(block, *pair, "float32") for pair in zip(lengths, each, strict=True)]
     return shape, NOTHING if all(map(is_exact, lengths, each, shape)) else scales
 
 

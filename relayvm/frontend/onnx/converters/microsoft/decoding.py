@@ -5,11 +5,11 @@ from __future__ import annotations
 from relayvm import sizes
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.onnx import attention as steps
 from relayvm.frontend.onnx.converters import attention as standard
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import constant, with_dtype, with_shape
+from relayvm.frontend.recipes import attention as steps
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import iota

@@ -1,4 +1,4 @@
-"""The steps that the attention operators of every domain are made from.
+"""The steps that the attention operators of every importer are made from.
 
 They spell attention as matrix product, bias, softmax and matrix product, which is the form that
 the compiler recognises in exported models too. Tensors are (batch, heads, positions, features).
@@ -18,6 +18,7 @@ from relayvm.ops.core import replaced
 from relayvm.ops.creation import iota
 from relayvm.ops.nn.composing import expect_rank, size_value, widened
 from relayvm.ops.nn.matmul import broadcast_matmul
+from relayvm.ops.reduction import max_
 from relayvm.ops.shape import broadcast_to, concatenate, expand_dims, strided_slice, transpose
 from relayvm.sizes import Size
 
@@ -77,9 +78,13 @@ def scaled_scores(query: Expr, key: Expr, scale: float | None) -> Expr:
     if shared not in (heads, 1):
         groups = replaced(query.shape, 1, shared, sizes.floor_divide(heads, shared))
         left, right = with_shape(left, groups), expand_dims(right, 2)
+    return scaled_product(left, right, scale)
+
+
+def scaled_product(left: Expr, right: Expr, scale: float | None) -> Expr:
     product = broadcast_matmul(left, right)
     if scale is None:
-        return product * elementwise.rsqrt(size_value(query.shape[3], product.dtype))
+        return product * elementwise.rsqrt(size_value(left.shape[-1], product.dtype))
     return product * scale
 
 
@@ -112,6 +117,12 @@ def weighted(probabilities: Expr, value: Expr) -> Expr:
     value = with_dtype(value, probabilities.dtype)
     shared = value if probabilities.rank == 4 else expand_dims(value, 2)
     return by_head(broadcast_matmul(probabilities, shared))
+
+
+def zero_if_blind(rows: Expr, bias: Expr) -> Expr:
+    """`rows`, with zeros for each query that may see no key."""
+    best = max_(bias, -1, keepdims=True) if bias.rank else bias
+    return elementwise.where(elementwise.equal(best, -math.inf), 0, rows)
 
 
 def rotated(x: Expr, cos: Expr, sin: Expr, interleaved: bool, width: Size) -> Expr:

@@ -1,0 +1,77 @@
+"""Recurrent layers: one product for all the inputs, then a loop over a cell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.operands import flip, take_one, with_shape
+from relayvm.ir.expr import Expr
+from relayvm.ops.creation import from_sizes
+from relayvm.ops.elementwise import sigmoid, tanh, where
+from relayvm.ops.nn.matmul import matmul
+from relayvm.ops.shape import concatenate
+from relayvm.sizes import Size
+
+Activation: TypeAlias = Callable[[Expr], Expr]
+# From one step's projected input and the state to the next state, whose first part is the output.
+Cell: TypeAlias = Callable[[Expr, Sequence[Expr]], Sequence[Expr]]
+
+
+def times(rows: Expr, weights: Expr) -> Expr:
+    return matmul(rows, weights, transpose_b=True)
+
+
+def stacked(parts: Sequence[Expr], axis: int) -> Expr:
+    raised = [with_shape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
+    return concatenate(raised, axis) if len(raised) > 1 else raised[0]
+
+
+def one_way(
+    block: Builder,
+    projected: Expr,
+    state: Sequence[Expr],
+    cell: Cell,
+    *,
+    is_backward: bool,
+    lengths: Expr | None = None,
+    keeps_outputs: bool = True,
+) -> tuple[list[Expr], list[Expr]]:
+    """The last state and the stacked outputs of a cell that runs along axis 0 of `projected`.
+
+    `lengths` is (batch, 1). Past its end, a sequence keeps its state and gives zeros.
+    """
+    projected = block.emit(projected)
+    steps = projected.shape[0]
+
+    def trip(count: Size, old: Sequence[Expr]) -> Trip:
+        time = steps - 1 - count if is_backward else count
+        new = cell(take_one(projected, time), old)
+        output = new[0]
+        if lengths is not None:
+            is_live = from_sizes([time]) < lengths
+            new = [where(is_live, *pair) for pair in zip(new, old, strict=True)]
+            output = where(is_live, output, 0)
+        return Trip(new, [output] if keeps_outputs else [])
+
+    last, stacks = loop(block, steps, state, trip)
+    return last, [flip(stack, 0) if is_backward else stack for stack in stacks]
+
+
+def blended(update: Expr, candidate: Expr, old: Expr) -> Expr:
+    """A GRU's next state."""
+    return (1 - update) * candidate + update * old
+
+
+def gru_step(
+    given: Sequence[Expr],
+    recalled: Sequence[Expr],
+    old: Expr,
+    gate: Activation = sigmoid,
+    squash: Activation = tanh,
+) -> Expr:
+    """A GRU that resets after the product. Both terms are for (update, reset, candidate)."""
+    (xz, xr, xh), (hz, hr, hh) = given, recalled
+    return blended(gate(xz + hz), squash(xh + gate(xr + hr) * hh), old)

@@ -1,0 +1,215 @@
+"""Biases, and convolution: plain, depthwise, transposed and morphological."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relayvm import dtypes, sizes
+from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import with_shape
+from relayvm.frontend.recipes.patches import patches
+from relayvm.frontend.recipes.windows import places, span, spatial_rank
+from relayvm.frontend.tensorflow.registry import converts
+from relayvm.frontend.tensorflow.windows import only_spatial, spatial, window_steps
+from relayvm.ir.expr import Expr
+from relayvm.ops.image.morphology import dilation2d
+from relayvm.ops.nn.composing import checked_shape, expect_rank, in_layout, padded
+from relayvm.ops.nn.convolution import CONVOLUTIONS
+from relayvm.ops.nn.layers import bias_add
+from relayvm.ops.nn.transposed_convolution import TRANSPOSED_CONVOLUTIONS
+from relayvm.ops.nn.windows import make_windows, spatial_letters
+from relayvm.ops.shape import transpose
+from relayvm.sizes import Size
+
+
+@converts("BiasAdd", "BiasAddV1")
+def add_bias(x: Expr, bias: Expr, *, data_format: str = "NHWC") -> Expr:
+    return bias_add(x, bias, axis=1 if data_format.startswith("NC") else -1)
+
+
+def _groups(channels: Size, weight: Expr) -> int:
+    """The operators do not state this. Unknown sizes mean one group, which the run checks."""
+    inputs = weight.shape[-2]
+    if not (isinstance(channels, int) and isinstance(inputs, int)):
+        return 1
+    if not inputs or channels % inputs:
+        raise TypeCheckError(f"filters for {inputs} channels do not fit {channels} channels")
+    return channels // inputs
+
+
+def _by_channel(weight: Expr, channels: Size) -> tuple[Expr, int]:
+    """Depthwise filters as those of a grouped convolution, and the number of groups."""
+    expect_rank(weight, 4, "filters")
+    known = [n for n in (weight.shape[2], channels) if isinstance(n, int)]
+    if not known:
+        raise UnsupportedError("a depthwise convolution needs a known number of channels")
+    return with_shape(weight, (*weight.shape[:2], 1, known[0] * weight.shape[3])), known[0]
+
+
+def _channels(shape: Sequence[Size], layout: str) -> Size:
+    spatial(shape, layout)
+    return shape[layout.index("C")]
+
+
+@converts("Conv2D", "Conv3D")
+def convolve(
+    x: Expr,
+    weight: Expr,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    data_format: str,
+    dilations: Sequence[int],
+    explicit_paddings: Sequence[int] = (),
+    groups: int | None = None,
+    use_cudnn_on_gpu: bool = True,
+) -> Expr:
+    count, kernel = spatial_rank(x), weight.shape[:-2]
+    expect_rank(weight, x.rank, "filters")
+    return CONVOLUTIONS[count](
+        x,
+        weight,
+        groups=groups or _groups(_channels(x.shape, data_format), weight),
+        data_layout=data_format,
+        kernel_layout=f"{spatial_letters(count)}IO",
+        **window_steps(
+            x.shape, data_format, kernel, strides, padding, dilations, explicit_paddings
+        ),
+    )
+
+
+@converts("Conv")
+def convolve_any(
+    x: Expr,
+    weight: Expr,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    explicit_paddings: Sequence[int],
+    data_format: str,
+    dilations: Sequence[int],
+    batch_dims: int,
+    groups: int,
+) -> Expr:
+    letters, batch = spatial_letters(spatial_rank(weight)), x.shape[:batch_dims]
+    result = convolve(
+        with_shape(x, (sizes.product(batch), *x.shape[batch_dims:])),
+        weight,
+        strides=strides,
+        padding=padding,
+        data_format=f"NC{letters}" if data_format == "CHANNELS_FIRST" else f"N{letters}C",
+        dilations=dilations,
+        explicit_paddings=explicit_paddings,
+        groups=groups if groups > 1 else None,
+    )
+    return with_shape(result, (*batch, *result.shape[1:]))
+
+
+@converts("DepthwiseConv2dNative")
+def convolve_depthwise(
+    x: Expr,
+    weight: Expr,
+    *,
+    strides: Sequence[int],
+    padding: str,
+    data_format: str,
+    dilations: Sequence[int],
+    explicit_paddings: Sequence[int],
+) -> Expr:
+    weight, groups = _by_channel(weight, _channels(x.shape, data_format))
+    return convolve(
+        x,
+        weight,
+        strides=strides,
+        padding=padding,
+        data_format=data_format,
+        dilations=dilations,
+        explicit_paddings=explicit_paddings,
+        groups=groups,
+    )
+
+
+def _transposed(names: Sequence[str], *, is_depthwise: bool = False) -> None:
+    @converts(*names)
+    def convert(
+        block: Builder,
+        /,
+        result_sizes: Expr,
+        weight: Expr,
+        x: Expr,
+        *,
+        strides: Sequence[int],
+        padding: str,
+        data_format: str,
+        dilations: Sequence[int],
+        explicit_paddings: Sequence[int] = (),
+        use_cudnn_on_gpu: bool = True,
+    ) -> Expr:
+        """The attributes are those of the convolution that turns the result's shape into `x`'s."""
+        count, layout, kernel = spatial_rank(x), data_format, weight.shape[:-2]
+        expect_rank(weight, x.rank, "filters")
+        shape = block.read_sizes(result_sizes, "size", signed=False)
+        if len(shape) == count:
+            rest = {"N": x.shape[0], "C": weight.shape[-2]}
+            named = dict(zip(spatial_letters(count), shape, strict=True)) | rest
+            shape = tuple(named[letter] for letter in layout)
+        if is_depthwise:
+            weight, groups = _by_channel(weight, _channels(shape, layout))
+        else:
+            groups = _groups(_channels(shape, layout), weight)
+        steps = window_steps(shape, layout, kernel, strides, padding, dilations, explicit_paddings)
+        windows, lengths = make_windows(kernel, **steps), spatial(shape, layout)
+        counts = dict(zip(spatial_letters(count), map(places, windows, lengths), strict=True))
+        fitting = [counts.get(letter, n) for letter, n in zip(layout, x.shape, strict=True)]
+        x = checked_shape(x, fitting, "the input")
+        result = TRANSPOSED_CONVOLUTIONS[count](
+            x,
+            weight,
+            groups=groups,
+            data_layout=layout,
+            kernel_layout=f"{spatial_letters(count)}OI",
+            output_padding=[
+                length + w.before + w.after - span(w, n)
+                for w, n, length in zip(windows, counts.values(), lengths, strict=True)
+            ],
+            **steps,
+        )
+        return checked_shape(result, shape, "the result")
+
+
+_transposed(["Conv2DBackpropInput", "Conv3DBackpropInputV2"])
+_transposed(["DepthwiseConv2dNativeBackpropInput"], is_depthwise=True)
+
+
+@converts("Dilation2D")
+def dilate(
+    x: Expr, weight: Expr, *, strides: Sequence[int], rates: Sequence[int], padding: str
+) -> Expr:
+    if x.dtype not in dtypes.FLOATS and padding == "SAME":
+        raise UnsupportedError("a dilation of integers must have VALID padding")
+    expect_rank(weight, 3, "filters")
+    steps = window_steps(x.shape, "NHWC", weight.shape[:2], strides, padding, rates)
+    widths = [(w.before, w.after) for w in make_windows(weight.shape[:2], **steps)]
+    x = padded(x, [(0, 0), *widths, (0, 0)], dtypes.limits(x.dtype)[0])
+    return dilation2d(x, weight, steps["strides"], 0, steps["dilation"], "NHWC", "HWI")
+
+
+@converts("ExtractImagePatches", "ExtractVolumePatches")
+def extract_patches(
+    x: Expr,
+    *,
+    ksizes: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    rates: Sequence[int] = (),
+) -> Expr:
+    count = spatial_rank(x)
+    first, last = f"NC{spatial_letters(count)}", f"N{spatial_letters(count)}C"
+    kernel = only_spatial(ksizes, last, "ksizes", 1)
+    if min(kernel) < 1:
+        raise ParseError("ksizes must be positive")
+    windows = make_windows(kernel, **window_steps(x.shape, last, kernel, strides, padding, rates))
+    found = patches(in_layout(x, last, first), windows)
+    found = transpose(found, [0, *range(2, found.rank), 1])
+    return with_shape(found, (*found.shape[: 1 + count], sizes.product(found.shape[1 + count :])))

@@ -1,0 +1,82 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+from relayvm import sizes
+from relayvm.errors import UnsupportedError
+from relayvm.frontend.operands import with_dtype, with_shape
+from relayvm.frontend.precision import widened
+from relayvm.frontend.recipes import attention as steps
+from relayvm.frontend.torch.registry import converts
+from relayvm.ir.expr import Expr
+from relayvm.ops.core import replaced
+from relayvm.ops.creation import iota
+from relayvm.ops.nn.matmul import broadcast_matmul
+from relayvm.ops.nn.normalization import softmax
+from relayvm.ops.shape import broadcast_to, expand_dims, transpose
+from relayvm.sizes import Size
+
+
+def _for_each_head(x: Expr, heads: Size) -> Expr:
+    """Shared keys or values, repeated for each query head that they serve."""
+    axis, shared = x.rank - 3, x.shape[-3]
+    if shared in (heads, 1):
+        return x
+    shape = replaced(x.shape, axis, shared, sizes.floor_divide(heads, shared))
+    copies = broadcast_to(expand_dims(x, axis + 1), shape)
+    return with_shape(copies, replaced(x.shape, axis, heads))
+
+
+@converts("scaled_dot_product_attention")
+def attention(
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    mask: Expr | None,
+    dropout_p: float,
+    is_causal: bool,
+    *,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Expr:
+    if dropout_p:
+        raise UnsupportedError("attention with dropout is random; put the module in eval mode")
+    is_grouped = enable_gqa and query.rank == key.rank == 4 and key.shape[1] == value.shape[1]
+    if is_grouped:
+        scores = steps.scaled_scores(query, key, scale)
+    else:
+        if enable_gqa:
+            key, value = (_for_each_head(x, query.shape[-3]) for x in (key, value))
+        columns = transpose(widened(key), [*range(key.rank - 2), -1, -2])
+        scores = steps.scaled_product(widened(query), columns, scale)
+
+    queries, keys = scores.shape[-2:]
+    conditions = [iota(keys) <= steps.query_positions(queries, 0)] if is_causal else []
+    added = None if mask is None or mask.dtype == "bool" else with_dtype(mask, scores.dtype)
+    if mask is not None and added is None:
+        conditions.append(mask)
+    bias = steps.masked(added, conditions, scores.dtype)
+    if is_grouped:
+        result = steps.weighted(softmax(steps.biased(scores, bias)), value)
+    else:
+        result = broadcast_matmul(
+            softmax(scores if bias is None else scores + bias), widened(value)
+        )
+    return result if mask is None or bias is None else steps.zero_if_blind(result, bias)
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    dropout_p: float,
+    is_causal: bool,
+    *,
+    attn_mask: Expr | None,
+    scale: float | None,
+) -> list[Expr]:
+    """The second output serves only gradients."""
+    return [
+        attention(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=True)
+    ]

@@ -1,0 +1,193 @@
+"""Normalisations. Half precision computes in float32, and is rounded once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from relayvm import sizes
+from relayvm.errors import UnsupportedError
+from relayvm.frontend.operands import with_dtype, with_shape
+from relayvm.frontend.precision import widened
+from relayvm.frontend.recipes.normalization import inverse_rms, moments
+from relayvm.frontend.recipes.windows import per_channel
+from relayvm.frontend.torch.registry import converts
+from relayvm.ir.expr import Expr, TupleGetItem
+from relayvm.ops.creation import zeros
+from relayvm.ops.elementwise import rsqrt
+from relayvm.ops.nn import channel_normalization
+from relayvm.ops.nn.composing import checked_shape
+from relayvm.ops.nn.normalization import standardize
+from relayvm.sizes import Size
+
+
+def _affine(x: Expr, weight: Expr | None, bias: Expr | None) -> Expr:
+    scaled = x if weight is None else x * with_dtype(weight, x.dtype)
+    return scaled if bias is None else scaled + with_dtype(bias, x.dtype)
+
+
+def _by_channel(x: Expr, weight: Expr | None, bias: Expr | None) -> Expr:
+    return _affine(x, *(None if v is None else per_channel(v, x) for v in (weight, bias)))
+
+
+def _rows(x: Expr, shape: Sequence[Size]) -> tuple[Expr, range]:
+    """`x`, whose last axes must have this shape, and those axes."""
+    first = x.rank - len(shape)
+    return widened(checked_shape(x, (*x.shape[:first], *shape), "the input")), range(first, x.rank)
+
+
+@converts("layer_norm")
+def layer_norm(
+    x: Expr,
+    shape: Sequence[Size],
+    weight: Expr | None,
+    bias: Expr | None,
+    eps: float,
+    cudnn_enable: bool = False,
+) -> Expr:
+    return _affine(standardize(*_rows(x, shape), eps), weight, bias)
+
+
+@converts("native_layer_norm")
+def native_layer_norm(
+    x: Expr, shape: Sequence[Size], weight: Expr | None, bias: Expr | None, eps: float
+) -> list[Expr]:
+    mean, variance = moments(*_rows(x, shape))
+    return [layer_norm(x, shape, weight, bias, eps), mean, rsqrt(variance + eps)]
+
+
+@converts("_fused_rms_norm")
+def fused_rms_norm(
+    x: Expr, shape: Sequence[Size], weight: Expr | None, eps: float | None
+) -> list[Expr]:
+    wide, axes = _rows(x, shape)
+    factor = inverse_rms(wide, axes, float(np.finfo(wide.dtype).eps) if eps is None else eps)
+    return [_affine(wide * factor, weight, None), factor]
+
+
+@converts("rms_norm")
+def rms_norm(x: Expr, shape: Sequence[Size], weight: Expr | None, eps: float | None) -> Expr:
+    return fused_rms_norm(x, shape, weight, eps)[0]
+
+
+def _in_groups(x: Expr, groups: Size) -> Expr:
+    shape = (x.shape[0], groups, sizes.floor_divide(x.shape[1], groups), *x.shape[2:])
+    return with_shape(widened(x), shape)
+
+
+@converts("group_norm")
+def group_norm(
+    x: Expr,
+    groups: Size,
+    weight: Expr | None,
+    bias: Expr | None,
+    eps: float,
+    cudnn_enabled: bool = False,
+) -> Expr:
+    standard = standardize(_in_groups(x, groups), range(2, x.rank + 1), eps)
+    return _by_channel(with_shape(standard, x.shape), weight, bias)
+
+
+@converts("native_group_norm")
+def native_group_norm(
+    x: Expr,
+    weight: Expr | None,
+    bias: Expr | None,
+    batch: Size,
+    channels: Size,
+    area: Size,
+    groups: Size,
+    eps: float,
+) -> list[Expr]:
+    mean, variance = moments(_in_groups(x, groups), range(2, x.rank + 1), keepdims=False)
+    return [group_norm(x, groups, weight, bias, eps), mean, rsqrt(variance + eps)]
+
+
+def _with_statistics(
+    x: Expr, weight: Expr | None, bias: Expr | None, mean: Expr, variance: Expr, eps: float
+) -> Expr:
+    gamma, beta = (mean if vector is None else vector for vector in (weight, bias))
+    has = {"scale": weight is not None, "center": bias is not None}
+    result = channel_normalization.batch_norm(x, gamma, beta, mean, variance, epsilon=eps, **has)
+    return TupleGetItem(result, 0)
+
+
+def _refuse_updates(*running: Expr | None) -> None:
+    if any(statistic is not None for statistic in running):
+        raise UnsupportedError(
+            "a normalisation in training mode changes its running statistics in place; "
+            "put the module in eval mode"
+        )
+
+
+@converts("native_batch_norm")
+def native_batch_norm(
+    x: Expr,
+    weight: Expr | None,
+    bias: Expr | None,
+    mean: Expr | None,
+    variance: Expr | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> list[Expr]:
+    if not training and mean is not None and variance is not None:
+        nothing = zeros([0], x.dtype)
+        return [_with_statistics(x, weight, bias, mean, variance, eps), nothing, nothing]
+    _refuse_updates(mean, variance)
+    mean, variance = moments(widened(x), [0, *range(2, x.rank)], keepdims=False)
+    return [_with_statistics(x, weight, bias, mean, variance, eps), mean, rsqrt(variance + eps)]
+
+
+@converts("batch_norm")
+def batch_norm(
+    x: Expr,
+    weight: Expr | None,
+    bias: Expr | None,
+    mean: Expr | None,
+    variance: Expr | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Expr:
+    return native_batch_norm(x, weight, bias, mean, variance, training, momentum, eps)[0]
+
+
+@converts("_native_batch_norm_legit_no_training")
+def batch_norm_no_training(
+    x: Expr,
+    weight: Expr | None,
+    bias: Expr | None,
+    mean: Expr,
+    variance: Expr,
+    momentum: float,
+    eps: float,
+) -> list[Expr]:
+    return native_batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
+
+
+@converts("_native_batch_norm_legit.no_stats")
+def batch_norm_no_stats(
+    x: Expr, weight: Expr | None, bias: Expr | None, training: bool, momentum: float, eps: float
+) -> list[Expr]:
+    return native_batch_norm(x, weight, bias, None, None, training, momentum, eps)
+
+
+@converts("instance_norm")
+def instance_norm(
+    x: Expr,
+    weight: Expr | None,
+    bias: Expr | None,
+    mean: Expr | None,
+    variance: Expr | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Expr:
+    if not use_input_stats and mean is not None and variance is not None:
+        return _with_statistics(x, weight, bias, mean, variance, eps)
+    _refuse_updates(mean, variance)
+    return _by_channel(standardize(widened(x), range(2, x.rank), eps), weight, bias)
