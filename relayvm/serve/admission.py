@@ -86,10 +86,10 @@ class Place:
                 raise ClientDisconnect
             return work()
 
-        self._job = self._admission._submit(job)
+        self._job = future = self._admission._submit(job)
         watcher = asyncio.create_task(self._watch(receive))
         try:
-            return await asyncio.shield(asyncio.wrap_future(self._job))
+            return await asyncio.shield(asyncio.wrap_future(future))
         finally:
             watcher.cancel()
 

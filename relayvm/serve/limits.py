@@ -17,6 +17,8 @@ SHUTDOWN_TIMEOUT = 120.0
 
 # The body's size bounds the shape of any tensor but an empty one.
 MOST_EMPTY_ROWS = 1 << 31
+# Arrays, objects and members. Parsed, one takes up to fifty times the bytes of its text.
+MOST_JSON_PARTS = 1 << 20
 # As text, a number takes up to 25 bytes, and far longer to write.
 MOST_JSON_RESULTS = 1 << 24
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relayvm.errors import InputError
-from relayvm.serve.limits import MOST_EMPTY_ROWS
+from relayvm.serve.limits import MOST_EMPTY_ROWS, MOST_JSON_PARTS
 from relayvm.serve.models import Model
 from relayvm.serve.refusals import listed, shown
 from relayvm.serve.tensors import DATATYPES, Array, as_integer, from_binary, from_json
@@ -50,6 +50,11 @@ def read_request(model: Model, body: bytes | bytearray, json_size: int | None) -
 
 
 def _parse(text: bytes | bytearray) -> object:
+    if sum(map(text.count, b"[{:")) > MOST_JSON_PARTS:
+        raise InputError(
+            f"the request's JSON has more than the limit of {MOST_JSON_PARTS} arrays, objects "
+            f"and members; send the data flat or in binary"
+        )
     try:
         # A bare NaN or Infinity becomes its string, so an infinite float means an overflow.
         return json.loads(text, parse_constant=str, object_pairs_hook=_unique_members)

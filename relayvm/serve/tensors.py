@@ -52,10 +52,11 @@ def to_binary(array: Array) -> memoryview:
 def from_json(data: object, shape: list[int], dtype: str, where: str) -> Array:
     """`data` is flat or nested. In it, NaN and the infinities are strings."""
     values = _flatten(data, shape, where)
-    if math.inf in values or -math.inf in values:
+    kinds = set(map(type, values))
+    if float in kinds and (math.inf in values or -math.inf in values):
         raise InputError(f"{where} holds a number that is too large for any datatype")
     usual = {int, float} if dtype in dtypes.FLOATS else {int, bool} if dtype == "bool" else {int}
-    if not set(map(type, values)) <= usual:
+    if not kinds <= usual:
         values = [v if type(v) in usual else _unusual_number(v, dtype, where) for v in values]
     return dense_array(values, dtype, where).reshape(shape)
 

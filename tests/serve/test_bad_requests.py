@@ -12,8 +12,16 @@ import numpy as np
 import pytest
 from tritonclient.http import InferenceServerClient
 
+from relayvm.serve import create_app
 from tests.end_to_end.models import assert_encoded, encoder_inputs
-from tests.serve.harness import JSON_SIZE, count_request, json_request, tensor, triton_inputs
+from tests.serve.harness import (
+    JSON_SIZE,
+    count_request,
+    json_request,
+    serving,
+    tensor,
+    triton_inputs,
+)
 
 LIMIT = 1 << 20
 GOOD = json.dumps(count_request(4)).encode()
@@ -197,6 +205,12 @@ def test_inflating_stops_at_the_limit(server):
         tracemalloc.stop()
     assert "the inflated body" in reply.error(413)
     assert peak < 5 * LIMIT
+
+
+@pytest.mark.parametrize("item", [b"[],", b"{},", b'"":1,'])
+def test_json_of_too_many_parts_is_refused_before_it_is_parsed(executables, item):
+    with serving(create_app(executables)) as server:
+        assert "limit of 1048576 arrays" in server.infer("int8", b"[" + item * 2**20).error()
 
 
 def test_a_huge_result_must_go_in_binary(server):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from tritonclient.utils import InferenceServerException
 
 from relayvm.cli import main
 from relayvm.serve.server import listen
@@ -34,6 +35,12 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def accepted(server):
+    """Counts finished requests too, which a very slow machine may have by now."""
+    names = ("relayvm_requests_held", "relayvm_requests_total")
+    return sum(sample.value for sample in server.samples() if sample.name in names)
+
+
 def test_sigterm_finishes_accepted_requests(folder):
     options = ["--workers", 1, "--timeout", 1.5]
     with (
@@ -48,10 +55,10 @@ def test_sigterm_finishes_accepted_requests(folder):
 
         # Until its timeout, an endless loop keeps the others in the queue.
         running = server.begin("counter", count_request(2**62))
-        server.wait_until_held(1)
+        wait_until(lambda: accepted(server) == 1)
         queued = [pool.submit(total, trips) for trips in (3, 4, 5)]
         arriving = server.begin("counter", count_request(4), withheld=1)
-        server.wait_until_held(5)
+        wait_until(lambda: accepted(server) == 5)
 
         process.send_signal(signal.SIGTERM)
         wait_until(lambda: not is_listening(server.port))
@@ -68,7 +75,14 @@ def test_options_and_a_shutdown_that_a_client_stalls(folder):
     with command(*files, *options, "--shutdown-timeout=1") as (process, server):
         assert server.infer("sum", count_request(4)).data() == {"total": [16, 26]}
         assert server.metric("relayvm_requests_limit") == 3
-        assert "1024 bytes" in server.infer("sum", bytes(1025)).error(413)
+        with server.triton() as client:
+            # The refusal must reach a client that is still sending, and spare its connection.
+            with pytest.raises(InferenceServerException, match=r"413.*1024 bytes"):
+                client.infer("sum", triton_inputs({"start": np.zeros(2**21, np.int64)}))
+            assert client.is_server_ready()
+        with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as endless:
+            endless.sendall(b"GET /v2 HTTP/1.1\r\nHost: " + b"a" * 20_000)
+            assert finish(endless).status == 400
         large = {"inputs": [tensor("n", "INT64", [1], [10**6])]}
         assert "memory_limit of 500000" in server.infer("zeros", large).error(422)
         with server.begin("sum", count_request(4), withheld=1):
