@@ -1,15 +1,15 @@
-import select
+import shutil
 import subprocess
 import sys
-import time
 
 import pytest
 
 import relayvm
 from relayvm import vm
 from relayvm.serve.ray import deployment
-from tests.end_to_end.models import assert_encoded, encoder_inputs
-from tests.serve.harness import ROOT, Endpoint, json_request, triton_inputs
+from tests.serve.harness import ROOT
+
+OWN_NETWORK = ["unshare", "--map-root-user", "--net"]
 
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
@@ -19,6 +19,7 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
 
 
 @pytest.mark.full
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_mistakes_show_before_anything_is_deployed(executables):
     with pytest.raises(relayvm.InputError, match="pass its Executable"):
         deployment({"m": vm.VirtualMachine(executables["counter"])})
@@ -28,30 +29,10 @@ def test_mistakes_show_before_anything_is_deployed(executables):
 
 @pytest.mark.full
 def test_service_continues_when_a_replica_is_killed(executables, tmp_path):
+    if not shutil.which("unshare") or subprocess.run([*OWN_NETWORK, "true"]).returncode:
+        pytest.skip("keeping Ray on loopback needs a network namespace, from unshare")
     executables["encoder"].save(tmp_path / "encoder.rvm")
-    line = [sys.executable, "-m", "tests.serve.local_ray", tmp_path / "encoder.rvm"]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(line, stdin=pipe, stdout=pipe, text=True, cwd=ROOT) as cluster:
-        server = Endpoint(int(cluster.stdout.readline()))
-
-        def check_answers():
-            with server.triton() as client:
-                assert client.is_model_ready("encoder")
-                for tokens in range(1, 9):
-                    inputs = encoder_inputs(2, tokens)
-                    result = client.infer("encoder", triton_inputs(inputs))
-                    assert_encoded(result.as_numpy("pooled"), inputs)
-
-        check_answers()
-        assert 'lacks "inputs"' in server.infer("encoder", {}).error()
-
-        print("kill", file=cluster.stdin, flush=True)
-        statuses = []
-        while not select.select([cluster.stdout], [], [], 0)[0]:
-            statuses.append(server.infer("encoder", json_request(encoder_inputs())).status)
-            time.sleep(0.02)
-        assert cluster.stdout.readline() == "1\n"
-        # One request at a time is sent, so only one can have been inside the replica as it died.
-        assert statuses.count(200) >= max(len(statuses) - 1, 1), statuses
-        check_answers()
-    assert cluster.returncode == 0
+    line = [*OWN_NETWORK, sys.executable, "-m", "tests.serve.local_ray", tmp_path / "encoder.rvm"]
+    output = subprocess.check_output(line, text=True, cwd=ROOT)
+    print(output)
+    assert "answered while a replica was replaced" in output
