@@ -4,6 +4,7 @@ import pytest
 
 from relayvm.vm._native import core
 from tests.vm.assembly import INT, identity
+from tests.vm.native import Builder
 
 
 @pytest.fixture
@@ -17,3 +18,8 @@ def bytes_in_use():
         return core.memory_statistics()["lent"]
 
     return measure
+
+
+@pytest.fixture(scope="session")
+def builder(tmp_path_factory):
+    return Builder(tmp_path_factory.mktemp("native"))

@@ -20,6 +20,35 @@ static void show(DLManagedTensorVersioned *output) {
     output->deleter(output);
 }
 
+static void run_into(RelayvmMachine *machine, DLTensor input, DLTensor buffer) {
+    RelayvmError error;
+    if (relayvm_run_into(machine, "main", &input, 1, &buffer, 1, &error) != RELAYVM_OK)
+        printf("error %d: %s\n", error.status, error.message);
+}
+
+static void try_buffers(RelayvmMachine *machine, DLTensor dense, DLTensor strided) {
+    float room[] = {-1, -1, -1, -1, -1};
+    int64_t too_long = 4, every_other = 2;
+    DLTensor buffer = dense;
+    buffer.data = room;
+    buffer.byte_offset = sizeof(float);
+    DLTensor longer = buffer, integers = buffer, sparse = buffer, absent = buffer;
+    longer.shape = &too_long;
+    integers.dtype.code = kDLInt;
+    sparse.strides = &every_other;
+    absent.data = NULL;
+
+    run_into(machine, dense, longer);
+    run_into(machine, dense, integers);
+    run_into(machine, dense, sparse);
+    run_into(machine, dense, absent);
+    run_into(machine, strided, dense);
+    run_into(machine, absent, buffer);
+    printf("room: %g %g %g %g %g\n", room[0], room[1], room[2], room[3], room[4]);
+    run_into(machine, strided, buffer);
+    printf("room: %g %g %g %g %g\n", room[0], room[1], room[2], room[3], room[4]);
+}
+
 int main(int argc, char **argv) {
     RelayvmError error;
     RelayvmExecutable *executable;
@@ -52,6 +81,7 @@ int main(int argc, char **argv) {
 
     if (run(machine, "other", dense) || run(machine, "main", integers)) return 1;
     show(run(machine, "main", strided));
+    try_buffers(machine, dense, strided);
     DLManagedTensorVersioned *survivor = run(machine, "main", dense);
     relayvm_free_machine(machine);
     relayvm_free_executable(executable);

@@ -1,42 +1,120 @@
+import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import relayvm
+from relayvm import vm
+from relayvm.cli import main
 from relayvm.serialize.writer import write
-from relayvm.vm._native import core
 from tests.vm.assembly import doubling
+from tests.vm.native import NATIVE, ROOT, run
+from tools import format_fixture
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="librelayvm is built on Linux")
 
-NATIVE = Path(core.__file__).parent
+HERE = Path(__file__).parent
+EXAMPLE = ROOT / "examples" / "host.c"
+
+WEIGHT = np.random.default_rng(0).standard_normal((256, 256), np.float32) / 16
+# It fails for x of 4 rows, two calls deep, and is worth the pool from 16 rows on.
+TEXT = """
+type Chain { Link(Tensor[(?, 256), float32], Chain), End }
+
+def @pick(%x: Tensor[(k, 256), float32]) -> Tensor[(256), float32] {
+  let %rows = take(shape_of(%x, dtype="int64"), 0);
+  take(%x, where(%rows == 4i64, %rows, 0i64), axis=0, mode="fast")
+}
+def @main(%x: Tensor[(n, 256), float32], %w: Tensor[(256, 256), float32]) {
+  let %y = tanh(nn.matmul(%x, %w));
+  match? (Link(%y, End)) { Link(%z, _) => (%y, @pick(%z)) }
+}"""
 
 
 @pytest.fixture(scope="module")
-def host(tmp_path_factory):
-    path = tmp_path_factory.mktemp("host") / "host"
-    source = Path(__file__).with_name("host.c")
-    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", f"-I{NATIVE}"]
-    libraries = [f"-L{NATIVE}", "-lrelayvm", f"-Wl,-rpath,{NATIVE}"]
-    subprocess.run(["cc", *flags, source, "-o", path, *libraries], check=True)
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.rvm"
+    vm.compile(relayvm.parse(TEXT), params={"w": WEIGHT}).save(path)
     return path
 
 
-def test_a_c_program_runs_a_saved_file(host, tmp_path):
+def check_example(program, model):
+    status, (*ports, one, four, inner, outer, sixteen, many) = run(program, model)
+    assert ports == ["input x[n][256]", "output output0[n][256]", "output output1[256]"]
+    assert status == 1 and "index 4 is out of range" in four
+    assert inner.startswith("  in @pick, at ") and outer.startswith("  in @main, at ")
+    row = np.square(np.tanh(np.arange(256) % 8 / 8 @ WEIGHT)).sum()
+    for size, line in [(1, one), (16, sixteen), (64, many)]:
+        found = line.removeprefix(f"size {size}:").split()
+        np.testing.assert_allclose(list(map(float, found)), [size * row, row], rtol=1e-5)
+
+
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_the_example_under_a_sanitizer(builder, model, sanitizer):
+    check_example(builder.program(EXAMPLE, sanitizer), model)
+
+
+def test_the_example_builds_with_the_flags_from_config(model, tmp_path, capsys):
+    assert main(["config", "--cflags", "--libs"]) == 0
+    flags = shlex.split(capsys.readouterr().out)
+    subprocess.run(["cc", EXAMPLE, "-o", tmp_path / "host", "-pthread", *flags], check=True)
+    check_example(tmp_path / "host", model)
+
+
+def test_config_gives_the_folder_and_needs_a_question(capsys):
+    assert main(["config", "--libdir"]) == 0
+    assert os.path.samefile(capsys.readouterr().out.rstrip("\n"), NATIVE)
+    assert main(["config"]) == main(["config", "--libs", "--libdir"]) == 1
+
+
+def test_the_library_needs_only_the_c_library():
+    _, lines = run("readelf", "--dynamic", NATIVE / "librelayvm.so")
+    needed = {line.split("[")[1].split(".")[0] for line in lines if "(NEEDED)" in line}
+    assert {name for name in needed if not name.startswith("ld-")} <= {"libc", "libm", "libpthread"}
+    assert "libc" in needed
+
+
+@pytest.mark.parametrize("sanitizer", [None, "address"])
+def test_a_c_program_runs_a_saved_file(builder, sanitizer, tmp_path):
     (tmp_path / "model.rvm").write_bytes(write(doubling(cost=100_000)))
-    assert subprocess.check_output([host, tmp_path / "model.rvm"], text=True).splitlines() == [
-        "main takes x[n]",
-        "main gives y0 of 32 bits",
-        'error 3: the executable has no function "other"',
-        'error 3: input "x" must have dtype float32, but has int32; convert it',
-        "result: 12 8 4",
-        "result: 2 4 6",
-    ]
+    assert run(builder.program(HERE / "host.c", sanitizer), tmp_path / "model.rvm") == (
+        0,
+        [
+            "main takes x[n]",
+            "main gives y0 of 32 bits",
+            'error 3: the executable has no function "other"',
+            'error 3: input "x" must have dtype float32, but has int32; convert it',
+            "result: 12 8 4",
+            'error 3: the buffer for "y0" has shape (4), but the result has (3)',
+            'error 3: the buffer for "y0" must have dtype float32, but has int32',
+            'error 3: the buffer for "y0" must be dense and row-major',
+            'error 3: the buffer for "y0" has no data',
+            'error 3: the buffer for "y0" overlaps input "x"',
+            'error 3: input "x" has no data',
+            "room: -1 -1 -1 -1 -1",
+            "room: -1 12 8 4 -1",
+            "result: 2 4 6",
+        ],
+    )
 
 
-def test_a_c_program_reads_why_loading_failed(host, tmp_path):
+def test_a_c_program_reads_why_loading_failed(builder, tmp_path):
     (tmp_path / "model.rvm").write_bytes(write(doubling())[:-1])
-    finished = subprocess.run([host, tmp_path / "model.rvm"], capture_output=True, text=True)
-    assert finished.returncode == 1
-    assert finished.stdout.startswith("error 2: the executable is truncated")
+    status, [line] = run(builder.program(HERE / "host.c"), tmp_path / "model.rvm")
+    assert status == 1 and line.startswith("error 2: the executable is truncated")
+
+
+@pytest.mark.parametrize("rounds", [10_000, pytest.param(300_000, marks=pytest.mark.full)])
+def test_the_loader_survives_a_fuzz(builder, rounds, tmp_path, pytestconfig):
+    wrapped = [f"-Wl,--wrap={name}" for name in ("mmap64", "munmap", "mprotect", "madvise")]
+    fuzz = builder.program(HERE / "fuzz_loader.c", "address", wrapped)
+    # With no pool, a read past the last table leaves the image.
+    (tmp_path / "bare.rvm").write_bytes(write(doubling()))
+    for image in (tmp_path / "bare.rvm", format_fixture.PATH):
+        status, counts = run(fuzz, image, str(pytestconfig.getoption("sample_seed")), str(rounds))
+        assert status == 0, counts
+        assert all(int(count) > rounds / 20 for count in counts)

@@ -1,11 +1,13 @@
 """What a server that runs for months relies on."""
 
+import ctypes
 import multiprocessing
 import os
 import re
 import signal
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from ctypes import byref, c_int64
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -29,6 +31,7 @@ from tests.vm.assembly import (
     op,
     program,
     tensor,
+    tuple_of,
 )
 
 reads_proc = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -228,6 +231,48 @@ def test_each_allocation_of_loading_may_fail(tmp_path, bytes_in_use):
     outcomes = list(fail_each_allocation(lambda: vm.load(path)))
     assert [outcome.strerror for outcome in outcomes] == ["Cannot allocate memory"] * 6
     assert bytes_in_use() == before
+
+
+class Tensor(ctypes.Structure):
+    """A DLTensor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint8 * 4),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def test_each_allocation_of_a_c_hosts_run_may_fail(bytes_in_use):
+    library = ctypes.CDLL(core.__file__)  # It has the C interface too, and shares the hook.
+    code = [op("alloc_tuple", 0, [0, 0]), op("ret", 0)]
+    image = write(program({"x": VECTOR}, tuple_of(VECTOR, VECTOR), code))
+    exe, model, error = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.create_string_buffer(2056)
+    assert not library.relayvm_load_bytes(image, c_int64(len(image)), 1, byref(exe), error)
+    assert not library.relayvm_create_machine(exe, None, byref(model), error)
+    x, two = np.ones(4, np.float32), c_int64(2)
+    shape = strides = ctypes.addressof(two)
+    strided = Tensor(x.ctypes.data, (1, 0), 1, (2, 32, 1, 0), shape, strides, 0)
+    outputs = (ctypes.POINTER(ctypes.c_void_p) * 2)()
+
+    def call():
+        status = library.relayvm_run(
+            model, b"main", byref(strided), c_int64(1), outputs, two, error
+        )
+        for output in filter(None, outputs):
+            ctypes.CFUNCTYPE(None, ctypes.c_void_p)(output[2])(output)  # Its deleter.
+        return status, error.raw[8:21], any(outputs)
+
+    before = bytes_in_use()
+    outcomes = list(fail_each_allocation(call))
+    assert len(outcomes) >= 8 and set(outcomes) == {(4, b"out of memory", False)}
+    assert call()[0] == 0 and bytes_in_use() == before
+    library.relayvm_free_machine(model)
+    library.relayvm_free_executable(exe)
 
 
 def test_limits_leave_the_machine_working(exe):
