@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,6 +60,8 @@ def resolve_newshape(
 ) -> list[Size]:
     """The shape that `reshape`'s codes stand for. A symbolic entry is always a plain size."""
     result: list[Size] = []
+    stated: list[Size] = []
+    replaced_sizes: list[Size] = []
     codes, left = iter(newshape), list(shape)
 
     def take() -> Size:
@@ -74,10 +77,14 @@ def resolve_newshape(
         elif code == -3:
             result.append(take() * take())
         elif code == -4:
-            result += _fill_in([next(codes, -2), next(codes, -2)], take())
+            parts = [next(codes, -2), next(codes, -2)]
+            result += _fill_in(parts, parts, [take()])
         else:
+            stated.append(code)
+            replaced_sizes += left[:1]
             result, left = [*result, code], left[1:]
-    return _fill_in(result, sizes.product(shape))
+    # Copied sizes play no part in what -1 stands for, so they may be 0.
+    return _fill_in(result, stated, replaced_sizes + left)
 
 
 def resolve_at_run_time(
@@ -88,28 +95,32 @@ def resolve_at_run_time(
         code if allowzero or axis >= len(shape) else _unless(code, 0, shape[axis])
         for axis, code in enumerate(newshape)
     ]
-    known = sizes.product(_unless(code, -1, 1) for code in given)
-    return [_unless(code, -1, sizes.floor_divide(sizes.product(shape), known)) for code in given]
+    left = size_left(shape, [_unless(code, -1, 1) for code in given])
+    return [_unless(code, -1, left) for code in given]
 
 
 def size_left(shape: Sequence[Size], stated: Sequence[Size]) -> Size:
-    """What -1 stands for beside the sizes `stated`. If one is 0, the zeros are left out."""
-    count, known = sizes.product(shape), sizes.product(stated)
-    if (exact := sizes.divide_exactly(count, known)) is not None:
-        return exact
-    old, new = (sizes.product(sizes.maximum(dim, 1) for dim in dims) for dims in (shape, stated))
-    return sizes.select(sizes.equal(known, 0), old, count) // new
+    """What -1 stands for beside the sizes `stated`. Each 0 among those cancels a 0 in `shape`."""
+    shared = Counter(shape) & Counter(stated)
+    old, new = (list((Counter(dims) - shared).elements()) for dims in (shape, stated))
+    count, known = sizes.product(old), sizes.product(new)
+    if sizes.prove(known > 0) or sizes.divide_exactly(count, known) is not None:
+        return sizes.floor_divide(count, known)
+    zeros = [sum(sizes.equal(dim, 0) for dim in dims) for dims in (old, new)]
+    rest = [sizes.product(sizes.maximum(dim, 1) for dim in dims) for dims in (old, new)]
+    return sizes.select(zeros[0] > zeros[1], 0, rest[0] // rest[1])
 
 
 def _unless(size: Size, code: int, meaning: Size) -> Size:
     return sizes.select(sizes.equal(size, code), meaning, size)
 
 
-def _fill_in(shape: list[Size], count: Size) -> list[Size]:
-    known = [dim for dim in shape if dim != -1]
-    if len(shape) - len(known) > 1 or any(isinstance(dim, int) and dim < 0 for dim in known):
+def _fill_in(shape: list[Size], stated: Sequence[Size], source: Sequence[Size]) -> list[Size]:
+    """`shape` without its -1, such that its entries `stated` hold as much as `source` does."""
+    known = [dim for dim in stated if dim != -1]
+    if len(stated) - len(known) > 1 or any(isinstance(dim, int) and dim < 0 for dim in known):
         raise TypeCheckError(f"cannot make sense of the sizes {shape}")
-    return [sizes.floor_divide(count, sizes.product(known)) if dim == -1 else dim for dim in shape]
+    return [size_left(source, known) if dim == -1 else dim for dim in shape]
 
 
 @op(
@@ -122,6 +133,9 @@ def _fill_in(shape: list[Size], count: Size) -> list[Size]:
         case("i8[6, n, 7]", newshape=(0, -3)),
         case("i64[6, n, 7]", newshape=(-4, -1, 2, -2)),
         case("f32[n, 4]", newshape=(2, _N, 2), allowzero=True),
+        case("f32[n, m, 4]", newshape=(0, -1)),
+        case("f32[n, m, 4]", newshape=(-3, -1)),
+        case("f32[m, 3, n]", newshape=(_N, -1), allowzero=True),
         case("f32[1, 1]", newshape=()),
         case("f32[]", newshape=(1,)),
     ],
