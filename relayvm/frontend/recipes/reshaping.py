@@ -9,7 +9,7 @@ from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import with_shape
 from relayvm.ir.expr import Expr
-from relayvm.ops.shape import broadcast_to, size_left, squeeze, transpose
+from relayvm.ops.shape import broadcast_to, size_left, transpose
 from relayvm.sizes import Compound, Size
 
 
@@ -60,6 +60,11 @@ def permuted(data: Expr, order: Sequence[int]) -> Expr:
     return data if list(order) == list(range(data.rank)) else transpose(data, order)
 
 
+def inverse(order: Sequence[int]) -> list[int]:
+    """The order of axes that undoes another."""
+    return [order.index(axis) for axis in range(len(order))]
+
+
 def expanded(data: Expr, shape: Sequence[Size]) -> Expr:
     return data if data.shape == tuple(shape) else broadcast_to(data, shape)
 
@@ -69,8 +74,3 @@ def common_shape(*shapes: Sequence[Size]) -> tuple[Size, ...]:
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
     return tuple(sizes.broadcast(*dims) for dims in zip(*padded, strict=True))
-
-
-def trimmed(data: Expr, rank: int) -> Expr:
-    """`data` without the leading axes of size 1 that take it above `rank`."""
-    return squeeze(data, list(range(data.rank - rank))) if data.rank > rank else data

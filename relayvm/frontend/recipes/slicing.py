@@ -18,7 +18,7 @@ FAR = 2**62
 
 
 def narrow(data: Expr, axis: int, start: Size, length: Size) -> Expr:
-    """Exactly `length` slices. Clamping would leave a minimum in the type, so this fails instead."""
+    """Exactly `length` slices, or a failure. Clamping would leave a minimum in the type."""
     if start == 0 and length == data.shape[axis]:
         return data
     if sizes.prove((start >= 0) & (length >= 0) & (start + length <= data.shape[axis])):

@@ -22,11 +22,11 @@ from relayvm.frontend.operands import (
     with_dtype,
     with_shape,
 )
+from relayvm.frontend.recipes import diagonals, reshaping, slicing
 from relayvm.ir.expr import Constant, Expr
-from relayvm.ops import arranging, creation, elementwise, masking
+from relayvm.ops import arranging, creation, masking
 from relayvm.ops import shape as ops
 from relayvm.ops.nn import padding
-from relayvm.sizes import Compound, Size
 
 
 @converts("Constant")
@@ -69,8 +69,7 @@ def range_(
 def eye_like(like: Expr, *, k: int, dtype: int | None = None) -> Expr:
     if like.rank != 2:
         raise TypeCheckError(f"expected a matrix, but got {like.checked_type}")
-    rows, columns = map(creation.iota, like.shape)
-    is_on = elementwise.equal(columns - ops.expand_dims(rows, 1), k)
+    is_on = diagonals.eye(like.shape[0], like.shape[1], k)
     return with_dtype(is_on, like.dtype if dtype is None else dtype_of(dtype))
 
 
@@ -87,33 +86,7 @@ def size(data: Expr) -> Expr:
 
 @converts("Reshape")
 def reshape(block: Builder, /, data: Expr, shape: Expr, *, allowzero: bool = False) -> Expr:
-    entries = list(block.read_sizes(shape))
-    from_data = [axis for axis, entry in enumerate(entries) if _may_be_a_code(entry)]
-    for axis, entry in enumerate(entries):
-        if isinstance(entry, int) and entry < -1:
-            raise TypeCheckError(f"{entry} is not a size")
-        if not allowzero and (entry == 0 or (axis in from_data and axis < data.rank)):
-            entries[axis] = sizes.select(sizes.equal(entry, 0), data.shape[axis], entry)
-    if not from_data:
-        return with_shape(data, entries)
-
-    is_rest = [
-        sizes.equal(entry, -1) if axis in from_data else int(entry == -1)
-        for axis, entry in enumerate(entries)
-    ]
-    pairs = list(zip(is_rest, entries, strict=True))
-    stated = sizes.product(sizes.select(rest, 1, entry) for rest, entry in pairs)
-    left = sizes.select(sum(is_rest) > 1, -1, sizes.product(data.shape) // sizes.maximum(stated, 1))
-    resolved = [sizes.select(rest, left, entry) for rest, entry in pairs]
-    return with_shape(data, [block.name_size(dim) for dim in resolved])
-
-
-def _may_be_a_code(entry: Size) -> bool:
-    """Whether an entry could stand for "copy" or "the rest". One made of sizes is a size."""
-    if isinstance(entry, int) or sizes.prove(entry >= 0):
-        return False
-    choices = [a for a in sizes.atoms(entry) if isinstance(a, Compound) and a.operation == "select"]
-    return any(s.signed for s in entry.symbols) or any(-1 in atom.args for atom in choices)
+    return reshaping.reshape(block, data, block.read_sizes(shape), zero_copies=not allowzero)
 
 
 @converts("Flatten")
@@ -185,7 +158,7 @@ def trilu(data: Expr, k: Expr | None = None, *, upper: bool) -> Expr:
 
 @converts("Concat")
 def concat(*parts: Expr, axis: int) -> Expr:
-    return ops.concatenate(parts, axis) if len(parts) > 1 else parts[0]
+    return slicing.concatenate(parts, axis)
 
 
 @converts("Split")
@@ -201,10 +174,10 @@ def split(
 ) -> Expr:
     count, length = len(node.outputs), data.shape[axis]
     if split is not None:
-        *cuts, total = itertools.accumulate(block.read_sizes(split, "n", signed=False))
-        fits = sizes.equal(total, length) & sizes.equal(len(cuts) + 1, count)
-        data = block.checked(data, fits, f"the sizes of the {count} parts must add up to the axis")
-        return ops.split(data, cuts, axis)
+        lengths = block.read_sizes(split, "n", signed=False)
+        if len(lengths) != count:
+            raise TypeCheckError(f"expected a size for each of {count} parts, not {len(lengths)}")
+        return slicing.split(block, data, lengths, axis)
     if num_outputs is None:
         return ops.split(data, count, axis)
     part = sizes.ceil_divide(length, num_outputs)

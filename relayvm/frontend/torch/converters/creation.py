@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from relayvm import dtypes, sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import as_scalar
+from relayvm.frontend.recipes import diagonals
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation
 from relayvm.ops import elementwise as ops
-from relayvm.ops.reduction import max_
-from relayvm.ops.shape import expand_dims
-from relayvm.ops.strict import non_negative
+from relayvm.ops.reduction import all_
 from relayvm.sizes import Size, Symbolic
 
 
@@ -108,16 +107,12 @@ def linspace(node: Node, /, start: Number, end: Number, steps: Size, *, dtype: s
 
 @converts("eye", "eye.m")
 def eye(rows: Size, columns: Size | None = None, *, dtype: str | None) -> Expr:
-    across = creation.iota(rows if columns is None else columns)
-    return ops.equal(expand_dims(creation.iota(rows), 1), across)
+    return diagonals.eye(rows, rows if columns is None else columns)
 
 
 @converts("one_hot")
 def one_hot(block: Builder, /, indices: Expr, classes: Size) -> Expr:
-    highest = max_(non_negative(indices))
-    if classes == -1:
-        classes = block.read_size(highest + 1, "classes", signed=False)
-    else:
-        fits = highest < as_tensor(classes, indices.dtype)
-        indices = block.checked(indices, fits, "a class is not below the number of classes")
+    """PyTorch cannot export this unless the number of classes is given."""
+    fits = all_(ops.logical_and(indices >= 0, indices < as_tensor(classes, indices.dtype)))
+    block.checked(fits, fits, "a class is negative, or not below the number of classes")
     return creation.one_hot(indices, as_tensor(1, "int64"), as_tensor(0, "int64"), classes)

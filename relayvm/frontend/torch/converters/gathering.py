@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import take_one, with_shape
+from relayvm.frontend.operands import take_one, with_dtype, with_shape
 from relayvm.frontend.recipes.indexing import from_start, positions
 from relayvm.frontend.recipes.reshaping import common_shape, expanded, flat, permuted
 from relayvm.frontend.torch.axes import at_least_1d
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.subscripts import read_subscript
 from relayvm.ir.expr import Expr
-from relayvm.ops import indexing
+from relayvm.ops import arranging, indexing
+from relayvm.ops.creation import iota
+from relayvm.ops.cumulative import cumsum
+from relayvm.ops.reduction import sum_
+from relayvm.ops.sorting import searchsorted
+from relayvm.sizes import Size
 
 
 @converts("embedding")
@@ -65,3 +70,22 @@ def nonzero_by_axis(block: Builder, /, x: Expr) -> list[Expr]:
 def masked_select(block: Builder, /, x: Expr, mask: Expr) -> Expr:
     shape = common_shape(x.shape, mask.shape)
     return indexing.take(expanded(x, shape), positions(block, flat(expanded(mask, shape))))
+
+
+@converts("repeat_interleave.Tensor")
+def repeated_positions(block: Builder, /, repeats: Expr, *, output_size: Size | None) -> Expr:
+    counts = with_dtype(from_start(repeats), "int64")
+    total = block.read_size(sum_(counts), "n", signed=False)
+    found = searchsorted(cumsum(counts, 0), iota(total), right=True, dtype="int64")
+    return found if output_size is None else block.expect(found, [output_size])
+
+
+@converts("repeat_interleave.self_int", "repeat_interleave.self_Tensor")
+def repeat_interleave(
+    block: Builder, /, x: Expr, repeats: Expr | Size, dim: int | None, *, output_size: Size | None
+) -> Expr:
+    if not isinstance(repeats, Expr):
+        return arranging.repeat(x, repeats, dim)
+    x, axis = (flat(x), 0) if dim is None else (x, dim)
+    counts = expanded(repeats, [x.shape[axis]])
+    return indexing.take(x, repeated_positions(block, counts, output_size=output_size), axis)

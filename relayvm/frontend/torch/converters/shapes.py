@@ -25,7 +25,7 @@ def same(x: Expr) -> Expr:
 
 @converts("copy")
 def copy(x: Expr, source: Number) -> Expr:
-    return reshaping.expanded(reshaping.trimmed(as_tensor(source, x.dtype), x.rank), x.shape)
+    return reshaping.expanded(as_tensor(source, x.dtype), x.shape)
 
 
 @converts("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")

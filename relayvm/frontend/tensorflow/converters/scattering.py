@@ -1,0 +1,129 @@
+"""Operators that write at indices. On the CPU a negative index is an error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relayvm import sizes
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import as_scalar, constant, with_dtype, with_shape
+from relayvm.frontend.recipes.indexing import coordinates_first, from_start, positions
+from relayvm.frontend.recipes.reshaping import expanded, flat, merge_axes
+from relayvm.frontend.recipes.scattering import combine_segments, require_rising
+from relayvm.frontend.recipes.slicing import concatenate
+from relayvm.frontend.tensorflow.registry import converts
+from relayvm.ir.expr import Expr
+from relayvm.ops import elementwise as ops
+from relayvm.ops import scatter, sparse
+from relayvm.ops.creation import from_sizes, full, iota, ones, zeros
+from relayvm.ops.indexing import take
+from relayvm.ops.reduction import all_, max_
+from relayvm.ops.shape import expand_dims
+
+
+def _written(x: Expr, indices: Expr, updates: Expr, how: str) -> Expr:
+    """A vector of indices has one coordinate for each update."""
+    rows = from_start(indices if indices.rank > 1 else expand_dims(indices, 1))
+    return scatter.scatter_nd(x, coordinates_first(rows), updates, how)
+
+
+@converts("ScatterNd")
+def scatter_nd(block: Builder, /, indices: Expr, updates: Expr, shape: Expr) -> Expr:
+    blank = zeros(block.read_sizes(shape, "n", signed=False), updates.dtype)
+    return _written(blank, indices, updates, "add")
+
+
+def _tensor_scatter(how: str, *names: str) -> None:
+    @converts(*names)
+    def convert(x: Expr, indices: Expr, updates: Expr) -> Expr:
+        return _written(x, indices, updates, how)
+
+
+_tensor_scatter("update", "TensorScatterUpdate")
+_tensor_scatter("add", "TensorScatterAdd", "ScatterNdNonAliasingAdd")
+_tensor_scatter("min", "TensorScatterMin")
+_tensor_scatter("max", "TensorScatterMax")
+
+
+@converts("TensorScatterSub")
+def tensor_scatter_sub(x: Expr, indices: Expr, updates: Expr) -> Expr:
+    return _written(x, indices, -updates, "add")
+
+
+@converts("InvertPermutation")
+def invert_permutation(block: Builder, /, x: Expr) -> Expr:
+    inverse = scatter.invert_permutation(from_start(x))
+    is_valid = all_(ops.equal(take(inverse, x, 0), iota(x.shape[0], x.dtype)))
+    return block.checked(inverse, is_valid, "a value occurs twice in a permutation")
+
+
+@converts("SparseToDense")
+def sparse_to_dense(
+    block: Builder,
+    /,
+    indices: Expr,
+    output_shape: Expr,
+    values: Expr,
+    default: Expr,
+    *,
+    validate_indices: bool,
+) -> Expr:
+    shape = block.read_sizes(output_shape, "n", signed=False)
+    rows = indices if indices.rank == 2 else expand_dims(flat(indices), 1)
+    places = sparse.ravel_rows(rows, shape, sizes.product(shape))
+    if validate_indices:
+        require_rising(block, places, "the indices are out of order, or repeated", strictly=True)
+    blank = full(as_scalar(default), [sizes.product(shape)])
+    written = scatter.scatter_elements(blank, places, expanded(values, places.shape))
+    return with_shape(written, shape)
+
+
+def _histograms(block: Builder, rows: Expr, size: Expr, weights: Expr) -> Expr:
+    """One for each row. Values beyond the last bin are left out, and no weights means ones."""
+    width, (height, _) = block.read_size(size, "bins", signed=False), rows.shape
+    bins, values = from_sizes([width]), with_dtype(from_start(rows), "int64")
+    ids = ops.where(values < bins, values + expand_dims(iota(height), 1) * bins, -1)
+    amounts = block.branch(
+        sizes.equal(sizes.product(weights.shape), 0),
+        lambda: ones(rows.shape, weights.dtype),
+        lambda: with_shape(weights, rows.shape),
+    )
+    totals = combine_segments(block, amounts, ids, height * width, "add")
+    return with_shape(totals, [height, width])
+
+
+@converts("Bincount")
+def bincount(block: Builder, /, x: Expr, size: Expr, weights: Expr) -> Expr:
+    return flat(_histograms(block, expand_dims(flat(x), 0), size, weights))
+
+
+@converts("DenseBincount")
+def dense_bincount(
+    block: Builder, /, x: Expr, size: Expr, weights: Expr, *, binary_output: bool
+) -> Expr:
+    used = zeros([0], weights.dtype) if binary_output else weights
+    counts = _histograms(block, x, size, used) if x.rank == 2 else bincount(block, x, size, used)
+    return ops.minimum(counts, 1) if binary_output else counts
+
+
+@converts("DynamicPartition")
+def partition(block: Builder, /, x: Expr, partitions: Expr, *, num_partitions: int) -> list[Expr]:
+    ids = flat(block.expect(partitions, x.shape[: partitions.rank]))
+    is_valid = all_(ops.logical_and(ids >= 0, ids < num_partitions))
+    rows = block.checked(merge_axes(x, 0, partitions.rank), is_valid, "a partition is out of range")
+    return [take(rows, positions(block, ops.equal(ids, part)), 0) for part in range(num_partitions)]
+
+
+@converts("DynamicStitch", "ParallelDynamicStitch")
+def stitch(block: Builder, /, indices: Sequence[Expr], parts: Sequence[Expr]) -> Expr:
+    pairs = list(zip(indices, parts, strict=True))
+    places = concatenate([flat(block.expect(i, part.shape[: i.rank])) for i, part in pairs], 0)
+    rows = concatenate([merge_axes(part, 0, index.rank) for index, part in pairs], 0)
+    last = ops.maximum(max_(places), constant(-1, places.dtype))
+    blank = zeros([block.read_size(last + 1, "n", signed=False), *rows.shape[1:]], rows.dtype)
+    return _written(blank, places, rows, "update")
+
+
+@converts("SparseReshape")
+def sparse_reshape(indices: Expr, shape: Expr, new_shape: Expr) -> Expr:
+    return sparse.sparse_reshape(indices, shape, new_shape)
