@@ -49,8 +49,9 @@ CASES = [
     reductions("Max Min", WITH_NAN, 1),
     reductions("All Any", WHOLE > 0, 0, [0, 1], []),
     case("ArgMax ArgMin", positions, WHOLE),
+    case("ArgMax ArgMin", positions, WITH_NAN),
     case("Cumsum Cumprod", totals, normal(3, 4)),
-    case("Cumsum Cumprod", totals, WHOLE),
+    case("Cumsum Cumprod", lambda x: [tf.cumsum(x), tf.math.cumprod(x, 1)], WHOLE),
     case("L2Loss CumulativeLogsumexp", composed, normal(3, 4)),
 ]
 

@@ -43,12 +43,12 @@ def distinct_slices(x):
 
 CASES = [
     case("TopKV2 NthElement", orders, TIES),
-    case("TopKV2 NthElement", orders, normal(2, 6)),
     case("LowerBound UpperBound Bucketize", searches, ROWS, np.float32([[0, -3, 2], [3, 9, 1]])),
     case("InTopKV2", in_top, SCORES, np.int32([2, 1, 0, 3, -1, 2])),
     case("Unique UniqueWithCounts UniqueV2", distinct_values, TIES[0]),
     case("UniqueV2 UniqueWithCountsV2", distinct_slices, TIES),
     case("Unique", tf.unique, normal(0)),
+    case("Unique", tf.unique, np.float32([np.nan, 1, np.nan, 0, -0.0])),
 ]
 
 

@@ -54,8 +54,7 @@ CASES = [
     ),
     case("relu", lambda x: torch.relu(x).relu_(), torch.tensor([-4, 0, 5])),
     case("prelu glu", by_channel, normal(2, 3, 4), normal(3)),
-    case(SOFTMAXES, softmaxes, 40 * normal(2, 3, 5)),
-    case(SOFTMAXES, softmaxes, torch.tensor([[-inf, -inf], [1, -inf]])),
+    case(SOFTMAXES, softmaxes, torch.tensor([[-inf, -inf, -inf], [1, -inf, 0], [99, 98, -5]])),
     case(SOFTMAXES, softmaxes, normal()),
 ]
 

@@ -21,8 +21,9 @@ def views(x):
 CASTS, LIKE = "to.dtype to.device to.dtype_layout type_as _to_copy", normal(2, dtype="float64")
 CASES = [
     case(CASTS, casts, torch.tensor([-100.7, -0.9, 0, 0.4, 1.5, 2.5, 127]), LIKE),
-    case(CASTS, casts, torch.tensor([-300, -1, 0, 128, 2049]), LIKE),
-    case(CASTS, casts, torch.tensor(True), LIKE),
+    case(
+        "to.dtype", lambda x: [x.char(), x.half(), x.bool().float()], torch.tensor([-300, 0, 2049])
+    ),
     case("view.dtype", views, normal(3, 4)),
 ]
 

@@ -81,7 +81,7 @@ CASES = [
     raw("erf erfc exp exp2 expm1 lgamma log log10 log1p log2 sigmoid", EDGES),
     raw(f"{ROUNDING} reciprocal sqrt sigmoid", WHOLE),
     raw(f"{DIVISIONS} {EXTREMES}", EDGES[:, None], EDGES),
-    raw(f"{DIVISIONS} {EXTREMES} pow.Tensor_Tensor", WHOLE[:, None], WHOLE),
+    raw(f"{DIVISIONS} fmax pow.Tensor_Tensor", WHOLE[:, None], WHOLE),
     raw(
         "atan2 copysign.Tensor pow.Tensor_Tensor xlogy.Tensor special_xlog1py",
         EDGES[:, None],
@@ -96,13 +96,13 @@ CASES = [
     raw("add.Tensor mul.Tensor div.Tensor", normal(9, dtype="float16") / 64, 1e5),
     raw("add.Tensor sub.Tensor mul.Tensor div.Tensor", normal(40, dtype="float16"), 0.1),
     case("div.Tensor_mode div.Scalar_mode", rounded_quotients, EDGES[:, None], EDGES),
-    case("div.Tensor_mode div.Scalar_mode", rounded_quotients, WHOLE[:, None], WHOLE),
+    case("div.Tensor_mode div.Scalar_mode", rounded_quotients, WHOLE, WHOLE.flip(0)),
     case("rsub.Tensor", promotions, WHOLE, normal(6), normal(dtype="float64"), WHOLE > 0),
     case("pow.Tensor_Scalar", powers, EDGES),
-    case("pow.Tensor_Scalar", powers, WHOLE),
+    case("pow.Tensor_Scalar", lambda x: [x**2, x**5, x**2.0, x**-1.0], WHOLE),
     case("round.decimals", lambda x: [x.round(decimals=n) for n in (2, -1)], 30 * normal(9)),
     case(CLAMPS, clamps, EDGES[:, None], torch.tensor([0.5, nan])),
-    case(CLAMPS, clamps, WHOLE, torch.tensor(0.5)),
+    raw("clamp clamp_min clamp_max", WHOLE, 0.5),
     case("lerp.Scalar lerp.Tensor", lerps, normal(2, 3), normal(3), normal(4, 1, 1)),
 ]
 

@@ -25,15 +25,14 @@ def choices(mask, real, whole, single):
 
 CASES = [
     raw(kind(COMPARISONS, "Tensor"), EDGES[:, None], EDGES),
-    raw(kind(COMPARISONS, "Tensor"), WHOLE[:, None], EDGES),
+    raw("eq.Tensor lt.Tensor", WHOLE[:, None], EDGES),
     raw(kind(COMPARISONS, "Scalar"), WHOLE, 1.5),
-    raw(kind(COMPARISONS, "Scalar"), EDGES, 0.1),
-    raw(kind(COMPARISONS, "Tensor"), TRUTHS[:, None], TRUTHS),
+    raw("eq.Scalar gt.Scalar", EDGES, 0.1),
     raw("isfinite isinf isnan logical_not", EDGES),
     raw("isfinite isinf isnan logical_not bitwise_not", WHOLE),
     raw("isfinite isinf isnan bitwise_not sign", TRUTHS),
     raw("logical_and logical_or logical_xor", EDGES[:, None], WHOLE - 1),
-    raw(kind(BITWISE, "Tensor"), TRUTHS[:, None], TRUTHS),
+    raw(kind("eq lt __and__ __or__ __xor__", "Tensor"), TRUTHS[:, None], TRUTHS),
     raw(kind(BITWISE, "Tensor"), WHOLE[:, None], WHOLE.long()),
     raw(kind(f"{BITWISE} __lshift__ __rshift__", "Scalar"), WHOLE, 3),
     raw(

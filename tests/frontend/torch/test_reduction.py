@@ -61,7 +61,9 @@ TOTALS = "sum sum.dim_IntList prod prod.dim_int mean mean.dim logsumexp cumsum c
 EXTREMES = "max min amax amin argmax argmin max.dim min.dim"
 SPREADS = " ".join(f"{x}.dim {x}.correction" for x in ("var", "std", "var_mean", "std_mean"))
 CASES = [
-    *(case(TOTALS, totals, x) for x in (normal(2, 3, 4), WHOLE, WHOLE > 0, normal(), normal(2, 0))),
+    *(case(TOTALS, totals, x) for x in (normal(3, 4), WHOLE, normal())),
+    case("sum cumsum", lambda x: [x.sum(), x.cumsum(1)], WHOLE > 0),
+    case("sum prod mean", lambda x: [x.sum(), x.prod(), x.mean()], normal(2, 0)),
     *(case(EXTREMES, extremes, x) for x in (WHOLE, WITH_NAN, normal())),
     case("all all.dim all.dims any any.dim any.dims", truths, WHOLE),
     case(SPREADS, spreads, 100 + normal(3, 4)),

@@ -49,6 +49,7 @@ CASES = [
         TIES,
     ),
     case("_unique2 unique_dim", distinct, TIES),
+    case("_unique2", lambda x: x.unique(return_counts=True), torch.tensor([nan, 1, nan, 0, 1])),
 ]
 
 

@@ -69,5 +69,5 @@ def unique_slices(block: Builder, /, x: Expr, axis: Expr, *, out_idx: str) -> Ex
 
 
 def _unique_along(block: Builder, x: Expr, axis: int, dtype: str) -> Expr:
-    found = distinct(block, x, axis, in_order=False)
+    found = distinct(block, x, axis, in_order=False, nans_differ=True)
     return Tuple([found.values, with_dtype(found.inverse, dtype), with_dtype(found.counts, dtype)])

@@ -85,7 +85,7 @@ def unique(
     block: Builder, /, x: Expr, sorted: bool, return_inverse: bool, return_counts: bool
 ) -> list[Expr]:
     """PyTorch sorts even when it is not asked to."""
-    found = distinct(block, _flat(x), 0, in_order=True)
+    found = distinct(block, _flat(x), 0, in_order=True, nans_differ=True)
     return [found.values, with_shape(found.inverse, x.shape), found.counts]
 
 
@@ -93,7 +93,7 @@ def unique(
 def unique_slices(
     block: Builder, /, x: Expr, dim: int, sorted: bool, return_inverse: bool, return_counts: bool
 ) -> list[Expr]:
-    found = distinct(block, x, dim, in_order=True)
+    found = distinct(block, x, dim, in_order=True, nans_differ=True)
     return [found.values, found.inverse, found.counts]
 
 
