@@ -81,6 +81,27 @@ def test_threads_get_the_bits_that_one_caller_gets(exe):
     assert is_right(shared, 300)
 
 
+def test_a_call_in_progress_holds_up_no_other():
+    code = [
+        integer(1, 1),
+        integer(2, 0),
+        op("invoke_kernel", 0, 1, 2, 2, [0], [], []),
+        op("get_element", 3, 0, 1),
+        op("goto_unless", 3, 3),
+        op("ret", 3),
+    ]
+    # It clears flags[0] to say that it has begun, and then waits for flags[1].
+    waiting = program({"flags": tensor("int64", 2)}, INT, code, kernels=["clear"])
+    model, flags = machine(waiting, threads=1, timeout=60), np.array([1, 0])
+    with ThreadPoolExecutor(1) as caller:
+        first = caller.submit(model.run, flags)
+        while flags[0] and not first.done():
+            os.sched_yield()
+        assert model.run([1, 5]).numpy() == 5 and not first.done()
+        flags[1] = 7
+        assert first.result().numpy() == 7
+
+
 def in_child(check):
     child = os.fork()
     if child == 0:
