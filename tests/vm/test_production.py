@@ -159,15 +159,16 @@ def resident_bytes():
 @reads_proc
 def test_memory_is_flat_over_100_000_calls(exe, bytes_in_use):
     model, x = vm.VirtualMachine(exe, threads=1), rows(24)
-    sizes = np.random.default_rng(0).integers(0, 25, 100_000).tolist()
-    before = bytes_in_use()
-    for n in sizes[:1000]:
-        model.run(x[:n])
-    mallocs, resident = core.memory_statistics()["mallocs"], resident_bytes()
-    for n in sizes:
-        model.run(x[:n])
-    assert core.memory_statistics()["mallocs"] == mallocs
-    assert resident_bytes() - resident < 1 << 20
+    rounds = np.random.default_rng(0).integers(0, 25, (11, 10_000)).tolist()
+    before, mallocs, resident = bytes_in_use(), set(), []
+    for sizes in rounds:
+        for n in sizes:
+            model.run(x[:n])
+        mallocs.add(core.memory_statistics()["mallocs"])
+        resident.append(resident_bytes())
+    assert len(mallocs) == 1
+    # A leak shows in every round. Linux may at any moment fill out a huge page, which is none.
+    assert np.median(np.diff(resident)) <= 0
     assert bytes_in_use() == before
 
 
