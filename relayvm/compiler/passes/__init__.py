@@ -7,6 +7,7 @@ from relayvm.compiler.passes.cleanup import (
     eliminate_dead_code,
     fold_constants,
 )
+from relayvm.compiler.passes.convolutions import fold_scales, restore_dilation
 from relayvm.compiler.passes.fusion import fuse_ops
 from relayvm.compiler.passes.invariants import hoist_invariants
 from relayvm.compiler.passes.lambdas import lift_lambdas
@@ -23,8 +24,10 @@ def pipeline(processor: Processor) -> list[Pass]:
     return [
         to_a_normal_form,
         check_promises,
+        restore_dilation,
         expand_composites,
         *tidy,
+        fold_scales,
         choose_layouts(processor),
         *tidy,
         hoist_invariants,

@@ -28,6 +28,7 @@ from relayvm.ops.checks import checks_of
 from relayvm.ops.core import normalize_axes, normalize_axis
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.nn import pooling
+from relayvm.ops.nn.adaptive_pooling import ADAPTIVE_AVG_POOLS, ADAPTIVE_MAX_POOLS
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.matmul import dense, matmul
 from relayvm.ops.nn.normalization import standardize
@@ -38,6 +39,7 @@ from relayvm.target import Processor
 
 _POOLS = (*pooling.MAX_POOLS.values(), *pooling.AVG_POOLS.values())
 _POOLS += (pooling.global_max_pool2d, pooling.global_avg_pool2d)
+_POOLS += (*ADAPTIVE_MAX_POOLS.values(), *ADAPTIVE_AVG_POOLS.values())
 _REDUCTIONS = (reduction.sum_, reduction.mean, reduction.max_, reduction.min_)
 
 

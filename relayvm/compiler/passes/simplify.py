@@ -167,6 +167,26 @@ def scale_before_moving(call: Call, block: BlockBuilder) -> Expr | None:
     return result
 
 
+@rule(
+    witness='add(reshape(nn.matmul(%x, ones(shape=[6, 6], dtype="float32")), '
+    "newshape=[0, 0, 2, 3]), 2f)"
+)
+def add_bias_before_splitting(call: Call, block: BlockBuilder) -> Expr | None:
+    """There it joins the product's kernel, as when a projection is split into heads."""
+    if call.op is not add or not isinstance(bias := call.args[1], Constant):
+        return None
+    product = viewed(block.definition(call.args[0]))
+    if product is None or not producer(block, product, dense, matmul):
+        return None
+    leading, tail = call.shape[: product.rank - 1], call.shape[product.rank - 1 :]
+    if call.shape != call.args[0].shape or leading != product.shape[:-1] or len(tail) < 2:
+        return None
+    if bias.rank and bias.shape != tail:
+        return None
+    flat = Constant(bias.data.reshape(-1), bias.span) if bias.rank else bias
+    return reshape(add(product, flat), call.shape, allowzero=True)
+
+
 def _split_runs(coarse: Expr, fine: Expr) -> list[range] | None:
     """The axes of `fine` that make up each axis of `coarse`."""
     counts = [sizes.product(fine.shape[:axis]) for axis in range(fine.rank + 1)]
