@@ -52,6 +52,8 @@ def non_negative(indices: Integers) -> Tensor:
 def narrow(data: Tensor, *, axis: int, start: Size, length: Size) -> Tensor:
     """`length` slices along an axis from `start` on, all of which must exist."""
     at = normalize_axis(axis, data.rank)
-    fits = (start >= 0) & (start + length <= data.shape[at])
-    require(fits, "cannot take {} elements from position {} of {}", length, start, data.shape[at])
+    extent = data.shape[at]
+    # Each is bounded by itself too, since their sum could wrap around.
+    fits = (start >= 0) & (start <= extent) & (length <= extent) & (start + length <= extent)
+    require(fits, "cannot take {} elements from position {} of {}", length, start, extent)
     return sliced(data, at, start, length)

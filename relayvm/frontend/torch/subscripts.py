@@ -46,7 +46,8 @@ def is_mask(index: Expr) -> bool:
 
 
 def read_subscript(block: Builder, data: Expr, indices: Sequence[Expr | None]) -> Subscript:
-    found, axis = {}, 0
+    found: dict[int, Expr] = {}
+    axis = 0
     for index in indices:
         if index is not None and is_mask(index):
             if index.rank == 0:

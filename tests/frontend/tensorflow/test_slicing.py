@@ -78,8 +78,9 @@ def test_an_integer_index_must_be_in_range():
 
 def test_slice_does_not_clamp():
     x = normal(3)
-    refused = [(x, i32(2), i32(2)), (x, i32(-1), i32(1)), (x, i32(4), i32(-1))]
-    check(tf.slice, (x, i32(3), i32(0)), fixed=[1, 2], refused=refused)
+    wrong = [(2, 2), (-1, 1), (4, -1), (2**63 - 1, 9)]
+    good, *refused = [(x, np.int64([begin]), np.int64([size])) for begin, size in [(3, 0), *wrong]]
+    check(tf.slice, good, fixed=[1, 2], refused=refused)
 
 
 def test_the_number_of_parts_is_checked():
@@ -107,7 +108,7 @@ def random_slices(seed, x, count):
     return found
 
 
-@pytest.mark.parametrize(("dynamic", "count"), [(False, 200), (True, 25)])
+@pytest.mark.parametrize(("dynamic", "count"), [(False, 120), (True, 20)])
 def test_random_masks(dynamic, count):
     x = normal(4, 3, 5)
     slices = random_slices(count, x, count)

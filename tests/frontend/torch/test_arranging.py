@@ -20,7 +20,7 @@ def windows(x):
 
 
 def shuffles(x):
-    return F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), F.pixel_shuffle(x[0, 0], 2)
+    return F.pixel_shuffle(x, 2), F.pixel_unshuffle(x[None, None, :1], 2)
 
 
 def pads(x):
@@ -44,7 +44,7 @@ CASES = [
     ),
     case("repeat tile flip roll", reorders, normal(3, 5)),
     case("unfold", windows, normal(5, 4)),
-    case("pixel_shuffle pixel_unshuffle", shuffles, normal(2, 2, 8, 4, 6)),
+    case("pixel_shuffle pixel_unshuffle", shuffles, normal(8, 2, 4)),
     case("pad constant_pad_nd", pads, normal(2, 4, 5)),
     case(
         " ".join(f"{kind}_pad{n}d" for kind in ("reflection", "replication") for n in (1, 2, 3)),

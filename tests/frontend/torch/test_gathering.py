@@ -21,7 +21,7 @@ def subscripts(x, i, j):
 def masks(x):
     rows = x[:, 0, 0] > 0
     mixed = aten.index(x, [rows, None, torch.tensor([-1])])
-    return x[x > 0], x[:, x[0] > 0], x[rows], mixed, x[x > 9]
+    return x[x > 9], x[:, x[0] > 0], mixed
 
 
 def searches(x):

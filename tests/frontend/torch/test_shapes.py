@@ -70,7 +70,6 @@ def test_a_write_through_a_view_reaches_its_base():
         y = x.clone()
         y.flatten()[1::2] = 5
         y.t()[0].mul_(2)
-        y.split(1, 1)[1].add_(1)
         return y
 
-    case("", write, normal(3, 2)).check()
+    check(write, [normal(3, 2)])

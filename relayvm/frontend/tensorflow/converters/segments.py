@@ -24,7 +24,7 @@ def _unsorted(name: str, how: str) -> None:
         count, start = block.read_size(num_segments, "segments", signed=False), None
         if x.dtype in dtypes.FLOATS and how in ("min", "max"):
             # An empty segment gives the most extreme number, and not infinity.
-            limits = ml_dtypes.finfo(dtypes.to_numpy(x.dtype))
+            limits = ml_dtypes.finfo(dtypes.to_numpy(x.dtype))  # type: ignore[no-untyped-call]
             start = constant(limits.max if how == "min" else limits.min, x.dtype)
         return with_dtype(scattering.combine_segments(block, x, ids, count, how, start), x.dtype)
 
