@@ -58,7 +58,12 @@ def cut_steps(graph: Graph, outputs: Sequence[Step], inputs: Sequence[Step]) -> 
     _refuse_what_cannot_move(kept, outputs)
     given = [*inputs, *(step for step in kept if step.value is None)]
     bound = {symbol for step in given for symbol in binds(step.var.checked_type)}
-    passed = [s for s in binders if s in sizes - bound and binders[s] not in kept]
+    stated = {symbol for step in given for symbol in type_symbols(step.var.checked_type)}
+    passed = [
+        symbol
+        for symbol, binder in binders.items()
+        if symbol in sizes and symbol not in bound and (symbol in stated or binder not in needed)
+    ]
 
     names = Names("input")
     params = [Var(names.get(s, _input_name(graph, s)), s.var.checked_type) for s in given]

@@ -37,16 +37,31 @@ def module_diff(old: IRModule, new: IRModule, labels: Sequence[str]) -> Text:
 
 def _renumbered(before: Sequence[str], after: Sequence[str]) -> list[str]:
     """`before`, in which each numbered name is the one that `after` gives the same step."""
-    masked = ([_NUMBERED.sub("%", line) for line in lines] for lines in (before, after))
-    blocks = SequenceMatcher(None, *masked, autojunk=False).get_matching_blocks()
-    partners = {i + n: after[j + n] for i, j, size in blocks for n in range(size)}
+    old, new = ([_NUMBERED.sub("%", line) for line in lines] for lines in (before, after))
+    partners = _partners(old, new)
     lines, names = [], dict[str, str]()
     for position, line in enumerate(before):
         if line.startswith("def "):
-            names = {}
+            names.clear()
         # A name first appears where it is defined, and stands for nothing if that line is gone.
-        theirs = iter(_NUMBERED.findall(partners.get(position, "")))
+        theirs = iter(_NUMBERED.findall(after[partners[position]] if position in partners else ""))
         for name in _NUMBERED.findall(line):
             names.setdefault(name, next(theirs, "%?"))
-        lines.append(_NUMBERED.sub(lambda found, names=names: names[found[0]], line))
+        lines.append(_NUMBERED.sub(lambda found: names[found[0]], line))
     return lines
+
+
+def _partners(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
+    """Which lines match. Equal ends are set aside, since repeated lines slow the matcher down."""
+    head = _common_length(old, new)
+    tail = _common_length(old[head:][::-1], new[head:][::-1])
+    middles = old[head : len(old) - tail], new[head : len(new) - tail]
+    found = SequenceMatcher(None, *middles, autojunk=False).get_matching_blocks()
+    runs = [(0, 0, head), (len(old) - tail, len(new) - tail, tail)]
+    runs += ((head + i, head + j, size) for i, j, size in found)
+    return {i + n: j + n for i, j, size in runs for n in range(size)}
+
+
+def _common_length(a: Sequence[str], b: Sequence[str]) -> int:
+    pairs = enumerate(zip(a, b, strict=False))
+    return next((n for n, (x, y) in pairs if x != y), min(len(a), len(b)))

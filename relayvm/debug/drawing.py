@@ -141,7 +141,7 @@ class _Picture:
         yield "digraph model {"
         yield 'graph [fontname="Helvetica" fontsize=11 labeljust=l nodesep=0.25 ranksep=0.3]'
         yield 'node [fontname="Helvetica" fontsize=10 shape=box style="rounded,filled" height=0.3]'
-        yield 'edge [color="#57606a" arrowsize=0.6]'
+        yield 'edge [fontname="Helvetica" fontsize=11 color="#57606a" arrowsize=0.6]'
         for block in self._graph.functions.values():
             yield from self._box(block)
         for source, user, style in dict.fromkeys(self._edges):
@@ -170,10 +170,12 @@ class _Picture:
             yield self._stand_in(source), step, style
         for block in step.inner:
             if block.result:
-                yield self._stand_in(block.result), step, " [style=dashed]"
+                # An arm that only hands a value on has no box to carry its name.
+                label = "" if block.steps else f" label={_label([block.label])}"
+                yield self._stand_in(block.result), step, f" [style=dashed{label}]"
 
     def _box(self, block: Block) -> Iterator[str]:
-        inside = []
+        inside: list[str] = []
         for step in block.steps:
             inside += (line for inner in step.inner for line in self._box(inner))
             inside += [self._node(step)] if step in self.shown else []
@@ -199,7 +201,7 @@ class _Picture:
         details = "; ".join([step.name, operation_text(step), type_])
         attributes = [
             f"label={_label([*lines, self._time(step)])}",
-            f'tooltip="{_escaped(_escaped(one_line(details), quotes=False))}"',
+            f"tooltip={_tooltip(details)}",
             f'fillcolor="{colour}"',
         ]
         if step is self._centre:
@@ -252,7 +254,11 @@ def _label(lines: Sequence[str]) -> str:
     return '"' + r"\n".join(map(_escaped, shown)) + '"'
 
 
-def _escaped(text: str, *, quotes: bool = True) -> str:
-    """Graphviz reads backslashes and HTML's entities in a string, and twice in a tooltip."""
-    text = text.replace("\\", "\\\\").replace("&", "&amp;")
-    return text.replace('"', '\\"') if quotes else text
+def _tooltip(text: str) -> str:
+    """Graphviz unescapes a tooltip more than once, so its backslashes become lookalikes."""
+    return '"' + _escaped(one_line(text).replace("\\", "\N{REVERSE SOLIDUS OPERATOR}")) + '"'
+
+
+def _escaped(text: str) -> str:
+    """Graphviz reads both backslashes and HTML's entities in a string."""
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

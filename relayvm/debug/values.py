@@ -41,7 +41,7 @@ def as_numbers(array: Array) -> Array:
 
 
 def type_text(array: Array) -> str:
-    return array.dtype.name + (str(list(array.shape)) if array.ndim else "")
+    return f"{array.dtype.name}{list(array.shape) or ''}"
 
 
 def number_text(number: Any) -> str:

@@ -41,6 +41,9 @@ def wrong_rewrite(
     changed: set[Step] = set()
     tried: set[Step] = set()
 
+    def shortest(end: Step, place: Place, reaches: Sequence[int]) -> Finding | None:
+        return _shortest(graph, end, place, rewrite, judge, reaches)
+
     def if_changed(step: Step, value: Any, place: Place) -> Finding | None:
         visits[step] += 1
         same_visit = later.get(step.name, ())[visits[step] - 1 : visits[step]]
@@ -49,13 +52,18 @@ def wrong_rewrite(
         if not (same_visit and judge.difference(same_visit[0], value)):
             return None
         changed.add(step)
-        return _shortest(graph, step, place, rewrite, judge, _FAR)
+        # If the pass removed the node that it got wrong, the change shows only after that.
+        earliest, ends = None, [step]
+        while found := next(filter(None, (shortest(end, place, _FAR) for end in ends)), None):
+            earliest = found
+            ends = [each for each in dependencies(graph, found.step) if each.value]
+        return earliest
 
     def if_new(step: Step, value: Any, place: Place) -> Finding | None:
         if step in tried:
             return None
         tried.add(step)
-        return _shortest(graph, step, place, rewrite, judge, _NEAR)
+        return shortest(step, place, _NEAR)
 
     return search(graph, function, inputs, if_changed) or search(graph, function, inputs, if_new)
 

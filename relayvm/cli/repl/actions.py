@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from relayvm import vm
 from relayvm.cli.outputs import name_outputs
@@ -48,16 +49,17 @@ def load(c: Context, file: str, *given: str) -> object:
     c.space.load(Path(file).expanduser())
     if not (c.space.has_model or file.lower().endswith(".rvm")):
         return f"Loaded {counted(len(c.space.module.definitions), 'function')}."
-    if c.screen.is_terminal and c.space.has_model:
-        # Most commands need it, and then none of them keeps the user waiting.
-        c.screen.note("// Compiling; Ctrl-C skips this")
-        _ = c.space.executable
     entry = c.space.entry
     results = entry.result.parts if entry.result.kind == "tuple" else (entry.result,)
     rows = [("  input", f"%{spell(name)}", describe(type_)) for name, type_ in entry.inputs]
     rows += (("  output", n, describe(t)) for n, t in zip(entry.output_names, results, strict=True))
     signature = Table(rows, heading=f"@{entry.name}")
-    return f"{signature}\n{inputs(c, *given)}" if given else signature
+    c.screen.show(f"{signature}\n{inputs(c, *given)}" if given else signature)
+    if c.screen.is_terminal and c.space.has_model:
+        # Most commands need it, and then none of them keeps the user waiting.
+        c.screen.note("// Compiling; Ctrl-C skips this")
+        _ = c.space.executable
+    return None
 
 
 @command("inputs [INPUT...]")
@@ -406,7 +408,7 @@ def _output(file: str) -> Path:
     return path
 
 
-def _setting(name: str, text: str) -> object:
+def _setting(name: str, text: str) -> Any:
     names = [each.name for each in fields(Settings)]
     if name not in names or not text:
         raise InputError(f"the command is :set SETTING VALUE, for one of {', '.join(names)}")

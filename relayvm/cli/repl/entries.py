@@ -17,7 +17,8 @@ class Outline(NamedTuple):
     """The tokens that are outside all brackets, with the outermost brackets themselves."""
 
     tokens: list[str]
-    is_open: bool
+    depth: int  # How many brackets are still open.
+    is_in_comment: bool = False
 
     @staticmethod
     def of(text: str) -> Outline:
@@ -27,9 +28,13 @@ class Outline(NamedTuple):
                 depth -= token in _CLOSERS
                 tokens += [token] * (depth <= 0)
                 depth += token in _OPENERS
-        except ParseError:  # A comment that is not closed.
-            return Outline(tokens, True)
-        return Outline(tokens, depth > 0)
+        except ParseError:
+            return Outline(tokens, depth, is_in_comment=True)
+        return Outline(tokens, depth)
+
+    @property
+    def is_open(self) -> bool:
+        return self.depth > 0 or self.is_in_comment
 
     @property
     def defines(self) -> bool:
@@ -54,9 +59,10 @@ def is_unfinished(text: str) -> bool:
     """Whether more lines must follow."""
     if is_command(text):
         return False
-    tokens, is_open = Outline.of(text)
-    if is_open or not tokens:
-        return is_open
+    outline = Outline.of(text)
+    tokens = outline.tokens
+    if outline.is_open or not tokens:
+        return outline.is_open
     heads = [n for n, token in enumerate(tokens) if token in ("def", "type", "if", "match", "else")]
     lacks_body = heads and "}" not in tokens[heads[-1] :] and "extern" not in tokens
     lacks_else = tokens.count("if") > tokens.count("else")

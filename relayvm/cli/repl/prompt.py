@@ -51,9 +51,7 @@ def _keys() -> KeyBindings:
     def _(event: KeyPressEvent) -> None:
         """An empty line ends even an unfinished entry, which then gets its error."""
         buffer = event.current_buffer
-        if buffer.complete_state and buffer.complete_state.current_completion:
-            buffer.complete_state = None
-        elif is_unfinished(buffer.text) and buffer.document.lines[-1].strip():
+        if is_unfinished(buffer.text) and buffer.document.lines[-1].strip():
             buffer.newline(copy_margin=False)
         else:
             buffer.validate_and_handle()

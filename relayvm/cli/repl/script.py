@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from relayvm.cli.repl.entries import is_command, is_unfinished
+from relayvm.cli.repl.entries import Outline, is_command, is_unfinished
 from relayvm.cli.repl.shell import Shell
 from relayvm.debug.text import counted
 from relayvm.errors import InputError
@@ -28,14 +28,21 @@ def run_script(model: str | None, inputs: Sequence[str]) -> None:
 
 
 def entries_in(lines: Iterable[str]) -> Iterator[str]:
-    pending = ""
+    pending: list[str] = []
+    depth, has_long_comment = 0, False
     for line in lines:
         if pending and is_command(line):  # A bracket that is never closed must not hide the rest.
-            yield pending.rstrip()
-            pending = ""
-        pending += line
-        if not is_unfinished(pending):
-            yield from [pending.rstrip()] * bool(pending.strip())
-            pending = ""
+            yield "".join(pending).rstrip()
+            pending = []
+        if not pending:
+            depth, has_long_comment = 0, False
+        pending.append(line)
+        # Counting brackets line by line saves reading a long definition again at each line.
+        outline = Outline.of("" if is_command(line) else line)
+        depth += outline.depth
+        has_long_comment |= outline.is_in_comment
+        if (depth <= 0 or has_long_comment) and not is_unfinished(entry := "".join(pending)):
+            yield from [entry.rstrip()] * bool(entry.strip())
+            pending = []
     if pending:
-        yield pending.rstrip()
+        yield "".join(pending).rstrip()

@@ -64,14 +64,15 @@ class Shell:
             return None
         return self._define(text) if outline.defines else self._evaluate(text, outline)
 
-    def _define(self, text: str) -> Text:
+    def _define(self, text: str) -> Text | None:
         old = self.space.module
-        self.space.module = new = evaluating.defined(text, old, self.space.variables)
+        self.space.define(text)
+        new = self.space.module
         types = [name for name, data in new.data_types.items() if old.data_types.get(name) != data]
         lines = [f"type {spell(name)}" for name in types]
         for name in evaluating.function_names(text):
             lines.append(f"@{spell(name)}: {new[name].checked_type}")
-        return Text("\n".join(lines))
+        return Text("\n".join(lines)) if lines else None
 
     def _evaluate(self, text: str, outline: Outline) -> Text:
         module, variables = self.space.module, self.space.variables

@@ -10,7 +10,7 @@ from typing import Any
 from relayvm import vm
 from relayvm.cli.generate import complete_inputs
 from relayvm.cli.inputs import read_inputs
-from relayvm.cli.repl.evaluating import Variable, with_any_sizes
+from relayvm.cli.repl.evaluating import Variable, defined, function_names, with_any_sizes
 from relayvm.compiler.emit.signatures import describe_entry
 from relayvm.compiler.passes.inlining import without_unused
 from relayvm.debug.compiling import compiled
@@ -57,6 +57,11 @@ class Workspace:
             module.update(loaded)
             self.module, self._file = infer_types(module), None
         self.breakpoints, self.stepper = [], None
+
+    def define(self, text: str) -> None:
+        self.module = defined(text, self.module, self.variables)
+        if self.settings.function in function_names(text):
+            self._file = None
 
     @property
     def is_paused(self) -> bool:
