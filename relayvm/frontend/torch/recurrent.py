@@ -6,8 +6,9 @@ length of the sequence. Ours has a rule for its shapes, so that both batch and l
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,8 +17,7 @@ from torch.overrides import TorchFunctionMode
 _KINDS = {getattr(torch, kind): kind for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
 
 
-@torch.library.custom_op("relayvm::recurrent", mutates_args=())
-def _recurrent(
+def _run(
     kind: str,
     x: torch.Tensor,
     state: list[torch.Tensor],
@@ -32,7 +32,6 @@ def _recurrent(
     return [result.contiguous() for result in getattr(torch, kind)(x, start, params, *settings)]
 
 
-@_recurrent.register_fake
 def _shapes(
     kind: str,
     x: torch.Tensor,
@@ -47,7 +46,11 @@ def _shapes(
     return [outputs, *(x.new_empty(part.shape) for part in state)]
 
 
-class _Swap(TorchFunctionMode):
+_recurrent = torch.library.custom_op("relayvm::recurrent", _run, mutates_args=())
+_recurrent.register_fake(_shapes)
+
+
+class _Swap(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -65,6 +68,10 @@ class _Swap(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def keeping_recurrent_layers() -> AbstractContextManager[object]:
+@contextmanager
+def keeping_recurrent_layers() -> Iterator[None]:
     """Within this, `nn.LSTM`, `nn.GRU` and `nn.RNN` call the operator `relayvm::recurrent`."""
-    return _Swap()
+    with _Swap(), warnings.catch_warnings():
+        # These layers refresh a list of their own weights, which the export takes for a mistake.
+        warnings.filterwarnings("ignore", r"The tensor attributes? (\S+\._flat_weights\S+ )+were")
+        yield

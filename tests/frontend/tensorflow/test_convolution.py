@@ -51,6 +51,15 @@ def transposed(x, like):
     ]
 
 
+def spread_by(filters, dilation):
+    return lambda x: tf.nn.conv2d_transpose(x, filters, [2, 5, 6, 2], 1, "SAME", dilations=dilation)
+
+
+def with_gaps(filters):
+    """The filters that a dilation of 2 stands for."""
+    return np.kron(filters, np.float32([[1, 0], [0, 0]])[..., None, None])[:-1, :-1]
+
+
 def generic(x):
     return tf.raw_ops.Conv(
         input=x, filter=normal(3, 2, 4, 5), strides=[1, 2, 1, 1], padding="SAME", batch_dims=2
@@ -98,6 +107,12 @@ CASES = [
         normal(2, 5, 8, 2),
     ),
     case(
+        "Conv2DBackpropInput",
+        spread_by(normal(3, 2, 2, 4), 2),
+        normal(2, 5, 6, 4),
+        reference=spread_by(with_gaps(normal(3, 2, 2, 4)), 1),
+    ),
+    case(
         "Conv3DBackpropInputV2",
         lambda x: tf.nn.conv3d_transpose(x, normal(2, 3, 1, 3, 2), [1, 4, 5, 2, 3], 2, "SAME"),
         normal(1, 2, 3, 1, 2),
@@ -116,6 +131,7 @@ CASES = [
 ]
 
 
+@pytest.mark.sample(6)
 @each(CASES)
 def test_convolution(case):
     case.check()

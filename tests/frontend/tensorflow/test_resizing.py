@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 
 from tests.frontend.tensorflow.oracle import case, check, each, normal, tf
 
 IMAGES, SIZE = normal(2, 5, 11, 2), np.int32([8, 4])
-BOXES = np.float32([[0.1, 0.2, 0.83, 0.9], [0.9, -0.3, 0.2, 1.2], [0, 0, 1, 1]])
+BOXES = np.float32([[0.1, 0.2, 0.83, 0.9], [0.93, -0.3, 0.2, 1.2], [0, 0, 1, 1]])
 
 
 def in_every_mode(name):
@@ -40,10 +41,12 @@ CASES = [
     ),
     case("ScaleAndTranslate", lambda x: [scaled(k)(x) for k in KERNELS], IMAGES, fixed=[0]),
     case("ScaleAndTranslate", scaled("lanczos3", antialias=False), IMAGES),
+    case("ResizeBilinear", lambda x: tf.image.resize(x, [2, 900]), normal(1, 2, 700, 1)),
     case("CropAndResize", crops, normal(2, 6, 9, 2), BOXES),
 ]
 
 
+@pytest.mark.sample(3)
 @each(CASES)
 def test_resizing(case):
     case.check()

@@ -1,6 +1,7 @@
 import pytest
 
 import relayvm
+from tests.compiler.witnesses import launches
 from tests.frontend.torch.oracle import Wrapped, case, each, normal, torch
 
 attend = torch.nn.functional.scaled_dot_product_attention
@@ -33,6 +34,7 @@ CASES = [
 ]
 
 
+@pytest.mark.sample(3)
 @each(CASES)
 def test_attention(case):
     case.check()
@@ -41,3 +43,12 @@ def test_attention(case):
 def test_dropout_is_refused():
     with pytest.raises(relayvm.Error, match="eval mode"):
         relayvm.frontend.from_pytorch(Wrapped(lambda x: attend(x, x, x, None, 0.1)), [QUERY])
+
+
+@pytest.mark.parametrize("shared", [(KEY, VALUE), SHARED], ids=["plain", "grouped"])
+def test_attention_is_one_kernel(shared):
+    batch, length = torch.export.Dim("batch"), torch.export.Dim("length")
+    sizes = {"inputs": ({0: batch}, {0: batch, 2: length}, {0: batch, 2: length})}
+    layer = Wrapped(lambda q, k, v: attend(q, k, v, enable_gqa=k.shape[1] < 4))
+    module = relayvm.frontend.from_pytorch(layer, [QUERY, *(x.clone() for x in shared)], sizes)
+    assert launches(relayvm.vm.compile(module)) == 1

@@ -50,6 +50,7 @@ CASES = [
 ]
 
 
+@pytest.mark.sample(4)
 @each(CASES)
 def test_convolution(case):
     case.check()

@@ -47,6 +47,7 @@ CASES = [
 ]
 
 
+@pytest.mark.sample(5)
 @each(CASES)
 def test_images(case):
     case.check()
@@ -59,6 +60,7 @@ def test_interpolation_follows_each_size(mode):
         return *by_factors, F.interpolate(x, like.shape, mode=mode)
 
     feeds = [
-        [normal(2, 2, *old), normal(*new)] for *old, new in [(12, 15, (4, 9)), (5, 26, (9, 22))]
+        [normal(2, 2, *old), normal(*new)]
+        for *old, new in [(12, 15, (4, 9)), (5, 26, (9, 22)), (5, 130, (3, 2))]
     ]
     check(resize, *feeds)

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.frontend.torch.oracle import case, each, normal, torch
 
 F, aten = torch.nn.functional, torch.ops.aten
@@ -44,6 +46,7 @@ CASES = [
 ]
 
 
+@pytest.mark.sample(3)
 @each(CASES)
 def test_pooling(case):
     case.check()

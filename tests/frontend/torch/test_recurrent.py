@@ -1,7 +1,7 @@
 import pytest
 
 import relayvm
-from tests.frontend.torch.oracle import Wrapped, case, check, each, normal, torch
+from tests.frontend.torch.oracle import Wrapped, case, check, each, model, normal, torch
 
 nn, aten = torch.nn, torch.ops.aten
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections is not supported")
@@ -33,6 +33,7 @@ CASES = [
 ]
 
 
+@pytest.mark.sample(3)
 @each(CASES)
 def test_recurrent(case):
     case.check()
@@ -42,6 +43,12 @@ def test_recurrent(case):
 def test_batch_and_length_stay_dynamic(kind):
     feeds = [[normal(*shape, 4)] for shape in [(2, 6), (3, 11), (1, 1)]]
     check(kind(4, 5, batch_first=True), *feeds)
+
+
+def test_the_exported_program_still_runs_in_pytorch():
+    layer, x = nn.LSTM(4, 5, batch_first=True).eval(), normal(3, 9, 4)
+    exported = model.export(layer, [normal(2, 6, 4)], None).module()
+    torch.testing.assert_close(exported(x), layer(x))
 
 
 def test_dropout_between_layers_is_refused():

@@ -15,7 +15,6 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import iota
 from relayvm.ops.image import regions
-from relayvm.ops.image.resizing import NOTHING, resize
 from relayvm.ops.nn.composing import checked_shape, expect_choice, expect_rank, on_axis, size_value
 from relayvm.ops.reduction import all_
 from relayvm.sizes import Size
@@ -55,15 +54,12 @@ def resize_nearest(
 def resize_bilinear(
     block: Builder, /, x: Expr, size: Expr, *, align_corners: bool, half_pixel_centers: bool
 ) -> Expr:
-    unaligned = "half_pixel" if half_pixel_centers else "asymmetric"
-    return resize(
-        with_dtype(x, "float32"),
-        NOTHING,
-        NOTHING,
-        size=_new_sizes(block, x, size),
-        axes=(1, 2),
-        coordinate_transformation_mode="align_corners" if align_corners else unaligned,
-    )
+    x, (weight, _) = with_dtype(x, "float32"), resampling.TRIANGLE
+    for axis, pixel, step in _axes(block, x, size, align_corners, half_pixel_centers):
+        if pixel.shape[0] != x.shape[axis]:
+            at = (pixel + 0.5) * step - 0.5 if half_pixel_centers else pixel * step
+            x = filtered(x, axis, at, weight, 1, repeats_edges=True)
+    return x
 
 
 @converts("ResizeBicubic")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from relayvm import dtypes, sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import move_axis, with_shape
+from relayvm.frontend.operands import move_axis
 from relayvm.frontend.precision import widened
 from relayvm.frontend.recipes import resampling
 from relayvm.frontend.torch.registry import converts
@@ -18,7 +18,6 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.image import grids
-from relayvm.ops.image.resizing import NOTHING, resize
 from relayvm.ops.nn.composing import size_value
 from relayvm.ops.nn.windows import spatial_letters
 from relayvm.sizes import Size
@@ -50,12 +49,7 @@ _Method: TypeAlias = Callable[[Builder, Expr, _Axis], Expr]
 
 
 def _nearest(offset: float, block: Builder, x: Expr, axis: _Axis) -> Expr:
-    step = axis.step("float32")
-    if axis.scale is not None and x.rank == 4 and not offset:
-        # Here PyTorch ignores the factor if the size stays the same or doubles.
-        for times in (1, 2):
-            step = ops.where(axis.grows(times), 1 / times, step)
-    pixels = (iota(axis.size, "float32") + offset) * step
+    pixels = (iota(axis.size, "float32") + offset) * axis.step("float32")
     return resampling.nearest(x, axis.number, pixels, is_even=axis.scale is None)
 
 
@@ -65,19 +59,17 @@ def _floats(x: Expr) -> Expr:
     return widened(x)
 
 
-def _interpolated(method: str, block: Builder, x: Expr, axis: _Axis) -> Expr:
-    scale = None if axis.align_corners else axis.scale
-    if scale is not None and method == "linear":  # An axis that keeps its size is only copied.
-        scale = ops.where(axis.grows(1), 1, scale)
-    return resize(
-        _floats(x),
-        NOTHING if scale is None else with_shape(scale, [1]),
-        NOTHING,
-        size=[axis.size],
-        axes=[axis.number],
-        method=method,
-        coordinate_transformation_mode="align_corners" if axis.align_corners else "half_pixel",
-        cubic_alpha=-0.75,
+def _interpolated(kind: resampling.Filter, block: Builder, x: Expr, axis: _Axis) -> Expr:
+    """Positions have the precision of the pixels, as PyTorch's do."""
+    if axis.size == axis.length and axis.scale is None:
+        return x
+    x = _floats(x)
+    pixel, step = iota(axis.size, x.dtype), axis.step(x.dtype)
+    if kind is resampling.TRIANGLE:  # An axis that keeps its size is only copied.
+        step = ops.where(axis.grows(1), 1, step)
+    at = pixel * step if axis.align_corners else (pixel + 0.5) * step - 0.5
+    return resampling.filtered(
+        x, axis.number, at, kind.weight, int(kind.radius), repeats_edges=True
     )
 
 
@@ -104,6 +96,16 @@ def _axis(
     return _Axis(number, length, size, scale, aligns)
 
 
+def _snapped(axes: Sequence[_Axis]) -> Iterator[_Axis]:
+    """PyTorch's kernel for small images ignores the factor of an axis that stays or doubles."""
+    is_small = size_value(sizes.less(axes[0].size + axes[1].size, 129), "bool")
+    for axis in axes:
+        scale = axis.scale
+        for times in (1, 2) if scale is not None else ():
+            scale = ops.where(ops.logical_and(is_small, axis.grows(times)), times, scale)
+        yield axis._replace(scale=scale)
+
+
 def _upsampling(name: str, method: _Method) -> None:
     """Only those that interpolate take `align_corners`. The factors follow, as a list in `vec`."""
 
@@ -111,18 +113,21 @@ def _upsampling(name: str, method: _Method) -> None:
     def convert(block: Builder, /, x: Expr, output_size: Sequence[Size] | None, *rest: Any) -> Expr:
         aligns, *factors = (False, *rest) if "nearest" in name else rest
         if len(factors) == 1 and isinstance(factors[0], Sequence | None):
-            factors = factors[0] or [None] * (x.rank - 2)
-        for at, factor in enumerate(factors):
-            size = output_size[at] if output_size else None
-            x = method(block, x, _axis(block, x, 2 + at, size, factor, aligns))
+            factors = list(factors[0] or [None] * (x.rank - 2))
+        axes = [
+            _axis(block, x, 2 + at, output_size[at] if output_size else None, factor, aligns)
+            for at, factor in enumerate(factors)
+        ]
+        for axis in _snapped(axes) if name == "upsample_nearest2d" else axes:
+            x = method(block, x, axis)
         return x
 
 
 for _count, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
     _upsampling(f"upsample_nearest{_count}d", partial(_nearest, 0))
     _upsampling(f"_upsample_nearest_exact{_count}d", partial(_nearest, 0.5))
-    _upsampling(f"upsample_{_linear}{_count}d", partial(_interpolated, "linear"))
-_upsampling("upsample_bicubic2d", partial(_interpolated, "cubic"))
+    _upsampling(f"upsample_{_linear}{_count}d", partial(_interpolated, resampling.TRIANGLE))
+_upsampling("upsample_bicubic2d", partial(_interpolated, resampling.cubic(-0.75)))
 _upsampling("_upsample_bilinear2d_aa", partial(_antialiased, resampling.TRIANGLE))
 _upsampling("_upsample_bicubic2d_aa", partial(_antialiased, resampling.cubic(-0.5)))
 _upsampling("_upsample_lanczos2d_aa", partial(_antialiased, resampling.lanczos(3)))

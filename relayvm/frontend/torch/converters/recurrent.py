@@ -79,7 +79,8 @@ def recurrent(
         for side in range(sides):
             number = layer * sides + side
             own = params[number * each :][:each]
-            weights = _Weights(*own) if has_biases else _Weights(*own[:2], None, None, *own[2:])
+            biases = own[2:4] if has_biases else [None, None]
+            weights = _Weights(own[0], own[1], biases[0], biases[1], own[-1] if each % 2 else None)
             start = [take_one(part, number) for part in state]
             start = [block.expect(part, (x.shape[1], part.shape[1])) for part in start]
             cell, given = _cell(block, kind, weights), _projected(kind, x, weights)
