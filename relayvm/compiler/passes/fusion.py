@@ -147,8 +147,11 @@ class _Fuser:
         first = min(uses, key=lambda group: group.position)
         is_in_time = access.kind is not Kind.VIEW and (outside is None or outside > first.position)
         use = uses[first]
+        # A mask that all layers share would keep the first one's attention from becoming a kernel.
+        is_mask = var.dtype == "bool" and first.anchor is not None and access.kind is Kind.MAP
         if (
             is_in_time
+            and not is_mask
             and use.is_at(_ALIGNED)
             and var.shape == first.shape
             and _accepts(first, var, access, use)

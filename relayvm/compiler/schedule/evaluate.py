@@ -110,7 +110,7 @@ class Evaluator:
 
     def store(self, space: Space) -> None:
         for load in space.ahead:
-            first = {} if (lane := lane_of(load)) is None else {lane: 0}
+            first: dict[Symbol, Size] = {} if (lane := lane_of(load)) is None else {lane: 0}
             self.nest.prefetch(load.buffer, sizes.substitute(load.offset, first))
         values = [self.nest.let(value) for value in self.evaluate(space.values)]
         for place, value in zip(space.places, values, strict=True):

@@ -113,8 +113,8 @@ def _make_branches(nodes: Sequence[Node]) -> None:
 
     for node in in_order(nodes, _dependencies):
         others = [*node.after, *_inside(node)]
-        guards[node] = frozenset().union(*map(guards_of, node.inputs), *map(guards.get, others))
-        depths[node] = max(map(depths.get, _dependencies(node)), default=0)
+        guards[node] = frozenset().union(*map(guards_of, node.inputs), *(guards[n] for n in others))
+        depths[node] = max((depths[n] for n in _dependencies(node)), default=0)
         if node.op == "Merge" and len(node.inputs) > 1:
             selector, arms = _arms(node, list(map(guards_of, node.inputs)))
             guards[node] = frozenset(g for g in guards[node] if g.selector != selector)

@@ -72,8 +72,8 @@ def in_order(ends: Iterable[Node], sources: Callable[[Node], Iterable[Node]]) ->
 
 def reachable(graph: Graph) -> list[Node]:
     """Every node that running the graph may run, in its functions too. Cycles are allowed."""
-    found, pending = {}, graph.ends
-    given = set(graph.inputs)
+    found: dict[Node, None] = {}
+    pending, given = graph.ends, set(graph.inputs)
     while pending:
         if (node := pending.pop()) not in found and Output(node) not in given:
             found[node] = None

@@ -71,7 +71,7 @@ def trace(model: Any, shapes: Shapes | None) -> Any:
 
     try:
         return tf.function(infer, autograph=False).get_concrete_function(*specs)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"Keras cannot trace the model on these inputs: {error}") from error
 
 

@@ -17,10 +17,10 @@ from relayvm.frontend.torch.registry import all_converters
 from relayvm.frontend.torch.signature import require
 
 _OPERATORS = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Pow: "pow"},
-    **{ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.USub: "neg", ast.Not: "not_"},
-    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
-    **{ast.And: "and_", ast.Or: "or_", ast.BitAnd: "and_", ast.BitOr: "or_"},
+    **{"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "Pow": "pow"},
+    **{"FloorDiv": "floordiv", "Mod": "mod", "USub": "neg", "Not": "not_"},
+    **{"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"},
+    **{"And": "and_", "Or": "or_", "BitAnd": "and_", "BitOr": "or_"},
 }
 _FUNCTIONS = {"min": "sym_min", "max": "sym_max", "float": "sym_float", "int": "sym_int"}
 
@@ -31,6 +31,8 @@ def check_guards(block: Builder, program: Any, inputs: Sequence[Any]) -> None:
     for guard in program._guards_code:
         if ".stride()" in guard or ".storage_offset()" in guard:
             continue  # Our tensors are dense, whatever the caller's are.
+        if guard.endswith(" != 1") and " or " not in guard and " and " not in guard:
+            continue  # As with an input's size, PyTorch traces as if none were 1.
         try:
             holds = reader.value(ast.parse(guard, mode="eval").body)
         except (KeyError, SyntaxError) as error:
@@ -68,12 +70,12 @@ class _Reader:
                 is_own = "_".join(path) in self._inputs
                 return self._inputs["_".join(path if is_own else path[1:])]
             case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]):
-                return self._apply(_OPERATORS[type(op)], a, b)
+                return self._apply(_OPERATORS[type(op).__name__], a, b)
             case ast.UnaryOp(op, a):
-                return self._apply(_OPERATORS[type(op)], a)
+                return self._apply(_OPERATORS[type(op).__name__], a)
             case ast.BoolOp(op, [*others, last]):
                 rest = others[0] if len(others) == 1 else ast.BoolOp(op, others)
-                return self._apply(_OPERATORS[type(op)], rest, last)
+                return self._apply(_OPERATORS[type(op).__name__], rest, last)
             case ast.IfExp(test, then, otherwise):
                 return self._apply("sym_ite", test, then, otherwise)
             case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [first, second, *others]):

@@ -106,7 +106,8 @@ def convert_program(program: Any, shapes: Shapes | None) -> IRModule:
     own = [node for node in nodes if specs[node].kind == InputKind.USER_INPUT]
     given = given_shapes(shapes, [node.name for node in own if is_input(node.meta["val"])])
     weights = {**program.constants, **program.state_dict}
-    signature, block, values = Signature(), Builder(), {}
+    signature, block = Signature(), Builder()
+    values: dict[Any, Any] = {}
     for node in nodes:
         example = node.meta.get("val")
         if node not in own:

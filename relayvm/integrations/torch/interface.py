@@ -82,7 +82,7 @@ class Interface:
 
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
-_VARIES = ()  # In place of the one value that the export fixed an argument to.
+_VARIES: tuple[Any, ...] = ()  # In place of the one value that the export fixed an argument to.
 
 
 def _is_same(given: Any, fixed: Any) -> bool:

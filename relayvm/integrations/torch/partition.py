@@ -34,7 +34,8 @@ def split(graph: Any) -> tuple[Any, dict[str, Any]]:
     for node in calls:
         if _is_getitem(node) and node.args[0] in theirs:
             theirs.add(node)
-    numbers, ours = {}, []
+    numbers: dict[Any, int] = {}
+    ours = []
     for number, (is_theirs, run) in enumerate(itertools.groupby(calls, theirs.__contains__)):
         numbers |= dict.fromkeys(nodes := list(run), number)
         if not is_theirs and any(torch.is_tensor(x) for n in nodes for x in _examples(n)):
@@ -74,7 +75,8 @@ def _draws_random_numbers(node: Any) -> bool:
 
 
 def _try_alone(graph: Any, node: Any) -> None:
-    signature, block, values = Signature(), Builder(), {}
+    signature, block = Signature(), Builder()
+    values: dict[Any, Any] = {}
     for source in node.all_input_nodes:
         if source.op == "get_attr":
             values[source] = walk.attribute(block, graph, source)

@@ -155,6 +155,19 @@ def test_as_a_graph_of_tensorflow_1(program, old_control_flow):
         assert_same([run(*feed) for feed in FEEDS], want)
 
 
+TESTED_APART = [
+    f"TensorArray{action}V3"
+    for action in ("", "Write", "Read", "Size", "Gather", "Scatter", "Concat", "Split")
+]
+
+
+def test_those_graphs_hold_every_operator_on_arrays(old_control_flow):
+    with tf.Graph().as_default() as graph:
+        for program in (collected, split_and_scattered):
+            program(v1.placeholder(tf.float32, [None, 4]), v1.placeholder(tf.int32, []))
+    assert set(TESTED_APART) <= {operation.type for operation in graph.get_operations()}
+
+
 @pytest.mark.parametrize("program", [switch, branch_in_loops, scanned, nested_branches])
 def test_as_a_function_that_was_frozen_and_lowered(program):
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2

@@ -1,6 +1,7 @@
 """Exported programs: their files, signatures, symbolic sizes and control flow."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -9,6 +10,10 @@ from torch._higher_order_ops import scan, while_loop
 
 import relayvm
 from relayvm import cli, vm
+from relayvm.frontend.builder import Builder
+from relayvm.frontend.torch import walk
+from relayvm.frontend.torch.model import finish
+from relayvm.frontend.torch.registry import name_of
 from tests.frontend.torch.oracle import (
     Wrapped,
     assert_same,
@@ -182,6 +187,34 @@ CASES = [
 @each(CASES)
 def test_operators(case):
     case.check()
+
+
+TESTED_APART = [
+    *("aten::sym_numel", "aten::sym_constrain_range", "aten::sym_constrain_range_for_size"),
+    *("python::not_", "python::sym_int", "prims::convert_element_type"),
+]
+
+
+def test_operators_that_only_other_tracers_leave_in_a_graph():
+    graph = torch.fx.Graph()
+    x, call = graph.placeholder("x"), graph.call_function
+    count = call(aten.sym_numel.default, (x,))
+    call(aten.sym_constrain_range.default, (count,), {"min": 3})
+    call(aten.sym_constrain_range_for_size.default, (count,), {"max": 12})
+    fifth = call(torch.sym_int, (call(operator.truediv, (count, 5)),))
+    whole = call(torch.ops.prims.convert_element_type.default, (x, torch.int32))
+    graph.output((fifth, call(operator.not_, (call(operator.sub, (count, 3)),)), whole))
+    module, block = torch.fx.GraphModule({}, graph), Builder()
+    assert set(TESTED_APART) <= {name_of(node.target) for node in walk.calls(module)}
+
+    block.declare([param := relayvm.var("x", shape=("n", 3))])
+    results = dict(zip("abc", walk.run(block, module, [param]), strict=True))
+    machine = vm.VirtualMachine(vm.compile(finish(block, [param], results)))
+    for given in (X * 9, X[:1]):
+        assert all(map(np.array_equal, machine.run(given), module(given)))
+    for rows in (0, 5):
+        with pytest.raises(relayvm.ExecutionError, match="a size must be at"):
+            machine.run(normal(rows, 3))
 
 
 def test_half_precision_weights():

@@ -27,3 +27,8 @@ def view_as_dtype(x: Expr, dtype: str) -> Expr:
     if old > new:
         return with_shape(split_bits(x, dtype), [*leading, length * (old // new)])
     return join_bits(with_shape(x, [*leading, length // (new // old), new // old]), dtype)
+
+
+@converts("prims::convert_element_type")
+def convert_element_type(x: Expr, dtype: str) -> Expr:
+    return with_dtype(x, dtype)

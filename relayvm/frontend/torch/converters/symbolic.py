@@ -88,7 +88,9 @@ for _name, _forms in _ARITHMETIC.items():
 
 def _rounding(names: Sequence[str], to_whole: Callable[[Expr], Expr]) -> None:
     @converts(*(f"python::{name}" for name in names))
-    def convert(block: Builder, /, value: Number) -> Size:
+    def convert(block: Builder, /, value: Number, digits: int | None = None) -> Size:
+        if digits:
+            raise UnsupportedError("a symbolic number can be rounded only to a whole one")
         if isinstance(value, int | Symbolic):
             return value
         return block.read_size(to_whole(as_tensor(value, "float64")).astype("int64"))
