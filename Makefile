@@ -20,7 +20,7 @@ PACKAGE_bench := .[bench]
 
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
-.PHONY: demo test test-full lint bench clean
+.PHONY: demo test test-full lint bench gpu clean
 .NOTPARALLEL:
 
 demo: $(VENV)/installed-demo
@@ -41,6 +41,14 @@ bench: $(VENV)/installed-bench
 	$(BIN)/pytest benchmarks --benchmark-columns=median,iqr,rounds
 	$(BIN)/python -m benchmarks.corpus
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+	for each in tensorflow_race torch_race concurrency serving; do \
+		$(BIN)/python -m benchmarks.$$each || exit; done
+
+# This one uses the Python that is there, since a machine with a GPU may have no network.
+gpu:
+	$(PYTHON) setup.py --quiet build_ext --inplace
+	$(RUNNER) $(PYTHON) -m pytest --gpu -m gpu tests/cuda tests/language $(ARGS)
+	$(PYTHON) -m benchmarks.gpu_race
 
 clean:
 	rm -rf .venv build dist *.egg-info $(NATIVE)/*.so

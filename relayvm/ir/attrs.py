@@ -47,14 +47,15 @@ class Attrs(Mapping[str, Any]):
         return sizes.symbols(*_symbolic_in(tuple(self._values.values())))
 
     def substitute(self, values: Mapping[Symbol, Size]) -> Attrs:
-        def in_value(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return tuple(map(in_value, value))
-            return sizes.substitute(value, values) if isinstance(value, Symbolic) else value
-
         if not values or not any(symbol in values for symbol in self.symbols):
             return self
-        return Attrs({name: in_value(value) for name, value in self._values.items()})
+        return Attrs({name: _substituted(value, values) for name, value in self._values.items()})
+
+
+def _substituted(value: Any, values: Mapping[Symbol, Size]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_substituted(item, values) for item in value)
+    return sizes.substitute(value, values) if isinstance(value, Symbolic) else value
 
 
 def _freeze(value: Any) -> Any:
