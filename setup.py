@@ -18,7 +18,7 @@ CORE = Extension(
     depends=sorted(str(path) for kind in ("*.pxi", "*.h") for path in NATIVE.glob(kind)),
     include_dirs=[str(NATIVE), numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-    libraries=["m", "pthread"],
+    libraries=["m", "pthread", "dl"],
     extra_compile_args=[
         "-O2",
         "-g0",

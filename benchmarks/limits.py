@@ -15,8 +15,8 @@ from benchmarks import corpus
 from benchmarks.cases import Case
 from benchmarks.minima import best_seconds
 from relayvm import vm
-from relayvm.compiler.llvm.machine import parse_target
 from relayvm.compiler.schedule.tiles import panel_width
+from relayvm.compiler.target import parse_target
 from relayvm.kernel.scalar import Lane, apply
 from relayvm.ops.core import NestBuilder, Tensor, case, op
 from relayvm.serialize.reader import Reader

@@ -7,7 +7,7 @@ __getattr__, __dir__ = _hand_on(
     {
         "errors": """Error ExecutionError FormatError InputError ParseError TypeCheckError
             UnsupportedError""",
-        "target": "cpu",
+        "target": "cpu cuda",
         "frontend": "import_model",
         "frontend.onnx.export": "to_onnx",
         "integrations.executors": "create_executor",

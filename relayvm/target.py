@@ -21,6 +21,11 @@ def cpu(index: int = 0) -> Device:
     return Device("cpu", index)
 
 
+def cuda(index: int = 0) -> Device:
+    """An NVIDIA GPU, as its driver numbers them."""
+    return Device("cuda", index)
+
+
 @dataclass(frozen=True)
 class Processor:
     """What schedules and the loader need to know about a family of CPUs."""

@@ -2,6 +2,7 @@
 
     @pytest.mark.sample(50)   runs 50 of a parametrised test's cases, chosen by --sample-seed
     @pytest.mark.full         is left out, as it is slow or needs the network
+    @pytest.mark.gpu          needs a real GPU, and is left out without --gpu
 
 With --full, everything runs.
 """
@@ -12,6 +13,8 @@ from collections import defaultdict
 
 import pytest
 
+from tests.cuda.fixtures import emulated, gpu, stand_in  # noqa: F401
+
 # ONNX Runtime reads this as it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -19,17 +22,22 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run every test, not a sample")
+    parser.addoption("--gpu", action="store_true", help="use the real GPU, not the stand-in")
     parser.addoption("--sample-seed", type=int, default=0, help="choose another sample")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sample(count): without --full, run only so many cases")
     config.addinivalue_line("markers", "full: run only with --full")
+    config.addinivalue_line("markers", "gpu: run only with --gpu, on real hardware")
 
 
 # Last, so that a sample is drawn from what -k has left.
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    if not config.getoption("gpu"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
     if config.getoption("full"):
         return
     left_out = {item for item in items if item.get_closest_marker("full")}

@@ -9,8 +9,8 @@ from relayvm.compiler.emit.functions import emit_function
 from relayvm.compiler.emit.signatures import describe_constructors, describe_entry
 from relayvm.compiler.emit.tables import Tables
 from relayvm.compiler.kernels import KernelLibrary
-from relayvm.compiler.llvm.machine import Target, parse_target
 from relayvm.compiler.passes import pipeline
+from relayvm.compiler.target import Target, parse_target
 from relayvm.errors import InputError
 from relayvm.ir.builders import bind_params_by_name
 from relayvm.ir.collector import collector_paused
@@ -53,6 +53,8 @@ def _best_first(target: str | Sequence[str]) -> list[Target]:
         raise InputError(f'a target is text such as "llvm", or a list of those, not {target!r}')
     by_name: dict[str, Target] = {}
     for each in map(parse_target, texts):
+        if each.gpu and len(texts) > 1:
+            raise InputError('"cuda" must be the only target; list several GPUs with its -arch=')
         by_name.setdefault(each.processor.name, each)
     return [by_name[processor.name] for processor in PROCESSORS if processor.name in by_name]
 
@@ -67,7 +69,7 @@ def _compile_for(
     """Adds to `constants`, which all variants share."""
     processor = target.processor
     report("Optimising")
-    module = run_passes(module, pipeline(processor), opt_level)
+    module = run_passes(module, pipeline(target), opt_level)
 
     report("Scheduling kernels")
     tables = Tables(module, KernelLibrary(target))
@@ -89,6 +91,7 @@ def _compile_for(
         kernels,
         tuple(tables.faults),
         machine_code,
+        *tables.kernels.compile_for_gpu(),
     )
 
 

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from relayvm import sizes
+from relayvm.compiler.cuda import render as cuda_render
+from relayvm.compiler.cuda import schedule as cuda_schedule
+from relayvm.compiler.cuda.nvrtc import compile_source
 from relayvm.compiler.flops import count_flops
-from relayvm.compiler.llvm.machine import Target, compile_kernels
-from relayvm.compiler.llvm.render import RenderedKernel, render
+from relayvm.compiler.llvm.machine import compile_kernels
+from relayvm.compiler.llvm.render import render
 from relayvm.compiler.passes.access import access_of
+from relayvm.compiler.rendered import RenderedKernel
 from relayvm.compiler.schedule import schedule
+from relayvm.compiler.target import Target
 from relayvm.ir.blocks import split_block
 from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple
 from relayvm.kernel import traversal
@@ -18,8 +25,11 @@ from relayvm.kernel.nest import Filled, Nest
 from relayvm.kernel.scalar import Buffer, Checked, Literal, Scalar
 from relayvm.kernel.tensor import Stored, Tensor, compute
 from relayvm.ops.core.operator import Primitive
-from relayvm.serialize.program import Kernel
+from relayvm.serialize.program import GPU, HOST, DeviceCode, Kernel
 from relayvm.sizes import Size
+
+_MOST_FOR_THE_HOST = 16
+_MOST_GPU_INPUTS = 200  # A kernel's parameters, sizes among them, must fit in 4 KB.
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Launch:
     code: RenderedKernel
     name: str
     flops: Size
+    device: int
 
 
 @dataclass(frozen=True)
@@ -48,22 +59,34 @@ class KernelLibrary:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._groups: dict[Hashable, LoweredGroup] = {}
-        self._kernels: dict[Hashable, tuple[int, str, RenderedKernel]] = {}
+        self._kernels: dict[Hashable, Launch] = {}  # The first launch of each.
 
-    def lower(self, group: Function) -> LoweredGroup:
-        key = _structure(group)
+    def best_device(self, group: Function) -> int:
+        """The GPU, but for work on a few scalars, and for operators with no schedule there."""
+        inputs, results = compose(group)
+        is_tiny = all(sizes.prove(result.size <= _MOST_FOR_THE_HOST) for result in results)
+        is_scalar_work = is_tiny and not any(buffer.shape for buffer in inputs)
+        fits = len(inputs) <= _MOST_GPU_INPUTS and all(map(cuda_schedule.has_schedule, results))
+        return GPU if fits and not is_scalar_work else HOST
+
+    def lower(self, group: Function, device: int = HOST) -> LoweredGroup:
+        key = _structure(group), device
         if key not in self._groups:
             inputs, results = compose(group)
-            outputs, nests = self._nests(results)
+            outputs, nests = self._nests(results, device)
             name = "_".join(
                 operator_name(call).rpartition(".")[2] for call in operator_calls(group)
             )
             flops = sum(map(count_flops, operator_calls(group)))
-            launches = tuple(self._add(name, nest, flops * (nest is nests[0])) for nest in nests)
+            launches = tuple(
+                self._add(name, nest, flops * (nest is nests[0]), device) for nest in nests
+            )
             self._groups[key] = LoweredGroup(inputs, outputs, launches)
         return self._groups[key]
 
-    def _nests(self, results: Sequence[Tensor]) -> tuple[tuple[Output, ...], list[Nest]]:
+    def _nests(
+        self, results: Sequence[Tensor], device: int
+    ) -> tuple[tuple[Output, ...], list[Nest]]:
         """Results that have one shape, or one nest, share a kernel."""
         together: dict[Hashable, list[int]] = {}
         for position, result in enumerate(results):
@@ -74,33 +97,53 @@ class KernelLibrary:
         nests: list[Nest] = []
         for positions in together.values():
             tensors = [results[position] for position in positions]
-            if filled := [tensor for tensor in tensors if isinstance(tensor, Filled)]:
+            filled = [tensor for tensor in tensors if isinstance(tensor, Filled)]
+            if filled and device == HOST:
                 nests.append(filled[0].builder.finish())
                 made = [Output(tensor.buffer, tensor.rows) for tensor in filled]
             else:
-                nest = schedule(tensors, self.target.processor)
+                gpu = self.target.gpu if device == GPU else None
+                nest = (
+                    cuda_schedule.schedule(tensors, gpu)
+                    if gpu
+                    else schedule(tensors, self.target.processor)
+                )
                 nests.append(nest)
                 made = [Output(buffer) for buffer in nest.outputs]
             outputs.update(zip(positions, made, strict=True))
         return tuple(outputs[position] for position in range(len(results))), nests
 
-    def _add(self, name: str, nest: Nest, flops: Size) -> Launch:
-        code = render(nest)
+    def _add(self, name: str, nest: Nest, flops: Size, device: int) -> Launch:
+        code = render(nest) if device == HOST else cuda_render.render(nest)
         key = code.body, tuple(result.dtype for result in code.results)
-        number, _, _ = self._kernels.setdefault(key, (len(self._kernels), name, code))
-        return Launch(number, nest, code, name, flops)
+        launch = Launch(len(self._kernels), nest, code, name, flops, device)
+        return replace(launch, number=self._kernels.setdefault(key, launch).number)
+
+    def _on(self, device: int) -> list[Launch]:
+        return [kernel for kernel in self._kernels.values() if kernel.device == device]
 
     def compile(self) -> tuple[tuple[Kernel, ...], bytes]:
-        """The kernel table and the machine code."""
-        found = list(self._kernels.values())
-        machine_code, offsets = compile_kernels([code for _, _, code in found], self.target)
+        """The kernel table and the host's machine code."""
+        machine_code, offsets = compile_kernels([k.code for k in self._on(HOST)], self.target)
+        places = {HOST: iter(offsets), GPU: itertools.count()}
         table = tuple(
             Kernel(
-                name, offset, len(code.arguments), tuple(result.dtype for result in code.results)
+                each.name,
+                next(places[each.device]),
+                len(each.code.arguments),
+                tuple(result.dtype for result in each.code.results),
+                each.device,
             )
-            for (_, name, code), offset in zip(found, offsets, strict=True)
+            for each in self._kernels.values()
         )
         return table, machine_code
+
+    def compile_for_gpu(self) -> tuple[str, tuple[DeviceCode, ...]]:
+        """The source of the GPU's kernels and its code, if the target has a GPU."""
+        if self.target.gpu is None:
+            return "", ()
+        source = cuda_render.module_text([(k.name, k.code) for k in self._on(GPU)])
+        return source, compile_source(source, self.target.gpu)
 
 
 def operator_calls(group: Function) -> list[Call]:

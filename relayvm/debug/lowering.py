@@ -7,7 +7,8 @@ from functools import cached_property
 
 from relayvm.compiler.emit.steps import KernelStep, block_steps
 from relayvm.compiler.kernels import KernelLibrary, Launch, operator_calls, operator_name
-from relayvm.compiler.llvm.machine import assembly_text, module_text, parse_target
+from relayvm.compiler.llvm.machine import assembly_text, module_text
+from relayvm.compiler.target import parse_target
 from relayvm.debug.finding import short_type
 from relayvm.debug.graph import Step, graph_of
 from relayvm.debug.memo import remembered

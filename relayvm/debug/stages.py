@@ -8,8 +8,8 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
-from relayvm.compiler.llvm.machine import parse_target
 from relayvm.compiler.passes import pipeline
+from relayvm.compiler.target import parse_target
 from relayvm.debug.diffing import module_diff
 from relayvm.debug.memo import as_module, remembered
 from relayvm.debug.text import Listing, Report, Table, Text, one_line, some
@@ -107,7 +107,7 @@ def passes(
             start = time.perf_counter()
             result = infer_types(step(stages[-1].module))
             stages.append(Stage(result, step, time.perf_counter() - start, stages[-1]))
-        steps, start = pipeline(parse_target(target).processor), time.perf_counter()
+        steps, start = pipeline(parse_target(target)), time.perf_counter()
         for step, result in each_pass(stages[-1].module, steps, opt_level):
             stages.append(Stage(result, step, time.perf_counter() - start, stages[-1]))
             start = time.perf_counter()

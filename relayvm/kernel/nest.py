@@ -17,6 +17,7 @@ from relayvm.kernel.scalar import (
     Buffer,
     Lane,
     Literal,
+    Load,
     Operand,
     Scalar,
     Variable,
@@ -29,7 +30,7 @@ from relayvm.kernel.scalar import (
 from relayvm.kernel.tensor import Index, Tensor
 from relayvm.sizes import Size, Symbol
 
-Statement: TypeAlias = "Assign | Define | Store | For | While | If | Prefetch"
+Statement: TypeAlias = "Assign | Define | Store | For | While | If | Prefetch | Intrinsic"
 Block: TypeAlias = "tuple[Statement, ...]"
 
 
@@ -87,6 +88,15 @@ class Prefetch:
 
     buffer: Buffer
     offset: Size
+
+
+@dataclass(frozen=True)
+class Intrinsic:
+    """One of a back end's own routines, such as a barrier. A load stands for its address."""
+
+    name: str
+    operands: tuple[Load | int, ...]
+    header: str = ""  # Where the routine is, unless it is always at hand.
 
 
 @dataclass(frozen=True)
@@ -169,6 +179,9 @@ class NestBuilder:
     def prefetch(self, buffer: Buffer, offset: Size) -> None:
         self._blocks[-1].append(Prefetch(buffer, offset))
 
+    def intrinsic(self, name: str, *operands: Load | int, header: str = "") -> None:
+        self._blocks[-1].append(Intrinsic(name, operands, header))
+
     @contextmanager
     def loop(
         self, stop: Size, *, start: Size = 0, unroll: int = 1, index: Symbol | None = None
@@ -226,21 +239,27 @@ class NestBuilder:
         (body,) = self._blocks
         return Nest(self._task, self._cost, tuple(self._outputs), tuple(self._scratch), tuple(body))
 
-    def result(self, output: Buffer, *, rows: Buffer | None = None) -> Filled:
+    def result(
+        self, output: Buffer, *, rows: Buffer | None = None, pattern: object = None
+    ) -> Filled:
         """An output as the result of an operator. The nest must be complete.
 
         Where the size of a result depends on the data, `output` has room for the worst case, and
         `rows` is a rank-0 int64 output that says how much of its first axis was filled.
+
+        A nest is written for the CPU. `pattern` says what it computes, for other devices.
         """
-        return Filled(self, output, rows)
+        return Filled(self, output, rows, pattern)
 
 
 class Filled(Tensor):
     """An operator's result that a nest writes, and that therefore fuses with nothing."""
 
-    def __init__(self, builder: NestBuilder, buffer: Buffer, rows: Buffer | None) -> None:
+    def __init__(
+        self, builder: NestBuilder, buffer: Buffer, rows: Buffer | None, pattern: object
+    ) -> None:
         super().__init__(buffer.shape, _not_composable)
-        self.builder, self.buffer, self.rows = builder, buffer, rows
+        self.builder, self.buffer, self.rows, self.pattern = builder, buffer, rows, pattern
 
     @property
     def dtype(self) -> str:

@@ -6,7 +6,18 @@ from collections import Counter
 from collections.abc import Iterator
 
 from relayvm import sizes
-from relayvm.kernel.nest import Assign, Block, Define, For, If, Nest, Prefetch, Store, While
+from relayvm.kernel.nest import (
+    Assign,
+    Block,
+    Define,
+    For,
+    If,
+    Intrinsic,
+    Nest,
+    Prefetch,
+    Store,
+    While,
+)
 from relayvm.kernel.scalar import (
     Apply,
     Checked,
@@ -94,6 +105,9 @@ class _Printer:
                     yield f"{indent}{buffer.name}[{self.size(offset)}] = {self.scalar(value)}"
                 case Prefetch(buffer, offset):
                     yield f"{indent}prefetch {buffer.name}[{self.size(offset)}]"
+                case Intrinsic(name, operands):
+                    texts = (str(x) if isinstance(x, int) else self.scalar(x) for x in operands)
+                    yield f"{indent}{name}({', '.join(texts)})"
                 case For(index, start, stop, body):
                     limits = f"{self.size(start)}, {self.size(stop)}"
                     yield f"{indent}for {self.size(index)} in range({limits}):"

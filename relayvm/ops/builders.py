@@ -20,6 +20,7 @@ from relayvm.ir.expr import Constant, Expr, Tuple, const
 from relayvm.ir.op import all_ops, get_op
 from relayvm.ir.types import TupleType
 from relayvm.ops.core.operator import Operator
+from relayvm.target import Device
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SPECIAL: dict[str, Callable[..., Any]] = {}
@@ -107,6 +108,8 @@ def _plain(name: str) -> Callable[..., Any]:
 
 
 def _as_attribute(key: str, value: Any) -> Any:
+    if isinstance(value, Device):
+        return value.kind
     if isinstance(value, Constant):
         is_single = key in ("k", "depth") and value.data.size == 1
         value = value.data.item() if is_single else value.data.tolist()

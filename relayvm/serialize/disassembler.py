@@ -6,7 +6,7 @@ import json
 
 from relayvm import dtypes
 from relayvm.serialize.opcodes import Kind
-from relayvm.serialize.program import Function, Instruction, Program, Variant
+from relayvm.serialize.program import HOST, Function, Instruction, Program, Variant
 
 
 def disassemble(program: Program) -> str:
@@ -49,10 +49,13 @@ class _Listing:
                 return f"r{value}"
             case Kind.DTYPE:
                 return dtypes.ALL[value]
+            case Kind.DEVICE:
+                return "host" if value == HOST else "gpu"
             case Kind.FUNCTION:
                 return f"@{printable(self._variant.functions[value].name)}"
             case Kind.KERNEL:
-                return printable(self._variant.kernels[value].name)
+                kernel = self._variant.kernels[value]
+                return printable(kernel.name) + ("" if kernel.device == HOST else ":gpu")
             case Kind.CONSTRUCTOR:
                 return printable(self._program.constructors[value].name)
             case Kind.CONSTANT:

@@ -137,6 +137,14 @@ class LaunchRow(NamedTuple):
     flops: Integers
 
 
+class DeviceModuleRow(NamedTuple):
+    architecture: Index
+    is_ptx: Index
+    driver: Index
+    offset: Index
+    size: Index
+
+
 class Section(IntEnum):
     """The kinds of section. Each variant has its own from `FUNCTIONS` on."""
 
@@ -156,6 +164,9 @@ class Section(IntEnum):
     SOURCES = 13
     MACHINE_CODE = 14
     LAUNCHES = 15
+    DEVICE_MODULES = 16
+    DEVICE_CODE = 17
+    DEVICE_SOURCE = 18
 
 
 # An image runs without the sections from this one on, as if they were empty.
@@ -176,6 +187,7 @@ ROWS: dict[Section, type[tuple[int, ...]]] = {
     Section.FAULTS: FaultRow,
     Section.SOURCES: SourceRow,
     Section.LAUNCHES: LaunchRow,
+    Section.DEVICE_MODULES: DeviceModuleRow,
 }
 
 

@@ -19,7 +19,7 @@ class Kind(Enum):
     INTEGER = "i"  # any 64 bits
     INDEX = "n"  # not negative
     DTYPE = "t"  # a position in dtypes.ALL
-    DEVICE = "d"  # 0 is the host
+    DEVICE = "d"  # 0 is the host, and 1 the GPU
     LABEL = "l"  # an instruction of the same function
     FUNCTION = "f"
     KERNEL = "k"
@@ -191,3 +191,13 @@ SELECT = _opcode(36, "select", "dst = b if test is 0, else a", dst=_W, test=_R, 
 
 # Randomness
 ENTROPY = _opcode(37, "entropy", "dst = an int64 of new random bits", dst=_W)
+
+# Devices
+DEVICE_COPY = _opcode(
+    38,
+    "device_copy",
+    "dst = src, copied to device if it is a tensor that is elsewhere",
+    dst=_W,
+    src=_R,
+    device=Kind.DEVICE,
+)

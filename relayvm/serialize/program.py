@@ -17,6 +17,9 @@ MATH_FUNCTIONS = (
     *("pow", "fmod", "atan2"),
 )
 
+HOST, GPU = 0, 1  # The devices that bytecode names. Which GPU that is, a machine decides.
+THREADS_PER_BLOCK = 256
+
 
 @dataclass(frozen=True)
 class Work:
@@ -54,6 +57,10 @@ class Kernel:
     `words` holds the arguments (a tensor's address, or a scalar's bits) and then room for the
     scalar results. `Worker` is `{void *scratch; void **math; int64 details[4];}`. The status is 0,
     or the number of a fault, with the values that its message quotes left in `details`.
+
+    On the GPU it is `void k<offset>(int64 *report, int64 launch, arguments...)`, and a task is a
+    block. The first thread to fail leaves its status, `launch` and four details in `report`, and
+    the scalar results follow those.
     """
 
     name: str
@@ -72,6 +79,16 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class DeviceCode:
+    """All of the GPU's kernels as a cubin, or as PTX for its architecture and any later one."""
+
+    architecture: int  # As in sm_90.
+    is_ptx: bool
+    driver: int  # The least version, as `cuDriverGetVersion` counts.
+    content: bytes
+
+
+@dataclass(frozen=True)
 class Variant:
     """The program as compiled for one kind of processor."""
 
@@ -82,6 +99,8 @@ class Variant:
     kernels: tuple[Kernel, ...]
     faults: tuple[Fault, ...]
     machine_code: bytes  # Needs no relocation, given a base aligned to 4096 bytes.
+    device_source: str = ""
+    device_code: tuple[DeviceCode, ...] = ()  # The first that a GPU can run is loaded.
 
 
 @dataclass(frozen=True)

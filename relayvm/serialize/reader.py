@@ -18,6 +18,7 @@ from relayvm.serialize.layout import Section
 from relayvm.serialize.opcodes import OPCODES, Kind, Opcode
 from relayvm.serialize.program import (
     Constructor,
+    DeviceCode,
     Entry,
     Fault,
     Function,
@@ -143,7 +144,15 @@ class Reader:
                 for fault in self._table(Section.FAULTS, layout.FaultRow, index)
             ),
             machine_code=bytes(self._section(Section.MACHINE_CODE, index)),
+            device_source=str(self._section(Section.DEVICE_SOURCE, index), "utf-8", "replace"),
+            device_code=tuple(self._device_code(index)),
         )
+
+    def _device_code(self, variant: int) -> Iterator[DeviceCode]:
+        code = self._section(Section.DEVICE_CODE, variant)
+        for row in self._table(Section.DEVICE_MODULES, layout.DeviceModuleRow, variant):
+            content = bytes(code[row.offset : row.offset + row.size])
+            yield DeviceCode(row.architecture, bool(row.is_ptx), row.driver, content)
 
     def _entry(self, row: layout.EntryRow) -> Entry:
         names, types = self._string_list(row.input_names), self._type_list(row.input_types)

@@ -138,6 +138,7 @@ class _Tables:
             Section.SOURCES: _pack_rows(sources),
             Section.MACHINE_CODE: variant.machine_code,
             Section.LAUNCHES: _pack_rows(launches),
+            **_device_sections(variant),
         }
 
     def shared_sections(self, program: Program, pool: _Pool) -> _Sections:
@@ -237,6 +238,20 @@ class _Tables:
             self._lists[key] = len(self._list_words)
             self._list_words += (len(key), *key)
         return self._lists[key]
+
+
+def _device_sections(variant: Variant) -> _Sections:
+    rows, code = [], b""
+    for each in variant.device_code:
+        place = len(code), len(each.content)
+        rows.append(layout.DeviceModuleRow(each.architecture, each.is_ptx, each.driver, *place))
+        code += each.content + _padding(len(each.content), layout.WORD_BYTES)
+    sections = {
+        Section.DEVICE_MODULES: _pack_rows(rows),
+        Section.DEVICE_CODE: code,
+        Section.DEVICE_SOURCE: variant.device_source.encode(),
+    }
+    return sections if rows else {}
 
 
 def _encode(function: Function, start: int) -> Iterable[list[int]]:

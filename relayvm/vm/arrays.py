@@ -9,9 +9,10 @@ import numpy as np
 
 from relayvm import dtypes
 from relayvm.errors import ExecutionError, InputError
-from relayvm.vm._native.core import NDArray, from_dlpack
+from relayvm.vm._native.core import NDArray, from_dlpack, from_gpu_dlpack
 
 _Array = np.ndarray[Any, Any]
+_DLPACK_CUDA = 2
 
 
 def dense_array(given: object, dtype: str | None, where: str) -> _Array:
@@ -37,6 +38,16 @@ def dense_array(given: object, dtype: str | None, where: str) -> _Array:
         return np.require(array, dtypes.to_numpy(found), ["C", "ALIGNED"])
     except MemoryError as error:  # A broadcast view can be far larger than its memory.
         raise ExecutionError(f"out of memory for a dense copy of {where}: {error}") from None
+
+
+def on_gpu(given: Any, where: str) -> NDArray | None:
+    """Another library's tensor as an array over the same memory, if that is a GPU's."""
+    if isinstance(given, NDArray) or not hasattr(given, "__dlpack_device__"):
+        return None
+    try:
+        return from_gpu_dlpack(given) if given.__dlpack_device__()[0] == _DLPACK_CUDA else None
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{where} cannot be read through DLPack: {error}") from error
 
 
 def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:

@@ -90,6 +90,8 @@ def _writable_array(port: Port, given: object) -> _Array:
 
 def _view_of(given: object) -> _Array | None:
     """An array over the same memory, or None for what has none of its own to offer."""
+    if isinstance(given, NDArray) and given.device.kind != "cpu":
+        raise BufferError(f"it is on {given.device}, not on the host")
     if isinstance(given, np.ndarray | NDArray):
         return np.asarray(given)
     return from_dlpack(given) if hasattr(given, "__dlpack__") else None

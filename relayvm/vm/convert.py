@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relayvm.errors import ExecutionError, InputError
 from relayvm.vm._native.core import Handle, plain_handle
-from relayvm.vm.arrays import dense_array
+from relayvm.vm.arrays import dense_array, on_gpu
 from relayvm.vm.types import BoundType
 from relayvm.vm.values import ADT, Closure, Opaque, Reference
 
@@ -74,7 +74,7 @@ class _Inward:
         raise self._misfit(given, type_)
 
     def _tensor(self, given: object, dtype: str | None) -> Handle:
-        handle = Handle.of_tensor(given, dtype)
+        handle = Handle.of_tensor(on_gpu(given, self._where(given)) or given, dtype)
         handle = handle or Handle.of_tensor(dense_array(given, dtype, self._where(given)), dtype)
         assert handle is not None
         return handle

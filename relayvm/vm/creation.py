@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes
-from relayvm.errors import InputError, UnsupportedError
+from relayvm.errors import InputError
 from relayvm.target import Device, cpu
 from relayvm.vm._native.core import NDArray
-from relayvm.vm.arrays import dense_array
+from relayvm.vm.arrays import dense_array, on_gpu
 
 
 def array(arr: Any, device: Device | None = None) -> NDArray:
-    """A copy of an array, or of Python numbers."""
-    if device not in (None, cpu()):
-        raise UnsupportedError(f"arrays live on {cpu()}, not on {device!r}")
-    return NDArray(dense_array(arr, None, "the array"))
+    """A copy of an array, or of Python numbers. One of rank 0 stays on the host."""
+    if (shared := on_gpu(arr, "the array")) is not None:
+        return shared.copyto(device or shared.device)
+    copy = NDArray(dense_array(arr, None, "the array"))
+    return copy if device in (None, cpu()) else copy.copyto(device)
 
 
 def empty(shape: Sequence[int], dtype: str = "float32", device: Device | None = None) -> NDArray:

@@ -10,7 +10,8 @@ from typing import Any
 
 from relayvm.errors import InputError
 from relayvm.serialize.disassembler import disassemble
-from relayvm.serialize.program import Entry, Program, ValueType
+from relayvm.serialize.opcodes import DEVICE_COPY, INVOKE_KERNEL
+from relayvm.serialize.program import HOST, Entry, Program, ValueType, Variant
 from relayvm.serialize.reader import Reader
 from relayvm.vm._native.core import Image
 from relayvm.vm.files import replace_file
@@ -61,6 +62,11 @@ class Executable:
         return disassemble(self._program)
 
     @property
+    def source(self) -> str:
+        """The CUDA C of the GPU's kernels. Without a GPU it is empty."""
+        return self._program.variants[0].device_source
+
+    @property
     def stats(self) -> dict[str, Any]:
         """The target in use and all that the file has, the entries' names, and counts and sizes."""
         [variant] = self._program.variants
@@ -71,6 +77,7 @@ class Executable:
             "functions": len(variant.functions),
             "instructions": sum(len(function.code) for function in variant.functions),
             "kernels": len(variant.kernels),
+            **({"cpu_operators": _left_on_the_host(variant)} if variant.device_code else {}),
             "constants": len(self._program.constants),
             "machine_code_bytes": len(variant.machine_code),
             "constant_bytes": self._reader.pool_bytes,
@@ -124,6 +131,19 @@ def load(
     else:
         raise InputError(f"load takes a path or bytes, not {type(path_or_bytes).__name__}")
     return Executable(image)
+
+
+def _left_on_the_host(variant: Variant) -> tuple[str, ...]:
+    """The kernels of a GPU's program that tensors are copied to the host for."""
+    found, needs_copy = [], False
+    for instruction in (each for function in variant.functions for each in function.code):
+        if instruction.opcode is DEVICE_COPY:
+            needs_copy = instruction.operands[-1] == HOST
+        elif instruction.opcode is INVOKE_KERNEL and needs_copy:
+            name, sources = instruction.work.name, ", ".join(instruction.work.sources)
+            found.append(f"{name} ({sources})" if sources else name)
+        needs_copy &= instruction.opcode is not INVOKE_KERNEL
+    return tuple(found)
 
 
 def _signature(entry: Entry) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.serialize.program import Entry
-from relayvm.target import Device, cpu
+from relayvm.target import Device, cpu, cuda
 from relayvm.vm._native.core import Caller, Handle
 from relayvm.vm.buffers import Buffers
 from relayvm.vm.convert import to_python, to_vm
@@ -22,6 +22,7 @@ _LARGEST_SETTING = 2**63 - 1
 class VirtualMachine(Caller):
     """Runs an executable. Calls share no state, so one machine serves many threads.
 
+    `device` defaults to what the executable was compiled for, and among GPUs to the first.
     `threads` defaults to the processors that this process may use. `memory_limit`, in bytes, and
     `timeout`, in seconds, apply to each call.
     """
@@ -40,8 +41,12 @@ class VirtualMachine(Caller):
                 f"a VirtualMachine needs an Executable, from vm.compile or vm.load, "
                 f"not {type(exe).__name__}"
             )
-        if device not in (None, cpu()):
-            raise UnsupportedError(f"the executable runs on {cpu()}, not on {device!r}")
+        needed = cuda() if exe._reader.targets[0].startswith("cuda") else cpu()
+        device = needed if device is None else device
+        if device != needed and not (
+            isinstance(device, Device) and device.kind == needed.kind == "cuda"
+        ):
+            raise UnsupportedError(f"the executable runs on {needed}, not on {device!r}")
         super().__init__(
             exe._image,
             exe._entries,
@@ -49,6 +54,8 @@ class VirtualMachine(Caller):
             memory_limit=_setting("memory_limit", memory_limit, Integral),
             timeout=_setting("timeout", timeout, Real),
         )
+        if device.kind == "cuda":
+            self._use_gpu(device.index)
         self._exe = exe
         self._types = exe._types
 

@@ -6,8 +6,8 @@ from unicorn import arm64_const as arm
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.kernels import KernelLibrary
-from relayvm.compiler.llvm.machine import parse_target
 from relayvm.compiler.passes import pipeline
+from relayvm.compiler.target import parse_target
 from relayvm.ir.blocks import is_primitive, split_block
 from relayvm.ir.expr import Call, Constant, Tuple, TupleGetItem
 from relayvm.ir.passes import run_passes
@@ -51,7 +51,7 @@ class EmulatedProgram:
 
     def __init__(self, module):
         target = parse_target("llvm -mtriple=aarch64-linux-gnu")
-        self._main = run_passes(module, pipeline(target.processor), 3)["main"]
+        self._main = run_passes(module, pipeline(target), 3)["main"]
         library = KernelLibrary(target)
         calls = [step for _, step in split_block(self._main.body)[0] if isinstance(step, Call)]
         self._groups = {step: library.lower(step.op) for step in calls if is_primitive(step.op)}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from relayvm.compiler import driver
-from relayvm.compiler.llvm.machine import parse_target
+from relayvm.compiler.target import parse_target
 from relayvm.errors import UnsupportedError
 from relayvm.ir.interpreter import interpret
 from relayvm.serialize.reader import Reader

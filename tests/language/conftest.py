@@ -1,4 +1,4 @@
-"""Each test runs in the interpreter, and compiled at two levels through save and load."""
+"""Each test runs in the interpreter, and compiled at two levels and for the GPU."""
 
 from functools import cache
 
@@ -9,6 +9,7 @@ import relayvm
 from relayvm import vm
 from relayvm.ir.interpreter import Interpreter
 from relayvm.prelude import Prelude
+from tests.cuda.fixtures import DRIVERS, Gpu
 
 
 def plain(value):
@@ -31,7 +32,7 @@ class Program:
 
 
 @cache
-def _program(witness, text, library):
+def _program(witness, text, library, driver):
     base = None
     if library:
         base = Prelude().mod
@@ -39,10 +40,13 @@ def _program(witness, text, library):
     module = relayvm.parse(text, init_module=base)
     if witness == "interpreter":
         return Program(Interpreter(module))
+    if witness in ("stand-in", "hardware"):
+        return Program(Gpu(driver).machine(module))
     image = vm.compile(module, opt_level=int(witness[-1])).save()
     return Program(vm.VirtualMachine(vm.load(image)))
 
 
-@pytest.fixture(params=["interpreter", "O0", "O3"])
+@pytest.fixture(params=["interpreter", "O0", "O3", *DRIVERS])
 def load(request):
-    return lambda text, library=None: _program(request.param, text, library)
+    driver = request.getfixturevalue("emulated").driver if request.param == "stand-in" else None
+    return lambda text, library=None: _program(request.param, text, library, driver)

@@ -14,7 +14,7 @@ from relayvm.cli.repl.commands import COMMANDS, Context, command, command_named
 from relayvm.cli.repl.evaluating import type_of
 from relayvm.cli.repl.values import elements
 from relayvm.cli.repl.workspace import Settings
-from relayvm.compiler.llvm.machine import parse_target
+from relayvm.compiler.target import parse_target
 from relayvm.debug import comparing, cutting, drawing, finding, lowering, stages, tracing
 from relayvm.debug.bytecode import Bytecode, Stop
 from relayvm.debug.graph import graph_of

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from relayvm.compiler.emit.assembler import Assembler, Label
 from relayvm.compiler.emit.frame import Frame, Held
 from relayvm.compiler.emit.loops import find_loop, is_call_of, is_function_call, tail_calls
+from relayvm.compiler.emit.placement import is_mark, marked_devices, place
 from relayvm.compiler.emit.regions import emit_region, ends_region
 from relayvm.compiler.emit.steps import OtherStep, Step, block_steps, is_size_scalar, last_uses
 from relayvm.compiler.emit.tables import Tables
@@ -62,6 +63,7 @@ class _FunctionEmitter:
         """`owned` holds the outer variables that nothing needs after this block."""
         frame, code = self._frame, self.code
         steps, result = block_steps(block)
+        steps = place(steps, self._tables.kernels)
         last_use = last_uses(steps, result)
         frame.release(var for var in owned if var not in last_use)
         owned = {var for var in owned if var in last_use}
@@ -161,6 +163,10 @@ class _FunctionEmitter:
                 return code.result(opcodes.GET_FIELD, frame.operand(value.tuple_value), value.index)
             case Call() if value.op is entropy:
                 return code.result(opcodes.ENTROPY)
+            case Call(args=[marked]) if is_mark(value):
+                register = code.result(opcodes.MOVE, frame.operand(marked))
+                frame.move_to(marked_devices(value)[-1], register)
+                return register
             case Call(op=Constructor() as constructor):
                 number = tables.constructors[constructor.belong_to, constructor.tag]
                 return code.result(opcodes.ALLOC_ADT, number, frame.operands(value.args))

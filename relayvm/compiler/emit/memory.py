@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from relayvm import dtypes, sizes
 from relayvm.compiler.emit.steps import KernelStep, Step
 from relayvm.ir.expr import Expr, Var
+from relayvm.serialize.program import HOST
 from relayvm.sizes import Size
 
 
@@ -17,6 +18,7 @@ class Arena:
 
     slot_sizes: list[Size]
     slots: dict[Var, int]
+    device: int
 
 
 def plan_arena(
@@ -24,10 +26,15 @@ def plan_arena(
 ) -> Arena:
     """`first` is the region's position in its block, in which `last_use` counts."""
     end = first + len(region)
+    kernels = [step for step in region if isinstance(step, KernelStep)]
+    arena = Arena([], {}, max((step.device for step in kernels), default=HOST))
+    # A view or a copy needs a whole tensor, where a slot is only an address.
     seen_as_tensors = {
-        var for step in region if not isinstance(step, KernelStep) for var in step.uses
+        var
+        for step in region
+        if not isinstance(step, KernelStep) or step.device != arena.device
+        for var in (*step.uses, *step.defines)
     }
-    arena = Arena([], {})
     free: list[int] = []
     for position, step in enumerate(region, first):
         for var in step.defines if isinstance(step, KernelStep) else ():

@@ -15,8 +15,6 @@ from relayvm.kernel.scalar import Buffer, extent_of
 from relayvm.serialize import opcodes
 from relayvm.serialize.program import Work
 
-_HOST = 0
-
 
 def ends_region(step: Step) -> bool:
     """Whether the sizes of later steps may depend on this one's data."""
@@ -40,12 +38,17 @@ def emit_region(
     if arena.slots:
         code.source = str(_calls(region[0])[-1].span or "")
         slots = [code.register() for _ in arena.slot_sizes]
-        storage = code.result(opcodes.ALLOC_STORAGE, _HOST, frame.shape(arena.slot_sizes), slots)
+        storage = code.result(
+            opcodes.ALLOC_STORAGE, arena.device, frame.shape(arena.slot_sizes), slots
+        )
         frame.registers.update({var: slots[slot] for var, slot in arena.slots.items()})
 
     for position, step in enumerate(region, first):
         code.source = str(_calls(step)[-1].span or "")
         if isinstance(step, KernelStep):
+            for use in dict.fromkeys(step.uses):
+                if use.rank and use not in arena.slots:
+                    frame.move_to(step.device, frame.operand(use))
             _run_group(frame, step)
         elif isinstance(step, OtherStep):
             frame.registers[step.defines[0]] = code.typed_size(
@@ -75,7 +78,7 @@ def _calls(step: Step) -> list[Call]:
 
 
 def _run_group(frame: Frame, step: KernelStep) -> None:
-    code, lowered = frame.code, frame.tables.kernels.lower(step.group)
+    code, lowered = frame.code, frame.tables.kernels.lower(step.group, step.device)
     inputs = dict(zip(lowered.inputs, step.uses, strict=True))
     outputs = zip(lowered.outputs, step.defines, strict=True)
     registers = {
@@ -88,7 +91,7 @@ def _run_group(frame: Frame, step: KernelStep) -> None:
             elif buffer not in registers:
                 dtype = dtypes.ALL.index(buffer.dtype)
                 registers[buffer] = code.result(
-                    opcodes.ALLOC_TENSOR, _HOST, dtype, frame.shape(buffer.shape)
+                    opcodes.ALLOC_TENSOR, step.device, dtype, frame.shape(buffer.shape)
                 )
         _launch(
             frame,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from relayvm.compiler.passes.access import Kind, access_of
 from relayvm.compiler.passes.groups import primitive_call
@@ -13,7 +13,9 @@ from relayvm.ir.traversal import free_vars
 from relayvm.ir.types import TupleType
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.creation import from_sizes
+from relayvm.ops.devices import MARKS
 from relayvm.ops.shape import append
+from relayvm.serialize.program import HOST
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class KernelStep:
     group: Function
     uses: tuple[Expr, ...]
     defines: tuple[Var, ...]
+    device: int = HOST
+
+    def on(self, device: int) -> KernelStep:
+        return replace(self, device=device)
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,7 @@ def block_steps(block: Expr) -> tuple[list[Step], Expr]:
 
 def _as_primitive(binding: Binding) -> Call | None:
     value = binding.value
-    if not isinstance(value, Call) or value.op is append or is_size_scalar(value):
+    if not isinstance(value, Call) or value.op in (append, *MARKS) or is_size_scalar(value):
         return None
     if isinstance(value.op, Primitive):
         return primitive_call([binding], [binding.var])

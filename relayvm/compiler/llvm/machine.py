@@ -1,18 +1,16 @@
-"""Targets, and running LLVM to compile kernels for them."""
+"""Running LLVM to compile kernels."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
 from relayvm.compiler.llvm.flatten import flatten_object
-from relayvm.compiler.llvm.render import RenderedKernel
-from relayvm.errors import UnsupportedError
-from relayvm.target import PROCESSORS, Processor
+from relayvm.compiler.rendered import RenderedKernel
+from relayvm.compiler.target import Target
 
 _HARMFUL_PASSES = (
     # It takes two thirds of the time, and moves index arithmetic, divisions too, into inner loops.
@@ -23,39 +21,6 @@ _HARMFUL_PASSES = (
     ("-x86-disable-avoid-SFB", True),
 )
 _options_lock = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Target:
-    """`tuning` names the exact CPU to order instructions for. It adds no features."""
-
-    processor: Processor
-    tuning: str = "generic"
-
-    def __str__(self) -> str:
-        processor = self.processor
-        return f"llvm -mtriple={processor.architecture}-linux-gnu -mcpu={processor.name}"
-
-
-def parse_target(text: str) -> Target:
-    """The target for "llvm", which is this CPU, with an optional `-mcpu=` and `-mtriple=`."""
-    kind, *flags = text.split() or [""]
-    options = dict(flag.partition("=")[::2] for flag in flags)
-    if kind != "llvm" or options.keys() - {"-mcpu", "-mtriple"}:
-        raise UnsupportedError(f'the target "{text}" is not "llvm", with -mcpu= or -mtriple=')
-    triple = options.get("-mtriple", llvm.get_process_triple())
-    architecture = triple.split("-")[0].replace("arm64", "aarch64")
-    candidates = [p for p in PROCESSORS if p.architecture == architecture]
-    if not options:
-        present = llvm.get_host_cpu_features()
-        candidates = [p for p in candidates if p.is_automatic and all(map(present.get, p.features))]
-        if candidates:
-            return Target(candidates[0], llvm.get_host_cpu_name())
-    candidates = [p for p in candidates if options.get("-mcpu", p.name) == p.name]
-    if not candidates:
-        known = ", ".join(f"{p.architecture} with -mcpu={p.name}" for p in PROCESSORS)
-        raise UnsupportedError(f'the target "{text}" is none of those supported: {known}')
-    return Target(candidates[-1])
 
 
 def module_text(kernels: Sequence[RenderedKernel], target: Target) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from relayvm import dtypes, sizes
 from relayvm.compiler import maths
 from relayvm.compiler.llvm import arithmetic
@@ -11,6 +9,7 @@ from relayvm.compiler.llvm.arithmetic import bits_type, memory_type, operate, re
 from relayvm.compiler.llvm.indices import IndexRenderer
 from relayvm.compiler.llvm.memory import Memory
 from relayvm.compiler.llvm.writer import FunctionWriter, Value, integer
+from relayvm.compiler.rendered import RenderedKernel
 from relayvm.kernel import scalar
 from relayvm.kernel.nest import Assign, Block, Define, For, If, Nest, Prefetch, Store, While
 from relayvm.kernel.scalar import (
@@ -34,16 +33,6 @@ from relayvm.kernel.traversal import lookups, walk
 from relayvm.sizes import Size, Symbol
 
 _MOST_STACK_BYTES = 16 * 1024
-
-
-@dataclass(frozen=True)
-class RenderedKernel:
-    body: str  # Equal kernels have equal text, whatever their buffers and sizes are called.
-    declarations: tuple[str, ...]
-    arguments: tuple[Buffer | Symbol, ...]
-    results: tuple[Buffer, ...]  # The outputs of rank 0, which come back in registers.
-    scratch_bytes: Size
-    faults: tuple[tuple[int | None, str], ...]  # The origin and message of each status from 1.
 
 
 def render(nest: Nest) -> RenderedKernel:

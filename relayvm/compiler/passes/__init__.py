@@ -15,12 +15,14 @@ from relayvm.compiler.passes.layout import choose_layouts
 from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
 from relayvm.compiler.passes.promises import check_promises
 from relayvm.compiler.passes.simplify import simplify
+from relayvm.compiler.target import Target
 from relayvm.ir.passes import Pass
-from relayvm.target import Processor
 
 
-def pipeline(processor: Processor) -> list[Pass]:
+def pipeline(target: Target) -> list[Pass]:
     tidy = [fold_constants, simplify, eliminate_common_subexpressions, eliminate_dead_code]
+    # The GPU's schedules stage their operands, and so take any layout.
+    layouts = [] if target.gpu else [choose_layouts(target.processor)]
     return [
         to_a_normal_form,
         check_promises,
@@ -28,7 +30,7 @@ def pipeline(processor: Processor) -> list[Pass]:
         expand_composites,
         *tidy,
         fold_scales,
-        choose_layouts(processor),
+        *layouts,
         *tidy,
         hoist_invariants,
         eliminate_dead_code,

@@ -21,6 +21,7 @@ from relayvm.kernel.scalar import Buffer, Checked, Choice, Load, Lookup, flat_in
 from relayvm.kernel.tensor import Stored, Tensor, axes_of
 from relayvm.ops.core.operator import Primitive, Trace
 from relayvm.ops.core.shapes import Elementwise
+from relayvm.ops.devices import MARKS
 from relayvm.ops.shape import append
 from relayvm.sizes import Size
 
@@ -67,7 +68,7 @@ _known: WeakKeyDictionary[Tensor, Access] = WeakKeyDictionary()
 def access_of(value: Expr) -> Access:
     if (
         not (isinstance(value, Call) and isinstance(value.op, Primitive))
-        or value.op is append
+        or value.op in (append, *MARKS)
         or not value.op.is_pure
     ):
         return Access(Kind.OPAQUE)

@@ -97,7 +97,8 @@ def vector_steps(nest: NestBuilder, lane: Lane, start: Size, length: Size) -> It
 
 
 class Evaluator:
-    def __init__(self, nest: NestBuilder, processor: Processor) -> None:
+    def __init__(self, nest: NestBuilder, processor: Processor | None) -> None:
+        """Without a processor, nothing is vectorised."""
         self.nest, self.processor = nest, processor
         self._is_in_vector = False
 
@@ -161,7 +162,8 @@ class Evaluator:
         axes, lane = list(node.axes), None
         best = max(reversed(axes), key=lambda axis: contiguous_loads([node.body], axis)[0])
         if (
-            not self._is_in_vector
+            self.processor is not None
+            and not self._is_in_vector
             and (width := vector_width([node.body], best, self.processor)) > 1
         ):
             axes, lane = [*(axis for axis in axes if axis is not best), best], Lane(width)

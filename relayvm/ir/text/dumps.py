@@ -14,9 +14,6 @@ from relayvm.ir.text.metadata import Opaque
 from relayvm.ir.traversal import post_order, transform
 from relayvm.ir.types import TensorType, Type
 
-# These only say where TVM keeps a value. Here the target decides that.
-DEVICE_MARKS = ("on_device", "device_copy")
-
 # Attributes that TVM prints although they repeat an input or are never read.
 _IDLE_ATTRIBUTES = {
     "arange": ("start", "stop", "step"),
@@ -43,6 +40,11 @@ def describe(value: Any) -> str:
     if not isinstance(value, Opaque):
         return f"a {type(value).__name__}"
     return value.description + " (the text has no #[metadata] section)" * value.is_lost
+
+
+def is_idle_mark(op: Op, attrs: Mapping[str, Any]) -> bool:
+    """TVM marks every value with a device that is an object of its own. Here the target decides."""
+    return op.name in ("on_device", "device_copy") and any(map(is_opaque, attrs.values()))
 
 
 def without_tvm_objects(attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,7 @@ from relayvm.ir.expr import (
     TupleGetItem,
     Var,
 )
-from relayvm.ir.op import Op, all_ops, get_op
+from relayvm.ir.op import Op, get_op
 from relayvm.ir.text import dumps
 from relayvm.ir.text.literals import read_scalar
 from relayvm.ir.text.metadata import Opaque
@@ -305,11 +305,6 @@ class ExprParser:
     def _operator(self) -> Expr:
         scanner, start = self._scanner, self._scanner.start
         name = scanner.advance()
-        if name in dumps.DEVICE_MARKS and name not in all_ops():
-            args, _ = self._arguments()
-            if len(args) != 1:
-                raise scanner.error(f"{name} takes 1 input, but got {len(args)}", start)
-            return args[0]
         try:
             return get_op(name)
         except UnsupportedError as error:
@@ -366,6 +361,8 @@ class ExprParser:
         args, attrs = self._arguments()
         if not isinstance(callee, Op):
             attrs = dumps.without_tvm_objects(attrs)
+        elif dumps.is_idle_mark(callee, attrs) and len(args) == 1:
+            return args[0]
         elif attrs:
             attrs = dumps.operator_attrs(callee, attrs, self._printed_type)
             for name, value in attrs.items():

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from relayvm import sizes
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Scalar
 from relayvm.kernel.tensor import Tensor, compute, unflatten
 from relayvm.ops.core.shapes import normalize_axis
+
+
+class Scan(NamedTuple):
+    data: Tensor
+    axis: int
+    combine: Callable[[Scalar, Scalar], Scalar]
+    start: float
+    exclusive: bool
 
 
 def scan(
@@ -22,7 +31,7 @@ def scan(
     """The running total along an axis, or along all of the elements in order if there is none.
 
     The total begins as `start`, and `combine(total, element)` gives the next. With `exclusive`,
-    each result is the total before its own element.
+    each result is the total before its own element. `combine` must be associative.
     """
     if axis is None:
         whole = data
@@ -42,4 +51,4 @@ def scan(
         new = nest.let(combine(old, data[index]))
         nest.store(totals, inner, new)
         nest.store(result, index, old if exclusive else new)
-    return nest.result(result)
+    return nest.result(result, pattern=Scan(data, axis, combine, start, exclusive))

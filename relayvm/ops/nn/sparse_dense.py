@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -78,6 +79,14 @@ def sparse_dense(
     return _Product(dense, blocks, indices, indptr, sparse_lhs).result()
 
 
+class SparseProduct(NamedTuple):
+    dense: Tensor
+    blocks: Tensor
+    indices: Tensor
+    indptr: Tensor
+    is_transposed: bool
+
+
 class _Product:
     """A `row` is one of the dense matrix, and a `unit` is a row of the sparse one."""
 
@@ -85,6 +94,7 @@ class _Product:
         self, dense: Tensor, blocks: Tensor, indices: Tensor, indptr: Tensor, sparse_lhs: bool
     ) -> None:
         self._dense, self._blocks, self._indices, self._indptr = dense, blocks, indices, indptr
+        self._pattern = SparseProduct(dense, blocks, indices, indptr, sparse_lhs)
         self._rows, self._depth = dense.shape
         count, self._height, self._width = blocks.shape
         self._block_rows = csr.row_count(count, indices, indptr)
@@ -109,7 +119,7 @@ class _Product:
             self._down_blocks(Lane(16 if self._height % 16 == 0 else 8))
         else:
             self._across_rows()
-        return self._nest.result(self._output)
+        return self._nest.result(self._output, pattern=self._pattern)
 
     def _down_blocks(self, lane: Lane) -> None:
         """A tile of dense rows stays in the first-level cache while the blocks pass by."""

@@ -131,6 +131,9 @@ cdef public RelayvmStatus relayvm_create_machine(
         return error.status
     exe = <Executable*>executable
     init_machine(created, exe, chosen.threads, chosen.memory_limit, chosen.timeout)
+    if needs_gpu(exe) and not load_gpu_program(&created.gpu, exe, 0, error):
+        relayvm_free_machine(<RelayvmMachine*>created)
+        return error.status
     machine[0] = <RelayvmMachine*>created
     begin_error(error, RELAYVM_OK)
     return RELAYVM_OK
@@ -138,12 +141,13 @@ cdef public RelayvmStatus relayvm_create_machine(
 
 cdef public void relayvm_free_machine(RelayvmMachine* machine) noexcept nogil:
     if machine != NULL:
-        stop_machine(<Machine*>machine)
+        close_machine(<Machine*>machine)
         free(machine)
 
 
 cdef public void relayvm_trim() noexcept nogil:
     trim_memory()
+    trim_gpus()
 
 
 cdef public RelayvmStatus relayvm_run(

@@ -3,6 +3,7 @@
 cdef extern from "relayvm.h":
     enum:
         kDLCPU
+        kDLCUDA
         kDLInt
         kDLUInt
         kDLFloat
@@ -141,10 +142,18 @@ cdef inline int64_t managed_bytes(int64_t rank) noexcept nogil:
 
 
 cdef DLManagedTensorVersioned* export_dlpack(Value value) noexcept nogil:
-    cdef int64_t stride = 1
     tensor = export_tensor(value)
-    if tensor == NULL:
-        return NULL
+    return manage(tensor) if tensor != NULL else NULL
+
+
+cdef DLDevice dlpack_device(Tensor* tensor) noexcept nogil:
+    device = tensor.header.device
+    return DLDevice(kDLCPU, 0) if device == HOST else DLDevice(kDLCUDA, device - 1)
+
+
+cdef DLManagedTensorVersioned* manage(Tensor* tensor) noexcept nogil:
+    """Takes over one count of the tensor."""
+    cdef int64_t stride = 1
     managed = <DLManagedTensorVersioned*>allocate(NULL, managed_bytes(tensor.rank))
     if managed == NULL:
         release_object(NULL, &tensor.header)
@@ -160,7 +169,7 @@ cdef DLManagedTensorVersioned* export_dlpack(Value value) noexcept nogil:
     managed.flags = 0
     managed.dl_tensor = DLTensor(
         data=tensor.data,
-        device=DLDevice(kDLCPU, 0),
+        device=dlpack_device(tensor),
         ndim=tensor.rank,
         dtype=dtype_to_dlpack(tensor.dtype),
         shape=shape.items,

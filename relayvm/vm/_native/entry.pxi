@@ -173,6 +173,9 @@ cdef bint check_tensor(Checker* self, Value value, TypeRow* row) noexcept nogil:
     if is_tensor(value):
         dtype = tensor_of(value).dtype
         shape = shape_of(tensor_of(value))
+        device = tensor_of(value).header.device
+        if device != HOST and device != self.run.machine.gpu.device:
+            return reject(self, "is on cuda(%d), where this machine does not run", device - 1)
     elif tag_of(value) == SCALAR:
         dtype = scalar_dtype(value)
     else:

@@ -16,6 +16,10 @@ cdef inline Header* header_of(Executable* exe) noexcept nogil:
     return <Header*>exe.image
 
 
+cdef inline bint needs_gpu(Executable* exe) noexcept nogil:
+    return exe.counts[SECTION_DEVICE_MODULES] > 0
+
+
 cdef inline char** section_start(Executable* exe, int64_t kind) noexcept nogil:
     return <char**>&exe.tables + kind
 

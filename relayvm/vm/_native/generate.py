@@ -9,7 +9,7 @@ from relayvm import dtypes
 from relayvm.serialize import layout
 from relayvm.serialize.layout import Section
 from relayvm.serialize.opcodes import OPCODES, Kind, Opcode
-from relayvm.serialize.program import MATH_FUNCTIONS
+from relayvm.serialize.program import MATH_FUNCTIONS, THREADS_PER_BLOCK
 
 _CONSTANTS = (
     *("VERSION", "CHECKED_FROM", "CONSTANT_ALIGNMENT", "POOL_ALIGNMENT"),
@@ -27,6 +27,7 @@ def generate(folder: Path) -> None:
 def _format() -> Iterator[str]:
     yield f"cdef const int64_t MAGIC = {layout.MAGIC}"
     yield from _enum({name: getattr(layout, name) for name in _CONSTANTS})
+    yield from _enum({"THREADS_PER_BLOCK": THREADS_PER_BLOCK})
     yield from _numbered("TYPE", layout.TYPE_KINDS)
     for row in (layout.Header, layout.SectionRow, *layout.ROWS.values()):
         yield f"cdef struct {row.__name__}:"

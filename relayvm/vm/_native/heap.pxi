@@ -22,6 +22,7 @@ cdef struct Heap:
     int64_t used
     int64_t limit
     int64_t refused  # The size of the last request that failed.
+    int driver_status  # Why, if that was for a GPU's memory.
     Heap* next_idle
     int64_t cached
     int64_t most_cached
@@ -196,7 +197,7 @@ cdef Heap* open_heap(int64_t limit) noexcept nogil:
     if heap == NULL:
         heap = <Heap*>allocate_zeros(1, sizeof(Heap))
     if heap != NULL:
-        heap.used = 0
+        heap.used = heap.driver_status = 0
         heap.limit = limit
         # Without a cache, each allocation reaches the depot, where a planned failure counts it.
         caches = REUSES_BLOCKS and not allocations_until_failure

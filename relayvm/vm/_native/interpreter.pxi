@@ -107,12 +107,15 @@ cdef Step op_alloc_storage(
         if sizes.items[index] < 0:
             return fail(run, "a tensor has a negative size (%ld bytes)", sizes.items[index])
         total = saturating_add(total, padded(sizes.items[index]))
-    arena = new_object(run.heap, ARENA, total)
-    if arena == NULL:
+    arena = new_object(run.heap, ARENA, total if device == HOST else CACHE_LINE)
+    start = <int64_t>arena
+    if arena != NULL and device != HOST:
+        start = <int64_t>add_gpu_block(run.heap, arena, run.machine.gpu.device, total)
+    if start == 0:
         return fail_allocation(run)
-    put(run, dst, Value(<int64_t>arena + offset, <uintptr_t>arena | ARENA))
+    put(run, dst, Value(start + offset, <uintptr_t>arena | ARENA))
     for index in range(slots.count):
-        put(run, run.registers + slots.items[index], Value(<int64_t>arena + offset, ADDRESS))
+        put(run, run.registers + slots.items[index], Value(start + offset, ADDRESS))
         offset += padded(sizes.items[index])
     return NEXT
 
@@ -124,7 +127,8 @@ cdef Step op_alloc_tensor(
     count = count_elements(dtype, shape)
     if count < 0:
         return fail_shape(run, shape, count)
-    tensor = new_tensor(run.heap, dtype, shape, count, count * dtype_bytes(dtype))
+    size = count * dtype_bytes(dtype)
+    tensor = new_tensor_on(run.heap, actual_device(run, device), dtype, shape, count, size)
     return put_tensor(run, dst, tensor)
 
 
@@ -141,12 +145,17 @@ cdef Step op_reshape_tensor(Run* run, Value* dst, Value* tensor, Words shape) no
         say_shape(run.error, shape)
         return FAILED
     view = new_view(run.heap, whole.dtype, shape, count, whole.data, whole.owner)
+    if view != NULL:
+        view.header.device = whole.header.device
     return put_tensor(run, dst, view)
 
 
 cdef Step op_append(Run* run, Value* stack, Value* data, Words row_shape) noexcept nogil:
     if not is_tensor(stack[0]):
         return fail_operand(run, "a tensor")
+    device = tensor_of(data[0]).header.device if is_tensor(data[0]) else HOST
+    if tensor_of(stack[0]).header.device != device and move_to_device(run, stack, device) == FAILED:
+        return FAILED
     rows = tensor_of(stack[0])
     shape = gather(run, row_shape, 1)
     shape.items[0] = saturating_add(shape_of(rows).items[0], 1)
@@ -166,16 +175,18 @@ cdef Step op_append(Run* run, Value* stack, Value* data, Words row_shape) noexce
         return fail_operand(run, "a row of this stack")
 
     if is_sole_owner(stack[0]) and rows.rank == shape.count and needed <= capacity_of(rows):
-        memmove(rows.data + used, row, needed - used)
+        status = copy_bytes(device, rows.data + used, device, row, needed - used)
         memcpy(shape_of(rows).items, shape.items, shape.count * sizeof(int64_t))
         rows.count = count
-        return NEXT
+        return after_copy(run, status)
     capacity = max(needed, saturating_multiply(used, 2))
-    grown = new_tensor(run.heap, rows.dtype, shape, count, capacity)
-    if grown != NULL:
-        memcpy(grown.data, rows.data, used)
-        memcpy(grown.data + used, row, needed - used)
-    return put_tensor(run, stack, grown)
+    grown = new_tensor_on(run.heap, device, rows.dtype, shape, count, capacity)
+    if grown == NULL:
+        return fail_allocation(run)
+    status = copy_bytes(device, grown.data, device, rows.data, used)
+    status = status or copy_bytes(device, grown.data + used, device, row, needed - used)
+    put_tensor(run, stack, grown)
+    return after_copy(run, status)
 
 
 cdef inline bint have_equal_rows(Words a, Words b) noexcept nogil:
@@ -206,10 +217,17 @@ cdef inline Step op_get_dim(Run* run, Value* dst, Value* tensor, int64_t axis) n
 cdef inline Step op_get_element(Run* run, Value* dst, Value* tensor, int64_t index) noexcept nogil:
     if not is_tensor(tensor[0]):
         return fail_operand(run, "a tensor")
+    if tensor_of(tensor[0]).header.device != HOST and move_to_device(run, tensor, HOST) == FAILED:
+        return FAILED
     source = tensor_of(tensor[0])
     if index >= source.count:
         return fail(run, "cannot read element %ld of a tensor that has %ld", index, source.count)
     return put(run, dst, scalar_at(source.dtype, source.data + index * dtype_bytes(source.dtype)))
+
+
+cdef Step op_device_copy(Run* run, Value* dst, Value* src, int64_t device) noexcept nogil:
+    op_move(run, dst, src)
+    return move_to_device(run, dst, actual_device(run, device))
 
 
 # Tuples, data types, closures and references

@@ -27,6 +27,8 @@ cdef inline Step op_invoke_kernel(
     if tasks.bits <= 0:
         return NEXT
     row = &run.exe.tables.kernels[kernel]
+    if row.device != HOST:
+        return launch_on_gpu(run, kernel, tasks.bits, args, results, faults)
     work = saturating_multiply(tasks.bits, max(cost.bits, <int64_t>0))
     cdef bint can_split = tasks.bits > 1 and results.count == 0
     threads = run.machine.threads if can_split and work >= LEAST_PARALLEL_WORK else 1
@@ -107,7 +109,7 @@ cdef bint run_on_pool(Machine* machine, Job* job, int64_t work, Outcome* outcome
     if earlier == claim or not replace_atomic(&machine.pool_claim, earlier, claim):
         return False
     if machine.pool != NULL and is_inherited(machine.pool):
-        stop_machine(machine)
+        stop_pool(machine)
     if machine.pool == NULL:
         machine.pool = create_pool(machine.threads)
     cdef bint has_pool = machine.pool != NULL

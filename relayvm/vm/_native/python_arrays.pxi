@@ -14,7 +14,7 @@ import numpy as np
 
 from relayvm import dtypes, errors
 from relayvm.errors import ExecutionError, FormatError, InputError
-from relayvm.target import cpu
+from relayvm.target import Device, cpu, cuda
 
 cnp.import_array()
 watch_forks()
@@ -64,6 +64,8 @@ cdef inline bint take_as_is(Heap* heap, object given, int64_t declared, Value* p
     if isinstance(given, NDArray):
         tensor = (<NDArray>given).tensor
         place[0] = borrow(heap, tensor.dtype, shape_of(tensor), tensor.data)
+        if is_tensor(place[0]):
+            tensor_of(place[0]).header.device = tensor.header.device
         return True
     if isinstance(given, cnp.generic):  # Its bits are copied, so the array need not last.
         given = np.asarray(given)
@@ -102,11 +104,13 @@ cdef object FOR_A_RESULT = object()
 
 
 @cython.final
+@cython.no_gc
 @cython.freelist(16)
 cdef class NDArray:
     """A tensor that owns its memory. `NDArray(data)` copies anything that NumPy takes."""
 
     cdef Tensor* tensor
+    cdef object lender  # Keeps the memory alive, if that is another library's.
 
     def __cinit__(self, data):
         cdef cnp.ndarray dense
@@ -136,10 +140,13 @@ cdef class NDArray:
 
     @property
     def device(self):
-        return cpu()
+        device = self.tensor.header.device
+        return cpu() if device == HOST else cuda(device - 1)
 
     cpdef numpy(self):
-        """A NumPy array over the same memory."""
+        """A NumPy array over the same memory, or over a copy of a GPU's."""
+        if self.tensor.header.device != HOST:
+            return copy_array(self, cpu()).numpy()
         shape = shape_of(self.tensor)
         descr = numpy_dtype(self.tensor.dtype)
         Py_INCREF(descr)  # Both calls below steal a reference.
@@ -153,25 +160,28 @@ cdef class NDArray:
 
     def copyfrom(self, source):
         """Overwrite the elements with those of an array of the same shape."""
-        mine, given = self.numpy(), np.asarray(source)
-        if given.shape != mine.shape or not np.can_cast(given.dtype, mine.dtype, "same_kind"):
+        mine, given = numpy_dtype(self.tensor.dtype), np.asarray(source)
+        if given.shape != self.shape or not np.can_cast(given.dtype, mine, "same_kind"):
             raise InputError(
                 f"cannot copy {given.dtype} of shape {given.shape} "
                 f"into {self.dtype} of shape {self.shape}"
             )
-        mine[...] = given
+        self[...] = given
         return self
 
     def copyto(self, target):
         """Copy into another NDArray, or into a new one on a device."""
         if isinstance(target, NDArray):
             return target.copyfrom(self)
-        if target != self.device:
-            raise InputError(f"can copy only to an NDArray or to {self.device}, not to {target!r}")
-        return NDArray(self)
+        if not isinstance(target, Device):
+            raise InputError(f"can copy only to an NDArray or to a device, not to {target!r}")
+        return copy_array(self, target)
 
     def __setitem__(self, index, values):
-        self.numpy()[index] = values
+        elements = self.numpy()
+        elements[index] = values
+        if self.tensor.header.device != HOST:
+            upload(self, elements)
 
     def asnumpy(self):
         """TVM's older name for `numpy`."""
@@ -184,12 +194,16 @@ cdef class NDArray:
         return self.__dlpack__()
 
     def __array__(self, dtype=None, copy=None):
+        if copy is False and self.tensor.header.device != HOST:
+            raise ValueError(f"NumPy cannot share the memory of {self.device}")
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options):
         dtype = self.tensor.dtype
         if dtype > DTYPE_FLOAT8_E8M0FNU:
             raise BufferError(f"DLPack packs {self.dtype} several to a byte; use numpy()")
+        if self.tensor.header.device != HOST:
+            return gpu_capsule(self, options)
         if not is_foreign_to_numpy(dtype):
             return self.numpy().__dlpack__(**options)
         capsule = self.numpy().view(f"u{dtype_bytes(dtype)}").__dlpack__(**options)
@@ -197,14 +211,16 @@ cdef class NDArray:
         return capsule
 
     def __dlpack_device__(self):
-        return <int>kDLCPU, 0
+        device = dlpack_device(self.tensor)
+        return device.device_type, device.device_id
 
     def __reduce__(self):
         return NDArray, (self.numpy(),)
 
     def __repr__(self):
         values = np.array2string(self.numpy(), separator=", ", prefix="NDArray(")
-        return f"NDArray({values}, shape={self.shape}, dtype={self.dtype})"
+        place = "" if self.tensor.header.device == HOST else f", device={self.device}"
+        return f"NDArray({values}, shape={self.shape}, dtype={self.dtype}{place})"
 
 
 cdef inline NDArray export_array(Value value):

@@ -34,8 +34,16 @@ cdef class Caller:
             self.entry_points[point.entry.name] = point
         self.main = self.entry_points.get("main")
 
+    def _use_gpu(self, int64_t index):
+        cdef RelayvmError error
+        with nogil:
+            is_loaded = load_gpu_program(&self.machine.gpu, self.machine.exe, index, &error)
+        if not is_loaded:
+            raise errors.UnsupportedError(error.message.decode(errors="replace"))
+        self.machine.result_device = self.machine.gpu.device
+
     def __dealloc__(self):
-        stop_machine(&self.machine)
+        close_machine(&self.machine)
 
     @property
     def threads(self):
@@ -55,6 +63,7 @@ cdef class Caller:
         """Gives the memory that this process keeps for later runs back to the system."""
         with nogil:
             trim_memory()
+            trim_gpus()
 
     def _record(self, name, tuple args, dict inputs, int64_t most_events):
         """A call's result, its seconds, and its tallies and events as dictionaries."""

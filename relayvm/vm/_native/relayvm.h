@@ -14,7 +14,7 @@ extern "C" {
 
 /* The part of DLPack 1's ABI that is used here. To use dlpack.h as well, include it first. */
 #ifndef DLPACK_DLPACK_H_
-enum { kDLCPU = 1 };
+enum { kDLCPU = 1, kDLCUDA = 2 };
 enum { kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4, kDLBool = 6, kDLFloat8_e4m3fn = 10 };
 typedef struct { uint32_t major, minor; } DLPackVersion;
 typedef struct { int32_t device_type, device_id; } DLDevice;

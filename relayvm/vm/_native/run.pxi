@@ -17,6 +17,8 @@ cdef struct Machine:
     double timeout  # 0 for none.
     Pool* pool  # Started by the first kernel that is worth it.
     int64_t pool_claim
+    GpuProgram gpu
+    int64_t result_device
 
 
 cdef enum Step:
@@ -50,6 +52,8 @@ cdef struct Run:
     Buffer words  # Room for the bits of any one instruction's operands.
     Buffer scratch
     Buffer sightings  # Of named sizes among the arguments.
+    int64_t* report  # On the GPU, where its kernels leave faults and scalars.
+    bint may_have_fault  # Whether one that can fail was launched since the last look at that.
     Cell* cells
     Value result
     Recording* recording  # NULL unless the run is profiled.
@@ -69,9 +73,16 @@ cdef void init_machine(
     machine.timeout = timeout
     machine.pool = NULL
     machine.pool_claim = 0
+    memset(&machine.gpu, 0, sizeof(GpuProgram))
+    machine.result_device = HOST
 
 
-cdef void stop_machine(Machine* machine) noexcept nogil:
+cdef void close_machine(Machine* machine) noexcept nogil:
+    stop_pool(machine)
+    unload_gpu_program(&machine.gpu)
+
+
+cdef void stop_pool(Machine* machine) noexcept nogil:
     if machine.pool != NULL:
         free_pool(machine.pool)
         machine.pool = NULL
@@ -101,6 +112,8 @@ cdef bint open_run(
         words=nowhere,
         scratch=nowhere,
         sightings=nowhere,
+        report=NULL,
+        may_have_fault=False,
         cells=NULL,
         result=nothing(),
         recording=NULL,
@@ -143,6 +156,8 @@ cdef Step resume_until(Run* run, const char* is_stop, int64_t most_frames) noexc
 
 
 cdef inline Step suspend(Run* run, Step step) noexcept nogil:
+    if step == FINISHED and run.machine.gpu.device != HOST:
+        step = finish_on_gpu(run)
     run.is_running = False
     if step == FAILED:
         say_backtrace(run)
@@ -154,6 +169,8 @@ cdef void close_run(Run* run) noexcept nogil:
     heap = run.heap
     if heap == NULL:
         return
+    if run.machine.gpu.device != HOST:
+        close_gpu_run(run)
     stack = <Value*>run.stack.data
     release_all(heap, stack, run.registers + run.register_count - stack)
     release(heap, run.result)
@@ -250,6 +267,10 @@ cdef Step fail_with_fault(Run* run, int64_t fault, Words details) noexcept nogil
 
 cdef Step fail_allocation(Run* run) noexcept nogil:
     heap = run.heap
+    if heap.driver_status == CUDA_ERROR_OUT_OF_MEMORY:
+        return fail(run, "out of memory on the GPU: cannot allocate %ld bytes", heap.refused)
+    if heap.driver_status:
+        return fail_driver(run, heap.driver_status, "allocate memory")
     if heap.refused == INT64_MAX:
         return fail(run, "the number of bytes to allocate overflows")
     if saturating_add(heap.used, heap.refused) > heap.limit:

@@ -32,6 +32,13 @@ cdef struct Object:
     uint8_t tag
     uint8_t is_shared  # Other threads may hold it, so its count is atomic.
     uint8_t is_exported  # The host has its data, and may write to it.
+    uint8_t is_lent  # So has a consumer of DLPack, whose streams may still be using it.
+    uint8_t device  # Of its data.
+
+
+cdef struct GpuBlock:  # The last part of a tensor or an arena that owns memory on a GPU.
+    char* data
+    int64_t size
 
 
 cdef struct Tensor:  # Its shape follows it, and then the data if it is its own owner.
@@ -127,6 +134,10 @@ cdef void release_object(Heap* heap, Object* target) noexcept nogil:
             owner = <Object*>(<Tensor*>target).owner
             if owner != NULL and owner != target:
                 drop(owner, &dead)
+            elif owner == target and target.device != HOST:
+                free_gpu_block(heap, target)
+        elif target.tag == ARENA and target.device != HOST:
+            free_gpu_block(heap, target)
         elif target.tag >= TUPLE:
             fields = fields_of(<Record*>target)
             for index in range((<Record*>target).count):
@@ -146,8 +157,37 @@ cdef inline void drop(Object* target, Object** dead) noexcept nogil:
 cdef inline Object* new_object(Heap* heap, Tag tag, int64_t size) noexcept nogil:
     created = <Object*>allocate(heap, size)
     if created != NULL:
-        created[0] = Object(1, size, NULL, tag, False, False)
+        created[0] = Object(1, size, NULL, tag, False, False, False, HOST)
     return created
+
+
+cdef inline GpuBlock* gpu_block_of(Object* owner) noexcept nogil:
+    return <GpuBlock*>(<char*>owner + owner.size) - 1
+
+
+cdef char* add_gpu_block(Heap* heap, Object* owner, int64_t device, int64_t size) noexcept nogil:
+    """The data of a new object that has room for a GpuBlock. A failure frees the object."""
+    cdef char* data = NULL
+    cdef int status = CUDA_SUCCESS
+    if size <= LARGEST_BLOCK and (heap == NULL or heap.used + size <= heap.limit):
+        status = gpu_allocate(device, size, &data)
+    if data == NULL:
+        release_object(heap, owner)
+        if heap != NULL:
+            heap.refused, heap.driver_status = size, status
+        return NULL
+    owner.device = device
+    gpu_block_of(owner)[0] = GpuBlock(data, size)
+    if heap != NULL:
+        heap.used += size
+    return data
+
+
+cdef void free_gpu_block(Heap* heap, Object* owner) noexcept nogil:
+    block = gpu_block_of(owner)
+    gpu_free(owner.device, block.data, owner.is_lent)
+    if heap != NULL:
+        heap.used -= block.size
 
 
 # Scalars
@@ -205,6 +245,8 @@ cdef inline int64_t data_bytes(Tensor* tensor) noexcept nogil:
 
 
 cdef inline int64_t capacity_of(Tensor* owner) noexcept nogil:
+    if owner.header.device != HOST:
+        return gpu_block_of(&owner.header).size
     return <char*>owner + owner.header.size - owner.data
 
 
@@ -226,6 +268,19 @@ cdef inline Tensor* new_tensor(
         tensor.rank = shape.count
         for axis in range(shape.count):
             shape_of(tensor).items[axis] = shape.items[axis]
+    return tensor
+
+
+cdef inline Tensor* new_tensor_on(
+    Heap* heap, int64_t device, int64_t dtype, Words shape, int64_t count, int64_t capacity
+) noexcept nogil:
+    tensor = new_tensor(heap, dtype, shape, count, capacity if device == HOST else sizeof(GpuBlock))
+    if tensor == NULL or device == HOST:
+        return tensor
+    data = add_gpu_block(heap, &tensor.header, device, capacity)
+    if data == NULL:
+        return NULL
+    tensor.data = data
     return tensor
 
 
@@ -253,7 +308,26 @@ cdef Tensor* new_copy(
 
 
 cdef inline Tensor* copy_tensor(Heap* heap, Tensor* tensor) noexcept nogil:
-    return new_copy(heap, tensor.dtype, shape_of(tensor), tensor.count, tensor.data)
+    """A copy on the same device that is complete on return."""
+    cdef int status
+    copy = copy_to_device(heap, tensor, tensor.header.device, &status)
+    if copy != NULL and copy.header.device != HOST and gpu_wait(copy.header.device):
+        release_object(heap, &copy.header)
+        return NULL
+    return copy
+
+
+cdef Tensor* copy_to_device(Heap* heap, Tensor* tensor, int64_t device, int* status) noexcept nogil:
+    """`status` is the driver's, for the copying alone."""
+    size = data_bytes(tensor)
+    status[0] = CUDA_SUCCESS
+    copy = new_tensor_on(heap, device, tensor.dtype, shape_of(tensor), tensor.count, size)
+    if copy != NULL:
+        status[0] = copy_bytes(device, copy.data, tensor.header.device, tensor.data, size)
+        if status[0]:
+            release_object(heap, &copy.header)
+            return NULL
+    return copy
 
 
 cdef inline Value borrow(Heap* heap, int64_t dtype, Words shape, char* data) noexcept nogil:

@@ -4,7 +4,6 @@
 
 cdef enum:
     MOST_REGISTERS = 1 << 24
-    HOST_DEVICES = 1
 
 
 cdef struct Verifier:
@@ -46,7 +45,7 @@ cdef Range range_of(Verifier* self, char letter) noexcept nogil:
     if letter == b"t":
         return Range("dtype", 0, DTYPE_COUNT)
     if letter == b"d":
-        return Range("device", 0, HOST_DEVICES)
+        return Range("device", 0, 1 + needs_gpu(self.exe))
     if letter == b"f":
         return Range("function", 0, counts[SECTION_FUNCTIONS])
     if letter == b"k":
@@ -136,8 +135,20 @@ cdef bint verify_row(Verifier* self) noexcept nogil:
     if self.section == SECTION_FUNCTIONS:
         return verify_function(self, &tables.functions[self.index])
     if self.section == SECTION_KERNELS:
-        if tables.kernels[self.index].offset >= self.exe.counts[SECTION_MACHINE_CODE]:
+        kernel = &tables.kernels[self.index]
+        if kernel.device == HOST and kernel.offset >= self.exe.counts[SECTION_MACHINE_CODE]:
             return refuse(self, "lies outside the machine code")
+    if self.section == SECTION_DEVICE_MODULES:
+        return verify_module(self, &tables.device_modules[self.index])
+    return True
+
+
+cdef bint verify_module(Verifier* self, DeviceModuleRow* row) noexcept nogil:
+    end = saturating_add(row.offset, row.size)
+    if row.size == 0 or end > self.exe.counts[SECTION_DEVICE_CODE]:
+        return refuse(self, "lies outside the device code")
+    if row.is_ptx and self.exe.tables.device_code[end - 1] != 0:
+        return refuse(self, "is text that does not end")
     return True
 
 

@@ -1,0 +1,1 @@
+"""The CUDA back end: schedules for blocks of threads, CUDA C, and NVRTC."""

@@ -1,0 +1,266 @@
+"""Placement, transfers, faults and DLPack, through the real VM."""
+
+import ctypes
+import gc
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import relayvm
+from relayvm import cuda, nd, vm
+from tests.frontend.oracle import normal
+
+close = np.testing.assert_allclose
+X, W = normal(5, 8), normal(8, 8)
+EXP = "def @main(%x: Tensor[(n, 8), float32]) { exp(%x) }"
+TAKE = """def @main(%x: Tensor[(n, 8), float32], %i: Tensor[(m), int64]) {
+    nn.softmax(take(%x, %i, axis=0, mode="raise"))
+}"""
+LOOP = """
+def @steps(%n: int64, %h: Tensor[(b, 8), float32], %x: Tensor[(b, 8), float32],
+           %w: Tensor[(8, 8), float32]) -> Tensor[(b, 8), float32] {
+    if (%n == 0i64) { %h } else { @steps(%n - 1i64, tanh(nn.dense(%h, %w) + %x), %x, %w) }
+}
+def @main(%x: Tensor[(b, 8), float32], %n: int64, %w: Tensor[(8, 8), float32]) {
+    @steps(%n, zeros_like(%x), %x, %w)
+}"""
+
+
+def counted(state, action):
+    names = [name for name, _ in state._fields_]
+    before = [getattr(state, name) for name in names]
+    action()
+    return {name: getattr(state, name) - old for name, old in zip(names, before, strict=True)}
+
+
+def test_results_stay_on_the_gpu_and_outlive_the_machine(gpu):
+    machine = gpu.machine(EXP)
+    once = machine.run(X)
+    twice = machine.run(once)
+    del machine
+    assert (twice.device, twice.shape) == (cuda(0), (5, 8))
+    close(twice.numpy(), np.exp(np.exp(X)), rtol=1e-5)
+    close(pickle.loads(pickle.dumps(once)), np.exp(X), rtol=1e-6)
+
+
+def test_arrays(gpu):
+    array = nd.array(X, cuda(0))
+    array[1] = 7
+    other = array.copyto(nd.empty((5, 8), device=cuda(0)))
+    array.copyfrom(X)
+    assert other.numpy()[1].tolist() == [7] * 8
+    assert np.array_equal(array.copyto(relayvm.cpu()), X)
+    assert "cuda(0)" in repr(array)
+    with pytest.raises(relayvm.InputError, match=r"is on cuda\(0\)"):
+        vm.VirtualMachine(vm.compile(relayvm.parse(EXP))).run(array)
+    with pytest.raises(relayvm.InputError, match="not on the host"):
+        gpu.machine(EXP).run_into(array, X)
+
+
+def test_an_input_or_a_constant_that_is_returned_is_a_copy(gpu):
+    x = relayvm.var("x", shape=(5, 8))
+    machine = gpu.machine(relayvm.Function([x], relayvm.Tuple([x, relayvm.const(W)])))
+    given = nd.array(X, cuda(0))
+    for _ in range(2):
+        results = machine.run(given)
+        assert all(map(np.array_equal, results, (X, W)))
+        for result in results:
+            result[:] = 0
+
+
+def test_a_loop_waits_once_and_uploads_no_weights(emulated):
+    machine = emulated.machine(LOOP, params={"w": W})
+    want = np.zeros_like(X)
+    for _ in range(9):
+        want = np.tanh(want @ W.T + X)
+    work = counted(emulated.driver.state, lambda: machine.run(X, 9))
+    assert (work["launches"], work["waits"], work["downloads"], work["used"]) == (10, 1, 0, 0)
+    assert work["uploaded_bytes"] <= 2 * X.nbytes + 8
+    close(machine.run(X, 9).numpy(), want, atol=1e-4)
+
+
+def test_an_operator_with_no_schedule_runs_between_copies(gpu):
+    exe = gpu.compile("def @main(%x: Tensor[(n, 8), float32]) { exp(sort(%x * 2f)) }")
+    (left,) = exe.stats["cpu_operators"]
+    assert left.startswith("sort (")
+    assert "device=host" in exe.bytecode and "exp:gpu" in exe.bytecode
+    close(vm.VirtualMachine(exe).run(X).numpy(), np.exp(np.sort(X * 2)), rtol=1e-6)
+
+
+def test_marks_are_honoured(gpu):
+    x = relayvm.var("x", shape=("n", 8))
+    first = relayvm.on_device(relayvm.exp(relayvm.nn.softmax(x)), relayvm.cpu())
+    copied = relayvm.device_copy(relayvm.tanh(first), cuda(), relayvm.cpu())
+    module = relayvm.IRModule.from_expr(relayvm.Function([x], relayvm.negative(copied)))
+    exe = gpu.compile(module.astext())
+    assert exe.stats["cpu_operators"][0].startswith("softmax_exp")
+    assert [name.split()[0] for name in exe.stats["cpu_operators"][1:]] == ["negative"]
+    want = -np.tanh(np.exp(np.exp(X) / np.exp(X).sum(1, keepdims=True)))
+    for each in (exe, vm.compile(module)):
+        close(vm.VirtualMachine(each).run(X).numpy(), want, rtol=1e-5)
+    both = relayvm.on_device(y := relayvm.exp(x), "cpu") + relayvm.on_device(y, "cuda")
+    with pytest.raises(relayvm.UnsupportedError, match="both devices"):
+        gpu.compile(relayvm.Function([x], both))
+
+
+def test_a_bad_index_raises_and_the_machine_goes_on(gpu):
+    machine = gpu.machine(TAKE)
+    for index in (5, -6, 2**62):
+        with pytest.raises(relayvm.ExecutionError, match=f"take.*{index}"):
+            machine.run(X, [0, index, 1])
+        close(machine.run(X, [4, -1]).numpy().sum(1), 1, rtol=1e-6)
+
+
+def test_limits_and_profiles(gpu):
+    exe = gpu.compile(LOOP)
+    with pytest.raises(relayvm.ExecutionError, match="memory_limit"):
+        vm.VirtualMachine(exe, memory_limit=50_000).run(normal(4000, 8), 1, W)
+    with pytest.raises(relayvm.ExecutionError, match="timeout"):
+        vm.VirtualMachine(exe, timeout=0.05).run(X, 2**60, W)
+    kernels = vm.VirtualMachine(exe).profile(X, 3, W).kernels
+    assert [kernel.calls for kernel in kernels if "dense" in kernel.name] == [3]
+
+
+def test_threads_share_a_machine(gpu):
+    machine = gpu.machine(TAKE)
+
+    def run(index):
+        try:
+            return machine.run(X, [index]).numpy().argmax()
+        except relayvm.ExecutionError:
+            return None
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(run, [*range(6)] * 9)) == [*X.argmax(1), None] * 9
+
+
+def test_failing_each_driver_call_in_turn_leaks_nothing(emulated):
+    exe = emulated.compile(TAKE.replace("nn.softmax(", "nn.softmax(sort(").replace('"))', '")))'))
+    state = emulated.driver.state
+    gc.collect()
+    before, failures = (state.used, state.modules), 0
+    while state.fail_after < 0:
+        state.fail_after = failures
+        try:
+            vm.VirtualMachine(exe).run(X, [1]).numpy()
+        except relayvm.Error as error:
+            assert "out of memory" in str(error)
+        failures += 1
+        assert (state.used, state.modules) == before
+    state.fail_after = -1
+    assert failures > 10
+
+
+def test_running_out_of_memory(emulated, monkeypatch):
+    machine = emulated.machine(EXP)
+    monkeypatch.setattr(emulated.driver.state, "memory", emulated.driver.state.used + 10_000)
+    with pytest.raises(relayvm.ExecutionError, match="out of memory on the GPU"):
+        machine.run(normal(1000, 8))
+    assert machine.run(X).shape == (5, 8)
+
+
+class Producer:
+    """Another library's tensor. `change` edits the 64-bit words of its DLTensor."""
+
+    def __init__(self, array, change=lambda words: None):
+        self.array, self.change = array, change
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def __dlpack__(self, *, stream):
+        self.stream, capsule = stream, self.array.__dlpack__()
+        pointer_in = ctypes.pythonapi.PyCapsule_GetPointer
+        pointer_in.restype, pointer_in.argtypes = (
+            ctypes.c_void_p,
+            [ctypes.py_object, ctypes.c_char_p],
+        )
+        self.change((ctypes.c_int64 * 6).from_address(pointer_in(capsule, b"dltensor")))
+        return capsule
+
+
+def test_dlpack(emulated):
+    machine, state = emulated.machine(EXP), emulated.driver.state
+    producer = Producer(nd.array(X, cuda(0)))
+    assert producer.__dlpack_device__() == (2, 0)
+    work = counted(state, lambda: machine.run(producer))
+    assert (work["uploaded_bytes"], work["downloads"], work["used"]) == (8, 0, 0)
+    assert producer.stream > 2  # Ours, not one of the default streams.
+    close(np.from_dlpack(machine.run(producer), device="cpu"), np.exp(X), rtol=1e-6)
+    assert "dltensor_versioned" in repr(producer.array.__dlpack__(max_version=(1, 0), stream=7))
+    # A consumer's own streams may still be using what it gives back.
+    assert counted(state, lambda: vars(producer).clear())["context_waits"] == 1
+
+
+def test_dlpack_tensors_that_are_misaligned_or_strided(emulated):
+    def shift(words):
+        ctypes.c_int64.from_address(words[3]).value, words[5] = 4, 4
+
+    def spread(words):
+        ctypes.c_int64.from_address(words[4]).value = 9
+
+    machine = emulated.machine(EXP)
+    got = machine.run(Producer(nd.array(X, cuda(0)), shift)).numpy()
+    close(got.ravel(), np.exp(X.ravel()[1:33]), rtol=1e-6)
+    with pytest.raises(relayvm.InputError, match="contiguous"):
+        machine.run(Producer(nd.array(X, cuda(0)), spread))
+
+
+@pytest.mark.parametrize(
+    "target", ["cuda -arch=sm_60", "cuda -arch=80", "cuda -fast", ["cuda", "llvm"]]
+)
+def test_a_bad_target_is_refused(target):
+    with pytest.raises(relayvm.Error, match="cuda"):
+        vm.compile(relayvm.parse(EXP), target)
+
+
+SCRIPT = """if True:
+    import ctypes, os, sys, relayvm
+    from tests.cuda.stand_in import StandIn
+    folder, path, settings = sys.argv[1:]
+    exe = relayvm.vm.load(path)
+    if settings != "absent":
+        driver = StandIn(folder)
+        driver.prepare(exe)
+        for name, value in eval(f"dict({settings})").items():
+            setattr(driver.state, name, value)
+    try:
+        machine = relayvm.vm.VirtualMachine(exe)
+        print(machine.run([[0.0] * 8]).numpy().sum(), "ptx", driver.state.loaded_ptx, flush=True)
+        if os.fork() == 0:
+            machine.run([[0.0] * 8])
+        os.wait()
+    except relayvm.Error as error:
+        print(error)
+    assert not {"llvmlite", "relayvm.compiler"} & set(sys.modules)"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("capability=86", "8.0 ptx 0\nCUDA does not survive a fork"),
+        ("capability=120", "8.0 ptx 1"),
+        ("capability=75", "-arch=sm_75"),
+        ("devices=0", "there is no GPU"),
+        ("version=11000", "too old: it supports CUDA 11.0"),
+        ("version=12080", "supports CUDA 12.8, but this needs 13.0"),
+        ("absent", "there is no NVIDIA driver"),
+    ],
+)
+def test_other_machines(emulated, tmp_path, settings, message):
+    if settings == "absent" and Path("/proc/driver/nvidia").exists():
+        pytest.skip("this machine has a driver")
+    emulated.compile(EXP).save(tmp_path / "model.rvm")
+    command = [
+        sys.executable,
+        "-c",
+        SCRIPT,
+        emulated.driver.folder,
+        tmp_path / "model.rvm",
+        settings,
+    ]
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    assert all(line in output for line in message.splitlines())

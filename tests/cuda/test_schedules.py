@@ -1,0 +1,157 @@
+"""Each GPU schedule, at sizes around its tiles and on each side of its run-time choices."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import relayvm
+from relayvm import dtypes
+from relayvm.ir.interpreter import Interpreter
+from tests.frontend.oracle import normal
+
+
+def program(body, **types):
+    parameters = ", ".join(f"%{name}: Tensor[{type_}]" for name, type_ in types.items())
+    return relayvm.parse(f"def @main({parameters}) {{ {body} }}")
+
+
+def agrees(gpu, module, feeds, *, flags="", has="", tolerance=1e-5):
+    """Returns the executable, all of which runs on the GPU."""
+    exe = gpu.compile(module, flags)
+    assert has in exe.source.partition("__global__")[2]
+    assert exe.stats["cpu_operators"] == ()
+    machine = relayvm.vm.VirtualMachine(exe)
+    for feed in feeds:
+        results = machine.run(*feed), Interpreter(module).invoke("main", *feed)
+        for got, want in zip(*(x if isinstance(x, tuple) else [x] for x in results), strict=True):
+            got, want = np.asarray(got), np.asarray(want)
+            assert (got.shape, got.dtype) == (want.shape, want.dtype)
+            got, want = got.astype(float), want.astype(float)
+            scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+            np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * scale)
+    return exe
+
+
+@pytest.mark.parametrize(("dtype", "copy"), [("float32", "copy_4"), ("float16", "copy_8")])
+def test_maps_move_whole_runs_and_a_tail(gpu, dtype, copy):
+    module = program("(tanh(%x) * %x, negative(%x))", x=f"(n, m), {dtype}")
+    feeds = [[normal(*shape, dtype=dtype)] for shape in [(1, 1), (3, 5), (0, 4), (67, 33)]]
+    agrees(gpu, module, feeds, has=copy, tolerance=1e-3 if dtype == "float16" else 1e-6)
+
+
+def test_a_map_with_broadcasts_and_a_transpose(gpu):
+    module = program(
+        "%x + %b + transpose(%y)", x="(n, 24), float32", b="(24), float32", y="(24, n), float32"
+    )
+    agrees(gpu, module, [[normal(n, 24), normal(24), normal(24, n)] for n in (1, 50)], has="copy_4")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "nn.softmax(%x)",
+        "nn.softmax(%x, axis=0)",
+        "nn.standardize(%x + %x)",
+        "(sum(%x, axis=[0]), max(%x, axis=[1]), mean(%x))",
+        '(argmax(%x, axis=[1]), any(%x > 2f, axis=[0]), sum(cast(%x * 9f, dtype="int8")))',
+        "(cumsum(%x, axis=1, exclusive=True), cumsum(%x, axis=0), logcumsumexp(%x, axis=1))",
+    ],
+)
+def test_reductions_and_scans(gpu, body):
+    shapes = [(1, 1), (9, 33), (40, 7), (3, 1030)]
+    agrees(
+        gpu,
+        program(body, x="(n, m), float32"),
+        [[normal(*s)] for s in shapes],
+        has="shuffle" * ("axis=0)" not in body[-7:]),
+    )
+
+
+PRODUCTS = [(1, 70, 33), (5, 3, 9), (65, 17, 63), (9, 0, 9), (0, 5, 9), (40, 130, 2)]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_products(gpu, transposed):
+    module = program(
+        f"nn.relu(nn.matmul(%a, %b, transpose_b={transposed}) + 1f)",
+        a="(m, k), float32",
+        b="(n, k), float32" if transposed else "(k, n), float32",
+    )
+    feeds = [[normal(m, k), normal(n, k) if transposed else normal(k, n)] for m, k, n in PRODUCTS]
+    agrees(gpu, module, feeds, has="barrier")
+
+
+def test_a_batch_of_products_in_large_tiles(gpu):
+    module = program(
+        "nn.batch_matmul(%a, %b)", a="(24, 129, 9), float32", b="(24, 9, 131), float32"
+    )
+    exe = agrees(gpu, module, [[normal(24, 129, 9), normal(24, 9, 131)]])
+    assert "[1056]" in exe.source  # A stage is 8 deep and 128 wide, with a run to spare.
+
+
+def test_integer_products_are_exact(gpu):
+    module = program('nn.dense(%a, %b, out_dtype="int32")', a="(m, 40), uint8", b="(20, 40), int8")
+    a, b = (normal(33, 40) * 90).astype(int), (normal(20, 40) * 90).astype(int)
+    agrees(gpu, module, [[a.astype("uint8"), b.astype("int8")]], tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "flag", "tolerance"),
+    [
+        ("float16", "", 1e-3),
+        ("float16", "-tensor-cores", 1e-3),
+        ("bfloat16", "-tensor-cores", 8e-3),
+        ("float32", "-tensor-cores", 1e-6),
+        ("float32", "-tf32", 2e-3),
+    ],
+)
+def test_tensor_cores_only_on_request(gpu, dtype, flag, tolerance):
+    module = program("abs(nn.matmul(%a, %b))", a=f"(130, 37), {dtype}", b=f"(37, 20), {dtype}")
+    feed = [normal(*shape).astype(dtypes.to_numpy(dtype)) for shape in [(130, 37), (37, 20)]]
+    exe = agrees(gpu, module, [feed], flags=flag, tolerance=tolerance)
+    assert ("wmma" in exe.source) == (flag == "-tf32" or (bool(flag) and dtype != "float32"))
+
+
+@pytest.mark.parametrize(
+    ("attrs", "data", "weight"),
+    [
+        ("padding=[1, 1], strides=[2, 1]", (2, 3, 9, 8), (10, 3, 3, 3)),
+        ("groups=2, dilation=[2, 2]", (1, 4, 9, 8), (18, 2, 2, 3)),
+        ("groups=4, padding=[1, 1]", (2, 4, 5, 5), (4, 1, 3, 3)),
+        ('data_layout="NHWC", kernel_layout="HWIO", padding=[1, 1]', (2, 7, 6, 5), (3, 3, 5, 12)),
+    ],
+)
+def test_convolutions(gpu, attrs, data, weight):
+    types = {"x": f"(n, {data[1]}, h, {data[3]}), float32", "w": f"{weight}, float32"}
+    module = program(f"nn.relu(nn.conv2d(%x, %w, {attrs}))", **types)
+    exe = agrees(gpu, module, [[normal(*data), normal(*weight)]])
+    assert exe.stats["kernels"] == 1
+
+
+def test_attention_is_one_kernel(gpu):
+    module = program(
+        """%0 = nn.softmax(nn.batch_matmul(%q, %k, transpose_b=True) * 0.3f + %mask);
+        nn.batch_matmul(where(isnan(%0), 0f, %0), %v)""",
+        q="(b, n, 20), float32",
+        k="(b, m, 20), float32",
+        v="(b, m, 70), float32",
+        mask="(b, n, m), float32",
+    )
+    feeds = []
+    for b, n, m in [(2, 1, 5), (1, 66, 130), (2, 3, 0)]:
+        mask = np.where(normal(b, n, m) > 1, -np.inf, 0).astype("float32")
+        mask[-1, -1] = -np.inf
+        feeds.append([normal(b, n, 20), normal(b, m, 20), normal(b, m, 70), mask])
+    assert agrees(gpu, module, feeds).stats["kernels"] == 1
+
+
+@pytest.mark.parametrize("block", [(16, 1), (2, 4)])
+def test_block_sparse_products(gpu, block):
+    dense = normal(48, 20) * np.kron(normal(48 // block[0], 20 // block[1]) > 0.5, np.ones(block))
+    sparse = scipy.sparse.bsr_matrix(dense.astype("float32"), blocksize=block)
+    x = relayvm.var("x", shape=("n", 20))
+    parts = map(relayvm.const, (sparse.data, sparse.indices, sparse.indptr))
+    exe = gpu.compile(relayvm.Function([x], relayvm.op.get("nn.sparse_dense")(x, *parts)))
+    assert exe.stats["cpu_operators"] == ()
+    got = relayvm.vm.VirtualMachine(exe).run(normal(11, 20)).numpy()
+    np.testing.assert_allclose(got, normal(11, 20) @ dense.T, atol=1e-5)
