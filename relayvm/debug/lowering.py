@@ -18,6 +18,7 @@ from relayvm.errors import InputError
 from relayvm.ir.expr import Call, Expr, Let
 from relayvm.ir.module import IRModule
 from relayvm.kernel.text import format_nest
+from relayvm.serialize.program import GPU, HOST
 
 _MOST_NAME = 40
 
@@ -43,15 +44,28 @@ class Kernel(Report):
     @property
     def llvm(self) -> Text:
         """The LLVM IR, as it is handed to LLVM."""
-        return Text(module_text([launch.code for launch in self._launches], self._library.target))
+        return Text(module_text([each.code for each in self._on(HOST)], self._library.target))
 
     @cached_property
     def assembly(self) -> Text:
-        return Text(assembly_text([launch.code for launch in self._launches], self._library.target))
+        return Text(assembly_text([each.code for each in self._on(HOST)], self._library.target))
+
+    @property
+    def cuda(self) -> Text:
+        """The CUDA C, without the helpers that all kernels share."""
+        return Text("\n".join(f"kernel{launch.code.body}" for launch in self._on(GPU)))
+
+    def _on(self, device: int) -> Sequence[Launch]:
+        if self._launches[0].device != device:
+            place = "the GPU: see its cuda" if device == HOST else "the CPU: see its llvm"
+            raise InputError(f"kernel {self.number} runs on {place}")
+        return self._launches
 
     @property
     def _launches(self) -> Sequence[Launch]:
-        return self._library.lower(self._site.group).launches
+        library, group = self._library, self._site.group
+        device = library.best_device(group) if library.target.gpu else HOST
+        return library.lower(group, device).launches
 
     def _members(self) -> list[Step]:
         step = self._step

@@ -264,3 +264,24 @@ def test_other_machines(emulated, tmp_path, settings, message):
     ]
     output = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
     assert all(line in output for line in message.splitlines())
+
+
+def test_the_debugger_shows_a_kernel():
+    from relayvm import debug
+
+    module = relayvm.parse(TAKE)
+    kernel = debug.kernels(module, "cuda")[-1]
+    assert "expf" in str(kernel.cuda) and "shuffle" in str(kernel.nest)
+    with pytest.raises(relayvm.InputError, match="runs on the GPU"):
+        kernel.llvm  # noqa: B018
+
+
+def test_the_page(emulated, monkeypatch):
+    def compile_and_prepare(module, target):
+        emulated.driver.prepare(exe := original(module, target))
+        return exe
+
+    original = vm.compile
+    monkeypatch.setitem(vars(vm), "compile", compile_and_prepare)
+    page = (Path(__file__).parents[2] / "docs" / "cuda.md").read_text()
+    exec(page.split("```python")[1].split("```")[0], {})

@@ -27,7 +27,7 @@ from relayvm.ir.text.names import spell
 from relayvm.vm.files import replace_file
 from relayvm.vm.types import describe
 
-KERNEL_VIEWS = ("relay", "nest", "llvm", "assembly")
+KERNEL_VIEWS = ("relay", "nest", "llvm", "assembly", "cuda")
 
 
 @command("help [COMMAND]", short="h")
@@ -193,7 +193,7 @@ def diff(c: Context, first: str, second: str | None = None) -> object:
 
 @command(f"kernel [NUMBER|NODE] [{'|'.join(KERNEL_VIEWS)}]", short="k")
 def kernel(c: Context, which: str | None = None, view: str | None = None) -> object:
-    """List the kernels, or show one: relay, nest, llvm or assembly."""
+    """List the kernels, or show one: relay, nest, llvm, assembly or cuda."""
     target, level = c.space.settings.target, c.space.settings.opt_level
     if which is None:
         return lowering.kernels(c.space.model, target, opt_level=level)

@@ -157,7 +157,7 @@ class _Renderer:
         start, stop = self._size(loop.start), self._size(loop.stop)
         stop = stop if isinstance(loop.stop, int) else self._named("i64", stop)
         is_suspect = self._faults and lookups(loop.start) + lookups(loop.stop)
-        index = self._name("i")
+        index = self._name("n")
         self._epoch += 1
         self._line(f"#pragma unroll {loop.unroll}")
         test = f"{'ok && ' if is_suspect else ''}{index} < {stop}"

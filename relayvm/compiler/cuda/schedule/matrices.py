@@ -69,7 +69,7 @@ class Tile:
     def finish(self, row: Size, column: Size, total: Scalar) -> None:
         """Apply what follows the product to one of the tile's sums, and store that."""
         whole, grid = self.matrices, self.matrices.grid
-        found = {whole.total: total.astype(whole.total.dtype)}
+        found: dict[Scalar, Scalar] = {whole.total: total.astype(whole.total.dtype)}
         space = whole.space.with_values(partial(traversal.replace, nodes=found))
         with (
             grid.within(self.top + row, volume(whole.rows)) as row,

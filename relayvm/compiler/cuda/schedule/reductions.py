@@ -31,8 +31,10 @@ def plan_reductions(grid: Grid, space: Space) -> Plan:
     outer = [axis for axis in space.axes if any(axis in node.symbols for node in found)]
     space, (outer, inner) = space.merged([outer, [a for a in space.axes if a not in outer]])
     found = _shareable(space.values)
-    length = reduce(sizes.maximum, [volume(node.axes) for node in found], 0)
-    if not found or sizes.prove(length * volume(inner) <= _MOST_FOR_A_THREAD):
+    if not found:
+        return plan_elements(grid, space)
+    length = reduce(sizes.maximum, [volume(node.axes) for node in found])
+    if sizes.prove(length * volume(inner) <= _MOST_FOR_A_THREAD):
         return plan_elements(grid, space)
 
     def plan(size: int, is_spread: bool = False) -> Plan:
@@ -82,7 +84,7 @@ class _Team:
         row = grid.clamped(wanted, volume(outer))
         space = space.substitute(at_row(outer, row, *space.places, *space.values))
         while found := _shareable(space.values):
-            total = {found[0]: self._reduce(found[0])}
+            total: dict[Scalar, Scalar] = {found[0]: self._reduce(found[0])}
             space = space.with_values(partial(traversal.replace, nodes=total))
         with grid.if_(wanted < volume(outer)), self._shares(volume(inner)) as step:
             position = grid.define(step * self.size + self._member, volume(inner))
