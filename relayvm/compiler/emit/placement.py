@@ -34,7 +34,7 @@ def place(steps: Sequence[Step], kernels: KernelLibrary) -> list[Step]:
     marked = _marked(steps)
     return [
         step.on(kernels.best_device(step.group))
-        if isinstance(step, KernelStep) and marked.get(step.defines[0]) != HOST
+        if isinstance(step, KernelStep) and HOST not in map(marked.get, step.defines)
         else step
         for step in steps
     ]

@@ -66,6 +66,9 @@ def trace(model: Any, shapes: Shapes | None) -> Any:
         for name, x in zip(names, tensors, strict=True)
     ]
 
+    if any(None in spec.shape[1:] for spec in specs):
+        _refuse_distribution_over_unknown_time(model)
+
     def infer(*inputs: Any) -> Any:
         return model(tf.nest.pack_sequence_as(structure, inputs), training=False)
 
@@ -73,6 +76,16 @@ def trace(model: Any, shapes: Shapes | None) -> Any:
         return tf.function(infer, autograph=False).get_concrete_function(*specs)
     except (TypeError, ValueError) as error:
         raise InputError(f"Keras cannot trace the model on these inputs: {error}") from error
+
+
+def _refuse_distribution_over_unknown_time(model: Any) -> None:
+    """Keras traces this layer as a loop over the batch's size in place of the length."""
+    for layer in model._flatten_layers():
+        if isinstance(layer, keras.layers.TimeDistributed) and layer.input.shape[1] is None:
+            raise UnsupportedError(
+                f'Keras cannot trace the TimeDistributed layer "{layer.name}" for any length; '
+                "fix the length with shape="
+            )
 
 
 def _is_flat_dict(structure: Any) -> bool:

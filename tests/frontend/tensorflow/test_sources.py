@@ -198,3 +198,12 @@ def test_code_in_a_keras_file_is_never_run(tmp_path):
     assert_same(compiled(model)[0](X), [X * 2])
     with pytest.raises(relayvm.InputError, match=r"keras\.Input"):
         relayvm.import_model(keras.Sequential([keras.layers.Dense(2)]))
+
+
+def test_a_layer_that_keras_traces_wrongly_is_refused():
+    steps = keras.Input([None, 3], name="steps")
+    model = keras.Model(steps, keras.layers.TimeDistributed(keras.layers.Dense(2))(steps))
+    with pytest.raises(relayvm.UnsupportedError, match="TimeDistributed"):
+        relayvm.import_model(model)
+    x = normal(2, 4, 3)
+    assert_same(compiled(model, {"steps": (None, 4, 3)})[0](x), [model(x).numpy()])

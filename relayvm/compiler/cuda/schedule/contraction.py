@@ -27,7 +27,7 @@ _LEAST_LARGE_TILES = 96  # About one for each multiprocessor of a large GPU.
 def plan_contraction(grid: Grid, space: Space, gpu: Gpu) -> Plan | None:
     reductions = reductions_in(*space.values)
     found = Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
-    if found is None or not found.rows:
+    if found is None or not found.rows or not _is_plain(found.product.total.body):
         return None
     product = found.product
     batch = tuple(axis for axis in found.batch if axis in product.left.symbols)
@@ -60,6 +60,11 @@ def plan_contraction(grid: Grid, space: Space, gpu: Gpu) -> Plan | None:
 
     is_thin = sizes.minimum(volume(found.rows), volume(columns)) < _LEAST_SIDE
     return grid.either(is_thin, partial(plan_reductions, grid, space), in_tiles)
+
+
+def _is_plain(term: Scalar) -> bool:
+    """Products of bundles are the CPU's layout, and get no tiles here."""
+    return isinstance(term, Apply) and term.operation == "multiply"
 
 
 def _uncast(value: Scalar) -> Scalar:
