@@ -28,10 +28,12 @@ def _of_keras(model: Any, feeds: Sequence[Feed]) -> Model:
     return Model(model, lambda x: model(x, training=False), specs, feeds)
 
 
-def _classifier(name: str, **options: Any) -> Model:
+def _classifier(name: str) -> Model:
     keras.utils.set_random_seed(0)
     build = getattr(keras.applications, name)
-    model = build(weights=None, input_shape=(None, None, 3), classifier_activation=None, **options)
+    # Keras adds its own top only for a fixed image size.
+    base = build(weights=None, input_shape=(None, None, 3), include_top=False, pooling="avg")
+    model = keras.Model(base.input, layers.Dense(1000)(base.output))
     # Random weights and default statistics let the activations die out, so measure real ones.
     for layer in model.layers:
         if isinstance(layer, layers.BatchNormalization):

@@ -1,5 +1,6 @@
 """The markers of conftest.py choose the tests that they promise."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -22,10 +23,11 @@ def test_plain(): ...
 def test_samples_are_seeded_and_full_takes_everything(tmp_path):
     shutil.copy(Path(__file__).with_name("conftest.py"), tmp_path)
     (tmp_path / "test_suite.py").write_text(SUITE)
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
 
     def chosen(*options):
         command = [sys.executable, "-m", "pytest", "--collect-only", "--quiet", *options]
-        lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+        lines = subprocess.check_output(command, cwd=tmp_path, env=env, text=True).splitlines()
         return {line.partition("::")[2] for line in lines if "::" in line}
 
     sample = chosen()

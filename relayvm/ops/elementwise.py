@@ -290,11 +290,24 @@ def _bound(value: float, dtype: str) -> float:
     return min(max(value, low), high)
 
 
+def _rounded_to_odd(data: Array) -> Array:
+    """The float32 that rounds to any narrower float as the float64 `data` does."""
+    near = data.astype("float32")
+    toward_zero = near.view("uint32") - (abs(near) > abs(data))
+    return np.asarray(toward_zero | (near != data)).view("float32")
+
+
 def _cast_reference(data: Array, dtype: str) -> Array:
     if data.dtype.name in dtypes.NARROW and data.dtype.name != dtype:
         data = data.astype(float if data.dtype.name in dtypes.NARROW_FLOATS else int)
     elif data.dtype.name in dtypes.HALVES and dtype in dtypes.NARROW:
         data = data.astype(float)
+    # Older releases of ml_dtypes round a float64 twice, and wrap a float that does not fit.
+    if data.dtype == float and dtype in ("bfloat16", *dtypes.NARROW_FLOATS):
+        data = _rounded_to_odd(data)
+    elif data.dtype.name in dtypes.FLOATS and dtype in dtypes.NARROW_INTEGERS:
+        low, high = dtypes.limits(dtype)
+        data = np.where((low - 1 < data) & (data < high + 1), data, 0).astype(int)
     if data.dtype.name not in dtypes.FLOATS or dtype not in dtypes.INTEGERS:
         return data.astype(dtypes.to_numpy(dtype))
     low, high = dtypes.limits(dtype)

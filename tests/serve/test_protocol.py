@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from tritonclient.http import InferRequestedOutput
+from tritonclient.http import InferInput, InferRequestedOutput
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from relayvm import dtypes
@@ -18,6 +18,10 @@ from tests.serve.harness import JSON_SIZE, count_request, json_request, tensor, 
 def client(server):
     with server.triton() as client:
         yield client
+
+
+def datatype_of(dtype):
+    return "BF16" if dtype == "bfloat16" else np_to_triton_dtype(np.dtype(dtype))
 
 
 def edge_values(dtype):
@@ -71,7 +75,10 @@ def test_inference(client, shape, binary, compression):
         response_compression_algorithm=compression,
     )
     assert_encoded(result.as_numpy("pooled"), inputs)
-    np.testing.assert_array_equal(result.as_numpy("vectors"), TABLE[inputs["ids"]], strict=True)
+    # The client reads an empty binary tensor as float64, so the dtype is checked as it was sent.
+    assert result.get_output("vectors")["datatype"] == "FP32"
+    vectors = result.as_numpy("vectors").astype("float32")
+    np.testing.assert_array_equal(vectors, TABLE[inputs["ids"]], strict=True)
 
 
 @pytest.mark.parametrize("binary", [True, False])
@@ -79,11 +86,11 @@ def test_inference(client, shape, binary, compression):
 def test_each_datatype_keeps_its_extreme_values(client, dtype, binary):
     x = edge_values(dtype)
     [output] = client.get_model_metadata(dtype)["outputs"]
-    assert output["datatype"] == np_to_triton_dtype(x.dtype)
-    if dtype == "bfloat16":  # The client sends this only in binary, and reads it only so too.
-        binary = True
-    outputs = [InferRequestedOutput(output["name"], binary)]
-    result = client.infer(dtype, triton_inputs({"x": x}, binary), outputs=outputs)
+    assert output["datatype"] == datatype_of(dtype)
+    if dtype == "bfloat16":  # The client holds this as float32, and sends it only in binary.
+        x, binary = x.astype("float32"), True
+    sent = InferInput("x", list(x.shape), output["datatype"]).set_data_from_numpy(x, binary)
+    result = client.infer(dtype, [sent], outputs=[InferRequestedOutput(output["name"], binary)])
     found = result.as_numpy(output["name"])
     assert (found.dtype, found.shape, found.tobytes()) == (x.dtype, x.T.shape, x.T.tobytes())
 
@@ -91,8 +98,7 @@ def test_each_datatype_keeps_its_extreme_values(client, dtype, binary):
 @pytest.mark.parametrize("dtype", dtypes.FLOATS)
 def test_what_json_lacks_travels_as_strings(server, dtype):
     data = ["NaN", "Infinity", "-Infinity", 1.5]
-    datatype = np_to_triton_dtype(dtypes.to_numpy(dtype))
-    reply = server.infer(dtype, {"inputs": [tensor("x", datatype, [1, 4], data)]})
+    reply = server.infer(dtype, {"inputs": [tensor("x", datatype_of(dtype), [1, 4], data)]})
     assert list(reply.data().values()) == [data]
 
 

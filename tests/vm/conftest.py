@@ -17,7 +17,11 @@ def bytes_in_use():
         machine.trim()
         return core.memory_statistics()["lent"]
 
-    return measure
+    # With TensorFlow and PyTorch loaded, each collection would otherwise take seconds.
+    gc.collect()
+    gc.freeze()
+    yield measure
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from relayvm import dtypes, vm
-from relayvm.errors import ExecutionError
+from relayvm.errors import ExecutionError, FormatError
 from relayvm.serialize.opcodes import OPCODES
 from relayvm.serialize.program import MATH_FUNCTIONS
 from tests.vm.assembly import (
@@ -378,3 +378,10 @@ def test_a_result_of_another_kind_than_declared_is_an_error():
 
 def test_entropy_never_repeats():
     assert len({run([op("entropy", 0), op("ret", 0)]).numpy().item() for _ in range(8)}) == 8
+
+
+def test_device_copy_leaves_a_tensor_that_is_already_there():
+    values = np.arange(3.0)
+    assert run([op("device_copy", 1, 0, 0), op("ret", 1)], values).numpy().tolist() == [0, 1, 2]
+    with pytest.raises(FormatError, match="device"):
+        run([op("device_copy", 1, 0, 1), op("ret", 1)], values)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,16 +45,7 @@ def _require_tensorflow() -> None:
 def trace(model: Any, shapes: Shapes | None) -> Any:
     """A concrete function. Keras decides some things while tracing, so it gets `shapes` too."""
     _require_tensorflow()
-    try:
-        structure = model.input
-    except (AttributeError, ValueError):
-        structure = getattr(model, "inputs", None)
-        structure = structure[0] if structure and len(structure) == 1 else structure
-    if structure is None:
-        raise InputError(
-            "this Keras model does not state its inputs; start it with keras.Input, or pass "
-            "tf.function(model).get_concrete_function(...)"
-        )
+    structure = _inputs_of(model, shapes)
     tensors = tf.nest.flatten(structure)
     names = sorted(structure) if _is_flat_dict(structure) else [x.name for x in tensors]
     given = given_shapes(shapes, names)
@@ -78,10 +70,28 @@ def trace(model: Any, shapes: Shapes | None) -> Any:
         raise InputError(f"Keras cannot trace the model on these inputs: {error}") from error
 
 
+def _inputs_of(model: Any, shapes: Shapes | None) -> Any:
+    """The model's symbolic inputs, nested as it takes them."""
+    with suppress(AttributeError, ValueError):
+        return model.input
+    inputs = getattr(model, "inputs", None) or [
+        keras.Input(batch_shape=[None] * len(sizes), dtype=model.input_dtype, name=name)
+        for name, sizes in given_shapes(shapes, list(shapes or ())).items()
+    ]
+    if not inputs:
+        raise InputError(
+            "this Keras model does not state its inputs; give them with shape=, start it with "
+            "keras.Input, or pass tf.function(model).get_concrete_function(...)"
+        )
+    return inputs[0] if len(inputs) == 1 else inputs
+
+
 def _refuse_distribution_over_unknown_time(model: Any) -> None:
     """Keras traces this layer as a loop over the batch's size in place of the length."""
     for layer in model._flatten_layers():
-        if isinstance(layer, keras.layers.TimeDistributed) and layer.input.shape[1] is None:
+        if not isinstance(layer, keras.layers.TimeDistributed):
+            continue
+        if not hasattr(layer, "input") or layer.input.shape[1] is None:
             raise UnsupportedError(
                 f'Keras cannot trace the TimeDistributed layer "{layer.name}" for any length; '
                 "fix the length with shape="

@@ -207,3 +207,16 @@ def test_a_layer_that_keras_traces_wrongly_is_refused():
         relayvm.import_model(model)
     x = normal(2, 4, 3)
     assert_same(compiled(model, {"steps": (None, 4, 3)})[0](x), [model(x).numpy()])
+
+
+def test_a_subclassed_keras_model_takes_its_inputs_from_shape():
+    class Doubled(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = keras.layers.Dense(2)
+
+        def call(self, x):
+            return self.dense(x) * 2
+
+    want = (model := Doubled())(X).numpy()
+    assert_same(compiled(model, {"rows": ("batch", 3)})[0](rows=X), [want])

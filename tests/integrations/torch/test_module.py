@@ -92,5 +92,9 @@ def test_it_replaces_a_submodule_and_survives_copying_and_saving(tmp_path):
 
 
 def test_bfloat16():
-    layer, x = nn.Linear(3, 2).to(torch.bfloat16).requires_grad_(False), X.bfloat16()
+    """Small integers keep every sum exact, so the order of rounding does not matter."""
+    layer, x = nn.Linear(3, 2).requires_grad_(False), torch.arange(12).reshape(4, 3).bfloat16()
+    layer.weight.copy_(torch.tensor([[1, -2, 3], [0.5, 4, -1]]))
+    layer.bias.copy_(torch.tensor([2, -3]))
+    layer = layer.bfloat16()
     close(relayvm.torch.compile(layer, [x])(x), layer(x))
