@@ -74,10 +74,10 @@ def test_inference(client, shape, binary, compression):
         request_compression_algorithm=compression,
         response_compression_algorithm=compression,
     )
-    assert_encoded(result.as_numpy("pooled"), inputs)
-    # The client reads an empty binary tensor as float64, so the dtype is checked as it was sent.
-    assert result.get_output("vectors")["datatype"] == "FP32"
-    vectors = result.as_numpy("vectors").astype("float32")
+    # The client reads an empty binary tensor as float64, so dtypes are checked as they were sent.
+    assert [output["datatype"] for output in result.get_response()["outputs"]] == ["FP32", "FP32"]
+    pooled, vectors = (result.as_numpy(name).astype("float32") for name in ("pooled", "vectors"))
+    assert_encoded(pooled, inputs)
     np.testing.assert_array_equal(vectors, TABLE[inputs["ids"]], strict=True)
 
 
