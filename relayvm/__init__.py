@@ -5,8 +5,8 @@ from relayvm._faces import hand_on as _hand_on
 __getattr__, __dir__ = _hand_on(
     __name__,
     {
-        "errors": """Error ExecutionError FormatError InputError ParseError TypeCheckError
-            UnsupportedError""",
+        "errors": """Error ExecutionError FormatError InputError OutOfMemoryError ParseError
+            TypeCheckError UnsupportedError""",
         "target": "cpu cuda",
         "frontend": "import_model",
         "frontend.onnx.export": "to_onnx",

@@ -43,3 +43,7 @@ class ExecutionError(Error):
     """
 
     backtrace: tuple[Frame, ...] = ()
+
+
+class OutOfMemoryError(ExecutionError, MemoryError):
+    """The system refused a run's memory. Unlike one past its `memory_limit`, it may work later."""

@@ -70,7 +70,7 @@ class _ShowVersion(Action):
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{os.fsdecode(error.filename)}: {error.strerror}"
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError) and not isinstance(error, Error):
         return f"out of memory. {error}".strip()
     if "shape=" in str(error):
         return f"{error}\n(On the command line, shape= is `relayvm compile --shape NAME=SIZES`.)"

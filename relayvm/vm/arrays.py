@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes
-from relayvm.errors import ExecutionError, InputError
+from relayvm.errors import InputError, OutOfMemoryError
 from relayvm.vm._native.core import NDArray, from_dlpack, from_gpu_dlpack
 
 _Array = np.ndarray[Any, Any]
@@ -37,7 +37,7 @@ def dense_array(given: object, dtype: str | None, where: str) -> _Array:
     try:
         return np.require(array, dtypes.to_numpy(found), ["C", "ALIGNED"])
     except MemoryError as error:  # A broadcast view can be far larger than its memory.
-        raise ExecutionError(f"out of memory for a dense copy of {where}: {error}") from None
+        raise OutOfMemoryError(f"out of memory for a dense copy of {where}: {error}") from None
 
 
 def on_gpu(given: Any, where: str) -> NDArray | None:

@@ -117,6 +117,16 @@ def test_a_run_is_stopped_at_its_limits(executables):
         assert server.infer("counter", count_request(4)).data() == {"total": [16, 26]}
 
 
+def test_memory_that_the_system_refuses_is_not_the_clients_fault(executables):
+    request = {"inputs": [tensor("n", "INT64", [1], [2**47 - 2**20])]}
+    with serving(create_app(executables, memory_limit=None)) as server:
+        reply = server.infer("zeros", request)
+        assert "out of memory" in reply.error(503) and reply.headers["Retry-After"] == "1"
+        assert server.infer("counter", count_request(4)).data() == {"total": [16, 26]}
+    with serving(create_app(executables)) as server:
+        assert "memory_limit" in server.infer("zeros", request).error(422)
+
+
 @pytest.mark.parametrize(("error", "status"), [(RuntimeError, 500), (MemoryError, 503)])
 def test_a_failure_of_the_server_shows_nothing_and_frees_its_place(machine, error, status):
     def fail(*args):

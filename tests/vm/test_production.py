@@ -1,6 +1,7 @@
 """What a server that runs for months relies on."""
 
 import ctypes
+import errno
 import multiprocessing
 import os
 import re
@@ -17,7 +18,7 @@ import pytest
 
 import relayvm
 from relayvm import vm
-from relayvm.errors import ExecutionError
+from relayvm.errors import ExecutionError, OutOfMemoryError
 from relayvm.serialize.writer import write
 from relayvm.vm._native import core
 from relayvm.vm.stepping import PausedRun
@@ -237,7 +238,7 @@ def test_each_allocation_may_fail(exe, call, bytes_in_use):
 
     for outcome in fail_each_allocation(on_a_new_machine):
         if isinstance(outcome, ExecutionError):
-            assert "out of memory" in str(outcome)
+            assert isinstance(outcome, OutOfMemoryError) and "out of memory" in str(outcome)
             failures += 1
         else:
             assert outcome == expected  # Without a pool, the caller does the work.
@@ -287,11 +288,11 @@ def test_each_allocation_of_a_c_hosts_run_may_fail(bytes_in_use):
         )
         for output in filter(None, outputs):
             ctypes.CFUNCTYPE(None, ctypes.c_void_p)(output[2])(output)  # Its deleter.
-        return status, error.raw[8:21], any(outputs)
+        return status, error.raw[4], error.raw[8:21], any(outputs)
 
     before = bytes_in_use()
     outcomes = list(fail_each_allocation(call))
-    assert len(outcomes) >= 8 and set(outcomes) == {(4, b"out of memory", False)}
+    assert len(outcomes) >= 8 and set(outcomes) == {(4, errno.ENOMEM, b"out of memory", False)}
     assert call()[0] == 0 and bytes_in_use() == before
     library.relayvm_free_machine(model)
     library.relayvm_free_executable(exe)
@@ -305,7 +306,7 @@ def test_limits_leave_the_machine_working(exe):
 
 
 def test_an_input_too_large_to_copy_is_an_error():
-    with pytest.raises(ExecutionError, match='out of memory for a dense copy of input "x"'):
+    with pytest.raises(OutOfMemoryError, match='out of memory for a dense copy of input "x"'):
         identity(VECTOR).run(np.broadcast_to(np.float32(1), 2**58))
 
 

@@ -269,7 +269,9 @@ cdef Step export_outputs(
     for index in range(count):
         outputs[index] = export_dlpack(values[index])
         if outputs[index] == NULL:
-            return fail(run, "out of memory for the results")
+            fail(run, "out of memory for the results")
+            blame_memory(run.error)
+            return FAILED
     return FINISHED
 
 

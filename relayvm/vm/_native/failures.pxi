@@ -51,6 +51,11 @@ cdef bint report_system(RelayvmError* error, int code) noexcept nogil:
     return False
 
 
+cdef void blame_memory(RelayvmError* error) noexcept nogil:
+    """Marks a run's failure as the system's lack of memory, which a host may want to wait out."""
+    error.system_code = ENOMEM
+
+
 cdef bint say_shape(RelayvmError* error, Words shape) noexcept nogil:
     say(error, "(")
     for axis in range(shape.count):

@@ -227,7 +227,7 @@ cdef inline NDArray export_array(Value value):
     cdef NDArray array = NDArray.__new__(NDArray, FOR_A_RESULT)
     array.tensor = export_tensor(value)
     if array.tensor == NULL:
-        raise ExecutionError("out of memory for the results")
+        raise errors.OutOfMemoryError("out of memory for the results")
     return array
 
 

@@ -7,6 +7,8 @@ cdef object exception_for(RelayvmError* error, path=None):
         return OSError(error.system_code, message, path)
     if error.status == RELAYVM_FORMAT_ERROR:
         return FormatError(message if path is None else f"{path}: {message}")
+    if error.system_code == ENOMEM:
+        return errors.OutOfMemoryError(message)
     return (InputError if error.status == RELAYVM_INPUT_ERROR else ExecutionError)(message)
 
 

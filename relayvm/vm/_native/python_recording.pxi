@@ -23,7 +23,7 @@ cdef Recorder start_recorder(Executable* exe, int64_t most_events):
     recording.tallies = <Tally*>allocate_zeros(recorder.sites + 1, sizeof(Tally))
     recording.events = <Event*>allocate_zeros(most_events, sizeof(Event))
     if recording.tallies == NULL or recording.events == NULL:
-        raise ExecutionError("out of memory for the profile")
+        raise errors.OutOfMemoryError("out of memory for the profile")
     recording.event_capacity = most_events
     recording.start = seconds_now()
     return recorder

@@ -92,7 +92,7 @@ cdef class Stepper:
             copy = NDArray.__new__(NDArray, FOR_A_RESULT)
             copy.tensor = copy_tensor(NULL, tensor_of(value))
             if copy.tensor == NULL:
-                raise ExecutionError("out of memory for a copy of the register")
+                raise errors.OutOfMemoryError("out of memory for a copy of the register")
             return "tensor", copy
         record = record_of(value)
         if tag == REFERENCE:

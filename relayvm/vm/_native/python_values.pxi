@@ -29,7 +29,7 @@ cdef class Handle:
         if not take_as_is(NULL, given, DTYPE_CODES.get(dtype, UNKNOWN_DTYPE), &handle.value):
             return None
         if tag_of(handle.value) == EMPTY:
-            raise ExecutionError("out of memory for the inputs")
+            raise errors.OutOfMemoryError("out of memory for the inputs")
         return handle
 
     @staticmethod
@@ -66,7 +66,7 @@ cdef class Handle:
     def share(self):
         """Lets the value outlive its run and its inputs."""
         if not share(NULL, &self.value):
-            raise ExecutionError("out of memory for the results")
+            raise errors.OutOfMemoryError("out of memory for the results")
         self.lenders = None
 
     cdef Record* record(self) except NULL:
@@ -90,7 +90,7 @@ cdef Handle record_handle(Tag tag, int64_t label, tuple fields):
     cdef Handle field
     record = new_record(NULL, tag, label, len(fields))
     if record == NULL:
-        raise ExecutionError("out of memory for the inputs")
+        raise errors.OutOfMemoryError("out of memory for the inputs")
     memset(fields_of(record), 0, record.count * sizeof(Value))
     handle = new_handle(record_value(record), fields)
     for index, field in enumerate(fields):

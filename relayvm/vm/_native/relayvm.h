@@ -49,7 +49,7 @@ typedef enum {
 
 typedef struct {
     RelayvmStatus status;
-    int system_code;    /* The errno of a system error. */
+    int system_code;    /* The errno of a system error, or ENOMEM if a run was refused memory. */
     char message[2048]; /* UTF-8. */
 } RelayvmError;
 

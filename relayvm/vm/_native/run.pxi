@@ -123,7 +123,9 @@ cdef bint open_run(
         failure_depth=0,
     )
     if run.heap == NULL:
-        return report(error, RELAYVM_EXECUTION_ERROR, "out of memory")
+        report(error, RELAYVM_EXECUTION_ERROR, "out of memory")
+        blame_memory(error)
+        return False
     if not (
         reserve(run.heap, &run.words, exe.longest_instruction * sizeof(int64_t))
         and reserve(run.heap, &run.stack, (row.registers + 1) * sizeof(Value))
@@ -268,7 +270,7 @@ cdef Step fail_with_fault(Run* run, int64_t fault, Words details) noexcept nogil
 cdef Step fail_allocation(Run* run) noexcept nogil:
     heap = run.heap
     if heap.driver_status == CUDA_ERROR_OUT_OF_MEMORY:
-        return fail(run, "out of memory on the GPU: cannot allocate %ld bytes", heap.refused)
+        return fail_out_of_memory(run, " on the GPU")
     if heap.driver_status:
         return fail_driver(run, heap.driver_status, "allocate memory")
     if heap.refused == INT64_MAX:
@@ -281,7 +283,13 @@ cdef Step fail_allocation(Run* run) noexcept nogil:
             heap.used,
             heap.limit,
         )
-    return fail(run, "out of memory: cannot allocate %ld bytes", heap.refused)
+    return fail_out_of_memory(run, "")
+
+
+cdef Step fail_out_of_memory(Run* run, const char* where) noexcept nogil:
+    fail(run, "out of memory%s: cannot allocate %ld bytes", where, run.heap.refused)
+    blame_memory(run.error)
+    return FAILED
 
 
 cdef Step fail_shape(Run* run, Words shape, int64_t reason) noexcept nogil:
