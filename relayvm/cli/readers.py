@@ -36,8 +36,8 @@ def _read_arrays(path: Path) -> Values:
             if isinstance(content, np.ndarray):
                 return {0: content}
             return {_key(name): content[name] for name in content.files}
-        except MemoryError:
-            raise
+        except MemoryError as error:
+            raise InputError(f"{path} is too large for memory, or damaged: {error}") from error
         except Exception as error:  # Damage shows as almost any error of NumPy, zipfile or zlib.
             if "Object arrays" in str(error):
                 raise InputError(
@@ -49,7 +49,7 @@ def _read_arrays(path: Path) -> Values:
 
 def _key(name: str) -> str | int:
     """`np.savez` calls the arrays that it is given without names arr_0, arr_1 and so on."""
-    position = re.fullmatch(r"arr_(\d+)", name)
+    position = re.fullmatch(r"arr_(0|[1-9][0-9]{0,8})", name)
     return int(position[1]) if position else name
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from relayvm import dtypes
 from relayvm.errors import InputError, ParseError
+from relayvm.ir.types import MOST_AXES
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -21,7 +22,6 @@ _TENSOR_MAGIC = 0xDD5E40F096B4A13F
 _DICTIONARY_MAGIC = 0xF7E58D4F05049CB7
 _TENSOR_HEADER = "<QQiiiBBH"  # Magic, reserved, device type and id, rank, type code, bits, lanes.
 _CPU = 1
-_MOST_AXES = 64  # NumPy's limit.
 
 # DLPack's codes. Each narrow float has one of its own, and the rest go by their kind.
 _TYPE_CODES = {
@@ -101,13 +101,15 @@ class _Reader:
             raise self._damaged("a name is not UTF-8") from None
         if self._unpack("<Q") != (count,):
             raise self._damaged("it has different numbers of names and tensors")
+        if len(set(names)) < count:
+            raise self._damaged("two tensors have the same name")
         params = {name: self.tensor() for name in names}
         self.finish()
         return params
 
     def tensor(self) -> Array:
         magic, _, _, _, rank, code, bits, lanes = self._unpack(_TENSOR_HEADER)
-        if magic != _TENSOR_MAGIC or not 0 <= rank <= _MOST_AXES:
+        if magic != _TENSOR_MAGIC or not 0 <= rank <= MOST_AXES:
             raise self._damaged("a tensor's header is wrong")
         dtype = _DTYPES.get((code, bits))
         if dtype is None or lanes != 1:
@@ -118,8 +120,11 @@ class _Reader:
         *shape, length = self._unpack(f"<{rank + 1}q")
         if min(shape, default=0) < 0 or length != math.prod(shape) * dtypes.itemsize(dtype):
             raise self._damaged(f"{length} bytes do not make {dtype} of shape {tuple(shape)}")
+        data = self._take(length)
+        if dtype == "bool" and np.frombuffer(data, np.uint8).max(initial=0) > 1:
+            raise self._damaged("a bool is neither 0 nor 1")
         try:
-            return np.frombuffer(self._take(length), dtypes.to_numpy(dtype)).reshape(shape).copy()
+            return np.frombuffer(data, dtypes.to_numpy(dtype)).reshape(shape).copy()
         except ValueError:
             raise self._damaged(f"no tensor has the shape {tuple(shape)}") from None
 

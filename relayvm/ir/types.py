@@ -16,10 +16,26 @@ Dim: TypeAlias = Size | None  # None is Relay's `?`: some size, not known to equ
 
 # Integer tensors of up to this many elements can carry their values in their types.
 MOST_VALUES = 32
+MOST_AXES = 64  # NumPy's limit.
+# Types are walked as trees, and a few lines of a program can double one again and again.
+MOST_DEPTH, MOST_PARTS = 128, 50_000
+TOO_DEEP = f"a type may be nested at most {MOST_DEPTH} deep"
 
 
 class Type(Displayed):
     """The base of all types. Types are immutable, and equal when their structure is."""
+
+    _depth = _part_count = 0
+
+    def _measure(self) -> None:
+        depth = count = 0
+        for part in self.parts():
+            depth, count = max(depth, part._depth + 1), count + part._part_count + 1
+        if depth > MOST_DEPTH:
+            raise TypeCheckError(TOO_DEEP)
+        if count > MOST_PARTS:
+            raise TypeCheckError(f"a type may have at most {MOST_PARTS} parts")
+        vars(self).update(_depth=depth, _part_count=count)
 
     def parts(self) -> tuple[Type, ...]:
         return ()
@@ -55,6 +71,8 @@ class TensorType(Type):
         if dtype not in dtypes.ALL:
             raise TypeCheckError(f"{dtype!r} is not a dtype; choose from {', '.join(dtypes.ALL)}")
         object.__setattr__(self, "shape", tuple(map(_as_dim, shape)))
+        if len(self.shape) > MOST_AXES:
+            raise TypeCheckError(f"a tensor may have {MOST_AXES} axes, not {len(self.shape)}")
         object.__setattr__(self, "dtype", dtype)
         object.__setattr__(self, "values", None if values is None else tuple(values))
 
@@ -80,8 +98,9 @@ def _as_dim(dim: Dim | str) -> Dim:
         return Symbol.named(dim)
     if dim is None or isinstance(dim, sizes.Symbolic):
         return dim
-    if operator.index(dim) < 0:
-        raise TypeCheckError(f"a size cannot be {dim}; write an unknown one as None or a name")
+    if not 0 <= operator.index(dim) < 2**63:
+        hint = "write an unknown one as None or a name" if dim < 0 else "it must fit int64"
+        raise TypeCheckError(f"a size cannot be {dim}; {hint}")
     return operator.index(dim)
 
 
@@ -91,6 +110,7 @@ class TupleType(Type):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "fields", tuple(self.fields))
+        self._measure()
 
     def parts(self) -> tuple[Type, ...]:
         return tuple(self.fields)
@@ -123,6 +143,7 @@ class TypeCall(Type):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "args", tuple(self.args))
+        self._measure()
 
     def parts(self) -> tuple[Type, ...]:
         return tuple(self.args)
@@ -142,6 +163,7 @@ class FuncType(Type):
     def __post_init__(self) -> None:
         object.__setattr__(self, "arg_types", tuple(self.arg_types))
         object.__setattr__(self, "type_params", tuple(self.type_params or ()))
+        self._measure()
 
     def parts(self) -> tuple[Type, ...]:
         return (*self.arg_types, self.ret_type)
@@ -153,6 +175,9 @@ class FuncType(Type):
 @dataclass(frozen=True, repr=False)
 class RefType(Type):
     value: Type
+
+    def __post_init__(self) -> None:
+        self._measure()
 
     def parts(self) -> tuple[Type, ...]:
         return (self.value,)

@@ -10,9 +10,13 @@ from typing import Any, ClassVar, TypeAlias
 from weakref import WeakValueDictionary
 
 from relayvm import sizes
+from relayvm.errors import TypeCheckError
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Bounds: TypeAlias = tuple[float, float]
+
+# Far above any model. Without them, repeated squaring would never end.
+_MOST_FACTORS, _MOST_PRODUCTS = 256, 10_000
 
 _serials = itertools.count(1)
 
@@ -183,6 +187,8 @@ def terms(size: Size) -> Mapping[Monomial, int]:
     """The coefficient of each product of atoms. The constant term's product is empty."""
     if isinstance(size, Symbolic):
         return size.terms
+    if size != int(size):
+        raise TypeCheckError(f"needs a whole number for a size, but got {size}")
     return {(): int(size)} if size else {}
 
 
@@ -256,10 +262,13 @@ def _multiply(a: Size, b: Size) -> Size:
     if b == 1:
         return a
     total: dict[Monomial, int] = {}
-    for left, x in terms(a).items():
-        for right, y in terms(b).items():
+    lefts, rights = terms(a), terms(b)
+    for left, x in lefts.items():
+        for right, y in rights.items():
             monomial = left + right
             if left and right:
+                if len(monomial) > _MOST_FACTORS or len(lefts) * len(rights) > _MOST_PRODUCTS:
+                    raise TypeCheckError("a size is too large a product to multiply out")
                 monomial = tuple(sorted(monomial, key=lambda atom: atom.order))
             total[monomial] = total.get(monomial, 0) + x * y
     return from_terms(total)

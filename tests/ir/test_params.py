@@ -67,3 +67,14 @@ def test_an_altered_byte_is_refused_unless_it_is_data_or_unused():
 def test_what_cannot_be_saved():
     with pytest.raises(relayvm.InputError, match="'w' has dtype complex128"):
         save_param_dict({"w": np.array([1j])})
+
+
+def test_a_name_that_is_there_twice_is_not_lost():
+    whole = save_param_dict({"first": np.int8(1), "other": np.int8(2)})
+    with pytest.raises(relayvm.ParseError, match="the same name"):
+        load_param_dict(whole.replace(b"other", b"first"))
+
+
+def test_a_bool_that_kernels_would_misread():
+    with pytest.raises(relayvm.ParseError, match="neither 0 nor 1"):
+        load_param_dict(save_param_dict({"w": np.True_})[:-1] + b"\2")

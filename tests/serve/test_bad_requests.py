@@ -1,6 +1,5 @@
 """Each gets a 4xx that names the cause."""
 
-import copy
 import gzip
 import json
 import random
@@ -13,7 +12,9 @@ import pytest
 from tritonclient.http import InferenceServerClient
 
 from relayvm.serve import create_app
+from relayvm.serve.tensors import DATATYPES
 from tests.end_to_end.models import assert_encoded, encoder_inputs
+from tests.fuzz.damage import damage_bytes, damage_json
 from tests.serve.harness import (
     JSON_SIZE,
     count_request,
@@ -234,37 +235,32 @@ def test_wrong_paths(server, line, status, message):
     assert message in server.request(*line.split()).error(status)
 
 
-ODD_VALUES = [
-    *(None, True, 0, -1, 2, 3, 100, 2**31, 2**63, -(10**30), 0.5, 1e300, float("nan")),
-    *("", "ids", "pooled", "FP32", "Infinity", "\udc00", [], [[]], [0, 0], [[1, 2], [3]], {}),
+PROTOCOL_WORDS = [
+    *("ids", "x", "pooled", "FP32", "BOOL", 255, 65520.0),
     *({"name": "pooled"}, {"binary_data_size": 16}, {"binary_data": True}),
 ]
-
-
-def places_in(value):
-    keys = value if isinstance(value, dict) else range(len(value))
-    for key in keys:
-        yield value, key
-        if isinstance(value[key], list | dict):
-            yield from places_in(value[key])
 
 
 def mutate(rng, text, binary):
     request = json.loads(text)
     for _ in range(rng.randrange(3)):
-        owner, key = rng.choice(list(places_in(request)))
-        if rng.random() < 0.2:
-            del owner[key]
-        else:
-            owner[key] = copy.deepcopy(rng.choice(ODD_VALUES))
+        request = damage_json(rng, request, PROTOCOL_WORDS)
     text = json.dumps(request).encode()
-    body, headers = bytearray(text + binary), {JSON_SIZE: len(text)}
+    body, headers = text + binary, {JSON_SIZE: len(text)}
     if rng.random() < 0.2:
-        body, headers["Content-Encoding"] = bytearray(zlib.compress(body)), "deflate"
-    if rng.random() < 0.4:
-        start = rng.randrange(len(body))
-        body[start : start + rng.randrange(3)] = rng.randbytes(rng.randrange(3))
-    return bytes(body), headers
+        body, headers["Content-Encoding"] = zlib.compress(body), "deflate"
+    return damage_bytes(rng, body) if rng.random() < 0.4 else body, headers
+
+
+@pytest.mark.parametrize("dtype", DATATYPES)
+@pytest.mark.sample(3)
+def test_fuzzed_data_of_each_datatype(server, dtype):
+    rng, statuses = random.Random(dtype), Counter()
+    for _ in range(100):
+        data = rng.choice([[1, 0, 0, 1], [[1, 0], [0, 1]]])
+        text = json.dumps(matrix(DATATYPES[dtype], [2, 2], data))
+        statuses[server.infer(dtype, *mutate(rng, text, b"")).status] += 1
+    assert set(statuses) == {200, 400}
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -1,25 +1,17 @@
-"""Reading expressions and patterns."""
+"""Reading expressions."""
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from relayvm import dtypes
-from relayvm.errors import TypeCheckError, UnsupportedError
+from relayvm.errors import UnsupportedError
 from relayvm.ir.adt import (
     Clause,
-    Constructor,
     Match,
-    Pattern,
-    PatternConstructor,
-    PatternTuple,
-    PatternVar,
-    PatternWildcard,
 )
 from relayvm.ir.annotations import with_implied_values
 from relayvm.ir.expr import (
@@ -34,21 +26,22 @@ from relayvm.ir.expr import (
     RefCreate,
     RefRead,
     RefWrite,
-    Span,
     Tuple,
     TupleGetItem,
     Var,
 )
 from relayvm.ir.op import Op, get_op
 from relayvm.ir.text import dumps
+from relayvm.ir.text.building import build
 from relayvm.ir.text.literals import read_scalar
 from relayvm.ir.text.metadata import Opaque
-from relayvm.ir.text.names import RESERVED, quote, spell
-from relayvm.ir.text.scanner import STRING, Scanner
+from relayvm.ir.text.names import RESERVED
+from relayvm.ir.text.notes import Notes
+from relayvm.ir.text.pattern_parser import PatternParser
+from relayvm.ir.text.scanner import Scanner
 from relayvm.ir.text.type_parser import TypeParser
+from relayvm.ir.text.variables import Variables
 from relayvm.ir.types import TensorType, Type
-
-_Built = TypeVar("_Built")
 
 # Each infix sign's operator, and how tightly it binds.
 _INFIX = {
@@ -61,11 +54,8 @@ _REFERENCES: dict[str, tuple[Callable[..., Expr], int]] = {
     "ref_read": (RefRead, 1),
     "ref_write": (RefWrite, 2),
 }
-_TYPE_NOTE = re.compile(r"\s*/\*\s*ty=")
-_SPAN_NOTE = re.compile(rf" */\*.*?span=(?:({STRING})|(.*?):0:0)\s*\*/")
 _INDEX = re.compile(r"[0-9]{1,18}")
 _PLAIN_OPERANDS = re.compile(r"\((%\w+(?:, %\w+)*)\)")
-_NAME_BREAK = re.compile(r"[-.:/]")
 
 
 class _Step(NamedTuple):
@@ -77,12 +67,11 @@ class _Step(NamedTuple):
 class ExprParser:
     def __init__(self, scanner: Scanner, types: TypeParser) -> None:
         self._scanner, self._types = scanner, types
-        self._variables: dict[str, Var | None] = {}  # By spelling.
-        self._shadowed: list[tuple[str, Var | None]] = []  # What to restore as scopes end.
+        self._variables, self._notes = Variables(scanner, types), Notes(scanner, types)
+        self.patterns = PatternParser(scanner, self._variables)
         # TVM uses a numbered node outside the braces that it was written in.
         self._graph: dict[str, Expr] = {}
         self._lost: dict[str, Expr] = {}
-        self.constructors: dict[str, Constructor] = {}  # By spelling.
         self.declared_free: list[Var] = []
         self.global_uses: dict[str, int] = {}  # Each name's first position.
 
@@ -94,7 +83,7 @@ class ExprParser:
 
     def block(self) -> Expr:
         """Read bindings and effects, each followed by `;`, and then a result."""
-        scanner, outside = self._scanner, len(self._shadowed)
+        scanner, outside = self._scanner, self._variables.enter()
         scanner.descend()
         steps = []
         while True:
@@ -106,7 +95,7 @@ class ExprParser:
                 scanner.advance()
                 self._graph[number] = self._expression()
             elif scanner.accept("free_var"):
-                self.declared_free.append(self._binder())
+                self.declared_free.append(self._variables.binder(set()))
             else:
                 result = self._expression()
                 if scanner.text != ";":
@@ -114,27 +103,27 @@ class ExprParser:
                 steps.append(_Step(Var("", None, result.span), result, start))
             scanner.expect(";")
         for var, value, start in reversed(steps):
-            result = self._build(start, Let, var, value, result, var.span)
-        self._leave(outside)
+            result = build(scanner, start, Let, var, value, result, var.span)
+        self._variables.leave(outside)
         scanner.ascend()
         return result
 
     def function(self, start: int) -> Function:
         """Read what follows `fn` or `def @name`."""
-        scanner, outside = self._scanner, len(self._shadowed)
+        scanner, outside = self._scanner, self._variables.enter()
         with self._types.type_params() as type_params:
-            params, attrs = [], dict[str, Any]()
+            params, names, attrs = [], set[str](), dict[str, Any]()
             for _ in scanner.items("(", ")"):
                 if scanner.kind in ("word", "string") and (attrs or scanner.at_assignment()):
                     self._types.attribute(attrs)
                 else:
-                    params.append(self._binder(distinct_since=outside))
+                    params.append(self._variables.binder(names))
             result = self._types.annotation("->")
             body = self._braces()
-        self._leave(outside)
+        self._variables.leave(outside)
         attrs = dumps.without_tvm_objects(attrs)
-        span = self._span(start)
-        return self._build(start, Function, params, body, result, type_params, attrs, span)
+        span = self._notes.span(start)
+        return build(scanner, start, Function, params, body, result, type_params, attrs, span)
 
     def _braces(self) -> Expr:
         self._scanner.expect("{")
@@ -145,11 +134,11 @@ class ExprParser:
 
     def _let(self, start: int) -> _Step:
         scanner = self._scanner
-        spelling, name = self._variable_name()
+        spelling, name = self._variables.name()
         declared = self._types.annotation()
         scanner.expect("=")
         if scanner.text == "fn":
-            var = self._declare(spelling, Var(name, declared, scanner.span(start)))
+            var = self._variables.declare(spelling, Var(name, declared, scanner.span(start)))
             return _Step(var, self._expression(), start)
         value = self._expression()
         if declared is not None:
@@ -157,37 +146,7 @@ class ExprParser:
         elif isinstance(value.known_type, TensorType):
             declared = value.known_type  # As inference would, which then has less to do.
         span = value.span if value.children() else scanner.span(start)
-        return _Step(self._declare(spelling, Var(name, declared, span)), value, start)
-
-    def _binder(self, distinct_since: int | None = None) -> Var:
-        """Read `%name: type`. Given a mark, refuse a name that has been declared since then."""
-        scanner, start = self._scanner, self._scanner.start
-        spelling, name = self._variable_name()
-        may_clash = distinct_since is not None and self._variables.get(spelling)
-        if may_clash and spelling in dict(self._shadowed[distinct_since:]):
-            raise scanner.error(f"%{spelling} is bound twice here", start)
-        if scanner.text == "{":  # TVM's virtual device.
-            scanner.skip_brackets()
-        return self._declare(spelling, Var(name, self._types.annotation(), scanner.span(start)))
-
-    def _variable_name(self) -> tuple[str, str]:
-        """Its spelling too, which keeps `%"t.0"` apart from field 0 of `%t`."""
-        scanner = self._scanner
-        if scanner.kind != "local":
-            raise scanner.unexpected('a variable, such as %x or %"any name"')
-        is_quoted = scanner.text.endswith('"')
-        name = scanner.unquoted("%")
-        return spell(name) if is_quoted else name, name
-
-    def _declare(self, spelling: str, var: Var) -> Var:
-        self._shadowed.append((spelling, self._variables.get(spelling)))
-        self._variables[spelling] = var
-        return var
-
-    def _leave(self, outside: int) -> None:
-        while len(self._shadowed) > outside:
-            spelling, var = self._shadowed.pop()
-            self._variables[spelling] = var
+        return _Step(self._variables.declare(spelling, Var(name, declared, span)), value, start)
 
     def _expression(self) -> Expr:
         """Read operands with infix signs between them."""
@@ -199,7 +158,7 @@ class ExprParser:
             while waiting and waiting[-1][2] >= strength:
                 left, operator, _, start = waiting.pop()
                 span = scanner.span(start)
-                right = self._build(start, Call, get_op(operator), (left, right), {}, (), span)
+                right = build(scanner, start, Call, get_op(operator), (left, right), {}, (), span)
             if not name:
                 return right
             waiting.append((right, name, strength, scanner.start))
@@ -218,7 +177,9 @@ class ExprParser:
                 if index is None:
                     raise scanner.unexpected("the number of a field")
                 scanner.jump(index.end())
-                expr = self._build(start, TupleGetItem, expr, int(index[0]), self._span(start))
+                expr = build(
+                    scanner, start, TupleGetItem, expr, int(index[0]), self._notes.span(start)
+                )
             else:
                 return expr
 
@@ -226,7 +187,7 @@ class ExprParser:
         scanner = self._scanner
         kind, text, start = scanner.kind, scanner.text, scanner.start
         if kind == "local":
-            return self._variable()
+            return self._variables.use()
         if kind == "graph":
             if text not in self._graph:
                 raise scanner.error(f"{text} is not defined")
@@ -237,7 +198,7 @@ class ExprParser:
             name = scanner.unquoted("@")
             self.global_uses.setdefault(name, start)
             return GlobalVar(name)
-        if kind == "string" or text in self.constructors:
+        if kind == "string" or text in self.patterns.constructors:
             return self._constructor_use(start)
         if kind == "word" and text not in RESERVED:
             return self._operator()
@@ -257,30 +218,13 @@ class ExprParser:
                 return self._match(start)
             case "fn":
                 scanner.advance()
-                return self.function(start) if scanner.text in ("(", "[") else self._constructor()
+                is_function = scanner.text in ("(", "[")
+                return self.function(start) if is_function else self.patterns.constructor()
             case "fatal":
                 return self._fatal(start)
             case "ref" | "ref_read" | "ref_write":
                 return self._reference(start)
         raise scanner.unexpected("an expression")
-
-    def _variable(self) -> Var:
-        """The longest name in scope, since `%t.0` and `%n-1` may be more than a name."""
-        scanner, start = self._scanner, self._scanner.start
-        text = scanner.text[1:]
-        if text.startswith('"'):
-            text, _ = self._variable_name()
-            if var := self._variables.get(text):
-                return var
-        elif var := self._variables.get(text):
-            scanner.advance()
-            return var
-        else:
-            for found in reversed(list(_NAME_BREAK.finditer(text))):
-                if var := self._variables.get(text[: found.start()]):
-                    scanner.jump(start + 1 + found.start())
-                    return var
-        raise scanner.error(f"%{text} is not defined here", start)
 
     def _number(self) -> Constant:
         scanner, start, negated = self._scanner, self._scanner.start, False
@@ -300,7 +244,7 @@ class ExprParser:
         for _ in self._scanner.items("(", ")"):
             fields.append(self.block())
             has_comma = has_comma or self._scanner.text == ","
-        return fields[0] if fields and not has_comma else Tuple(fields, self._span(start))
+        return fields[0] if fields and not has_comma else Tuple(fields, self._notes.span(start))
 
     def _operator(self) -> Expr:
         scanner, start = self._scanner, self._scanner.start
@@ -309,33 +253,21 @@ class ExprParser:
             return get_op(name)
         except UnsupportedError as error:
             message = str(error)
-        if self._variables.get(name):
+        if self._variables.visible.get(name):
             message = f"a variable is written with its sign, as %{name}"
         elif name[0].isupper():
             message = f"there is no constructor named {name}; its type must be defined above"
         raise scanner.error(message, start)
 
-    def constructor_name(self) -> tuple[str, str]:
-        """Its spelling too: a name in quotes does not hide the operator of that name."""
-        is_quoted = self._scanner.kind == "string"
-        name = self._scanner.name("a constructor")
-        return quote(name) if is_quoted else name, name
-
-    def _constructor(self) -> Constructor:
-        start = self._scanner.start
-        spelling, _ = self.constructor_name()
-        if spelling not in self.constructors:
-            message = f"there is no constructor named {spelling}; its type must be defined above"
-            raise self._scanner.error(message, start)
-        return self.constructors[spelling]
-
     def _constructor_use(self, start: int) -> Expr:
-        constructor = self._constructor()
+        constructor = self.patterns.constructor()
         if constructor.inputs or self._scanner.text == "(":
             return constructor
         type_args = self._type_args()
         args, _ = self._arguments() if self._scanner.text == "(" else ((), None)
-        return self._build(start, Call, constructor, args, {}, type_args, self._span(start))
+        return build(
+            self._scanner, start, Call, constructor, args, {}, type_args, self._notes.span(start)
+        )
 
     def _type_args(self) -> list[Type]:
         return self._types.types("[", "]") if self._scanner.text == "[" else []
@@ -345,7 +277,8 @@ class ExprParser:
         args, attrs = [], dict[str, Any]()
         # Most calls in a model are on plain variables, which need not be read token by token.
         if plain := _PLAIN_OPERANDS.match(scanner.source, scanner.start):
-            found = [self._graph.get(x) or self._variables.get(x[1:]) for x in plain[1].split(", ")]
+            variables = self._variables.visible
+            found = [self._graph.get(x) or variables.get(x[1:]) for x in plain[1].split(", ")]
             if None not in found:
                 scanner.jump(plain.end())
                 return cast(list[Expr], found), attrs
@@ -364,12 +297,14 @@ class ExprParser:
         elif dumps.is_idle_mark(callee, attrs) and len(args) == 1:
             return args[0]
         elif attrs:
-            attrs = dumps.operator_attrs(callee, attrs, self._printed_type)
+            attrs = dumps.operator_attrs(callee, attrs, self._notes.type)
             for name, value in attrs.items():
                 if dumps.is_opaque(value):
                     message = f"{callee.name} cannot take {dumps.describe(value)} for {name}"
                     raise self._scanner.error(message, start)
-        return self._build(start, Call, callee, args, attrs, type_args, self._span(start))
+        return build(
+            self._scanner, start, Call, callee, args, attrs, type_args, self._notes.span(start)
+        )
 
     def _reference(self, start: int) -> Expr:
         word = self._scanner.advance()
@@ -377,7 +312,7 @@ class ExprParser:
         args, attrs = self._arguments()
         if attrs or len(args) != count:
             raise self._scanner.error(f"{word} takes {count} operands and no attributes", start)
-        return self._build(start, make, *args, self._span(start))
+        return build(self._scanner, start, make, *args, self._notes.span(start))
 
     def _fatal(self, start: int) -> Fatal:
         scanner = self._scanner
@@ -390,7 +325,7 @@ class ExprParser:
             raise scanner.unexpected("a message in quotes")
         message = scanner.unquoted()
         scanner.expect(")")
-        return Fatal(message, type_, self._span(start))
+        return Fatal(message, type_, self._notes.span(start))
 
     def _if(self) -> Expr:
         scanner, start = self._scanner, self._scanner.start
@@ -406,7 +341,7 @@ class ExprParser:
             scanner.ascend()
         else:
             otherwise = self._braces()
-        return self._build(start, If, condition, then, otherwise, self._span(start))
+        return build(scanner, start, If, condition, then, otherwise, self._notes.span(start))
 
     def _match(self, start: int) -> Match:
         scanner = self._scanner
@@ -417,29 +352,12 @@ class ExprParser:
         scanner.ascend()
         clauses = []
         for _ in scanner.items("{", "}"):
-            outside = len(self._shadowed)
-            pattern = self._pattern(outside)
+            outside = self._variables.enter()
+            pattern = self.patterns.pattern(set())
             scanner.expect("=>")
             clauses.append(Clause(pattern, self._braces() if scanner.text == "{" else self.block()))
-            self._leave(outside)
-        return self._build(start, Match, data, clauses, complete, self._span(start))
-
-    def _pattern(self, outside: int) -> Pattern:
-        scanner, start = self._scanner, self._scanner.start
-        if scanner.accept("_"):
-            return PatternWildcard()
-        if scanner.kind == "local":
-            return PatternVar(self._binder(distinct_since=outside))
-        if scanner.kind not in ("word", "string") and scanner.text != "(":
-            raise scanner.unexpected("a pattern")
-        constructor = None if scanner.text == "(" else self._constructor()
-        scanner.descend()
-        items = scanner.items("(", ")") if scanner.text == "(" else ()
-        fields = [self._pattern(outside) for _ in items]
-        scanner.ascend()
-        if constructor is None:
-            return PatternTuple(fields)
-        return self._build(start, PatternConstructor, constructor, fields)
+            self._variables.leave(outside)
+        return build(scanner, start, Match, data, clauses, complete, self._notes.span(start))
 
     def _meta(self, start: int) -> Expr:
         spelling, value = self._types.meta()
@@ -448,52 +366,6 @@ class ExprParser:
         if not (isinstance(value, Opaque) and value.is_lost and "[relay.Constant]" in spelling):
             raise self._scanner.error(f"{dumps.describe(value)} is not an expression", start)
         if spelling not in self._lost:
-            self._lost[spelling] = self._stand_in(spelling, start)
+            index = spelling[:-1].rpartition("[")[2]
+            self._lost[spelling] = self._notes.stand_in(f"constant_{index}", start)
         return self._lost[spelling]
-
-    def _stand_in(self, spelling: str, start: int) -> Expr:
-        """What takes the place of a constant whose data is lost."""
-        type_, span = self._printed_type(), self._scanner.span(start)
-        if not isinstance(type_, TensorType):
-            raise self._scanner.error(
-                "this constant has neither data in a #[metadata] section nor a ty= comment; "
-                "write the text with mod.astext(), or pass init_meta_table",
-                start,
-            )
-        if type_.values is None or not all(isinstance(value, int) for value in type_.values):
-            return Var(f"constant_{spelling[:-1].rpartition('[')[2]}", type_, span)
-        data = self._build(start, np.array, type_.values, dtypes.to_numpy(type_.dtype))
-        return Constant(data.reshape(type_.concrete_shape), span)
-
-    def _printed_type(self) -> Type | None:
-        """The type in a comment after what has just been read."""
-        scanner, gap = self._scanner, self._scanner.gap
-        note = _TYPE_NOTE.match(scanner.source, gap, scanner.start)
-        if note is None:
-            return None
-        scanner.jump(note.end())
-        type_ = self._types.type()
-        scanner.jump(gap)
-        return type_
-
-    def _span(self, start: int) -> Span:
-        """The source node that a comment names after what has just been read, or else its place."""
-        scanner = self._scanner
-        note = _SPAN_NOTE.match(scanner.source, scanner.gap, scanner.start)
-        if note is None:
-            return scanner.span(start)
-        try:
-            return Span(json.loads(note[1]) if note[1] else note[2])
-        except ValueError:
-            return scanner.span(start)
-
-    def _build(self, start: int, make: Callable[..., _Built], *parts: Any) -> _Built:
-        """Make a node, which checks its types, and show a mistake at its place in the text."""
-        try:
-            return make(*parts)
-        except TypeCheckError as error:
-            message = str(error).removesuffix(f"\n  at {self._scanner.span(start)}")
-        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
-            # An operator's definition trusts its attributes to be of the kinds that it names.
-            message = f"a value here is of the wrong kind: {error}"
-        raise self._scanner.error(message, start, TypeCheckError)

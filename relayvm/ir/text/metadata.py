@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from relayvm.errors import ParseError
 from relayvm.ir.expr import Constant
-from relayvm.ir.params import load_tensor, save_tensor
+from relayvm.ir.params import Array, load_tensor, save_tensor
 from relayvm.sizes import Symbol
 
 CONSTANT = "relay.Constant"
@@ -51,16 +52,27 @@ def read_metadata(text: str) -> dict[str, list[Any]]:
     try:
         graph = json.loads(text)
         root = _node(graph, graph["root"])
-        arrays = [_node(graph, index).get("data", ()) for index in root.get("data", ())]
-        return {
-            key: [_read_object(graph, index) for index in array]
-            for key, array in zip(root.get("keys", ()), arrays, strict=True)
-        }
+
+        # Each is read once, so that a short text cannot ask for a large one many times over.
+        @cache
+        def tensor(index: int) -> Array:
+            return load_tensor(base64.b64decode(_item(graph["b64ndarrays"], index)))
+
+        @cache
+        def one_object(index: int) -> Any:
+            return _read_object(graph, index, tensor)
+
+        @cache
+        def array(index: int) -> list[Any]:
+            return [one_object(int(item)) for item in _node(graph, index).get("data", ())]
+
+        keys, arrays = root.get("keys", ()), root.get("data", ())
+        return {key: array(int(index)) for key, index in zip(keys, arrays, strict=True)}
     except ParseError as error:
         raise ValueError(error) from None
     except KeyError as error:
         raise ValueError(f"it lacks the field {error}") from None
-    except (IndexError, TypeError, AttributeError, RecursionError):
+    except (IndexError, TypeError, AttributeError, OverflowError, RecursionError):
         raise ValueError("its nodes do not form a table of objects") from None
 
 
@@ -74,15 +86,14 @@ def _item(items: Sequence[Any], index: int | str) -> Any:
     return items[int(index)]
 
 
-def _read_object(graph: Mapping[str, Any], index: int | str) -> Any:
+def _read_object(graph: Mapping[str, Any], index: int, tensor: Callable[[int], Array]) -> Any:
     node = _node(graph, index)
     key, fields = node["type_key"], node.get("attrs", {})
     match key:
         case "" | "tir.Any":
             return None
         case "relay.Constant":
-            record = _item(graph["b64ndarrays"], fields["data"])
-            return Constant(load_tensor(base64.b64decode(record)))
+            return Constant(tensor(int(fields["data"])))
         case "IntImm" | "runtime.BoxInt":
             return int(_boxed(node))
         case "FloatImm" | "runtime.BoxFloat":

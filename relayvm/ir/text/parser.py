@@ -14,13 +14,14 @@ from relayvm.ir.expr import Expr, Function
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.text import dumps
+from relayvm.ir.text.building import WRONG_KINDS, wrong_kind
 from relayvm.ir.text.expr_parser import ExprParser
 from relayvm.ir.text.metadata import read_metadata
 from relayvm.ir.text.names import RESERVED, quote
 from relayvm.ir.text.printer import VERSION, format_constructor
 from relayvm.ir.text.scanner import Scanner
 from relayvm.ir.text.type_parser import TypeParser
-from relayvm.ir.types import GlobalTypeVar
+from relayvm.ir.types import TOO_DEEP, GlobalTypeVar
 
 
 def parse(
@@ -108,6 +109,10 @@ class _Parser:
             return infer_types(module)
         except TypeCheckError as error:
             raise TypeCheckError(scanner.with_caret(str(error))) from None
+        except WRONG_KINDS as error:
+            raise TypeCheckError(f"{scanner.source_name}: {wrong_kind(error)}") from error
+        except RecursionError:  # A type that inference is still solving has no measure yet.
+            raise TypeCheckError(f"{scanner.source_name}: {TOO_DEEP}") from None
 
     def expression(self) -> Expr:
         expr = self._last_expression()
@@ -183,14 +188,14 @@ class _Parser:
         scanner, start = self._scanner, self._scanner.start
         if scanner.text in RESERVED:
             raise scanner.unexpected("a name for the constructor")
-        spelling, name = self._exprs.constructor_name()
-        if other := self._exprs.constructors.get(quote(name)):
+        spelling, name = self._exprs.patterns.constructor_name()
+        if other := self._exprs.patterns.constructors.get(quote(name)):
             raise scanner.error(f"{other.belong_to.name_hint} already has a {spelling}", start)
         fields = self._types.types("(", ")") if scanner.text == "(" else []
         return self._add_constructor(spelling, Constructor(name, fields, header))
 
     def _add_constructor(self, spelling: str, constructor: Constructor) -> Constructor:
-        table = self._exprs.constructors
+        table = self._exprs.patterns.constructors
         table[spelling] = table[quote(constructor.name_hint)] = constructor
         return constructor
 

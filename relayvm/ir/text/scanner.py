@@ -38,10 +38,12 @@ _TOKEN = re.compile(
 _LINE_END = re.compile(r"\r\n?")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _METADATA = "#[metadata]"
-_METADATA_OR_COVER = re.compile(rf"{STRING}|//[^\n]*|/\*|{re.escape(_METADATA)}")
+# The ? takes a string that is never closed too, so that its line is passed only once.
+_METADATA_OR_COVER = re.compile(rf"{STRING}?|//[^\n]*|/\*|{re.escape(_METADATA)}")
 _ASSIGNMENT = re.compile(r"\s*=(?![=>])")
 _WRONG_QUOTES = frozenset("'`\N{LEFT DOUBLE QUOTATION MARK}\N{LEFT SINGLE QUOTATION MARK}")
 _EXCERPT_REACH = 60  # Characters on either side of a caret.
+_LONGEST_MESSAGE = 2000  # One may quote a name or a type of any length.
 
 
 class Scanner:
@@ -126,6 +128,8 @@ class Scanner:
         """Pass over a bracket, all that it holds, and its partner."""
         start, depth = self.start, 0
         while self.kind != "end":
+            if self.text == '"':
+                raise self.unexpected("a string")
             depth += (self.text in ("(", "[", "{")) - (self.text in (")", "]", "}"))
             self.advance()
             if depth == 0:
@@ -168,11 +172,12 @@ class Scanner:
     ) -> Error:
         """An error with the file, line and column, and a caret under the text there."""
         position = self.start if position is None else position
-        return kind(f"{self.span(position)}: {message}\n{self._excerpt(position)}")
+        return kind(f"{self.span(position)}: {_abridged(message)}\n{self._excerpt(position)}")
 
     def with_caret(self, message: str) -> str:
         """`message`, followed by the text at the place in this source that it names, if any."""
         place = re.search(rf"at {re.escape(self.source_name)}:([0-9]+):([0-9]+)", message)
+        message = _abridged(message)
         if place is None or not 0 < int(place[1]) <= len(self._line_starts):
             return message
         position = self._line_starts[int(place[1]) - 1] + int(place[2]) - 1
@@ -203,3 +208,8 @@ class Scanner:
                 return found.start()
             position = self._comment_end(found.start()) if found[0] == "/*" else found.end()
         return None
+
+
+def _abridged(message: str) -> str:
+    half = _LONGEST_MESSAGE // 2
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]}...{message[-half:]}"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from relayvm import dtypes, sizes
+from relayvm.ir.text.building import build
 from relayvm.ir.text.literals import read_number
 from relayvm.ir.text.metadata import Opaque
 from relayvm.ir.text.names import RESERVED, RESERVED_FOR_SIZES
@@ -127,7 +129,7 @@ class TypeParser:
         return self._tensors[found[0]]
 
     def _tensor(self) -> TensorType:
-        scanner = self._scanner
+        scanner, place = self._scanner, self._scanner.start
         scanner.advance()
         scanner.expect("[")
         shape = [self._dim() for _ in scanner.items("(", ")")]
@@ -143,7 +145,7 @@ class TypeParser:
                 message = "values go with integers of a fixed shape, one for each element"
                 raise scanner.error(message, start)
         scanner.expect("]")
-        return TensorType(shape, dtype, values)
+        return build(scanner, place, TensorType, shape, dtype, values)
 
     def _dim(self) -> Dim:
         scanner, start = self._scanner, self._scanner.start
@@ -178,12 +180,18 @@ class TypeParser:
         return is_cut_off and bool(_DIVISION.match(scanner.source, scanner.gap, scanner.start))
 
     def _product(self, in_attribute: bool) -> Size:
+        start = self._scanner.start
         product = self._factor(in_attribute)
         while self._scanner.accept("*"):
             factor = self._factor(in_attribute)
             self._limit_terms(_weight(product) * _weight(factor))
-            product *= factor
+            product = build(self._scanner, start, operator.mul, product, factor)
+            self._limit_numbers(product, start)
         return product
+
+    def _limit_numbers(self, size: Size, start: int) -> None:
+        if any(abs(number) >= 2**64 for number in sizes.terms(size).values()):
+            raise self._scanner.error("a number in a size must fit 64 bits", start)
 
     def _limit_terms(self, count: int) -> None:
         if count > MOST_TERMS:
@@ -198,6 +206,7 @@ class TypeParser:
             number = self._number()
             if isinstance(number, float):
                 raise scanner.error("a size must be a whole number", start)
+            self._limit_numbers(number, start)
             return sign * number
         if scanner.accept("("):
             size = self._size(in_attribute)

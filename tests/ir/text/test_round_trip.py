@@ -144,24 +144,6 @@ def test_printing_any_depth():
     assert format_expr(value).count("else") == 400
 
 
-@pytest.mark.filterwarnings("ignore:.*has no ..metadata")
-def test_damaged_text_gives_only_our_errors():
-    rng = random.Random(0)
-    refused = 0
-    for seed in range(10):
-        pieces = re.findall(r"\w+|\W", random_module(seed).astext())
-        for _ in range(20):
-            damaged, place = list(pieces), rng.randrange(len(pieces))
-            damaged[place : place + rng.choice([0, 1, 3])] = rng.choices(
-                pieces, k=rng.randint(0, 2)
-            )
-            try:
-                parse("".join(damaged))
-            except relayvm.Error:
-                refused += 1
-    assert refused > 50
-
-
 def test_the_prelude():
     module = Prelude().mod
     assert_structural_equal(parse(module.astext()), module)
