@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+_LONGEST_NAME = 200
+
 
 def printable(text: str) -> str:
     """Spells out control characters, with which a name could redraw the terminal."""
@@ -11,7 +13,11 @@ def printable(text: str) -> str:
 
 
 def quoted(names: Iterable[str]) -> str:
-    return ", ".join(f'"{name}"' for name in names) or "none"
+    return ", ".join(f'"{_shortened(name)}"' for name in names) or "none"
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..."
 
 
 def tensor_text(dtype: str, shape: Sequence[int | str | None]) -> str:
