@@ -1,6 +1,6 @@
 """CUDA kernels and generated models against PyTorch on the same GPU. It needs no network.
 
-    python -m benchmarks.gpu_race
+    python -m benchmarks.gpu_race [kernels] [networks] [loops]
 
 PyTorch's copy gives the bandwidth, and its products are cuBLAS's. Inputs are already on the GPU,
 and a time ends when the results are complete. `--device cpu` checks the benchmark itself.
@@ -9,14 +9,19 @@ and a time ends when the results are complete. `--device cpu` checks the benchma
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import scipy.sparse
 import torch
+import transformers
 
 import relayvm
+from benchmarks import eager_loops
+from benchmarks.corpus import decoder, loops
 from benchmarks.generated import encoder
 from benchmarks.turns import race, row
 from relayvm import vm
@@ -28,22 +33,24 @@ class Case(NamedTuple):
     name: str
     module: Any
     inputs: Sequence[_Tensor]
-    peer: str
-    call: Callable[[], _Tensor]
-    check: Callable[[], _Tensor] | None = None  # The right answer, where there is one to compare.
+    peers: Mapping[str, Callable[[], object]]
+    answer: Callable[[], Any]
+    tolerance: float = 1e-4  # Of the relative L2 error.
     flags: str = ""
 
 
 def _program(body: str, **inputs: _Tensor) -> Any:
-    def type_of(x: _Tensor) -> str:
-        sizes = ", ".join(map(str, x.shape[1:]))
-        return f"Tensor[(?, {sizes}), {str(x.dtype).removeprefix('torch.')}]"
-
-    parameters = ", ".join(f"%{name}: {type_of(x)}" for name, x in inputs.items())
+    """The first size of the first input is left unknown."""
+    shapes = {name: list(map(str, x.shape)) for name, x in inputs.items()}
+    next(iter(shapes.values()))[0] = "?"
+    parameters = ", ".join(
+        f"%{name}: Tensor[({', '.join(shapes[name])}), {str(x.dtype).removeprefix('torch.')}]"
+        for name, x in inputs.items()
+    )
     return relayvm.parse(f"def @main({parameters}) {{ {body} }}")
 
 
-def _kernels(side: int) -> Iterator[Case]:
+def kernels(side: int) -> Iterator[Case]:
     x = torch.randn(16 * side, 1024)
     copy = partial(torch.empty_like(x).copy_, x)
     rows = {
@@ -52,84 +59,84 @@ def _kernels(side: int) -> Iterator[Case]:
         "nn.standardize(%x)": lambda: torch.nn.functional.layer_norm(x, [1024]),
     }
     for body, answer in rows.items():
-        yield Case(f"`{body}`", _program(body, x=x), [x], "a copy", copy, answer)
-    for dtype, flags in ((torch.float32, ""), (torch.float16, "-tensor-cores")):
-        a, b = torch.randn(2, side, side, dtype=dtype)
-        module, product = _program("nn.matmul(%a, %b)", a=a, b=b), partial(torch.matmul, a, b)
-        yield Case(f"product of {dtype}", module, [a, b], "cuBLAS", product, product, flags)
+        yield Case(f"`{body}`", _program(body, x=x), [x], {"a copy": copy}, answer)
 
-    x = torch.randn(128, side)
-    weight = torch.randn(side, side) * (torch.rand(side // 16, side) < 0.05).repeat_interleave(
-        16, 0
-    )
+    for dtype, tolerance in (("float32", 1e-4), ("float16", 1e-3), ("bfloat16", 8e-3)):
+        a, b = torch.randn(2, side, side, dtype=getattr(torch, dtype))
+        module, product = _program("nn.matmul(%a, %b)", a=a, b=b), partial(torch.matmul, a, b)
+        yield Case(f"{dtype} product", module, [a, b], {"cuBLAS": product}, product, tolerance)
+
+    x, is_kept = torch.randn(128, side), torch.rand(side // 16, side) < 0.05
+    weight = torch.randn(side, side) * is_kept.repeat_interleave(16, 0)
     sparse = scipy.sparse.bsr_array(weight.cpu().numpy(), blocksize=(16, 1))
     parts = map(relayvm.const, (sparse.data, sparse.indices, sparse.indptr))
     data = relayvm.var("x", shape=("rows", side))
     module = relayvm.Function([data], relayvm.op.get("nn.sparse_dense")(data, *parts))
     dense = partial(torch.nn.functional.linear, x, weight)
-    yield Case("5% of 16 x 1 blocks", module, [x], "dense cuBLAS", dense, dense)
+    yield Case("5% of 16 x 1 blocks", module, [x], {"dense cuBLAS": dense}, dense)
 
 
-_RECURRENCE = """
-def @steps(%i: int64, %n: int64, %h: Tensor[(1, 256), float32], %x: Tensor[(?, 1, 256), float32],
-           %w: Tensor[(256, 256), float32]) -> Tensor[(1, 256), float32] {
-    if (%i == %n) { %h } else {
-        let %gate = sigmoid(nn.dense(%h, %w) + take(%x, %i, axis=0));
-        @steps(%i + 1i64, %n, %gate * %h + (1f - %gate) * tanh(%gate), %x, %w)
-    }
-}
-def @main(%x: Tensor[(100, 1, 256), float32], %w: Tensor[(256, 256), float32]) {
-    @steps(0i64, 100i64, zeros(shape=[1, 256], dtype="float32"), %x, %w)
-}"""
-
-
-def _models() -> Iterator[Case]:
-    ids = torch.randint(1000, (1, 128))
+def networks(side: int) -> Iterator[Case]:
+    """The peers have the same layers and other weights, so the answer is our CPU's."""
+    bert = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False).eval()
     layer = torch.nn.TransformerEncoderLayer(768, 12, 3072, 0.0, "gelu", batch_first=True)
-    twin = torch.nn.Sequential(
-        torch.nn.Embedding(1000, 768), torch.nn.TransformerEncoder(layer, 12)
-    )
-    module = relayvm.import_model(encoder(12, 12, 64, 1000))
-    yield Case("BERT-base's shape, 128 tokens", module, [ids], "eager", partial(twin.eval(), ids))
+    layers = torch.nn.TransformerEncoder(layer, 12)
+    fused = torch.nn.Sequential(torch.nn.Embedding(1000, 768), layers).eval()
+    module, ids = relayvm.import_model(encoder(12, 12, 64, 1000)), torch.randint(1000, (1, 128))
+    on_cpu = partial(vm.VirtualMachine(vm.compile(module)).run, ids.cpu())
+    peers = {"eager `BertModel`": partial(bert, ids), "`TransformerEncoder`": partial(fused, ids)}
+    yield Case("BERT-base's layers, 128 tokens", module, [ids], peers, on_cpu)
 
-    x, w = torch.randn(100, 1, 256), torch.randn(256, 256) / 16
 
-    def steps() -> _Tensor:
-        h = torch.zeros(1, 256)
-        for step in x:
-            gate = torch.sigmoid(h @ w.T + step)
-            h = gate * h + (1 - gate) * gate.tanh()
-        return h
+def looping(side: int) -> Iterator[Case]:
+    for build in (loops.lstm_loop, loops.gru_small_loop, decoder.greedy_decode):
+        with tempfile.TemporaryDirectory() as folder:
+            feed, *_ = build(path := Path(folder, "model.onnx"))
+            module = relayvm.import_model(path)
+        inputs = [torch.tensor(x, device=None if x.ndim else "cpu") for x in feed.values()]
+        eager = partial(getattr(eager_loops, build.__name__)(), *inputs)
+        yield Case(build.__name__, module, inputs, {"eager": eager}, eager)
 
-    yield Case("100 recurrent steps", relayvm.parse(_RECURRENCE), [x, w], "eager", steps, steps)
+
+GROUPS = {"kernels": kernels, "networks": networks, "loops": looping}
+
+
+def _as_doubles(results: Any) -> list[_Tensor]:
+    together = results if isinstance(results, tuple) else [results]
+    return [torch.from_dlpack(each).double().cpu() for each in together]
 
 
 def compare(case: Case, is_gpu: bool) -> None:
     machine = vm.VirtualMachine(vm.compile(case.module, f"cuda {case.flags}" if is_gpu else "llvm"))
-    if case.check:
-        got, want = torch.from_dlpack(machine.run(*case.inputs)).float(), case.check().float()
-        assert (got - want).norm() <= (2e-3 if case.flags else 1e-4) * want.norm(), case.name
+    ours = partial(machine.run, *map(relayvm.nd.from_dlpack, case.inputs))
+    pairs = zip(_as_doubles(ours()), _as_doubles(case.answer()), strict=True)
+    error = max(float((got - want).norm() / want.norm()) for got, want in pairs)
+    assert error <= case.tolerance, f"{case.name} has an error of {error}"
 
-    def peer() -> None:
-        case.call()
+    def completed(call: Callable[[], object]) -> None:
+        call()
         (torch.cuda if is_gpu else torch.cpu).synchronize()
 
-    seconds = race({"ours": partial(machine.run, *case.inputs), "peer": peer}, rounds=3)
-    ours, theirs = seconds["ours"], seconds["peer"]
-    row(case.name, ours * 1e3, case.peer, theirs * 1e3, theirs / ours)
+    peers = {name: partial(completed, call) for name, call in case.peers.items()}
+    seconds = race({"ours": ours, **peers}, rounds=3)
+    for name in peers:
+        speed_up = seconds[name] / seconds["ours"]
+        row(case.name, seconds["ours"] * 1e3, name, seconds[name] * 1e3, speed_up, f"{error:.0e}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)} (default: all)")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    is_gpu = (device := parser.parse_args().device) == "cuda"
-    torch.set_default_device(device)
+    args = parser.parse_args()
+    torch.set_default_device(args.device)
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
-    row("job", "relayvm (ms)", "peer", "its time (ms)", "speed-up")
-    row("---", "---:", "---", "---:", "---:")
-    for case in (*_kernels(4096 if is_gpu else 256), *_models()):
-        compare(case, is_gpu)
+    row("job", "relayvm (ms)", "peer", "its time (ms)", "speed-up", "error")
+    row("---", "---:", "---", "---:", "---:", "---:")
+    for group in args.groups or GROUPS:
+        for case in GROUPS[group](4096 if args.device == "cuda" else 256):
+            compare(case, args.device == "cuda")
 
 
 if __name__ == "__main__":

@@ -79,7 +79,8 @@ class KernelLibrary:
             )
             flops = sum(map(count_flops, operator_calls(group)))
             launches = tuple(
-                self._add(name, nest, flops * (nest is nests[0]), device) for nest in nests
+                self._add(name, nest, flops * (nest.outputs == nests[0].outputs), device)
+                for nest in nests
             )
             self._groups[key] = LoweredGroup(inputs, outputs, launches)
         return self._groups[key]
@@ -102,14 +103,11 @@ class KernelLibrary:
                 nests.append(filled[0].builder.finish())
                 made = [Output(tensor.buffer, tensor.rows) for tensor in filled]
             else:
-                gpu = self.target.gpu if device == GPU else None
-                nest = (
-                    cuda_schedule.schedule(tensors, gpu)
-                    if gpu
-                    else schedule(tensors, self.target.processor)
-                )
-                nests.append(nest)
-                made = [Output(buffer) for buffer in nest.outputs]
+                if device == GPU and self.target.gpu:
+                    nests += cuda_schedule.schedule(tensors, self.target.gpu)
+                else:
+                    nests.append(schedule(tensors, self.target.processor))
+                made = [Output(buffer) for buffer in nests[-1].outputs]
             outputs.update(zip(positions, made, strict=True))
         return tuple(outputs[position] for position in range(len(results))), nests
 

@@ -17,7 +17,6 @@ from relayvm.kernel.scalar import (
     Buffer,
     Lane,
     Literal,
-    Load,
     Operand,
     Scalar,
     Variable,
@@ -95,7 +94,7 @@ class Intrinsic:
     """One of a back end's own routines, such as a barrier. A load stands for its address."""
 
     name: str
-    operands: tuple[Load | int, ...]
+    operands: tuple[Scalar, ...]
     header: str = ""  # Where the routine is, unless it is always at hand.
 
 
@@ -179,7 +178,7 @@ class NestBuilder:
     def prefetch(self, buffer: Buffer, offset: Size) -> None:
         self._blocks[-1].append(Prefetch(buffer, offset))
 
-    def intrinsic(self, name: str, *operands: Load | int, header: str = "") -> None:
+    def intrinsic(self, name: str, *operands: Scalar, header: str = "") -> None:
         self._blocks[-1].append(Intrinsic(name, operands, header))
 
     @contextmanager

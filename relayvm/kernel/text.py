@@ -106,8 +106,7 @@ class _Printer:
                 case Prefetch(buffer, offset):
                     yield f"{indent}prefetch {buffer.name}[{self.size(offset)}]"
                 case Intrinsic(name, operands):
-                    texts = (str(x) if isinstance(x, int) else self.scalar(x) for x in operands)
-                    yield f"{indent}{name}({', '.join(texts)})"
+                    yield f"{indent}{name}({', '.join(map(self.scalar, operands))})"
                 case For(index, start, stop, body):
                     limits = f"{self.size(start)}, {self.size(stop)}"
                     yield f"{indent}for {self.size(index)} in range({limits}):"

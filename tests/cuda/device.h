@@ -7,7 +7,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-#define __shared__ static
+#define __shared__
 #define __align__(n) __attribute__((aligned(n)))
 
 struct Index { unsigned x; };
@@ -40,40 +40,58 @@ template <class To, class From> To same_bits(From from) {
 }
 inline float from_half(unsigned short bits) { return same_bits<_Float16>(bits); }
 inline unsigned short to_half(float value) { return same_bits<unsigned short>((_Float16)value); }
-inline float from_brain(unsigned short bits) { return same_bits<float>((unsigned)bits << 16); }
-inline float as_is(float value) { return value; }
 
-// Tensor cores, with a layout of our own: lane l holds 8 neighbours of row l / 2.
-struct Fragment { float items[8]; };
+// A fetch spoils its target at once, and arrives as late as it may.
+struct Fetch { void *to; const void *from; int bytes, group; };
+static struct { Fetch items[256]; int count, groups; } fetches[256];
 
-template <int depth, class T>
-void load_fragment(unsigned *fragment, const T *tile, int stride, float (*widen)(T)) {
-    if ((size_t)tile % 32 || stride * sizeof(T) % 16) __builtin_trap();
-    for (int lane = threadIdx.x % 32, n = 0; n < 8; n++) {
-        int k = lane % 2 * 8 + n;
-        fragment[n] = same_bits<unsigned>(k < depth ? widen(tile[lane / 2 * stride + k]) : 0.f);
+template <int N, class T> void fetch(T *to, const T *from, bool is_present) {
+    const int bytes = N * sizeof(T);
+    if ((bytes != 4 && bytes != 8 && bytes != 16) || (size_t)to % bytes) __builtin_trap();
+    if (is_present && ((size_t)from % bytes || !stand_in_owns(from + N))) __builtin_trap();
+    auto &own = fetches[threadIdx.x];
+    own.items[own.count++] = {memset(to, -1, bytes), is_present ? from : nullptr, bytes, own.groups};
+}
+inline void end_group() { fetches[threadIdx.x].groups++; }
+template <int pending> void await_groups() {
+    auto &own = fetches[threadIdx.x];
+    int kept = 0;
+    for (int n = 0; n < own.count; n++) {
+        Fetch each = own.items[n];
+        if (each.group >= own.groups - pending) own.items[kept++] = each;
+        else if (each.from) memcpy(each.to, each.from, each.bytes);
+        else memset(each.to, 0, each.bytes);
+    }
+    own.count = kept;
+}
+
+// Tensor cores, with a layout of our own: thread t has half of row t / 2.
+enum Format { float16, bfloat16, float32 };
+
+inline float staged(const void *stage, Format format, bool is_depth_last, int position, int k) {
+    int line = is_depth_last ? position : position / 64 * 64 + k;
+    int byte = (is_depth_last ? k : position % 64) * (format == float32 ? 4 : 2);
+    const char *at = (const char *)stage + line * 128 + (byte ^ line % 8 * 16);
+    if (format == float32) return *(const float *)at;
+    unsigned short bits = *(const unsigned short *)at;
+    return format == float16 ? from_half(bits) : same_bits<float>((unsigned)bits << 16);
+}
+template <Format format, bool left_is_depth_last, bool right_is_depth_last>
+void multiply_stages(float *sum, const void *left, const void *right) {
+    if ((size_t)left % 1024 || (size_t)right % 1024) __builtin_trap();
+    for (int k = 0; k < (format == float32 ? 32 : 64); k++) {
+        float factor = staged(left, format, left_is_depth_last, threadIdx.x / 2, k);
+        for (int n = 0; n < 64; n++)
+            sum[n] += factor * staged(right, format, right_is_depth_last, threadIdx.x % 2 * 64 + n, k);
     }
 }
-inline void multiply_fragments(float *sum, const unsigned *a, const unsigned *b) {
-    struct Pair { Fragment a, b; };
-    const Pair *all = across_warp(Pair{*(const Fragment *)a, *(const Fragment *)b});
-    for (int lane = threadIdx.x % 32, n = 0; n < 8; n++)
-        for (int k = 0; k < 16; k++)
-            sum[n] += all[lane / 2 * 2 + k / 8].a.items[k % 8] *
-                      all[(lane % 2 * 8 + n) * 2 + k / 8].b.items[k % 8];
+inline void show_tensor_cores() {}
+template <int pitch> void store_sums(float *tile, const float *sum) {
+    memcpy(tile + threadIdx.x / 2 * pitch + threadIdx.x % 2 * 64, sum, 64 * sizeof(float));
 }
-inline void store_sums(float *tile, const float *sum) { memcpy(tile + threadIdx.x % 32 * 8, sum, 32); }
-#define store_shallow_sums store_sums
-#define FRAGMENTS(dtype, T, depth, widen)                                                           \
-    inline void load_left_##dtype(unsigned *f, const T *t, int s) { load_fragment<depth>(f, t, s, widen); } \
-    constexpr auto load_right_##dtype = load_left_##dtype;                                          \
-    constexpr auto multiply_##dtype = multiply_fragments;
-FRAGMENTS(float16, unsigned short, 16, from_half)
-FRAGMENTS(bfloat16, unsigned short, 16, from_brain)
-FRAGMENTS(float32, float, 8, as_is)
 
 // The driver calls a kernel through `run_NAME`, once `check_NAME` has seen only its own memory.
-template <class T> bool is_valid(T *pointer) { return stand_in_owns(pointer); }
+template <class T> bool is_valid(T *pointer) { return !pointer || stand_in_owns(pointer); }
 inline bool is_valid(long long) { return true; }
 
 template <class... Args> bool check_all(void (*)(Args...), void **parameters) {

@@ -26,10 +26,15 @@ struct State {
     long used, allocations, launches, uploads, uploaded_bytes, downloads, waits, context_waits;
     long modules, loaded_ptx, sticky_error;
 };
-extern "C" { State stand_in; }
+extern "C" {
+State stand_in;
+alignas(1024) char shared_memory[256 << 10];
+}
+
+static int most_shared() { return (stand_in.capability < 80 ? 64 : 99) << 10; }
 
 struct Code { long architecture; bool is_ptx; std::string content, library; };
-struct Function { bool (*check)(void **); void (*run)(void **); };
+struct Function { bool (*check)(void **); void (*run)(void **); unsigned most_shared = 48 << 10; };
 struct Module { void *library; std::map<std::string, Function> functions; };
 struct Download { void *to; std::string bytes; };
 
@@ -107,6 +112,7 @@ int cuDeviceGet(int *device, int index) {
 
 int cuDeviceGetAttribute(int *value, int attribute, int) {
     CALL;
+    if (attribute == 97) return *value = most_shared(), SUCCESS;
     REQUIRE(attribute == 75 || attribute == 76, INVALID_VALUE);
     return *value = attribute == 75 ? stand_in.capability / 10 : stand_in.capability % 10, SUCCESS;
 }
@@ -230,6 +236,12 @@ int cuModuleGetFunction(Function **function, Module *module, const char *name) {
     return SUCCESS;
 }
 
+int cuFuncSetAttribute(Function *function, int attribute, int value) {
+    IN_CONTEXT;
+    REQUIRE(attribute == 8 && value <= most_shared(), INVALID_VALUE);
+    return function->most_shared = value, SUCCESS;
+}
+
 int cuLaunchKernel(Function *function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,
                    unsigned threads_x, unsigned threads_y, unsigned threads_z, unsigned shared,
                    void *stream, void **parameters, void **extra) {
@@ -237,14 +249,17 @@ int cuLaunchKernel(Function *function, unsigned blocks_x, unsigned blocks_y, uns
     REQUIRE(function, INVALID_HANDLE);
     REQUIRE(0 < blocks_x && blocks_x < 1u << 31 && blocks_y == 1 && blocks_z == 1, INVALID_VALUE);
     REQUIRE(threads_x == THREADS && threads_y == 1 && threads_z == 1, INVALID_VALUE);
-    REQUIRE(parameters && !extra && shared == 0, INVALID_VALUE);
+    REQUIRE(parameters && !extra && shared <= function->most_shared, INVALID_VALUE);
     stand_in.launches++;
     // As on a GPU, a kernel's own failure shows in later calls, and in all of them.
     if (!function->check(parameters)) return stand_in.sticky_error = ILLEGAL_ADDRESS, SUCCESS;
     Unlocked unlocked;
     thread_body = [=] { function->run(parameters); };
-    for (unsigned block = 0; block < blocks_x; block++)
+    for (unsigned block = 0; block < blocks_x; block++) {
+        memset(shared_memory, -1, shared + FENCE);
         if (!run_block(block)) return stand_in.sticky_error = LAUNCH_FAILED, SUCCESS;
+        if (!has_whole_fence(shared_memory, shared)) return stand_in.sticky_error = ILLEGAL_ADDRESS, SUCCESS;
+    }
     return SUCCESS;
 }
 }

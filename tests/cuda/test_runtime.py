@@ -80,7 +80,7 @@ def test_a_loop_waits_once_and_uploads_no_weights(emulated):
         want = np.tanh(want @ W.T + X)
     work = counted(emulated.driver.state, lambda: machine.run(X, 9))
     assert (work["launches"], work["waits"], work["downloads"], work["used"]) == (10, 1, 0, 0)
-    assert work["uploaded_bytes"] <= 2 * X.nbytes + 8
+    assert work["uploaded_bytes"] <= 2 * X.nbytes
     close(machine.run(X, 9).numpy(), want, atol=1e-4)
 
 
@@ -187,7 +187,7 @@ def test_dlpack(emulated):
     producer = Producer(nd.array(X, cuda(0)))
     assert producer.__dlpack_device__() == (2, 0)
     work = counted(state, lambda: machine.run(producer))
-    assert (work["uploaded_bytes"], work["downloads"], work["used"]) == (8, 0, 0)
+    assert (work["uploaded_bytes"], work["downloads"], work["used"]) == (0, 0, 0)
     assert producer.stream > 2  # Ours, not one of the default streams.
     close(np.from_dlpack(machine.run(producer), device="cpu"), np.exp(X), rtol=1e-6)
     assert "dltensor_versioned" in repr(producer.array.__dlpack__(max_version=(1, 0), stream=7))

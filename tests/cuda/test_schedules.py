@@ -32,7 +32,7 @@ def agrees(gpu, module, feeds, *, flags="", has="", tolerance=1e-5):
     return exe
 
 
-@pytest.mark.parametrize(("dtype", "copy"), [("float32", "copy_4"), ("float16", "copy_8")])
+@pytest.mark.parametrize(("dtype", "copy"), [("float32", "run<4>"), ("float16", "run<8>")])
 def test_maps_move_whole_runs_and_a_tail(gpu, dtype, copy):
     module = program("(tanh(%x) * %x, negative(%x))", x=f"(n, m), {dtype}")
     feeds = [[normal(*shape, dtype=dtype)] for shape in [(1, 1), (3, 5), (0, 4), (67, 33)]]
@@ -43,7 +43,7 @@ def test_a_map_with_broadcasts_and_a_transpose(gpu):
     module = program(
         "%x + %b + transpose(%y)", x="(n, 24), float32", b="(24), float32", y="(24, n), float32"
     )
-    agrees(gpu, module, [[normal(n, 24), normal(24), normal(24, n)] for n in (1, 50)], has="copy_4")
+    agrees(gpu, module, [[normal(n, 24), normal(24), normal(24, n)] for n in (1, 50)], has="run<4>")
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,17 @@ def test_reductions_and_scans(gpu, body):
     )
 
 
+@pytest.mark.parametrize("length", [36, 768, 1000, 1032, 8200])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_rows_of_known_length_move_in_runs(gpu, length, dtype):
+    module = program("nn.softmax(%x) * %g", x=f"(n, {length}), {dtype}", g=f"({length}), {dtype}")
+    feeds = [[normal(n, length, dtype=dtype), normal(length, dtype=dtype)] for n in (1, 9)]
+    is_whole = dtype == "float32" or length % 8 == 0
+    agrees(
+        gpu, module, feeds, has="run<" * is_whole, tolerance=1e-3 if dtype == "float16" else 1e-5
+    )
+
+
 PRODUCTS = [(1, 70, 33), (5, 3, 9), (65, 17, 63), (9, 0, 9), (0, 5, 9), (40, 130, 2)]
 
 
@@ -81,12 +92,35 @@ def test_products(gpu, transposed):
     agrees(gpu, module, feeds, has="barrier")
 
 
-def test_a_batch_of_products_in_large_tiles(gpu):
-    module = program(
-        "nn.batch_matmul(%a, %b)", a="(24, 129, 9), float32", b="(24, 9, 131), float32"
-    )
-    exe = agrees(gpu, module, [[normal(24, 129, 9), normal(24, 9, 131)]])
-    assert "[1056]" in exe.source  # A stage is 8 deep and 128 wide, with a run to spare.
+LAYOUTS = [(False, False), (False, True), (True, False), (True, True)]
+
+
+def product_of(layout, batch, m, k, n, dtype):
+    """A program, with `batch` unknown, and its inputs."""
+    shapes = (m, k)[:: -1 if layout[0] else 1], (k, n)[:: -1 if layout[1] else 1]
+    a, b = (f"(batch, {rows}, {columns}), {dtype}" for rows, columns in shapes)
+    flags = "transpose_a={}, transpose_b={}".format(*layout)
+    module = program(f"abs(nn.batch_matmul(%a, %b, {flags}))", a=a, b=b)
+    numbers = dtypes.to_numpy(dtype)
+    return module, [[normal(count, *shape).astype(numbers) for shape in shapes] for count in batch]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("m", "k", "n"), [(132, 68, 72), (67, 21, 129)], ids=["runs", "elements"])
+@pytest.mark.sample(3)
+def test_each_tiling(gpu, layout, m, k, n):
+    module, feeds = product_of(layout, (1, 16, 48), m, k, n, "float32")
+    machine = relayvm.vm.VirtualMachine(exe := agrees(gpu, module, feeds))
+    assert exe.stats["kernels"] == 3
+    for feed in feeds:
+        assert sum(kernel.calls for kernel in machine.profile(*feed).kernels) == 1
+
+
+@pytest.mark.parametrize(("dtype", "flags"), [("float64", ""), ("float16", "-arch=sm_75")])
+def test_other_floats_on_ordinary_cores(gpu, dtype, flags):
+    module, feeds = product_of((False, False), (1, 25), 72, 40, 66, dtype)
+    exe = agrees(gpu, module, feeds, flags=flags, tolerance=1e-3 if flags else 1e-14)
+    assert "multiply_stages" not in exe.source
 
 
 def test_integer_products_are_exact(gpu):
@@ -95,21 +129,18 @@ def test_integer_products_are_exact(gpu):
     agrees(gpu, module, [[a.astype("uint8"), b.astype("int8")]], tolerance=0)
 
 
+# A later GPU runs the PTX of sm_80, and so the instructions for GPUs other than Hopper.
+@pytest.mark.parametrize("arch", ["-arch=sm_80", "-arch=sm_80,sm_90"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("m", "k", "n"), [(136, 264, 72), (30, 37, 131)], ids=["runs", "elements"])
 @pytest.mark.parametrize(
     ("dtype", "flag", "tolerance"),
-    [
-        ("float16", "", 1e-3),
-        ("float16", "-tensor-cores", 1e-3),
-        ("bfloat16", "-tensor-cores", 8e-3),
-        ("float32", "-tensor-cores", 1e-6),
-        ("float32", "-tf32", 2e-3),
-    ],
+    [("float16", "", 1e-3), ("bfloat16", "", 8e-3), ("float32", "-tf32", 2e-3)],
 )
-def test_tensor_cores_only_on_request(gpu, dtype, flag, tolerance):
-    module = program("abs(nn.matmul(%a, %b))", a=f"(130, 37), {dtype}", b=f"(37, 20), {dtype}")
-    feed = [normal(*shape).astype(dtypes.to_numpy(dtype)) for shape in [(130, 37), (37, 20)]]
-    exe = agrees(gpu, module, [feed], flags=flag, tolerance=tolerance)
-    assert ("wmma" in exe.source) == (flag == "-tf32" or (bool(flag) and dtype != "float32"))
+@pytest.mark.sample(8)
+def test_tensor_cores(gpu, arch, layout, m, k, n, dtype, flag, tolerance):
+    module, feeds = product_of(layout, [2], m, k, n, dtype)
+    agrees(gpu, module, feeds, flags=f"{arch} {flag}", has="multiply_stages", tolerance=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -124,25 +155,27 @@ def test_tensor_cores_only_on_request(gpu, dtype, flag, tolerance):
 def test_convolutions(gpu, attrs, data, weight):
     types = {"x": f"(n, {data[1]}, h, {data[3]}), float32", "w": f"{weight}, float32"}
     module = program(f"nn.relu(nn.conv2d(%x, %w, {attrs}))", **types)
-    exe = agrees(gpu, module, [[normal(*data), normal(*weight)]])
-    assert exe.stats["kernels"] == 1
+    feed = normal(*data), normal(*weight)
+    profile = relayvm.vm.VirtualMachine(agrees(gpu, module, [feed])).profile(*feed)
+    assert sum(kernel.calls for kernel in profile.kernels) == 1
 
 
-def test_attention_is_one_kernel(gpu):
+@pytest.mark.parametrize(("width", "flags"), [(70, ""), (24, ""), (24, "-arch=sm_75")])
+def test_attention_is_one_kernel(gpu, width, flags):
     module = program(
         """%0 = nn.softmax(nn.batch_matmul(%q, %k, transpose_b=True) * 0.3f + %mask);
         nn.batch_matmul(where(isnan(%0), 0f, %0), %v)""",
         q="(b, n, 20), float32",
         k="(b, m, 20), float32",
-        v="(b, m, 70), float32",
+        v=f"(b, m, {width}), float32",
         mask="(b, n, m), float32",
     )
     feeds = []
-    for b, n, m in [(2, 1, 5), (1, 66, 130), (2, 3, 0)]:
+    for b, n, m in [(2, 1, 5), (1, 34, 130), (1, 2, 385), (2, 3, 0)]:
         mask = np.where(normal(b, n, m) > 1, -np.inf, 0).astype("float32")
         mask[-1, -1] = -np.inf
-        feeds.append([normal(b, n, 20), normal(b, m, 20), normal(b, m, 70), mask])
-    assert agrees(gpu, module, feeds).stats["kernels"] == 1
+        feeds.append([normal(b, n, 20), normal(b, m, 20), normal(b, m, width), mask])
+    assert agrees(gpu, module, feeds, flags=flags).stats["kernels"] == 1
 
 
 @pytest.mark.parametrize("block", [(16, 1), (2, 4)])

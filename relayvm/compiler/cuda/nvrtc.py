@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
 from importlib import metadata
 
 from relayvm.compiler.cuda.target import Gpu
@@ -16,6 +16,7 @@ _OPTIONS = (
     "--fmad=false",  # Only what a kernel asks for is fused, so the rest rounds as on the CPU.
     "--no-cache",  # The cache is the driver's, and a process that has started that cannot fork.
 )
+_HOPPER = "__CUDA_ARCH_FEAT_SM90_ALL"
 
 
 @cache
@@ -42,16 +43,19 @@ def _library() -> ctypes.CDLL:
 def compile_source(source: str, gpu: Gpu) -> tuple[DeviceCode, ...]:
     """A cubin for each architecture, newest first, and then PTX for those that are later still."""
     _library()
+    # Hopper's own instructions need sm_90a, whose PTX no later GPU takes.
+    jobs = [(each, "a" * (each == 90 and _HOPPER in source)) for each in gpu.architectures[::-1]]
+    newest = gpu.architectures[-1], ""
     with ThreadPoolExecutor() as threads:
-        built = list(threads.map(partial(_compile, source.encode()), gpu.architectures[::-1]))
-    return (*(cubin for cubin, _ in built), built[0][1])
+        built = {job: threads.submit(_compile, source.encode(), *job) for job in {*jobs, newest}}
+    return (*(built[job].result()[0] for job in jobs), built[newest].result()[1])
 
 
-def _compile(source: bytes, architecture: int) -> tuple[DeviceCode, DeviceCode]:
+def _compile(source: bytes, architecture: int, suffix: str) -> tuple[DeviceCode, DeviceCode]:
     program = ctypes.c_void_p()
     _call("nvrtcCreateProgram", ctypes.byref(program), source, b"kernels.cu", 0, None, None)
     try:
-        options = [text.encode() for text in (f"--gpu-architecture=sm_{architecture}", *_OPTIONS)]
+        options = [text.encode() for text in (f"-arch=sm_{architecture}{suffix}", *_OPTIONS)]
         array = (ctypes.c_char_p * len(options))(*options)
         if _library().nvrtcCompileProgram(program, len(options), array):
             log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")

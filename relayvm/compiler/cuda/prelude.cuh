@@ -63,9 +63,19 @@ template <class T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16
 template <int N, class T> INLINE void copy_run(T *to, const T *from) {
     *(Run<T, N> *)to = *(const Run<T, N> *)from;
 }
-template <class T> INLINE void copy_4(T *to, const T *from) { copy_run<4>(to, from); }
-template <class T> INLINE void copy_8(T *to, const T *from) { copy_run<8>(to, from); }
+// The same, to a result. Left to itself, the compiler often splits such a store.
+template <int N, class T> INLINE void write_run(T *to, const T *from) {
+#ifdef __CUDA_ARCH__
+    if constexpr (N * sizeof(T) == 16) {
+        u32 w[4];
+        memcpy(w, from, 16);
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+    } else
+#endif
+        copy_run<N>(to, from);
+}
 
+extern __shared__ __align__(1024) u8 shared_memory[];
 INLINE void barrier() { __syncthreads(); }
 
 // The value that another lane of the warp has. All 32 lanes must ask.
@@ -83,5 +93,30 @@ INLINE u16 to_half(float value) {
     u16 bits;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     return bits;
+}
+
+// A fetch brings 4, 8 or 16 bytes to shared memory in the background, or zeros if they are absent.
+// Fetches go in groups, and a thread can wait for all but the latest of its own groups.
+template <int N, class T> INLINE void fetch(T *to, const T *from, bool is_present) {
+#if __CUDA_ARCH__ >= 800
+    const u32 place = __cvta_generic_to_shared(to), bytes = is_present ? N * sizeof(T) : 0;
+    if constexpr (N * sizeof(T) == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(place), "l"(from), "r"(bytes));
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(place), "l"(from),
+                     "n"(N * sizeof(T)), "r"(bytes));
+#else
+    *(Run<T, N> *)to = is_present ? *(const Run<T, N> *)from : Run<T, N>{};
+#endif
+}
+INLINE void end_group() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;");
+#endif
+}
+template <int pending> INLINE void await_groups() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+#endif
 }
 #endif

@@ -68,6 +68,7 @@ class _Renderer:
         parameters = ["i64 *report", "i64 launch", *map(self._parameter, self._arguments)]
         head = ["const i64 thread = threadIdx.x, task = blockIdx.x;"]
         head += ["bool ok = true;"] * bool(self._faults) + list(map(self._array, self._arrays))
+        ends = [buffer.end for buffer in self._arrays if isinstance(buffer, Shared)]
         lines = [
             f"({', '.join(parameters)}) {{",
             *(f"  {line}" for line in head),
@@ -79,7 +80,7 @@ class _Renderer:
             tuple(self._headers),
             tuple(self._arguments),
             tuple(self._results),
-            0,
+            max(ends, default=0),
             tuple(self._faults),
         )
 
@@ -91,9 +92,10 @@ class _Renderer:
         return f"{qualifier}{memory_type(argument.dtype)} *__restrict__ {name}"
 
     def _array(self, buffer: Buffer) -> str:
-        assert isinstance(buffer.size, int)
-        place = "__shared__ __align__(32)" if isinstance(buffer, Shared) else "__align__(16)"
-        return f"{place} {memory_type(buffer.dtype)} {self._arrays[buffer]}[{buffer.size}];"
+        kind, name = memory_type(buffer.dtype), self._arrays[buffer]
+        if isinstance(buffer, Shared):
+            return f"{kind} *const {name} = ({kind} *)(shared_memory + {buffer.start});"
+        return f"__align__(16) {kind} {name}[{buffer.size}];"
 
     # Text
 
@@ -148,10 +150,10 @@ class _Renderer:
                     raise TypeError(f"no GPU schedule makes a {type(statement).__name__}")
             self._epoch += 1
 
-    def _operand(self, operand: Load | int) -> str:
-        if isinstance(operand, int):
-            return str(operand)
-        return f"&{self._element(operand.buffer, operand.offset)}"
+    def _operand(self, operand: Scalar) -> str:
+        if isinstance(operand, Load):
+            return f"&{self._element(operand.buffer, operand.offset)}"
+        return self._scalar(operand)
 
     def _for(self, loop: For) -> None:
         start, stop = self._size(loop.start), self._size(loop.stop)
@@ -215,7 +217,8 @@ class _Renderer:
         args = list(map(self._size, atom.args))
         match atom.operation:
             case "floor_divide" if all(sizes.prove(arg >= 0) for arg in atom.args):
-                return f"divide<u64>({', '.join(args)})"
+                is_small = all(sizes.prove(arg < 2**32) for arg in atom.args)
+                return f"divide<u{32 if is_small else 64}>({', '.join(args)})"
             case "broadcast":
                 return "".join(f"{arg} != 1 ? {arg} : " for arg in args[:-1]) + args[-1]
             case "select":

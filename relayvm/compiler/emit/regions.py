@@ -86,9 +86,11 @@ def _run_group(frame: Frame, step: KernelStep) -> None:
     }
     for launch in lowered.launches:
         for buffer in launch.nest.outputs:
+            if buffer in registers:
+                continue
             if not buffer.shape:
                 registers[buffer] = code.register()
-            elif buffer not in registers:
+            else:
                 dtype = dtypes.ALL.index(buffer.dtype)
                 registers[buffer] = code.result(
                     opcodes.ALLOC_TENSOR, step.device, dtype, frame.shape(buffer.shape)

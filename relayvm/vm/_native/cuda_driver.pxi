@@ -17,6 +17,8 @@ cdef enum:
     CUDA_ERROR_NO_DEVICE = 100
     ATTRIBUTE_CAPABILITY_MAJOR = 75
     ATTRIBUTE_CAPABILITY_MINOR = 76
+    ATTRIBUTE_MOST_SHARED_BYTES = 97
+    FUNCTION_MOST_SHARED_BYTES = 8
     STREAM_NON_BLOCKING = 1
     ALLOCATION_PINNED = 1
     LOCATION_DEVICE = 1
@@ -57,6 +59,7 @@ cdef struct Driver:  # In the order of driver_functions.
     int (*load_module)(void**, const void*) noexcept nogil
     int (*unload_module)(void*) noexcept nogil
     int (*get_function)(void**, void*, const char*) noexcept nogil
+    int (*set_function_attribute)(void*, int, int) noexcept nogil
     int (*launch)(
         void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
         void**, void**
@@ -70,7 +73,7 @@ cdef inline const char* driver_functions() noexcept nogil:
         "cuCtxSynchronize\0cuStreamCreate\0cuStreamSynchronize\0cuMemPoolCreate\0"
         "cuMemPoolSetAttribute\0cuMemPoolTrimTo\0cuMemAllocFromPoolAsync\0cuMemFreeAsync\0"
         "cuMemcpyHtoDAsync_v2\0cuMemcpyDtoHAsync_v2\0cuMemcpyDtoDAsync_v2\0cuModuleLoadData\0"
-        "cuModuleUnload\0cuModuleGetFunction\0cuLaunchKernel\0"
+        "cuModuleUnload\0cuModuleGetFunction\0cuFuncSetAttribute\0cuLaunchKernel\0"
     )
 
 
@@ -79,6 +82,7 @@ cdef struct Gpu:
     void* stream
     void* pool  # Set last, so it says that the GPU is open.
     int capability  # As in sm_90.
+    int shared_bytes  # The most that a block can have.
 
 
 cdef struct Cuda:
@@ -168,6 +172,7 @@ cdef bint open_device(int64_t index, RelayvmError* error) noexcept nogil:
         driver.get_device(&handle, index)
         or driver.get_attribute(&major, ATTRIBUTE_CAPABILITY_MAJOR, handle)
         or driver.get_attribute(&minor, ATTRIBUTE_CAPABILITY_MINOR, handle)
+        or driver.get_attribute(&gpu.shared_bytes, ATTRIBUTE_MOST_SHARED_BYTES, handle)
         or driver.retain_context(&gpu.context, handle)
         or driver.push_context(gpu.context)
     )

@@ -34,19 +34,26 @@ cdef inline Step after_copy(Run* run, int status) noexcept nogil:
 
 
 cdef Step launch_on_gpu(
-    Run* run, int64_t kernel, int64_t blocks, Words args, Words results, Words faults
+    Run* run,
+    int64_t kernel,
+    int64_t blocks,
+    int64_t shared_bytes,
+    Words args,
+    Words results,
+    Words faults,
 ) noexcept nogil:
     cdef Report report
     if blocks > MOST_BLOCKS or max(args.count, results.count) > MOST_GPU_WORDS:
         return fail(run, "a kernel of %ld blocks and %ld arguments is too large", blocks, args.count)
     start = seconds_now() if run.recording != NULL else 0
-    status = open_report(run) or start_kernel(run, kernel, blocks, args, faults.items - 1)
+    cdef bint is_awaited = results.count or run.recording != NULL
+    status = open_report(run) if is_awaited or faults.count else CUDA_SUCCESS
+    status = status or start_kernel(run, kernel, blocks, shared_bytes, args, faults.items - 1)
     if status:
         return fail_driver(run, status, "launch a kernel")
     run.may_have_fault |= faults.count > 0
-    if results.count or run.recording != NULL:
-        if read_report(run, &report, results.count) == FAILED:
-            return FAILED
+    if is_awaited and read_report(run, &report, results.count) == FAILED:
+        return FAILED
     if run.recording != NULL:
         record_launch(run, start, seconds_now(), 1)
     dtypes = items_at(run.exe, run.exe.tables.kernels[kernel].results)
@@ -68,7 +75,7 @@ cdef int open_report(Run* run) noexcept nogil:
 
 
 cdef int start_kernel(
-    Run* run, int64_t kernel, int64_t blocks, Words args, int64_t* faults
+    Run* run, int64_t kernel, int64_t blocks, int64_t shared_bytes, Words args, int64_t* faults
 ) noexcept nogil:
     cdef void* parameters[MOST_GPU_WORDS + 2]
     parameters[0], parameters[1] = &run.report, &faults
@@ -78,7 +85,7 @@ cdef int start_kernel(
     function, stream = program.functions[kernel], nvidia.gpus[program.device].stream
     return enter_gpu(program.device) or leave_gpu(
         nvidia.driver.launch(
-            function, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0, stream, parameters, NULL
+            function, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, shared_bytes, stream, parameters, NULL
         )
     )
 

@@ -56,8 +56,15 @@ cdef int load_kernels(GpuProgram* program, Executable* exe, DeviceModuleRow* row
     for index in range(exe.counts[SECTION_KERNELS]):
         if status == CUDA_SUCCESS and exe.tables.kernels[index].device != HOST:
             snprintf(name, sizeof(name), "k%ld", exe.tables.kernels[index].offset)
-            status = nvidia.driver.get_function(&program.functions[index], module, name)
+            status = load_kernel(program, &program.functions[index], name)
     return status
+
+
+cdef int load_kernel(GpuProgram* program, void** function, const char* name) noexcept nogil:
+    """Unless it asks, a kernel gets at most 48 KB of shared memory."""
+    driver, most = &nvidia.driver, nvidia.gpus[program.device].shared_bytes
+    status = driver.get_function(function, program.module, name)
+    return status or driver.set_function_attribute(function[0], FUNCTION_MOST_SHARED_BYTES, most)
 
 
 cdef void unload_gpu_program(GpuProgram* program) noexcept nogil:

@@ -28,7 +28,7 @@ cdef inline Step op_invoke_kernel(
         return NEXT
     row = &run.exe.tables.kernels[kernel]
     if row.device != HOST:
-        return launch_on_gpu(run, kernel, tasks.bits, args, results, faults)
+        return launch_on_gpu(run, kernel, tasks.bits, scratch.bits, args, results, faults)
     work = saturating_multiply(tasks.bits, max(cost.bits, <int64_t>0))
     cdef bint can_split = tasks.bits > 1 and results.count == 0
     threads = run.machine.threads if can_split and work >= LEAST_PARALLEL_WORK else 1

@@ -16,6 +16,7 @@ from relayvm.compiler.cuda.target import Gpu
 from relayvm.compiler.schedule.attention import find_attention
 from relayvm.compiler.schedule.space import Space, reductions_in
 from relayvm.kernel.nest import Filled, Nest
+from relayvm.kernel.scalar import Buffer
 from relayvm.kernel.tensor import Tensor
 from relayvm.ops.core.scans import Scan
 from relayvm.ops.nn.sparse_dense import SparseProduct
@@ -26,26 +27,28 @@ def has_schedule(result: Tensor) -> bool:
     return not isinstance(result, Filled) or isinstance(result.pattern, Scan | SparseProduct)
 
 
-def schedule(results: Sequence[Tensor], gpu: Gpu) -> Nest:
-    """A nest whose outputs are `results`, which all have one shape."""
-    grid = Grid()
-    plan = _plan(grid, results, gpu)
-    plan.emit(grid.tasks(plan.blocks, 0))
-    return grid.finish()
+def schedule(results: Sequence[Tensor], gpu: Gpu) -> list[Nest]:
+    """Nests whose outputs are `results`, which all have one shape. Sizes choose one to run."""
+    outputs = [Buffer(f"out{n}", each.shape, each.dtype, True) for n, each in enumerate(results)]
+    nests = []
+    for plan in _plans(results, outputs, gpu):
+        grid = Grid(outputs)
+        plan.emit(grid, grid.tasks(plan.blocks, 0))
+        nests.append(grid.finish())
+    return nests
 
 
-def _plan(grid: Grid, results: Sequence[Tensor], gpu: Gpu) -> Plan:
-    outputs = [grid.output(result.shape, result.dtype) for result in results]
+def _plans(results: Sequence[Tensor], outputs: Sequence[Buffer], gpu: Gpu) -> list[Plan]:
     match results[0]:
         case Filled(pattern=Scan() as scan):
-            return plan_scan(grid, scan, *outputs)
+            return plan_scan(scan, *outputs)
         case Filled(pattern=SparseProduct() as product):
-            return plan_sparse_product(grid, product, *outputs)
+            return [plan_sparse_product(product, *outputs)]
     space = Space.of(results, outputs)
     if not reductions_in(*space.values):
-        return plan_map(grid, space)
+        return [plan_map(space)]
     # Tiles of eight-byte weights would not fit in shared memory.
     if (attention := find_attention(space)) and dtypes.itemsize(attention.scores.total.dtype) <= 4:
-        return plan_attention(grid, space, attention)
+        return [plan_attention(space, attention, gpu)]
     space = space.without_divisions()
-    return plan_contraction(grid, space, gpu) or plan_reductions(grid, space)
+    return plan_contraction(space, gpu) or plan_reductions(space)

@@ -10,56 +10,76 @@ from functools import partial
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.cuda.schedule import tensor_cores
-from relayvm.compiler.cuda.schedule.grid import Grid, Plan, wide
+from relayvm.compiler.cuda.schedule.grid import Grid, Plan, either, wide
 from relayvm.compiler.cuda.schedule.matrices import Matrices
 from relayvm.compiler.cuda.schedule.reductions import plan_reductions
-from relayvm.compiler.cuda.schedule.tiles import Tiles
+from relayvm.compiler.cuda.schedule.tiles import Sums, Tiling
 from relayvm.compiler.cuda.target import Gpu
 from relayvm.compiler.schedule.contraction import Contraction
 from relayvm.compiler.schedule.space import Space, reductions_in, volume
+from relayvm.compiler.schedule.tiles import Product
 from relayvm.kernel.scalar import Apply, Scalar
 from relayvm.sizes import Size
 
 _LEAST_SIDE = 8  # A thinner product is bound by memory, and runs as a reduction.
-_LEAST_LARGE_TILES = 96  # About one for each multiprocessor of a large GPU.
+_LEAST_TILES = 96  # About one for each multiprocessor of a large GPU.
+# The first that has enough tiles runs.
+_TILINGS = (
+    Tiling((128, 128), each=(8, 8), step=16, slots=3),
+    Tiling((64, 64), each=(8, 4), step=32, slots=3),
+    Tiling((32, 32), each=(8, 4), step=64, slots=3),
+)
+_FOR_EIGHT_BYTES = Tiling((64, 64), each=(4, 4), step=16, slots=2)
 
 
-def plan_contraction(grid: Grid, space: Space, gpu: Gpu) -> Plan | None:
+def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
+    """Nothing, if the space is no product."""
     reductions = reductions_in(*space.values)
     found = Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
     if found is None or not found.rows or not _is_plain(found.product.total.body):
-        return None
+        return []
     product = found.product
     batch = tuple(axis for axis in found.batch if axis in product.left.symbols)
     columns = (*(axis for axis in found.batch if axis not in batch), product.column)
-    matrices = Matrices(grid, space, product.total, batch, found.rows, columns)
+    matrices = Matrices(space, product.total, batch, found.rows, columns)
+    side = sizes.minimum(volume(found.rows), volume(columns))
 
-    def on_cores(each: int) -> Plan:
-        tiles = Tiles(grid, each, wide(product.total.dtype))
+    def on_cores(tiling: Tiling, *smaller: Tiling) -> list[Plan]:
+        count = matrices.count(tiling.shape)
+        plans = [Plan(count, partial(_on_cores, matrices, product, tiling))]
+        if not smaller:
+            return plans
+        is_filled = (count >= _LEAST_TILES) & (side > min(tiling.shape) // 2)
+        return either(is_filled, lambda: plans, partial(on_cores, *smaller))
 
-        def emit(block: Size) -> None:
-            tile, sums = matrices.tile(block, tiles.side), tiles.new_sums()
-            tiles.multiply(sums, *tile.operands(product.left, product.right), matrices.depth)
-            tile.finish_sums(tiles, sums)
+    def in_tiles() -> list[Plan]:
+        if _suits_tensor_cores(product, gpu):
+            count = matrices.count(tensor_cores.SHAPE)
+            return [Plan(count, partial(_on_tensor_cores, matrices, product))]
+        if dtypes.itemsize(product.total.dtype) == 8:
+            return on_cores(_FOR_EIGHT_BYTES)
+        return on_cores(*_TILINGS[0 if gpu.is_recent else 1 :])
 
-        return Plan(matrices.count(tiles.side), emit)
+    return either(side < _LEAST_SIDE, partial(plan_reductions, space), in_tiles)
 
-    def on_tensor_cores(dtype: str, block: Size) -> None:
-        tile = matrices.tile(block, tensor_cores.SIDE)
-        left, right = tile.operands(*map(_uncast, (product.left, product.right)))
-        with tensor_cores.multiplied(grid, left, right, matrices.depth, dtype) as element:
-            tile.finish(*element)
 
-    def in_tiles() -> Plan:
-        if dtype := _dtype_for_tensor_cores(product.left, product.right, gpu):
-            return Plan(matrices.count(tensor_cores.SIDE), partial(on_tensor_cores, dtype))
-        is_large = matrices.count(128) >= _LEAST_LARGE_TILES
-        is_large &= sizes.minimum(volume(found.rows), volume(columns)) > 64
-        fits_registers = dtypes.itemsize(product.total.dtype) <= 4
-        return grid.either(is_large * fits_registers, partial(on_cores, 8), partial(on_cores, 4))
+def _on_cores(
+    matrices: Matrices, product: Product, tiling: Tiling, grid: Grid, block: Size
+) -> None:
+    tile, dtype = matrices.tile(grid, block, tiling.shape), wide(product.total.dtype)
+    with grid.borrowing():
+        left = tiling.stage(grid, 0, tile.left(product.left, product.total.axes), dtype)
+        right = tiling.stage(grid, 1, tile.right(product.right, product.total.axes), dtype)
+        sums = Sums(grid, tiling, left, right, dtype)
+        sums.add(0, matrices.depth)
+    tile.finish(sums.shared())
 
-    is_thin = sizes.minimum(volume(found.rows), volume(columns)) < _LEAST_SIDE
-    return grid.either(is_thin, partial(plan_reductions, grid, space), in_tiles)
+
+def _on_tensor_cores(matrices: Matrices, product: Product, grid: Grid, block: Size) -> None:
+    tile = matrices.tile(grid, block, tensor_cores.SHAPE)
+    left = tile.left(_uncast(product.left), product.total.axes)
+    right = tile.right(_uncast(product.right), product.total.axes)
+    tile.finish(tensor_cores.multiply(grid, left, right, matrices.depth))
 
 
 def _is_plain(term: Scalar) -> bool:
@@ -75,7 +95,7 @@ def _uncast(value: Scalar) -> Scalar:
     return value
 
 
-def _dtype_for_tensor_cores(left: Scalar, right: Scalar, gpu: Gpu) -> str | None:
-    dtype = _uncast(left).dtype
-    is_wanted = gpu.tensor_cores if dtype in dtypes.HALVES else gpu.tf32 and dtype == "float32"
-    return dtype if is_wanted and _uncast(right).dtype == dtype else None
+def _suits_tensor_cores(product: Product, gpu: Gpu) -> bool:
+    dtype = _uncast(product.left).dtype
+    is_wanted = gpu.is_recent if dtype in dtypes.HALVES else gpu.tf32 and dtype == "float32"
+    return is_wanted and _uncast(product.right).dtype == dtype

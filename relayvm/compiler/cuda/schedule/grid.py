@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from relayvm import dtypes, sizes
@@ -15,27 +16,62 @@ from relayvm.sizes import Size, Symbol
 
 THREADS, WARP = THREADS_PER_BLOCK, 32
 THREAD = Symbol("thread", extent=THREADS)
+WIDEST_ACCESS = 16  # In bytes.
 
 
+@dataclass(frozen=True, eq=False)
 class Shared(Buffer):
     """Scratch that all threads of a block see. Other scratch is each thread's own."""
 
+    start: int = 0  # In bytes.
+
+    @property
+    def end(self) -> int:
+        assert isinstance(self.size, int)
+        return self.start + self.size * dtypes.itemsize(self.dtype)
+
 
 class Plan(NamedTuple):
+    """One kernel."""
+
     blocks: Size
-    emit: Callable[[Size], None]  # Adds the statements for the block of this number.
+    emit: Callable[[Grid, Size], None]  # Adds the statements for the block of this number.
+
+
+def either(
+    condition: Size, then: Callable[[], list[Plan]], otherwise: Callable[[], list[Plan]]
+) -> list[Plan]:
+    """If sizes decide it only at run time, both are compiled, and the loser has no blocks."""
+    if (holds := sizes.prove(condition)) is not None:
+        return then() if holds else otherwise()
+    return [
+        *(Plan(sizes.select(condition, blocks, 0), emit) for blocks, emit in then()),
+        *(Plan(sizes.select(condition, 0, blocks), emit) for blocks, emit in otherwise()),
+    ]
 
 
 class Grid(NestBuilder):
     """Every thread of a block must reach each barrier, and every lane of a warp each shuffle."""
 
-    def __init__(self) -> None:
+    def __init__(self, outputs: Sequence[Buffer]) -> None:
         super().__init__()
+        self._outputs, self._shared_bytes = list(outputs), 0
         self.serial = Evaluator(self, None)  # For what one thread computes alone.
 
     def shared(self, shape: Sequence[int], dtype: str) -> Buffer:
-        self._scratch.append(Shared(f"shared{len(self._scratch)}", tuple(shape), dtype, True))
-        return self._scratch[-1]
+        buffer = Shared(
+            f"shared{len(self._scratch)}", tuple(shape), dtype, True, self._shared_bytes
+        )
+        self._scratch.append(buffer)
+        self._shared_bytes = -(-buffer.end // WIDEST_ACCESS) * WIDEST_ACCESS
+        return buffer
+
+    @contextmanager
+    def borrowing(self) -> Iterator[None]:
+        """Shared memory that is taken in here is given out again. Put a barrier between uses."""
+        before = self._shared_bytes
+        yield
+        self._shared_bytes = before
 
     def barrier(self) -> None:
         self.intrinsic("barrier")
@@ -67,22 +103,6 @@ class Grid(NestBuilder):
     def clamped(self, position: Size, extent: Size) -> Size:
         """Threads past the end repeat the last position, so that they can keep in step."""
         return self.define(sizes.minimum(position, extent - 1), extent)
-
-    def either(
-        self, condition: Size, then: Callable[[], Plan], otherwise: Callable[[], Plan]
-    ) -> Plan:
-        """One of two plans. If sizes decide it only at run time, the kernel holds both."""
-        if (holds := sizes.prove(condition)) is not None:
-            return then() if holds else otherwise()
-        first, second = then(), otherwise()
-
-        def emit(block: Size) -> None:
-            with self.if_(condition):
-                first.emit(block)
-            with self.else_():
-                second.emit(block)
-
-        return Plan(sizes.select(condition, first.blocks, second.blocks), emit)
 
 
 def wide(dtype: str) -> str:

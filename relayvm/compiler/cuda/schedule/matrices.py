@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import Grid
-from relayvm.compiler.cuda.schedule.tiles import Operand, Tiles, operand
+from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, Grid
+from relayvm.compiler.cuda.schedule.runs import at_run, store_run, whole_run_width
+from relayvm.compiler.cuda.schedule.staging import Operand
 from relayvm.compiler.schedule.space import Space, volume
 from relayvm.compiler.schedule.tiles import at_row
 from relayvm.kernel import traversal
-from relayvm.kernel.scalar import Reduce, Scalar, Variable, extent_of
+from relayvm.kernel.scalar import Buffer, Reduce, Scalar, extent_of
 from relayvm.kernel.tensor import unflatten
 from relayvm.sizes import Size, Symbol
 
@@ -21,7 +23,6 @@ from relayvm.sizes import Size, Symbol
 class Matrices:
     """A space whose values follow from `total`, seen as a batch of matrices."""
 
-    grid: Grid
     space: Space
     total: Reduce
     batch: tuple[Symbol, ...]
@@ -32,49 +33,55 @@ class Matrices:
     def depth(self) -> Size:
         return volume(self.total.axes)
 
-    def _counts(self, side: int) -> list[Size]:
-        across = (sizes.ceil_divide(volume(axes), side) for axes in (self.rows, self.columns))
+    def _counts(self, shape: tuple[int, int]) -> list[Size]:
+        across = map(sizes.ceil_divide, (volume(self.rows), volume(self.columns)), shape)
         return [*map(extent_of, self.batch), *across]
 
-    def count(self, side: int) -> Size:
-        return sizes.product(self._counts(side))
+    def count(self, shape: tuple[int, int]) -> Size:
+        return sizes.product(self._counts(shape))
 
-    def tile(self, block: Size, side: int) -> Tile:
-        counts = self._counts(side)
-        *batch, row, column = map(self.grid.define, unflatten(block, counts), counts)
-        return Tile(self, dict(zip(self.batch, batch, strict=True)), row * side, column * side)
+    def tile(self, grid: Grid, block: Size, shape: tuple[int, int]) -> Tile:
+        counts = self._counts(shape)
+        *index, row, column = map(grid.define, unflatten(block, counts), counts)
+        batch = dict(zip(self.batch, index, strict=True))
+        return Tile(grid, self, shape, batch, row * shape[0], column * shape[1])
 
 
 @dataclass(frozen=True)
 class Tile:
+    grid: Grid
     matrices: Matrices
+    shape: tuple[int, int]
     batch: dict[Symbol, Size]
     top: Size
     leftmost: Size
 
-    def operands(self, left: Scalar, right: Scalar) -> tuple[Operand, Operand]:
-        whole = self.matrices
-        left, right = (traversal.substitute(value, self.batch) for value in (left, right))
-        return (
-            operand(whole.grid, left, whole.rows, self.top, whole.total.axes),
-            operand(whole.grid, right, whole.columns, self.leftmost, whole.total.axes),
-        )
+    def left(self, value: Scalar, summed: Sequence[Symbol]) -> Operand:
+        value = traversal.substitute(value, self.batch)
+        return Operand(value, self.matrices.rows, self.top, summed)
 
-    def finish_sums(self, tiles: Tiles, sums: Sequence[Variable]) -> None:
-        grid = self.matrices.grid
-        tiles.keep(sums, kept := grid.scratch([tiles.each, tiles.each], tiles.dtype))
-        with grid.loop(tiles.each) as i, grid.loop(tiles.each) as j:
-            self.finish(tiles.row(i), tiles.column(j), kept[i, j])
+    def right(self, value: Scalar, summed: Sequence[Symbol]) -> Operand:
+        value = traversal.substitute(value, self.batch)
+        return Operand(value, self.matrices.columns, self.leftmost, summed)
 
-    def finish(self, row: Size, column: Size, total: Scalar) -> None:
-        """Apply what follows the product to one of the tile's sums, and store that."""
-        whole, grid = self.matrices, self.matrices.grid
-        found: dict[Scalar, Scalar] = {whole.total: total.astype(whole.total.dtype)}
-        space = whole.space.with_values(partial(traversal.replace, nodes=found))
+    def finish(self, sums: Buffer) -> None:
+        """Add up the slices of the sums, apply what follows the product, and store that."""
+        whole, grid, (slices, *_) = self.matrices, self.grid, sums.shape
+        assert isinstance(slices, int)
+        width = whole_run_width(whole.space.places, whole.columns[-1])
+        across, step = self.shape[1] // width, Symbol("step", extent=width)
         with (
-            grid.within(self.top + row, volume(whole.rows)) as row,
-            grid.within(self.leftmost + column, volume(whole.columns)) as column,
+            grid.loop(-(-self.shape[0] * across // THREADS), unroll=2) as number,
+            grid.within(THREAD // across + number * (THREADS // across), self.shape[0]) as i,
+            grid.within(self.top + i, volume(whole.rows)) as row,
+            grid.within(
+                self.leftmost // width + THREAD % across, volume(whole.columns) // width
+            ) as run,
         ):
+            j = THREAD % across * width + step
+            total = reduce(add, [sums[each, i, j] for each in range(slices)])
+            found: dict[Scalar, Scalar] = {whole.total: total.astype(whole.total.dtype)}
+            space = whole.space.with_values(partial(traversal.replace, nodes=found))
             used = *space.places, *space.values
-            at = at_row(whole.rows, row, *used) | at_row(whole.columns, column, *used)
-            grid.serial.store(space.substitute(self.batch | at))
+            at = at_row(whole.rows, row, *used) | at_run(whole.columns, run * width, step, *used)
+            store_run(grid, space.substitute(self.batch | at), step)

@@ -6,45 +6,56 @@ instead, its members lie far apart, so that neighbouring threads still read neig
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import partial, reduce
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial, reduce
 
 from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WARP, Grid, Plan, wide
+from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WARP, Grid, Plan, either, wide
 from relayvm.compiler.cuda.schedule.maps import plan_elements
+from relayvm.compiler.cuda.schedule.runs import (
+    at_run,
+    certain_loads,
+    copy_run,
+    is_run,
+    read_runs,
+    store_run,
+    whole_run_width,
+    width_of,
+)
 from relayvm.compiler.schedule.evaluate import combine, contiguous_loads
 from relayvm.compiler.schedule.space import Space, reductions_in, volume
 from relayvm.compiler.schedule.tiles import at_row
 from relayvm.kernel import traversal
-from relayvm.kernel.scalar import Guard, Reduce, Scalar, apply, identity_of
+from relayvm.kernel.scalar import Guard, Load, Reduce, Scalar, apply, extent_of, identity_of
 from relayvm.sizes import Size, Symbol
 
 _MOST_FOR_A_THREAD = 32
 _MOST_FOR_A_WARP = 1024
 _SPREAD_TEAM = 16
+_MOST_UNROLLED = 8
 
 
-def plan_reductions(grid: Grid, space: Space) -> Plan:
+def plan_reductions(space: Space) -> list[Plan]:
     found = _shareable(space.values)
     outer = [axis for axis in space.axes if any(axis in node.symbols for node in found)]
     space, (outer, inner) = space.merged([outer, [a for a in space.axes if a not in outer]])
     found = _shareable(space.values)
     if not found:
-        return plan_elements(grid, space)
+        return [plan_elements(space)]
     length = reduce(sizes.maximum, [volume(node.axes) for node in found])
     if sizes.prove(length * volume(inner) <= _MOST_FOR_A_THREAD):
-        return plan_elements(grid, space)
+        return [plan_elements(space)]
 
-    def plan(size: int, is_spread: bool = False) -> Plan:
-        team = _Team(grid, size, is_spread)
-        blocks = sizes.ceil_divide(volume(outer), THREADS // size)
-        return Plan(blocks, partial(team.emit, space, outer, inner))
+    def plan(size: int, is_spread: bool = False) -> list[Plan]:
+        def emit(grid: Grid, block: Size) -> None:
+            _Team(grid, size, is_spread).emit(space, outer, inner, block)
+
+        return [Plan(sizes.ceil_divide(volume(outer), THREADS // size), emit)]
 
     if outer and _runs_along(found[-1], outer[-1]):
         return plan(_SPREAD_TEAM, is_spread=True)
-    return grid.either(length <= _MOST_FOR_A_WARP, partial(plan, WARP), partial(plan, THREADS))
+    return either(length <= _MOST_FOR_A_WARP, partial(plan, WARP), partial(plan, THREADS))
 
 
 def _shareable(values: Sequence[Scalar]) -> list[Reduce]:
@@ -59,60 +70,80 @@ def _runs_along(node: Reduce, axis: Symbol) -> bool:
     return along > 0 and across <= min(contiguous_loads([node.body], k)[1] for k in node.axes)
 
 
-@dataclass(frozen=True)
 class _Team:
-    grid: Grid
-    size: int
-    is_spread: bool
-
-    @property
-    def _count(self) -> int:
-        return THREADS // self.size
-
-    @property
-    def _number(self) -> Size:
-        return THREAD % self._count if self.is_spread else THREAD // self.size
-
-    @property
-    def _member(self) -> Size:
-        return THREAD // self._count if self.is_spread else THREAD % self.size
+    def __init__(self, grid: Grid, size: int, is_spread: bool) -> None:
+        self._grid, self._size, self._is_spread = grid, size, is_spread
+        self._count = THREADS // size
+        self._number = THREAD % self._count if is_spread else THREAD // size
+        self._member = THREAD // self._count if is_spread else THREAD % size
+        # All passes along a row use the same symbols, so a later one can tell what has been read.
+        self._symbol = cache(lambda name, extent, runs: Symbol(name, extent=extent))
+        self._kept: dict[Scalar, Scalar] = {}
 
     def emit(
         self, space: Space, outer: Sequence[Symbol], inner: Sequence[Symbol], block: Size
     ) -> None:
-        grid, wanted = self.grid, block * self._count + self._number
+        grid, wanted = self._grid, block * self._count + self._number
         row = grid.clamped(wanted, volume(outer))
         space = space.substitute(at_row(outer, row, *space.places, *space.values))
         while found := _shareable(space.values):
             total: dict[Scalar, Scalar] = {found[0]: self._reduce(found[0])}
             space = space.with_values(partial(traversal.replace, nodes=total))
-        with grid.if_(wanted < volume(outer)), self._shares(volume(inner)) as step:
-            position = grid.define(step * self.size + self._member, volume(inner))
-            at = at_row(inner, position, *space.places, *space.values)
-            grid.serial.store(space.substitute(at))
+        with grid.if_(wanted < volume(outer) * (volume(inner) > 0)):
+            space = Space(tuple(inner), space.places, grid.serial.hoist(space.values, inner))
+            with self._share(space, space.places) as (run, step):
+                store_run(grid, run, step)
 
-    def _shares(self, count: Size) -> AbstractContextManager[Symbol]:
-        return self.grid.loop(sizes.ceil_divide(count - self._member, self.size), unroll=4)
+    @contextmanager
+    def _share(self, row: Space, accesses: Sequence[Load]) -> Iterator[tuple[Space, Symbol]]:
+        """Visits this member's runs of the row, each with the symbol for a step in it."""
+        grid, axes = self._grid, row.axes
+        width = whole_run_width(accesses, axes[-1]) if axes and not self._is_spread else 1
+        runs = volume(axes) // width
+        trips, step = sizes.ceil_divide(runs, self._size), self._symbol("step", width, runs)
+
+        def at(run: Size) -> Space:
+            return row.substitute(at_run(axes, run * width, step, *row.places, *row.values))
+
+        if isinstance(trips, int) and 0 < trips <= _MOST_UNROLLED:
+            trip = self._symbol("trip", trips, runs)
+            run = trip * self._size + self._member
+            with grid.unrolled(trips, trip), grid.if_(run < runs):
+                yield self._from_registers(at(run), trip, step), step
+        else:
+            own = sizes.ceil_divide(runs - self._member, self._size)
+            with grid.loop(own, unroll=4 if width > 1 else _MOST_UNROLLED) as trip:
+                yield at(grid.define(trip * self._size + self._member, runs)), step
+
+    def _from_registers(self, run: Space, trip: Symbol, step: Symbol) -> Space:
+        """A short row is read only once."""
+        for load in certain_loads(*run.values):
+            if load not in self._kept and is_run(load, step, width_of(step)):
+                buffer = self._grid.scratch([extent_of(trip), width_of(step)], load.dtype)
+                self._kept[load] = held = Load(buffer, buffer.offset((trip, step)))
+                copy_run(self._grid, held, load, step)
+        return run.with_values(partial(traversal.replace, nodes=self._kept))
 
     def _reduce(self, node: Reduce) -> Scalar:
-        grid, operation = self.grid, node.operation
+        grid, operation = self._grid, node.operation
         own = grid.variable(identity_of(operation, node.dtype))
-        with self._shares(volume(node.axes)) as step:
-            position = grid.define(step * self.size + self._member, volume(node.axes))
-            term = traversal.substitute(node.body, at_row(node.axes, position, node.body))
-            grid.assign(own, combine(operation, own, *grid.serial.evaluate([term])))
+        with self._share(Space(node.axes, (), (node.body,)), certain_loads(node.body)) as each:
+            run, step = each
+            terms = read_runs(grid, run.values, step)
+            with grid.unrolled(width_of(step), step):
+                grid.assign(own, combine(operation, own, *grid.serial.evaluate(terms)))
         total = own.astype(wide(node.dtype))
-        if not self.is_spread:
+        if not self._is_spread:
             total = grid.across_lanes(operation, total, WARP)
-        if self.size != WARP:
+        if self._size != WARP:
             total = self._through_memory(operation, total)
         return grid.let(total.astype(node.dtype))
 
     def _through_memory(self, operation: str, value: Scalar) -> Scalar:
-        grid, apart = self.grid, 1 if self.is_spread else WARP
-        parts = grid.shared([self.size // apart, self._count], value.dtype)
+        grid, apart = self._grid, 1 if self._is_spread else WARP
+        parts = grid.shared([self._size // apart, self._count], value.dtype)
         with grid.if_(sizes.equal(self._member % apart, 0)):
             grid.store(parts, (self._member // apart, self._number), value)
         grid.barrier()
-        terms = [parts[part, self._number] for part in range(self.size // apart)]
+        terms = [parts[part, self._number] for part in range(self._size // apart)]
         return grid.let(reduce(partial(apply, operation), terms))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WARP, Grid, Plan
+from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WARP, Grid, Plan, either
 from relayvm.kernel.scalar import Buffer, guard, select
 from relayvm.kernel.tensor import unflatten
 from relayvm.ops.core.scans import Scan
 from relayvm.sizes import Size
 
 
-def plan_scan(grid: Grid, scan: Scan, result: Buffer) -> Plan:
+def plan_scan(scan: Scan, result: Buffer) -> list[Plan]:
     data, axis, length = scan.data, scan.axis, scan.data.shape[scan.axis]
     others = data.shape[:axis] + data.shape[axis + 1 :]
     lines, lane = sizes.product(others), THREAD % WARP
@@ -19,7 +19,7 @@ def plan_scan(grid: Grid, scan: Scan, result: Buffer) -> Plan:
         at = unflatten(line, others)
         return (*at[:axis], step, *at[axis:])
 
-    def by_threads(block: Size) -> None:
+    def by_threads(grid: Grid, block: Size) -> None:
         with grid.within(block * THREADS + THREAD, lines) as line:
             total = grid.variable(scan.start, data.dtype)
             with grid.loop(length) as step:
@@ -27,7 +27,7 @@ def plan_scan(grid: Grid, scan: Scan, result: Buffer) -> Plan:
                 grid.assign(total, scan.combine(old, data[index(line, step)]))
                 grid.store(result, index(line, step), old if scan.exclusive else total)
 
-    def by_warps(block: Size) -> None:
+    def by_warps(grid: Grid, block: Size) -> None:
         with grid.within(block * (THREADS // WARP) + THREAD // WARP, lines) as line:
             carried = grid.variable(scan.start, data.dtype)
             with grid.loop(sizes.ceil_divide(length, WARP)) as part:
@@ -45,8 +45,8 @@ def plan_scan(grid: Grid, scan: Scan, result: Buffer) -> Plan:
                     grid.store(result, index(line, step), shown)
                 grid.assign(carried, grid.shuffle(total, WARP - 1))
 
-    return grid.either(
+    return either(
         sizes.product(data.shape[axis + 1 :]) < WARP,
-        lambda: Plan(sizes.ceil_divide(lines, THREADS // WARP), by_warps),
-        lambda: Plan(sizes.ceil_divide(lines, THREADS), by_threads),
+        lambda: [Plan(sizes.ceil_divide(lines, THREADS // WARP), by_warps)],
+        lambda: [Plan(sizes.ceil_divide(lines, THREADS), by_threads)],
     )

@@ -17,12 +17,12 @@ from relayvm.sizes import Size
 _ROWS_PER_THREAD = 8
 
 
-def plan_sparse_product(grid: Grid, product: SparseProduct, result: Buffer) -> Plan:
+def plan_sparse_product(product: SparseProduct, result: Buffer) -> Plan:
     dense, blocks, indices, indptr, is_transposed = product
     (rows, depth), (_, height, width), dtype = dense.shape, blocks.shape, wide(dense.dtype)
     counts = [sizes.ceil_divide(rows, _ROWS_PER_THREAD), indptr.shape[0] - 1, height]
 
-    def emit(block: Size) -> None:
+    def emit(grid: Grid, block: Size) -> None:
         with grid.within(block * THREADS + THREAD, sizes.product(counts)) as position:
             csr.check_span(grid, indices, indptr)
             group, block_row, within = map(grid.define, unflatten(position, counts), counts)

@@ -1,125 +1,114 @@
-"""Square tiles of a matrix product. A block stages both operands in shared memory, step by step."""
+"""Tiles of a matrix product on ordinary cores. Each thread keeps some of the sums in registers."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 
-from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, Grid
-from relayvm.compiler.schedule.evaluate import contiguous_loads
-from relayvm.compiler.schedule.space import volume
-from relayvm.compiler.schedule.tiles import at_row
-from relayvm.kernel import traversal
-from relayvm.kernel.scalar import Buffer, Load, Scalar, Variable, apply, guard
-from relayvm.sizes import Size, Symbol
+from relayvm import dtypes
+from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WIDEST_ACCESS, Grid
+from relayvm.compiler.cuda.schedule.staging import Operand, Stage, staged
+from relayvm.kernel.scalar import Buffer, Load, Scalar, apply
+from relayvm.sizes import Size
 
-SIDE = 16  # The threads of a block stand in a square.
-_RUN = 4
+RUN = 4
 
 
-class Operand(NamedTuple):
-    """One side of a tile's product."""
+@dataclass(frozen=True)
+class Tiling:
+    """Where a tile needs fewer than all threads, slices of the block share each part's depth."""
 
-    element: Callable[[Size, Size], Scalar]  # Of a row or column in the tile, and a depth.
-    runs_along_depth: bool  # In memory.
+    shape: tuple[int, int]
+    each: tuple[int, int]  # The rows and columns of one thread.
+    step: int  # The depth of a part.
+    slots: int
+    unroll: int = 4
 
+    def threads(self, side: int) -> int:
+        return self.shape[side] // self.each[side]
 
-def operand(
-    grid: Grid, value: Scalar, axes: Sequence[Symbol], first: Size, summed: Sequence[Symbol]
-) -> Operand:
-    """The tile starts at position `first` of `axes`. Past their end, it repeats the last."""
+    @property
+    def slices(self) -> int:
+        return THREADS // (self.threads(0) * self.threads(1))
 
-    def element(position: Size, depth: Size) -> Scalar:
-        at = at_row(axes, grid.clamped(first + position, volume(axes)), value)
-        return traversal.substitute(value, at | at_row(summed, depth, value))
+    def stage(self, grid: Grid, side: int, source: Operand, dtype: str) -> Stage:
+        """Room for an operand, laid out as its memory is."""
+        source = replace(source, value=source.value.astype(dtype))
+        order = 1 if source.is_depth_last else -1
+        lines, length = (self.shape[side], self.step)[::order]
+        # The spare elements move each line to other banks.
+        spare = max(RUN, WIDEST_ACCESS // dtypes.itemsize(dtype))
+        buffer = grid.shared([self.slots, lines, length + spare], dtype)
 
-    is_across = bool(axes) and contiguous_loads([value], axes[-1])[0] > 0
-    return Operand(element, not is_across)
+        def place(part: Size, position: Size, k: Size) -> Load:
+            return Load(buffer, buffer.offset((part % self.slots, *(position, k)[::order])))
 
-
-@contextmanager
-def staged(
-    grid: Grid,
-    operands: Sequence[Operand],
-    stages: Sequence[Callable[[Size, Size], Load]],
-    shape: tuple[int, int],
-    depth: Size,
-) -> Iterator[None]:
-    """The body runs once for each part of `depth`, which `stages` then hold.
-
-    `shape` is a part's positions and depth. The next part is on its way while the body works.
-    """
-    count, step = shape[0] * shape[1] // THREADS, shape[1]
-
-    def place(source: Operand, number: Size) -> tuple[Size, Size]:
-        fast = step if source.runs_along_depth else shape[0]
-        index = THREAD // fast + number * (THREADS // fast), THREAD % fast
-        return index if source.runs_along_depth else index[::-1]
-
-    dtype = stages[0](0, 0).dtype
-    fetched = [grid.scratch([count], dtype) for _ in operands]
-    with grid.loop(sizes.ceil_divide(depth, step) + 1) as part:
-        for source, held in zip(operands, fetched, strict=True):
-            with grid.unrolled(count) as number:
-                position, offset = place(source, number)
-                k = grid.define(part * step + offset)
-                value = source.element(position, k).astype(dtype)
-                grid.store(held, number, *grid.serial.evaluate([guard(k < depth, value, 0)]))
-        with grid.if_(part > 0):
-            yield
-        grid.barrier()
-        for source, stage, held in zip(operands, stages, fetched, strict=True):
-            with grid.unrolled(count) as number:
-                target = stage(*place(source, number))
-                grid.store_flat(target.buffer, target.offset, held[number])
-        grid.barrier()
+        return Stage(source, place, self.shape[side], source.is_depth_last)
 
 
-class Tiles:
-    """Each thread keeps `each` by `each` sums in registers, in runs of four."""
+class Sums:
+    """One thread's share of the product of two stages."""
 
-    def __init__(self, grid: Grid, each: int, dtype: str) -> None:
-        self._grid, self.each, self.dtype, self.side = grid, each, dtype, SIDE * each
-        self._step = _RUN * THREADS // self.side
-        # The extra run moves each depth to other banks.
-        self._stages = [grid.shared([self._step, self.side + _RUN], dtype) for _ in range(2)]
+    def __init__(self, grid: Grid, tiling: Tiling, left: Stage, right: Stage, dtype: str) -> None:
+        self._grid, self._tiling, self._stages, self._dtype = grid, tiling, (left, right), dtype
+        self._slice = THREAD // (THREADS // tiling.slices)
+        self._sums = {
+            pair: grid.variable(0, dtype) for pair in itertools.product(*map(range, tiling.each))
+        }
 
-    def row(self, number: Size) -> Size:
-        return _position(THREAD // SIDE, number)
+    def _position(self, side: int, number: int) -> Size:
+        """One of this thread's rows or columns. Together a warp's threads touch each bank once."""
+        tiling, across = self._tiling, self._tiling.threads(1)
+        # Shared memory serves twice as many threads at once if they ask in pairs.
+        row = THREAD // (2 * across) % (tiling.threads(0) // 2) * 2 + THREAD % 2
+        thread, count = (row, THREAD // 2 % across)[side], tiling.threads(side)
+        if self._stages[side].is_depth_last:
+            return number * count + thread
+        return (number // RUN * count + thread) * RUN + number % RUN
 
-    def column(self, number: Size) -> Size:
-        return _position(THREAD % SIDE, number)
+    def add(self, start: Size, stop: Size) -> None:
+        """Add the products from one depth up to another."""
+        grid, tiling = self._grid, self._tiling
+        runs = tiling.step // tiling.slices // RUN
+        with (
+            staged(grid, self._stages, (start, stop), tiling.step, tiling.slots) as part,
+            grid.loop(runs, unroll=min(runs, tiling.unroll)) as number,
+        ):
+            self._add_run(part, (self._slice * runs + number) * RUN)
 
-    def new_sums(self) -> list[Variable]:
-        return [self._grid.variable(0, self.dtype) for _ in range(self.each**2)]
+    def _add_run(self, part: Size, first: Size) -> None:
+        @cache
+        def run(side: int, number: int, k: int) -> Buffer:
+            start = self._stages[side].place(part, self._position(side, number), first + k)
+            held = self._grid.scratch([RUN], self._dtype)
+            self._grid.intrinsic(f"copy_run<{RUN}>", held[0], start)
+            return held
 
-    def multiply(
-        self, sums: Sequence[Variable], left: Operand, right: Operand, depth: Size
-    ) -> None:
-        grid, each = self._grid, self.each
-        stages = [_depth_first(stage) for stage in self._stages]
-        a, b = (grid.scratch([each], self.dtype) for _ in stages)
-        shape = self.side, self._step
-        with staged(grid, (left, right), stages, shape, depth), grid.unrolled(self._step) as k:
-            for number in range(0, each, _RUN):
-                grid.intrinsic("copy_4", Load(a, number), stages[0](self.row(number), k))
-                grid.intrinsic("copy_4", Load(b, number), stages[1](self.column(number), k))
-            factors = ([grid.let(x[number]) for number in range(each)] for x in (a, b))
-            for total, pair in zip(sums, itertools.product(*factors), strict=True):
-                grid.assign(total, apply("multiply_add", *pair, total))
+        def factor(side: int, number: int, k: int) -> Scalar:
+            if self._stages[side].is_depth_last:
+                return run(side, number, 0)[k]
+            return run(side, number - number % RUN, k)[number % RUN]
 
-    def keep(self, sums: Sequence[Variable], kept: Buffer) -> None:
-        """Put the sums in an array, so that one short loop can go on with them."""
-        for number, total in enumerate(sums):
-            self._grid.store_flat(kept, number, total)
+        # A run is read when it is first needed, in an order that keeps few of them in registers.
+        order = [(k, i, j) for k in range(RUN) for i, j in self._sums]
+        if all(stage.is_depth_last for stage in self._stages):
+            order.sort(key=lambda each: each[2])
+        for k, i, j in order:
+            total = self._sums[i, j]
+            self._grid.assign(total, apply("multiply_add", factor(0, i, k), factor(1, j, k), total))
 
+    def store(self, buffer: Buffer, index: Callable[[Size, Size, Size], tuple[Size, ...]]) -> None:
+        """Put each sum at the index for its slice, row and column."""
+        for (i, j), total in self._sums.items():
+            at = index(self._slice, self._position(0, i), self._position(1, j))
+            self._grid.store(buffer, at, total)
 
-def _position(thread: Size, number: Size) -> Size:
-    return number // _RUN * (SIDE * _RUN) + thread * _RUN + number % _RUN
-
-
-def _depth_first(stage: Buffer) -> Callable[[Size, Size], Load]:
-    return lambda position, k: Load(stage, stage.offset((k, position)))
+    def shared(self) -> Buffer:
+        """The whole block's sums, by slice, row and column."""
+        rows, columns = self._tiling.shape
+        buffer = self._grid.shared([self._tiling.slices, rows, columns + RUN], self._dtype)
+        self.store(buffer, lambda *index: index)
+        self._grid.barrier()
+        return buffer
