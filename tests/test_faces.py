@@ -132,9 +132,8 @@ def test_arrays():
             mistake()
 
 
-def test_the_porting_page():
+def test_the_porting_page_has_each_pass():
     page = (PACKAGE.parent / "docs" / "porting.md").read_text()
-    exec(page.split("```python")[1].split("```")[0], {})
     passes = [name for name in dir(relayvm.transform) if name[0].isupper() and "Pass" not in name]
     for name in set(passes) - {"InferTypeLocal", "PrintIR", "Sequential"}:
         args = [(4, 1), 0.5] if name == "DenseToSparse" else []

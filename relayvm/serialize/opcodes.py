@@ -50,6 +50,7 @@ OPCODES: dict[int, Opcode] = {}
 def _opcode(
     number: int, name: str, effect: str, *, ends: bool = False, **operands: Kind | list[Kind]
 ) -> Opcode:
+    assert number not in OPCODES, f"{OPCODES[number].name} has the number {number}"
     layout = tuple(
         Operand(key, kind[0], True) if isinstance(kind, list) else Operand(key, kind, False)
         for key, kind in operands.items()

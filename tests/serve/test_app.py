@@ -1,6 +1,5 @@
 """Making an app, mounting it, and its metrics."""
 
-import re
 import subprocess
 import sys
 
@@ -102,20 +101,3 @@ def test_serving_imports_no_compiler(executables, tmp_path):
     loaded = set(subprocess.check_output(line, cwd=ROOT, text=True).split())
     assert "starlette" in loaded
     assert not loaded & {"llvmlite", "onnx", "ray", "relayvm.ir", "relayvm.compiler"}
-
-
-def test_the_manuals_example(executables, tmp_path, monkeypatch):
-    page = (ROOT / "docs/serving.md").read_text()
-    client, app, _ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    [(body, path)] = re.findall(r"curl -d '(.*?)' \\\s+http://127.0.0.1:8000(\S+)", page, re.DOTALL)
-    [source] = re.findall(r"echo '(.*)' > double.rly", page)
-    [answer] = re.findall(r"```json\n(.*?)\n```", page, re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    vm.compile(relayvm.parse(source)).save("double.rvm")
-
-    names = {}
-    exec(app, names)
-    with serving(names["app"], "/inference") as server:
-        assert server.request("POST", path, body).body.decode().split() == answer.split()
-        exec(client.replace(":8000", f":{server.port}/inference"), names)
-    assert names["doubled"].tolist() == [2, 4, 6]

@@ -1,17 +1,15 @@
-"""The generated tables of docs/format.md. To refresh them:
-
-python -m relayvm.serialize.reference docs/format.md
-"""
+"""Rewrites the generated tables of docs/format.md: `python -m tools.format_page`."""
 
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from relayvm.serialize import layout
 from relayvm.serialize.opcodes import OPCODES, Operand
+
+PAGE = Path(__file__).parents[1] / "docs" / "format.md"
 
 
 def refresh(page: str) -> str:
@@ -49,5 +47,4 @@ def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 if __name__ == "__main__":
-    path = Path(sys.argv[1])
-    path.write_text(refresh(path.read_text()))
+    PAGE.write_text(refresh(PAGE.read_text()))

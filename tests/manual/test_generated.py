@@ -1,0 +1,34 @@
+"""The lists in the manual are those of the code."""
+
+import re
+
+import pytest
+
+from relayvm.compiler.passes import pipeline
+from relayvm.compiler.target import parse_target
+from relayvm.serialize.opcodes import OPCODES
+from tests.manual.reader import PAGES
+from tools import converter_lists, format_page, operator_page
+
+
+def test_the_format_page():
+    page = format_page.PAGE.read_text()
+    assert format_page.refresh(page) == page, "run: python -m tools.format_page"
+    assert all(f"| `{opcode.name}` |" in page for opcode in OPCODES.values())
+
+
+def test_the_operator_page():
+    page = operator_page.PAGE.read_text()
+    assert page == operator_page.page(), "run: python -m tools.operator_page"
+
+
+@pytest.mark.parametrize("frontend", converter_lists.PAGES)
+def test_the_lists_of_converters(frontend):
+    page = converter_lists.page_of(frontend).read_text()
+    assert page == converter_lists.refreshed(frontend), "run: python -m tools.converter_lists"
+
+
+def test_the_table_of_passes():
+    passes = {each.info.name: each.info.opt_level for each in pipeline(parse_target("llvm"))}
+    rows = re.findall(r"^\| `(\w+)` \| (\d) \|", PAGES["architecture.md"].read_text(), re.MULTILINE)
+    assert [(name, int(level)) for name, level in rows] == list(passes.items())
