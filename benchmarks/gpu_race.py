@@ -36,7 +36,6 @@ class Case(NamedTuple):
     peers: Mapping[str, Callable[[], object]]
     answer: Callable[[], Any]
     tolerance: float = 1e-4  # Of the relative L2 error.
-    flags: str = ""
 
 
 def _program(body: str, **inputs: _Tensor) -> Any:
@@ -60,11 +59,13 @@ def kernels(side: int) -> Iterator[Case]:
     }
     for body, answer in rows.items():
         yield Case(f"`{body}`", _program(body, x=x), [x], {"a copy": copy}, answer)
+    yield Case("`sum(%x)`", _program("sum(%x)", x=x), [x], {"eager": x.sum}, x.double().sum)
 
     for dtype, tolerance in (("float32", 1e-4), ("float16", 1e-3), ("bfloat16", 8e-3)):
         a, b = torch.randn(2, side, side, dtype=getattr(torch, dtype))
         module, product = _program("nn.matmul(%a, %b)", a=a, b=b), partial(torch.matmul, a, b)
-        yield Case(f"{dtype} product", module, [a, b], {"cuBLAS": product}, product, tolerance)
+        exact = partial(torch.matmul, a.double(), b.double())
+        yield Case(f"{dtype} product", module, [a, b], {"cuBLAS": product}, exact, tolerance)
 
     x, is_kept = torch.randn(128, side), torch.rand(side // 16, side) < 0.05
     weight = torch.randn(side, side) * is_kept.repeat_interleave(16, 0)
@@ -107,7 +108,7 @@ def _as_doubles(results: Any) -> list[_Tensor]:
 
 
 def compare(case: Case, is_gpu: bool) -> None:
-    machine = vm.VirtualMachine(vm.compile(case.module, f"cuda {case.flags}" if is_gpu else "llvm"))
+    machine = vm.VirtualMachine(vm.compile(case.module, "cuda" if is_gpu else "llvm"))
     ours = partial(machine.run, *map(relayvm.nd.from_dlpack, case.inputs))
     pairs = zip(_as_doubles(ours()), _as_doubles(case.answer()), strict=True)
     error = max(float((got - want).norm() / want.norm()) for got, want in pairs)

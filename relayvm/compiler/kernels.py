@@ -79,7 +79,7 @@ class KernelLibrary:
             )
             flops = sum(map(count_flops, operator_calls(group)))
             launches = tuple(
-                self._add(name, nest, flops * (nest.outputs == nests[0].outputs), device)
+                self._add(name, nest, flops * (nest.outputs == nests[-1].outputs), device)
                 for nest in nests
             )
             self._groups[key] = LoweredGroup(inputs, outputs, launches)

@@ -86,6 +86,7 @@ void multiply_stages(float *sum, const void *left, const void *right) {
     }
 }
 inline void show_tensor_cores() {}
+inline void await_sums(float *) {}
 template <int pitch> void store_sums(float *tile, const float *sum) {
     memcpy(tile + threadIdx.x / 2 * pitch + threadIdx.x % 2 * 64, sum, 64 * sizeof(float));
 }

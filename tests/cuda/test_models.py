@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 
 import relayvm
+from benchmarks.cases import COUNT, Case
+from benchmarks.corpus import ALL_MODELS
 from benchmarks.corpus.decoder import greedy_decode
 from benchmarks.generated import encoder, residual_network
 from benchmarks.turns import relative_error
 from relayvm import vm
 from relayvm.ir.interpreter import Interpreter
+from tests.cuda.fixtures import Gpu
 from tests.frontend.oracle import normal
 
 
@@ -48,10 +51,22 @@ def test_a_looping_decoder(gpu, tmp_path, monkeypatch):
 
 
 CORPUS = Path(os.environ.get("RELAYVM_MODELS", "~/.cache/relayvm-models")).expanduser()
+each_built_model = pytest.mark.parametrize(
+    "path", sorted(CORPUS.glob("*/model.onnx")), ids=lambda path: path.parent.name
+)
+
+
+@pytest.mark.gpu
+@each_built_model
+def test_the_corpus_agrees_with_its_references(path):
+    machine = Gpu(None).machine(relayvm.import_model(path))
+    for number in range(COUNT):
+        case = Case.load(path.parent, number)
+        case.check(machine.run(**case.inputs), ALL_MODELS[path.parent.name].tolerance)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("path", sorted(CORPUS.glob("*/model.onnx")), ids=lambda p: p.parent.name)
+@each_built_model
 def test_the_corpus_compiles_and_only_selections_stay_on_the_cpu(path):
     left = vm.compile(relayvm.import_model(path), "cuda").stats["cpu_operators"]
     assert {name.split()[0] for name in left} <= {"topk", "argwhere", "keep_boxes", "list_boxes"}

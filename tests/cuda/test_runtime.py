@@ -13,6 +13,7 @@ import pytest
 
 import relayvm
 from relayvm import cuda, nd, vm
+from tests.cuda.fixtures import Gpu
 from tests.frontend.oracle import normal
 
 close = np.testing.assert_allclose
@@ -207,6 +208,36 @@ def test_dlpack_tensors_that_are_misaligned_or_strided(emulated):
     close(got.ravel(), np.exp(X.ravel()[1:33]), rtol=1e-6)
     with pytest.raises(relayvm.InputError, match="contiguous"):
         machine.run(Producer(nd.array(X, cuda(0)), spread))
+
+
+@pytest.mark.gpu
+def test_the_streams_of_pytorch_are_awaited_both_ways():
+    import torch
+
+    machine = Gpu(None).machine(EXP)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(6, 8, device="cuda")
+        torch.cuda._sleep(200_000_000)  # Cycles, so that nothing is ready by chance.
+        x += 1
+        result = torch.from_dlpack(machine.run(x))
+        torch.cuda._sleep(200_000_000)
+        doubled = result * 2
+        del result  # Its memory must not be used again before that product has read it.
+        machine.run(np.zeros((6, 8), "float32"))
+        close(doubled.cpu(), 2 * np.e, rtol=1e-6)
+    misaligned = torch.arange(41.0, device="cuda")[1:].view(5, 8)
+    close(machine.run(misaligned).numpy(), misaligned.exp().cpu(), rtol=1e-6)
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_that_runs_out_of_memory_goes_on():
+    machine = Gpu(None).machine(
+        "def @main(%x: Tensor[(n, 1), float32], %y: Tensor[(m), float32]) { %x + %y }"
+    )
+    with pytest.raises(relayvm.ExecutionError, match="out of memory on the GPU"):
+        machine.run(normal(2**20, 1), normal(2**20))
+    machine.trim()
+    close(machine.run(X[:, :1], X[0]).numpy(), X[:, :1] + X[0])
 
 
 @pytest.mark.parametrize(

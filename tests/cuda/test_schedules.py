@@ -6,6 +6,7 @@ import scipy.sparse
 
 import relayvm
 from relayvm import dtypes
+from relayvm.compiler.cuda.schedule import contraction
 from relayvm.ir.interpreter import Interpreter
 from tests.frontend.oracle import normal
 
@@ -67,6 +68,23 @@ def test_reductions_and_scans(gpu, body):
     )
 
 
+@pytest.mark.parametrize(
+    ("body", "dtype", "launches"),
+    [
+        ("mean(%x)", "float32", 2),
+        ("sum(%x, axis=[1])", "float16", 2),
+        ("argmax(%x, axis=[1])", "float32", 4),
+        ("max(%x * %x)", "float64", 2),
+    ],
+)
+def test_many_blocks_share_a_few_long_sums(gpu, body, dtype, launches):
+    module = program(body, x=f"(n, m), {dtype}")
+    feeds = [[normal(*shape, dtype=dtype) + 0.25] for shape in [(2, 40), (1, 70_001)]]
+    exe = agrees(gpu, module, feeds, tolerance=1e-3 if dtype == "float16" else 1e-5)
+    profiles = [relayvm.vm.VirtualMachine(exe).profile(*feed) for feed in feeds]
+    assert [sum(kernel.calls for kernel in each.kernels) for each in profiles] == [1, launches]
+
+
 @pytest.mark.parametrize("length", [36, 768, 1000, 1032, 8200])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_rows_of_known_length_move_in_runs(gpu, length, dtype):
@@ -108,12 +126,14 @@ def product_of(layout, batch, m, k, n, dtype):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(("m", "k", "n"), [(132, 68, 72), (67, 21, 129)], ids=["runs", "elements"])
 @pytest.mark.sample(3)
-def test_each_tiling(gpu, layout, m, k, n):
-    module, feeds = product_of(layout, (1, 16, 48), m, k, n, "float32")
+def test_each_tiling(gpu, layout, m, k, n, monkeypatch):
+    monkeypatch.setattr(
+        contraction, "_LEAST_TILES", {contraction._LARGE: 6, contraction._MEDIUM: 12}
+    )
+    module, feeds = product_of(layout, (1, 2, 3), m, k, n, "float32")
     machine = relayvm.vm.VirtualMachine(exe := agrees(gpu, module, feeds))
     assert exe.stats["kernels"] == 3
-    for feed in feeds:
-        assert sum(kernel.calls for kernel in machine.profile(*feed).kernels) == 1
+    assert all(sum(k.calls for k in machine.profile(*feed).kernels) == 1 for feed in feeds)
 
 
 @pytest.mark.parametrize(("dtype", "flags"), [("float64", ""), ("float16", "-arch=sm_75")])

@@ -23,8 +23,8 @@ INLINE void show_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" 
 
 // Says where an operand starts, how far apart its halves and its groups of 8 lines are, and that it
 // is swizzled in lines of 128 bytes.
-template <bool is_depth_last> INLINE u64 describe(const void *stage, int half, int quarter) {
-    u32 start = __cvta_generic_to_shared(stage) + half * 8192 + quarter * (is_depth_last ? 32 : 2048);
+template <bool is_depth_last> INLINE u64 describe(const void *stage, int half) {
+    u32 start = __cvta_generic_to_shared(stage) + half * 8192;
     return (start & 0x3FFFF) / 16 | u64(is_depth_last ? 1 : 8192 / 16) << 16 | u64(1024 / 16) << 32 | 1ULL << 62;
 }
 
@@ -39,18 +39,22 @@ template <bool is_depth_last> INLINE u64 describe(const void *stage, int half, i
                  : "l"(a), "l"(b), "n"(+!left_is_depth_last), "n"(+!right_is_depth_last))
 
 template <Format format, bool left_is_depth_last, bool right_is_depth_last>
-INLINE void multiply_stages(float *sum, const void *left, const void *right) {
+INLINE void multiply_rounded(float *sum, const void *left, const void *right) {
+    // The shuffle tells the compiler that all lanes agree.
+    u64 a = describe<left_is_depth_last>(left, shuffle(threadIdx.x / 128, 0));
+    u64 b = describe<right_is_depth_last>(right, 0);
     asm volatile("wgmma.fence.sync.aligned;" : SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48)::"memory");
 #pragma unroll
     for (int quarter = 0; quarter < 4; quarter++) {
-        u64 a = describe<left_is_depth_last>(left, threadIdx.x / 128, quarter);
-        u64 b = describe<right_is_depth_last>(right, 0, quarter);
         if constexpr (format == float16) WGMMA("k16.f32.f16.f16", ", %66, %67");
         if constexpr (format == bfloat16) WGMMA("k16.f32.bf16.bf16", ", %66, %67");
         if constexpr (format == float32) WGMMA("k8.f32.tf32.tf32", "");
+        a += (left_is_depth_last ? 32 : 2048) / 16, b += (right_is_depth_last ? 32 : 2048) / 16;
     }
-    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
-                 : SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48)::"memory");
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+INLINE void await_sums(float *sum) {
+    asm volatile("wgmma.wait_group.sync.aligned 0;" : SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48)::"memory");
 }
 
 template <int pitch> INLINE void store_sums(float *tile, const float *sum) {
@@ -62,6 +66,7 @@ template <int pitch> INLINE void store_sums(float *tile, const float *sum) {
 // Elsewhere each warp takes 64 rows and 32 columns, and passes its operands through registers.
 
 INLINE void show_tensor_cores() {}
+INLINE void await_sums(float *) {}
 
 // 16 positions from `first` on, over a quarter of the depth.
 template <bool is_depth_last> INLINE void load_fragment(u32 *f, const void *stage, int first, int quarter) {
@@ -86,7 +91,7 @@ template <Format format> INLINE void multiply_area(float *sum, const u32 *a, con
 }
 
 template <Format format, bool left_is_depth_last, bool right_is_depth_last>
-INLINE void multiply_stages(float *sum, const void *left, const void *right) {
+INLINE void multiply_rounded(float *sum, const void *left, const void *right) {
     const int top = threadIdx.x / 128 * 64, leftmost = threadIdx.x / 32 % 4 * 32;
 #pragma unroll
     for (int quarter = 0; quarter < 4; quarter++) {
@@ -108,4 +113,23 @@ template <int pitch> INLINE void store_sums(float *tile, const float *sum) {
     for (int n = 0; n < 16; n++) store_area<pitch>(tile + n / 4 * 16 * pitch + n % 4 * 8, sum + 4 * n);
 }
 #endif
+
+// Left alone, tensor cores would cut the last bits off, and make every product too small.
+INLINE void round_to_tf32(void *stage) {
+#pragma unroll
+    for (int n = 0; n < 4; n++) {
+        __align__(16) u32 piece[4];
+        u32 *place = (u32 *)stage + 4 * (threadIdx.x + 256 * n);
+        copy_run<4>(piece, place);
+        for (u32 &bits : piece) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(reinterpret<float>(bits)));
+        copy_run<4>(place, piece);
+    }
+}
+
+// The sums are complete, and the stages free, after `await_sums`.
+template <Format format, bool left_is_depth_last, bool right_is_depth_last>
+INLINE void multiply_stages(float *sum, void *left, void *right) {
+    if constexpr (format == float32) round_to_tf32(left), round_to_tf32(right), show_tensor_cores(), barrier();
+    multiply_rounded<format, left_is_depth_last, right_is_depth_last>(sum, left, right);
+}
 #endif

@@ -8,8 +8,8 @@ from relayvm import dtypes
 from relayvm.compiler.cuda.schedule.attention import plan_attention
 from relayvm.compiler.cuda.schedule.contraction import plan_contraction
 from relayvm.compiler.cuda.schedule.grid import Grid, Plan
+from relayvm.compiler.cuda.schedule.long_reductions import plan_any_reductions
 from relayvm.compiler.cuda.schedule.maps import plan_map
-from relayvm.compiler.cuda.schedule.reductions import plan_reductions
 from relayvm.compiler.cuda.schedule.scans import plan_scan
 from relayvm.compiler.cuda.schedule.sparse import plan_sparse_product
 from relayvm.compiler.cuda.target import Gpu
@@ -28,11 +28,11 @@ def has_schedule(result: Tensor) -> bool:
 
 
 def schedule(results: Sequence[Tensor], gpu: Gpu) -> list[Nest]:
-    """Nests whose outputs are `results`, which all have one shape. Sizes choose one to run."""
+    """Nests whose outputs are `results`, which all have one shape. Sizes choose which run."""
     outputs = [Buffer(f"out{n}", each.shape, each.dtype, True) for n, each in enumerate(results)]
     nests = []
     for plan in _plans(results, outputs, gpu):
-        grid = Grid(outputs)
+        grid = Grid(plan.fills or outputs)
         plan.emit(grid, grid.tasks(plan.blocks, 0))
         nests.append(grid.finish())
     return nests
@@ -51,4 +51,4 @@ def _plans(results: Sequence[Tensor], outputs: Sequence[Buffer], gpu: Gpu) -> li
     if (attention := find_attention(space)) and dtypes.itemsize(attention.scores.total.dtype) <= 4:
         return [plan_attention(space, attention, gpu)]
     space = space.without_divisions()
-    return plan_contraction(space, gpu) or plan_reductions(space)
+    return plan_contraction(space, gpu) or plan_any_reductions(space)

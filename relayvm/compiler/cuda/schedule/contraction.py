@@ -22,13 +22,11 @@ from relayvm.kernel.scalar import Apply, Scalar
 from relayvm.sizes import Size
 
 _LEAST_SIDE = 8  # A thinner product is bound by memory, and runs as a reduction.
-_LEAST_TILES = 96  # About one for each multiprocessor of a large GPU.
-# The first that has enough tiles runs.
-_TILINGS = (
-    Tiling((128, 128), each=(8, 8), step=16, slots=3),
-    Tiling((64, 64), each=(8, 4), step=32, slots=3),
-    Tiling((32, 32), each=(8, 4), step=64, slots=3),
-)
+_LARGE = Tiling((128, 128), each=(8, 8), step=16, slots=3)
+_MEDIUM = Tiling((64, 64), each=(8, 4), step=32, slots=3)
+_SMALL = Tiling((32, 32), each=(8, 4), step=64, slots=3)
+# Larger tiles are a little faster, but only if there are enough to keep a large GPU evenly busy.
+_LEAST_TILES = {_LARGE: 512, _MEDIUM: 192}
 _FOR_EIGHT_BYTES = Tiling((64, 64), each=(4, 4), step=16, slots=2)
 
 
@@ -49,7 +47,7 @@ def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
         plans = [Plan(count, partial(_on_cores, matrices, product, tiling))]
         if not smaller:
             return plans
-        is_filled = (count >= _LEAST_TILES) & (side > min(tiling.shape) // 2)
+        is_filled = (count >= _LEAST_TILES[tiling]) & (side > min(tiling.shape) // 2)
         return either(is_filled, lambda: plans, partial(on_cores, *smaller))
 
     def in_tiles() -> list[Plan]:
@@ -58,7 +56,7 @@ def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
             return [Plan(count, partial(_on_tensor_cores, matrices, product))]
         if dtypes.itemsize(product.total.dtype) == 8:
             return on_cores(_FOR_EIGHT_BYTES)
-        return on_cores(*_TILINGS[0 if gpu.is_recent else 1 :])
+        return on_cores(*[_LARGE] * gpu.is_recent, _MEDIUM, _SMALL)
 
     return either(side < _LEAST_SIDE, partial(plan_reductions, space), in_tiles)
 

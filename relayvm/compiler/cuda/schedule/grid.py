@@ -36,6 +36,7 @@ class Plan(NamedTuple):
 
     blocks: Size
     emit: Callable[[Grid, Size], None]  # Adds the statements for the block of this number.
+    fills: tuple[Buffer, ...] = ()  # For a later kernel. If there are none, it gives the results.
 
 
 def either(
@@ -45,8 +46,8 @@ def either(
     if (holds := sizes.prove(condition)) is not None:
         return then() if holds else otherwise()
     return [
-        *(Plan(sizes.select(condition, blocks, 0), emit) for blocks, emit in then()),
-        *(Plan(sizes.select(condition, 0, blocks), emit) for blocks, emit in otherwise()),
+        *(plan._replace(blocks=sizes.select(condition, plan.blocks, 0)) for plan in then()),
+        *(plan._replace(blocks=sizes.select(condition, 0, plan.blocks)) for plan in otherwise()),
     ]
 
 
@@ -96,6 +97,9 @@ class Grid(NestBuilder):
     @contextmanager
     def within(self, position: Size, extent: Size) -> Iterator[Size]:
         """Only the threads whose position is below `extent` go on."""
+        if sizes.prove(position < extent):
+            yield self.define(position, extent)
+            return
         position = self.define(position)
         with self.if_(position < extent):
             yield self.define(position, extent)

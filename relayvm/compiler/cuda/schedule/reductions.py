@@ -37,10 +37,10 @@ _MOST_UNROLLED = 8
 
 
 def plan_reductions(space: Space) -> list[Plan]:
-    found = _shareable(space.values)
+    found = shareable(space.values)
     outer = [axis for axis in space.axes if any(axis in node.symbols for node in found)]
     space, (outer, inner) = space.merged([outer, [a for a in space.axes if a not in outer]])
-    found = _shareable(space.values)
+    found = shareable(space.values)
     if not found:
         return [plan_elements(space)]
     length = reduce(sizes.maximum, [volume(node.axes) for node in found])
@@ -58,7 +58,7 @@ def plan_reductions(space: Space) -> list[Plan]:
     return either(length <= _MOST_FOR_A_WARP, partial(plan, WARP), partial(plan, THREADS))
 
 
-def _shareable(values: Sequence[Scalar]) -> list[Reduce]:
+def shareable(values: Sequence[Scalar]) -> list[Reduce]:
     """The reductions that always run, and that no other one repeats, each after those it uses."""
     bound = {axis for node in reductions_in(*values) for axis in node.axes}
     always = traversal.walk(*values, enter=lambda node: not isinstance(node, Guard))
@@ -86,7 +86,7 @@ class _Team:
         grid, wanted = self._grid, block * self._count + self._number
         row = grid.clamped(wanted, volume(outer))
         space = space.substitute(at_row(outer, row, *space.places, *space.values))
-        while found := _shareable(space.values):
+        while found := shareable(space.values):
             total: dict[Scalar, Scalar] = {found[0]: self._reduce(found[0])}
             space = space.with_values(partial(traversal.replace, nodes=total))
         with grid.if_(wanted < volume(outer) * (volume(inner) > 0)):

@@ -5,8 +5,7 @@ Later parts are on their way while one is multiplied. A plain load travels in th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from relayvm import dtypes, sizes
@@ -63,33 +62,48 @@ class Stage:
     is_depth_last: bool
 
 
-@contextmanager
-def staged(
-    grid: Grid,
-    stages: Sequence[Stage],
-    depths: tuple[Size, Size],
-    step: int,
-    slots: int,
-    publish: Callable[[], None] = lambda: None,
-) -> Iterator[Size]:
-    """Visits the parts, each `step` deep, from one depth up to another. Past that all is zero.
+@dataclass(frozen=True)
+class Pipeline:
+    """The stages have room for `slots` parts, each `step` deep."""
 
-    The stages have room for `slots` parts. Each thread calls `publish` once its share has arrived.
-    """
-    start, stop = depths
-    parts, ahead = sizes.ceil_divide(stop - start, step), slots - 1
-    with grid.loop(parts + ahead) as part:
-        grid.intrinsic(f"await_groups<{ahead - 1}>")
-        publish()
+    grid: Grid
+    stages: Sequence[Stage]
+    step: int
+    slots: int
+
+    def run(
+        self,
+        start: Size,
+        stop: Size,
+        multiply: Callable[[Size], None],
+        begin: Callable[[Size], None] = lambda part: None,
+        publish: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Multiply the parts from one depth up to another. Past that they hold zeros.
+
+        Work that goes on in the background can `begin` before the threads fetch a later part. Each
+        thread calls `publish` once its own share of a part has arrived.
+        """
+        grid, ahead = self.grid, self.slots - 1
+        parts = sizes.ceil_divide(stop - start, self.step)
+        limit = None if (stop - start) % self.step == 0 else stop
+
+        def fetch(part: Size) -> None:
+            with grid.if_(part < parts):
+                for stage in self.stages:
+                    _fill(grid, stage, part, start + part * self.step, self.step, limit)
+            grid.intrinsic("end_group")
+
+        with grid.loop(ahead) as part:
+            fetch(part)
+        with grid.loop(parts) as part:
+            grid.intrinsic(f"await_groups<{ahead - 1}>")
+            publish()
+            grid.barrier()
+            begin(part)
+            fetch(part + ahead)
+            multiply(part)
         grid.barrier()
-        with grid.if_(part < parts):
-            limit = None if (stop - start) % step == 0 else stop
-            for stage in stages:
-                _fill(grid, stage, part, start + part * step, step, limit)
-        grid.intrinsic("end_group")
-        with grid.if_(part >= ahead):
-            yield grid.define(part - ahead, parts)
-    grid.barrier()
 
 
 def _fill(grid: Grid, stage: Stage, part: Size, start: Size, step: int, limit: Size | None) -> None:
@@ -113,12 +127,12 @@ def _fill(grid: Grid, stage: Stage, part: Size, start: Size, step: int, limit: S
         at = at_row(source.axes, whole, source.value)
         at |= at_row(source.summed, start + k, source.value)
         value = traversal.substitute(source.value, at)
-        value = value if limit is None else guard(start + k < limit, value, 0)
-        _bring(grid, stage.place(part, position, k), value, width)
+        is_inside = as_scalar(limit is None or start + k < limit, "bool")
+        _bring(grid, stage.place(part, position, k), value, is_inside, width)
 
 
-def _bring(grid: Grid, place: Load, value: Scalar, width: int) -> None:
-    load, is_present = value, as_scalar(True, "bool")
+def _bring(grid: Grid, place: Load, value: Scalar, is_inside: Scalar, width: int) -> None:
+    load, is_present = value, is_inside
     while isinstance(load, Guard) and _is_padding(load):
         is_present &= load.condition
         load = load.then
@@ -127,7 +141,9 @@ def _bring(grid: Grid, place: Load, value: Scalar, width: int) -> None:
         grid.intrinsic(f"fetch<{width}>", place, load, is_present)
     else:
         assert width == 1
-        grid.store_flat(place.buffer, place.offset, *grid.serial.evaluate([value]))
+        grid.store_flat(
+            place.buffer, place.offset, *grid.serial.evaluate([guard(is_inside, value, 0)])
+        )
 
 
 def _is_padding(node: Guard) -> bool:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from relayvm import dtypes
 from relayvm.compiler.cuda.schedule.grid import THREADS, WIDEST_ACCESS, Grid
-from relayvm.compiler.cuda.schedule.staging import Operand, Stage, staged
-from relayvm.kernel.scalar import Buffer, Load, Scalar, as_index, as_scalar, reinterpret, select
+from relayvm.compiler.cuda.schedule.staging import Operand, Pipeline, Stage
+from relayvm.kernel.scalar import Buffer, Load, as_index, as_scalar
 from relayvm.sizes import Size
 
 SHAPE = (128, 128)
@@ -25,9 +24,17 @@ def multiply(grid: Grid, left: Operand, right: Operand, depth: Size) -> Buffer:
     with grid.borrowing():
         stages = [_stage(grid, left), _stage(grid, right)]
         form = ", ".join([dtype, *(str(stage.is_depth_last).lower() for stage in stages)])
-        step, publish = _LINE_BYTES // dtypes.itemsize(dtype), partial(call, "show_tensor_cores")
-        with staged(grid, stages, (0, depth), step, _SLOTS, publish) as part:
+
+        def begin(part: Size) -> None:
             call(f"multiply_stages<{form}>", sums[0], *(each.place(part, 0, 0) for each in stages))
+
+        Pipeline(grid, stages, _LINE_BYTES // dtypes.itemsize(dtype), _SLOTS).run(
+            0,
+            depth,
+            begin=begin,
+            multiply=lambda part: call("await_sums", sums[0]),
+            publish=partial(call, "show_tensor_cores"),
+        )
     tile = grid.shared([1, SHAPE[0], _PITCH], "float32")
     call(f"store_sums<{_PITCH}>", tile[0, 0, 0], sums[0])
     grid.barrier()
@@ -47,12 +54,4 @@ def _stage(grid: Grid, source: Operand) -> Stage:
         moved = as_index(as_scalar(offset // piece, "int64") ^ line % 8)
         return Load(buffer, buffer.offset((part % _SLOTS, line, moved * piece + offset % piece)))
 
-    if dtype == "float32":
-        source = replace(source, value=_in_tf32(source.value))
     return Stage(source, place, _LINES, is_depth_last)
-
-
-def _in_tf32(value: Scalar) -> Scalar:
-    """Left alone, tensor cores would cut the last bits off, and make every product too small."""
-    bits = (reinterpret(value, "uint32") + 0x1000) & 0xFFFFE000
-    return select(abs(value) < float("inf"), reinterpret(bits, "float32"), value)

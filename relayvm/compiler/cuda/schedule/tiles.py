@@ -9,11 +9,12 @@ from functools import cache
 
 from relayvm import dtypes
 from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WIDEST_ACCESS, Grid
-from relayvm.compiler.cuda.schedule.staging import Operand, Stage, staged
+from relayvm.compiler.cuda.schedule.staging import Operand, Pipeline, Stage
 from relayvm.kernel.scalar import Buffer, Load, Scalar, apply
 from relayvm.sizes import Size
 
 RUN = 4
+_MOST_SUMS_TO_UNROLL = 32  # Beside runs along the depth of both operands, more would spill.
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,6 @@ class Tiling:
     each: tuple[int, int]  # The rows and columns of one thread.
     step: int  # The depth of a part.
     slots: int
-    unroll: int = 4
 
     def threads(self, side: int) -> int:
         return self.shape[side] // self.each[side]
@@ -54,6 +54,7 @@ class Sums:
     def __init__(self, grid: Grid, tiling: Tiling, left: Stage, right: Stage, dtype: str) -> None:
         self._grid, self._tiling, self._stages, self._dtype = grid, tiling, (left, right), dtype
         self._slice = THREAD // (THREADS // tiling.slices)
+        self._has_depths_last = left.is_depth_last and right.is_depth_last
         self._sums = {
             pair: grid.variable(0, dtype) for pair in itertools.product(*map(range, tiling.each))
         }
@@ -72,11 +73,13 @@ class Sums:
         """Add the products from one depth up to another."""
         grid, tiling = self._grid, self._tiling
         runs = tiling.step // tiling.slices // RUN
-        with (
-            staged(grid, self._stages, (start, stop), tiling.step, tiling.slots) as part,
-            grid.loop(runs, unroll=min(runs, tiling.unroll)) as number,
-        ):
-            self._add_run(part, (self._slice * runs + number) * RUN)
+        is_crowded = self._has_depths_last and len(self._sums) > _MOST_SUMS_TO_UNROLL
+
+        def multiply(part: Size) -> None:
+            with grid.loop(runs, unroll=1 if is_crowded else runs) as number:
+                self._add_run(part, (self._slice * runs + number) * RUN)
+
+        Pipeline(grid, self._stages, tiling.step, tiling.slots).run(start, stop, multiply)
 
     def _add_run(self, part: Size, first: Size) -> None:
         @cache
@@ -93,7 +96,7 @@ class Sums:
 
         # A run is read when it is first needed, in an order that keeps few of them in registers.
         order = [(k, i, j) for k in range(RUN) for i, j in self._sums]
-        if all(stage.is_depth_last for stage in self._stages):
+        if self._has_depths_last:
             order.sort(key=lambda each: each[2])
         for k, i, j in order:
             total = self._sums[i, j]
