@@ -138,7 +138,8 @@ class _Function:
         block = self._block
         with block.nested(self._params):
             has_trips = as_condition(1 if trips is None else self.count < trips)
-            test = block.emit(logical_and(has_trips, *self.flags) if self.flags else has_trips)
+            tests = self.flags if trips is None and self.flags else [has_trips, *self.flags]
+            test = block.emit(logical_and(*tests) if len(tests) > 1 else tests[0])
             with block.nested():
                 leave = block.finish(Tuple([*self.state, *self._stacks]))
             body = block.finish(If(test, self._trip, leave, self._span))

@@ -1,11 +1,13 @@
 """TensorFlow's lists: sequences of slots, each of which holds a tensor or reads as zeros.
 
-A list that is only reserved, or that only views a tensor's rows, leaves no trace in the program.
+A list that is only reserved, that only views a tensor's rows, or that a loop fills in order leaves
+no trace in the program.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from relayvm import sizes
 from relayvm.errors import TypeCheckError, UnsupportedError
@@ -13,11 +15,14 @@ from relayvm.frontend import library
 from relayvm.frontend.builder import Builder, Deferred, can_join
 from relayvm.frontend.library import OPTION, SEQUENCE
 from relayvm.frontend.loops import Trip, loop
-from relayvm.frontend.operands import take_one
+from relayvm.frontend.operands import constant, take_one
 from relayvm.ir.expr import Call, Expr
 from relayvm.ir.types import Dim, TensorType, Type, without_values
 from relayvm.ops.creation import from_sizes, zeros
-from relayvm.sizes import Size
+from relayvm.ops.nn.padding import pad
+from relayvm.sizes import Size, Symbol
+
+_OUTSIDE = "the index is outside the list"
 
 
 class Reserved(Deferred):
@@ -40,14 +45,79 @@ class Reserved(Deferred):
 
 
 class Rows(Deferred):
-    def __init__(self, tensor: Expr) -> None:
+    """A tensor's rows, and then empty slots up to `length`."""
+
+    def __init__(self, tensor: Expr, length: Size | None = None) -> None:
         if tensor.rank == 0:
             raise TypeCheckError("a scalar has no rows to make a list of")
-        self.tensor = tensor
+        self.tensor, self.length = tensor, tensor.shape[0] if length is None else length
+        self.spare = self.length - tensor.shape[0]
         self.known_type = SEQUENCE(OPTION(TensorType(tensor.shape[1:], tensor.dtype)))
 
     def build(self, block: Builder) -> Expr:
-        return built_from(block, self.tensor.shape[0], lambda i: take_one(self.tensor, i), self)
+        items = built_from(block, self.tensor.shape[0], lambda i: take_one(self.tensor, i), self)
+        return items if self.spare == 0 else resized(block, items, self.length)
+
+    def whole(self) -> Expr:
+        if self.spare == 0:
+            return self.tensor
+        widths = [(0, self.spare), *[(0, 0)] * (self.tensor.rank - 1)]
+        return pad(self.tensor, constant(0, self.tensor.dtype), widths)
+
+
+@dataclass(eq=False)
+class Filler:
+    """A guess that trip `i` of a loop writes slot `i` of a list, always with the same shape.
+
+    Such a list needs no slots: its items are the rows that the loop stacks.
+    """
+
+    start: Reserved
+    has_room: bool = False  # Whether the loop is known to end before the list does.
+    may_grow: bool = False
+    shape: tuple[Size, ...] | None = None
+
+    def row(self, after_trip: Expr, fixed: set[Symbol]) -> Expr:
+        """What a trip has written. `fixed` are the sizes that no trip changes."""
+        if not isinstance(after_trip, Filling) or after_trip.filler is not self:
+            raise WrongGuess(self)
+        row = after_trip.written
+        if row is None or row.dtype != element_type(self.start).dtype:
+            raise WrongGuess(self)
+        is_fixed = all(sizes.symbols(size) <= fixed for size in row.shape)
+        if not is_fixed or self.shape not in (None, row.shape):
+            raise WrongGuess(self)
+        self.shape = row.shape
+        return row
+
+    def filled(self, stack: Expr) -> Rows:
+        return Rows(stack, sizes.maximum(self.start.length, stack.shape[0] * self.may_grow))
+
+
+class WrongGuess(Exception):
+    def __init__(self, filler: Filler) -> None:
+        self.filler = filler
+
+
+class Filling(Deferred):
+    """A `Filler`'s list with `count` items, of which this trip has `written` the last, if any."""
+
+    def __init__(self, filler: Filler, count: Size, written: Expr | None = None) -> None:
+        self.filler, self.count, self.written = filler, count, written
+        self.length = sizes.maximum(filler.start.length, count)
+        self.known_type = filler.start.checked_type
+
+    def build(self, block: Builder) -> Expr:
+        raise WrongGuess(self.filler)
+
+    def put(self, block: Builder, index: Size, item: Expr, *, may_grow: bool) -> Filling:
+        filler = self.filler
+        if self.written is not None or index != self.count or isinstance(item, Deferred):
+            raise WrongGuess(filler)
+        filler.may_grow = may_grow
+        if not (may_grow or filler.has_room):
+            item = block.failing_unless(item, sizes.less(index, filler.start.length), _OUTSIDE)
+        return Filling(filler, index + 1, item)
 
 
 def built_from(block: Builder, length: Size, item: Callable[[Size], Expr], like: Expr) -> Expr:
@@ -65,6 +135,8 @@ def _element_of(type_: Type) -> TensorType:
 
 
 def element_type(items: Expr) -> TensorType:
+    if isinstance(items, Filling):  # Its type is still open.
+        raise WrongGuess(items.filler)
     return _element_of(items.checked_type)
 
 
@@ -73,8 +145,8 @@ def _empty_slot(items: Expr) -> Expr:
 
 
 def length_of(block: Builder, items: Expr) -> Size:
-    if isinstance(items, Reserved | Rows):
-        return items.length if isinstance(items, Reserved) else items.tensor.shape[0]
+    if isinstance(items, Reserved | Rows | Filling):
+        return items.length
     element_type(items)
     return block.read_size(library.call("sequence_length", items), "length", signed=False)
 
@@ -82,16 +154,20 @@ def length_of(block: Builder, items: Expr) -> Size:
 def _position(block: Builder, index: Size, length: Size) -> Expr:
     is_inside = (1 - sizes.less(index, 0)) & sizes.less(index, length)
     # Even a constant index may be in a branch that is never taken.
-    return block.failing_unless(from_sizes([index]), is_inside, "the index is outside the list")
+    return block.failing_unless(from_sizes([index]), is_inside, _OUTSIDE)
 
 
 def get(block: Builder, items: Expr, index: Size, hint: Sequence[Dim] | None) -> Expr:
     """`hint` is what the reader states of the items' shape."""
-    if isinstance(items, Rows) and sizes.prove(index >= 0):
+    if isinstance(items, Rows) and items.spare == 0 and sizes.prove(index >= 0):
         return block.emit(take_one(items.tensor, index))
     position = _position(block, index, length_of(block, items))
     if isinstance(items, Rows):
-        return block.emit(take_one(items.tensor, block.read_size(position)))
+        rows, index = items.tensor, block.read_size(position)
+        is_written = 1 if items.spare == 0 else sizes.less(index, rows.shape[0])
+        return block.branch(
+            is_written, lambda: take_one(rows, index), lambda: blank(block, items, hint)
+        )
     if isinstance(items, Reserved):
         return block.emit(blank(block, items, hint))
     slot = block.emit(library.call("sequence_at", items, position))
@@ -143,10 +219,14 @@ def _ready_for(block: Builder, items: Expr, item: Expr) -> tuple[Expr, Expr]:
 
 
 def push(block: Builder, items: Expr, item: Expr) -> Expr:
+    if isinstance(items, Filling):
+        return items.put(block, items.length, item, may_grow=True)
     return library.call("sequence_append", *_ready_for(block, items, item))
 
 
 def put(block: Builder, items: Expr, index: Size, item: Expr, *, may_grow: bool) -> Expr:
+    if isinstance(items, Filling):
+        return items.put(block, index, item, may_grow=may_grow)
     items, slot = _ready_for(block, items, item)
     length = length_of(block, items)
     if may_grow:

@@ -119,7 +119,73 @@ def written_in_a_branch(x, n):
     return tf.cond(n > 1, lambda: empty.write(0, x), lambda: empty.write(0, -x)).stack()
 
 
+def _filled(x, n, write, size=6, **options):
+    """Two lists, after `n` trips of `write(i, first, second)`."""
+    start = [tf.TensorArray(tf.float32, size, clear_after_read=False, **options) for _ in range(2)]
+    return tf.while_loop(lambda i, *_: i < n, lambda i, *ab: (i + 1, *write(i, *ab)), (0, *start))[
+        1:
+    ]
+
+
+def _row(x, i):
+    return x[0] + tf.cast(i, tf.float32)
+
+
+def partly_filled(x, n):
+    def write(i, a, b):
+        return a.write(i, _row(x, i)), b.write(i, _row(-x, a.size()))
+
+    a, b = _filled(x, n, write, element_shape=[4])
+    return a.stack(), a.size(), b.read(2), b.gather([4, 0]), b.concat()
+
+
+def grown(x, n):
+    def write(i, a, b):
+        return a.write(i, _row(x, a.size())), b.write(i, _row(x, i))
+
+    a, b = _filled(x, n, write, 2, dynamic_size=True, element_shape=[4])
+    return a.stack(), a.size(), b.write(7, x[1]).stack()
+
+
+def filled_until_small(x, n):
+    def body(i, h, items):
+        return i + 1, h / 2, items.write(i, h)
+
+    start = (0, x, tf.TensorArray(tf.float32, 0, dynamic_size=True))
+    return tf.while_loop(lambda i, h, _: tf.norm(h) > 0.1, body, start)[2].stack()
+
+
+def filled_out_of_order(x, n):
+    def write(i, a, b):
+        return a.write(5 - i, _row(x, i)), b.write(i, _row(-x, i))
+
+    return [items.stack() for items in _filled(x, n, write, element_shape=[4])]
+
+
+def read_while_filled(x, n):
+    def write(i, a, b):
+        a = a.write(i, _row(x, i))
+        return a, tf.cond(i > 1, lambda: b.write(i, a.read(i - 1)), lambda: b)
+
+    return [items.stack() for items in _filled(x, n, write, element_shape=[4])]
+
+
+def filled_with_growing_items(x, n):
+    def body(i, h, items):
+        return i + 1, tf.concat([h, h[:1]], 0), items.write(i, h)
+
+    items = tf.TensorArray(tf.float32, 3, infer_shape=False, element_shape=[None, 4])
+    shapes = (tf.TensorShape([]), tf.TensorShape([None, 4]), tf.TensorShape(None))
+    return tf.while_loop(lambda i, *_: i < 3, body, (0, x, items), shapes)[2].concat()
+
+
+def mapped_twice(x, n):
+    return tf.map_fn(lambda row: tf.map_fn(lambda value: value * row, row), x)
+
+
 PROGRAMS = [
+    *(partly_filled, grown, filled_until_small, filled_out_of_order, read_while_filled),
+    *(filled_with_growing_items, mapped_twice),
     *(branch, nested_branches, switch, counted, until_small, growing, until_long),
     *(branch_in_loops, loop_in_branch, swapping, mapped, scanned, collected, ragged),
     *(split_and_scattered, written_in_a_branch),
@@ -191,6 +257,26 @@ def test_weights_stay_constants_and_inputs_are_projected_before_the_loop():
     module = relayvm.import_model(traced(recurrent, [x], dynamic=True, fixed=[(0, 1), (0, 2)]))
     kernels = vm.VirtualMachine(vm.compile(module)).profile(x).kernels
     assert [kernel.calls for kernel in kernels if "packed_matmul" in kernel.name] == [1]
+
+
+def test_lists_that_change_places_on_each_trip():
+    def program(x, n):
+        def write(i, a, b):
+            return b.write(i, _row(x, i)), a.write(i, _row(-x, i))
+
+        return [items.stack() for items in _filled(x, n, write, element_shape=[4])]
+
+    check(program, *FEEDS, fixed=COLUMNS)
+
+
+@pytest.mark.parametrize("program", [mapped, mapped_twice, filled_until_small])
+def test_a_list_that_is_filled_in_order_is_only_a_stack(program):
+    module = relayvm.import_model(traced(program, FEEDS[0], dynamic=True, fixed=COLUMNS))
+    assert list(module.definitions) == ["main"]
+
+
+def test_a_loop_that_overfills_its_list_fails_the_run():
+    check(partly_filled, FEEDS[4], fixed=COLUMNS, refused=[(normal(3, 4), i32(7))])
 
 
 def test_an_index_outside_a_list_fails_the_run():

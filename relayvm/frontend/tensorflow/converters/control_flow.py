@@ -1,29 +1,25 @@
-"""Calls, branches and loops. TensorFlow 1's have been rewritten to these by now."""
+"""Calls and branches. TensorFlow 1's have been rewritten to these by now."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from relayvm import sizes
-from relayvm.errors import Error, ParseError, UnsupportedError
+from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder, can_join
-from relayvm.frontend.loops import Trip, loop
 from relayvm.frontend.operands import as_scalar, with_dtype
-from relayvm.frontend.tensorflow.graph import Graph, origin, unchanged_input
 from relayvm.frontend.tensorflow.registry import Subgraph, converts
-from relayvm.ir.blocks import with_symbols
-from relayvm.ir.expr import Constant, Expr, If, Tuple, Var
-from relayvm.ir.types import TensorType, Type
+from relayvm.ir.expr import Constant, Expr, If, Tuple
+from relayvm.ir.types import Type
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import greater, logical_or
-from relayvm.sizes import Compound, Size, Symbol
 
 _Arm = Callable[[], list[Expr]]
 
 
-def _callable(function: Subgraph | None) -> Subgraph:
+def callable_(function: Subgraph | None) -> Subgraph:
     if function is None:
         raise UnsupportedError("its function calls itself, or is missing from the graph's library")
     return function
@@ -33,10 +29,10 @@ def _callable(function: Subgraph | None) -> Subgraph:
 def call(
     args: Sequence[Expr], *, f: Subgraph | None, Tout: Any = None, config_proto: str = ""
 ) -> list[Expr]:
-    return _callable(f).run(args)
+    return callable_(f).run(args)
 
 
-def _truth(value: Expr) -> Expr:
+def truth(value: Expr) -> Expr:
     """TensorFlow's rule: a scalar is true unless it is 0, and any other tensor unless empty."""
     if value.rank == 0:
         return with_dtype(value, "bool")
@@ -86,8 +82,8 @@ def if_(
     Tout: Any = None,
     output_shapes: Any = None,
 ) -> list[Expr]:
-    arms = (partial(_callable(arm).run, args) for arm in (then_branch, else_branch))
-    return _choose(block, _truth(condition), *arms)
+    arms = (partial(callable_(arm).run, args) for arm in (then_branch, else_branch))
+    return _choose(block, truth(condition), *arms)
 
 
 @converts("Case", "StatelessCase")
@@ -104,7 +100,7 @@ def case(
     """An index out of range takes the last branch."""
     if not branches:
         raise ParseError("it has no branches")
-    arms, index = [partial(_callable(arm).run, args) for arm in branches], as_scalar(index)
+    arms, index = [partial(callable_(arm).run, args) for arm in branches], as_scalar(index)
     last = len(arms) - 1
 
     def search(low: int, high: int) -> list[Expr]:
@@ -116,97 +112,3 @@ def case(
         return _choose(block, test, partial(search, middle + 1, high), partial(search, low, middle))
 
     return search(0, last)
-
-
-@converts("While", "StatelessWhile")
-def while_(
-    block: Builder,
-    /,
-    start: Sequence[Expr],
-    *,
-    cond: Subgraph | None,
-    body: Subgraph | None,
-    output_shapes: Any = None,
-    parallel_iterations: int = 0,
-) -> list[Expr]:
-    """TensorFlow carries everything through a loop. Only what really changes is state here."""
-    test, step = _callable(cond), _callable(body)
-    if len(step.graph.outputs) != len(start) or len(test.graph.outputs) != 1:
-        raise ParseError(f"its functions do not fit its {len(start)} loop variables")
-    counters = {
-        position: value.tensor_type.values[0]
-        for position, value in enumerate(start)
-        if _counts_up(step.graph, position) and value.rank == 0 and value.tensor_type.values
-    }
-    changing = [n for n in range(len(start)) if unchanged_input(step.graph, n) != n]
-    carried = [position for position in changing if position not in counters]
-
-    def variables(count: Size, state: Sequence[Expr]) -> list[Expr]:
-        found = {
-            n: from_sizes([first + count], (), start[n].dtype) for n, first in counters.items()
-        }
-        found |= zip(carried, state, strict=True)
-        return [found.get(position, value) for position, value in enumerate(start)]
-
-    def advance(count: Size, state: Sequence[Expr]) -> list[Expr]:
-        results = step.run(variables(count, state))
-        return [results[position] for position in carried]
-
-    def holds(count: Size, state: Sequence[Expr]) -> Expr:
-        return block.emit(_truth(*test.run(variables(count, state))))
-
-    state = [start[position] for position in carried]
-    if (trips := _trip_count(block, state, holds)) is not None:
-        last, _ = loop(block, trips, state, lambda count, old: Trip(advance(count, old)))
-        return variables(sizes.maximum(trips, 0), last)
-
-    def trip(count: Size, old: Sequence[Expr]) -> Trip:
-        new = advance(count, old[1:])
-        return Trip([from_sizes([count + 1]), *new], proceed=holds(count + 1, new))
-
-    (total, *last), _ = loop(block, None, [from_sizes([0]), *state], trip, holds(0, state))
-    return variables(block.read_size(total, "trips", signed=False), last)
-
-
-def _counts_up(body: Graph, position: int) -> bool:
-    """Whether each trip adds 1 to that loop variable."""
-    node = origin(body.outputs[position]).node
-    if node.op not in ("Add", "AddV2"):
-        return False
-    counter, step = map(origin, node.inputs)
-    value = step.node.attrs["value"] if step.node.op == "Const" else None
-    is_one = value is not None and value.shape == () and value.dtype.kind == "i" and value == 1
-    return counter == body.inputs[position] and bool(is_one)
-
-
-def _without_sizes(type_: Type) -> Type:
-    return TensorType([None] * type_.rank, type_.dtype) if isinstance(type_, TensorType) else type_
-
-
-def _trip_count(
-    block: Builder, state: Sequence[Expr], holds: Callable[[Size, Sequence[Expr]], Expr]
-) -> Size | None:
-    """How often the loop runs, if its condition only compares counters with what never changes."""
-    count, outside = Symbol("i"), set(block.symbols)
-    # Any size of the state may change from trip to trip.
-    unknown = [Var("state", with_symbols(_without_sizes(x.checked_type))) for x in state]
-    try:
-        with block.nested(unknown):
-            values = holds(count, unknown).tensor_type.values
-            has_effects = any(isinstance(value, If) for _, value in block.bindings)
-    except Error:  # The condition needs to know more of the state than that.
-        return None
-    if not values or has_effects or not sizes.symbols(values[0]) <= outside | {count}:
-        return None
-    limits, pending = [], [values[0]]
-    while pending:
-        match pending.pop():
-            case Compound(operation="minimum", args=both):
-                pending += both
-            case Compound(operation="is_negative", args=(gap,)) if count not in sizes.symbols(
-                count - gap
-            ):
-                limits.append(count - gap)
-            case _:
-                return None
-    return reduce(sizes.minimum, limits)

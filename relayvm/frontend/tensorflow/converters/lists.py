@@ -105,7 +105,7 @@ def stack(
     block: Builder, /, items: Expr, shape: Expr, *, element_dtype: str, num_elements: int
 ) -> Expr:
     if isinstance(items, Rows):
-        whole = items.tensor
+        whole = block.emit(items.whole())
     else:
         count = length_of(block, items)
         whole = lists.stacked(block, items, count, lambda i: i, _hint(block, shape))
@@ -116,6 +116,9 @@ def _gathered(block: Builder, items: Expr, indices: Expr, hint: _Hint) -> Expr:
     def index(position: Size) -> Size:
         return block.read_size(take_one(indices, position), "index")
 
+    is_in_order = _counts_from_zero(block, indices)
+    if isinstance(items, Rows) and is_in_order and indices.shape == (items.length,):
+        return items.whole()
     return lists.stacked(block, items, indices.shape[0], index, hint)
 
 
