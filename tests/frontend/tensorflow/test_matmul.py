@@ -3,7 +3,7 @@ import pytest
 
 import relayvm
 from tests.compiler.witnesses import Witnesses, launches
-from tests.frontend.tensorflow.oracle import case, each, normal, tf
+from tests.frontend.tensorflow.oracle import case, check, each, normal, tf
 
 WHOLE = np.int8([[[100, -7], [3, 120]]])
 
@@ -92,3 +92,13 @@ def test_attention_by_einsum_is_one_kernel():
         return attention(x, memory, memory)
 
     assert launches(optimised(function, [3, None, 2, 8], [3, None, 2, 8])) == 1
+
+
+def test_a_label_does_not_broadcast():
+    def products(a, b):
+        return tf.einsum("bij,bjk->bik", a, b)
+
+    lone = [normal(1, 3, 4), normal(2, 4, 5)]
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        products(*lone)
+    check(products, [normal(2, 3, 4), normal(2, 4, 5)], refused=[lone])

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 
+from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import move_axis, with_dtype
 from relayvm.frontend.recipes.products import contraction, product
 from relayvm.frontend.tensorflow.registry import converts
@@ -11,6 +13,7 @@ from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.expr import Expr
 from relayvm.ops.determinant import det
 from relayvm.ops.nn.matmul import matmul
+from relayvm.sizes import Size
 
 
 @converts("MatMul")
@@ -30,8 +33,22 @@ def batch_mat_mul(
 
 
 @converts("Einsum")
-def einsum(operands: Sequence[Expr], *, equation: str) -> Expr:
-    return contraction(operands, equation)
+def einsum(block: Builder, /, operands: Sequence[Expr], *, equation: str) -> Expr:
+    """Only the axes behind "..." broadcast, so a label has one size, whichever input gives it."""
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    lengths: dict[str, Size] = {}
+    pairs = zip(operands, terms, strict=True)
+    axes = [list(zip(_labels(term, x.rank), x.shape, strict=True)) for x, term in pairs]
+    # A size that is known, such as a weight's, comes first, and so stays known.
+    for label, size in sorted(chain(*axes), key=lambda axis: not isinstance(axis[1], int)):
+        lengths.setdefault(label, size)
+    shapes = ([size if label == "." else lengths[label] for label, size in each] for each in axes)
+    return contraction(list(map(block.expect, operands, shapes)), equation)
+
+
+def _labels(term: str, rank: int) -> str:
+    """One character for each axis."""
+    return term.replace("...", "." * (rank - len(term) + len("...")))
 
 
 @converts("MatrixDeterminant")
