@@ -6,14 +6,12 @@ or scales, so it serves however an exporter spells them.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from relayvm import sizes
-from relayvm.compiler.schedule.contraction import Contraction
 from relayvm.compiler.schedule.evaluate import Evaluator, vector_steps
-from relayvm.compiler.schedule.rows import on_one_axis, reduce_rows
-from relayvm.compiler.schedule.space import Space, reductions_in, volume
-from relayvm.compiler.schedule.tiles import Product, Tiles, at_row
+from relayvm.compiler.schedule.patterns import Attention
+from relayvm.compiler.schedule.rows import reduce_rows
+from relayvm.compiler.schedule.space import Space, at_row, volume
+from relayvm.compiler.schedule.tiles import Tiles
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, extent_of, guard
@@ -24,41 +22,6 @@ from relayvm.target import Processor
 _ROWS_PER_TASK = 768  # Enough to make up for packing the keys and values.
 _TILES_PER_BLOCK = 8
 _FEW_ROWS = 3  # Up to this many, as when decoding, packing costs more than it saves.
-
-
-@dataclass(frozen=True)
-class Attention:
-    """`mix`'s left operand is `weights`, a function of the rows of `scores`."""
-
-    scores: Product
-    weights: Scalar
-    mix: Contraction
-    batch: tuple[Symbol, ...]
-    rows: tuple[Symbol, ...]
-
-
-def find_attention(space: Space) -> Attention | None:
-    reductions = reductions_in(*space.values)
-    mix = Contraction.of(space, reductions[-1]) if len(reductions) > 2 else None
-    if mix is None or len(mix.product.total.axes) != 1 or reductions_in(mix.product.right):
-        return None
-    (key,) = mix.product.total.axes
-    (weights,) = on_one_axis([mix.product.left], key)
-    # Each pass along the row made the scores afresh. On one axis, they are one node again.
-    copies = [node for node in reductions_in(weights) if key in node.symbols]
-    if not copies or any(len(copy.axes) != 1 or reductions_in(copy.body) for copy in copies):
-        return None
-    (depth,) = copies[0].axes
-    if any(traversal.substitute(c.body, {c.axes[0]: depth}) is not copies[0].body for c in copies):
-        return None
-    # The weights take the place of the scores, and both products go by tiles of one height.
-    if (scores := Product.of(copies[0], key)) is None or scores.total.dtype != reductions[-1].dtype:
-        return None
-    rows = tuple(axis for axis in mix.rows if axis not in scores.right.symbols)
-    batch = tuple(axis for axis in space.axes[:-1] if axis not in rows)
-    return Attention(
-        scores, traversal.replace(weights, dict.fromkeys(copies, copies[0])), mix, batch, rows
-    )
 
 
 def schedule_attention(

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from relayvm import sizes
-from relayvm.compiler.schedule.space import Space, direct_loads, reductions_in, volume
-from relayvm.compiler.schedule.tiles import UNROLL, Product, Tiles, at_row
+from relayvm.compiler.schedule.patterns import Contraction, Product
+from relayvm.compiler.schedule.space import Space, at_row, direct_loads, reductions_in, volume
+from relayvm.compiler.schedule.tiles import UNROLL, Tiles
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import (
     Apply,
-    Guard,
     Lane,
     Load,
-    Reduce,
     Scalar,
     extent_of,
     flat_index,
@@ -28,27 +26,6 @@ _TILES_PER_TASK = 24  # The rows of these stay in the second-level cache while p
 _LONGEST_TINY_SUM = 32
 _LONGEST_SHORT_SUM = 512
 _PANELS_FOR_ONE_ROW = 4  # One row needs several panels to keep the multipliers and memory busy.
-
-
-@dataclass(frozen=True)
-class Contraction:
-    """A product along a space's last axis. Its right operand is the same for all `rows`."""
-
-    product: Product
-    batch: tuple[Symbol, ...]
-    rows: tuple[Symbol, ...]
-
-    @classmethod
-    def of(cls, space: Space, total: Reduce) -> Contraction | None:
-        always = traversal.walk(*space.values, enter=lambda node: not isinstance(node, Guard))
-        if (
-            not space.axes
-            or total not in always
-            or (product := Product.of(total, space.axes[-1])) is None
-        ):
-            return None
-        batch = tuple(axis for axis in space.axes[:-1] if axis in product.right.symbols)
-        return cls(product, batch, tuple(axis for axis in space.axes[:-1] if axis not in batch))
 
 
 def find_contraction(space: Space) -> Contraction | None:

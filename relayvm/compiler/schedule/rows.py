@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.schedule.evaluate import Evaluator, cost_of
+from relayvm.compiler.schedule.patterns import on_one_axis
 from relayvm.compiler.schedule.space import Space, direct_loads, reductions_in, stride_of
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Guard, Load, Reduce, Scalar, extent_of
@@ -49,21 +50,6 @@ def needed_next(space: Space, axis: Symbol) -> list[Load]:
     ]
     wanted = direct_loads(*space.places, *following)
     return [load for load in wanted if stride_of(load.offset, axis) == 1]
-
-
-def on_one_axis(values: Sequence[Scalar], axis: Symbol) -> list[Scalar]:
-    """Give every pass along the row the same index, so that what two share is the same node."""
-    bound = {axis, *(own for reduction in reductions_in(*values) for own in reduction.axes)}
-
-    def rename(node: Scalar) -> Scalar:
-        if not isinstance(node, Reduce) or not node.symbols.isdisjoint(bound):
-            return node
-        if [extent_of(own) for own in node.axes] != [extent_of(axis)]:
-            return node
-        body = traversal.substitute(node.body, {node.axes[0]: axis})
-        return Reduce(node.operation, (axis,), body, node.dtype)
-
-    return [traversal.transform(value, rename) for value in values]
 
 
 def _shared_with_later_passes(

@@ -9,7 +9,7 @@ from functools import cache
 from relayvm import sizes
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Buffer, Choice, Load, Reduce, Scalar, extent_of
-from relayvm.kernel.tensor import Tensor, axes_of
+from relayvm.kernel.tensor import Tensor, axes_of, unflatten
 from relayvm.sizes import Compound, Size, Symbol
 
 
@@ -106,6 +106,13 @@ def merge_axes(
         if len(run) > 1:
             values |= dict.fromkeys(run[:-1], 0) | {run[-1]: kept[-1]}
     return kept, values
+
+
+def at_row(rows: Sequence[Symbol], row: Size, *values: Scalar) -> dict[Symbol, Size]:
+    """Where a row is. Axes that `values` step through as one need no division."""
+    axes, merged = merge_axes(rows, traversal.index_expressions(*values))
+    index = dict(zip(axes, unflatten(row, list(map(extent_of, axes))), strict=True))
+    return {axis: sizes.substitute(merged.get(axis, axis), index) for axis in rows}
 
 
 def _steps_as_one(size: Size, outer: Symbol, inner: Symbol) -> bool:

@@ -7,55 +7,23 @@ step loads one row of the panel and broadcasts one element for each row of the t
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.schedule.evaluate import Evaluator, combine, unrolling
-from relayvm.compiler.schedule.space import Space, merge_axes
+from relayvm.compiler.schedule.patterns import Product
+from relayvm.compiler.schedule.space import Space, at_row
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Apply, Buffer, Lane, Load, Reduce, Scalar, extent_of, guard
-from relayvm.kernel.tensor import unflatten
+from relayvm.kernel.scalar import Apply, Buffer, Lane, Load, Scalar, extent_of, guard
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 UNROLL = 4
-_PRODUCTS = ("multiply", "multiply_pairs", "multiply_quads")
 
 
 def panel_width(processor: Processor) -> int:
     """Two registers of float32, and at least a cache line."""
     return max(processor.vector_bytes // 2, 16)
-
-
-@dataclass(frozen=True)
-class Product:
-    """`total` sums `left` times `right`. Only `right` depends on `column`."""
-
-    total: Reduce
-    left: Scalar
-    right: Scalar
-    column: Symbol
-
-    @classmethod
-    def of(cls, total: Reduce, column: Symbol) -> Product | None:
-        term = total.body
-        if (
-            total.operation != "add"
-            or not isinstance(term, Apply)
-            or term.operation not in _PRODUCTS
-        ):
-            return None
-        left, right = sorted(term.args, key=lambda factor: column in factor.symbols)
-        is_product = column in right.symbols and column not in left.symbols
-        return cls(total, left, right, column) if is_product else None
-
-
-def at_row(rows: Sequence[Symbol], row: Size, *values: Scalar) -> dict[Symbol, Size]:
-    """Where a row is. Axes that `values` step through as one need no division."""
-    axes, merged = merge_axes(rows, traversal.index_expressions(*values))
-    index = dict(zip(axes, unflatten(row, list(map(extent_of, axes))), strict=True))
-    return {axis: sizes.substitute(merged.get(axis, axis), index) for axis in rows}
 
 
 class Tiles:

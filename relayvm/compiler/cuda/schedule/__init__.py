@@ -13,7 +13,7 @@ from relayvm.compiler.cuda.schedule.maps import plan_map
 from relayvm.compiler.cuda.schedule.scans import plan_scan
 from relayvm.compiler.cuda.schedule.sparse import plan_sparse_product
 from relayvm.compiler.cuda.target import Gpu
-from relayvm.compiler.schedule.attention import find_attention
+from relayvm.compiler.schedule.patterns import find_attention
 from relayvm.compiler.schedule.space import Space, reductions_in
 from relayvm.kernel.nest import Filled, Nest
 from relayvm.kernel.scalar import Buffer

@@ -15,10 +15,9 @@ from relayvm.compiler.cuda.schedule.matrices import Matrices, Tile
 from relayvm.compiler.cuda.schedule.staging import Operand, Stage
 from relayvm.compiler.cuda.schedule.tiles import RUN, Sums, Tiling
 from relayvm.compiler.cuda.target import Gpu
-from relayvm.compiler.schedule.attention import Attention
 from relayvm.compiler.schedule.evaluate import combine
-from relayvm.compiler.schedule.space import Space, reductions_in, volume
-from relayvm.compiler.schedule.tiles import at_row
+from relayvm.compiler.schedule.patterns import Attention
+from relayvm.compiler.schedule.space import Space, at_row, reductions_in, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Load, Reduce, Scalar, extent_of, guard, identity_of
 from relayvm.sizes import Size, Symbol

@@ -15,9 +15,8 @@ from relayvm.compiler.cuda.schedule.matrices import Matrices
 from relayvm.compiler.cuda.schedule.reductions import plan_reductions
 from relayvm.compiler.cuda.schedule.tiles import Sums, Tiling
 from relayvm.compiler.cuda.target import Gpu
-from relayvm.compiler.schedule.contraction import Contraction
+from relayvm.compiler.schedule.patterns import Contraction, Product
 from relayvm.compiler.schedule.space import Space, reductions_in, volume
-from relayvm.compiler.schedule.tiles import Product
 from relayvm.kernel.scalar import Apply, Scalar
 from relayvm.sizes import Size
 

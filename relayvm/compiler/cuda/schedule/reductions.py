@@ -24,8 +24,7 @@ from relayvm.compiler.cuda.schedule.runs import (
     width_of,
 )
 from relayvm.compiler.schedule.evaluate import combine, contiguous_loads
-from relayvm.compiler.schedule.space import Space, reductions_in, volume
-from relayvm.compiler.schedule.tiles import at_row
+from relayvm.compiler.schedule.space import Space, at_row, reductions_in, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Guard, Load, Reduce, Scalar, apply, extent_of, identity_of
 from relayvm.sizes import Size, Symbol

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.cuda.schedule.grid import Grid
-from relayvm.compiler.schedule.space import Space, direct_loads, stride_of
-from relayvm.compiler.schedule.tiles import at_row
+from relayvm.compiler.schedule.space import Space, at_row, direct_loads, stride_of
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Checked, Guard, Load, Reduce, Scalar, extent_of
 from relayvm.sizes import Size, Symbol

@@ -12,8 +12,7 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WIDEST_ACCESS, Grid
 from relayvm.compiler.cuda.schedule.runs import is_run
 from relayvm.compiler.schedule.evaluate import contiguous_loads
-from relayvm.compiler.schedule.space import volume
-from relayvm.compiler.schedule.tiles import at_row
+from relayvm.compiler.schedule.space import at_row, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import (
     Guard,
