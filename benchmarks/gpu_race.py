@@ -11,7 +11,7 @@ from __future__ import annotations
 import argparse
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,6 +78,11 @@ def kernels(side: int) -> Iterator[Case]:
 
 
 def networks(side: int) -> Iterator[Case]:
+    yield _bert()
+    yield from _resnet()
+
+
+def _bert() -> Case:
     """The peers have the same layers and other weights, so the answer is our CPU's."""
     bert = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False).eval()
     layer = torch.nn.TransformerEncoderLayer(768, 12, 3072, 0.0, "gelu", batch_first=True)
@@ -86,7 +91,21 @@ def networks(side: int) -> Iterator[Case]:
     module, ids = relayvm.import_model(encoder(12, 12, 64, 1000)), torch.randint(1000, (1, 128))
     on_cpu = partial(vm.VirtualMachine(vm.compile(module)).run, ids.cpu())
     peers = {"eager `BertModel`": partial(bert, ids), "`TransformerEncoder`": partial(fused, ids)}
-    yield Case("BERT-base's layers, 128 tokens", module, [ids], peers, on_cpu)
+    return Case("BERT-base's layers, 128 tokens", module, [ids], peers, on_cpu)
+
+
+def _resnet() -> Iterator[Case]:
+    network = transformers.ResNetModel(transformers.ResNetConfig(return_dict=False)).eval()
+    with tempfile.TemporaryDirectory() as folder:
+        path, example = Path(folder, "model.onnx"), torch.randn(2, 3, 224, 224)
+        axes = {"x": {0: "batch"}}
+        torch.onnx.export(
+            network, example, path, input_names=["x"], dynamic_axes=axes, dynamo=False
+        )
+        module = relayvm.import_model(path)
+    for batch in (1, 32):
+        eager = partial(network, x := torch.randn(batch, 3, 224, 224))
+        yield Case(f"ResNet-50, batch {batch}", module, [x], {"eager": eager}, eager)
 
 
 def looping(side: int) -> Iterator[Case]:
@@ -107,8 +126,13 @@ def _as_doubles(results: Any) -> list[_Tensor]:
     return [torch.from_dlpack(each).double().cpu() for each in together]
 
 
+@lru_cache(maxsize=1)
+def _machine(module: Any, is_gpu: bool) -> vm.VirtualMachine:
+    return vm.VirtualMachine(vm.compile(module, "cuda" if is_gpu else "llvm"))
+
+
 def compare(case: Case, is_gpu: bool) -> None:
-    machine = vm.VirtualMachine(vm.compile(case.module, "cuda" if is_gpu else "llvm"))
+    machine = _machine(case.module, is_gpu)
     ours = partial(machine.run, *map(relayvm.nd.from_dlpack, case.inputs))
     pairs = zip(_as_doubles(ours()), _as_doubles(case.answer()), strict=True)
     error = max(float((got - want).norm() / want.norm()) for got, want in pairs)
@@ -133,6 +157,7 @@ def main() -> None:
     torch.set_default_device(args.device)
     torch.set_grad_enabled(False)
     torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False  # Both sides keep float32's 23 bits.
     row("job", "relayvm (ms)", "peer", "its time (ms)", "speed-up", "error")
     row("---", "---:", "---", "---:", "---:", "---:")
     for group in args.groups or GROUPS:

@@ -132,7 +132,7 @@ def test_each_tiling(gpu, layout, m, k, n, monkeypatch):
     )
     module, feeds = product_of(layout, (1, 2, 3), m, k, n, "float32")
     machine = relayvm.vm.VirtualMachine(exe := agrees(gpu, module, feeds))
-    assert exe.stats["kernels"] == 3
+    assert exe.stats["kernels"] == 2 + (k % 4 == 0)
     assert all(sum(k.calls for k in machine.profile(*feed).kernels) == 1 for feed in feeds)
 
 

@@ -6,6 +6,8 @@ those. A convolution's windows are gathered while they are staged, so they are n
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from functools import partial
 
 from relayvm import dtypes, sizes
@@ -13,12 +15,13 @@ from relayvm.compiler.cuda.schedule import tensor_cores
 from relayvm.compiler.cuda.schedule.grid import Grid, Plan, either, wide
 from relayvm.compiler.cuda.schedule.matrices import Matrices
 from relayvm.compiler.cuda.schedule.reductions import plan_reductions
+from relayvm.compiler.cuda.schedule.staging import Operand
 from relayvm.compiler.cuda.schedule.tiles import Sums, Tiling
 from relayvm.compiler.cuda.target import Gpu
 from relayvm.compiler.schedule.patterns import Contraction, Product
 from relayvm.compiler.schedule.space import Space, reductions_in, volume
 from relayvm.kernel.scalar import Apply, Scalar
-from relayvm.sizes import Size
+from relayvm.sizes import Size, Symbol
 
 _LEAST_SIDE = 8  # A thinner product is bound by memory, and runs as a reduction.
 _LARGE = Tiling((128, 128), each=(8, 8), step=16, slots=3)
@@ -55,9 +58,23 @@ def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
             return [Plan(count, partial(_on_tensor_cores, matrices, product))]
         if dtypes.itemsize(product.total.dtype) == 8:
             return on_cores(_FOR_EIGHT_BYTES)
-        return on_cores(*[_LARGE] * gpu.is_recent, _MEDIUM, _SMALL)
+        operands = (
+            Operand(value, axes, 0, product.total.axes)
+            for value, axes in ((product.left, found.rows), (product.right, columns))
+        )
+        # Large tiles leave no registers for the addresses of single elements.
+        has_room = gpu.is_recent and all(operand.width > 1 for operand in operands)
+        return on_cores(*[_LARGE] * has_room, _MEDIUM, _SMALL)
 
-    return either(side < _LEAST_SIDE, partial(plan_reductions, space), in_tiles)
+    return either(
+        _is_thin(found.rows) | _is_thin(columns), partial(plan_reductions, space), in_tiles
+    )
+
+
+def _is_thin(axes: Sequence[Symbol]) -> Size:
+    """An empty product is not worth a kernel of its own."""
+    known = math.prod(axis.extent for axis in axes if isinstance(axis.extent, int))
+    return volume(axes) < _LEAST_SIDE if known < _LEAST_SIDE else 0
 
 
 def _on_cores(

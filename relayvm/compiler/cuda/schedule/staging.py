@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from relayvm import dtypes, sizes
 from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WIDEST_ACCESS, Grid
 from relayvm.compiler.cuda.schedule.runs import is_run
-from relayvm.compiler.schedule.evaluate import contiguous_loads
-from relayvm.compiler.schedule.space import at_row, volume
+from relayvm.compiler.schedule.space import at_row, stride_of, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import (
     Guard,
@@ -26,6 +25,8 @@ from relayvm.kernel.scalar import (
 )
 from relayvm.sizes import Size, Symbol
 
+_MOST_STRIDE = 3
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -38,8 +39,11 @@ class Operand:
 
     @property
     def is_depth_last(self) -> bool:
-        """In memory."""
-        return not self.axes or contiguous_loads([self.value], self.axes[-1])[0] == 0
+        """Unless neighbouring positions are close in memory, as those of a strided window are."""
+        if not self.axes:
+            return True
+        strides = [stride_of(load.offset, self.axes[-1]) for load in traversal.loads(self.value)]
+        return not any(x not in (None, 0) and sizes.prove(x <= _MOST_STRIDE) for x in strides)
 
     @property
     def width(self) -> int:
