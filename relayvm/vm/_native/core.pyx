@@ -5,22 +5,28 @@ All but the last group of files is free of Python, and also links into librelayv
 runs there, so a global variable starts as zeros whatever it is declared to hold.
 """
 
+# Memory and values
 include "system.pxi"
 include "tables.pxi"  # Generated.
 include "failures.pxi"
 include "heap.pxi"
 include "cuda_driver.pxi"
 include "values.pxi"
+include "tensors.pxi"
+include "records.pxi"
 include "escape.pxi"
 
+# Loading
 include "executable.pxi"
 include "verifier.pxi"
 include "loader.pxi"
 
+# Running
 include "processors.pxi"
 include "pool.pxi"
 include "gpu_program.pxi"
 include "run.pxi"
+include "run_failures.pxi"
 include "entry.pxi"
 include "frames.pxi"
 include "backtrace.pxi"
@@ -30,13 +36,19 @@ include "launch.pxi"
 include "interpreter.pxi"
 include "dispatch.pxi"  # Generated.
 
+# For C hosts
 include "dlpack.pxi"
 include "c_buffers.pxi"
 include "c_api.pxi"
 
+# For Python
+include "python_imports.pxi"
 include "python_arrays.pxi"
+include "python_dlpack.pxi"
 include "python_gpu_arrays.pxi"
+include "python_errors.pxi"
 include "python_image.pxi"
+include "python_probes.pxi"
 include "python_values.pxi"
 include "python_nested.pxi"
 include "python_recording.pxi"

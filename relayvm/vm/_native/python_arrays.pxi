@@ -1,24 +1,5 @@
 # NDArray, and NumPy's arrays as values.
 
-cimport cython
-cimport numpy as cnp
-from cpython.buffer cimport PyBuffer_FillInfo
-from cpython.exc cimport PyErr_CheckSignals
-from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
-from cpython.ref cimport Py_INCREF
-from libc.float cimport FLT_MAX
-
-import os
-
-import numpy as np
-
-from relayvm import dtypes, errors
-from relayvm.errors import ExecutionError, FormatError, InputError
-from relayvm.target import Device, cpu, cuda
-
-cnp.import_array()
-watch_forks()
-
 cdef extern from "numpy/arrayobject.h":
     object PyArray_NewFromDescr(
         type subtype, cnp.dtype descr, int rank, void* shape, void* strides, void* data, int flags,
@@ -229,43 +210,3 @@ cdef inline NDArray export_array(Value value):
     if array.tensor == NULL:
         raise errors.OutOfMemoryError("out of memory for the results")
     return array
-
-
-# NumPy does all of the DLPack protocol but bfloat16 and float8, which pass through it as integers.
-
-
-cdef inline bint is_foreign_to_numpy(int64_t dtype) noexcept:
-    return dtype == DTYPE_BFLOAT16 or dtype >= DTYPE_FLOAT8_E4M3FN
-
-
-cdef DLTensor* tensor_in(capsule) except NULL:
-    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
-        managed = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
-        if managed.version.major != 1:
-            raise BufferError(f"DLPack version {managed.version.major} is not supported")
-        return &managed.dl_tensor
-    return <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
-
-
-cdef class DisguisingProducer:
-    cdef object producer
-    cdef int64_t dtype
-
-    def __dlpack__(self, **options):
-        capsule = self.producer.__dlpack__(**options)
-        tensor = tensor_in(capsule)
-        self.dtype = dtype_from_dlpack(tensor.dtype)
-        if is_foreign_to_numpy(self.dtype):
-            tensor.dtype.code = kDLUInt
-        return capsule
-
-    def __dlpack_device__(self):
-        return self.producer.__dlpack_device__()
-
-
-def from_dlpack(producer):
-    """A NumPy array over a DLPack tensor's memory."""
-    cdef DisguisingProducer disguise = DisguisingProducer()
-    disguise.producer = producer
-    array = np.from_dlpack(disguise)
-    return array.view(numpy_dtype(disguise.dtype)) if is_foreign_to_numpy(disguise.dtype) else array
