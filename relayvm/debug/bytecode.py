@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from relayvm.debug.text import Table, Text, matcher, one_line, some
 from relayvm.errors import InputError
-from relayvm.serialize.disassembler import _Listing
+from relayvm.serialize.disassembler import Listing
 from relayvm.serialize.opcodes import GOTO, INVOKE_KERNEL, Kind
 from relayvm.serialize.program import Function, Instruction
 from relayvm.vm import Executable
@@ -28,7 +28,7 @@ class Bytecode:
     def __init__(self, exe: Executable) -> None:
         [variant] = exe._program.variants
         self.functions = {function.name: function for function in variant.functions}
-        self._listing = _Listing(exe._program, variant)
+        self._listing = Listing(exe._program, variant)
 
     def function(self, name: str) -> Function:
         if name not in self.functions:
@@ -37,10 +37,10 @@ class Bytecode:
         return self.functions[name]
 
     def text(self, function: str) -> Text:
-        return Text(self._listing._function(self.function(function)))
+        return Text(self._listing.function(self.function(function)))
 
     def line(self, stop: Stop) -> str:
-        return self._listing._instruction(self._at(stop))
+        return self._listing.instruction(self._at(stop))
 
     def table(self, stops: Sequence[tuple[str, int]]) -> Table:
         found = [(stop, self._at(stop)) for stop in map(Stop._make, stops)]

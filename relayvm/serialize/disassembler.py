@@ -11,28 +11,30 @@ from relayvm.serialize.program import HOST, Function, Instruction, Program, Vari
 
 def disassemble(program: Program) -> str:
     """A listing of every function of every variant."""
-    return "\n".join(_Listing(program, variant).text() for variant in program.variants)
+    return "\n".join(Listing(program, variant).text() for variant in program.variants)
 
 
-class _Listing:
+class Listing:
+    """The text of one variant, whole or in parts."""
+
     def __init__(self, program: Program, variant: Variant) -> None:
         self._program = program
         self._variant = variant
 
     def text(self) -> str:
         heading = f"// target: {printable(self._variant.target)}\n"
-        return "\n".join([heading, *map(self._function, self._variant.functions)])
+        return "\n".join([heading, *map(self.function, self._variant.functions)])
 
-    def _function(self, function: Function) -> str:
+    def function(self, function: Function) -> str:
         parameters = ", ".join(f"r{register}" for register in range(function.parameters))
         lines = [f"@{printable(function.name)}({parameters}), {function.registers} registers:"]
         lines += (
-            f"{label:5}  {self._instruction(instruction)}"
+            f"{label:5}  {self.instruction(instruction)}"
             for label, instruction in enumerate(function.code)
         )
         return "\n".join(lines) + "\n"
 
-    def _instruction(self, instruction: Instruction) -> str:
+    def instruction(self, instruction: Instruction) -> str:
         words = [instruction.opcode.name]
         for operand, value in zip(instruction.opcode.operands, instruction.operands, strict=True):
             if isinstance(value, tuple):
