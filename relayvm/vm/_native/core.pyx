@@ -9,6 +9,7 @@ runs there, so a global variable starts as zeros whatever it is declared to hold
 include "system.pxi"
 include "tables.pxi"  # Generated.
 include "failures.pxi"
+include "guards.pxi"
 include "heap.pxi"
 include "cuda_driver.pxi"
 include "values.pxi"

@@ -200,7 +200,7 @@ cdef Heap* open_heap(int64_t limit) noexcept nogil:
         heap.used = heap.driver_status = 0
         heap.limit = limit
         # Without a cache, each allocation reaches the depot, where a planned failure counts it.
-        caches = REUSES_BLOCKS and not allocations_until_failure
+        caches = REUSES_BLOCKS and not allocations_until_failure and not guards.side
         heap.most_cached = HEAP_CACHE_BYTES if caches else 0
     return heap
 
@@ -212,18 +212,29 @@ cdef void close_heap(Heap* heap) noexcept nogil:
     unlock(&depot.lock)
 
 
+cdef void* take_uncached(int64_t size, int64_t index) noexcept nogil:
+    return take_guarded(size) if guards.side and size > guards.page else take_from_depot(index)
+
+
+cdef void give_uncached(void* block, int64_t size, int64_t index) noexcept nogil:
+    if is_guarded(block):
+        give_up_guarded(block, size)
+    else:
+        give_to_depot(block, index)
+
+
 cdef inline void* allocate(Heap* heap, int64_t size) noexcept nogil:
     """A block of `size` > 0 bytes on a cache line's boundary, or NULL."""
     cdef void* block = NULL
     index = size_class(size)
     if heap == NULL:
-        return take_from_depot(index) if size <= LARGEST_BLOCK else NULL
+        return take_uncached(size, index) if size <= LARGEST_BLOCK else NULL
     if size <= LARGEST_BLOCK and heap.used + size <= heap.limit:
         if index < SMALL_CLASSES and heap.blocks[index] != NULL:
             block = pop_block(&heap.blocks[index])
             heap.cached -= class_bytes(index)
         else:
-            block = take_from_depot(index)
+            block = take_uncached(size, index)
     if block == NULL:
         heap.refused = size
     else:
@@ -239,7 +250,7 @@ cdef inline void deallocate(Heap* heap, void* block, int64_t size) noexcept nogi
             push_block(&heap.blocks[index], block)
             heap.cached += class_bytes(index)
             return
-    give_to_depot(block, index)
+    give_uncached(block, size, index)
 
 
 cdef inline int64_t saturating_add(int64_t a, int64_t b) noexcept nogil:

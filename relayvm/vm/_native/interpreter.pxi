@@ -107,6 +107,8 @@ cdef Step op_alloc_storage(
         if sizes.items[index] < 0:
             return fail(run, "a tensor has a negative size (%ld bytes)", sizes.items[index])
         total = saturating_add(total, padded(sizes.items[index]))
+    if guards.side and device == HOST:
+        return alloc_guarded_storage(run, dst, sizes, slots)
     arena = new_object(run.heap, ARENA, total if device == HOST else CACHE_LINE)
     start = <int64_t>arena
     if arena != NULL and device != HOST:
@@ -117,6 +119,22 @@ cdef Step op_alloc_storage(
     for index in range(slots.count):
         put(run, run.registers + slots.items[index], Value(start + offset, ADDRESS))
         offset += padded(sizes.items[index])
+    return NEXT
+
+
+cdef Step alloc_guarded_storage(Run* run, Value* dst, Words sizes, Words slots) noexcept nogil:
+    total = guards.page
+    for index in range(sizes.count):
+        total += guarded_room(sizes.items[index])
+    arena = new_object(run.heap, ARENA, total)
+    if arena == NULL:
+        return fail_allocation(run)
+    room = <char*>arena + guards.page
+    put(run, dst, Value(<int64_t>room, <uintptr_t>arena | ARENA))
+    for index in range(slots.count):
+        slot = guard_buffer(room, sizes.items[index])
+        put(run, run.registers + slots.items[index], Value(<int64_t>slot, ADDRESS))
+        room += guarded_room(sizes.items[index])
     return NEXT
 
 

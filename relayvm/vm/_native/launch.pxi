@@ -31,7 +31,9 @@ cdef inline Step op_invoke_kernel(
         return launch_on_gpu(run, kernel, tasks.bits, scratch.bits, args, results, faults)
     work = saturating_multiply(tasks.bits, max(cost.bits, <int64_t>0))
     cdef bint can_split = tasks.bits > 1 and results.count == 0
-    threads = run.machine.threads if can_split and work >= LEAST_PARALLEL_WORK else 1
+    # The tests that set guards are small, and should reach the threads all the same.
+    cdef bint is_worth_splitting = work >= LEAST_PARALLEL_WORK or guards.side
+    threads = run.machine.threads if can_split and is_worth_splitting else 1
 
     job.code = <KernelCode>(run.exe.machine_code + row.offset)
     job.words = gather(run, args, 0).items
@@ -91,6 +93,8 @@ cdef inline int64_t run_kernel(
 cdef Step provide_scratch(Run* run, Job* job, int64_t size, int64_t threads) noexcept nogil:
     if size < 0:
         return fail(run, "a kernel's scratch has the negative size %ld", size)
+    if guards.side:
+        return provide_guarded_scratch(run, job, size, threads)
     job.scratch_stride = padded(size)
     total = saturating_multiply(job.scratch_stride, threads)
     if total > run.scratch.size:
@@ -98,6 +102,17 @@ cdef Step provide_scratch(Run* run, Job* job, int64_t size, int64_t threads) noe
         if not reserve(run.heap, &run.scratch, total):
             return fail_allocation(run)
     job.scratch = run.scratch.data
+    return NEXT
+
+
+cdef Step provide_guarded_scratch(Run* run, Job* job, int64_t size, int64_t threads) noexcept nogil:
+    job.scratch_stride = guarded_room(size)
+    discard(run.heap, &run.scratch)
+    if not reserve(run.heap, &run.scratch, job.scratch_stride * threads):
+        return fail_allocation(run)
+    for thread in range(threads):
+        guard_buffer(run.scratch.data + thread * job.scratch_stride, size)
+    job.scratch = run.scratch.data + guarded_offset(size)
     return NEXT
 
 

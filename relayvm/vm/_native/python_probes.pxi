@@ -26,3 +26,11 @@ def fail_allocation_at(int64_t number):
     trim_memory()
     earlier, allocations_until_failure = allocations_until_failure, number
     return earlier
+
+
+def guard_buffers(side):
+    """For tests: each new buffer's "start" or "end" touches a forbidden page, or with None not."""
+    if not guards.side:
+        trim_memory()  # Or else cached blocks would stand in for guarded ones.
+    if not set_guards({None: UNGUARDED, "start": AT_START, "end": AT_END}[side]):
+        raise MemoryError("there is no address space for guarded buffers")

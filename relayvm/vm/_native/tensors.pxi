@@ -41,8 +41,12 @@ cdef inline Tensor* new_tensor(
 ) noexcept nogil:
     """A tensor that owns `capacity` bytes."""
     offset = align_up(sizeof(Tensor) + shape.count * sizeof(int64_t))
+    if guards.side:
+        offset = guards.page + guarded_offset(capacity)
     tensor = <Tensor*>new_object(heap, TENSOR, saturating_add(offset, capacity))
     if tensor != NULL:
+        if guards.side:
+            guard_buffer(<char*>tensor + guards.page, capacity)
         tensor.data = <char*>tensor + offset
         tensor.owner = tensor
         tensor.count = count
