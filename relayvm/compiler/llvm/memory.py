@@ -8,6 +8,8 @@ from relayvm.compiler.llvm.writer import FunctionWriter, Value, integer, type_of
 from relayvm.kernel.scalar import Lane, lane_of
 from relayvm.sizes import Size
 
+_BYTES = {"i32": 4, "float": 4, "i64": 8, "double": 8}
+
 
 class Memory:
     """One buffer, whose elements have the LLVM type `element`."""
@@ -69,11 +71,23 @@ class Memory:
         return self._f.mask or self._f.splat(integer(1, "i1"), lane.width)
 
     def _masked_load(self, name: str, pointer: Value, mask: Value) -> Value:
-        zeros = Value("zeroinitializer", self._element, mask.lanes)
+        zeros, mask = Value("zeroinitializer", self._element, mask.lanes), self._opaque(mask)
         text = self._f.call(
             f"masked.{name}.{zeros.suffix}.{pointer.suffix}", zeros.type, pointer, mask, zeros
         )
         return self._f.emit(text, self._element, mask.lanes)
+
+    def _opaque(self, mask: Value) -> Value:
+        """`mask`, with no lane that LLVM can know to be false.
+
+        When LLVM 22 splits a load for AVX2 and finds that a combination of masks is false for a
+        whole register, it loads that register unmasked.
+        """
+        f, size = self._f, mask.lanes * _BYTES.get(self._element, 2)
+        if size <= 32 or mask.is_constant or mask.text in f.comparisons:
+            return mask
+        never = f.binary("icmp slt", Value("%first", "i64"), integer(0))
+        return f.binary("or", mask, never)
 
     def store(self, offset: Size, value: Value) -> None:
         f, lane = self._f, lane_of(offset)
