@@ -54,7 +54,8 @@ class Space:
     def without_divisions(self) -> Space:
         """Split each axis that a reshape divides, so that no loop has to."""
         for axis, divisor in self._divided_axes():
-            if (count := sizes.divide_exactly(extent_of(axis), divisor)) is not None:
+            count = sizes.divide_exactly(extent_of(axis), divisor)
+            if count is not None and count != 1:  # Else the same axis would be split again.
                 outer, inner = Symbol("i", extent=count), Symbol("i", extent=divisor)
                 at = self.axes.index(axis)
                 axes = (*self.axes[:at], outer, inner, *self.axes[at + 1 :])
