@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from relayvm import sizes
-from relayvm.errors import ExecutionError, InputError
+from relayvm.errors import ExecutionError, InputError, TypeCheckError
 from relayvm.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
 from relayvm.ir.blocks import is_primitive
 from relayvm.ir.expr import (
@@ -234,7 +234,7 @@ class Interpreter:
             return (yield self._call(operands[0], operands[1:], frame.call))
         try:
             return self._apply(node, operands, known)
-        except ExecutionError as error:
+        except (ExecutionError, TypeCheckError) as error:
             raise _failure(str(error), node) from None
 
     def _apply(self, node: Expr, operands: Sequence[Any], known: _Sizes) -> Any:
@@ -246,7 +246,7 @@ class Interpreter:
             case Constructor():
                 return node
             case Call(op=Op() as op):
-                return op.evaluate(operands, node.attrs.substitute(known))
+                return op.evaluate(operands, op.attrs_at(node, known, operands))
             case Tuple():
                 return tuple(operands)
             case TupleGetItem():
@@ -324,4 +324,10 @@ def _stated(type_: Type, value: Any) -> Iterable[tuple[str, Size, int]]:
         for position, (size, actual) in enumerate(
             zip(type_.values or (), value.flat, strict=False)
         ):
-            yield f"as element {position}", size, int(actual)
+            yield f"as element {position}", _wrapped(size, type_.dtype), int(actual)
+
+
+def _wrapped(size: Size, dtype: str) -> Size:
+    """A formula for an int32 gives only its low bits."""
+    is_formula = dtype == "int32" and not isinstance(size, int | Symbol)
+    return (size + 2**31) % 2**32 - 2**31 if is_formula else size

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import difflib
 import importlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relayvm.errors import UnsupportedError
 from relayvm.ir.attrs import Attrs
-from relayvm.ir.expr import Callee
+from relayvm.ir.expr import Call, Callee
 from relayvm.ir.types import TensorType
+from relayvm.sizes import Size, Symbol
 
 _REGISTRY: dict[str, Op] = {}
 
@@ -34,6 +35,10 @@ class Op(Callee):
     def evaluate(self, args: Sequence[Any], attrs: Attrs) -> Any:
         """Run the NumPy reference on arrays, or tuples of them. `attrs` holds no symbols."""
         raise NotImplementedError
+
+    def attrs_at(self, call: Call, values: Mapping[Symbol, Size], args: Sequence[Any]) -> Attrs:
+        """What `call`'s attributes mean with `values` for its sizes, on new atoms or on arrays."""
+        return call.attrs.substitute(values)
 
     def weight_types(self, data: TensorType, attrs: Attrs) -> Sequence[TensorType]:
         """The types of the inputs after the first, if the first and the attributes fix them."""

@@ -115,10 +115,11 @@ class Rewriter:
                 clauses = list(map(self._clause, value.clauses))
                 return Match(self.operand(value.data), clauses, value.complete, value.span)
             case Call():
-                args, attrs = (
-                    list(map(self.operand, value.args)),
-                    value.attrs.substitute(self._sizes),
-                )
+                args = list(map(self.operand, value.args))
+                if isinstance(value.op, Op):
+                    attrs = value.op.attrs_at(value, self._sizes, args)
+                else:
+                    attrs = value.attrs.substitute(self._sizes)
                 type_args = list(map(self._type, value.type_args))
                 return Call(self.operand(value.op), args, attrs, type_args, value.span)
             case Fatal():

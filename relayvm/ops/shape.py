@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
+from relayvm.ir.attrs import Attrs
+from relayvm.ir.expr import Call
 from relayvm.ir.types import MOST_AXES, MOST_PARTS
 from relayvm.kernel.scalar import flat_index
 from relayvm.ops.core import (
@@ -31,6 +33,8 @@ from relayvm.ops.core import (
     same_size,
     unflatten,
 )
+from relayvm.ops.core.operator import Primitive
+from relayvm.ops.core.samples import Sample
 from relayvm.ops.core.shapes import require_broadcast
 from relayvm.sizes import Size, Symbol
 
@@ -124,31 +128,59 @@ def _fill_in(shape: list[Size], stated: Sequence[Size], source: Sequence[Size]) 
     return [size_left(source, known) if dim == -1 else dim for dim in shape]
 
 
-@op(
-    reference=lambda data, newshape, allowzero: data.reshape(
-        resolve_newshape(data.shape, newshape, allowzero)
-    ),
-    samples=[
-        case("f32[n, 6]", newshape=(0, 2, 3)),
-        case("f32[n, m, 4]", newshape=(-1, 2)),
-        case("i8[6, n, 7]", newshape=(0, -3)),
-        case("i64[6, n, 7]", newshape=(-4, -1, 2, -2)),
-        case("f32[n, 4]", newshape=(2, _N, 2), allowzero=True),
-        case("f32[n, m, 4]", newshape=(0, -1)),
-        case("f32[n, m, 4]", newshape=(-3, -1)),
-        case("f32[m, 3, n]", newshape=(_N, -1), allowzero=True),
-        case("f32[1, 1]", newshape=()),
-        case("f32[]", newshape=(1,)),
-    ],
+class _Reshape(Primitive):
+    """Resolves its codes before sizes get values, lest one that is 0 pass for a code."""
+
+    def attrs_at(self, call: Call, values: Mapping[Symbol, Size], args: Sequence[Any]) -> Attrs:
+        attrs, stated = call.attrs, call.args[0].tensor_type.shape
+        if not attrs.symbols or (attrs.substitute(values) == attrs and stated == args[0].shape):
+            return attrs
+        shape = [Symbol("n") if dim is None else dim for dim in stated]
+        actual = zip(shape, args[0].shape, strict=True)
+        known = {dim: size for dim, size in actual if isinstance(dim, Symbol)} | dict(values)
+        resolve = resolve_newshape if self is reshape else _resolve_from_right
+        result = [
+            sizes.substitute(dim, known)
+            for dim in resolve(shape, _codes(attrs.newshape), attrs.allowzero)
+        ]
+        if any(isinstance(dim, int) and dim < 0 for dim in result):
+            raise TypeCheckError(f"{self.name} would give a result of shape {result}")
+        return Attrs({"newshape": result, "allowzero": True})
+
+
+def _reshaping(
+    resolve: Callable[..., list[Size]], *samples: Sample
+) -> Callable[[Callable[..., Any]], Primitive]:
+    def reference(data: Array, newshape: Any, allowzero: bool) -> Array:
+        return data.reshape(resolve(data.shape, _codes(newshape), allowzero))
+
+    return lambda define: _Reshape(define.__name__, define, reference, samples, None)
+
+
+def _codes(newshape: Size | Sequence[Size]) -> Sequence[Size]:
+    return newshape if isinstance(newshape, Sequence) else [newshape]
+
+
+@_reshaping(
+    resolve_newshape,
+    case("f32[n, 6]", newshape=(0, 2, 3)),
+    case("f32[n, m, 4]", newshape=(-1, 2)),
+    case("i8[6, n, 7]", newshape=(0, -3)),
+    case("i64[6, n, 7]", newshape=(-4, -1, 2, -2)),
+    case("f32[n, 4]", newshape=(2, _N, 2), allowzero=True),
+    case("f32[n, m, 4]", newshape=(0, -1)),
+    case("f32[n, m, 4]", newshape=(-3, -1)),
+    case("f32[m, 3, n]", newshape=(_N, -1), allowzero=True),
+    case("f32[1, 1]", newshape=()),
+    case("f32[]", newshape=(1,)),
 )
 def reshape(data: Tensor, *, newshape: Size | Sequence[Size], allowzero: bool = False) -> Tensor:
     """The same elements in another shape.
 
     0 copies a size, -1 is whatever is left, -2 copies all remaining sizes, -3 merges the next two,
-    and -4 splits one into the two entries that follow.
+    and -4 splits one into the two entries that follow. A symbolic entry is always a plain size.
     """
-    codes = newshape if isinstance(newshape, Sequence) else [newshape]
-    shape = resolve_newshape(data.shape, codes, allowzero)
+    shape = resolve_newshape(data.shape, _codes(newshape), allowzero)
     count = sizes.product(shape)
     require(
         sizes.equal(data.size, count),
@@ -159,17 +191,23 @@ def reshape(data: Tensor, *, newshape: Size | Sequence[Size], allowzero: bool = 
     return reshaped(data, shape)
 
 
-def _resolve_from_right(shape: Sequence[Size], newshape: Sequence[Size]) -> list[Size]:
-    return resolve_newshape(shape[::-1], newshape[::-1], allowzero=False)[::-1]
+def _resolve_from_right(
+    shape: Sequence[Size], newshape: Sequence[Size], allowzero: bool
+) -> list[Size]:
+    return resolve_newshape(shape[::-1], newshape[::-1], allowzero)[::-1]
 
 
-@op(
-    reference=lambda data, newshape: data.reshape(_resolve_from_right(data.shape, newshape)),
-    samples=[case("f32[n, 5, 4]", newshape=(-1, 0)), case("i8[n, 2, 3]", newshape=(-2, -3))],
+@_reshaping(
+    _resolve_from_right,
+    case("f32[n, 5, 4]", newshape=(-1, 0)),
+    case("i8[n, 2, 3]", newshape=(-2, -3)),
 )
-def contrib_reverse_reshape(data: Tensor, *, newshape: Sequence[Size]) -> Any:
+def contrib_reverse_reshape(
+    data: Tensor, *, newshape: Sequence[Size], allowzero: bool = False
+) -> Any:
     """`reshape`, with its codes applied from the last axis to the first."""
-    return reshape.define(data, newshape=_resolve_from_right(data.shape, newshape), allowzero=True)
+    shape = _resolve_from_right(data.shape, newshape, allowzero)
+    return reshape.define(data, newshape=shape, allowzero=True)
 
 
 def _expanded(shape: Sequence[Size], axis: int, count: int) -> tuple[Size, ...]:
