@@ -283,12 +283,10 @@ def _trace(operator: Primitive, args: TupleType, attrs: Attrs, _values_key: obje
 
     result, requirements = operator.run_definition(placeholder(args), attrs)
     results = tuple(result) if isinstance(result, Sequence) else (result,)
-    type_ = (
-        TupleType([type_of(r) for r in results])
-        if isinstance(result, Sequence)
-        else type_of(result)
-    )
-    return Trace(tuple(inputs), results, tuple(dict.fromkeys(requirements)), type_)
+    with collect_requirements() as of_values:
+        types = list(map(type_of, results))
+    type_ = TupleType(types) if isinstance(result, Sequence) else types[0]
+    return Trace(tuple(inputs), results, tuple(dict.fromkeys(requirements + of_values)), type_)
 
 
 def _type_of(value: Any) -> Type:

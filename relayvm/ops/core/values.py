@@ -27,6 +27,7 @@ from relayvm.kernel.scalar import (
 )
 from relayvm.kernel.tensor import Tensor
 from relayvm.kernel.traversal import lookups
+from relayvm.ops.core.requirements import collect_requirements, require
 from relayvm.sizes import Size, Symbol
 
 _WHOLE = ("bool", *dtypes.INTEGERS)
@@ -58,6 +59,8 @@ _ON_INTEGERS: dict[str, Callable[..., Size]] = {
     "select": sizes.select,
     "cast": lambda a: a,
 }
+# These give the same low bits whether or not their operands have wrapped.
+_WRAPPING = ("add", "subtract", "multiply", "negative", "select")
 _ON_BOOLS: dict[str, Callable[..., Size]] = _ON_INTEGERS | {
     "and": sizes.minimum,
     "or": sizes.maximum,
@@ -71,9 +74,13 @@ def known_values(result: Tensor, inputs: Mapping[Buffer, tuple[Size, ...]]) -> l
     if result.dtype not in _WHOLE:
         return None
     try:
-        return [_value(result[index], inputs, {}) for index in _each_index(result.shape)]
+        with collect_requirements() as needs:
+            found = [_value(result[index], inputs, {}) for index in _each_index(result.shape)]
     except _UnknownError:
         return None
+    for need in needs:
+        require(need.condition, need.message, *need.details)
+    return found
 
 
 def _each_index(shape: tuple[Size, ...]) -> list[tuple[int, ...]]:
@@ -107,13 +114,19 @@ def _value(node: Scalar, inputs: Mapping[Buffer, tuple[Size, ...]], at: dict[Sym
         case Checked() if sizes.prove(of(node.condition)):
             return of(node.value)
         case Apply() if node.operation in operations:
-            return _exact(operations[node.operation](*map(of, node.args)), node.dtype)
+            args = list(map(of, node.args))
+            if node.operation not in _WRAPPING:
+                for arg, value in zip(node.args, args, strict=True):
+                    _require_unwrapped(value, arg.dtype)
+            return _exact(operations[node.operation](*args), node.dtype)
         case Reduce():
             indices = _each_index(tuple(map(extent_of, node.axes)))
             found = [
                 _value(node.body, inputs, at | dict(zip(node.axes, k, strict=True)))
                 for k in indices
             ]
+            for term in found if node.operation not in _WRAPPING else ():
+                _require_unwrapped(term, node.dtype)
             total = reduce(operations[node.operation], found) if found else None
             return (
                 of(identity_of(node.operation, node.dtype))
@@ -121,6 +134,13 @@ def _value(node: Scalar, inputs: Mapping[Buffer, tuple[Size, ...]], at: dict[Sym
                 else _exact(total, node.dtype)
             )
     raise _UnknownError
+
+
+def _require_unwrapped(value: Size, dtype: str) -> None:
+    """A lone symbol is taken to fit, which spares a loop's counter a check at each trip."""
+    if dtype == "int32" and not isinstance(value, Symbol):
+        fits = (value >= -(2**31)) & (value < 2**31)
+        require(fits, "gets the size {}, which overflows int32; compute it in int64", value)
 
 
 def _exact(value: Size, dtype: str) -> Size:
