@@ -59,13 +59,18 @@ def gather_nd(
     return scope.op("GatherND", data, _coordinates_last(scope, indices), batch_dims=batch_dims)
 
 
+def _combinable(scope: Scope, value: Value) -> Value:
+    """ONNX Runtime does no arithmetic on float16 as it scatters."""
+    return scope.cast(value, "float32") if value.dtype == "float16" else scope.widened(value)
+
+
 @exports("scatter_elements")
 def scatter_elements(
     scope: Scope, _: Type, data: Value, indices: Value, updates: Value, *, axis: int, reduction: str
 ) -> Value | None:
     if reduction not in _SCATTER_REDUCTIONS:
         return None
-    inputs = scope.widened(data), scope.cast(indices, "int64"), scope.widened(updates)
+    inputs = _combinable(scope, data), scope.cast(indices, "int64"), _combinable(scope, updates)
     return scope.op("ScatterElements", *inputs, axis=axis, reduction=_SCATTER_REDUCTIONS[reduction])
 
 
@@ -75,7 +80,8 @@ def scatter_nd(
 ) -> Value | None:
     if mode not in _SCATTER_REDUCTIONS or indices.shape[0] == 0:
         return None
-    inputs = scope.widened(data), _coordinates_last(scope, indices), scope.widened(updates)
+    places = _coordinates_last(scope, indices)
+    inputs = _combinable(scope, data), places, _combinable(scope, updates)
     return scope.op("ScatterND", *inputs, reduction=_SCATTER_REDUCTIONS[mode])
 
 

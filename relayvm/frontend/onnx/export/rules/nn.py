@@ -84,7 +84,7 @@ def convolution(
     if (steps := _steps(windows)) is None:
         return None
 
-    if result.dtype in dtypes.FLOATS:
+    if result.dtype in (*dtypes.HALVES, "float32"):
         op_type = "Conv"
         data, weight = (_factor(scope, x, result.dtype) for x in (data, weight))
         dtype = data.dtype

@@ -138,7 +138,9 @@ def pad(
         if (before, after) != (0, 0):
             position, positions = Symbol("i"), scope.count_to(scope.size(before + length + after))
             each = Scope(scope.graph, scope.known | {position: positions})
-            sources = each.size(fold_inside(position - before, length, pad_mode))
+            front, back = (sizes.maximum(-width, 0) for width in (before, after))
+            kept = length - front - back  # What is removed is not repeated.
+            sources = each.size(front + fold_inside(position - before - front, kept, pad_mode))
             data = scope.op(
                 "Gather", data, each.expand(sources, [before + length + after]), axis=axis
             )
