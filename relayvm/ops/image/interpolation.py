@@ -96,6 +96,9 @@ def sample_reference(channels: Array, at: Sequence[float], method: str, border: 
     result = channels.astype(float) if channels.dtype.name in dtypes.FLOATS else channels
     for position in map(float, at):
         length = result.shape[1]
+        if not math.isfinite(position) and method != "nearest":
+            return np.full(len(channels), np.nan)
+        position = min(max(float(np.nan_to_num(position)), -_FARTHEST), _FARTHEST)
         pixels = (
             np.array([round(position)])
             if method == "nearest"
@@ -109,8 +112,10 @@ def sample_reference(channels: Array, at: Sequence[float], method: str, border: 
         if border == "zeros":
             inside = (pixels >= 0) & (pixels < length)
             pixels, weights = pixels[inside], weights[inside]
+        elif border == "edge":
+            pixels = np.clip(pixels, 0, length - 1)
         else:
-            margin = int(np.abs(pixels).max())
-            pixels = np.pad(np.arange(length), margin + 1, border)[pixels + margin + 1]
+            period = {"wrap": length, "symmetric": 2 * length}.get(border, max(2 * length - 2, 1))
+            pixels = np.pad(np.arange(length), (0, length), border)[pixels % period]
         result = np.tensordot(result[:, pixels], weights, (1, 0))
     return result

@@ -237,7 +237,10 @@ def _transposed_convolution(count: int, *samples: Sample) -> Composite:
         output_padding: PerAxis = (0,) * count,
         out_dtype: str = "",
     ) -> Expr:
-        """Each element of `data` spread through the filters. `O` counts one group's outputs."""
+        """Each element of `data` spread through the filters. `O` counts one group's outputs.
+
+        A weight that is not finite may also meet the zeros around `data`, and give NaN there.
+        """
         data = in_layout(data, data_layout, data_first)
         weight = in_layout(weight, kernel_layout, kernel_first)
         inputs, outputs, *window = weight.shape

@@ -141,7 +141,10 @@ def conv2d(
     out_layout: str = "",
     out_dtype: str = "int32",
 ) -> Expr:
-    """`nn.conv2d` of the operands less their zero points. Its scale is the product of theirs."""
+    """`nn.conv2d` of the operands less their zero points. Its scale is the product of theirs.
+
+    A zero point must be a value of its operand's dtype.
+    """
     return convolution.conv2d(
         centred(data, input_zero_point, data_layout.find("C")),
         centred(weight, kernel_zero_point, kernel_layout.find("O")),
