@@ -1,0 +1,49 @@
+"""ONNX Runtime as a witness, within the limits that docs/onnx-export.md states."""
+
+import re
+
+import numpy as np
+import onnx
+
+import relayvm
+from relayvm.errors import UnsupportedError
+from tests.frontend.oracle import onnxruntime
+from tests.random_programs.rounding import is_float
+
+_errors = onnxruntime.capi.onnxruntime_pybind11_state
+
+
+def export(module):
+    """A function that runs the exported model, or None if it cannot be exported or loaded."""
+    try:
+        model = relayvm.to_onnx(module)
+    except UnsupportedError:
+        return None
+    onnx.checker.check_model(model, full_check=True)
+    ports = (*model.graph.input, *model.graph.output)
+    if any(port.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 for port in ports):
+        return None  # ONNX Runtime cannot exchange it with NumPy.
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    except _errors.NotImplemented as error:
+        if re.search(r"for (Acosh?|Asinh?|Atanh?|Cosh|Erf|Sinh|Tan)\(", str(error)):
+            return None  # It lacks these for float64.
+        raise
+    names = [port.name for port in model.graph.input]
+    return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def is_left_open(step):
+    """Whether ONNX or its runtime gives this call no fixed meaning."""
+    data = step.operands[0] if step.operands else np.zeros(1)
+    if re.search("^(arg)?(max|min)$|max_pool", step.name) and is_float(data):
+        may_be_nan = np.isnan(step.wide[0]).any() or np.isinf(step.errors[0]).any()
+        return may_be_nan or ("pool" in step.name and not data.size)
+    if step.name == "prod" and not is_float(data):
+        return (step.run(np.maximum(np.abs(data.astype(float)), 1))[0] >= 2**31).any()
+    if re.search("conv|pool|standardize|_norm$", step.name):
+        return any(x.size == 0 for x in (*step.operands, *step.results))
+    return False

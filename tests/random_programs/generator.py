@@ -1,0 +1,77 @@
+"""From a seed to a well-typed program, with several sets of inputs."""
+
+from dataclasses import dataclass
+
+from relayvm import sizes
+from relayvm.ir.expr import Function, Tuple, Var
+from relayvm.ir.graph_form import to_graph_form, uses_references
+from relayvm.ir.infer import infer_types
+from relayvm.ir.module import IRModule
+from relayvm.ir.traversal import free_vars
+from tests.random_programs import data
+from tests.random_programs.draft import Draft
+from tests.random_programs.steps import control, elements, images, moves, products, samples
+
+_STEPS = {
+    step: weight
+    for module in (elements, moves, products, images, samples, control)
+    for step, weight in module.STEPS.items()
+}
+
+# A program stops growing once it has so many calls. Most are short, as they compile much faster.
+_MOST_CALLS = {1: 25, 2: 35, 3: 22, 5: 13, 10: 5}
+
+
+@dataclass(frozen=True)
+class Program:
+    module: IRModule
+    runs: list  # The inputs of each, in order.
+
+
+def generate(seed):
+    draft = Draft(seed, _STEPS)
+    dice = draft.dice
+    first = dice.weighted({_first_input: 7, images.network: 0.8, samples.sample_call: 2.2})
+    while not draft.attempt(first):
+        pass
+    most_calls = dice.weighted(_MOST_CALLS)
+    while draft.calls < most_calls:
+        draft.grow(1)
+    body = draft.block.finish(_results(draft))
+    functions = {**draft.functions, "main": Function(list(draft.inputs), body)}
+    module = infer_types(IRModule(functions, draft.data_types))
+    if dice.chance(0.2) and not uses_references(module):
+        module = module.map_functions(lambda function: to_graph_form(function, has_effects=False))
+    return Program(infer_types(module), [_inputs(draft, run) for run in draft.runs])
+
+
+def _first_input(draft, _):
+    shape = [draft.size() for _ in range(draft.dice.one(0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4))]
+    return draft.input(shape, draft.dtype())
+
+
+def _results(draft):
+    """What nothing else uses, and now and then a value that something does."""
+    used = {var for _, value in draft.block.bindings for var in free_vars(value)}
+    values = list(dict.fromkeys(draft.values))
+    ends = [x for x in values if isinstance(x, Var) and x not in used and draft.dice.chance(0.9)]
+    results = ends or values[-1:]
+    results += draft.dice.choices(values, k=draft.dice.one(0, 0, 0, 1, 1, 2))
+    return Tuple(results) if len(results) > 1 else results[0]
+
+
+def _inputs(draft, run):
+    def known(size):
+        return size if isinstance(size, float) else sizes.substitute(size, run)
+
+    style = draft.dice.weighted(data.STYLES)
+    return [
+        data.draw(
+            draft.rng,
+            [max(known(dim), 0) for dim in var.shape],
+            var.dtype,
+            style,
+            within and tuple(map(known, within)),
+        )
+        for var, within in draft.inputs.items()
+    ]

@@ -1,0 +1,112 @@
+"""The interpreter's results, each element with a bound on how far a right answer may differ."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from relayvm import sizes
+from relayvm.errors import ExecutionError, TypeCheckError
+from relayvm.ir.expr import Call
+from relayvm.ir.interpreter import Interpreter
+from relayvm.ir.op import Op
+from relayvm.ir.values import Converter
+from tests.random_programs.rounding import Step, UndecidedError, errors_of, is_float
+
+_MOST_ELEMENTS = 300_000
+
+
+def leaves(value):
+    if isinstance(value, tuple):
+        return [leaf for part in value for leaf in leaves(part)]
+    return [value]
+
+
+@dataclass(frozen=True)
+class Expected:
+    value: np.ndarray
+    error: np.ndarray
+
+    def mismatch(self, got):
+        """What is wrong with `got`, if anything."""
+        want = self.value
+        if (got.dtype, got.shape) != (want.dtype, want.shape):
+            return f"is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+        with np.errstate(all="ignore"):
+            is_right = (got == want) | ((got != got) & (want != want)) | np.isinf(self.error)
+            if is_float(want):
+                is_right |= np.abs(got.astype(float) - want.astype(float)) <= self.error
+        if got.dtype == bool:
+            is_right &= got.view(np.uint8) < 2
+        if is_right.all():
+            return None
+        at = tuple(map(int, np.argwhere(~is_right)[0]))
+        return (
+            f"has {got[at]} at {list(at)}, not {want[at]} within {self.error[at]:.2g} "
+            f"({(~is_right).sum()} of {want.size} elements differ)"
+        )
+
+
+class _AsTheyAre(Converter):
+    def to_python(self, value, type_):
+        return value
+
+
+class Oracle(Interpreter):
+    def __init__(self, module, is_foreign=False):
+        super().__init__(module, converter=_AsTheyAre)
+        self._is_foreign = is_foreign
+        self.steps = []
+        self.has_bad_data = False  # Whether the run failed at an index or divisor, and not a size.
+        self.has_wrapped = False  # Whether arithmetic on sizes has overflowed.
+        self._computed = {}
+
+    def expect(self, inputs):
+        """An `Expected` for each tensor of the result."""
+        self.steps, self._computed = [], {}
+        self.has_bad_data = self.has_wrapped = False
+        results = leaves(self.invoke("main", *inputs))
+        return [Expected(result, self._error_of(result)) for result in results]
+
+    def _error_of(self, array):
+        known = self._computed.get(id(array))
+        return known.error if known else np.zeros(array.shape)
+
+    def _apply(self, node, operands, known):
+        if not (isinstance(node, Call) and isinstance(node.op, Op)):
+            return super()._apply(node, operands, known)
+        flat, attrs = leaves(tuple(operands)), node.op.attrs_at(node, known, operands)
+        errors = list(map(self._error_of, flat))
+        try:
+            found = node.op.evaluate(operands, attrs)
+        except ExecutionError as error:
+            if any(error.any() for error in errors):
+                raise UndecidedError from None
+            self.has_bad_data = not isinstance(error.__context__, TypeCheckError)
+            raise
+        results = [result.view() for result in leaves(found)]  # Each needs an identity of its own.
+        if any(result.size > _MOST_ELEMENTS for result in results):
+            raise UndecidedError
+
+        if values := getattr(node.checked_type, "values", None):
+            self.has_wrapped |= [sizes.substitute(v, known) for v in values] != list(found.flat)
+
+        def run(*others):
+            others = iter(others)
+            args = [
+                tuple(next(others) for _ in x) if isinstance(x, tuple) else next(others)
+                for x in operands
+            ]
+            made = node.op.reference(*args, **attrs)
+            parts = made if isinstance(found, tuple) else [made]
+            return [np.asarray(part).astype(float) for part in parts]
+
+        are_computed = [id(x) in self._computed for x in flat]
+        self.steps.append(
+            Step(node.op.name, attrs, flat, errors, are_computed, results, run, self._is_foreign)
+        )
+        with np.errstate(all="ignore"):
+            for result, error in zip(results, errors_of(self.steps[-1]), strict=True):
+                if result.dtype == bool and not result.shape and error:
+                    raise UndecidedError  # It may be a condition.
+                self._computed[id(result)] = Expected(result, error)
+        return tuple(results) if isinstance(found, tuple) else results[0]

@@ -1,0 +1,105 @@
+"""Programs on which the witnesses once disagreed, made small, with their right values."""
+
+import numpy as np
+import pytest
+
+from relayvm.errors import ExecutionError
+from tests.compiler.witnesses import Witnesses, call, module_of, tensor, weight, whole_numbers
+from tests.frontend.onnx.export.runtime import check as check_export
+
+
+@pytest.mark.parametrize(
+    ("dtype", "padding", "length"),
+    [("int64", 4, 11), ("float64", 4, 11), ("float32", 8, 19), ("int32", 12, 19)],
+)
+def test_padding_that_fills_a_whole_register(dtype, padding, length):
+    x = tensor("x", 1, 4, 3, length, dtype=dtype)
+    attrs = {"padding": [1, padding, 1, 2], "dilation": [1, 2], "groups": 4}
+    convolved = call("nn.conv2d", x, weight(8, 1, 3, 5, dtype=dtype), **attrs)
+    Witnesses(module_of([x], convolved)).agree_at()
+
+
+def test_an_axis_that_is_divided_by_its_own_broadcast_length():
+    witnesses = Witnesses(
+        """def @main(%x: Tensor[(6, m), float32], %y: Tensor[(c), float32]) {
+          abs(reshape(%x + %y, newshape=[6 * broadcast(c, m)], allowzero=True))
+        }"""
+    )
+    for c in (1, 5):
+        assert witnesses.agree_at(m=5, c=c).shape == (30,)
+
+
+@pytest.mark.parametrize(
+    ("given", "call_", "wanted"),
+    [
+        ("1, m, 16", "reshape(%x, newshape=[m, 16])", (0, 16)),
+        ("2, m, 16", "reshape(%x, newshape=[0, 16, m])", (2, 16, 0)),
+        ("m, 6 * m", "reshape(%x, newshape=[-1, 2 * m, m])", (3, 0, 0)),
+        ("m, 4, 2", "contrib_reverse_reshape(%x, newshape=[4, m, 0])", (4, 0, 2)),
+    ],
+)
+def test_a_size_in_a_new_shape_is_no_code_when_it_is_zero(given, call_, wanted):
+    witnesses = Witnesses(f"def @main(%x: Tensor[({given}), int8]) {{ {call_} }}")
+    empty = np.zeros(eval(given, {"m": 0}), "int8")
+    assert witnesses.agree(empty).shape == wanted
+
+
+def test_a_size_in_a_new_shape_is_no_code_when_a_pass_finds_it_to_be_zero():
+    witnesses = Witnesses(
+        """def @main(%x: Tensor[(3, 4), int8]) {
+          let %none: Tensor[(k, 1), int32] = argwhere(zeros(shape=[5], dtype="bool"));
+          reshape(strided_slice(%x, begin=[0], end=[k], axes=[1]), newshape=[k, 3])
+        }"""
+    )
+    assert witnesses.agree_at().shape == (0, 3)
+
+
+WRAPS = """def @main(%x: Tensor[(n), bool], %y: Tensor[(m), bool]) {{
+  let %large = ndarray_size(%x) * 4096 * ndarray_size(%y);
+  {}
+}}"""
+
+
+def test_int32_arithmetic_on_sizes_wraps():
+    inputs = np.zeros(1024, bool), np.zeros(513, bool)
+    assert Witnesses(WRAPS.format("%large + 1")).agree(*inputs) == 1024 * 4096 * 513 + 1 - 2**32
+
+
+@pytest.mark.parametrize(
+    "use", ["%large < 0", "%large / 3", "maximum(%large, 9)", 'cast(%large, dtype="int64")']
+)
+def test_a_size_that_has_wrapped_is_not_taken_for_the_whole(use):
+    witnesses = Witnesses(WRAPS.format(use))
+    witnesses.agree_at(n=1024, m=511)
+    for machine in witnesses.machines:
+        with pytest.raises(ExecutionError, match="2151677952, which overflows int32"):
+            machine.run(np.zeros(1024, bool), np.zeros(513, bool))
+
+
+@pytest.mark.parametrize("mode", ["wrap", "reflect", "edge", "symmetric"])
+def test_exported_padding_repeats_nothing_that_it_removed(mode):
+    x = tensor("x", 6)
+    padded = [call("nn.pad", x, 0, [sides], mode) for sides in ((-1, 7), (7, -2))]
+    check_export(module_of([x], *padded), [np.arange(6, dtype="float32")])
+
+
+def test_exports_that_onnx_runtime_has_no_kernel_for():
+    image, rows = tensor("image", 1, 2, 5, dtype="float64"), tensor("rows", 3, dtype="float16")
+    module = module_of(
+        [image, rows],
+        call("nn.conv1d", image, weight(3, 2, 2, dtype="float64")),
+        call("scatter_nd", rows, np.array([[0, 2, 0]]), rows, "add"),
+        call("scatter_elements", rows, np.array([0, 2, 0]), rows, 0, "max"),
+    )
+    check_export(module, [whole_numbers([1, 2, 5], "float64"), whole_numbers([3], "float16")])
+
+
+@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("method", ["nearest", "bilinear"])
+def test_sampling_far_outside_an_image(method, padding_mode):
+    image, grid = tensor("image", 1, 1, 3, 3), tensor("grid", 1, 2, 1, 4)
+    sampled = call("image.grid_sample", image, grid, method, "NCHW", padding_mode)
+    places = np.array([[np.inf, -np.inf, np.nan, 2.0**20], [0, 0, 0, 0]], "float32")
+    Witnesses(module_of([image, grid], sampled)).agree(
+        np.arange(9, dtype="float32").reshape(1, 1, 3, 3), places.reshape(1, 2, 1, 4)
+    )
