@@ -5,7 +5,7 @@ from relayvm.compiler import maths
 from relayvm.compiler.emit import memory
 from relayvm.compiler.llvm import render
 from relayvm.compiler.llvm.memory import Memory
-from relayvm.compiler.passes import simplify
+from relayvm.compiler.passes.simplify import RULES, Rule
 from relayvm.compiler.schedule import loops
 from relayvm.frontend.onnx.export import rules
 from relayvm.ir.expr import Constant
@@ -20,7 +20,7 @@ def unsound_rewrite():
             is_one = factor.data.size and abs(factor.data.flat[0]) == 1
             return call.args[0] if is_one and call.args[0].shape == call.shape else None
 
-    simplify.RULES.append(simplify.Rule(drop_factor, ""))
+    RULES.append(Rule(drop_factor, ""))
 
 
 def read_past_the_end():

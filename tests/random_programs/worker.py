@@ -54,7 +54,8 @@ class Worker:
         except (EOFError, ConnectionResetError):
             self._process.join()
             status, self._process = self._process.exitcode, None
-            problem, counts = (signal.Signals(-status).name, "the process died"), {}
+            cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            problem, counts = (cause, "the process died"), {}
         self.counts.update(counts)
         return problem and Failure(self._witness.value.decode(), *problem)
 
