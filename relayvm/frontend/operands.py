@@ -12,6 +12,7 @@ import numpy as np
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder, Deferred
+from relayvm.frontend.converting import Outputs
 from relayvm.ir.expr import Constant, Expr, TupleGetItem
 from relayvm.ir.types import TupleType
 from relayvm.ops.creation import from_sizes
@@ -31,7 +32,7 @@ def constant_input(value: Expr, what: str) -> np.ndarray[Any, Any]:
     return value.data
 
 
-def as_outputs(result: Expr | Sequence[Expr | None]) -> Sequence[Expr | None]:
+def as_outputs(result: Outputs) -> Sequence[Expr | None]:
     """What a converter gives, as one expression for each output."""
     if not isinstance(result, Expr):
         return result

@@ -17,9 +17,7 @@ the graph uses are emitted. To use a size that depends on data, `block.emit` the
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -28,30 +26,21 @@ from onnx import AttributeProto
 
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.converting import BaseConverter, Outputs, Runnable
 from relayvm.frontend.discovery import import_all
 from relayvm.frontend.onnx.graph import Graph, Node
 from relayvm.ir.expr import Constant, Expr
 
-Outputs: TypeAlias = Expr | Sequence[Expr | None]
+Subgraph: TypeAlias = Runnable[Graph]
 _Function = TypeVar("_Function", bound=Callable[..., Outputs])
 
 
-@dataclass(frozen=True)
-class Subgraph:
-    """A graph-valued attribute. `run(inputs)` adds its steps to the block and gives its outputs."""
-
-    graph: Graph
-    run: Callable[[Sequence[Expr]], list[Expr]]
-
-
-class Converter:
+class Converter(BaseConverter[Outputs]):
     def __init__(self, function: Callable[..., Outputs], since: int) -> None:
-        self.function, self.since = function, since
-        found = inspect.signature(function).parameters.values()
-        self._context = [p.name for p in found if p.kind is p.POSITIONAL_ONLY]
+        super().__init__(function)
+        self.since, found = since, self.signature.parameters.values()
         self._inputs = [p for p in found if p.kind is p.POSITIONAL_OR_KEYWORD]
         self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in found)
-        self._attributes = {p.name: p for p in found if p.kind is p.KEYWORD_ONLY}
 
     def __call__(
         self,
@@ -63,15 +52,13 @@ class Converter:
         _check_against_schema(node)
         given = {**node.settings, **subgraphs}
         args = self._arguments(node, inputs, given)
-        if unread := [name for name in given if name not in self._attributes]:
+        if unread := [name for name in given if name not in self.attributes]:
             raise UnsupportedError(f"the attribute {unread[0]} is not supported")
-        for name, parameter in self._attributes.items():
+        for name in self.attributes:
             if name not in given and (default := _schema_default(node, name)) is not None:
                 given[name] = default
-            if name not in given and parameter.default is parameter.empty:
-                raise ParseError(f"the attribute {name} is missing")
-        context = {"block": block, "node": node}
-        return self.function(*(context[name] for name in self._context), *args, **given)
+        self.require_attributes(given)
+        return self.function(*self.context(block, node), *args, **given)
 
     def _arguments(
         self, node: Node, inputs: Sequence[Expr | None], given: dict[str, Any]

@@ -12,10 +12,11 @@ from functools import partial
 
 from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder, Deferred, can_join
+from relayvm.frontend.converting import Outputs
 from relayvm.frontend.failures import blaming
 from relayvm.frontend.onnx.functions import Functions, has_typed_body, typed_body
 from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
-from relayvm.frontend.onnx.registry import Outputs, Subgraph, find_converter
+from relayvm.frontend.onnx.registry import Subgraph, find_converter
 from relayvm.frontend.onnx.support import require_supported
 from relayvm.frontend.operands import as_outputs, as_scalar
 from relayvm.ir.expr import Constant, Expr, Fatal, If, Span, Tuple, TupleGetItem

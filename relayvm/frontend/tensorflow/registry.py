@@ -16,53 +16,35 @@ the graph uses are emitted. To use a size that depends on data, `block.emit` the
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.converting import BaseConverter, Outputs, Runnable
 from relayvm.frontend.discovery import import_all
 from relayvm.frontend.tensorflow.graph import Graph, Node
 from relayvm.frontend.tensorflow.reader import defaults_of, definition_of, list_length
 from relayvm.ir.expr import Expr
 
-Outputs: TypeAlias = Expr | Sequence[Expr | None]
+Subgraph: TypeAlias = Runnable[Graph]
 _Function = TypeVar("_Function", bound=Callable[..., Outputs])
 
 
-@dataclass(frozen=True)
-class Subgraph:
-    """A function-valued attribute. `run(inputs)` adds its steps to the block and gives outputs."""
-
-    graph: Graph
-    run: Callable[[Sequence[Expr]], list[Expr]]
-
-
-class Converter:
-    def __init__(self, function: Callable[..., Outputs]) -> None:
-        self.function = function
-        found = inspect.signature(function).parameters.values()
-        self._context = [p.name for p in found if p.kind is p.POSITIONAL_ONLY]
-        self._attributes = {p.name: p for p in found if p.kind is p.KEYWORD_ONLY}
-
+class Converter(BaseConverter[Outputs]):
     def __call__(
         self, block: Builder, node: Node, inputs: Sequence[Expr], attrs: Mapping[str, Any]
     ) -> Outputs:
         implied, defaults = _implied(node.op), defaults_of(node.op)
-        for name in attrs.keys() - self._attributes.keys() - implied:
+        for name in attrs.keys() - self.attributes.keys() - implied:
             if name not in defaults or attrs[name] != defaults[name]:
                 raise UnsupportedError(f"the attribute {name}={attrs[name]!r} is not supported")
-        for name, parameter in self._attributes.items():
-            if name not in attrs and parameter.default is parameter.empty:
-                raise ParseError(f"the attribute {name} is missing")
-        context = {"block": block, "node": node}
+        self.require_attributes(attrs)
         return self.function(
-            *(context[name] for name in self._context),
+            *self.context(block, node),
             *_grouped(node, inputs),
-            **{name: attrs[name] for name in self._attributes if name in attrs},
+            **{name: attrs[name] for name in self.attributes if name in attrs},
         )
 
 

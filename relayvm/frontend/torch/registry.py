@@ -18,7 +18,6 @@ depends on data, `block.emit` the expression first.
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -28,6 +27,7 @@ import torch
 
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.converting import BaseConverter
 from relayvm.frontend.discovery import import_all
 from relayvm.frontend.torch.values import dtype_of
 
@@ -55,12 +55,7 @@ class Node:
         return dtype_of(torch.result_type(*(stand_ins.get(type(x), x) for x in examples)))
 
 
-class Converter:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self._signature = function, inspect.signature(function)
-        found = self._signature.parameters.values()
-        self._context = [p.name for p in found if p.kind is p.POSITIONAL_ONLY]
-
+class Converter(BaseConverter[Any]):
     def __call__(
         self, block: Builder, fx: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
@@ -69,8 +64,7 @@ class Converter:
         return self.apply(block, fx, args, kwargs)
 
     def apply(self, block: Builder, fx: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        context = {"block": block, "node": Node(fx)}
-        return self.function(*(context[name] for name in self._context), *args, **kwargs)
+        return self.function(*self.context(block, Node(fx)), *args, **kwargs)
 
     def _by_schema(
         self, schema: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -84,7 +78,7 @@ class Converter:
                 continue
             if not each.kwarg_only:
                 positional.append(value)
-            elif each.name in self._signature.parameters:
+            elif each.name in self.signature.parameters:
                 named[each.name] = value
             elif value != each.default_value:
                 raise UnsupportedError(f"the argument {each.name}={value!r} is not supported")
