@@ -13,7 +13,8 @@ from relayvm.ir.op import get_op
 from relayvm.ir.types import TensorType, TupleType, walk_type
 from relayvm.ops.checks import requirements_of
 from relayvm.sizes import Symbol
-from tests.random_programs import data, rounding
+from tests.random_programs import data
+from tests.random_programs.rounding import rules
 
 N, M, K, B, C = NAMED = tuple(map(Symbol.named, "nmkbc"))
 OR_ONE = {N: B, M: C}  # Only a run can tell whether `b` is `n` or 1.
@@ -135,8 +136,8 @@ class Draft:
         is_rounded = not self._rounded.isdisjoint(operands)
         if isinstance(value, Call) and hasattr(value.op, "reference"):
             self._require_likely_to_run(value)
-            need(not is_rounded or rounding.takes_inexact(value.op.name))
-            is_rounded |= rounding.always_rounds(value)
+            need(not is_rounded or rules.takes_inexact(value.op.name))
+            is_rounded |= rules.always_rounds(value)
         made, self.calls = self.block.emit(value), self.calls + 1
         if isinstance(made.checked_type, TupleType):
             count = len(made.checked_type.fields)

@@ -8,7 +8,7 @@ import onnx
 import relayvm
 from relayvm.errors import UnsupportedError
 from tests.frontend.oracle import onnxruntime
-from tests.random_programs.rounding import is_float
+from tests.random_programs.rounding.step import is_float
 
 _errors = onnxruntime.capi.onnxruntime_pybind11_state
 

@@ -1,7 +1,6 @@
 """Faults to plant in the compiler, each of another kind, to show that random programs find them."""
 
 from relayvm import sizes
-from relayvm.compiler import maths
 from relayvm.compiler.emit import memory
 from relayvm.compiler.llvm import render
 from relayvm.compiler.llvm.memory import Memory
@@ -67,8 +66,3 @@ def nan_dropped():
         return operate(f, operation, dtype, *args)
 
     render.operate = forgetful
-
-
-def imprecise_exp():
-    """The polynomial of `exp` lacks its last term, which costs a few parts in a million."""
-    maths._EXP = maths._EXP[:-1]

@@ -10,7 +10,8 @@ from relayvm.ir.expr import Call
 from relayvm.ir.interpreter import Interpreter
 from relayvm.ir.op import Op
 from relayvm.ir.values import Converter
-from tests.random_programs.rounding import Step, UndecidedError, errors_of, is_float
+from tests.random_programs.rounding.rules import errors_of
+from tests.random_programs.rounding.step import Step, UndecidedError, is_float
 
 _MOST_ELEMENTS = 300_000
 
@@ -46,6 +47,11 @@ class Expected:
         )
 
 
+def _has_no_place(name, operands):
+    """Whether an image is to be cropped at a position that is not finite, which means nothing."""
+    return "resize" in name and not all(np.isfinite(x.astype(float)).all() for x in operands[1:])
+
+
 class _AsTheyAre(Converter):
     def to_python(self, value, type_):
         return value
@@ -79,7 +85,7 @@ class Oracle(Interpreter):
         try:
             found = node.op.evaluate(operands, attrs)
         except ExecutionError as error:
-            if any(error.any() for error in errors):
+            if any(error.any() for error in errors) or _has_no_place(node.op.name, flat):
                 raise UndecidedError from None
             self.has_bad_data = not isinstance(error.__context__, TypeCheckError)
             raise

@@ -16,7 +16,7 @@ from relayvm.vm._native import core
 from tests.compiler.witnesses import fenced
 from tests.random_programs import exported
 from tests.random_programs.oracle import Oracle, leaves
-from tests.random_programs.rounding import UndecidedError
+from tests.random_programs.rounding.step import UndecidedError
 
 _SIDES = ("end", "start")  # A buffer touches only one of its two guards at a time.
 

@@ -143,7 +143,7 @@ class Operator(Op):
                 return _conform(self.reference(*args, **attrs), type_)
         except TypeCheckError as error:
             raise ExecutionError(str(error)) from None
-        except (IndexError, ValueError, ZeroDivisionError) as error:
+        except (IndexError, ValueError, ArithmeticError) as error:
             raise ExecutionError(f"{self.name}: {error}") from None
 
 

@@ -1,0 +1,50 @@
+"""The rule for operators that have no bound of their own."""
+
+import math
+
+import numpy as np
+
+from tests.random_programs.rounding.step import (
+    UndecidedError,
+    gap,
+    is_float,
+    magnitude,
+    peak_of,
+)
+
+_MARGIN = 8
+
+
+def is_normalisation(name):
+    return name.endswith(("standardize", "_norm"))
+
+
+def estimated(step):
+    """Measures the conditioning, by nudging each operand as far as it may be off."""
+    if not is_normalisation(step.name):
+        step.require_exact()
+        if not all(np.isfinite(x).all() for x in step.wide if is_float(x)):
+            raise UndecidedError  # Infinity times a weight of 0 depends on the method.
+    step.require_exact([at for at, e in enumerate(step.errors) if np.isinf(e).any()])
+    # These operands decide the result's shape.
+    stays = [at > 0 and step.name.startswith("dyn.") for at in range(len(step.wide))]
+    if step.format.bits > 16 and max(map(peak_of, step.wide)) > math.sqrt(step.format.max) / 32:
+        raise UndecidedError  # Its squares may overflow.
+    rng, middles = np.random.default_rng(0), step.run(*step.wide)
+    errors = [4 * step.ulp * peak_of(middle) for middle in middles]
+    for low in (0.5, -1, -1):
+        nudges = [
+            0 if is_kept else rng.uniform(low, 1, x.shape) * (error + step.ulp * peak_of(x))
+            for x, error, is_kept in zip(step.wide, step.errors, stays, strict=True)
+        ]
+        for sign in (1, -1):
+            pairs = zip(step.wide, nudges, strict=True)
+            nudged = step.run(*(x + sign * nudge if is_float(x) else x for x, nudge in pairs))
+            gaps = (gap(*pair).max(initial=0) for pair in zip(nudged, middles, strict=True))
+            errors = [np.maximum(*pair) for pair in zip(errors, gaps, strict=True)]
+    errors = [_MARGIN * error + float(step.format.smallest_normal) for error in errors]
+    most = float(step.format.max)
+    return [
+        np.where(magnitude(middle) + error > most, np.inf, error * np.isfinite(middle))
+        for middle, error in zip(middles, errors, strict=True)
+    ]

@@ -1,0 +1,95 @@
+"""A call that has run, as the rules for rounding see it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import ml_dtypes
+import numpy as np
+
+from relayvm import dtypes
+
+LIBRARY_ULPS = 8  # For functions such as `exp`, and short formulas of them.
+NOT_ZERO = 1e-320  # An error that is too small to state, but does not mean exact.
+
+
+class UndecidedError(Exception):
+    """Rounding could change the course of this run."""
+
+
+def is_float(array):
+    return array.dtype.name in dtypes.FLOATS
+
+
+@dataclass
+class Step:
+    """A call that has run. Its operands and results have their tuples opened."""
+
+    name: str
+    attrs: dict
+    operands: list
+    errors: list  # An array for each operand.
+    are_computed: list
+    results: list
+    run: object  # From other operands to their results, in float64.
+    is_foreign: bool  # Whether the bounds are for ONNX Runtime.
+
+    @cached_property
+    def result(self):
+        return self.results[0].astype(float)
+
+    @cached_property
+    def wide(self):
+        return [x.astype(float) if is_float(x) else x for x in self.operands]
+
+    @cached_property
+    def is_exact(self):
+        return not any(error.any() for error in self.errors)
+
+    @cached_property
+    def format(self):
+        """That of the narrowest float involved."""
+        found = [ml_dtypes.finfo(x.dtype) for x in (*self.operands, *self.results) if is_float(x)]
+        return max(found, key=lambda info: float(info.eps))
+
+    @property
+    def ulp(self):
+        return float(self.format.eps)
+
+    @property
+    def summing_ulp(self):
+        """Half precision is summed in float32."""
+        return min(self.ulp, 2.0**-23)
+
+    def require_exact(self, positions=None):
+        chosen = self.errors if positions is None else [self.errors[at] for at in positions]
+        if any(error.any() for error in chosen):
+            raise UndecidedError
+
+    def settled(self, error, bulk):
+        """`error`, with what underflow loses, and undecided where `bulk` may overflow."""
+        error = np.where(error != 0, error + float(self.format.smallest_normal), 0)
+        error = np.where(np.isfinite(self.result) | ~np.isfinite(error), error, 0)
+        return np.where(bulk > float(self.format.max), np.inf, error)
+
+
+def magnitude(array):
+    return np.where(np.isfinite(array), np.abs(array), 0)
+
+
+def peak_of(array):
+    return magnitude(array).max(initial=0)
+
+
+def gap(a, b):
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))
+
+
+def straddles_zero(step, at):
+    return (np.abs(step.wide[at]) <= step.errors[at]) & (step.errors[at] != 0)
+
+
+def grain_of(array):
+    """The greatest power of two, up to 1, of which every finite element is a multiple."""
+    fractions, exponents = np.frexp(magnitude(array)[magnitude(array) != 0])
+    digits = (fractions * 2.0**53).astype(np.int64)
+    return np.ldexp((digits & -digits).astype(float), exponents - 53).min(initial=1.0)

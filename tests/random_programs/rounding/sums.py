@@ -1,0 +1,84 @@
+"""Rules for sums and products, which hold for any order of their terms."""
+
+import math
+import re
+
+import numpy as np
+
+from tests.random_programs.rounding.step import (
+    LIBRARY_ULPS,
+    NOT_ZERO,
+    UndecidedError,
+    grain_of,
+    is_float,
+    magnitude,
+    straddles_zero,
+)
+
+_WINOGRAD_ULPS = 64  # Its transforms scale a tile by up to 100 and back.
+
+
+def _on_floats(step, change):
+    pairs = zip(step.wide, step.errors, strict=True)
+    return step.run(*(change(x, error) if is_float(x) else x for x, error in pairs))[0]
+
+
+def sum_of_products(step):
+    """Any order of n terms errs by under n ulps of their magnitudes, or not at all if they fit."""
+    floats = [at for at, x in enumerate(step.operands) if is_float(x)]
+    step.require_exact(set(range(len(step.operands))) - set(floats))
+    if step.name.endswith("_transpose") and not np.isfinite(step.wide[1]).all():
+        raise UndecidedError  # As its description says.
+    bulk = _on_floats(step, lambda x, _: magnitude(x))
+    most = bulk if step.is_exact else _on_floats(step, lambda x, error: magnitude(x) + error)
+    if re.search("mean|avg", step.name):
+        window = np.broadcast_to(step.attrs.get("pool_size", 1), max(bulk.ndim - 2, 1)).prod()
+        terms, fits = window + 8 * step.wide[0].size // max(bulk.size, 1), False
+    else:
+        grain = math.prod(grain_of(step.wide[at]) for at in floats)
+        fits = (most == bulk) & (bulk <= grain / step.ulp) & (grain >= step.format.smallest_normal)
+        terms = 0 if fits.all() else _on_floats(step, lambda x, _: np.ones(x.shape))
+    error = most - bulk + np.where(fits, 0, (terms * step.summing_ulp + 2 * step.ulp) * most)
+    error = step.settled(np.where(np.isnan(bulk), 0, error), most)
+    if len(floats) > 1 and any(straddles_zero(step, at).any() for at in floats):
+        error = np.where(np.isfinite(step.result), error, np.inf)  # Infinity times what may be 0.
+    return [error + _winograd(step)]
+
+
+def _winograd(step):
+    """Level 3 may mix all of a tile's inputs, and with them their rounding and their NaNs."""
+    if step.name != "nn.conv2d" or step.results[0].dtype != "float32":
+        return 0
+    filters = dict(zip(step.attrs["kernel_layout"], step.operands[1].shape, strict=True))
+    if (filters["H"], filters["W"]) != (3, 3) or min(filters["I"], filters["O"]) < 32:
+        return 0
+    peak = (np.abs(step.wide[0]) + step.errors[0]).max(initial=0)
+    return _WINOGRAD_ULPS * step.ulp * peak * np.abs(step.wide[1]).sum() / filters["O"]
+
+
+def product(step):
+    """Its factors may meet in any order, so those above 1 must not overflow by themselves."""
+    step.require_exact()
+    large = _on_floats(step, lambda x, _: np.maximum(magnitude(x), 1))
+    small = _on_floats(
+        step, lambda x, _: np.where(magnitude(x) == 0, 1, np.minimum(magnitude(x), 1))
+    )
+    fits = (grain_of(step.wide[0]) == 1) & (large <= 1 / step.ulp)
+    terms = max(step.operands[0].shape, default=1) + step.operands[0].size // max(large.size, 1)
+    error = np.where(fits, 0, terms * step.ulp * magnitude(step.result))
+    may_underflow = small < float(step.format.smallest_normal)
+    return [np.where(may_underflow, np.inf, step.settled(error, large))]
+
+
+def softmax(step):
+    (x,), axis = step.wide, step.attrs["axis"]
+    reach = 2 * step.errors[0].max(axis, keepdims=True, initial=0)
+    below = magnitude(x - x.max(axis, keepdims=True, initial=-np.inf))
+    own = (LIBRARY_ULPS + below) * step.ulp + x.shape[axis] * step.summing_ulp
+    if step.name == "nn.log_softmax":
+        error = reach + own + LIBRARY_ULPS * step.ulp * magnitude(step.result)
+    else:
+        (logarithm,) = np.log(step.run(x))
+        error = np.exp(logarithm + reach + np.minimum(own, below + 1)) - np.exp(logarithm)
+        error = np.where(np.isnan(step.result), 0, error + NOT_ZERO)
+    return [step.settled(np.where(reach > 9, np.inf, error), below)]
