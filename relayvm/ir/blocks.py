@@ -60,7 +60,7 @@ def is_atom(expr: Expr) -> bool:
 
 def is_primitive(expr: Expr) -> bool:
     """Whether `expr` is a group of operators that runs as one kernel."""
-    return isinstance(expr, Function) and bool(expr.attrs.get("Primitive"))
+    return isinstance(expr, Function) and expr.attrs.get("Primitive") == 1
 
 
 def operand_count(expr: Expr) -> int:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from relayvm.compiler.passes.access import Access
-from relayvm.ir.blocks import Binding, flatten, join_block
+from relayvm.compiler.passes.access import Access, Kind, access_of
+from relayvm.ir.blocks import Binding, flatten, join_block, split_block
 from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple, Var
+from relayvm.ir.normal_form import to_normal_form
+from relayvm.ir.traversal import free_vars
+from relayvm.ops.core.operator import Primitive
 from relayvm.sizes import Size
 
 
@@ -49,3 +52,17 @@ def primitive_call(members: Sequence[Binding], outputs: Sequence[Var]) -> Call:
     body = join_block(steps, results[0] if len(results) == 1 else Tuple(results))
     function = Function(list(params.values()), body, attrs={"Primitive": 1})
     return Call(function, list(params), span=members[-1].value.span)
+
+
+def is_one_kernel(function: Function) -> bool:
+    """Whether it has the form that `primitive_call` gives, which is all that a schedule takes."""
+    steps, result = split_block(to_normal_form(function).body)
+    outputs = [result]
+    if steps and steps[-1].var is result and isinstance(steps[-1].value, Tuple):
+        outputs = list(steps.pop().value.children())
+    return (
+        all(isinstance(value, Call) and isinstance(value.op, Primitive) for _, value in steps)
+        and (len(steps) == 1 or all(access_of(value).kind is not Kind.OPAQUE for _, value in steps))
+        and set() < set(outputs) <= {var for var, _ in steps}
+        and not free_vars(function)
+    )

@@ -2,18 +2,41 @@
 
 from __future__ import annotations
 
-from relayvm.ir.expr import Call, Expr
+from typing import TypeGuard, cast
+
+from relayvm.compiler.passes.groups import is_one_kernel
+from relayvm.ir.blocks import is_primitive
+from relayvm.ir.expr import Call, Expr, Function
 from relayvm.ir.module import IRModule
 from relayvm.ir.normal_form import to_normal_form
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.rewriter import Rewriter
+from relayvm.ir.traversal import post_order, transform
 from relayvm.ops.core.operator import Composite
 
 
 @compiler_pass("ToANormalForm", opt_level=0)
 def to_a_normal_form(module: IRModule) -> IRModule:
     """Name every operation with a `let`, and every unknown size with a symbol."""
-    return module.map_functions(lambda function: Rewriter().function(to_normal_form(function)))
+    return module.map_functions(
+        lambda function: Rewriter().function(to_normal_form(_without_false_groups(function)))
+    )
+
+
+def _without_false_groups(function: Function) -> Function:
+    """Text can mark any function `Primitive`. One that is not a kernel becomes a plain function."""
+
+    def is_false(node: Expr) -> TypeGuard[Function]:
+        return isinstance(node, Function) and is_primitive(node) and not is_one_kernel(node)
+
+    def change(node: Expr) -> Expr:
+        if not is_false(node):
+            return node
+        return Function(node.params, node.body, node.ret_type, node.type_params, None, node.span)
+
+    if not any(map(is_false, post_order(function))):
+        return function
+    return cast(Function, transform(function, change))
 
 
 @compiler_pass("ExpandComposites", opt_level=0)

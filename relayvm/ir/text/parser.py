@@ -44,12 +44,12 @@ def fromtext(source: str, source_name: str = "from_string") -> IRModule:
     return parse(source, source_name)
 
 
-def parse_file(path: str | os.PathLike[str], init_module: IRModule | None = None) -> IRModule:
+def parse_file(path: str | os.PathLike[str]) -> IRModule:
     try:
         source = Path(path).read_text(encoding="utf-8")
     except UnicodeDecodeError as error:
         raise ParseError(f"{path} is not UTF-8 text ({error}); save it as UTF-8") from None
-    return parse(source, os.fspath(path), init_module)
+    return parse(source, os.fspath(path))
 
 
 def parse_expr(source: str, init_module: IRModule | None = None) -> Expr:
