@@ -29,7 +29,7 @@ def check(text):
         'einsum((%p, %p), equation="ij,kj->ik")',
         "split(%p, indices_or_sections=2, axis=1).0",
         "split(%p, indices_or_sections=2, axis=1)",
-        'on_device(%p, device="cpu")',
+        'on_device(%p, virtual_device="cpu")',
     ],
 )
 def test_a_group_that_no_schedule_takes(body):

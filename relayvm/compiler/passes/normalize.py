@@ -24,18 +24,22 @@ def to_a_normal_form(module: IRModule) -> IRModule:
 
 
 def _without_false_groups(function: Function) -> Function:
-    """Text can mark any function `Primitive`. One that is not a kernel becomes a plain function."""
+    """Text can mark any function `Primitive`. Only a kernel that is called in place stays so."""
+    nodes = list(post_order(function))
+    if not any(map(is_primitive, nodes)):
+        return function
+    values = {function}.union(*(n.args if isinstance(n, Call) else n.children() for n in nodes))
 
     def is_false(node: Expr) -> TypeGuard[Function]:
-        return isinstance(node, Function) and is_primitive(node) and not is_one_kernel(node)
+        if not (isinstance(node, Function) and is_primitive(node)):
+            return False
+        return node in values or not is_one_kernel(node)
 
     def change(node: Expr) -> Expr:
         if not is_false(node):
             return node
         return Function(node.params, node.body, node.ret_type, node.type_params, None, node.span)
 
-    if not any(map(is_false, post_order(function))):
-        return function
     return cast(Function, transform(function, change))
 
 
