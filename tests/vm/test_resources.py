@@ -71,6 +71,23 @@ def test_only_large_work_starts_workers():
     assert uses_workers(visiting)
 
 
+@pytest.mark.parametrize(("threads", "launches", "most"), [(2, 2, 1), (2, 500, 2), (8, 500, 3)])
+def test_short_kernels_are_shared_only_once_they_add_up(threads, launches, most):
+    """Each is 10,000 cycles, and each visits every task."""
+    code = [
+        *(integer(register, value) for register, value in enumerate([100, 0, 625], 2)),
+        *(new_tensor(register, "int64", [0]) for register in (5, 6)),
+        op("invoke_kernel", 0, 0, 3, 3, [6], [], []),
+        *[op("invoke_kernel", 1, 0, 4, 2, [5, 6, 1], [], [])] * launches,
+        op("ret", 6),
+    ]
+    inputs = {"tasks": INT, "trips": INT}
+    visiting = machine(program(inputs, INTEGERS, code, kernels=["clear", "visit"]), threads=threads)
+    for _ in range(20):
+        assert visiting.run(16, 1000).numpy().tolist() == [launches] * 16
+    assert max(kernel.threads for kernel in visiting.profile(16, 1).kernels) <= most
+
+
 def test_the_lowest_tasks_fault_is_reported():
     code = [
         op("get_dim", 2, 0, 0),
@@ -85,6 +102,23 @@ def test_the_lowest_tasks_fault_is_reported():
         with pytest.raises(ExecutionError, match=f"index {bound} is past {bound}$"):
             checker.run(indices, bound)
     assert checker.run(indices, 1000).numpy() == 1000
+
+
+@pytest.mark.parametrize(("threads", "cost"), [(1, 1000), (3, 1000), (3, HEAVY)])
+def test_a_repeated_kernel_that_runs_backward_reports_the_same_fault(threads, cost):
+    """The bound falls by 45 on each trip, so that only the second fails."""
+    code = [
+        op("get_dim", 2, 0, 0),
+        *(integer(register, value) for register, value in enumerate([cost, 0, 45], 3)),
+        op("invoke_kernel", 0, 2, 3, 4, [0, 1], [], [0]),
+        op("subtract", 1, 1, 5),
+        op("goto", 4),
+    ]
+    looping = program({"x": INTEGERS, "n": INT}, INT, code, kernels=["bound"])
+    checker = machine(looping, threads=threads)
+    for bound in range(40):
+        with pytest.raises(ExecutionError, match=f"index {bound} is past {bound}$"):
+            checker.run(np.arange(40), bound + 45)
 
 
 def test_one_machine_serves_many_threads():

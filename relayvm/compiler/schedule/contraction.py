@@ -86,7 +86,7 @@ class _Schedule:
 
     def emit(self) -> None:
         nest, rows, tiles, span = self._nest, self._rows, self._tiles, self._span
-        group = 1 if self._packed is None else _even_share(tiles.panels, _PANELS_FOR_ONE_ROW)
+        group = 1 if self._packed is None else _panels_for_one_row(tiles.panels)
         blocks = sizes.ceil_divide(self._tile_count, self._per_block)
         is_one_row = sizes.equal(rows, 1) if group > 1 else 0
         steps = sizes.select(
@@ -94,7 +94,8 @@ class _Schedule:
         )
         counts = [*map(extent_of, self._found.batch), blocks, steps]
         vectors = span * (sizes.minimum(rows, self._per_block * tiles.height) + 2)
-        cost = (self._depth + 8) * sizes.select(is_one_row, 2 * group, vectors)
+        # One row is bound by the cache, which gives about eight weights in a cycle.
+        cost = (self._depth + 8) * sizes.select(is_one_row, group * tiles.lane.width // 8, vectors)
         task = nest.tasks(sizes.product(counts), cost)
         *batch, block, step = map(nest.define, unflatten(task, counts), counts)
         self._batch = dict(zip(self._found.batch, batch, strict=True))
@@ -187,6 +188,13 @@ class _Schedule:
         step = flat_index(axes, list(map(extent_of, axes))) + tile % UNROLL * self._depth
         offset = sizes.substitute(self._packed.offset, at) + step * (width // UNROLL)
         return [Load(self._packed.buffer, offset)]
+
+
+def _panels_for_one_row(panels: Size) -> int:
+    """If there is more than one task, two threads get as many each."""
+    if isinstance(panels, int) and panels > _PANELS_FOR_ONE_ROW:
+        panels = math.ceil(panels / 2)
+    return _even_share(panels, _PANELS_FOR_ONE_ROW)
 
 
 def _even_share(count: Size, most: int) -> int:

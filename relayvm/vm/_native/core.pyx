@@ -33,6 +33,7 @@ include "frames.pxi"
 include "backtrace.pxi"
 include "recording.pxi"
 include "gpu_launch.pxi"
+include "sharing.pxi"
 include "launch.pxi"
 include "interpreter.pxi"
 include "dispatch.pxi"  # Generated.

@@ -8,6 +8,7 @@ cdef enum:
     DETAILS = 4
     WORKER_STACK_BYTES = 1 << 20
     IDLE_SPIN_MICROSECONDS = 500  # Bridges the gaps between kernels, and between eager calls.
+    LONGEST_ECHO_MICROSECONDS = 2
 
 
 cdef struct Worker:  # What a kernel is told about its thread.
@@ -29,6 +30,7 @@ cdef struct Job:
     int64_t tasks
     int64_t chunks
     int64_t shares
+    bint is_backward  # Whether each share runs from its last task to its first.
 
 
 cdef struct Outcome:
@@ -38,22 +40,26 @@ cdef struct Outcome:
 
 cdef struct Seat:  # One for each thread, in a cache line of its own. The caller's is the first.
     int64_t unclaimed  # Chunks of its share.
+    int64_t echoed  # The last posting without a job that this thread has seen.
     int64_t index
     Pool* pool
     pthread_t thread
-    char padding[CACHE_LINE - 32]
+    char padding[CACHE_LINE - 40]
 
 
 cdef struct Pool:
-    Job job
-    # Idle workers watch this line, so what changes during a job is kept out of it.
+    # Idle workers watch the first line, so what changes during a job is kept out of it.
     int64_t jobs_posted
+    int64_t invited  # The threads with a share. Others would only take it from its owner's cache.
     int64_t sleepers
     int64_t is_closing
     int64_t threads
     int64_t workers_started
     int64_t forks
     Seat* seats
+
+    Job job
+    char padding[2 * CACHE_LINE - 80]  # The job takes 80 bytes.
 
     int64_t unfinished  # Chunks.
     int64_t failure_lock
@@ -122,6 +128,7 @@ cdef void run_job(Pool* pool, Job* job, Outcome* outcome) noexcept nogil:
     pool.unfinished = job.chunks
     pool.failed_chunk = job.chunks
     pool.failure.status = 0
+    store_atomic(&pool.invited, job.shares)
     for share in range(job.shares):
         chunks = first_chunk(job, share + 1) - first_chunk(job, share)
         store_atomic(&pool.seats[share].unclaimed, chunks)
@@ -130,6 +137,20 @@ cdef void run_job(Pool* pool, Job* job, Outcome* outcome) noexcept nogil:
     while load_atomic(&pool.unfinished):
         spin(&spins)
     outcome[0] = pool.failure
+
+
+cdef double echo_seconds(Pool* pool) noexcept nogil:
+    """How long the first worker takes to answer: the better of two tries. This wakes the pool."""
+    cdef double best = LONGEST_ECHO_MICROSECONDS * 1e-6
+    store_atomic(&pool.invited, 0)
+    for _ in range(2):
+        start = seconds_now()
+        post(pool)
+        while load_atomic(&pool.seats[1].echoed) != pool.jobs_posted:
+            if seconds_now() - start > best:
+                break
+        best = min(best, seconds_now() - start)
+    return best
 
 
 cdef void post(Pool* pool) noexcept nogil:
@@ -146,7 +167,11 @@ cdef void* serve(void* argument) noexcept nogil:
         seen = load_atomic(&seat.pool.jobs_posted)
         if load_atomic(&seat.pool.is_closing):
             return NULL
-        work(seat.pool, seat.index)
+        invited = load_atomic(&seat.pool.invited)
+        if seat.index < invited:
+            work(seat.pool, seat.index)
+        elif invited == 0:
+            store_atomic(&seat.echoed, seen)
         await_job(seat.pool, seen)
 
 
@@ -171,7 +196,7 @@ cdef void work(Pool* pool, int64_t thread) noexcept nogil:
         left = load_atomic(unclaimed)
         while left:
             if replace_atomic(unclaimed, left, left - 1):
-                run_chunk(pool, thread, first_chunk(&pool.job, share + 1) - left)
+                run_chunk(pool, thread, next_chunk(&pool.job, share, left))
                 finished += 1
             left = load_atomic(unclaimed)
     if finished:
@@ -196,10 +221,21 @@ cdef inline void run_tasks(
     cdef Worker worker
     worker.scratch = job.scratch + thread * job.scratch_stride
     worker.math = job.math
-    memset(worker.details, 0, sizeof(worker.details))
-    outcome.status = job.code(job.words, &worker, job.first + first, job.first + end)
-    if outcome.status:
-        memcpy(outcome.details, worker.details, sizeof(worker.details))
+    outcome.status = 0
+    while first < end:  # Going backward, the last failure is the lowest task's.
+        start = end - 1 if job.is_backward else first
+        memset(worker.details, 0, sizeof(worker.details))
+        status = job.code(job.words, &worker, job.first + start, job.first + end)
+        if status:
+            outcome.status = status
+            memcpy(outcome.details, worker.details, sizeof(worker.details))
+        end = start
+
+
+cdef inline int64_t next_chunk(Job* job, int64_t share, int64_t left) noexcept nogil:
+    if job.is_backward:
+        return first_chunk(job, share) + left - 1
+    return first_chunk(job, share + 1) - left
 
 
 cdef inline int64_t first_chunk(Job* job, int64_t share) noexcept nogil:

@@ -58,6 +58,10 @@ cdef struct Run:
     Value result
     Recording* recording  # NULL unless the run is profiled.
     int64_t tasks_done  # Of a long kernel that is running in slices.
+    int64_t short_work  # Of the kernels so far that were too short to wake the pool for.
+    int64_t short_work_at_echo
+    int64_t least_share  # Of such a kernel's work.
+    int64_t* went_forward  # The last large kernel's place, unless it ran backward.
     bint is_running  # If not, a failure belongs to the arguments or the results.
     Place failure
     int64_t failure_depth
@@ -118,6 +122,10 @@ cdef bint open_run(
         result=nothing(),
         recording=NULL,
         tasks_done=0,
+        short_work=0,
+        short_work_at_echo=0,
+        least_share=INT64_MAX,
+        went_forward=NULL,
         is_running=False,
         failure=Place(0, NULL),
         failure_depth=0,
