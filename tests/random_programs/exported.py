@@ -42,6 +42,13 @@ def is_left_open(step):
     if re.search("^(arg)?(max|min)$|max_pool", step.name) and is_float(data):
         may_be_nan = np.isnan(step.wide[0]).any() or np.isinf(step.errors[0]).any()
         return may_be_nan or ("pool" in step.name and not data.size)
+    if step.name.startswith("scatter") and {"max", "min"} & set(map(str, step.attrs.values())):
+        pairs = zip(step.wide, step.errors, strict=True)
+        return any(np.isnan(x).any() or np.isinf(error).any() for x, error in pairs)
+    if step.name == "cast" and step.results[0].dtype == np.float16:
+        return (np.isinf(step.result) & np.isfinite(data.astype(float))).any()
+    if step.name == "take":
+        return data.size == 0 and step.operands[1].size > 0
     if step.name == "prod" and not is_float(data):
         return (step.run(np.maximum(np.abs(data.astype(float)), 1))[0] >= 2**31).any()
     if re.search("conv|pool|standardize|_norm$", step.name):

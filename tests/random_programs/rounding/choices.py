@@ -1,6 +1,5 @@
 """Rules for operators that only move, pick or compare elements."""
 
-
 import numpy as np
 
 from tests.random_programs.rounding.step import (
