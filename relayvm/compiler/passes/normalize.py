@@ -38,7 +38,8 @@ def _without_false_groups(function: Function) -> Function:
     def change(node: Expr) -> Expr:
         if not is_false(node):
             return node
-        return Function(node.params, node.body, node.ret_type, node.type_params, None, node.span)
+        attrs = {key: value for key, value in node.attrs.items() if key != "Primitive"}
+        return Function(node.params, node.body, node.ret_type, node.type_params, attrs, node.span)
 
     return cast(Function, transform(function, change))
 
