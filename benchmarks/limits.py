@@ -15,7 +15,6 @@ from benchmarks import corpus
 from benchmarks.cases import Case
 from benchmarks.minima import best_seconds
 from relayvm import vm
-from relayvm.compiler.schedule.tiles import panel_width
 from relayvm.compiler.target import parse_target
 from relayvm.kernel.scalar import Lane, apply
 from relayvm.ops.core import NestBuilder, Tensor, case, op
@@ -62,7 +61,7 @@ def work_of(name: str) -> tuple[int, int]:
     exe = vm.compile(relayvm.import_model(folder / "model.onnx"))
     profile = vm.VirtualMachine(exe, threads=1).profile(**Case.load(folder, 0).inputs)
     constants = Reader(memoryview(exe.save())).program().constants
-    panels = [c for c in constants if c.ndim >= 4 and c.shape[-1] == panel_width(PROCESSOR)]
+    panels = [c for c in constants if c.ndim >= 4 and c.shape[-1] == PROCESSOR.panel_width]
     return sum(kernel.flops for kernel in profile.kernels), sum(c.nbytes for c in panels)
 
 

@@ -36,7 +36,20 @@ class Processor:
     vector_bytes: int
     vector_registers: int
     cache_bytes: int  # The least second-level cache that one core of this family usually has.
-    is_automatic: bool = True  # Whether "llvm" may pick it, which it may not until it has been run.
+
+    @property
+    def panel_width(self) -> int:
+        """Of a product's right operand: two registers of float32, and at least a cache line."""
+        return max(self.vector_bytes // 2, 16)
+
+    @property
+    def has_quads(self) -> bool:
+        """Whether it multiplies four uint8 by four int8, where a pair's sum may saturate."""
+        return "avx2" in self.features
+
+    @property
+    def has_exact_quads(self) -> bool:
+        return "avx512vnni" in self.features
 
 
 _V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "popcnt", "sse4.2")
@@ -44,7 +57,7 @@ _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
 
 # Within an architecture, the more capable comes first.
 PROCESSORS = (
-    Processor("x86-64-v4+vnni", "x86_64", (*_V4, "avx512vnni"), 64, 32, 1 << 20, False),
+    Processor("x86-64-v4+vnni", "x86_64", (*_V4, "avx512vnni"), 64, 32, 1 << 20),
     Processor("x86-64-v4", "x86_64", _V4, 64, 32, 1 << 20),
     Processor("x86-64-v3", "x86_64", _V3, 32, 16, 1 << 19),
     Processor("generic", "aarch64", ("neon",), 16, 32, 1 << 19),

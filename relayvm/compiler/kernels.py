@@ -112,7 +112,7 @@ class KernelLibrary:
         return tuple(outputs[position] for position in range(len(results))), nests
 
     def _add(self, name: str, nest: Nest, flops: Size, device: int) -> Launch:
-        code = render(nest) if device == HOST else cuda_render.render(nest)
+        code = render(nest, self.target.processor) if device == HOST else cuda_render.render(nest)
         key = code.body, tuple(result.dtype for result in code.results)
         launch = Launch(len(self._kernels), nest, code, name, flops, device)
         return replace(launch, number=self._kernels.setdefault(key, launch).number)

@@ -38,11 +38,13 @@ def _parse_processor(text: str) -> Target:
             f'the target "{text}" is not "llvm" or "cuda", with -mcpu= or -mtriple='
         )
     triple = options.get("-mtriple", llvm.get_process_triple())
-    architecture = triple.split("-")[0].replace("arm64", "aarch64")
+    architecture, *system = triple.replace("arm64", "aarch64").split("-")
+    if system and "linux" not in system and "-mtriple" in options:
+        raise UnsupportedError(f'the target "{text}" is not for Linux')
     candidates = [p for p in PROCESSORS if p.architecture == architecture]
     if not options:
         present = llvm.get_host_cpu_features()
-        candidates = [p for p in candidates if p.is_automatic and all(map(present.get, p.features))]
+        candidates = [p for p in candidates if all(map(present.get, p.features))]
         if candidates:
             return Target(candidates[0], llvm.get_host_cpu_name())
     candidates = [p for p in candidates if options.get("-mcpu", p.name) == p.name]

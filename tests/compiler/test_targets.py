@@ -57,9 +57,12 @@ SIZES = [(1, 1), (2, 33), (3, 8), (9, 31), (17, 65), (33, 4)]
 @pytest.mark.parametrize("processor", PROCESSORS, ids=lambda processor: processor.name)
 @pytest.mark.sample(8)
 def test_each_processors_tiles_on_this_one(processor, name, monkeypatch):
+    """With its own instructions, if this one has them."""
     host = parse_target("llvm")
-    shapes = {key: getattr(processor, key) for key in ("vector_bytes", "vector_registers")}
-    target = replace(host, processor=replace(host.processor, **shapes))
+    if not set(processor.features) <= set(host.processor.features):
+        shapes = {key: getattr(processor, key) for key in ("vector_bytes", "vector_registers")}
+        processor = replace(host.processor, **shapes)
+    target = replace(host, processor=processor)
     monkeypatch.setattr(driver, "parse_target", lambda text: target)
     witnesses = Witnesses(PROGRAMS[name](), levels=[3])
     for n, m in [*SIZES, (193, 2)]:
@@ -67,13 +70,13 @@ def test_each_processors_tiles_on_this_one(processor, name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4"])
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4", "x86-64-v4+vnni"])
 @pytest.mark.sample(5)
 def test_x86_code_needs_nothing_outside_the_image(cpu, name):
     image = driver.compile_image(PROGRAMS[name](), f"llvm -mtriple=x86_64 -mcpu={cpu}", None, 3)
     [variant] = Reader(image).program().variants
     assert variant.machine_code
-    assert ("avx512f" in variant.features) == (cpu == "x86-64-v4")
+    assert ("avx512f" in variant.features) == ("v4" in cpu)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -86,7 +89,8 @@ def test_aarch64_code_under_emulation(name):
 
 
 @pytest.mark.parametrize(
-    "target", ["", "vulkan", "llvm -mcpu=z80", "llvm -mtriple=mips", "llvm -O"]
+    "target",
+    ["", "vulkan", "llvm -mcpu=z80", "llvm -mtriple=mips", "llvm -mtriple=x86_64-win32", "llvm -O"],
 )
 def test_an_unknown_target_is_named(target):
     with pytest.raises(UnsupportedError, match=f'"{target}"'):

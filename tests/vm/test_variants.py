@@ -14,6 +14,7 @@ from relayvm.serialize.reader import read
 
 V3 = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v3"
 V4 = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v4"
+VNNI = f"{V4}+vnni"
 ARM = "llvm -mtriple=aarch64-linux-gnu -mcpu=generic"
 
 RANDOM = np.random.default_rng(0)
@@ -34,11 +35,11 @@ PARAMS = {"table": TABLE, "twin": TABLE.copy(), "weight": WEIGHT}
 
 @pytest.fixture(scope="module")
 def exe():
-    return vm.compile(relayvm.parse(TEXT), [ARM, V3, V4, V3], PARAMS)
+    return vm.compile(relayvm.parse(TEXT), [ARM, V3, VNNI, V4, V3], PARAMS)
 
 
 def test_the_best_code_is_picked_whatever_the_order(exe):
-    assert exe.stats["targets"] == (V4, V3, ARM)
+    assert exe.stats["targets"] == (VNNI, V4, V3, ARM)
     assert exe.stats["target"] == vm.compile(relayvm.const(1)).stats["target"]
     machine, ids = vm.VirtualMachine(exe), np.array([5, 999, 0])
     expected = 2 * TABLE[ids].astype(np.float64) @ WEIGHT / 8

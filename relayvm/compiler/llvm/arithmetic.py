@@ -126,6 +126,21 @@ def _multiply_quads(f: FunctionWriter, a: Value, b: Value) -> Value:
     return _multiply_pairs(f, packed, f.splat(integer(0x10001, "i32"), a.lanes))
 
 
+def add_quads(f: FunctionWriter, total: Value, a: Value, b: Value) -> Value:
+    """AVX-512's vpdpbusd, which LLVM does not recognise, and takes for 16 lanes at a time."""
+    lanes = max(x.lanes for x in (total, a, b))
+    parts = []
+    for start in range(0, lanes, 16):
+        positions = [(start + n) % lanes for n in range(16)]
+        so_far, *pair = (
+            f.splat(x, 16) if x.lanes == 1 else f.shuffle(x, positions) for x in (total, a, b)
+        )
+        quads = [f.pure(f"bitcast {x} to <64 x i8>", "i8", 64, x) for x in pair]
+        text = f.call("x86.avx512.vpdpbusd.512", so_far.type, so_far, *quads)
+        parts.append(f.pure(text, "i32", 16, so_far, *quads))
+    return f.shuffle(f.concatenate(parts), range(lanes))
+
+
 def _divide(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:
     """The processor traps on 0, which an inactive lane may hold, and on the least integer by -1."""
     zero, one = integer(0, a.element), integer(1, a.element)

@@ -31,17 +31,18 @@ from relayvm.kernel.scalar import (
 )
 from relayvm.kernel.traversal import lookups, walk
 from relayvm.sizes import Size, Symbol
+from relayvm.target import Processor
 
 _MOST_STACK_BYTES = 16 * 1024
 
 
-def render(nest: Nest) -> RenderedKernel:
-    return _Renderer(nest).finish()
+def render(nest: Nest, processor: Processor) -> RenderedKernel:
+    return _Renderer(nest, processor).finish()
 
 
 class _Renderer:
-    def __init__(self, nest: Nest) -> None:
-        self._nest = nest
+    def __init__(self, nest: Nest, processor: Processor) -> None:
+        self._nest, self._has_exact_quads = nest, processor.has_exact_quads
         self._f = FunctionWriter()
         self._indices = IndexRenderer(self._f, self._symbol)
         self._arguments: list[Buffer | Symbol] = []
@@ -241,6 +242,10 @@ class _Renderer:
                 return self._scalar(node.value)
             case Reduce():
                 return self._across_lanes(node)
+            case Apply("add", (total, Apply("multiply_quads", pair))) if self._has_exact_quads:
+                return arithmetic.add_quads(f, *map(self._scalar, (total, *pair)))
+            case Apply("multiply_quads", pair) if self._has_exact_quads:
+                return arithmetic.add_quads(f, integer(0, "i32"), *map(self._scalar, pair))
         assert isinstance(node, Apply)
         return self._apply(node)
 

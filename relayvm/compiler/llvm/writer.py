@@ -176,6 +176,14 @@ class FunctionWriter:
         text = f"shufflevector {vector}, {vector.type} poison, {sequence(positions, 'i32')}"
         return self.pure(text, vector.element, len(positions), vector)
 
+    def concatenate(self, vectors: Sequence[Value]) -> Value:
+        """Their number is a power of two."""
+        if (half := len(vectors) // 2) == 0:
+            return vectors[0]
+        a, b = self.concatenate(vectors[:half]), self.concatenate(vectors[half:])
+        text = f"shufflevector {a}, {b}, {sequence(range(2 * a.lanes), 'i32')}"
+        return self.pure(text, a.element, 2 * a.lanes, a, b)
+
     def pack(self, values: Sequence[Value]) -> Value:
         if len(values) == 1:
             return values[0]

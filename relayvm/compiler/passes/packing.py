@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from relayvm import sizes
-from relayvm.compiler.schedule.tiles import panel_width
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Constant, Expr, const
 from relayvm.ops.nn.packed import bundled, pack_panels, packed_conv, packed_matmul
@@ -25,10 +24,11 @@ def _bundle_for(data: Expr, weight: Expr, out_dtype: str, processor: Processor) 
     """How many inputs one int32 can hold, with the sum still exact."""
     if out_dtype != "int32" or not {data.dtype, weight.dtype} <= {"int8", "uint8", "int16"}:
         return 1
-    has_quads = "avx2" in processor.features and (data.dtype, weight.dtype) == ("uint8", "int8")
+    if (data.dtype, weight.dtype) != ("uint8", "int8"):
+        return 2
     # Two weights of seven bits, each times 255, cannot saturate x86's instruction.
     is_small = isinstance(weight, Constant) and abs(weight.data.astype(int)).max(initial=0) <= 64
-    return 4 if has_quads and is_small else 2
+    return 4 if processor.has_exact_quads or (processor.has_quads and is_small) else 2
 
 
 def _in_bundles(data: Expr, weight: Expr, count: int) -> tuple[Expr, Expr]:
@@ -42,7 +42,7 @@ def packed_product(data: Expr, weight: Expr, out_dtype: str, processor: Processo
     """`data` times `weight`, of shape (inputs, units)."""
     bundle = _bundle_for(data, weight, out_dtype, processor)
     data, weight = _in_bundles(data, weight, bundle)
-    panels = pack_panels(expand_dims(weight, 0), panel_width(processor))
+    panels = pack_panels(expand_dims(weight, 0), processor.panel_width)
     return packed_matmul(data, panels, weight.shape[-1], out_dtype, bundle)
 
 
@@ -56,7 +56,7 @@ def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, processor: Proces
     *others, outputs = weight.shape
     units = outputs // attrs.groups
     grouped = reshape(weight, (*others, attrs.groups, units), allowzero=True)
-    panels = pack_panels(transpose(grouped, [-2, *range(len(others)), -1]), panel_width(processor))
+    panels = pack_panels(transpose(grouped, [-2, *range(len(others)), -1]), processor.panel_width)
     result = packed_conv(
         data, panels, units, attrs.strides, attrs.dilation, attrs.out_dtype, bundle
     )
@@ -80,5 +80,5 @@ def winograd_convolution(
     tile = 4 if inputs * outputs <= _MOST_FOR_LARGE_TILES else 2
     before = [window.before for window in make_windows((3, 3), 1, 1, attrs.padding)]
     tiles = winograd_input(data, tile, before, [sizes.ceil_divide(length, tile) for length in size])
-    panels = pack_panels(Constant(transform_filters(weight.data, tile)), panel_width(processor))
+    panels = pack_panels(Constant(transform_filters(weight.data, tile)), processor.panel_width)
     return winograd_output(packed_matmul(tiles, panels, outputs), tile, size)

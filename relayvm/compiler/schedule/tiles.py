@@ -21,17 +21,12 @@ from relayvm.target import Processor
 UNROLL = 4
 
 
-def panel_width(processor: Processor) -> int:
-    """Two registers of float32, and at least a cache line."""
-    return max(processor.vector_bytes // 2, 16)
-
-
 class Tiles:
     """Emits the parts of one product."""
 
     def __init__(self, nest: NestBuilder, product: Product, processor: Processor) -> None:
         self._nest, self._product, self._processor = nest, product, processor
-        self.lane = Lane(panel_width(processor))
+        self.lane = Lane(processor.panel_width)
         self.dtype = "float32" if product.total.dtype in dtypes.HALVES else product.total.dtype
         registers = self.lane.width * max(dtypes.itemsize(self.dtype), 4) // processor.vector_bytes
         # A tile needs a row of the panel, a broadcast and a product too, and quads need their ones.

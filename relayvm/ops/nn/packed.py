@@ -5,7 +5,7 @@ in one sweep. The last panel is filled out with zeros. Panels have the shape
 (groups, panels, inputs..., width).
 
 Small integers are multiplied in bundles that fill an int32: two int16, or four uint8 of the data by
-four int8 of weights whose pairs of products cannot overflow an int16.
+four int8 of the weights. On x86 without VNNI, no pair of those four products may overflow an int16.
 """
 
 from __future__ import annotations
