@@ -57,8 +57,13 @@ def overlap(a: Box, b: Box) -> Scalar:
     return height * width / (a.area + b.area - height * width)
 
 
+def _measurable(boxes: Array) -> Array:
+    """Half precision is measured in float32."""
+    return boxes.astype(np.promote_types(boxes.dtype, np.float32))
+
+
 def overlap_reference(a: Array, b: Array) -> Any:
-    (a_low, a_high), (b_low, b_high) = (np.sort(box.reshape(2, 2), axis=0) for box in (a, b))
+    (a_low, a_high), (b_low, b_high) = (np.sort(_measurable(x).reshape(2, 2), 0) for x in (a, b))
     common = np.prod(np.maximum(np.minimum(a_high, b_high) - np.maximum(a_low, b_low), 0))
     return common / (np.prod(a_high - a_low) + np.prod(b_high - b_low) - common)
 
@@ -73,6 +78,7 @@ def _keep_boxes_reference(
     use_score_threshold: bool,
 ) -> tuple[Array, Array]:
     if center_point_box:
+        boxes = _measurable(boxes)
         centers, halves = boxes[..., :2], np.maximum(boxes[..., 2:], 0) / 2
         boxes = np.concatenate([centers - halves, centers + halves], -1)
     kept = np.full((*scores.shape[:2], np.clip(limit, 0, scores.shape[2])), -1)

@@ -31,7 +31,7 @@ def _sequence_mask_reference(
 ) -> Array:
     result = data.copy()
     for sequence, length in zip(result.swapaxes(0, 1 - axis), valid_length, strict=True):
-        sequence[max(int(np.ceil(length)), 0) :] = mask_value
+        sequence[max(int(np.ceil(length)), 0) :] = np.array(mask_value).astype(data.dtype)
     return result
 
 

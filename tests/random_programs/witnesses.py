@@ -1,5 +1,6 @@
 """Running one program in every way that must give the same answer."""
 
+import re
 import tempfile
 from collections import Counter
 from contextlib import suppress
@@ -60,7 +61,7 @@ class Trial:
                     for side in sides:
                         self._require_answer(machines, inputs, expected, side)
                 except ExecutionError as error:
-                    if oracle.has_wrapped and "overflows int" in str(error):
+                    if _may_refuse(oracle, str(error)):
                         continue
                     raise
                 if onnx_model and not any(map(exported.is_left_open, oracle.steps)):
@@ -118,6 +119,15 @@ class Trial:
             self.counts["exact elements"] += exact
             self.counts["bounded elements"] += each.error.size - exact - undecided
             self.counts["undecided elements"] += undecided
+
+
+def _may_refuse(oracle, message):
+    """The two failures that docs/architecture.md allows the VM alone."""
+    if "overflows int" in message:
+        return oracle.has_wrapped
+    idle = {step.name for step in oracle.steps if not step.results[0].size}
+    is_of_data = re.search("out of range|axis of size 0|by zero", message)
+    return is_of_data and any(f"{name}: " in message for name in idle)
 
 
 def _run(machine, inputs, side):

@@ -29,6 +29,8 @@ def sum_of_products(step):
     step.require_exact(set(range(len(step.operands))) - set(floats))
     if step.name.endswith("_transpose") and not np.isfinite(step.wide[1]).all():
         raise UndecidedError  # As its description says.
+    if len(floats) > 2 and any(np.isinf(step.wide[at]).any() for at in floats):
+        raise UndecidedError  # A factor may meet each term, or only their sum.
     bulk = _on_floats(step, lambda x, _: magnitude(x))
     most = bulk if step.is_exact else _on_floats(step, lambda x, error: magnitude(x) + error)
     if re.search("mean|avg", step.name):
