@@ -115,9 +115,11 @@ INLINE_FLOAT32: dict[str, Callable[[Scalar], Scalar]] = {
 }
 
 
-def narrow_to_odd(x: Scalar) -> Scalar:
-    """A float64 as a float32 that rounds on to half precision as the original would."""
+def before_half_precision(x: Scalar) -> Scalar:
+    """`x` as a float32. A float64 is rounded to odd, lest it be rounded twice."""
     narrow = x.astype("float32")
+    if x.dtype != "float64":
+        return narrow
     back = narrow.astype("float64")
     toward_zero = reinterpret(narrow, "int32") - (abs(back) > abs(x)).astype("int32")
     return reinterpret(toward_zero | (~equal(back, x)).astype("int32"), "float32")

@@ -92,8 +92,8 @@ def test_only_finite_factors_for_each_channel_are_folded():
 
 def test_a_hard_sigmoid_needs_no_division():
     clipped = call("clip", convolved(X), 0, 6)
-    assert "divide" not in operators_after(fold_scales, clipped / 6.0)
-    assert "divide" in operators_after(fold_scales, clipped / 7.0)
+    assert "divide" not in operators_after(simplify, clipped / 6.0)
+    assert "divide" in operators_after(simplify, clipped / 7.0)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def export(module):
 def is_left_open(step):
     """Whether ONNX or its runtime gives this call no fixed meaning."""
     data = step.operands[0] if step.operands else np.zeros(1)
-    if re.search("^(arg)?(max|min)$|max_pool", step.name) and is_float(data):
+    if re.search("^(arg)?(max|min)$|max_pool|log_softmax", step.name) and is_float(data):
         may_be_nan = np.isnan(step.wide[0]).any() or np.isinf(step.errors[0]).any()
         return may_be_nan or ("pool" in step.name and not data.size)
     if step.name.startswith("scatter") and {"max", "min"} & set(map(str, step.attrs.values())):

@@ -103,3 +103,25 @@ def test_sampling_far_outside_an_image(method, padding_mode):
     Witnesses(module_of([image, grid], sampled)).agree(
         np.arange(9, dtype="float32").reshape(1, 1, 3, 3), places.reshape(1, 2, 1, 4)
     )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_overlap_of_half_precision_boxes_is_not_rounded(dtype):
+    """It is 1/3, which either format would move to the threshold's other side."""
+    threshold, count = {"float16": (0.3333, 1), "bfloat16": (0.3335, 2)}[dtype]
+    witnesses = Witnesses(
+        f"""def @main(%boxes: Tensor[(1, 2, 4), float32], %scores: Tensor[(1, 1, 2), float32]) {{
+          vision.keep_boxes(cast(%boxes, dtype="{dtype}"), %scores, {threshold}f, 0f, limit=2).1
+        }}"""
+    )
+    boxes = np.array([[[0, 0, 1, 2], [0, 1, 1, 3]]], "float32")
+    assert witnesses.agree(boxes, np.ones((1, 1, 2), "float32")).item() == count
+
+
+def test_a_mask_value_wraps_like_any_integer():
+    witnesses = Witnesses(
+        """def @main(%x: Tensor[(2, 1), uint8], %n: Tensor[(1), int32]) {
+          sequence_mask(%x, %n, mask_value=-1f)
+        }"""
+    )
+    assert witnesses.agree(np.ones((2, 1), "uint8"), np.ones(1, "int32")).tolist() == [[1], [255]]

@@ -293,8 +293,7 @@ class _Renderer:
             bits = f"reinterpret<{memory_type(node.dtype)}>({self._to_memory(first)})"
             return expressions.from_memory(bits, node.dtype)
         if node.operation == "cast" and node.dtype in dtypes.HALVES:
-            is_wide = first.dtype == "float64"
-            single = maths.narrow_to_odd(first) if is_wide else first.astype("float32")
+            single = maths.before_half_precision(first)
             return expressions.from_memory(self._to_memory(single, node.dtype), node.dtype)
         args = list(map(self._scalar, node.args))
         if node.operation == "select":

@@ -56,13 +56,13 @@ def assembly_text(kernels: Sequence[RenderedKernel], target: Target) -> str:
 def _without_harmful_passes() -> Iterator[None]:
     """LLVM's options belong to the process, which other users of llvmlite may share."""
     with _options_lock:
-        for option, when_off in _HARMFUL_PASSES:
-            llvm.set_option("relayvm", f"{option}={when_off:d}")
+        for option, disabling in _HARMFUL_PASSES:
+            llvm.set_option("relayvm", f"{option}={disabling:d}")
         try:
             yield
         finally:
-            for option, when_off in _HARMFUL_PASSES:
-                llvm.set_option("relayvm", f"{option}={not when_off:d}")
+            for option, disabling in _HARMFUL_PASSES:
+                llvm.set_option("relayvm", f"{option}={not disabling:d}")
 
 
 def _target_machine(target: Target) -> llvm.TargetMachine:

@@ -255,9 +255,7 @@ class _Renderer:
             bits = f.convert("bitcast", self._to_bits(first), memory_type(node.dtype))
             return arithmetic.from_bits(f, bits, node.dtype)
         if node.operation == "cast" and node.dtype in dtypes.HALVES:
-            single = (
-                maths.narrow_to_odd(first) if first.dtype == "float64" else first.astype("float32")
-            )
+            single = maths.before_half_precision(first)
             return arithmetic.from_bits(f, self._to_bits(single, node.dtype), node.dtype)
         if node.operation in maths.INLINE_FLOAT32 and node.dtype != "float64":
             return self._scalar(maths.INLINE_FLOAT32[node.operation](first.astype("float32")))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from relayvm.compiler.passes import window_rules  # noqa: F401  # It adds to `simplify`.
 from relayvm.compiler.passes.cleanup import (
     eliminate_common_subexpressions,
     eliminate_dead_code,

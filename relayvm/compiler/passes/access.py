@@ -10,7 +10,7 @@ from itertools import accumulate
 from weakref import WeakKeyDictionary
 
 from relayvm import sizes
-from relayvm.compiler.schedule.contraction import find_contraction
+from relayvm.compiler.schedule.patterns import find_contraction
 from relayvm.compiler.schedule.space import Space, reductions_in, stride_of, volume
 from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Call, Expr

@@ -11,7 +11,6 @@ import numpy as np
 from relayvm import sizes
 from relayvm.compiler.passes.cleanup import eliminate_dead_code
 from relayvm.compiler.passes.simplify import producer
-from relayvm.compiler.passes.window_rules import windows_of
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Call, Constant, Expr, Function, Var
 from relayvm.ir.module import IRModule
@@ -20,10 +19,10 @@ from relayvm.ir.passes import compiler_pass
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import post_order
 from relayvm.ops.core import normalize_axis, replaced
-from relayvm.ops.elementwise import add, clip, divide, multiply
+from relayvm.ops.elementwise import add, multiply
 from relayvm.ops.nn.blocks import batch_to_space_nd, space_to_batch_nd
 from relayvm.ops.nn.composing import padded
-from relayvm.ops.nn.convolution import CONVOLUTIONS
+from relayvm.ops.nn.convolution import CONVOLUTIONS, windows_of
 from relayvm.ops.nn.windows import spatial_letters
 from relayvm.ops.shape import expand_dims, squeeze
 
@@ -134,12 +133,10 @@ class _ScaleFolder(Rewriter):
         return result
 
     def rewrite(self, value: Expr) -> Expr:
-        if not isinstance(value, Call) or value.op not in (add, multiply, divide):
+        if not isinstance(value, Call) or value.op not in (add, multiply):
             return value
         if value.dtype not in ("float32", "float64"):
             return value
-        if value.op is divide:
-            return self._hard_sigmoid(value) or value
         for data, other in (value.args, value.args[::-1]):
             if isinstance(other, Constant) and data.shape == value.shape:
                 layer = self._layer(data)
@@ -161,16 +158,6 @@ class _ScaleFolder(Rewriter):
         if made is None or not isinstance(made.args[1], Constant) or made.attrs.out_dtype:
             return None
         return _Layer(made, made.args[1].data, bias)
-
-    def _hard_sigmoid(self, call: Call) -> Expr | None:
-        """`clip(x, 0, n) / n` as a product, where dividing can take longer than the convolution."""
-        clipped, divisor = producer(self.block, call.args[0], clip), call.args[1]
-        if clipped is None or not isinstance(divisor, Constant) or divisor.rank:
-            return None
-        if not 0 == clipped.attrs.a_min < clipped.attrs.a_max == divisor.data:
-            return None
-        factor = np.reciprocal(divisor.data)
-        return call.args[0] * Constant(np.asarray(factor)) if factor * divisor.data == 1 else None
 
 
 def _folded(layer: _Layer, constant: Constant, *, is_factor: bool) -> Expr | None:

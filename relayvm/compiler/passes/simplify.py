@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 from relayvm import dtypes, sizes
 from relayvm.compiler.passes.access import Kind, access_of
 from relayvm.ir.blocks import BlockBuilder
@@ -17,7 +19,7 @@ from relayvm.ir.rewriter import Rewriter
 from relayvm.ops.checks import requirements_of
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.core.operator import Primitive
-from relayvm.ops.elementwise import add, multiply
+from relayvm.ops.elementwise import add, clip, divide, multiply
 from relayvm.ops.nn.matmul import dense, matmul
 from relayvm.ops.shape import concatenate, permutation, reshape, split, strided_slice, transpose
 
@@ -219,3 +221,17 @@ def drop_empty_parts(call: Call, block: BlockBuilder) -> Expr | None:
     parts = call.args[0].children()
     kept = [part for part in parts if part.shape[call.attrs.axis] != 0]
     return concatenate(kept, call.attrs.axis) if 0 < len(kept) < len(parts) else None
+
+
+@rule(witness="clip(%x, a_min=0f, a_max=2f) / 2f")
+def scale_hard_sigmoid(call: Call, block: BlockBuilder) -> Expr | None:
+    """Dividing can take longer than the convolution before it. The top stays exactly 1."""
+    if call.op is not divide or call.dtype not in ("float32", "float64"):
+        return None
+    clipped, divisor = producer(block, call.args[0], clip), call.args[1]
+    if clipped is None or not isinstance(divisor, Constant) or divisor.rank:
+        return None
+    if not 0 == clipped.attrs.a_min < clipped.attrs.a_max == divisor.data:
+        return None
+    factor = np.asarray(np.reciprocal(divisor.data))
+    return call.args[0] * Constant(factor) if factor * divisor.data == 1 else None

@@ -12,18 +12,12 @@ from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ir.folding import fold
 from relayvm.ops.core import replaced
 from relayvm.ops.elementwise import relu
-from relayvm.ops.nn.convolution import CONVOLUTIONS
+from relayvm.ops.nn.convolution import CONVOLUTIONS, windows_of
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.pooling import MAX_POOLS
 from relayvm.ops.nn.windows import Window, make_windows, per_axis, spatial_letters
 from relayvm.ops.shape import reshape
 from relayvm.sizes import Size
-
-
-def windows_of(convolution: Call) -> list[Window]:
-    attrs, shape = convolution.attrs, convolution.args[1].shape
-    kernel = [shape[attrs.kernel_layout.index(a)] for a in spatial_letters(convolution.rank - 2)]
-    return make_windows(kernel, attrs.strides, attrs.dilation, attrs.padding)
 
 
 def _padding(windows: Sequence[Window]) -> list[Size]:

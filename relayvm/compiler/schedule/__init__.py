@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm.compiler.schedule.attention import schedule_attention
-from relayvm.compiler.schedule.contraction import find_contraction, schedule_contraction
+from relayvm.compiler.schedule.contraction import schedule_contraction
 from relayvm.compiler.schedule.loops import schedule_loops
-from relayvm.compiler.schedule.patterns import find_attention
+from relayvm.compiler.schedule.patterns import find_attention, find_contraction
 from relayvm.compiler.schedule.space import Space
 from relayvm.kernel.nest import Nest, NestBuilder
 from relayvm.kernel.tensor import Tensor

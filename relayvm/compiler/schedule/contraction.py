@@ -5,14 +5,12 @@ from __future__ import annotations
 import math
 
 from relayvm import sizes
-from relayvm.compiler.schedule.patterns import Contraction, Product
-from relayvm.compiler.schedule.space import Space, at_row, direct_loads, reductions_in, volume
+from relayvm.compiler.schedule.patterns import Contraction, packed_panels
+from relayvm.compiler.schedule.space import Space, at_row, direct_loads, volume
 from relayvm.compiler.schedule.tiles import UNROLL, Tiles
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import (
-    Apply,
-    Lane,
     Load,
     Scalar,
     extent_of,
@@ -28,30 +26,6 @@ _LONGEST_SHORT_SUM = 512
 _PANELS_FOR_ONE_ROW = 4  # One row needs several panels to keep the multipliers and memory busy.
 
 
-def find_contraction(space: Space) -> Contraction | None:
-    reductions = reductions_in(*space.values)
-    found = Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
-    return found if found and (found.rows or _packed_panels(found.product) is not None) else None
-
-
-def _packed_panels(product: Product) -> Load | None:
-    """The right operand's load, if that reads whole panels, which go on past the last column."""
-    right, column = product.right, product.column
-    while isinstance(right, Apply) and right.operation == "cast":
-        (right,) = right.args
-    width = right.buffer.shape[-1] if isinstance(right, Load) else 0
-    if not (
-        isinstance(right, Load) and isinstance(width, int) and width >= 16
-    ) or traversal.lookups(right.offset):
-        return None
-    lane = Lane(width)
-    start = sizes.substitute(
-        right.offset - column % width, {column: Symbol("panel") * width + lane}
-    )
-    is_aligned = sizes.divide_exactly(start, width) is not None
-    return right if is_aligned and lane not in sizes.symbols(start) else None
-
-
 def schedule_contraction(
     nest: NestBuilder, space: Space, found: Contraction, processor: Processor
 ) -> None:
@@ -65,7 +39,7 @@ class _Schedule:
         self._nest, self._space, self._found = nest, space, found
         self._tiles = Tiles(nest, found.product, processor)
         self._rows, self._depth = volume(found.rows), volume(found.product.total.axes)
-        packed = _packed_panels(found.product)
+        packed = packed_panels(found.product)
         fits_tile = packed is not None and packed.buffer.shape[-1] == self._tiles.lane.width
         self._packed = packed if fits_tile else None
         self._batch: dict[Symbol, Size] = {}

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from relayvm import sizes
 from relayvm.compiler.schedule.space import Space, reductions_in
 from relayvm.kernel import traversal
-from relayvm.kernel.scalar import Apply, Guard, Reduce, Scalar, extent_of
+from relayvm.kernel.scalar import Apply, Guard, Lane, Load, Reduce, Scalar, extent_of
 from relayvm.sizes import Symbol
 
 _PRODUCTS = ("multiply", "multiply_pairs", "multiply_quads")
@@ -55,6 +56,30 @@ class Contraction:
             return None
         batch = tuple(axis for axis in space.axes[:-1] if axis in product.right.symbols)
         return cls(product, batch, tuple(axis for axis in space.axes[:-1] if axis not in batch))
+
+
+def find_contraction(space: Space) -> Contraction | None:
+    reductions = reductions_in(*space.values)
+    found = Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
+    return found if found and (found.rows or packed_panels(found.product) is not None) else None
+
+
+def packed_panels(product: Product) -> Load | None:
+    """The right operand's load, if that reads whole panels, which go on past the last column."""
+    right, column = product.right, product.column
+    while isinstance(right, Apply) and right.operation == "cast":
+        (right,) = right.args
+    width = right.buffer.shape[-1] if isinstance(right, Load) else 0
+    if not (
+        isinstance(right, Load) and isinstance(width, int) and width >= 16
+    ) or traversal.lookups(right.offset):
+        return None
+    lane = Lane(width)
+    start = sizes.substitute(
+        right.offset - column % width, {column: Symbol("panel") * width + lane}
+    )
+    is_aligned = sizes.divide_exactly(start, width) is not None
+    return right if is_aligned and lane not in sizes.symbols(start) else None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from relayvm import sizes
+from relayvm.ir.expr import Call
 from relayvm.ops.core import (
     Array,
     Index,
@@ -159,3 +160,9 @@ conv3d = _convolution(
     3, case("f32[1, 2, n, 4, 5]", "f32[3, 2, 2, 3, 1]", padding=(1, 0, 0, 0, 1, 1))
 )
 CONVOLUTIONS = {1: conv1d, 2: conv2d, 3: conv3d}
+
+
+def windows_of(convolution: Call) -> list[Window]:
+    attrs, shape = convolution.attrs, convolution.args[1].shape
+    kernel = [shape[attrs.kernel_layout.index(a)] for a in spatial_letters(convolution.rank - 2)]
+    return make_windows(kernel, attrs.strides, attrs.dilation, attrs.padding)
