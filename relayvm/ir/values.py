@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,8 @@ from relayvm.sizes import Size, Symbol
 
 # The data types that Python spells with its own values, and their constructors' numbers of fields.
 _BUILT_IN = {"List": {"Cons": 2, "Nil": 0}, "Option": {"Some": 1, "None": 0}}
+
+_Known: TypeAlias = dict[tuple[int, Type], tuple[Any, Any]]
 
 
 @dataclass(eq=False, slots=True)
@@ -89,10 +91,13 @@ class Converter:
         }
 
     def from_python(self, given: Any, type_: Type, where: str) -> Any:
-        return drive(self._inward(given, type_, where))
+        return drive(self._inward(given, type_, where, {}))
 
     def to_python(self, value: Any, type_: Type) -> Any:
-        return drive(self._outward(value, type_))
+        if isinstance(type_, TupleType):  # Each output apart, so that no two share memory.
+            outputs = zip(value, type_.fields, strict=True)
+            return tuple(drive(self._outward(*output, {})) for output in outputs)
+        return drive(self._outward(value, type_, {}))
 
     def tensor(self, array: np.ndarray[Any, Any]) -> Any:
         return np.array(array)  # A copy, so that writing to it changes no constant or input.
@@ -100,17 +105,20 @@ class Converter:
     def data(self, constructor: str, tag: int, fields: Sequence[Any]) -> Any:
         return Data(constructor, tag, tuple(fields))
 
-    def _inward(self, given: Any, type_: Type, where: str) -> Steps:
+    def _inward(self, given: Any, type_: Type, where: str, known: _Known) -> Steps:
+        return _once(known, given, type_, self._inward_new(given, type_, where, known))
+
+    def _inward_new(self, given: Any, type_: Type, where: str, known: _Known) -> Steps:
         if isinstance(type_, TypeVar):
             type_ = self._guess_type(given, type_)
         match type_, given:
             case TensorType() as tensor, _:
                 return _as_tensor(given, tensor, where)
             case TupleType(fields=types), tuple() | list() if len(given) == len(types):
-                fields = [self._inward(*each, where) for each in zip(given, types, strict=True)]
-                return tuple((yield gather(fields)))
+                pairs = zip(given, types, strict=True)
+                return tuple((yield gather([self._inward(*pair, where, known) for pair in pairs])))
             case TypeCall() as data_type, _:
-                return (yield self._inward_data(given, data_type, where))
+                return (yield self._inward_data(given, data_type, where, known))
             case FuncType(), Returned():
                 return given.callee
             case RefType(), Cell():
@@ -129,11 +137,11 @@ class Converter:
                 return data.header(*[anything] * len(data.type_vars))
         return TensorType(np.shape(given), np.asarray(given).dtype.name)
 
-    def _inward_data(self, given: Any, type_: TypeCall, where: str) -> Steps:
+    def _inward_data(self, given: Any, type_: TypeCall, where: str, known: _Known) -> Steps:
         name = type_.func.name_hint
         members = self._members[name]
         if name == "List" and name in self._built_in and isinstance(given, list | tuple):
-            items = yield gather([self._inward(item, type_.args[0], where) for item in given])
+            items = yield gather([self._inward(x, type_.args[0], where, known) for x in given])
             cells = Data("Nil", members["Nil"].tag, ())
             for item in reversed(items):
                 cells = Data("Cons", members["Cons"].tag, (item, cells))
@@ -148,7 +156,7 @@ class Converter:
             forms = ", ".join(f"{key} of {len(c.inputs)} fields" for key, c in members.items())
             raise InputError(f"{where} must be {type_}, which is one of: {forms}")
         pairs = zip(fields, self._field_types(type_, key), strict=True)
-        converted = yield gather([self._inward(*pair, where) for pair in pairs])
+        converted = yield gather([self._inward(*pair, where, known) for pair in pairs])
         return Data(key, members[key].tag, tuple(converted))
 
     def _field_types(self, type_: Type, constructor: str) -> list[Type]:
@@ -159,20 +167,25 @@ class Converter:
         inputs = self._members[data.header.name_hint][constructor].inputs
         return [substitute_types(input_, chosen) for input_ in inputs]
 
-    def _outward(self, value: Any, type_: Type) -> Steps:
+    def _outward(self, value: Any, type_: Type, known: _Known) -> Steps:
+        steps = self._outward_new(value, type_, known)
+        has_fields = value.fields if isinstance(value, Data) else isinstance(value, tuple)
+        return _once(known, value, type_, steps) if has_fields else steps
+
+    def _outward_new(self, value: Any, type_: Type, known: _Known) -> Steps:
         match value:
             case tuple():
                 pairs = zip(value, type_.parts() or [type_] * len(value), strict=True)
-                return tuple((yield gather([self._outward(*pair) for pair in pairs])))
+                return tuple((yield gather([self._outward(*pair, known) for pair in pairs])))
             case Data(constructor="Cons" | "Nil") if "List" in self._built_in:
                 items, item_type = [], self._field_types(type_, "Cons")[0]
                 while value.fields:
                     item, value = value.fields
-                    items.append((yield self._outward(item, item_type)))
+                    items.append((yield self._outward(item, item_type, known)))
                 return items
             case Data():
                 pairs = zip(value, self._field_types(type_, value.constructor), strict=True)
-                fields = yield gather([self._outward(*pair) for pair in pairs])
+                fields = yield gather([self._outward(*pair, known) for pair in pairs])
                 if value.constructor in _BUILT_IN["Option"] and "Option" in self._built_in:
                     return fields[0] if fields else None
                 return self.data(value.constructor, value.tag, fields)
@@ -182,6 +195,14 @@ class Converter:
                 assert isinstance(stated, FuncType)
                 return Returned(value, stated, self._enter)
         return value if isinstance(value, Cell) else self.tensor(value)
+
+
+def _once(known: _Known, value: Any, type_: Type, steps: Steps) -> Steps:
+    """A part that several others hold is converted once, and stays shared."""
+    key = id(value), type_
+    if key not in known:
+        known[key] = value, (yield steps)  # Holding the value keeps its address from being reused.
+    return known[key][1]
 
 
 def _as_tensor(given: Any, type_: TensorType, where: str) -> np.ndarray[Any, Any]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from relayvm.errors import ExecutionError, InputError
 from relayvm.vm._native.core import Handle, plain_handle
@@ -26,30 +26,57 @@ class Branch(NamedTuple):
     children: Sequence[tuple[Any, BoundType]]
 
 
-def convert(root: object, type_: BoundType, visit: Callable[[Any, BoundType], Any]) -> Any:
-    """`visit` gives a finished value or a branch."""
+class Visitor(Protocol):
+    def identity(self, value: Any, /) -> int | None:
+        """What marks a part that several others may hold, or None to convert it each time."""
+
+    def visit(self, value: Any, type_: BoundType, /) -> Any:
+        """A finished value or a branch."""
+
+
+def convert(root: object, type_: BoundType, visitor: Visitor) -> Any:
+    """A shared part is converted once for each type that it has, and stays shared."""
     finished: list[Any] = []
-    pending: list[tuple[Any, BoundType] | Branch] = [(root, type_)]
+    known: dict[tuple[int | None, BoundType], tuple[Any, Any]] = {}
+    pending: list[tuple[Any, BoundType]] = [(root, type_)]
     while pending:
-        task = pending.pop()
-        if isinstance(task, Branch):
-            start = len(finished) - len(task.children)
-            finished[start:] = [task.build(finished[start:])]
-        elif isinstance(visited := visit(*task), Branch):
-            pending.append(visited)
-            pending += reversed(visited.children)
-        else:
-            finished.append(visited)
+        value, type_ = pending.pop()
+        if isinstance(value, _Waiting):
+            value, identity, (build, children) = value
+            start = len(finished) - len(children)
+            result = build(finished[start:])
+            del finished[start:]
+        elif (identity := visitor.identity(value), type_) in known:
+            _, result = known[identity, type_]
+        elif isinstance(result := visitor.visit(value, type_), Branch):
+            pending.append((_Waiting(value, identity, result), type_))
+            pending += reversed(result.children)
+            continue
+        if identity is not None:
+            known[identity, type_] = value, result  # Held, so that its address is not reused.
+        finished.append(result)
     return finished[0]
+
+
+class _Waiting(NamedTuple):
+    """A branch whose children are being converted."""
+
+    value: object
+    identity: int | None
+    branch: Branch
 
 
 def to_vm(machine: VirtualMachine, name: str, given: object, type_: BoundType) -> Handle:
     handle = plain_handle(given, type_, ADT)
-    return handle or convert(given, type_, _Inward(machine, name, given).visit)
+    return handle or convert(given, type_, _Inward(machine, name, given))
 
 
 def to_python(machine: VirtualMachine, handle: Handle, type_: BoundType) -> Any:
-    return convert(handle, type_, Outward(machine).visit)
+    outward = Outward(machine)
+    if handle.kind == type_.kind == "tuple":  # Each output apart, so that no two share memory.
+        outputs: Branch = outward.visit(handle, type_)
+        return tuple(convert(output, declared, outward) for output, declared in outputs.children)
+    return convert(handle, type_, outward)
 
 
 class _Inward:
@@ -58,6 +85,9 @@ class _Inward:
         self._name = name
         self._root = root
         self._open_lists: set[int] = set()
+
+    def identity(self, given: object) -> int | None:
+        return None if isinstance(given, int | float) else id(given)
 
     def visit(self, given: Any, type_: BoundType) -> Handle | Branch:
         match type_.kind:
@@ -161,6 +191,9 @@ class Outward:
     def __init__(self, machine: VirtualMachine) -> None:
         self._machine = machine
         self._table = machine._types
+
+    def identity(self, handle: Handle) -> int | None:
+        return handle.identity
 
     def visit(self, handle: Handle, type_: BoundType) -> Any:
         kind = handle.kind

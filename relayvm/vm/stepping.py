@@ -94,7 +94,7 @@ class PausedRun:
         """
         handle = self._stepper.register(self._depth(frame), number)
         copier = _Copier(self._machine, self._stepper)
-        return convert(handle, self._machine._types.any, copier.visit)
+        return convert(handle, self._machine._types.any, copier)
 
     def step(self) -> None:
         """Runs one instruction. A call is entered."""

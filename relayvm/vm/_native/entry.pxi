@@ -157,6 +157,10 @@ cdef bint check_data(Checker* self, Value value, TypeRow* row, Scope outer) noex
 
 
 cdef bint check_fields(Checker* self, Record* record, Words types, Scope scope) noexcept nogil:
+    # An input's record is made for one call and one type, so once is enough for a shared one.
+    if record.header.is_checked:
+        return True
+    record.header.is_checked = True
     self.pending_count += types.count
     if not reserve_for(self, &self.pending, self.pending_count * sizeof(Obligation)):
         return False

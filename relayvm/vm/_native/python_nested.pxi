@@ -4,48 +4,67 @@
 
 cdef enum:
     MOST_NESTING = 256  # These functions recurse on the C stack.
+    UNREMEMBERED_PARTS = 4096  # Remembering costs about as much as taking, so small values skip it.
 
 
 def plain_handle(given, type_, adt_class):
     """`type_` is a BoundType of vm/types.py."""
-    return take_nested(given, type_, adt_class, MOST_NESTING)
+    return NestedInput(adt_class).take(given, type_, MOST_NESTING)
 
 
-cdef Handle take_nested(given, type_, adt_class, int depth):
-    kind = type_.kind
-    if kind == "tensor":
-        return Handle.of_tensor(given, type_.name)
-    if depth == 0:
-        return None
-    if kind == "tuple" and type(given) is tuple:
-        return take_record(TUPLE, 0, given, type_.parts, adt_class, depth)
-    if kind == "data" and type(given) is list and type_.is_list:
-        return take_list(given, type_.members, adt_class, depth)
-    if kind == "data" and type(given) is adt_class:
-        member = type_.members.get(given.constructor)
-        if member is not None and given.tag in (None, member.tag):
-            return take_record(DATA, member.number, given.fields, member.fields, adt_class, depth)
-    return None
+@cython.final
+cdef class NestedInput:
+    cdef object adt_class
+    cdef dict taken  # By address and type, so that a part with several owners is taken once.
+    cdef int64_t parts_met
 
+    def __cinit__(self, adt_class):
+        self.adt_class = adt_class
+        self.taken = {}
 
-cdef Handle take_record(Tag tag, int64_t label, fields, tuple types, adt_class, int depth):
-    cdef list handles = []
-    if len(fields) != len(types):
-        return None
-    for index in range(len(types)):
-        handle = take_nested(fields[index], types[index], adt_class, depth - 1)
+    cdef Handle take(self, given, type_, int depth):
+        kind = type_.kind
+        if kind == "tensor":
+            return Handle.of_tensor(given, type_.name)
+        if depth == 0:
+            return None
+        self.parts_met += 1
+        if self.parts_met <= UNREMEMBERED_PARTS:
+            return self.take_new(given, kind, type_, depth)
+        key = (<uintptr_t><void*>given, type_)
+        handle = self.taken.get(key)
         if handle is None:
-            return None
-        handles.append(handle)
-    return record_handle(tag, label, tuple(handles))
+            handle = self.taken[key] = self.take_new(given, kind, type_, depth)
+        return handle
 
+    cdef Handle take_new(self, given, kind, type_, int depth):
+        if kind == "tuple" and type(given) is tuple:
+            return self.take_record(TUPLE, 0, given, type_.parts, depth)
+        if kind == "data" and type(given) is list and type_.is_list:
+            return self.take_list(given, type_.members, depth)
+        if kind == "data" and type(given) is self.adt_class:
+            member = type_.members.get(given.constructor)
+            if member is not None and given.tag in (None, member.tag):
+                return self.take_record(DATA, member.number, given.fields, member.fields, depth)
+        return None
 
-cdef Handle take_list(list items, dict members, adt_class, int depth):
-    cons = members["Cons"]
-    cells = record_handle(DATA, members["Nil"].number, ())
-    for item in reversed(items):
-        head = take_nested(item, cons.fields[0], adt_class, depth - 1)
-        if head is None:
+    cdef Handle take_record(self, Tag tag, int64_t label, fields, tuple types, int depth):
+        cdef list handles = []
+        if len(fields) != len(types):
             return None
-        cells = record_handle(DATA, cons.number, (head, cells))
-    return cells
+        for index in range(len(types)):
+            handle = self.take(fields[index], types[index], depth - 1)
+            if handle is None:
+                return None
+            handles.append(handle)
+        return record_handle(tag, label, tuple(handles))
+
+    cdef Handle take_list(self, list items, dict members, int depth):
+        cons = members["Cons"]
+        cells = record_handle(DATA, members["Nil"].number, ())
+        for item in reversed(items):
+            head = self.take(item, cons.fields[0], depth - 1)
+            if head is None:
+                return None
+            cells = record_handle(DATA, cons.number, (head, cells))
+        return cells

@@ -49,6 +49,13 @@ cdef class Handle:
         return kind
 
     @property
+    def identity(self):
+        """Equal for all handles of one value that has fields. None for other values."""
+        if tag_of(self.value) < TUPLE or record_of(self.value).count == 0:
+            return None
+        return <uintptr_t>record_of(self.value)
+
+    @property
     def constructor(self):
         return self.record().label
 

@@ -34,6 +34,7 @@ cdef struct Object:
     uint8_t is_exported  # The host has its data, and may write to it.
     uint8_t is_lent  # So has a consumer of DLPack, whose streams may still be using it.
     uint8_t device  # Of its data.
+    uint8_t is_checked  # It is part of an input, and entry.pxi has met it.
 
 
 cdef struct GpuBlock:  # The last part of a tensor or an arena that owns memory on a GPU.
@@ -157,7 +158,7 @@ cdef inline void drop(Object* target, Object** dead) noexcept nogil:
 cdef inline Object* new_object(Heap* heap, Tag tag, int64_t size) noexcept nogil:
     created = <Object*>allocate(heap, size)
     if created != NULL:
-        created[0] = Object(1, size, NULL, tag, False, False, False, HOST)
+        created[0] = Object(1, size, NULL, tag, False, False, False, HOST, False)
     return created
 
 
