@@ -9,7 +9,7 @@ from relayvm.compiler.driver import compile_image
 from relayvm.errors import InputError
 from relayvm.ir.expr import Expr
 from relayvm.ir.module import IRModule
-from relayvm.vm import Executable, load
+from relayvm.vm.executable import Executable, load_for_any_processor
 
 
 def compile(
@@ -23,9 +23,10 @@ def compile(
 
     `params` maps names of `main`'s parameters to arrays, which become constants. `opt_level` runs
     from 0, at which each operator is a kernel of its own, to 3. A list of targets gives one
-    executable with code for each, of which a process runs the best that its processor can.
+    executable with code for each, of which a process runs the best that its processor can. One
+    that is only for other processors can be saved here, but not run.
     """
     if not isinstance(mod, IRModule | Expr):
         raise InputError(f"compile takes an IRModule, not a {type(mod).__name__}; see import_model")
     module = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
-    return load(compile_image(module, target, params, opt_level), verify=False)
+    return load_for_any_processor(compile_image(module, target, params, opt_level), verify=False)

@@ -58,7 +58,7 @@ class Executable:
 
     @property
     def bytecode(self) -> str:
-        """The disassembly of the code that this processor runs."""
+        """The disassembly of the code that this processor runs, or else of the first target's."""
         return disassemble(self._program)
 
     @property
@@ -92,7 +92,7 @@ class Executable:
         return content
 
     def __reduce__(self) -> tuple[Callable[[bytes], Executable], tuple[bytes]]:
-        return load, (self.save(),)
+        return load_for_any_processor, (self.save(),)
 
     def __repr__(self) -> str:
         return f"<Executable {'; '.join(map(_signature, self._entries))}>"
@@ -131,6 +131,11 @@ def load(
     else:
         raise InputError(f"load takes a path or bytes, not {type(path_or_bytes).__name__}")
     return Executable(image)
+
+
+def load_for_any_processor(image: bytes, *, verify: bool = True) -> Executable:
+    """An executable to describe and save. Only making a machine needs code that runs here."""
+    return Executable(Image(memoryview(image), verify, allow_foreign=True))
 
 
 def _left_on_the_host(variant: Variant) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """One file for several targets."""
 
+import pickle
 import platform
 
 import numpy as np
@@ -9,7 +10,7 @@ import relayvm
 from relayvm import vm
 from relayvm.cli import main
 from relayvm.compiler.driver import compile_image
-from relayvm.errors import InputError, UnsupportedError
+from relayvm.errors import FormatError, InputError, UnsupportedError
 from relayvm.serialize.reader import read
 
 V3 = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v3"
@@ -58,6 +59,28 @@ def test_each_variant_is_what_its_target_alone_gives(exe):
         alone = read(compile_image(relayvm.parse(TEXT), variant.target, PARAMS, 3))
         assert variant.machine_code == alone.variants[0].machine_code
         assert loaded_constants(together, variant) == loaded_constants(alone, alone.variants[0])
+
+
+def test_code_for_another_processor_is_saved_but_not_run(tmp_path):
+    target, cause = (
+        (ARM, "is for aarch64") if platform.machine() == "x86_64" else (V3, "is for x86")
+    )
+    foreign = vm.compile(relayvm.parse(TEXT), target, PARAMS)
+    foreign.save(tmp_path / "model.rvm")
+    image = (tmp_path / "model.rvm").read_bytes()
+    assert image == compile_image(relayvm.parse(TEXT), target, PARAMS, 3)
+    assert (foreign.stats["target"], foreign.outputs[0].shape) == (target, ("n", 40))
+    assert "invoke_kernel" in foreign.bytecode
+    copy = pickle.loads(pickle.dumps(foreign))
+    assert copy.save() == image
+    for attempt, source in [
+        (vm.VirtualMachine, foreign),
+        (vm.VirtualMachine, copy),
+        (vm.load, image),
+        (vm.load, tmp_path / "model.rvm"),
+    ]:
+        with pytest.raises(FormatError, match=f"no code for this processor: .*{cause}"):
+            attempt(source)
 
 
 def loaded_constants(program, variant):

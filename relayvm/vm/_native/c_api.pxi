@@ -35,7 +35,7 @@ cdef public RelayvmStatus relayvm_load_file(
 cdef public RelayvmStatus relayvm_load_bytes(
     const void* data, int64_t size, int verify, RelayvmExecutable** executable, RelayvmError* error
 ) noexcept nogil:
-    executable[0] = <RelayvmExecutable*>load_bytes(data, size, verify, error)
+    executable[0] = <RelayvmExecutable*>load_bytes(data, size, verify, False, error)
     return error.status
 
 

@@ -4,6 +4,7 @@ cdef struct Executable:
     char* image
     int64_t image_size
     int64_t variant  # The one that this processor runs.
+    bint is_foreign  # It runs none. The first is then described, but no machine may be made.
     Tables tables  # Where each section starts, by name.
     int64_t counts[SECTION_COUNT]  # How many rows, words or bytes each holds.
     Value* constants

@@ -2,6 +2,7 @@
 
 cdef enum:
     NO_FILE = -1
+    NO_VARIANT = -1
     READ_BYTES = 256 << 10
 
 
@@ -15,14 +16,14 @@ cdef Executable* load_file(const char* path, bint verify, RelayvmError* error) n
         report_system(error, EISDIR)
     else:
         exe = map_image(file, status.st_size, error)
-        exe = finish_loading(exe, file, verify, error)
+        exe = finish_loading(exe, file, verify, False, error)
     if file >= 0:
         unistd.close(file)
     return exe
 
 
 cdef Executable* load_bytes(
-    const void* data, int64_t size, bint verify, RelayvmError* error
+    const void* data, int64_t size, bint verify, bint allow_foreign, RelayvmError* error
 ) noexcept nogil:
     """Copies the bytes, which gives the constants their alignment."""
     exe = map_image(NO_FILE, size, error)
@@ -30,7 +31,7 @@ cdef Executable* load_bytes(
         advise_huge_pages(exe.image, size)
         memcpy(exe.image, data, size)
         mman.mprotect(exe.image, size, mman.PROT_READ)
-    return finish_loading(exe, NO_FILE, verify, error)
+    return finish_loading(exe, NO_FILE, verify, allow_foreign, error)
 
 
 cdef char* map_pages(int file, int64_t size) noexcept nogil:
@@ -57,7 +58,7 @@ cdef Executable* map_image(int file, int64_t size, RelayvmError* error) noexcept
 
 
 cdef Executable* finish_loading(
-    Executable* exe, int file, bint verify, RelayvmError* error
+    Executable* exe, int file, bint verify, bint allow_foreign, RelayvmError* error
 ) noexcept nogil:
     watch_forks()
     if (
@@ -67,7 +68,7 @@ cdef Executable* finish_loading(
         and find_sections(exe, SHARED, error)
         and verify_table(exe, SECTION_STRINGS, error)
         and verify_table(exe, SECTION_VARIANTS, error)
-        and choose_variant(exe, error)
+        and choose_variant(exe, allow_foreign, error)
         and find_sections(exe, exe.variant, error)
         and verify_tables(exe, error)
         and verify_code(exe, error)
@@ -212,14 +213,22 @@ cdef bint verify_tables(Executable* exe, RelayvmError* error) noexcept nogil:
 # The processor
 
 
-cdef bint choose_variant(Executable* exe, RelayvmError* error) noexcept nogil:
+cdef bint choose_variant(Executable* exe, bint allow_foreign, RelayvmError* error) noexcept nogil:
+    found = find_variant(exe, error)
+    exe.is_foreign = found == NO_VARIANT
+    exe.variant = 0 if exe.is_foreign else found
+    return not exe.is_foreign or (allow_foreign and exe.counts[SECTION_VARIANTS] > 0)
+
+
+cdef int64_t find_variant(Executable* exe, RelayvmError* error) noexcept nogil:
+    """The first that this processor runs. If there is none, the error says what each lacks."""
     report(error, RELAYVM_FORMAT_ERROR, "the executable has no code for this processor: ")
     for index in range(exe.counts[SECTION_VARIANTS]):
         if runs_here(exe, &exe.tables.variants[index], error):
-            exe.variant = index
             begin_error(error, RELAYVM_OK)
-            return True
-    return say(error, "compile the model again for this one")
+            return index
+    say(error, "compile the model again for this one")
+    return NO_VARIANT
 
 
 cdef bint runs_here(Executable* exe, VariantRow* variant, RelayvmError* error) noexcept nogil:
@@ -260,7 +269,7 @@ cdef bint wrap_constants(Executable* exe, RelayvmError* error) noexcept nogil:
 
 cdef bint map_machine_code(Executable* exe, RelayvmError* error) noexcept nogil:
     size = exe.counts[SECTION_MACHINE_CODE]
-    if size == 0:
+    if size == 0 or exe.is_foreign:
         return True
     exe.machine_code = map_pages(NO_FILE, size)
     if exe.machine_code == NULL:

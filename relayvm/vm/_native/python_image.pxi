@@ -3,11 +3,14 @@
 
 @cython.final
 cdef class Image:
-    """A loaded and verified image, from a path or from bytes. Its buffer is the image."""
+    """A loaded and verified image, from a path or from bytes. Its buffer is the image.
+
+    With `allow_foreign`, bytes need hold no code for this processor.
+    """
 
     cdef Executable* exe
 
-    def __cinit__(self, source, bint verify):
+    def __cinit__(self, source, bint verify, bint allow_foreign=False):
         cdef RelayvmError error
         cdef const unsigned char[::1] content
         cdef const char* path
@@ -22,7 +25,7 @@ cdef class Image:
             content = source
             data = &content[0] if content.shape[0] else NULL
             with nogil:
-                self.exe = load_bytes(data, content.shape[0], verify, &error)
+                self.exe = load_bytes(data, content.shape[0], verify, allow_foreign, &error)
         if self.exe == NULL:
             raise exception_for(&error, source if isinstance(source, str) else None)
 
@@ -34,5 +37,5 @@ cdef class Image:
 
     @property
     def variant(self):
-        """The index of the variant that this processor runs."""
+        """The index of the variant that this processor runs, or else of the first."""
         return self.exe.variant

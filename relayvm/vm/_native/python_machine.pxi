@@ -21,8 +21,12 @@ cdef class Caller:
 
     def __init__(self, Image image not None, entries, threads, memory_limit, timeout):
         cdef EntryPoint point
+        cdef RelayvmError error
         if self.image is not None:
             raise TypeError("a machine cannot be set up twice")
+        if image.exe.is_foreign:
+            find_variant(image.exe, &error)
+            raise exception_for(&error)
         init_machine(&self.machine, image.exe, threads, memory_limit, timeout)
         self.image = image
         self.entry_points = {}
