@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from numbers import Integral
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,8 @@ from relayvm.ir.expr import Function
 from relayvm.ir.infer import infer_types
 from relayvm.ir.instruments import PassInstrument
 from relayvm.ir.module import IRModule
+
+_COMPILERS_HIGHEST_LEVEL = 3
 
 _entered: ContextVar[tuple[PassContext, ...]] = ContextVar("pass contexts", default=())
 _users_passes: WeakValueDictionary[str, Pass] = WeakValueDictionary()
@@ -27,6 +30,9 @@ class PassInfo:
     name: str
     opt_level: int
     required: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_level(self.opt_level)
 
 
 class PassContext:
@@ -45,6 +51,7 @@ class PassContext:
         config: Mapping[str, Any] | None = None,
     ) -> None:
         self.opt_level = 2 if opt_level is None else opt_level
+        _check_level(self.opt_level)
         self.required_pass, self.disabled_pass = _names(required_pass), _names(disabled_pass)
         self.instruments, self.config = _checked_instruments(instruments), dict(config or {})
         self._cap = opt_level
@@ -213,6 +220,7 @@ def each_pass(
     module: IRModule, passes: Sequence[Pass], opt_level: int
 ) -> Iterator[tuple[Pass, IRModule]]:
     """Each pass that `run_passes` runs, with its result."""
+    _check_level(opt_level, _COMPILERS_HIGHEST_LEVEL)
     context = PassContext.current()
     level = opt_level if context._cap is None else min(opt_level, context._cap)
     for step in passes:
@@ -251,6 +259,14 @@ def _pass_named(name: str) -> Pass:
     if name not in dir(face) or not isinstance(found := getattr(face, name)(), Pass):
         raise UnsupportedError(f"a pass requires {name}, but there is no pass of that name")
     return found
+
+
+def _check_level(level: Any, highest: int | None = None) -> None:
+    """Contexts and passes have no highest level: TVM's scripts use 4, and users their own."""
+    is_integer = isinstance(level, Integral) and not isinstance(level, bool)
+    if not is_integer or level < 0 or (highest is not None and level > highest):
+        span = "from 0 up" if highest is None else f"from 0 to {highest}"
+        raise InputError(f"opt_level must be an integer {span}, not {level!r}")
 
 
 def _names(names: Iterable[str] | None) -> tuple[str, ...]:

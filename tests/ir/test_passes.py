@@ -82,6 +82,29 @@ def test_the_compiler_follows_the_context(module):
         assert passes_run(compile_at(0), disabled_pass=["ToANormalForm"]) == needed
 
 
+@pytest.mark.parametrize("level", ["3", None, -1, 4, 7, 2.0, True])
+def test_the_compiler_refuses_a_level_that_it_lacks(module, level):
+    for action in (relay.vm.compile, relay.debug.passes):
+        with pytest.raises(relay.InputError, match=f"integer from 0 to 3, not {level!r}"):
+            action(module, opt_level=level)
+
+
+@pytest.mark.parametrize("level", ["3", -1, 2.0, True])
+def test_contexts_and_passes_refuse_what_is_no_level(level):
+    for make in (PassContext, Sequential, lambda opt_level: nothing("any", opt_level)):
+        with pytest.raises(relay.InputError, match=f"integer from 0 up, not {level!r}"):
+            make(opt_level=level)
+
+
+def test_a_context_may_be_above_the_compilers_levels(module):
+    def compile_it():
+        relay.vm.compile(module)
+
+    assert passes_run(compile_it, opt_level=4) == passes_run(compile_it)
+    steps = Sequential([nothing("fourth", 4), nothing("fifth", 5)])
+    assert passes_run(lambda: steps(module), opt_level=4) == ["fourth", "sequential"]
+
+
 def test_passes_from_classes_and_functions(module):
     @function_pass(opt_level=1)
     class Scale:
