@@ -23,7 +23,7 @@ FACES = [
 
 # A package imports only from earlier rows.
 ROWS = [
-    ["_faces", "errors", "dtypes", "sizes", "target"],
+    ["_faces", "_files", "errors", "dtypes", "sizes", "target"],
     ["serialize"],
     ["ir"],
     ["kernel"],

@@ -11,11 +11,11 @@ from zipfile import ZipFile
 
 import numpy as np
 
+from relayvm._files import replace_file
 from relayvm.cli.text import printable, tensor_text
 from relayvm.errors import UnsupportedError
 from relayvm.serialize.program import Entry
 from relayvm.vm import NDArray
-from relayvm.vm.files import replace_file
 
 _Array = np.ndarray[Any, Any]
 
@@ -85,7 +85,7 @@ def save_outputs(outputs: Mapping[str, Any], path: Path) -> None:
             for name, array in _arrays(output, value):
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
-    replace_file(str(path), content.getvalue())
+    replace_file(path, content.getvalue())
 
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, _Array]]:

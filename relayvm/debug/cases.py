@@ -11,6 +11,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
+from relayvm._files import replace_file
 from relayvm.debug.cutting import Piece
 from relayvm.debug.graph import Graph, Step
 from relayvm.debug.running import Inputs, outcome
@@ -21,7 +22,6 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.trampoline import Steps, drive, gather
 from relayvm.ir.types import TupleType, Type, TypeCall, substitute_types
 from relayvm.ir.values import Data
-from relayvm.vm.files import replace_file
 
 
 class Case(NamedTuple):

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from relayvm._files import replace_file
 from relayvm.compiler.kernels import operator_calls
 from relayvm.debug.finding import constant_text, operation_text, short_type
 from relayvm.debug.graph import Block, Graph, Step, graph_of
@@ -22,7 +23,6 @@ from relayvm.errors import InputError, UnsupportedError
 from relayvm.ir.expr import Expr, Function, Tuple, TupleGetItem
 from relayvm.ir.module import IRModule
 from relayvm.vm import Profile
-from relayvm.vm.files import replace_file
 
 _FORMATS = (".dot", ".svg", ".png", ".pdf")
 _MOST_NODES = 5_000  # Graphviz takes minutes for more.

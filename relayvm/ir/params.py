@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relayvm import dtypes
+from relayvm._files import replace_file
 from relayvm.errors import InputError, ParseError
 from relayvm.ir.types import MOST_AXES
 
@@ -78,7 +79,7 @@ def load_param_dict(param_bytes: bytes | bytearray | memoryview) -> dict[str, Ar
 
 
 def save_param_dict_to_file(params: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
-    Path(path).write_bytes(save_param_dict(params))
+    replace_file(path, save_param_dict(params))
 
 
 def load_param_dict_from_file(path: str | os.PathLike[str]) -> dict[str, Array]:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from relayvm._files import replace_file
 from relayvm.errors import InputError
 from relayvm.serialize.disassembler import disassemble
 from relayvm.serialize.opcodes import DEVICE_COPY, INVOKE_KERNEL
 from relayvm.serialize.program import HOST, Entry, Program, ValueType, Variant
 from relayvm.serialize.reader import Reader
 from relayvm.vm._native.core import Image
-from relayvm.vm.files import replace_file
 from relayvm.vm.types import TypeTable, describe
 
 
@@ -88,7 +88,7 @@ class Executable:
         """Returns the image. Given a path, also writes it there, either wholly or not at all."""
         content = bytes(memoryview(self._image))
         if path is not None:
-            replace_file(os.fspath(path), content)
+            replace_file(path, content)
         return content
 
     def __reduce__(self) -> tuple[Callable[[bytes], Executable], tuple[bytes]]:

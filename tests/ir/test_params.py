@@ -1,3 +1,5 @@
+import resource
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,19 @@ def test_every_dtype_and_shape_through_a_file(tmp_path):
     assert list(loaded) == list(params)
     for name, array in params.items():
         np.testing.assert_array_equal(loaded[name], array, strict=True)
+
+
+def test_a_failed_save_leaves_the_earlier_file(tmp_path):
+    path = tmp_path / "a.params"
+    path.write_bytes(FILE)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"too large.*a\.params"):
+            save_param_dict_to_file({"w": np.zeros(1000)}, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {each: each.read_bytes() for each in tmp_path.iterdir()} == {path: FILE}
 
 
 def test_a_file_of_the_wrong_length():

@@ -269,5 +269,5 @@ def test_running_imports_no_compiler(tmp_path):
     command = [sys.executable, "-c", script, tmp_path / "model.rvm"]
     modules = subprocess.check_output(command, text=True).split()
     rooms = {name.split(".")[1] for name in modules if name.startswith("relayvm.")}
-    assert rooms - {"_faces"} == {"errors", "dtypes", "target", "serialize", "vm"}
+    assert rooms - {"_faces", "_files"} == {"errors", "dtypes", "target", "serialize", "vm"}
     assert not {"llvmlite", "onnx", "ml_dtypes"} & set(modules)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from relayvm._files import replace_file
 from relayvm.cli import options
 from relayvm.cli.text import bytes_text, printable
 from relayvm.errors import UnsupportedError
-from relayvm.vm.files import replace_file
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -65,7 +65,7 @@ def execute(args: Namespace) -> None:
                 args.model, shapes, signature=args.signature, outputs=args.outputs
             )
             image = compile_image(module, args.target or "llvm", None, args.opt_level, report)
-            replace_file(str(args.output), image)
+            replace_file(args.output, image)
     except ModuleNotFoundError as error:
         raise UnsupportedError(f"compiling needs {error.name}, which is not installed") from error
     if sys.stderr.isatty():

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
+from relayvm._files import replace_file
 from relayvm.cli import options
 from relayvm.cli.calls import open_function
 from relayvm.cli.commands import bench
@@ -35,7 +36,7 @@ def execute(args: Namespace) -> None:
     inputs = complete_inputs(entry, read_inputs(args.inputs, entry), sizes, shapes)
     profile = _fastest(lambda: machine._profile(entry.name, (), dict(inputs)), args.duration)
     if args.trace:
-        args.trace.write_text(profile.chrome_trace())
+        replace_file(args.trace, profile.chrome_trace().encode())
     print(_FORMATS[args.format](profile).removesuffix("\n"))
 
 

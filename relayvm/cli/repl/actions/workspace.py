@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from relayvm import vm
+from relayvm._files import replace_file
 from relayvm.cli.repl.actions.arguments import output_path
 from relayvm.cli.repl.commands import Context, command
 from relayvm.cli.repl.workspace import Settings
@@ -14,7 +15,6 @@ from relayvm.debug import comparing
 from relayvm.debug.text import Table
 from relayvm.errors import InputError
 from relayvm.ir.module import IRModule
-from relayvm.vm.files import replace_file
 
 
 @command("set [SETTING] [VALUE]")
@@ -41,7 +41,7 @@ def save(c: Context, file: str) -> str:
     if not (space.module.definitions or space.module.data_types):
         raise InputError("nothing is defined yet")
     if path.suffix == ".rly":
-        replace_file(str(path), space.module.astext().encode())
+        replace_file(path, space.module.astext().encode())
     else:
         target, level = space.settings.target, space.settings.opt_level
         vm.compile(space.module, target, opt_level=level).save(path)
@@ -58,7 +58,7 @@ def write(c: Context, file: str) -> None:
         written = list(last.save(path))
     else:
         text = last.astext() if isinstance(last, IRModule) else f"{last}\n"
-        replace_file(str(path), text.encode())
+        replace_file(path, text.encode())
         written = [path]
     c.screen.note(f"// Wrote {' and '.join(map(str, written))}")
 

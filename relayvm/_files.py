@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def replace_file(path: str, content: bytes) -> None:
+def replace_file(path: str | os.PathLike[str], content: bytes) -> None:
     """Renames a new file over the old, whose pages a running process may have mapped."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():  # A pipe or a device must not be renamed over.
@@ -24,7 +24,7 @@ def replace_file(path: str, content: bytes) -> None:
             shutil.copymode(target, temporary)
         temporary.replace(target)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from error
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
         with suppress(OSError):
             temporary.unlink()
