@@ -41,7 +41,7 @@ class VirtualMachine(Caller):
                 f"a VirtualMachine needs an Executable, from vm.compile or vm.load, "
                 f"not {type(exe).__name__}"
             )
-        needed = cuda() if exe._reader.targets[0].startswith("cuda") else cpu()
+        needed = cuda() if exe._image.needs_gpu else cpu()
         device = needed if device is None else device
         if device != needed and not (
             isinstance(device, Device) and device.kind == needed.kind == "cuda"

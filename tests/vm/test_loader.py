@@ -121,6 +121,12 @@ def test_the_first_variant_that_runs_here_is_chosen():
         vm.load(write(replace(base, variants=variants[:2])))
 
 
+def test_the_device_follows_the_code_and_not_the_targets_name():
+    base = doubling()
+    image = write(replace(base, variants=(replace(base.variants[0], target="cuda"),)))
+    assert vm.VirtualMachine(vm.load(image)).run(np.float32([3])).numpy().tolist() == [6]
+
+
 def test_features_are_detected_as_llvm_detects_them():
     import llvmlite.binding as llvm
 

@@ -39,3 +39,7 @@ cdef class Image:
     def variant(self):
         """The index of the variant that this processor runs, or else of the first."""
         return self.exe.variant
+
+    @property
+    def needs_gpu(self):
+        return needs_gpu(self.exe)
