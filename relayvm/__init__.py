@@ -20,6 +20,7 @@ __getattr__, __dir__ = _hand_on(
         "ir.module": "IRModule",
         "ir.params": """load_param_dict load_param_dict_from_file save_param_dict
             save_param_dict_to_file""",
+        "ir.text.dumps": "LostWeightsWarning",
         "ir.text.parser": "fromtext parse parse_expr",
         "ir.traversal": "bind",
         "ir.types": """FuncType GlobalTypeVar IncompleteType RefType TensorType TupleType Type
@@ -27,6 +28,6 @@ __getattr__, __dir__ = _hand_on(
         "ir.visitors": "ExprFunctor ExprMutator ExprVisitor",
     },
     modules="""analysis build_module data_dep_optimization dataflow_pattern debug frontend image
-        instrument ir loops nd nn op prelude qnn torch transform ty vision vm""",
+        instrument ir loops nd nn onnx_backend op prelude qnn torch transform ty vision vm""",
     operators="",
 )

@@ -93,6 +93,15 @@ def test_every_listed_name_exists(name):
         face.no_such_name  # noqa: B018
 
 
+def test_what_an_executable_and_a_run_give_has_a_public_name():
+    vm = relayvm.vm
+    exe = vm.compile(relayvm.parse("def @main(%x: int32) { (fn () { %x }, ref(%x)) }"))
+    assert exe.inputs == (vm.Port("x", "int32", ()),)
+    assert {name for name in dir(exe.inputs[0]) if name[0] != "_"} == {"name", "dtype", "shape"}
+    assert list(map(type, vm.VirtualMachine(exe).run(1))) == [vm.Closure, vm.Reference]
+    assert {"Closure", "Port", "Reference"} <= set(vm.__all__)
+
+
 def test_every_operator_has_a_function_under_its_name():
     for name in list(all_ops()):
         if not name.startswith(("dyn.", "random.", "vm.")):

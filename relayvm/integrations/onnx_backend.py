@@ -1,4 +1,4 @@
-"""The standard `onnx.backend` interface. This module can stand wherever a backend is asked for."""
+"""The standard `onnx.backend` interface, over `vm.compile`."""
 
 from __future__ import annotations
 

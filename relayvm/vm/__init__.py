@@ -6,15 +6,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from relayvm.vm._native.core import NDArray
-from relayvm.vm.executable import Executable, load
+from relayvm.vm.executable import Executable, Port, load
 from relayvm.vm.machine import VirtualMachine
 from relayvm.vm.profile import Profile
-from relayvm.vm.values import ADT
+from relayvm.vm.values import ADT, Closure, Reference
 
 if TYPE_CHECKING:
     from relayvm.integrations.compile import compile
 
-__all__ = ["ADT", "Executable", "NDArray", "Profile", "VirtualMachine", "compile", "load"]
+__all__ = [
+    "ADT",
+    "Closure",
+    "Executable",
+    "NDArray",
+    "Port",
+    "Profile",
+    "Reference",
+    "VirtualMachine",
+    "compile",
+    "load",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -28,13 +28,6 @@ class Port:
     name: str
     dtype: str
     shape: tuple[int | str | None, ...] | None
-    type: ValueType = field(repr=False)
-
-    @staticmethod
-    def of(name: str, type_: ValueType) -> Port:
-        if type_.kind == "tensor":
-            return Port(name, type_.name, type_.shape, type_)
-        return Port(name, describe(type_), None, type_)
 
 
 class Executable:
@@ -100,9 +93,9 @@ class Executable:
     @cached_property
     def _ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
         main = self._main()
-        inputs = tuple(Port.of(name, type_) for name, type_ in main.inputs)
+        inputs = tuple(_port(name, type_) for name, type_ in main.inputs)
         types = main.result.parts if main.result.kind == "tuple" else (main.result,)
-        return inputs, tuple(map(Port.of, main.output_names, types))
+        return inputs, tuple(map(_port, main.output_names, types))
 
     @cached_property
     def _program(self) -> Program:
@@ -136,6 +129,12 @@ def load(
 def load_for_any_processor(image: bytes, *, verify: bool = True) -> Executable:
     """An executable to describe and save. Only making a machine needs code that runs here."""
     return Executable(Image(memoryview(image), verify, allow_foreign=True))
+
+
+def _port(name: str, type_: ValueType) -> Port:
+    if type_.kind == "tensor":
+        return Port(name, type_.name, type_.shape)
+    return Port(name, describe(type_), None)
 
 
 def _left_on_the_host(variant: Variant) -> tuple[str, ...]:

@@ -3,7 +3,7 @@ import pytest
 from onnx import helper
 
 import relayvm
-from relayvm.integrations import onnx_backend
+from relayvm import onnx_backend
 from tests.frontend.oracle import assert_same, model_of, normal, reference
 
 TWO_WAYS = (

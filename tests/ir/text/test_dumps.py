@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import relayvm
+from relayvm import LostWeightsWarning
 from relayvm.ir.equality import assert_structural_equal
 from relayvm.ir.expr import Span, const
 from relayvm.ir.module import IRModule
-from relayvm.ir.text.dumps import LostWeightsWarning
 from relayvm.ir.text.parser import parse, parse_expr
 from relayvm.ir.types import TensorType
 
