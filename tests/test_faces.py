@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -37,24 +38,35 @@ ROWS = [
 ROW_OF = {room: number for number, row in enumerate(ROWS) for room in row}
 FOR_RUNNING = {*ROWS[0], "serialize", "vm"}
 
+# The only imports from later rows. Each is by name, and waits until it is needed.
+EXCEPTIONS = {
+    "ir/op.py imports ops",  # The definitions fill the registry.
+    "ir/passes.py imports transform",  # A user's pass may require one of the compiler's by name.
+    "vm/__init__.py imports integrations",  # The face hands on `compile`.
+}
+
 
 def imported_rooms(path):
-    """The packages that a file imports from, except in annotations for the type checker."""
+    """The packages that a file imports or names in a string, except for the type checker."""
     pending = [ast.parse(path.read_text())]
     while pending:
         node = pending.pop()
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{path} has a relative import"
             names = [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            names = re.findall(r"^relayvm\.\w[\w.]*$", node.value)
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         yield from (name.split(".")[1] for name in names if name.startswith("relayvm."))
-        if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+        is_logger = isinstance(node, ast.Call) and ast.unparse(node.func) == "logging.getLogger"
+        is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+        if not (is_logger or is_for_types):
             pending += ast.iter_child_nodes(node)
 
 
 def test_imports_point_one_way():
-    wrong = []
+    wrong = set()
     for path in PACKAGE.rglob("*.py"):
         room = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         if room not in ROW_OF:
@@ -63,8 +75,8 @@ def test_imports_point_one_way():
         for other in imported_rooms(path):
             is_allowed = ROW_OF.get(other, len(ROWS)) <= ROW_OF[room]
             if not is_allowed or (room == "vm" and other not in FOR_RUNNING):
-                wrong.append(f"{path.relative_to(PACKAGE)} imports {other}")
-    assert not wrong
+                wrong.add(f"{path.relative_to(PACKAGE)} imports {other}")
+    assert wrong == EXCEPTIONS
 
 
 def test_running_a_saved_file_imports_no_compiler(tmp_path):

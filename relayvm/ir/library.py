@@ -51,4 +51,4 @@ def _load(file: str) -> IRModule:
     base = IRModule()
     if earlier := _BUILDS_ON[file]:
         add_library(base, earlier)
-    return parse(resources.files("relayvm.ops").joinpath(file).read_text(), file, base)
+    return parse(resources.files(__package__).joinpath(file).read_text(), file, base)

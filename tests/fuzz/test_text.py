@@ -21,7 +21,7 @@ from tests.ops.samples import sample_calls
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no ..metadata")
 
-PRELUDE = (Path(relayvm.__file__).parent / "ops" / "prelude.rly").read_text()
+PRELUDE = (Path(relayvm.__file__).parent / "ir" / "prelude.rly").read_text()
 USES_METADATA = """def @main(%x: Tensor[(meta[tir.Var][0]), int8]) {
   (meta[relay.Constant][0], expand_dims(%x, axis=meta[IntImm][0]))
 }"""
