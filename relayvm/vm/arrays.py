@@ -59,7 +59,7 @@ def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:
         numbers = np.array(given, dtype=object)  # Python's own numbers, so none is rounded yet.
     except ValueError as error:
         raise InputError(f"{where} has rows of different lengths") from error
-    kinds = {_kind_of(number_type, where) for number_type in set(map(type, numbers.ravel()))}
+    kinds = {_kind_of(each, numbers, where) for each in set(map(type, numbers.ravel()))}
     if dtype is None:
         dtype = "float64" if float in kinds else "int64" if int in kinds else "bool"
     if dtype in dtypes.NARROW_FLOATS:
@@ -100,7 +100,7 @@ def _as_floats(numbers: _Array, dtype: str, where: str) -> _Array:
     return narrow
 
 
-def _kind_of(number_type: type, where: str) -> type:
+def _kind_of(number_type: type, numbers: _Array, where: str) -> type:
     if issubclass(number_type, bool | np.bool_):
         return bool
     if issubclass(number_type, int | np.integer):
@@ -109,7 +109,10 @@ def _kind_of(number_type: type, where: str) -> type:
         return float
     if issubclass(number_type, list | tuple | np.ndarray):
         raise InputError(f"{where} has rows of different lengths")
-    raise InputError(f"{where} must hold numbers, but holds a value of type {number_type.__name__}")
+    place = next(n for n, value in enumerate(numbers.ravel()) if type(value) is number_type)
+    index = list(map(int, np.unravel_index(place, numbers.shape)))
+    found = reprlib.repr(numbers.ravel()[place])
+    raise InputError(f"{where} must hold numbers, but holds {found} at {index}")
 
 
 def _out_of_range(number: object, dtype: str, where: str) -> InputError:
