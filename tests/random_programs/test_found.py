@@ -19,6 +19,14 @@ def test_padding_that_fills_a_whole_register(dtype, padding, length):
     Witnesses(module_of([x], convolved)).agree_at()
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_eight_bytes_under_more_masks_than_there_are_registers(dtype):
+    x = tensor("x", 2, 8, 4, 9, dtype=dtype)
+    filters = weight(8, 1, 3, 3, dtype=dtype)
+    convolved = call("nn.conv2d", x, filters, padding=[2, 2, 2, 1], groups=8)
+    Witnesses(module_of([x], convolved)).agree_at()
+
+
 def test_an_axis_that_is_divided_by_its_own_broadcast_length():
     witnesses = Witnesses(
         """def @main(%x: Tensor[(6, m), float32], %y: Tensor[(c), float32]) {

@@ -55,7 +55,22 @@ class Memory:
     def _load_run(self, start: Size, lane: Lane) -> Value:
         if self._f.mask is None:
             return self._load_at(self.address(start), lane.width)
-        return self._masked_load("load", self.address(start), self._f.mask)
+        f = self._f
+        return f.concatenate(
+            [
+                self._masked_load("load", self.address(start + part[0]), f.shuffle(f.mask, part))
+                for part in self._parts(lane)
+            ]
+        )
+
+    def _parts(self, lane: Lane) -> list[range]:
+        """The lanes of each masked access.
+
+        For AVX-512, LLVM 22 widens the mask of eight bytes by an instruction that it then takes for
+        a copy, and drops if the mask is spilled. Eight more bytes would be touched at random.
+        """
+        step = 4 if (self._element, lane.width) == ("i8", 8) else lane.width
+        return [range(first, first + step) for first in range(0, lane.width, step)]
 
     def _load_broadcast(self, stride: Size, start: Size, lane: Lane) -> Value:
         """An operand that may or may not be broadcast keeps its vector path, behind a branch."""
@@ -98,14 +113,20 @@ class Memory:
         value = f.splat(value, lane.width)
         line = sizes.split_linear(offset, lane)
         is_contiguous = line is not None and line[0] == 1
-        pointer = self.address(offset - lane if is_contiguous else offset)
-        if is_contiguous and f.mask is None:
-            f.line(f"store {value}, {pointer}, align 1")
+        if not is_contiguous:
+            self._masked_store("scatter", value, self.address(offset), self._mask(lane))
+        elif f.mask is None:
+            f.line(f"store {value}, {self.address(offset - lane)}, align 1")
         else:
-            name = (
-                f"masked.{'store' if is_contiguous else 'scatter'}.{value.suffix}.{pointer.suffix}"
-            )
-            f.line(f.call(name, "void", value, pointer, self._mask(lane)))
+            for part in self._parts(lane):
+                pointer = self.address(offset - lane + part[0])
+                self._masked_store(
+                    "store", f.shuffle(value, part), pointer, f.shuffle(f.mask, part)
+                )
+
+    def _masked_store(self, name: str, value: Value, pointer: Value, mask: Value) -> None:
+        name = f"masked.{name}.{value.suffix}.{pointer.suffix}"
+        self._f.line(self._f.call(name, "void", value, pointer, mask))
 
     def prefetch(self, offset: Size) -> None:
         # For reading, into the second-level cache, as data.

@@ -171,6 +171,8 @@ class FunctionWriter:
         )
 
     def shuffle(self, vector: Value, positions: Sequence[int]) -> Value:
+        if positions == range(vector.lanes):
+            return vector
         if len(positions) == 1:
             return self.lane(vector, integer(positions[0]))
         text = f"shufflevector {vector}, {vector.type} poison, {sequence(positions, 'i32')}"
