@@ -34,9 +34,11 @@ class Judge:
             return f"it fails, but should not: {got}"
         if isinstance(want, Failure):
             return f"it gives a result, but should fail: {want}"
-        pending = [(got, want)]
+        pending, seen = [(got, want)], dict[tuple[int, int], object]()
         while pending:
-            got, want = pending.pop()
+            got, want = pair = pending.pop()
+            if seen.setdefault((id(got), id(want)), pair) is not pair:
+                continue  # Shared parts would take exponential time.
             if _is_tensor(got) and _is_tensor(want):
                 if found := self._between_tensors(np.asarray(got), np.asarray(want)):
                     return found

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from relayvm.errors import ExecutionError
+from relayvm.errors import ExecutionError, TypeCheckError
 from tests.compiler.witnesses import Witnesses, call, module_of, tensor, weight, whole_numbers
 from tests.frontend.onnx.export.runtime import check as check_export
 
@@ -133,3 +133,10 @@ def test_a_mask_value_wraps_like_any_integer():
         }"""
     )
     assert witnesses.agree(np.ones((2, 1), "uint8"), np.ones(1, "int32")).tolist() == [[1], [255]]
+
+
+@pytest.mark.parametrize("name", ["qnn.quantize", "qnn.dequantize"])
+def test_a_scale_is_a_float(name):
+    x, scale = tensor("x", 3, dtype="uint8"), tensor("scale", dtype="int16")
+    with pytest.raises(TypeCheckError, match="needs floats"):
+        Witnesses(module_of([x, scale], call(name, x, scale, np.int32(28))))

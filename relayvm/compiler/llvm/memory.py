@@ -53,9 +53,9 @@ class Memory:
         return self._f.emit(text, self._element, lanes)
 
     def _load_run(self, start: Size, lane: Lane) -> Value:
-        if self._f.mask is None:
-            return self._load_at(self.address(start), lane.width)
         f = self._f
+        if f.mask is None:
+            return self._load_at(self.address(start), lane.width)
         return f.concatenate(
             [
                 self._masked_load("load", self.address(start + part[0]), f.shuffle(f.mask, part))

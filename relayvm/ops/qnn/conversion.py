@@ -36,6 +36,11 @@ def per_channel_reference(values: Array, data: Array, axis: int) -> Array:
     return values.reshape(()) if values.size == 1 else on_axis_reference(values, data, axis)
 
 
+def _expect_floats(*reals: Expr) -> None:
+    if found := [each.dtype for each in reals if each.dtype not in dtypes.FLOATS]:
+        raise TypeCheckError(f"needs floats for scales and real values, but got {found[0]}")
+
+
 def _saturated(whole: Expr, dtype: str) -> Expr:
     if dtype not in dtypes.INTEGERS:
         raise TypeCheckError(f"needs an integer out_dtype, but got {dtype}")
@@ -70,6 +75,7 @@ def quantize(
     out_dtype: str = "int8",
 ) -> Expr:
     """`round(data / scale) + zero_point`, saturated."""
+    _expect_floats(data, output_scale)
     data = widened(data)
     scale, zero = (
         in_dtype(per_channel(x, data, axis), data.dtype) for x in (output_scale, output_zero_point)
@@ -106,6 +112,7 @@ def dequantize(
     out_dtype: str = "float32",
 ) -> Expr:
     """`(data - zero_point) * scale`."""
+    _expect_floats(input_scale)
     scale = widened(per_channel(input_scale, data, axis))
     return in_dtype(_centred(data, input_zero_point, axis).astype(scale.dtype) * scale, out_dtype)
 
@@ -151,6 +158,7 @@ def requantize(
     Halves round up, or with "TONEAREST" away from zero. The arithmetic is in float64 unless
     `compute_dtype` is "float32".
     """
+    _expect_floats(input_scale, output_scale)
     expect_choice(rounding, ("None", "UPWARD", "TONEAREST"), "rounding")
     expect_choice(compute_dtype, ("None", "int64", "float32", "float64"), "compute_dtype")
     dtype = "float32" if compute_dtype == "float32" else "float64"
