@@ -15,9 +15,11 @@ from relayvm.frontend.builder import Builder, Deferred
 from relayvm.frontend.converting import Outputs
 from relayvm.ir.expr import Constant, Expr, TupleGetItem
 from relayvm.ir.types import TupleType
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.indexing import take
-from relayvm.ops.shape import reshape, squeeze, strided_slice, transpose
+from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.shape import squeeze, strided_slice, transpose
 from relayvm.sizes import Size
 
 
@@ -42,24 +44,9 @@ def as_outputs(result: Outputs) -> Sequence[Expr | None]:
     return [TupleGetItem(result, index) for index in range(len(type_.fields))]
 
 
-def with_shape(data: Expr, shape: Sequence[Size]) -> Expr:
-    """`data` reshaped. A 0 is a size like any other."""
-    return data if data.shape == tuple(shape) else reshape(data, shape, allowzero=True)
-
-
-def with_dtype(data: Expr, dtype: str) -> Expr:
-    return data if data.dtype == dtype else data.astype(dtype)
-
-
 def as_scalar(value: Expr) -> Expr:
     """A tensor of one element at rank 0. Exporters often give it shape (1,)."""
-    return with_shape(value, ())
-
-
-def normalize_axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise TypeCheckError(f"there is no axis {axis} at rank {rank}")
-    return axis % rank
+    return in_shape(value, ())
 
 
 def take_one(data: Expr, index: Size, axis: int = 0) -> Expr:

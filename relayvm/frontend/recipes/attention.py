@@ -11,12 +11,12 @@ from functools import reduce
 
 from relayvm import sizes
 from relayvm.errors import ParseError
-from relayvm.frontend.operands import constant, with_dtype, with_shape
+from relayvm.frontend.operands import constant
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
 from relayvm.ops.core import replaced
 from relayvm.ops.creation import iota
-from relayvm.ops.nn.composing import expect_rank, size_value, widened
+from relayvm.ops.nn.composing import expect_rank, in_dtype, in_shape, size_value, widened
 from relayvm.ops.nn.matmul import broadcast_matmul
 from relayvm.ops.reduction import max_
 from relayvm.ops.shape import broadcast_to, concatenate, expand_dims, strided_slice, transpose
@@ -28,12 +28,12 @@ def split_heads(x: Expr, heads: Size | None) -> Expr:
     expect_rank(x, 3, "an operand")
     if heads is None or (isinstance(heads, int) and heads < 1):
         raise ParseError("an operand of rank 3 needs a positive number of heads")
-    return transpose(with_shape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
+    return transpose(in_shape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
 
 
 def merge_heads(x: Expr) -> Expr:
     batch, heads, length, width = x.shape
-    return with_shape(transpose(x, (0, 2, 1, 3)), (batch, length, heads * width))
+    return in_shape(transpose(x, (0, 2, 1, 3)), (batch, length, heads * width))
 
 
 def features(x: Expr, start: Size, stop: Size, step: int = 1) -> Expr:
@@ -47,7 +47,7 @@ def after_past(past: Expr | None, new: Expr) -> Expr:
 
 def per_batch(vector: Expr) -> Expr:
     """An integer for each batch entry, shaped to broadcast over scores."""
-    return with_shape(with_dtype(vector, "int64"), (sizes.product(vector.shape), 1, 1, 1))
+    return in_shape(in_dtype(vector, "int64"), (sizes.product(vector.shape), 1, 1, 1))
 
 
 def query_positions(count: Size, first: Expr | Size) -> Expr:
@@ -77,7 +77,7 @@ def scaled_scores(query: Expr, key: Expr, scale: float | None) -> Expr:
     left, right = widened(query), transpose(widened(key), (0, 1, 3, 2))
     if shared not in (heads, 1):
         groups = replaced(query.shape, 1, shared, sizes.floor_divide(heads, shared))
-        left, right = with_shape(left, groups), expand_dims(right, 2)
+        left, right = in_shape(left, groups), expand_dims(right, 2)
     return scaled_product(left, right, scale)
 
 
@@ -89,7 +89,7 @@ def scaled_product(left: Expr, right: Expr, scale: float | None) -> Expr:
 
 
 def by_head(x: Expr) -> Expr:
-    return with_shape(x, (x.shape[0], sizes.product(x.shape[1:-2]), *x.shape[-2:]))
+    return in_shape(x, (x.shape[0], sizes.product(x.shape[1:-2]), *x.shape[-2:]))
 
 
 def capped(scores: Expr, softcap: float) -> Expr:
@@ -104,17 +104,17 @@ def grouped_like(x: Expr, scores: Expr) -> Expr:
     if x.shape[axis] == 1:
         return expand_dims(x, axis)
     every_head = broadcast_to(x, replaced(x.shape, axis, sizes.product(groups)))
-    return with_shape(every_head, replaced(x.shape, axis, *groups))
+    return in_shape(every_head, replaced(x.shape, axis, *groups))
 
 
 def biased(scores: Expr, bias: Expr | None) -> Expr:
-    return scores if bias is None else scores + grouped_like(with_dtype(bias, scores.dtype), scores)
+    return scores if bias is None else scores + grouped_like(in_dtype(bias, scores.dtype), scores)
 
 
 def weighted(probabilities: Expr, value: Expr) -> Expr:
     """The values mixed for each query, at the precision of the probabilities."""
     expect_rank(value, 4, "values")
-    value = with_dtype(value, probabilities.dtype)
+    value = in_dtype(value, probabilities.dtype)
     shared = value if probabilities.rank == 4 else expand_dims(value, 2)
     return by_head(broadcast_matmul(probabilities, shared))
 
@@ -133,12 +133,12 @@ def rotated(x: Expr, cos: Expr, sin: Expr, interleaved: bool, width: Size) -> Ex
         a, b = features(widened(x), 0, width, 2), features(widened(x), 1, width, 2)
     else:
         a, b = features(widened(x), 0, half), features(widened(x), half, width)
-    pair = [with_dtype(part, x.dtype) for part in (a * cos - b * sin, a * sin + b * cos)]
+    pair = [in_dtype(part, x.dtype) for part in (a * cos - b * sin, a * sin + b * cos)]
     if interleaved:
         pair = [
-            with_shape(
+            in_shape(
                 concatenate([expand_dims(part, -1) for part in pair], -1), (*x.shape[:3], width)
             )
         ]
     rest = [] if width == x.shape[3] else [features(x, width, x.shape[3])]
-    return with_shape(concatenate([*pair, *rest], -1), x.shape)
+    return in_shape(concatenate([*pair, *rest], -1), x.shape)

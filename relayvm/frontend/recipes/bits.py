@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from relayvm import dtypes
-from relayvm.frontend.operands import with_dtype
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import expand_dims
 
@@ -15,7 +15,7 @@ from relayvm.ops.shape import expand_dims
 def same_bits(x: Expr, dtype: str) -> Expr:
     """Between dtypes of one width. A bool is a byte that holds 0 or 1."""
     bits = x.astype("uint8") if x.dtype == "bool" else x
-    return with_dtype(ops.reinterpret(bits, "uint8" if dtype == "bool" else dtype), dtype)
+    return in_dtype(ops.reinterpret(bits, "uint8" if dtype == "bool" else dtype), dtype)
 
 
 def split_bits(x: Expr, dtype: str) -> Expr:

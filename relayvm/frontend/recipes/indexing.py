@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from relayvm import dtypes, sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import move_axis, with_shape
+from relayvm.frontend.operands import move_axis
 from relayvm.ir.expr import Expr
 from relayvm.ops import indexing, strict
+from relayvm.ops.nn.composing import in_shape
 
 
 def from_start(indices: Expr) -> Expr:
@@ -25,4 +26,4 @@ def coordinates_first(indices: Expr) -> Expr:
 def positions(block: Builder, mask: Expr) -> Expr:
     """The indices at which a vector is not zero."""
     found = block.emit(indexing.argwhere(mask, "int64"))
-    return with_shape(found, found.shape[:1])
+    return in_shape(found, found.shape[:1])

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm import sizes
-from relayvm.frontend.operands import with_shape
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops.einsum import einsum
 from relayvm.ops.nn import matmul
+from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.shape import broadcast_to, squeeze
 
 
 def product(a: Expr, b: Expr) -> Expr:
     """NumPy's `a @ b`."""
     if b.rank == 1:
-        return squeeze(matmul.matmul(a, with_shape(b, (*b.shape, 1))), [-1])
+        return squeeze(matmul.matmul(a, in_shape(b, (*b.shape, 1))), [-1])
     if b.rank == 2:
         return matmul.matmul(a, b)
     if a.rank == 1:
-        return squeeze(matmul.broadcast_matmul(with_shape(a, (1, *a.shape)), b), [-2])
+        return squeeze(matmul.broadcast_matmul(in_shape(a, (1, *a.shape)), b), [-2])
     return matmul.broadcast_matmul(a, b)
 
 
@@ -65,8 +65,8 @@ def _by_matrix(data: Expr, term: str, weight: Expr, weight_term: str, output: st
     if data.shape != (*leading, *depths):
         data = broadcast_to(data, (*leading, *depths))
     depth, width = sizes.product(depths), sizes.product(widths)
-    flat = matmul.matmul(with_shape(data, (*leading, depth)), with_shape(weight, (depth, width)))
-    return _moved(with_shape(flat, (*leading, *widths)), rows + columns, output)
+    flat = matmul.matmul(in_shape(data, (*leading, depth)), in_shape(weight, (depth, width)))
+    return _moved(in_shape(flat, (*leading, *widths)), rows + columns, output)
 
 
 def _moved(data: Expr, term: str, wanted: str) -> Expr:

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 
 from relayvm.errors import TypeCheckError
-from relayvm.frontend.operands import with_dtype
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.cumulative import cumsum
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.random import fractions
 from relayvm.ops.sorting import argsort, searchsorted
@@ -22,7 +22,7 @@ def normal(key: Expr, shape: Sequence[Size], dtype: str, mean: float = 0, scale:
     real = "float64" if dtype == "float64" else "float32"
     radius = ops.sqrt(-2 * ops.log(1 - fractions(key, shape, real)))
     angle = math.tau * fractions(ops.bitwise_xor(key, 1), shape, real)
-    return with_dtype(mean + scale * radius * ops.cos(angle), dtype)
+    return in_dtype(mean + scale * radius * ops.cos(angle), dtype)
 
 
 def integers(key: Expr, shape: Sequence[Size], low: Expr, high: Expr) -> Expr:
@@ -33,7 +33,7 @@ def integers(key: Expr, shape: Sequence[Size], low: Expr, high: Expr) -> Expr:
 
     # One fraction has too few bits for a wide range.
     bits = ops.left_shift(word(key), 32) + word(ops.bitwise_xor(key, 1))
-    start, stop = (with_dtype(bound, "int64").astype("uint64") for bound in (low, high))
+    start, stop = (in_dtype(bound, "int64").astype("uint64") for bound in (low, high))
     return (start + ops.mod(bits, stop - start)).astype(low.dtype)
 
 
@@ -46,7 +46,7 @@ def categorical(key: Expr, logits: Expr, count: Size) -> Expr:
     if logits.rank != 2:
         raise TypeCheckError(f"expected (batch, classes), but got {logits.checked_type}")
     batch, classes = logits.shape
-    totals = cumsum(softmax(with_dtype(logits, "float64")), axis=1)
+    totals = cumsum(softmax(in_dtype(logits, "float64")), axis=1)
     draws = fractions(key, [batch, count], "float64")
     chosen = searchsorted(totals, draws, right=True, dtype="int64")
     # Rounding may leave the last total just short of 1.

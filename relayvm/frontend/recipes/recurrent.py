@@ -7,10 +7,11 @@ from typing import TypeAlias
 
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.loops import Trip, loop
-from relayvm.frontend.operands import flip, take_one, with_shape
+from relayvm.frontend.operands import flip, take_one
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import sigmoid, tanh, where
+from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.nn.matmul import matmul
 from relayvm.ops.shape import concatenate
 from relayvm.sizes import Size
@@ -25,7 +26,7 @@ def times(rows: Expr, weights: Expr) -> Expr:
 
 
 def stacked(parts: Sequence[Expr], axis: int) -> Expr:
-    raised = [with_shape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
+    raised = [in_shape(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in parts]
     return concatenate(raised, axis) if len(raised) > 1 else raised[0]
 
 

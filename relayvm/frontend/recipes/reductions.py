@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from relayvm.frontend.operands import flip, with_dtype, with_shape
-from relayvm.frontend.precision import in_floats, widened
+from relayvm.frontend.operands import flip
+from relayvm.frontend.precision import in_floats
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
+from relayvm.ops.nn.composing import in_dtype, in_shape, widened
 
 Axes: TypeAlias = tuple[int, ...]
 Rule: TypeAlias = Callable[[Expr, Axes, bool], Expr]
@@ -37,7 +38,7 @@ def log_sum_exp(data: Expr, axes: Axes, keepdims: bool) -> Expr:
     peak = reduction.max_(data, axes, True)
     shift = elementwise.where(elementwise.isfinite(peak), peak, elementwise.zeros_like(peak))
     summed = reduction.sum_(elementwise.exp(data - shift), axes, keepdims)
-    return elementwise.log(summed) + with_shape(shift, summed.shape)
+    return elementwise.log(summed) + in_shape(shift, summed.shape)
 
 
 def running(
@@ -54,4 +55,4 @@ def running(
         return flip(x, axis) if reverse else x
 
     totals = operator(oriented(widened(data)), axis, exclusive=exclusive)
-    return with_dtype(oriented(totals), data.dtype)
+    return in_dtype(oriented(totals), data.dtype)

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_dtype
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.arranging import repeat
@@ -21,7 +20,7 @@ from relayvm.ops.creation import iota
 from relayvm.ops.image.interpolation import cubic_far, cubic_near
 from relayvm.ops.image.resizing import resample
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import size_value
+from relayvm.ops.nn.composing import in_dtype, size_value
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size
@@ -65,7 +64,7 @@ def scaled_length(block: Builder, length: Size, scale: Expr, dtype: str) -> Size
         numerator, denominator = float(scale.data).as_integer_ratio()
         if denominator <= 256:  # Such a product is exact, and stays a formula of the length.
             return length * numerator // denominator
-    product = size_value(length, dtype) * with_dtype(scale, dtype)
+    product = size_value(length, dtype) * in_dtype(scale, dtype)
     return block.read_size(ops.floor(product).astype("int64"), "size", signed=False)
 
 
@@ -99,7 +98,7 @@ def filtered(
         weights = ops.where(is_inside, weights, 0)
     total = sum_(weights, 1, keepdims=True)
     weights = ops.where(ops.equal(total, 0), 0, weights / total)
-    return resample(data, starts.astype("int64"), with_dtype(weights, data.dtype), axis)
+    return resample(data, starts.astype("int64"), in_dtype(weights, data.dtype), axis)
 
 
 def nearest(data: Expr, axis: int, pixels: Expr, *, is_even: bool) -> Expr:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_shape
 from relayvm.ir.expr import Expr
+from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.shape import broadcast_to, size_left, transpose
 from relayvm.sizes import Compound, Size
 
@@ -35,7 +35,7 @@ def reshape(
     left = size_left(data.shape, [sizes.select(rest, 1, entry) for rest, entry in pairs])
     left = sizes.select(sum(is_rest) > 1, -1, left)
     resolved = [sizes.select(rest, left, entry) for rest, entry in pairs]
-    return with_shape(data, list(map(block.name_size, resolved)) if from_data else resolved)
+    return in_shape(data, list(map(block.name_size, resolved)) if from_data else resolved)
 
 
 def _may_be_a_code(entry: Size) -> bool:
@@ -49,7 +49,7 @@ def _may_be_a_code(entry: Size) -> bool:
 def merge_axes(data: Expr, start: int, stop: int) -> Expr:
     """`data` with one axis in place of those from `start` up to `stop`."""
     shape = data.shape
-    return with_shape(data, [*shape[:start], sizes.product(shape[start:stop]), *shape[stop:]])
+    return in_shape(data, [*shape[:start], sizes.product(shape[start:stop]), *shape[stop:]])
 
 
 def flat(data: Expr) -> Expr:

@@ -7,13 +7,13 @@ from typing import TypeAlias
 
 from relayvm import dtypes, sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import constant, with_dtype
-from relayvm.frontend.precision import widened
+from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes.reshaping import flat, merge_axes
 from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, full, ones, zeros
+from relayvm.ops.nn.composing import in_dtype, widened
 from relayvm.ops.reduction import all_
 from relayvm.ops.scatter import scatter_nd
 from relayvm.ops.shape import expand_dims
@@ -55,11 +55,11 @@ def combine_segments(
 
     A slice with a negative id is left out. Halves are combined in float32, and stay in it.
     """
-    ids = with_dtype(block.expect(ids, data.shape[: ids.rank]), "int64")
+    ids = in_dtype(block.expect(ids, data.shape[: ids.rank]), "int64")
     rows = widened(merge_axes(data, 0, ids.rank))
     is_valid = all_(ids < from_sizes([count]))
     block.checked(is_valid, is_valid, "a segment id is not below the number of segments")
-    first = neutral(how, rows.dtype) if start is None else with_dtype(start, rows.dtype)
+    first = neutral(how, rows.dtype) if start is None else in_dtype(start, rows.dtype)
     # What is left out lands in an extra first row.
     targets = expand_dims(ops.maximum(flat(ids) + 1, 0), 0)
     combined = scatter_nd(full(first, [count + 1, *rows.shape[1:]]), targets, rows, how)

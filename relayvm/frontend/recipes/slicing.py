@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import normalize_axis
 from relayvm.ir.expr import Expr
 from relayvm.ops import shape as ops
 from relayvm.ops import strict
+from relayvm.ops.core import normalize_axis
 from relayvm.sizes import Size
 
 # A bound beyond the end of any axis.

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from relayvm import dtypes, sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import move_axis, with_dtype, with_shape
+from relayvm.frontend.operands import move_axis
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import iota
 from relayvm.ops.elementwise import isnan, where
 from relayvm.ops.indexing import take
+from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.reduction import any_
 from relayvm.ops.shape import concatenate, expand_dims
 from relayvm.ops.unique import group_rows
@@ -28,11 +29,11 @@ def distinct(
 ) -> Distinct:
     """Sorted if `in_order`, and otherwise as they first appear."""
     slices = move_axis(x, axis, 0)
-    rows = with_shape(slices, [slices.shape[0], sizes.product(slices.shape[1:])])
+    rows = in_shape(slices, [slices.shape[0], sizes.product(slices.shape[1:])])
     if nans_differ and x.dtype in dtypes.FLOATS:
         own = expand_dims(iota(rows.shape[0], "float64"), 1)
         marks = where(any_(isnan(rows), 1, True), own, 0)
-        rows = concatenate([with_dtype(rows, "float64"), marks], 1)
+        rows = concatenate([in_dtype(rows, "float64"), marks], 1)
     first, inverse, total, counts = block.fields(group_rows(rows, in_order, "int64"))
     count = block.read_size(total, "distinct", signed=False)
     first, counts = (take(padded, iota(count), axis=0) for padded in (first, counts))

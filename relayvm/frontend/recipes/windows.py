@@ -7,9 +7,8 @@ from typing import TypedDict
 
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.operands import with_shape
 from relayvm.ir.expr import Expr
-from relayvm.ops.nn.composing import size_value
+from relayvm.ops.nn.composing import in_shape, size_value
 from relayvm.ops.nn.pooling import AVG_POOLS
 from relayvm.ops.nn.windows import Window, make_windows
 from relayvm.sizes import Size
@@ -31,7 +30,7 @@ def spatial_rank(data: Expr) -> int:
 
 def per_channel(vector: Expr, data: Expr) -> Expr:
     """A vector, shaped to broadcast along axis 1 of `data`."""
-    return with_shape(vector, (*vector.shape, *[1] * (data.rank - 1 - vector.rank)))
+    return in_shape(vector, (*vector.shape, *[1] * (data.rank - 1 - vector.rank)))
 
 
 def biased(result: Expr, bias: Expr | None) -> Expr:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from relayvm.frontend.operands import normalize_axis, with_shape
 from relayvm.ir.expr import Expr
+from relayvm.ops.core import normalize_axis
+from relayvm.ops.nn.composing import in_shape
 
 
 def axis_of(x: Expr, dim: int) -> int:
@@ -11,4 +12,4 @@ def axis_of(x: Expr, dim: int) -> int:
 
 
 def at_least_1d(x: Expr) -> Expr:
-    return with_shape(x, x.shape or [1])
+    return in_shape(x, x.shape or [1])

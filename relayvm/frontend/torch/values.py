@@ -13,9 +13,9 @@ import torch
 
 from relayvm import dtypes
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.operands import with_dtype
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops.creation import from_sizes
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.sizes import Size, Symbolic
 
 # What ATen's schemas call a Scalar. Some of their Tensors arrive as one too.
@@ -32,9 +32,9 @@ def dtype_of(dtype: Any) -> str:
 def as_tensor(value: Number, dtype: str) -> Expr:
     """A tensor or a number, as a tensor of `dtype`. As in PyTorch, an integer wraps to fit."""
     if isinstance(value, Expr):
-        return with_dtype(value, dtype)
+        return in_dtype(value, dtype)
     if isinstance(value, Symbolic):
-        return with_dtype(from_sizes([value]), dtype)
+        return in_dtype(from_sizes([value]), dtype)
     if isinstance(value, complex):
         raise UnsupportedError("complex numbers are not supported")
     with np.errstate(over="ignore", invalid="ignore"):

@@ -12,10 +12,11 @@ import torch
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.failures import blaming, refuse_operators
-from relayvm.frontend.operands import as_outputs, with_dtype
+from relayvm.frontend.operands import as_outputs
 from relayvm.frontend.torch.registry import all_converters, name_of
 from relayvm.frontend.torch.values import as_constant, dtype_of
 from relayvm.ir.expr import Expr, Span
+from relayvm.ops.nn.composing import in_dtype
 
 # A graph-valued argument. Calling it adds its steps to the block, and gives its outputs.
 Subgraph: TypeAlias = Callable[[Sequence[Any]], list[Any]]
@@ -66,7 +67,7 @@ def _settled(block: Builder, node: Any, result: Any) -> Any:
     if isinstance(example, torch.Tensor):
         if result.rank != example.dim():
             raise TypeCheckError(f"PyTorch expects rank {example.dim()}, not {result.checked_type}")
-        result = with_dtype(result, dtype_of(example.dtype))
+        result = in_dtype(result, dtype_of(example.dtype))
     return block.emit(result, node.name)
 
 

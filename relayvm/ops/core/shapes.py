@@ -26,7 +26,7 @@ def replaced(items: Sequence[_Item], axis: int, *new: _Item) -> tuple[_Item, ...
 
 def normalize_axis(axis: int, rank: int) -> int:
     if not isinstance(axis, int) or not -rank <= axis < rank:
-        raise TypeCheckError(f"has no axis {axis} at rank {rank}")
+        raise TypeCheckError(f"cannot use axis {axis} at rank {rank}")
     return axis % rank
 
 

@@ -1,4 +1,4 @@
-"""Small steps that the composite operators share."""
+"""Small steps that the composite operators and the importers share."""
 
 from __future__ import annotations
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from relayvm import sizes
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import normalize_axis, with_shape
 from relayvm.frontend.precision import in_floats
 from relayvm.frontend.recipes import activations
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import one_hot
+from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.reduction import argmax
 
 
@@ -94,5 +95,5 @@ def hardmax(x: Expr, *, axis: int) -> Expr:
 def hardmax_of_rows(x: Expr, *, axis: int) -> Expr:
     """At first, all the axes from `axis` on counted as one."""
     axis = normalize_axis(axis, x.rank)
-    rows = with_shape(x, [*x.shape[:axis], sizes.product(x.shape[axis:])])
-    return with_shape(hardmax(rows, axis=-1), x.shape)
+    rows = in_shape(x, [*x.shape[:axis], sizes.product(x.shape[axis:])])
+    return in_shape(hardmax(rows, axis=-1), x.shape)

@@ -9,12 +9,11 @@ from relayvm.errors import ParseError
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.operands import with_dtype
 from relayvm.frontend.recipes import attention as steps
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import iota
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import expect_rank, padded, size_value
+from relayvm.ops.nn.composing import expect_rank, in_dtype, padded, size_value
 from relayvm.ops.nn.normalization import softmax
 from relayvm.sizes import Size
 
@@ -74,7 +73,7 @@ def attention(
     if is_causal or right_window_size >= 0:
         conditions.append(keys <= queries + (0 if is_causal else right_window_size))
     if attn_mask is not None and attn_mask.dtype != "bool":
-        attn_mask = with_dtype(attn_mask, raw.dtype)
+        attn_mask = in_dtype(attn_mask, raw.dtype)
     if attn_mask is not None and node.opset >= 24:
         attn_mask = _for_all_keys(attn_mask, key_count)
     if attn_mask is not None and attn_mask.dtype == "bool":
@@ -89,10 +88,10 @@ def attention(
     capped = steps.capped(raw, softcap)
     scores = steps.biased(capped, bias)
     is_double = softmax_precision and dtype_of(softmax_precision) == "float64"
-    probabilities = with_dtype(
-        softmax(with_dtype(scores, "float64") if is_double else scores), raw.dtype
+    probabilities = in_dtype(
+        softmax(in_dtype(scores, "float64") if is_double else scores), raw.dtype
     )
-    result = with_dtype(without_empty_rows(steps.weighted(probabilities, value)), query.dtype)
+    result = in_dtype(without_empty_rows(steps.weighted(probabilities, value)), query.dtype)
     shown = steps.by_head((raw, capped, scores, probabilities)[qk_matmul_output_mode])
     if qk_matmul_output_mode == 3:
         shown = without_empty_rows(shown)
@@ -100,7 +99,7 @@ def attention(
         steps.merge_heads(result) if is_merged else result,
         key,
         value,
-        with_dtype(shown, query.dtype),
+        in_dtype(shown, query.dtype),
     ]
 
 

@@ -12,18 +12,12 @@ from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.loops import TRUE, Trip, loop
 from relayvm.frontend.onnx.registry import Subgraph, converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.operands import (
-    as_scalar,
-    constant,
-    flip,
-    move_axis,
-    normalize_axis,
-    take_one,
-    with_shape,
-)
+from relayvm.frontend.operands import as_scalar, constant, flip, move_axis, take_one
 from relayvm.ir.expr import Constant, Expr, Tuple
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes, zeros
 from relayvm.ops.elementwise import logical_and, logical_not
+from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.shape import strided_slice
 from relayvm.sizes import Size
@@ -58,7 +52,7 @@ def loop_(
 
 def _as_declared(scalar: Expr, declared: onnx.TypeProto) -> Expr:
     """A body may take its counter and condition at shape (1,)."""
-    return with_shape(scalar, [1] * len(declared.tensor_type.shape.dim))
+    return in_shape(scalar, [1] * len(declared.tensor_type.shape.dim))
 
 
 def _failing_late(

@@ -7,12 +7,11 @@ from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.windows import PerAxis, explicit_steps, is_same, window_steps
-from relayvm.frontend.operands import with_shape
 from relayvm.frontend.recipes.windows import biased, halved, places, span, spatial_rank
 from relayvm.ir.expr import Expr
 from relayvm.ops.image import deformable
 from relayvm.ops.nn import transposed_convolution
-from relayvm.ops.nn.composing import checked_shape
+from relayvm.ops.nn.composing import checked_shape, in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.windows import make_windows, per_axis
 
@@ -94,7 +93,7 @@ def deform_conv(
     steps = explicit_steps(spatial_rank(x), pads, strides, dilations)
     taps = deformable.deformed_taps(x, offset, kernel, groups=offset_group, **steps)
     if mask is not None:
-        taps = taps * with_shape(mask, (*taps.shape[:2], 1, *taps.shape[3:]))
+        taps = taps * in_shape(mask, (*taps.shape[:2], 1, *taps.shape[3:]))
     return biased(deformable.convolve_taps(taps, weight, group), bias)
 
 
@@ -116,5 +115,5 @@ def col2im(
     steps = explicit_steps(len(image), pads, strides, dilations)
     counts = map(block.name_size, map(places, make_windows(kernel, **steps), image))
     return transposed_convolution.col2im(
-        with_shape(x, (*x.shape[:2], *counts)), image, kernel, **steps
+        in_shape(x, (*x.shape[:2], *counts)), image, kernel, **steps
     )

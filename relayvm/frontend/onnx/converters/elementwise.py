@@ -11,11 +11,12 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx import narrow
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.operands import as_scalar, with_dtype
-from relayvm.frontend.precision import in_floats, widened
+from relayvm.frontend.operands import as_scalar
+from relayvm.frontend.precision import in_floats
 from relayvm.frontend.recipes.bits import same_bits
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
+from relayvm.ops.nn.composing import in_dtype, widened
 
 
 def _unary(op_type: str, operator: Callable[[Expr], Expr]) -> None:
@@ -91,7 +92,7 @@ _variadic("Sum", ops.add)
 @converts("Mean")
 def mean(block: Builder, /, first: Expr, *others: Expr) -> Expr:
     total = reduce(lambda a, b: block.emit(a) + widened(b), others, widened(first))
-    return with_dtype(total / (1 + len(others)), first.dtype)
+    return in_dtype(total / (1 + len(others)), first.dtype)
 
 
 @converts("Identity")
@@ -145,13 +146,13 @@ def power(base: Expr, exponent: Expr) -> Expr:
     if isinstance(exponent, Constant) and exponent.data.size == 1 and exponent.rank <= base.rank:
         exponent = as_scalar(exponent)  # So that a square becomes a product.
     wide = base if exponent.dtype == base.dtype else widened(base)
-    return with_dtype(ops.power(wide, with_dtype(exponent, wide.dtype)), base.dtype)
+    return in_dtype(ops.power(wide, in_dtype(exponent, wide.dtype)), base.dtype)
 
 
 @converts("Clip")
 def clip(x: Expr, min: Expr | None = None, max: Expr | None = None) -> Expr:
     if min is not None:
-        x = ops.maximum(x, with_dtype(as_scalar(min), x.dtype))
+        x = ops.maximum(x, in_dtype(as_scalar(min), x.dtype))
     if max is not None:
-        x = ops.minimum(x, with_dtype(as_scalar(max), x.dtype))
+        x = ops.minimum(x, in_dtype(as_scalar(max), x.dtype))
     return x

@@ -7,21 +7,16 @@ from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import (
-    as_scalar,
-    constant,
-    normalize_axis,
-    take_one,
-    with_dtype,
-    with_shape,
-)
+from relayvm.frontend.operands import as_scalar, constant, take_one
 from relayvm.frontend.recipes import scattering
 from relayvm.frontend.recipes.indexing import coordinates_first, positions
 from relayvm.frontend.recipes.unique import distinct
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation, detection, indexing, scatter, sorting
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.elementwise import floor_mod, where
+from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.shape import broadcast_to, expand_dims, transpose
 
 
@@ -81,8 +76,8 @@ def tensor_scatter(
 def one_hot(
     block: Builder, node: Node, /, indices: Expr, depth: Expr, values: Expr, *, axis: int
 ) -> Expr:
-    length = block.read_size(with_dtype(depth, "int64"), "depth", signed=False)
-    places = with_dtype(indices, "int64")
+    length = block.read_size(in_dtype(depth, "int64"), "depth", signed=False)
+    places = in_dtype(indices, "int64")
     if node.opset >= 11:
         places = where(places < 0, places + from_sizes([length]), places)
     pair = block.expect(values, [2])
@@ -92,7 +87,7 @@ def one_hot(
 def _flat_unless(data: Expr, axis: int | None) -> tuple[Expr, int]:
     """Without an axis, an operator works on all of the elements in a row."""
     if axis is None:
-        return with_shape(data, [sizes.product(data.shape)]), 0
+        return in_shape(data, [sizes.product(data.shape)]), 0
     return data, normalize_axis(axis, data.rank)
 
 

@@ -9,13 +9,13 @@ from relayvm.frontend.onnx.converters.pooling import lp_norm
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.operands import normalize_axis, with_dtype, with_shape
 from relayvm.frontend.recipes.normalization import inverse_rms, moments
 from relayvm.frontend.recipes.windows import per_channel
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.nn import channel_normalization, norms
-from relayvm.ops.nn.composing import expect_rank, widened
+from relayvm.ops.nn.composing import expect_rank, in_dtype, in_shape, widened
 from relayvm.ops.nn.normalization import standardize
 from relayvm.ops.shape import broadcast_to, expand_dims
 
@@ -24,9 +24,9 @@ def _normalized(
     x: Expr, scale: Expr, bias: Expr, mean: Expr, variance: Expr, epsilon: float
 ) -> Expr:
     wide = widened(x)
-    scale, bias, mean, variance = (with_dtype(v, wide.dtype) for v in (scale, bias, mean, variance))
+    scale, bias, mean, variance = (in_dtype(v, wide.dtype) for v in (scale, bias, mean, variance))
     factor = scale / elementwise.sqrt(variance + epsilon)
-    return with_dtype(wide * per_channel(factor, x) + per_channel(bias - mean * factor, x), x.dtype)
+    return in_dtype(wide * per_channel(factor, x) + per_channel(bias - mean * factor, x), x.dtype)
 
 
 @converts("BatchNormalization", since=7)
@@ -50,9 +50,9 @@ def batch_normalization(
             raise UnsupportedError("training is not supported; export the model in evaluation mode")
         return _normalized(x, scale, bias, mean, variance, epsilon)
     expect_rank(x, 2, "data", or_more=True)
-    current = [with_shape(m, x.shape[1:2]) for m in moments(widened(x), [0, *range(2, x.rank)])]
+    current = [in_shape(m, x.shape[1:2]) for m in moments(widened(x), [0, *range(2, x.rank)])]
     running = [
-        old * momentum + with_dtype(new, old.dtype) * (1 - momentum)
+        old * momentum + in_dtype(new, old.dtype) * (1 - momentum)
         for old, new in zip((mean, variance), current, strict=True)
     ]
     return [_normalized(x, scale, bias, current[0], current[1], epsilon), *running]
@@ -80,7 +80,7 @@ def group_normalization(
     if node.opset < 21:  # The scale and the bias had one value for each group.
         shape = (num_groups, x.shape[1] // max(num_groups, 1))
         scale, bias = (
-            with_shape(broadcast_to(expand_dims(v, 1), shape), x.shape[1:2]) for v in (scale, bias)
+            in_shape(broadcast_to(expand_dims(v, 1), shape), x.shape[1:2]) for v in (scale, bias)
         )
     return channel_normalization.group_norm(x, scale, bias, num_groups, epsilon=epsilon)
 
@@ -97,7 +97,7 @@ def layer_normalization(
 ) -> list[Expr]:
     axes = range(normalize_axis(axis, x.rank), x.rank)
     result = standardize(x, axes, epsilon) * scale
-    mean, variance = moments(with_dtype(x, dtype_of(stash_type)), axes)
+    mean, variance = moments(in_dtype(x, dtype_of(stash_type)), axes)
     return [result if bias is None else result + bias, mean, elementwise.rsqrt(variance + epsilon)]
 
 
@@ -110,8 +110,8 @@ def rms_normalization(
     axes = range(normalize_axis(axis, x.rank), x.rank)
     factor = inverse_rms(wide, axes, epsilon)
     return [
-        with_dtype(wide * factor, scale.dtype) * scale,
-        with_dtype(factor, dtype_of(stash_type)),
+        in_dtype(wide * factor, scale.dtype) * scale,
+        in_dtype(factor, dtype_of(stash_type)),
     ]
 
 
@@ -119,14 +119,14 @@ def rms_normalization(
 def lp_normalization(x: Expr, *, axis: int, p: int) -> Expr:
     wide = widened(x)
     norm = lp_norm(wide, p, lambda terms: reduction.sum_(terms, axis, keepdims=True))
-    return with_dtype(elementwise.where(elementwise.equal(norm, 0), 0, wide / norm), x.dtype)
+    return in_dtype(elementwise.where(elementwise.equal(norm, 0), 0, wide / norm), x.dtype)
 
 
 @converts("MeanVarianceNormalization")
 def mean_variance_normalization(x: Expr, *, axes: Sequence[int], epsilon: float = 1e-9) -> Expr:
     wide = widened(x)
     mean, variance = moments(wide, axes)
-    return with_dtype((wide - mean) / (elementwise.sqrt(variance) + epsilon), x.dtype)
+    return in_dtype((wide - mean) / (elementwise.sqrt(variance) + epsilon), x.dtype)
 
 
 @converts("LRN")

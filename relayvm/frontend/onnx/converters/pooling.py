@@ -9,14 +9,20 @@ from relayvm import sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.windows import PerAxis, explicit_steps, window_steps
-from relayvm.frontend.operands import with_dtype, with_shape
 from relayvm.frontend.recipes.windows import span, spatial_rank, window_sums
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import zeros
 from relayvm.ops.image import regions
 from relayvm.ops.nn import pooling
-from relayvm.ops.nn.composing import checked_shape, expect_choice, expect_rank, widened
+from relayvm.ops.nn.composing import (
+    checked_shape,
+    expect_choice,
+    expect_rank,
+    in_dtype,
+    in_shape,
+    widened,
+)
 from relayvm.ops.nn.pool_indices import max_pool_indices
 from relayvm.ops.nn.windows import make_windows
 from relayvm.ops.scatter import scatter_elements
@@ -80,7 +86,7 @@ def lp_norm(x: Expr, p: float, total: Callable[[Expr], Expr]) -> Expr:
         norm = elementwise.sqrt(total(magnitude * magnitude))
     else:
         norm = elementwise.power(total(elementwise.power(magnitude, p)), 1 / p if p else math.inf)
-    return with_dtype(norm, x.dtype)
+    return in_dtype(norm, x.dtype)
 
 
 @converts("LpPool")
@@ -141,9 +147,9 @@ def max_unpool(
     else:
         shape = block.read_sizes(output_shape, signed=False)
     flat = (sizes.product(x.shape),)
-    positions = with_shape(checked_shape(indices, x.shape, "the indices"), flat)
+    positions = in_shape(checked_shape(indices, x.shape, "the indices"), flat)
     empty = zeros((sizes.product(shape),), x.dtype)
-    return with_shape(scatter_elements(empty, positions, with_shape(x, flat)), shape)
+    return in_shape(scatter_elements(empty, positions, in_shape(x, flat)), shape)
 
 
 @converts("MaxRoiPool")

@@ -11,19 +11,13 @@ from relayvm.frontend.onnx.narrow import saturating_cast
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.onnx.windows import PerAxis, window_steps
-from relayvm.frontend.operands import (
-    as_scalar,
-    constant,
-    normalize_axis,
-    with_dtype,
-    with_shape,
-)
+from relayvm.frontend.operands import as_scalar, constant
 from relayvm.frontend.recipes.windows import per_channel, spatial_rank
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
-from relayvm.ops.core import replaced
+from relayvm.ops.core import normalize_axis, replaced
 from relayvm.ops.nn import matmul
-from relayvm.ops.nn.composing import checked_shape, padded, widened
+from relayvm.ops.nn.composing import checked_shape, in_dtype, in_shape, padded, widened
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.qnn import conversion, products
 from relayvm.ops.shape import expand_dims, squeeze
@@ -53,8 +47,8 @@ def _with_parameters(
         return expand_dims(checked_shape(values, shape, "the blocks' parameters"), axis + 1)
 
     whole = padded(x, replaced([(0, 0)] * x.rank, axis, (0, spare)))
-    blocks = with_shape(whole, replaced(x.shape, axis, count, block_size))
-    result = with_shape(rule(blocks, per_block(scale), per_block(zero)), whole.shape)
+    blocks = in_shape(whole, replaced(x.shape, axis, count, block_size))
+    result = in_shape(rule(blocks, per_block(scale), per_block(zero)), whole.shape)
     return padded(result, replaced([(0, 0)] * x.rank, axis, (0, -spare)))
 
 
@@ -98,7 +92,7 @@ def quantize_linear(
         return _quantized(x / scale, zero, saturate)
 
     return _with_parameters(
-        rule, with_dtype(x, dtype), with_dtype(scale, dtype), zero_point, axis, block_size
+        rule, in_dtype(x, dtype), in_dtype(scale, dtype), zero_point, axis, block_size
     )
 
 
@@ -116,12 +110,12 @@ def dequantize_linear(
         steps = x.astype("float32")
         if zero_point is not None and not products.is_zero(zero_point):
             steps = steps - zero.astype("float32")
-        return steps * with_dtype(scale, "float32")
+        return steps * in_dtype(scale, "float32")
 
     zero = constant(0, "float32") if zero_point is None else zero_point
     result = _with_parameters(rule, x, scale, zero, axis, block_size)
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    return with_dtype(result, dtype if dtype in dtypes.FLOATS else "float32")
+    return in_dtype(result, dtype if dtype in dtypes.FLOATS else "float32")
 
 
 @converts("DynamicQuantizeLinear")
@@ -161,7 +155,7 @@ def mat_mul_integer(
 
 def _requantized(total: Expr, a_scale: Expr, b_scale: Expr, y_scale: Expr, y_zero: Expr) -> Expr:
     factor = widened(a_scale) * widened(b_scale) / widened(as_scalar(y_scale))
-    return _quantized(with_dtype(total, "float32") * factor, as_scalar(y_zero))
+    return _quantized(in_dtype(total, "float32") * factor, as_scalar(y_zero))
 
 
 @converts("QLinearMatMul")

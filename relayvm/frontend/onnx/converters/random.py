@@ -8,9 +8,9 @@ import numpy as np
 
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of, element_type_of
-from relayvm.frontend.operands import with_dtype
 from relayvm.frontend.recipes import random
 from relayvm.ir.expr import Constant, Expr
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.random import entropy, fractions
 from relayvm.sizes import Size
 
@@ -60,10 +60,10 @@ def random_normal_like(
 
 @converts("Bernoulli")
 def bernoulli(chances: Expr, *, dtype: int | None = None, seed: float | None = None) -> Expr:
-    is_one = draws(chances.shape, seed) < with_dtype(chances, "float64")
-    return with_dtype(is_one, dtype_of(_element_type(dtype, chances)))
+    is_one = draws(chances.shape, seed) < in_dtype(chances, "float64")
+    return in_dtype(is_one, dtype_of(_element_type(dtype, chances)))
 
 
 @converts("Multinomial")
 def multinomial(logits: Expr, *, dtype: int, sample_size: int, seed: float | None = None) -> Expr:
-    return with_dtype(random.categorical(_key(seed), logits, sample_size), dtype_of(dtype))
+    return in_dtype(random.categorical(_key(seed), logits, sample_size), dtype_of(dtype))

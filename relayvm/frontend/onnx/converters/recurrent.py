@@ -10,7 +10,7 @@ from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import move_axis, take_one, with_dtype
+from relayvm.frontend.operands import move_axis, take_one
 from relayvm.frontend.recipes.recurrent import (
     Activation,
     Cell,
@@ -23,6 +23,7 @@ from relayvm.frontend.recipes.recurrent import (
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, zeros
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.reduction import all_
 from relayvm.ops.shape import expand_dims, split, strided_slice
 
@@ -93,7 +94,7 @@ class _Layer:
         if self.biases is not None:
             self.biases = expect(self.biases, (self.count, 2 * self.width))
         if self.lengths is not None:
-            self.lengths = self._checked_lengths(with_dtype(self.lengths, "int64"))
+            self.lengths = self._checked_lengths(in_dtype(self.lengths, "int64"))
 
     def _checked_lengths(self, lengths: Expr) -> Expr:
         fit = all_(ops.logical_and(lengths >= 0, lengths <= from_sizes([self.steps])))

@@ -12,10 +12,11 @@ from relayvm import dtypes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import constant, normalize_axis
+from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes.resampling import is_exact, scaled_length
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise, reduction
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes, full
 from relayvm.ops.image.resizing import NOTHING, resize
 from relayvm.ops.indexing import take

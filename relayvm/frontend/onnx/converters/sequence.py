@@ -12,11 +12,13 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.loops import Trip, loop
 from relayvm.frontend.onnx.registry import Subgraph, converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.operands import move_axis, normalize_axis, take_one, with_shape
+from relayvm.frontend.operands import move_axis, take_one
 from relayvm.frontend.sequences import Computed, Listed, element_type, item_at, length_of
 from relayvm.ir.expr import Expr
 from relayvm.ir.types import Dim, TensorType, scalar_type
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes
+from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.shape import concatenate, expand_dims, strided_slice
 from relayvm.sizes import Size
 
@@ -152,4 +154,4 @@ def concat_from_sequence(block: Builder, /, sequence: Expr, *, axis: int, new_ax
     if new_axis:
         return stacked
     shape = first.shape
-    return with_shape(stacked, (*shape[:axis], length * shape[axis], *shape[axis + 1 :]))
+    return in_shape(stacked, (*shape[:axis], length * shape[axis], *shape[axis + 1 :]))

@@ -13,20 +13,13 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import Array, dtype_of, supported
-from relayvm.frontend.operands import (
-    as_scalar,
-    check_axes,
-    constant,
-    spread,
-    with_axes,
-    with_dtype,
-    with_shape,
-)
+from relayvm.frontend.operands import as_scalar, check_axes, constant, spread, with_axes
 from relayvm.frontend.recipes import diagonals, reshaping, slicing
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import arranging, creation, masking
 from relayvm.ops import shape as ops
 from relayvm.ops.nn import padding
+from relayvm.ops.nn.composing import in_dtype, in_shape
 
 
 @converts("Constant")
@@ -60,7 +53,7 @@ def range_(
 ) -> Expr:
     bounds = [block.emit(as_scalar(bound)) for bound in (start, limit, delta)]
     if start.dtype in dtypes.HALVES:
-        bounds = [block.emit(with_dtype(bound, dtype_of(stash_type))) for bound in bounds]
+        bounds = [block.emit(in_dtype(bound, dtype_of(stash_type))) for bound in bounds]
     result: Expr = creation.arange.define(block, *bounds, dtype=start.dtype)
     return result
 
@@ -70,7 +63,7 @@ def eye_like(like: Expr, *, k: int, dtype: int | None = None) -> Expr:
     if like.rank != 2:
         raise TypeCheckError(f"expected a matrix, but got {like.checked_type}")
     is_on = diagonals.eye(like.shape[0], like.shape[1], k)
-    return with_dtype(is_on, like.dtype if dtype is None else dtype_of(dtype))
+    return in_dtype(is_on, like.dtype if dtype is None else dtype_of(dtype))
 
 
 @converts("Shape")
@@ -93,7 +86,7 @@ def reshape(block: Builder, /, data: Expr, shape: Expr, *, allowzero: bool = Fal
 def flatten(data: Expr, *, axis: int) -> Expr:
     if not -data.rank <= axis <= data.rank:
         raise TypeCheckError(f"there is no axis {axis} at rank {data.rank}")
-    return with_shape(data, [sizes.product(data.shape[:axis]), sizes.product(data.shape[axis:])])
+    return in_shape(data, [sizes.product(data.shape[:axis]), sizes.product(data.shape[axis:])])
 
 
 @converts("Squeeze")
@@ -116,7 +109,7 @@ def unsqueeze(block: Builder, /, data: Expr, axes: Expr) -> Expr:
         if data.rank + len(chosen) != rank:
             raise TypeCheckError("an axis is named twice")
         dims = iter(data.shape)
-        return with_shape(data, [1 if axis in chosen else next(dims) for axis in range(rank)])
+        return in_shape(data, [1 if axis in chosen else next(dims) for axis in range(rank)])
 
     return with_axes(block, axes, rank, insert)
 

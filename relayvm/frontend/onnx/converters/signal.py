@@ -9,20 +9,14 @@ from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.operands import (
-    as_scalar,
-    constant,
-    move_axis,
-    take_one,
-    with_axis,
-    with_dtype,
-)
+from relayvm.frontend.operands import as_scalar, constant, move_axis, take_one, with_axis
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import fourier
 from relayvm.ops.arranging import sliding_window, stack
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.indexing import take
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.shape import expand_dims, strided_slice
 from relayvm.sizes import Size
@@ -136,7 +130,7 @@ def _cosine_window(
     total: Expr = constant(weights[0], "float64")
     for k, weight in enumerate(weights[1:], 1):
         total += weight * ops.cos(angle * k)
-    return with_dtype(total, dtype_of(element_type))
+    return in_dtype(total, dtype_of(element_type))
 
 
 @converts("HannWindow")
@@ -192,4 +186,4 @@ def mel_weight_matrix(
     bins = expand_dims(iota(length // 2 + 1, "float64"), 1)
     slope = ops.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
     weights = ops.where(ops.equal(bins, peak), 1, ops.relu(slope))
-    return with_dtype(weights, dtype_of(output_datatype))
+    return in_dtype(weights, dtype_of(output_datatype))

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from relayvm import sizes
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import normalize_axis, with_shape
 from relayvm.ir.expr import Expr
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import ones
-from relayvm.ops.nn.composing import expect_rank
+from relayvm.ops.nn.composing import expect_rank, in_shape
 from relayvm.ops.nn.losses import nll_loss
 from relayvm.ops.nn.normalization import log_softmax, softmax
 
@@ -18,8 +18,8 @@ def _along_rows(op_type: str, operator: Callable[[Expr, int], Expr]) -> None:
     @converts(op_type)
     def over_trailing_axes(x: Expr, *, axis: int) -> Expr:
         at = normalize_axis(axis, x.rank)
-        rows = with_shape(x, (*x.shape[:at], sizes.product(x.shape[at:])))
-        return with_shape(operator(rows, -1), x.shape)
+        rows = in_shape(x, (*x.shape[:at], sizes.product(x.shape[at:])))
+        return in_shape(operator(rows, -1), x.shape)
 
     @converts(op_type, since=13)
     def along_one_axis(x: Expr, *, axis: int) -> Expr:

@@ -13,7 +13,6 @@ from relayvm.frontend.operands import (
     constant,
     constant_input,
     names_axis,
-    normalize_axis,
     with_axes,
 )
 from relayvm.frontend.recipes import slicing
@@ -21,6 +20,7 @@ from relayvm.frontend.recipes.reshaping import permuted
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import arranging
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import logical_and
 from relayvm.ops.nn import blocks, padding

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from relayvm import dtypes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_dtype
 from relayvm.frontend.recipes.bits import join_bits, same_bits, split_bits
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.expr import Expr
+from relayvm.ops.nn.composing import in_dtype
 
 
 @converts("Cast")
 def cast(x: Expr, *, DstT: str) -> Expr:
-    return with_dtype(x, supported(DstT))
+    return in_dtype(x, supported(DstT))
 
 
 @converts("Bitcast")

@@ -9,12 +9,13 @@ from typing import Any
 from relayvm import sizes
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder, can_join
-from relayvm.frontend.operands import as_scalar, with_dtype
+from relayvm.frontend.operands import as_scalar
 from relayvm.frontend.tensorflow.registry import Subgraph, converts
 from relayvm.ir.expr import Constant, Expr, If, Tuple
 from relayvm.ir.types import Type
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import greater, logical_or
+from relayvm.ops.nn.composing import in_dtype
 
 _Arm = Callable[[], list[Expr]]
 
@@ -35,7 +36,7 @@ def call(
 def truth(value: Expr) -> Expr:
     """TensorFlow's rule: a scalar is true unless it is 0, and any other tensor unless empty."""
     if value.rank == 0:
-        return with_dtype(value, "bool")
+        return in_dtype(value, "bool")
     return from_sizes([sizes.product(value.shape) > 0], (), "bool")
 
 

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from relayvm import dtypes, sizes
 from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_shape
 from relayvm.frontend.recipes.patches import patches
 from relayvm.frontend.recipes.windows import places, span, spatial_rank
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.windows import only_spatial, spatial, window_steps
 from relayvm.ir.expr import Expr
 from relayvm.ops.image.morphology import dilation2d
-from relayvm.ops.nn.composing import checked_shape, expect_rank, in_layout, padded
+from relayvm.ops.nn.composing import checked_shape, expect_rank, in_layout, in_shape, padded
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.layers import bias_add
 from relayvm.ops.nn.transposed_convolution import TRANSPOSED_CONVOLUTIONS
@@ -44,7 +43,7 @@ def _by_channel(weight: Expr, channels: Size) -> tuple[Expr, int]:
     known = [n for n in (weight.shape[2], channels) if isinstance(n, int)]
     if not known:
         raise UnsupportedError("a depthwise convolution needs a known number of channels")
-    return with_shape(weight, (*weight.shape[:2], 1, known[0] * weight.shape[3])), known[0]
+    return in_shape(weight, (*weight.shape[:2], 1, known[0] * weight.shape[3])), known[0]
 
 
 def _channels(shape: Sequence[Size], layout: str) -> Size:
@@ -94,7 +93,7 @@ def convolve_any(
 ) -> Expr:
     letters, batch = spatial_letters(spatial_rank(weight)), x.shape[:batch_dims]
     result = convolve(
-        with_shape(x, (sizes.product(batch), *x.shape[batch_dims:])),
+        in_shape(x, (sizes.product(batch), *x.shape[batch_dims:])),
         weight,
         strides=strides,
         padding=padding,
@@ -103,7 +102,7 @@ def convolve_any(
         explicit_paddings=explicit_paddings,
         groups=groups if groups > 1 else None,
     )
-    return with_shape(result, (*batch, *result.shape[1:]))
+    return in_shape(result, (*batch, *result.shape[1:]))
 
 
 @converts("DepthwiseConv2dNative")
@@ -212,4 +211,4 @@ def extract_patches(
     windows = make_windows(kernel, **window_steps(x.shape, last, kernel, strides, padding, rates))
     found = patches(in_layout(x, last, first), windows)
     found = transpose(found, [0, *range(2, found.rank), 1])
-    return with_shape(found, (*found.shape[: 1 + count], sizes.product(found.shape[1 + count :])))
+    return in_shape(found, (*found.shape[: 1 + count], sizes.product(found.shape[1 + count :])))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from relayvm import dtypes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import as_scalar, with_dtype
-from relayvm.frontend.precision import widened
+from relayvm.frontend.operands import as_scalar
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation
 from relayvm.ops import elementwise as ops
+from relayvm.ops.nn.composing import in_dtype, widened
 
 
 @converts("Fill")
@@ -54,7 +54,7 @@ def lin_space(block: Builder, /, start: Expr, stop: Expr, num: Expr) -> Expr:
     gaps = ops.maximum(creation.from_sizes([count - 1]), 1)
     places = creation.iota(count)
     points = first + places.astype(first.dtype) * ((last - first) / gaps.astype(first.dtype))
-    return with_dtype(ops.where(ops.equal(places, gaps), last, points), start.dtype)
+    return in_dtype(ops.where(ops.equal(places, gaps), last, points), start.dtype)
 
 
 @converts("OneHot")

@@ -8,15 +8,22 @@ from collections.abc import Callable, Sequence
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.loops import Trip, loop
-from relayvm.frontend.operands import constant, take_one, with_dtype, with_shape
-from relayvm.frontend.precision import widened
+from relayvm.frontend.operands import constant, take_one
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr, Tuple
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.detection import keep_boxes
 from relayvm.ops.indexing import gather, take
-from relayvm.ops.nn.composing import checked_shape, expect_rank, padded, size_value
+from relayvm.ops.nn.composing import (
+    checked_shape,
+    expect_rank,
+    in_dtype,
+    in_shape,
+    padded,
+    size_value,
+    widened,
+)
 from relayvm.ops.reduction import any_, argmax, prod, sum_
 from relayvm.ops.shape import broadcast_to, expand_dims, split, strided_slice, transpose
 from relayvm.ops.sorting import argsort
@@ -32,8 +39,8 @@ def _hard(block: Builder, boxes: Expr, scores: Expr, limit: Size, iou: Expr, lea
     one_class = expand_dims(boxes, 0), expand_dims(scores, 0, 2)
     kept, count = block.fields(keep_boxes(*one_class, iou, least, limit))
     end = block.read_size(count, "kept", signed=False)
-    found = strided_slice(with_shape(kept, kept.shape[2:]), [0], [end])
-    return with_shape(found, [end]).astype("int32")
+    found = strided_slice(in_shape(kept, kept.shape[2:]), [0], [end])
+    return in_shape(found, [end]).astype("int32")
 
 
 def _greedy(
@@ -134,7 +141,7 @@ def suppress_v5(
         found, left = _soft(
             block, widened(boxes), widened(scores), limit, *map(widened, (least, sigma))
         )
-        return Tuple([found, with_dtype(left, scores.dtype)])
+        return Tuple([found, in_dtype(left, scores.dtype)])
 
     results = block.fields(block.branch(sigma > 0, soft, hard))
     count = from_sizes(results[0].shape, (), "int32")
@@ -179,23 +186,23 @@ def suppress_combined(
         groups = take_one(boxes, 0, 2), rows
     else:
         each = batch * classes
-        groups = with_shape(own, (each, count, 4)), with_shape(rows, (each, 1, count))
+        groups = in_shape(own, (each, count, 4)), in_shape(rows, (each, 1, count))
     kept, _ = block.fields(keep_boxes(*groups, _checked_overlap(block, iou), least, limit))
-    kept = with_shape(kept, (batch, classes, kept.shape[2]))
+    kept = in_shape(kept, (batch, classes, kept.shape[2]))
 
     # Each kept box is numbered through all the classes, and -1 stands for none.
     first = expand_dims(iota(classes), 1) * size_value(count, "int64")
-    numbers = with_shape(ops.where(kept < 0, -1, kept + first), (batch, classes * kept.shape[2]))
+    numbers = in_shape(ops.where(kept < 0, -1, kept + first), (batch, classes * kept.shape[2]))
     numbers = padded(numbers, [(0, 0), (0, total)], -1)
 
     def looked_up(table: Expr, wanted: Expr, missing: float) -> Expr:
         """The missing value follows the others, where -1 finds it."""
-        flat = with_shape(table, (batch, classes * count, *table.shape[3:]))
+        flat = in_shape(table, (batch, classes * count, *table.shape[3:]))
         widths = [(0, int(axis == 1)) for axis in range(flat.rank)]
         return take(padded(flat, widths, missing), wanted, 1, batch_dims=1, mode="raise")
 
     order = argsort(looked_up(rows, numbers, -math.inf), 1, is_ascend=False)
-    best = with_shape(
+    best = in_shape(
         gather(numbers, strided_slice(order, [0], [total], axes=[1]), 1), (batch, total)
     )
     corners = looked_up(own, best, 0)

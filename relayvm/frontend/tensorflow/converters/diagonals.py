@@ -5,7 +5,7 @@ from __future__ import annotations
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import as_scalar, constant, constant_input, with_dtype, with_shape
+from relayvm.frontend.operands import as_scalar, constant, constant_input
 from relayvm.frontend.recipes.diagonals import diagonal
 from relayvm.frontend.recipes.reshaping import flat
 from relayvm.frontend.recipes.slicing import FAR
@@ -13,6 +13,7 @@ from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import arranging, creation, masking
 from relayvm.ops.elementwise import where
+from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.nn.padding import pad
 
 
@@ -85,19 +86,19 @@ def diagonals(
 
 @converts("Diag")
 def from_tensor_diagonal(values: Expr) -> Expr:
-    return with_shape(from_diagonal(flat(values)), values.shape * 2)
+    return in_shape(from_diagonal(flat(values)), values.shape * 2)
 
 
 @converts("DiagPart")
 def tensor_diagonal(block: Builder, /, x: Expr) -> Expr:
     half = x.shape[: x.rank // 2]
-    square = with_shape(block.expect(x, half * 2), [sizes.product(half)] * 2)
-    return with_shape(diagonal(square, 0), half)
+    square = in_shape(block.expect(x, half * 2), [sizes.product(half)] * 2)
+    return in_shape(diagonal(square, 0), half)
 
 
 @converts("MatrixBandPart")
 def band_part(x: Expr, num_lower: Expr, num_upper: Expr) -> Expr:
     """A negative number keeps the whole of that triangle."""
-    counts = [with_dtype(as_scalar(count), "int64") for count in (num_lower, num_upper)]
+    counts = [in_dtype(as_scalar(count), "int64") for count in (num_lower, num_upper)]
     lower, upper = (where(count < 0, constant(FAR, "int64"), count) for count in counts)
     return masking.trilu(masking.trilu(x, -lower, upper=True), upper, upper=False)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_axis, with_dtype
+from relayvm.frontend.operands import with_axis
 from relayvm.frontend.recipes.indexing import coordinates_first, from_start, positions
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import indexing, sorting
+from relayvm.ops.nn.composing import in_dtype
 
 
 @converts("Gather")
@@ -50,7 +51,7 @@ def list_diff(block: Builder, /, x: Expr, y: Expr, *, out_idx: str) -> list[Expr
     ordered = sorting.sort(y)
     is_absent = ops.equal(*(sorting.searchsorted(ordered, x, right) for right in (False, True)))
     kept = positions(block, ops.logical_or(is_absent, ops.not_equal(x, x)))
-    return [indexing.take(x, kept, 0), with_dtype(kept, out_idx)]
+    return [indexing.take(x, kept, 0), in_dtype(kept, out_idx)]
 
 
 @converts("UnravelIndex")

@@ -11,7 +11,7 @@ from relayvm.errors import UnsupportedError
 from relayvm.frontend import sequences
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.loops import Trip, loop
-from relayvm.frontend.operands import take_one, with_dtype
+from relayvm.frontend.operands import take_one
 from relayvm.frontend.tensorflow import lists
 from relayvm.frontend.tensorflow.lists import Reserved, Rows, length_of
 from relayvm.frontend.tensorflow.registry import converts
@@ -20,6 +20,7 @@ from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ir.types import Dim
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.cumulative import cumsum
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import strided_slice
 from relayvm.sizes import Size
@@ -199,7 +200,7 @@ def concat_v2(
 
 
 def _split(block: Builder, tensor: Expr, lengths: Expr) -> Expr:
-    lengths = block.emit(with_dtype(lengths, "int64"))
+    lengths = block.emit(in_dtype(lengths, "int64"))
     is_whole = sizes.equal(block.read_size(sum_(lengths)), tensor.shape[0])
     tensor = block.checked(tensor, is_whole, "the lengths must add up to the first size")
     ends = block.emit(cumsum(lengths))

@@ -7,11 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from relayvm import dtypes
-from relayvm.frontend.operands import constant, with_shape
+from relayvm.frontend.operands import constant
 from relayvm.frontend.tensorflow.converters.elementwise import binary, unary
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
+from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import expand_dims
 
@@ -76,5 +77,5 @@ def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
 def select_rows(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     """A vector of conditions chooses along the first axis."""
     if condition.rank == 1:
-        condition = with_shape(condition, [*condition.shape, *[1] * (then.rank - 1)])
+        condition = in_shape(condition, [*condition.shape, *[1] * (then.rank - 1)])
     return ops.where(condition, then, otherwise)

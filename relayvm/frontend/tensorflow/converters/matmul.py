@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from itertools import chain
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import move_axis, with_dtype
+from relayvm.frontend.operands import move_axis
 from relayvm.frontend.recipes.products import contraction, product
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.expr import Expr
 from relayvm.ops.determinant import det
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.nn.matmul import matmul
 from relayvm.sizes import Size
 
@@ -28,7 +29,7 @@ def mat_mul(
 def batch_mat_mul(
     a: Expr, b: Expr, *, adj_x: bool, adj_y: bool, grad_x: bool, grad_y: bool, Tout: str = ""
 ) -> Expr:
-    a, b = (with_dtype(x, supported(Tout or x.dtype)) for x in (a, b))
+    a, b = (in_dtype(x, supported(Tout or x.dtype)) for x in (a, b))
     return product(move_axis(a, -1, -2) if adj_x else a, move_axis(b, -1, -2) if adj_y else b)
 
 

@@ -6,13 +6,12 @@ from collections.abc import Callable
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_dtype
 from relayvm.frontend.recipes.normalization import moments
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.windows import spatial
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops.nn.channel_normalization import batch_norm
-from relayvm.ops.nn.composing import checked_shape, size_value
+from relayvm.ops.nn.composing import checked_shape, in_dtype, size_value
 from relayvm.ops.nn.norms import lrn
 
 
@@ -33,7 +32,7 @@ def fused_batch_norm(
 ) -> list[Expr]:
     """It computes in the dtype `U` of its parameters. The outputs for gradients are left out."""
     spatial(x.shape, data_format)
-    wide, axis = with_dtype(x, scale.dtype), data_format.index("C")
+    wide, axis = in_dtype(x, scale.dtype), data_format.index("C")
     own = moments(wide, [a for a in range(x.rank) if a != axis], keepdims=False)
     is_empty = sizes.equal(sizes.product(mean.shape) + sizes.product(variance.shape), 0)
 
@@ -46,7 +45,7 @@ def fused_batch_norm(
     used = list(map(chosen, (mean, variance), own))
     result = TupleGetItem(batch_norm(wide, scale, offset, *used, axis=axis, epsilon=epsilon), 0)
     if not is_training:
-        return [with_dtype(result, x.dtype), *used]
+        return [in_dtype(result, x.dtype), *used]
 
     count = sizes.product(x.shape[:axis] + x.shape[axis + 1 :])
     correction = size_value(count, wide.dtype) / size_value(sizes.maximum(count - 1, 1), wide.dtype)
@@ -56,7 +55,7 @@ def fused_batch_norm(
             old * (1 - exponential_avg_factor) + new * exponential_avg_factor
             for old, new in zip((mean, variance), running, strict=True)
         ]
-    return [with_dtype(result, x.dtype), *running]
+    return [in_dtype(result, x.dtype), *running]
 
 
 @converts("LRN")

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_dtype, with_shape
 from relayvm.frontend.recipes.windows import spatial_rank
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.windows import only_spatial, spatial, window_steps
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import replaced
 from relayvm.ops.elementwise import floor_divide, floor_mod
-from relayvm.ops.nn.composing import in_layout, size_value
+from relayvm.ops.nn.composing import in_dtype, in_layout, in_shape, size_value
 from relayvm.ops.nn.pool_indices import max_pool_indices
 from relayvm.ops.nn.pooling import AVG_POOLS, MAX_POOLS
 from relayvm.ops.reduction import max_
@@ -42,7 +41,7 @@ def _across_channels(x: Expr, ksize: Sequence[Size], strides: Sequence[Size], ax
     if tuple(ksize) != tuple(strides) or ksize[0] != 1:
         raise UnsupportedError("windows across the channels must be as long as their stride")
     count = sizes.floor_divide(x.shape[axis], ksize[axis])
-    return max_(with_shape(x, replaced(x.shape, axis, count, ksize[axis])), axis + 1)
+    return max_(in_shape(x, replaced(x.shape, axis, count, ksize[axis])), axis + 1)
 
 
 @converts("MaxPoolV2")
@@ -83,7 +82,7 @@ def max_pool_with_argmax(
     if include_batch_in_index:
         pixel = floor_divide(plane, channels) * area + pixel
     indices = in_layout(pixel * channels + floor_mod(plane, channels), "NCHW", "NHWC")
-    return [MAX_POOLS[2](x, kernel, layout="NHWC", **steps), with_dtype(indices, Targmax)]
+    return [MAX_POOLS[2](x, kernel, layout="NHWC", **steps), in_dtype(indices, Targmax)]
 
 
 @converts("AvgPool", "AvgPool3D")

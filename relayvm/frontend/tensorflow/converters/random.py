@@ -7,11 +7,11 @@ next, so it ignores seeds.
 from __future__ import annotations
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_dtype
 from relayvm.frontend.recipes import random
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops.indexing import take
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.random import entropy, fractions
 
 
@@ -43,4 +43,4 @@ def multinomial(
     block: Builder, /, logits: Expr, count: Expr, *, output_dtype: str, seed: int, seed2: int
 ) -> Expr:
     drawn = random.categorical(entropy(), logits, block.read_size(count, signed=False))
-    return with_dtype(drawn, output_dtype)
+    return in_dtype(drawn, output_dtype)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from relayvm import sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import take_one, with_dtype
+from relayvm.frontend.operands import take_one
 from relayvm.frontend.recipes import resampling
 from relayvm.frontend.recipes.resampling import Filter, filtered
 from relayvm.frontend.tensorflow.registry import converts
@@ -15,7 +15,14 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import iota
 from relayvm.ops.image import regions
-from relayvm.ops.nn.composing import checked_shape, expect_choice, expect_rank, on_axis, size_value
+from relayvm.ops.nn.composing import (
+    checked_shape,
+    expect_choice,
+    expect_rank,
+    in_dtype,
+    on_axis,
+    size_value,
+)
 from relayvm.ops.reduction import all_
 from relayvm.sizes import Size
 
@@ -54,7 +61,7 @@ def resize_nearest(
 def resize_bilinear(
     block: Builder, /, x: Expr, size: Expr, *, align_corners: bool, half_pixel_centers: bool
 ) -> Expr:
-    x, (weight, _) = with_dtype(x, "float32"), resampling.TRIANGLE
+    x, (weight, _) = in_dtype(x, "float32"), resampling.TRIANGLE
     for axis, pixel, step in _axes(block, x, size, align_corners, half_pixel_centers):
         if pixel.shape[0] != x.shape[axis]:
             at = (pixel + 0.5) * step - 0.5 if half_pixel_centers else pixel * step
@@ -67,7 +74,7 @@ def resize_bicubic(
     block: Builder, /, x: Expr, size: Expr, *, align_corners: bool, half_pixel_centers: bool
 ) -> Expr:
     x, (weight, _) = (
-        with_dtype(x, "float32"),
+        in_dtype(x, "float32"),
         resampling.cubic(-0.5 if half_pixel_centers else -0.75),
     )
     for axis, pixel, step in _axes(block, x, size, align_corners, half_pixel_centers):
@@ -79,7 +86,7 @@ def resize_bicubic(
 
 @converts("ResizeArea")
 def resize_area(block: Builder, /, x: Expr, size: Expr, *, align_corners: bool) -> Expr:
-    x = with_dtype(x, "float32")
+    x = in_dtype(x, "float32")
     for axis, pixel, step in _axes(block, x, size, align_corners):
         x = _by_area(x, axis, pixel, step)
     return x
@@ -136,7 +143,7 @@ def scale_and_translate(
         return ops.where(on_axis(is_inside, result, axis, "the size"), result, 0)
 
     height, width = _new_sizes(block, x, size)
-    return along(along(with_dtype(x, "float32"), 1, height), 2, width)
+    return along(along(in_dtype(x, "float32"), 1, height), 2, width)
 
 
 @converts("CropAndResize")

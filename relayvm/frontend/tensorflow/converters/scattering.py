@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import as_scalar, constant, with_dtype, with_shape
+from relayvm.frontend.operands import as_scalar, constant
 from relayvm.frontend.recipes.indexing import coordinates_first, from_start, positions
 from relayvm.frontend.recipes.reshaping import expanded, flat, merge_axes
 from relayvm.frontend.recipes.scattering import combine_segments, require_rising
@@ -17,6 +17,7 @@ from relayvm.ops import elementwise as ops
 from relayvm.ops import scatter, sparse
 from relayvm.ops.creation import from_sizes, full, iota, ones, zeros
 from relayvm.ops.indexing import take
+from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.reduction import all_, max_
 from relayvm.ops.shape import expand_dims
 
@@ -75,21 +76,21 @@ def sparse_to_dense(
         require_rising(block, places, "the indices are out of order, or repeated", strictly=True)
     blank = full(as_scalar(default), [sizes.product(shape)])
     written = scatter.scatter_elements(blank, places, expanded(values, places.shape))
-    return with_shape(written, shape)
+    return in_shape(written, shape)
 
 
 def _histograms(block: Builder, rows: Expr, size: Expr, weights: Expr) -> Expr:
     """One for each row. Values beyond the last bin are left out, and no weights means ones."""
     width, (height, _) = block.read_size(size, "bins", signed=False), rows.shape
-    bins, values = from_sizes([width]), with_dtype(from_start(rows), "int64")
+    bins, values = from_sizes([width]), in_dtype(from_start(rows), "int64")
     ids = ops.where(values < bins, values + expand_dims(iota(height), 1) * bins, -1)
     amounts = block.branch(
         sizes.equal(sizes.product(weights.shape), 0),
         lambda: ones(rows.shape, weights.dtype),
-        lambda: with_shape(weights, rows.shape),
+        lambda: in_shape(weights, rows.shape),
     )
     totals = combine_segments(block, amounts, ids, height * width, "add")
-    return with_shape(totals, [height, width])
+    return in_shape(totals, [height, width])
 
 
 @converts("Bincount")

@@ -6,13 +6,14 @@ import ml_dtypes
 
 from relayvm import dtypes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import constant, with_dtype
+from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes import scattering
 from relayvm.frontend.recipes.indexing import from_start
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.indexing import take
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.reduction import max_
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Min": "min", "Max": "max"}
@@ -26,11 +27,11 @@ def _unsorted(name: str, how: str) -> None:
             # An empty segment gives the most extreme number, and not infinity.
             limits = ml_dtypes.finfo(dtypes.to_numpy(x.dtype))  # type: ignore[no-untyped-call]
             start = constant(limits.max if how == "min" else limits.min, x.dtype)
-        return with_dtype(scattering.combine_segments(block, x, ids, count, how, start), x.dtype)
+        return in_dtype(scattering.combine_segments(block, x, ids, count, how, start), x.dtype)
 
 
 def _in_order(block: Builder, x: Expr, ids: Expr, num_segments: Expr | None, how: str) -> Expr:
-    ids = block.emit(with_dtype(from_start(block.expect(ids, x.shape[:1])), "int64"))
+    ids = block.emit(in_dtype(from_start(block.expect(ids, x.shape[:1])), "int64"))
     scattering.require_rising(block, ids, "the segment ids are not in order")
     needed = ops.maximum(max_(ids), -1) + 1 if num_segments is None else num_segments
     count = block.read_size(needed, "segments", signed=False)
@@ -42,7 +43,7 @@ def _in_order(block: Builder, x: Expr, ids: Expr, num_segments: Expr | None, how
         result = totals / ops.sqrt(counts.astype(totals.dtype))
     else:
         result = scattering.segments_or_zero(block, x, ids, count, how)
-    return with_dtype(result, x.dtype)
+    return in_dtype(result, x.dtype)
 
 
 def _sorted(name: str, how: str) -> None:

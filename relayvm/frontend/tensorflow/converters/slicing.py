@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import normalize_axis, take_one, with_axis, with_shape
+from relayvm.frontend.operands import take_one, with_axis
 from relayvm.frontend.recipes import slicing
 from relayvm.frontend.recipes.reshaping import expanded
 from relayvm.frontend.recipes.slicing import FAR
@@ -17,6 +17,8 @@ from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import arranging
 from relayvm.ops import shape as ops
+from relayvm.ops.core import normalize_axis
+from relayvm.ops.nn.composing import in_shape
 from relayvm.sizes import Size
 
 
@@ -140,7 +142,7 @@ def strided_slice(
     shape = [1 if axis is None else x.shape[axis] for axis in subscript.sources]
     for axis, index in reversed(subscript.picks.items()):
         x = take_one(x, index, axis)
-    return with_shape(x, shape)
+    return in_shape(x, shape)
 
 
 @converts("TensorStridedSliceUpdate")
@@ -168,4 +170,4 @@ def update_slice(
         window[axis] = 1
         ranges[axis] = (index, sizes.select(sizes.equal(index, -1), FAR, index + 1), 1)
     begins, ends, steps = ([bounds[part] for bounds in ranges] for part in range(3))
-    return ops.set_slice(x, with_shape(value, window), begins, ends, steps)
+    return ops.set_slice(x, in_shape(value, window), begins, ends, steps)

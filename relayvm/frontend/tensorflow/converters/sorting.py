@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from relayvm import dtypes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import constant, take_one, with_axis, with_dtype
+from relayvm.frontend.operands import constant, take_one, with_axis
 from relayvm.frontend.recipes.unique import distinct
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr, Tuple
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.indexing import take
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.reduction import all_, sum_
 from relayvm.ops.shape import expand_dims
 from relayvm.ops.sorting import searchsorted, topk
@@ -53,7 +54,7 @@ def upper_bound(rows: Expr, values: Expr, *, out_type: str) -> Expr:
 @converts("Bucketize")
 def bucketize(x: Expr, *, boundaries: Sequence[float]) -> Expr:
     dtype = x.dtype if x.dtype in dtypes.FLOATS else "float32"
-    return searchsorted(constant(boundaries, dtype), with_dtype(x, dtype), right=True)
+    return searchsorted(constant(boundaries, dtype), in_dtype(x, dtype), right=True)
 
 
 @converts("Unique", "UniqueWithCounts")
@@ -70,4 +71,4 @@ def unique_slices(block: Builder, /, x: Expr, axis: Expr, *, out_idx: str) -> Ex
 
 def _unique_along(block: Builder, x: Expr, axis: int, dtype: str) -> Expr:
     found = distinct(block, x, axis, in_order=False, nans_differ=True)
-    return Tuple([found.values, with_dtype(found.inverse, dtype), with_dtype(found.counts, dtype)])
+    return Tuple([found.values, in_dtype(found.inverse, dtype), in_dtype(found.counts, dtype)])

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable
 
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.operands import with_dtype, with_shape
-from relayvm.frontend.precision import in_floats, widened
+from relayvm.frontend.precision import in_floats
 from relayvm.frontend.recipes import activations
 from relayvm.frontend.torch.converters.elementwise import scaled, unary
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise as ops
+from relayvm.ops.nn.composing import in_dtype, in_shape, widened
 from relayvm.ops.nn.normalization import log_softmax, softmax
 from relayvm.ops.reduction import all_
 from relayvm.ops.shape import split
@@ -44,7 +44,7 @@ def random_leaky_relu(x: Expr, lower: float, upper: float, training: bool, gener
 def prelu(x: Expr, slopes: Expr) -> Expr:
     """There is one slope, or one for each position on axis 1."""
     shape = [*(slopes.shape or [1]), *[1] * (x.rank - 2)] if x.rank > 1 else []
-    return activations.leaky_relu(x, with_shape(slopes, shape))
+    return activations.leaky_relu(x, in_shape(slopes, shape))
 
 
 @converts("elu")
@@ -97,8 +97,8 @@ def _along_rows(names: str, operator: Callable[[Expr, int], Expr]) -> None:
     @converts(*names.split())
     def convert(node: Node, /, x: Expr, dim: int, dtype: str | bool | None) -> Expr:
         """The last argument asks for a dtype, which the node states too."""
-        rows = with_shape(with_dtype(x, node.dtype), x.shape or [1])
-        return with_shape(operator(rows, dim), x.shape)
+        rows = in_shape(in_dtype(x, node.dtype), x.shape or [1])
+        return in_shape(operator(rows, dim), x.shape)
 
 
 def _safe_softmax(x: Expr, axis: int) -> Expr:

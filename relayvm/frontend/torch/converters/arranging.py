@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import move_axis, with_shape
+from relayvm.frontend.operands import move_axis
 from relayvm.frontend.recipes import slicing
 from relayvm.frontend.recipes.reshaping import flat, merge_axes, permuted
 from relayvm.frontend.torch.axes import at_least_1d, axis_of
@@ -16,6 +16,7 @@ from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import arranging
 from relayvm.ops.nn import blocks, padding
+from relayvm.ops.nn.composing import in_shape
 from relayvm.sizes import Size
 
 
@@ -60,7 +61,7 @@ def flip(x: Expr, dims: Sequence[int]) -> Expr:
 @converts("roll")
 def roll(x: Expr, shifts: Sequence[Size], dims: Sequence[int]) -> Expr:
     if not dims:
-        return with_shape(slicing.roll(flat(x), shifts[0], 0), x.shape)
+        return in_shape(slicing.roll(flat(x), shifts[0], 0), x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
         x = slicing.roll(x, shift, dim)
     return x
@@ -70,19 +71,19 @@ def roll(x: Expr, shifts: Sequence[Size], dims: Sequence[int]) -> Expr:
 def unfold(x: Expr, dim: int, size: Size, step: Size) -> Expr:
     axis = axis_of(x, dim)
     windows = arranging.sliding_window(move_axis(at_least_1d(x), axis, -1), -1, [size], [step])
-    return move_axis(windows, -2, axis) if x.rank else with_shape(windows, [size])
+    return move_axis(windows, -2, axis) if x.rank else in_shape(windows, [size])
 
 
 @converts("pixel_shuffle")
 def pixel_shuffle(x: Expr, factor: int) -> Expr:
     images = blocks.depth_to_space(merge_axes(x, 0, x.rank - 3), factor, "NCHW", "CRD")
-    return with_shape(images, x.shape[:-3] + images.shape[1:])
+    return in_shape(images, x.shape[:-3] + images.shape[1:])
 
 
 @converts("pixel_unshuffle")
 def pixel_unshuffle(x: Expr, factor: int) -> Expr:
     images = blocks.space_to_depth(merge_axes(x, 0, x.rank - 3), factor, "NCHW", "CRD")
-    return with_shape(images, x.shape[:-3] + images.shape[1:])
+    return in_shape(images, x.shape[:-3] + images.shape[1:])
 
 
 def _widths(x: Expr, pads: Sequence[Size]) -> list[tuple[Size, Size]]:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.operands import with_dtype, with_shape
-from relayvm.frontend.precision import widened
 from relayvm.frontend.recipes import attention as steps
 from relayvm.frontend.torch.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import replaced
 from relayvm.ops.creation import iota
+from relayvm.ops.nn.composing import in_dtype, in_shape, widened
 from relayvm.ops.nn.matmul import broadcast_matmul
 from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.shape import broadcast_to, expand_dims, transpose
@@ -24,7 +23,7 @@ def _for_each_head(x: Expr, heads: Size) -> Expr:
         return x
     shape = replaced(x.shape, axis, shared, sizes.floor_divide(heads, shared))
     copies = broadcast_to(expand_dims(x, axis + 1), shape)
-    return with_shape(copies, replaced(x.shape, axis, heads))
+    return in_shape(copies, replaced(x.shape, axis, heads))
 
 
 @converts("scaled_dot_product_attention")
@@ -52,7 +51,7 @@ def attention(
 
     queries, keys = scores.shape[-2:]
     conditions = [iota(keys) <= steps.query_positions(queries, 0)] if is_causal else []
-    added = None if mask is None or mask.dtype == "bool" else with_dtype(mask, scores.dtype)
+    added = None if mask is None or mask.dtype == "bool" else in_dtype(mask, scores.dtype)
     if mask is not None and added is None:
         conditions.append(mask)
     bias = steps.masked(added, conditions, scores.dtype)

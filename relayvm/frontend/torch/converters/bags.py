@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_dtype
-from relayvm.frontend.precision import widened
 from relayvm.frontend.recipes import scattering
 from relayvm.frontend.recipes.indexing import from_start
 from relayvm.frontend.torch.registry import Node, converts, name_of
@@ -12,6 +10,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.indexing import take
+from relayvm.ops.nn.composing import in_dtype, widened
 from relayvm.ops.reduction import all_
 from relayvm.ops.shape import expand_dims, strided_slice
 from relayvm.ops.sorting import searchsorted
@@ -20,7 +19,7 @@ _MODES = ("add", "mean", "max")
 
 
 def _bag_of_each(block: Builder, offsets: Expr, indices: Expr) -> Expr:
-    starts, (length,) = with_dtype(offsets, "int64"), indices.shape
+    starts, (length,) = in_dtype(offsets, "int64"), indices.shape
     first = strided_slice(starts, [0], [1])
     fits = ops.logical_and(all_(ops.equal(first, 0)), all_(starts <= from_sizes([length])))
     block.checked(fits, fits, "the offsets must start at 0, and stay within the indices")
@@ -51,7 +50,7 @@ def embedding_bag(
         # A negative one counts from the end in the public operator, and means none in the others.
         is_public = not name_of(node.fx.target).startswith("aten::_")
         skipped = from_sizes([padding_idx + weight.shape[0] * (is_public and padding_idx < 0)])
-        is_used = ops.logical_and(is_used, ops.not_equal(with_dtype(indices, "int64"), skipped))
+        is_used = ops.logical_and(is_used, ops.not_equal(in_dtype(indices, "int64"), skipped))
     bags = ops.where(is_used, bags, -1)
     rows = widened(take(weight, from_start(indices), 0, mode="raise"))
     if per_sample_weights is not None:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from relayvm import dtypes
-from relayvm.frontend.operands import with_dtype, with_shape
 from relayvm.frontend.recipes.bits import join_bits, same_bits, split_bits
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.ir.expr import Expr
+from relayvm.ops.nn.composing import in_dtype, in_shape
 
 
 @converts("_to_copy", "to.dtype", "to.dtype_layout", "to.device", "type_as")
 def to(node: Node, /, x: Expr, *how: Any, dtype: str | None = None, copy: bool = False) -> Expr:
     """However the dtype is asked for, the node states it."""
-    return with_dtype(x, node.dtype)
+    return in_dtype(x, node.dtype)
 
 
 @converts("view.dtype")
@@ -25,10 +25,10 @@ def view_as_dtype(x: Expr, dtype: str) -> Expr:
         return same_bits(x, dtype)
     *leading, length = x.shape
     if old > new:
-        return with_shape(split_bits(x, dtype), [*leading, length * (old // new)])
-    return join_bits(with_shape(x, [*leading, length // (new // old), new // old]), dtype)
+        return in_shape(split_bits(x, dtype), [*leading, length * (old // new)])
+    return join_bits(in_shape(x, [*leading, length // (new // old), new // old]), dtype)
 
 
 @converts("prims::convert_element_type")
 def convert_element_type(x: Expr, dtype: str) -> Expr:
-    return with_dtype(x, dtype)
+    return in_dtype(x, dtype)

@@ -7,16 +7,17 @@ from typing import Any
 
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.loops import Trip, loop
-from relayvm.frontend.operands import as_scalar, take_one, with_dtype
+from relayvm.frontend.operands import as_scalar, take_one
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.frontend.torch.walk import Subgraph
 from relayvm.ir.expr import Expr, Tuple
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.sizes import Size
 
 
 def _truth(value: Number) -> Expr:
-    return with_dtype(as_scalar(as_tensor(value, "bool")), "bool")
+    return in_dtype(as_scalar(as_tensor(value, "bool")), "bool")
 
 
 def _boxed(values: Sequence[Any]) -> list[Expr]:

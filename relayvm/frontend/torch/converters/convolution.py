@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.operands import with_shape
 from relayvm.frontend.recipes.patches import patches
 from relayvm.frontend.recipes.windows import biased, places, same_padding, spatial_rank
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.windows import batched, window_steps
 from relayvm.ir.expr import Expr
 from relayvm.ops.nn import transposed_convolution
+from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.windows import PerAxis, make_windows, per_axis
 from relayvm.ops.shape import transpose
@@ -83,7 +83,7 @@ def im2col(x: Expr, kernel: PerAxis, dilation: PerAxis, padding: PerAxis, stride
     def columns(images: Expr) -> Expr:
         found = transpose(patches(images, windows), [0, 1, 4, 5, 2, 3])
         parts = found.shape[:1], found.shape[1:4], found.shape[4:]
-        return with_shape(found, list(map(sizes.product, parts)))
+        return in_shape(found, list(map(sizes.product, parts)))
 
     return batched(columns, x, 2)
 
@@ -101,7 +101,7 @@ def col2im(
     counts = list(map(places, make_windows(window, **steps), output_size))
 
     def images(columns: Expr) -> Expr:
-        blocks = with_shape(columns, (*columns.shape[:2], *counts))
+        blocks = in_shape(columns, (*columns.shape[:2], *counts))
         return transposed_convolution.col2im(blocks, output_size, window, **steps)
 
     return batched(images, x, 1)

@@ -6,19 +6,19 @@ from collections.abc import Callable
 
 from relayvm import dtypes
 from relayvm.errors import ParseError
-from relayvm.frontend.operands import with_dtype
-from relayvm.frontend.precision import in_floats, widened
+from relayvm.frontend.precision import in_floats
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import special
+from relayvm.ops.nn.composing import in_dtype, widened
 
 
 def unary(names: str, operator: Callable[[Expr], Expr]) -> None:
     @converts(*names.split())
     def convert(node: Node, /, x: Expr) -> Expr:
-        return operator(with_dtype(x, node.dtype))
+        return operator(in_dtype(x, node.dtype))
 
 
 def binary(names: str, operator: Callable[[Expr, Expr], Expr]) -> None:
@@ -164,7 +164,7 @@ _POWERS: dict[float, Callable[[Expr], Expr]] = {
 
 @converts("pow.Tensor_Scalar")
 def power(node: Node, /, x: Expr, exponent: Number) -> Expr:
-    base = widened(with_dtype(x, node.dtype))
+    base = widened(in_dtype(x, node.dtype))
     if isinstance(exponent, int | float) and exponent in _POWERS:
         return _POWERS[exponent](base)
     return ops.power(base, as_tensor(exponent, base.dtype))
@@ -180,7 +180,7 @@ def round_decimals(x: Expr, *, decimals: int) -> Expr:
 
 @converts("clamp", "clamp.Tensor", "clip", "clamp_min", "clamp_min.Tensor", "hardtanh")
 def clamp(node: Node, /, x: Expr, low: Number | None, high: Number | None = None) -> Expr:
-    x = with_dtype(x, node.dtype)
+    x = in_dtype(x, node.dtype)
     x = x if low is None else ops.maximum(x, as_tensor(low, node.dtype))
     return x if high is None else ops.minimum(x, as_tensor(high, node.dtype))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import take_one, with_dtype, with_shape
+from relayvm.frontend.operands import take_one
 from relayvm.frontend.recipes.indexing import from_start, positions
 from relayvm.frontend.recipes.reshaping import common_shape, expanded, flat, permuted
 from relayvm.frontend.torch.axes import at_least_1d
@@ -15,6 +15,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import arranging, indexing
 from relayvm.ops.creation import iota
 from relayvm.ops.cumulative import cumsum
+from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.reduction import sum_
 from relayvm.ops.sorting import searchsorted
 from relayvm.sizes import Size
@@ -31,13 +32,13 @@ def embedding(
 @converts("index_select")
 def index_select(x: Expr, dim: int, index: Expr) -> Expr:
     chosen = indexing.take(at_least_1d(x), from_start(at_least_1d(index)), dim, mode="raise")
-    return chosen if x.rank else with_shape(chosen, ())
+    return chosen if x.rank else in_shape(chosen, ())
 
 
 @converts("gather")
 def gather(x: Expr, dim: int, index: Expr, *, sparse_grad: bool) -> Expr:
     chosen = indexing.gather(at_least_1d(x), from_start(at_least_1d(index)), axis=dim)
-    return with_shape(chosen, index.shape)
+    return in_shape(chosen, index.shape)
 
 
 @converts("take")
@@ -74,7 +75,7 @@ def masked_select(block: Builder, /, x: Expr, mask: Expr) -> Expr:
 
 @converts("repeat_interleave.Tensor")
 def repeated_positions(block: Builder, /, repeats: Expr, *, output_size: Size | None) -> Expr:
-    counts = with_dtype(from_start(repeats), "int64")
+    counts = in_dtype(from_start(repeats), "int64")
     total = block.read_size(sum_(counts), "n", signed=False)
     found = searchsorted(cumsum(counts, 0), iota(total), right=True, dtype="int64")
     return found if output_size is None else block.expect(found, [output_size])

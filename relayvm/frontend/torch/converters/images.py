@@ -10,7 +10,6 @@ from relayvm import dtypes, sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import move_axis
-from relayvm.frontend.precision import widened
 from relayvm.frontend.recipes import resampling
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.values import Number, as_tensor
@@ -18,7 +17,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.image import grids
-from relayvm.ops.nn.composing import size_value
+from relayvm.ops.nn.composing import size_value, widened
 from relayvm.ops.nn.windows import spatial_letters
 from relayvm.sizes import Size
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from relayvm.frontend.operands import with_dtype
 from relayvm.frontend.torch.converters.elementwise import binary, unary
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
+from relayvm.ops.nn.composing import in_dtype
 
 
 def _comparison(name: str, operator: Callable[[Expr, Expr], Expr]) -> None:
@@ -51,7 +51,7 @@ binary("bitwise_right_shift.Tensor __rshift__.Tensor __rshift__.Scalar", ops.rig
 
 @converts("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")
 def where(node: Node, /, condition: Expr, a: Number, b: Number) -> Expr:
-    condition = with_dtype(condition, "bool")
+    condition = in_dtype(condition, "bool")
     return ops.where(condition, as_tensor(a, node.dtype), as_tensor(b, node.dtype))
 
 

@@ -8,8 +8,6 @@ import numpy as np
 
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.operands import with_dtype, with_shape
-from relayvm.frontend.precision import widened
 from relayvm.frontend.recipes.normalization import inverse_rms, moments
 from relayvm.frontend.recipes.windows import per_channel
 from relayvm.frontend.torch.registry import converts
@@ -17,14 +15,14 @@ from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops.creation import zeros
 from relayvm.ops.elementwise import rsqrt
 from relayvm.ops.nn import channel_normalization
-from relayvm.ops.nn.composing import checked_shape
+from relayvm.ops.nn.composing import checked_shape, in_dtype, in_shape, widened
 from relayvm.ops.nn.normalization import standardize
 from relayvm.sizes import Size
 
 
 def _affine(x: Expr, weight: Expr | None, bias: Expr | None) -> Expr:
-    scaled = x if weight is None else x * with_dtype(weight, x.dtype)
-    return scaled if bias is None else scaled + with_dtype(bias, x.dtype)
+    scaled = x if weight is None else x * in_dtype(weight, x.dtype)
+    return scaled if bias is None else scaled + in_dtype(bias, x.dtype)
 
 
 def _by_channel(x: Expr, weight: Expr | None, bias: Expr | None) -> Expr:
@@ -73,7 +71,7 @@ def rms_norm(x: Expr, shape: Sequence[Size], weight: Expr | None, eps: float | N
 
 def _in_groups(x: Expr, groups: Size) -> Expr:
     shape = (x.shape[0], groups, sizes.floor_divide(x.shape[1], groups), *x.shape[2:])
-    return with_shape(widened(x), shape)
+    return in_shape(widened(x), shape)
 
 
 @converts("group_norm")
@@ -86,7 +84,7 @@ def group_norm(
     cudnn_enabled: bool = False,
 ) -> Expr:
     standard = standardize(_in_groups(x, groups), range(2, x.rank + 1), eps)
-    return _by_channel(with_shape(standard, x.shape), weight, bias)
+    return _by_channel(in_shape(standard, x.shape), weight, bias)
 
 
 @converts("native_group_norm")

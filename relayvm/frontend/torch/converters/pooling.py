@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from relayvm import sizes
-from relayvm.frontend.operands import with_shape
 from relayvm.frontend.precision import in_floats
 from relayvm.frontend.recipes.windows import window_sums
 from relayvm.frontend.torch.registry import converts
@@ -13,7 +12,7 @@ from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import iota
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.adaptive_pooling import ADAPTIVE_AVG_POOLS, ADAPTIVE_MAX_POOLS
-from relayvm.ops.nn.composing import size_value
+from relayvm.ops.nn.composing import in_shape, size_value
 from relayvm.ops.nn.pool_indices import max_pool_indices
 from relayvm.ops.nn.pooling import AVG_POOLS, MAX_POOLS, global_avg_pool2d
 from relayvm.ops.nn.windows import PerAxis, per_axis
@@ -98,7 +97,7 @@ def _adaptive_indices(x: Expr, counts: tuple[Size, ...]) -> Expr:
     """Where in its image each window first has its greatest element."""
     first, lengths = x.rank - len(counts), x.shape[-len(counts) :]
     area = sizes.product(lengths)
-    positions = with_shape(iota(area), lengths)
+    positions = in_shape(iota(area), lengths)
     for axis in reversed(range(len(counts))):
         members = _members(lengths[axis], counts[axis])
         x, positions = take(x, members, first + axis), take(positions, members, axis)

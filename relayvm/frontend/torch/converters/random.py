@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_dtype, with_shape
 from relayvm.frontend.recipes import random
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
+from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.random import entropy, fractions
 from relayvm.ops.sorting import topk
 from relayvm.sizes import Size
@@ -60,11 +60,11 @@ def bernoulli(x: Expr, chance: float | None = None) -> Expr:
 @converts("multinomial")
 def multinomial(weights: Expr, count: Size, replacement: bool) -> Expr:
     *batch, classes = weights.shape
-    rows = with_shape(with_dtype(weights, "float64"), [sizes.product(batch), classes])
+    rows = in_shape(in_dtype(weights, "float64"), [sizes.product(batch), classes])
     if replacement:
         drawn = random.categorical(entropy(), ops.log(rows), count)
     else:
         # A race: each class arrives after an exponential wait, whose rate is its weight.
         waits = -ops.log(fractions(entropy(), rows.shape, "float64")) / rows
         drawn = topk(waits, count, -1, "indices", is_ascend=True, dtype="int64", allowzero=True)
-    return with_shape(drawn, [*batch, count])
+    return in_shape(drawn, [*batch, count])

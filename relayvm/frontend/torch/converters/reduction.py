@@ -8,8 +8,7 @@ from typing import TypeAlias
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import normalize_axis, take_one, with_dtype, with_shape
-from relayvm.frontend.precision import widened
+from relayvm.frontend.operands import take_one
 from relayvm.frontend.recipes.reductions import (
     Axes,
     Rule,
@@ -25,8 +24,10 @@ from relayvm.frontend.torch.values import as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import cumulative, reduction
 from relayvm.ops import elementwise as ops
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import iota
 from relayvm.ops.indexing import argwhere, take
+from relayvm.ops.nn.composing import in_dtype, in_shape, widened
 from relayvm.ops.shape import expand_dims
 
 _Dims: TypeAlias = int | Sequence[int] | None
@@ -53,7 +54,7 @@ def _reduction(names: str, rule: Rule) -> None:
         *,
         dtype: str | None = None,
     ) -> Expr:
-        return rule(with_dtype(x, node.dtype), _axes(x, dim), keepdim)
+        return rule(in_dtype(x, node.dtype), _axes(x, dim), keepdim)
 
 
 _reduction("amax max", _max)
@@ -69,7 +70,7 @@ def _logical(name: str, rule: Rule) -> None:
     def convert(x: Expr, dim: _Dims = None, keepdim: bool = False) -> Expr:
         """Only here does an empty list mean no axes."""
         axes = () if isinstance(dim, Sequence) and not dim else _axes(x, dim)
-        return rule(with_dtype(x, "bool"), axes, keepdim)
+        return rule(in_dtype(x, "bool"), axes, keepdim)
 
 
 _logical("all", over(reduction.all_))
@@ -101,7 +102,7 @@ def _spread(name: str, finish: Callable[[Expr], Expr], *, with_mean: bool) -> No
         count = as_tensor(sizes.product(x.shape[axis] for axis in axes), x.dtype)
         freedom = ops.relu(count - as_tensor(1 if correction is None else correction, x.dtype))
         result = finish(total(gaps * gaps, axes, keepdim) / freedom)
-        return [result, with_shape(center, result.shape)] if with_mean else result
+        return [result, in_shape(center, result.shape)] if with_mean else result
 
     @converts(f"{name}.dim")
     def along(x: Expr, dim: _Dims, unbiased: bool, keepdim: bool) -> Expr | list[Expr]:
@@ -116,7 +117,7 @@ _spread("std_mean", ops.sqrt, with_mean=True)
 
 @converts("linalg_vector_norm")
 def norm(x: Expr, order: float, dim: _Dims, keepdim: bool, *, dtype: str | None = None) -> Expr:
-    x, axes = widened(with_dtype(x, dtype or x.dtype)), _axes(x, dim)
+    x, axes = widened(in_dtype(x, dtype or x.dtype)), _axes(x, dim)
     if order == 2:
         return euclidean_norm(x, axes, keepdim)
     if order == 0:
@@ -144,7 +145,7 @@ def distances_within(block: Builder, /, x: Expr, order: float) -> Expr:
 def _running(name: str, operator: Callable[..., Expr]) -> None:
     @converts(name)
     def convert(node: Node, /, x: Expr, dim: int, *, dtype: str | None = None) -> Expr:
-        return running(operator, with_dtype(x, node.dtype), dim) if x.rank else x
+        return running(operator, in_dtype(x, node.dtype), dim) if x.rank else x
 
 
 _running("cumprod", cumulative.cumprod)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import as_scalar, move_axis, with_dtype, with_shape
+from relayvm.frontend.operands import as_scalar, move_axis
 from relayvm.frontend.recipes import scattering
 from relayvm.frontend.recipes.indexing import from_start, positions
 from relayvm.frontend.recipes.reshaping import common_shape, expanded, flat, inverse, permuted
@@ -19,6 +19,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.arranging import stack
 from relayvm.ops.creation import full
+from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.scatter import scatter_elements, scatter_nd
 from relayvm.ops.shape import expand_dims
 
@@ -43,12 +44,12 @@ def _reduction(name: str | None) -> str:
 def index_put(
     block: Builder, /, x: Expr, indices: Sequence[Expr | None], values: Expr, accumulate: bool
 ) -> Expr:
-    values = with_dtype(values, x.dtype)
+    values = in_dtype(values, x.dtype)
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     if len(given) == 1 and set(values.shape) <= {1} and not accumulate:
         ((axis, mask),) = given.items()
         if is_mask(mask):  # One value under one mask needs no search.
-            mask = block.expect(with_dtype(mask, "bool"), x.shape[axis : axis + mask.rank])
+            mask = block.expect(in_dtype(mask, "bool"), x.shape[axis : axis + mask.rank])
             chosen = expand_dims(mask, mask.rank, x.rank - axis - mask.rank)
             return ops.where(chosen, as_scalar(values), x)
 
@@ -56,10 +57,10 @@ def index_put(
     data, outer = permuted(subscript.data, subscript.order), subscript.outer
     shape, order = outer + data.shape[len(subscript.indices) :], subscript.result_order
     updates = expanded(values, [shape[axis] for axis in order])
-    coordinates = [expanded(with_dtype(i, "int64"), outer) for i in subscript.indices.values()]
+    coordinates = [expanded(in_dtype(i, "int64"), outer) for i in subscript.indices.values()]
     how = "add" if accumulate else "update"
     written = scatter_nd(data, stack(coordinates), permuted(updates, inverse(order)), how)
-    return with_shape(permuted(written, inverse(subscript.order)), x.shape)
+    return in_shape(permuted(written, inverse(subscript.order)), x.shape)
 
 
 @converts("scatter_reduce.two")
@@ -77,7 +78,7 @@ def scatter_reduce(
 
     how = _reduction(reduce)
     written = scattering.scatter(write, at_least_1d(x), updates, how, with_data=include_self)
-    return with_shape(written, x.shape)
+    return in_shape(written, x.shape)
 
 
 @converts("scatter.src", "scatter.reduce")
@@ -107,7 +108,7 @@ def _write_slices(
         return scatter_nd(data, places, values, how)
 
     written = scattering.scatter(write, data, updates, how, with_data=with_data)
-    return with_shape(move_axis(written, 0, dim), x.shape)
+    return in_shape(move_axis(written, 0, dim), x.shape)
 
 
 @converts("index_copy")
@@ -140,4 +141,4 @@ def masked_scatter(block: Builder, /, x: Expr, mask: Expr, source: Expr) -> Expr
     shape = common_shape(x.shape, mask.shape)
     places = positions(block, flat(expanded(mask, shape)))
     values = narrow(flat(source), 0, 0, places.shape[0])
-    return with_shape(scatter_elements(flat(expanded(x, shape)), places, values), shape)
+    return in_shape(scatter_elements(flat(expanded(x, shape)), places, values), shape)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from relayvm import sizes
 from relayvm.errors import TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import normalize_axis, with_shape
 from relayvm.frontend.recipes import reshaping
 from relayvm.frontend.torch.axes import axis_of
 from relayvm.frontend.torch.registry import Node, converts
@@ -15,6 +14,8 @@ from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation
 from relayvm.ops import shape as ops
+from relayvm.ops.core import normalize_axis
+from relayvm.ops.nn.composing import in_shape
 from relayvm.sizes import Size
 
 
@@ -47,7 +48,7 @@ def view(block: Builder, /, x: Expr, shape: Sequence[Size]) -> Expr:
 
 @converts("view_as", "reshape_as")
 def view_as(x: Expr, other: Expr) -> Expr:
-    return with_shape(x, other.shape)
+    return in_shape(x, other.shape)
 
 
 @converts("flatten.using_ints")

@@ -8,7 +8,7 @@ import torch
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import normalize_axis, take_one, with_dtype
+from relayvm.frontend.operands import take_one
 from relayvm.frontend.recipes import slicing
 from relayvm.frontend.recipes.reshaping import expanded
 from relayvm.frontend.recipes.slicing import FAR
@@ -16,6 +16,8 @@ from relayvm.frontend.torch.registry import Node, converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import arranging
 from relayvm.ops import shape as ops
+from relayvm.ops.core import normalize_axis
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.sizes import Size
 
 
@@ -66,7 +68,7 @@ def slice_scatter(
     x: Expr, source: Expr, dim: int, start: Size | None, end: Size | None, step: Size
 ) -> Expr:
     bounds = [(0, FAR, 1)] * normalize_axis(dim, x.rank) + [_bounds(start, end, step)]
-    return ops.set_slice(x, with_dtype(source, x.dtype), *zip(*bounds, strict=True))
+    return ops.set_slice(x, in_dtype(source, x.dtype), *zip(*bounds, strict=True))
 
 
 @converts("select_scatter")
@@ -81,12 +83,12 @@ def select_scatter(x: Expr, source: Expr, dim: int, index: Size) -> Expr:
 def cat(node: Node, /, parts: Sequence[Expr], dim: int) -> Expr:
     """An empty vector may stand among tensors of any rank."""
     kept = [part for part in parts if part.shape != (0,)] or parts[:1]
-    return slicing.concatenate([with_dtype(part, node.dtype) for part in kept], dim)
+    return slicing.concatenate([in_dtype(part, node.dtype) for part in kept], dim)
 
 
 @converts("stack")
 def stack(node: Node, /, parts: Sequence[Expr], dim: int) -> Expr:
-    return arranging.stack([with_dtype(part, node.dtype) for part in parts], dim)
+    return arranging.stack([in_dtype(part, node.dtype) for part in parts], dim)
 
 
 @converts("split_with_sizes")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from relayvm import sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import take_one, with_dtype, with_shape
+from relayvm.frontend.operands import take_one
+from relayvm.frontend.recipes.reshaping import flat
 from relayvm.frontend.recipes.unique import distinct
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
@@ -13,6 +13,7 @@ from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise as ops
 from relayvm.ops import sorting
 from relayvm.ops.indexing import gather
+from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.reduction import any_
 from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size
@@ -69,14 +70,14 @@ def search_sorted(
 def bucketize(node: Node, /, values: Number, rows: Expr, *, out_int32: bool, right: bool) -> Expr:
     dtype = node.common_dtype
     return sorting.searchsorted(
-        with_dtype(rows, dtype), as_tensor(values, dtype), right=right, dtype=node.dtype
+        in_dtype(rows, dtype), as_tensor(values, dtype), right=right, dtype=node.dtype
     )
 
 
 @converts("isin.Tensor_Tensor")
 def is_in(node: Node, /, x: Expr, members: Expr, *, assume_unique: bool, invert: bool) -> Expr:
-    x, members = (with_dtype(each, node.common_dtype) for each in (x, members))
-    is_found = any_(ops.equal(expand_dims(x, x.rank), _flat(members)), -1)
+    x, members = (in_dtype(each, node.common_dtype) for each in (x, members))
+    is_found = any_(ops.equal(expand_dims(x, x.rank), flat(members)), -1)
     return ops.logical_not(is_found) if invert else is_found
 
 
@@ -85,8 +86,8 @@ def unique(
     block: Builder, /, x: Expr, sorted: bool, return_inverse: bool, return_counts: bool
 ) -> list[Expr]:
     """PyTorch sorts even when it is not asked to."""
-    found = distinct(block, _flat(x), 0, in_order=True, nans_differ=True)
-    return [found.values, with_shape(found.inverse, x.shape), found.counts]
+    found = distinct(block, flat(x), 0, in_order=True, nans_differ=True)
+    return [found.values, in_shape(found.inverse, x.shape), found.counts]
 
 
 @converts("unique_dim")
@@ -95,7 +96,3 @@ def unique_slices(
 ) -> list[Expr]:
     found = distinct(block, x, dim, in_order=True, nans_differ=True)
     return [found.values, found.inverse, found.counts]
-
-
-def _flat(x: Expr) -> Expr:
-    return with_shape(x, [sizes.product(x.shape)])

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.operands import with_dtype, with_shape
 from relayvm.frontend.recipes.reshaping import flat, inverse, permuted
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.indexing import take
+from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.scatter import scatter_elements
 from relayvm.ops.shape import expand_dims
 from relayvm.ops.strict import non_negative
@@ -84,6 +84,6 @@ def as_strided_scatter(
     offset: Size | None,
 ) -> Expr:
     order, addresses = _memory_order(node), _addresses(node, shape, strides, offset)
-    memory, values = permuted(x, order), with_dtype(source, x.dtype)
+    memory, values = permuted(x, order), in_dtype(source, x.dtype)
     written = scatter_elements(flat(memory), flat(addresses), flat(values))
-    return permuted(with_shape(written, memory.shape), inverse(order))
+    return permuted(in_shape(written, memory.shape), inverse(order))

@@ -11,12 +11,13 @@ from typing import Any
 from relayvm import dtypes, sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import as_scalar, with_dtype
+from relayvm.frontend.operands import as_scalar
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes
+from relayvm.ops.nn.composing import in_dtype
 from relayvm.sizes import Size, Symbolic
 
 
@@ -40,8 +41,8 @@ def numel(x: Expr) -> Size:
 @converts("_local_scalar_dense", "item")
 def item(block: Builder, /, x: Expr) -> Number:
     if x.dtype in dtypes.FLOATS:
-        return with_dtype(as_scalar(x), "float64")
-    return block.read_size(with_dtype(as_scalar(x), "int64"), "item")
+        return in_dtype(as_scalar(x), "float64")
+    return block.read_size(in_dtype(as_scalar(x), "int64"), "item")
 
 
 def _power(base: Size, exponent: Size) -> Size:
@@ -141,7 +142,7 @@ def assert_scalar(block: Builder, /, holds: Size, message: str) -> None:
 
 @converts("_assert_async", "_assert_async.msg")
 def assert_tensor(block: Builder, /, holds: Expr, message: str = "an assertion failed") -> None:
-    block.checked(from_sizes([0]), with_dtype(as_scalar(holds), "bool"), message)
+    block.checked(from_sizes([0]), in_dtype(as_scalar(holds), "bool"), message)
 
 
 @converts("sym_constrain_range", "sym_constrain_range_for_size")

@@ -9,13 +9,13 @@ from relayvm import sizes
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import constant, with_dtype, with_shape
+from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes import attention as steps
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
 from relayvm.ops.creation import iota
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import expect_rank, padded
+from relayvm.ops.nn.composing import expect_rank, in_dtype, in_shape, padded
 from relayvm.ops.nn.matmul import matmul
 from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.shape import concatenate, expand_dims
@@ -32,7 +32,7 @@ def _unpadded(mask: Expr, batch: Size, key_count: Size) -> Expr:
         raise UnsupportedError(f"a mask needs rank 1, 2 or 3, but got {mask.checked_type}")
     # The ends of the sequences come first. Their starts may follow, and are otherwise 0.
     has_starts = sizes.equal(mask.shape[0], 2 * batch)
-    bounds = with_shape(padded(mask, [(0, batch * (1 - has_starts))]), (2, batch))
+    bounds = in_shape(padded(mask, [(0, batch * (1 - has_starts))]), (2, batch))
     ends, starts = (steps.per_batch(take(bounds, constant(row, "int64"), 0)) for row in (0, 1))
     return elementwise.logical_and(iota(key_count) >= starts, iota(key_count) < ends)
 
@@ -51,7 +51,7 @@ def _attend(
     scores = steps.scaled_scores(query, key, scale or None)
     batch, *_, query_count, key_count = scores.shape
     if bias is not None:
-        bias = with_dtype(bias, scores.dtype)
+        bias = in_dtype(bias, scores.dtype)
     if mask is not None:
         counts = _unpadded(mask, batch, key_count)
         bias = steps.biased(
@@ -62,7 +62,7 @@ def _attend(
         bias = steps.masked(bias, [is_earlier], scores.dtype)
     scores = steps.biased(scores, bias)
     result = steps.merge_heads(steps.weighted(softmax(scores), value))
-    return with_dtype(result, query.dtype), with_dtype(steps.by_head(scores), query.dtype)
+    return in_dtype(result, query.dtype), in_dtype(steps.by_head(scores), query.dtype)
 
 
 @converts("Attention", domain=DOMAIN)

@@ -8,13 +8,13 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.converters import attention as standard
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import constant, with_dtype, with_shape
+from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes import attention as steps
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import iota
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import expect_rank, padded, size_value
+from relayvm.ops.nn.composing import expect_rank, in_dtype, in_shape, padded, size_value
 from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.shape import broadcast_to, concatenate, split
 from relayvm.sizes import Size
@@ -38,7 +38,7 @@ def rotary_embedding(
     expect_rank(x, 3, "data", or_more=True)
     expect_rank(cos, 2, "a table of cosines")
     if position_ids.rank < 2:  # It is the position of the first token.
-        position_ids = with_shape(position_ids, (1, 1)) + iota(x.shape[-2], position_ids.dtype)
+        position_ids = in_shape(position_ids, (1, 1)) + iota(x.shape[-2], position_ids.dtype)
     return standard.rotary_embedding(
         x,
         cos,
@@ -56,12 +56,12 @@ def _cached(past: Expr | None, new: Expr, used: Expr, capacity: Size) -> Expr:
     sources = elementwise.where(slots < used, slots, slots - used + size_value(kept, "int64"))
     rows = take(steps.after_past(past, new), sources, 2, batch_dims=1)
     is_filled = slots < used + size_value(new.shape[2], "int64")
-    return elementwise.where(with_shape(is_filled, (used.shape[0], 1, capacity, 1)), rows, 0)
+    return elementwise.where(in_shape(is_filled, (used.shape[0], 1, capacity, 1)), rows, 0)
 
 
 def _with_sink(scores: Expr, sink: Expr) -> Expr:
     """The softmax over the scores and one more for each head, whose share goes to no key."""
-    extra = with_shape(with_dtype(sink, scores.dtype), (sizes.product(sink.shape), 1, 1))
+    extra = in_shape(in_dtype(sink, scores.dtype), (sizes.product(sink.shape), 1, 1))
     column = broadcast_to(steps.grouped_like(extra, scores), (*scores.shape[:-1], 1))
     return steps.features(softmax(concatenate([scores, column], -1)), 0, scores.shape[-1])
 
@@ -105,7 +105,7 @@ def group_query_attention(
     capacity = total if past_key is None else sizes.maximum(total, past_key.shape[2])
 
     # A first prompt has no past, and may be padded on the right.
-    lengths = with_shape(seqlens_k.astype("int64"), (batch, 1)) + 1
+    lengths = in_shape(seqlens_k.astype("int64"), (batch, 1)) + 1
     has_past = size_value(1 - sizes.equal(count, total), "int64")
     used = (lengths - size_value(count, "int64")) * has_past
     room = size_value(0 if past_key is None else past_key.shape[2], "int64")
@@ -135,10 +135,10 @@ def group_query_attention(
     if attention_bias is not None:
         expect_rank(attention_bias, 4, "a bias")
         widths = [(0, 0)] * 3 + [(0, capacity - attention_bias.shape[3])]
-        attention_bias = padded(with_dtype(attention_bias, scores.dtype), widths)
+        attention_bias = padded(in_dtype(attention_bias, scores.dtype), widths)
     scores = steps.biased(scores, steps.masked(attention_bias, conditions, scores.dtype))
     if head_sink is None and smooth_softmax == 1:
         head_sink = constant(0, scores.dtype)
     probabilities = softmax(scores) if head_sink is None else _with_sink(scores, head_sink)
     result = steps.merge_heads(steps.weighted(probabilities, value))
-    return [with_dtype(result, query.dtype), key, value]
+    return [in_dtype(result, query.dtype), key, value]

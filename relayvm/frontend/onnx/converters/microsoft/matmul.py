@@ -7,12 +7,11 @@ from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.onnx.converters.matmul import mat_mul
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import with_dtype, with_shape
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
 from relayvm.ops.creation import iota
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import padded, widened
+from relayvm.ops.nn.composing import in_dtype, in_shape, padded, widened
 from relayvm.ops.nn.matmul import dense
 from relayvm.ops.shape import concatenate, expand_dims, transpose
 
@@ -45,12 +44,12 @@ def _unpacked(packed: Expr, bits: int, rows: int, columns: int) -> Expr:
     """A matrix of codes, of which each row starts a new byte and fills it from the low bits."""
     per_byte = 8 // bits
     width = sizes.ceil_divide(columns, per_byte)
-    grid = with_shape(packed, (rows, width, 1))
+    grid = in_shape(packed, (rows, width, 1))
     fields = [
         elementwise.bitwise_and(elementwise.right_shift(grid, shift), (1 << bits) - 1)
         for shift in range(0, 8, bits)
     ]
-    codes = with_shape(concatenate(fields, -1), (rows, width * per_byte))
+    codes = in_shape(concatenate(fields, -1), (rows, width * per_byte))
     return padded(codes, [(0, 0), (0, columns - width * per_byte)])
 
 
@@ -75,22 +74,22 @@ def mat_mul_n_bits(
     if block_size < 1:
         raise ParseError(f"block_size cannot be {block_size}")
     blocks = -(-K // block_size)
-    scales = widened(with_shape(scales, (N, blocks)))
+    scales = widened(in_shape(scales, (N, blocks)))
     if zero_points is None:
         zeros = elementwise.ones_like(scales) * (1 << bits - 1)
     elif zero_points.dtype == "uint8":
         zeros = _unpacked(zero_points, bits, N, blocks).astype(scales.dtype)
     else:
-        zeros = with_dtype(with_shape(zero_points, (N, blocks)), scales.dtype)
+        zeros = in_dtype(in_shape(zero_points, (N, blocks)), scales.dtype)
 
     codes = _unpacked(b, bits, N, blocks * block_size).astype(scales.dtype)
     cropping = [(0, 0), (0, K - blocks * block_size)]
     if g_idx is None:
-        steps = with_shape(codes, (N, blocks, block_size)) - expand_dims(zeros, -1)
-        weight = padded(with_shape(steps * expand_dims(scales, -1), codes.shape), cropping)
+        steps = in_shape(codes, (N, blocks, block_size)) - expand_dims(zeros, -1)
+        weight = padded(in_shape(steps * expand_dims(scales, -1), codes.shape), cropping)
     else:
         groups = take(g_idx, iota(K), 0, mode="raise")
         zeros, scales = (take(x, groups, 1, mode="raise") for x in (zeros, scales))
         weight = (padded(codes, cropping) - zeros) * scales
-    product = dense(a, with_dtype(weight, a.dtype))
+    product = dense(a, in_dtype(weight, a.dtype))
     return product if bias is None else product + bias
