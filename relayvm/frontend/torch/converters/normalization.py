@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.recipes.normalization import inverse_rms, moments
-from relayvm.frontend.recipes.windows import per_channel
 from relayvm.frontend.torch.registry import converts
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops.creation import zeros
@@ -25,8 +23,12 @@ def _affine(x: Expr, weight: Expr | None, bias: Expr | None) -> Expr:
     return scaled if bias is None else scaled + in_dtype(bias, x.dtype)
 
 
-def _by_channel(x: Expr, weight: Expr | None, bias: Expr | None) -> Expr:
-    return _affine(x, *(None if v is None else per_channel(v, x) for v in (weight, bias)))
+def _weighted(
+    operator: Callable[..., Expr], x: Expr, weight: Expr | None, bias: Expr | None, **rest: object
+) -> Expr:
+    """`x` stands in for a missing weight or bias, which the operator is told not to read."""
+    gamma, beta = (x if vector is None else vector for vector in (weight, bias))
+    return operator(x, gamma, beta, scale=weight is not None, center=bias is not None, **rest)
 
 
 def _rows(x: Expr, shape: Sequence[Size]) -> tuple[Expr, range]:
@@ -69,22 +71,17 @@ def rms_norm(x: Expr, shape: Sequence[Size], weight: Expr | None, eps: float | N
     return fused_rms_norm(x, shape, weight, eps)[0]
 
 
-def _in_groups(x: Expr, groups: Size) -> Expr:
-    shape = (x.shape[0], groups, sizes.floor_divide(x.shape[1], groups), *x.shape[2:])
-    return in_shape(widened(x), shape)
-
-
 @converts("group_norm")
 def group_norm(
     x: Expr,
-    groups: Size,
+    groups: int,
     weight: Expr | None,
     bias: Expr | None,
     eps: float,
     cudnn_enabled: bool = False,
 ) -> Expr:
-    standard = standardize(_in_groups(x, groups), range(2, x.rank + 1), eps)
-    return _by_channel(in_shape(standard, x.shape), weight, bias)
+    norm = channel_normalization.group_norm
+    return _weighted(norm, x, weight, bias, num_groups=groups, epsilon=eps)
 
 
 @converts("native_group_norm")
@@ -95,19 +92,19 @@ def native_group_norm(
     batch: Size,
     channels: Size,
     area: Size,
-    groups: Size,
+    groups: int,
     eps: float,
 ) -> list[Expr]:
-    mean, variance = moments(_in_groups(x, groups), range(2, x.rank + 1), keepdims=False)
+    grouped = in_shape(widened(x), (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    mean, variance = moments(grouped, range(2, x.rank + 1), keepdims=False)
     return [group_norm(x, groups, weight, bias, eps), mean, rsqrt(variance + eps)]
 
 
 def _with_statistics(
     x: Expr, weight: Expr | None, bias: Expr | None, mean: Expr, variance: Expr, eps: float
 ) -> Expr:
-    gamma, beta = (mean if vector is None else vector for vector in (weight, bias))
-    has = {"scale": weight is not None, "center": bias is not None}
-    result = channel_normalization.batch_norm(x, gamma, beta, mean, variance, epsilon=eps, **has)
+    norm = channel_normalization.batch_norm
+    result = _weighted(norm, x, weight, bias, moving_mean=mean, moving_var=variance, epsilon=eps)
     return TupleGetItem(result, 0)
 
 
@@ -188,4 +185,4 @@ def instance_norm(
     if not use_input_stats and mean is not None and variance is not None:
         return _with_statistics(x, weight, bias, mean, variance, eps)
     _refuse_updates(mean, variance)
-    return _by_channel(standardize(widened(x), range(2, x.rank), eps), weight, bias)
+    return _weighted(channel_normalization.instance_norm, x, weight, bias, epsilon=eps)
