@@ -11,10 +11,12 @@ from relayvm.ir.expr import Expr
 from relayvm.ops.nn.windows import make_windows
 from relayvm.sizes import Size
 
-PerAxis: TypeAlias = Sequence[int] | None
+OptionalInts: TypeAlias = Sequence[int] | None
 
 
-def explicit_steps(count: int, pads: PerAxis, strides: PerAxis, dilations: PerAxis) -> Steps:
+def explicit_steps(
+    count: int, pads: OptionalInts, strides: OptionalInts, dilations: OptionalInts
+) -> Steps:
     steps = Steps(
         strides=strides or (1,) * count,
         dilation=dilations or (1,) * count,
@@ -41,9 +43,9 @@ def window_steps(
     data: Expr,
     kernel: Sequence[Size],
     auto_pad: str,
-    pads: PerAxis,
-    strides: PerAxis,
-    dilations: PerAxis,
+    pads: OptionalInts,
+    strides: OptionalInts,
+    dilations: OptionalInts,
 ) -> Steps:
     if len(kernel) != spatial_rank(data):
         raise ParseError(f"a kernel of {len(kernel)} axes does not fit {data.checked_type}")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm import sizes
-from relayvm.frontend.recipes.windows import span
 from relayvm.ir.expr import Expr
 from relayvm.ops.arranging import sliding_window
 from relayvm.ops.nn.composing import padded
@@ -16,7 +15,7 @@ from relayvm.ops.shape import strided_slice
 def patches(data: Expr, windows: Sequence[Window]) -> Expr:
     """Channel-first `data` as (batch, channels, places..., window...). The padding is zeros."""
     data = padded(data, [(0, 0), (0, 0), *((w.before, w.after) for w in windows)])
-    spans = [span(w, 1) for w in windows]
+    spans = [w.span() for w in windows]
     whole = sliding_window(data, 2, spans, [w.stride for w in windows])
     if all(sizes.prove(sizes.equal(w.dilation, 1)) for w in windows):
         return whole

@@ -37,17 +37,6 @@ def biased(result: Expr, bias: Expr | None) -> Expr:
     return result if bias is None else result + per_channel(bias, result)
 
 
-def span(window: Window, places: Size) -> Size:
-    """The length that so many places of a window cover."""
-    return (places - 1) * window.stride + (window.size - 1) * window.dilation + 1
-
-
-def places(window: Window, length: Size) -> Size:
-    """How often a window fits on an axis. The operator that it is for checks that this is sound."""
-    room = length + window.before + window.after - span(window, 1)
-    return sizes.floor_divide(room, window.stride) + 1
-
-
 def halved(totals: Sequence[Size], *, more_after: bool = True) -> list[Size]:
     """The padding before and after each axis, given the sum of the two."""
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
@@ -59,7 +48,7 @@ def same_padding(
 ) -> list[Size]:
     """The least padding that gives a window one place for each stride of its axis."""
     totals = [
-        sizes.maximum(span(window, sizes.ceil_divide(length, window.stride)) - length, 0)
+        sizes.maximum(window.span(sizes.ceil_divide(length, window.stride)) - length, 0)
         for window, length in zip(windows, lengths, strict=True)
     ]
     return halved(totals, more_after=more_after)
@@ -71,7 +60,7 @@ def window_sums(data: Expr, kernel: Sequence[Size], steps: Steps, ceil_mode: boo
     counts = pool(data, kernel, ceil_mode=ceil_mode, **steps).shape[2:]
     # With room for the last window in the padding, every mean is over a whole window.
     padding = [w.before for w in windows] + [
-        sizes.maximum(span(w, count) - w.before - length, 0)
+        sizes.maximum(w.span(count) - w.before - length, 0)
         for w, count, length in zip(windows, counts, data.shape[2:], strict=True)
     ]
     means = pool(data, kernel, count_include_pad=True, **(steps | {"padding": padding}))

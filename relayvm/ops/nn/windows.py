@@ -52,8 +52,16 @@ class Window:
     before: Size
     after: Size
 
+    def span(self, places: Size = 1) -> Size:
+        """The length that so many places of the window cover."""
+        return (places - 1) * self.stride + (self.size - 1) * self.dilation + 1
+
+    def places(self, length: Size) -> Size:
+        """How often the window fits on an axis of this length, with nothing checked."""
+        return sizes.floor_divide(length + self.before + self.after - self.span(), self.stride) + 1
+
     def count(self, length: Size, *, ceil_mode: bool = False) -> Size:
-        """The number of places that the window takes on an axis of this length."""
+        """`places` for an operator's definition, which requires the window to be sound."""
         for step in (self.size, self.stride, self.dilation):
             require(step > 0, "needs a positive window, stride and dilation, but got {}", step)
         require(
@@ -62,10 +70,11 @@ class Window:
             self.before,
             self.after,
         )
-        padded, span = length + self.before + self.after, (self.size - 1) * self.dilation + 1
-        room = padded - span + (self.stride - 1 if ceil_mode else 0)
-        require(room + self.stride >= 0, "has a window of {} on a padded size of {}", span, padded)
-        count = room // self.stride + 1
+        padded, span = length + self.before + self.after, self.span()
+        slack = self.stride - 1 if ceil_mode else 0
+        fits = padded + slack - span + self.stride >= 0
+        require(fits, "has a window of {} on a padded size of {}", span, padded)
+        count = self.places(length + slack)
         # A window that would start in the trailing padding is left out.
         return (
             sizes.minimum(count, sizes.ceil_divide(length + self.before, self.stride))

@@ -6,14 +6,14 @@ from relayvm import sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.onnx.windows import PerAxis, explicit_steps, is_same, window_steps
-from relayvm.frontend.recipes.windows import biased, halved, places, span, spatial_rank
+from relayvm.frontend.onnx.windows import OptionalInts, explicit_steps, is_same, window_steps
+from relayvm.frontend.recipes.windows import biased, halved, spatial_rank
 from relayvm.ir.expr import Expr
 from relayvm.ops.image import deformable
 from relayvm.ops.nn import transposed_convolution
 from relayvm.ops.nn.composing import checked_shape, in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
-from relayvm.ops.nn.windows import make_windows, per_axis
+from relayvm.ops.nn.windows import Window, make_windows, per_axis
 
 
 @converts("Conv")
@@ -24,10 +24,10 @@ def conv(
     *,
     auto_pad: str,
     group: int,
-    dilations: PerAxis = None,
-    kernel_shape: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
+    dilations: OptionalInts = None,
+    kernel_shape: OptionalInts = None,
+    pads: OptionalInts = None,
+    strides: OptionalInts = None,
 ) -> Expr:
     steps = window_steps(x, kernel_shape or weight.shape[2:], auto_pad, pads, strides, dilations)
     operator = CONVOLUTIONS[spatial_rank(x)]
@@ -42,12 +42,12 @@ def conv_transpose(
     *,
     auto_pad: str,
     group: int,
-    dilations: PerAxis = None,
-    kernel_shape: PerAxis = None,
-    output_padding: PerAxis = None,
-    output_shape: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
+    dilations: OptionalInts = None,
+    kernel_shape: OptionalInts = None,
+    output_padding: OptionalInts = None,
+    output_shape: OptionalInts = None,
+    pads: OptionalInts = None,
+    strides: OptionalInts = None,
 ) -> Expr:
     count, lengths = spatial_rank(x), x.shape[2:]
     kernel = per_axis(kernel_shape or weight.shape[2:], count, "the kernel")
@@ -59,7 +59,7 @@ def conv_transpose(
         # Some exporters list the batch and the channels too.
         wanted = per_axis((output_shape or scaled)[-count:], count, "output_shape")
         excess = [
-            span(window, length) + extra - size
+            window.span(length) + extra - size
             for window, length, extra, size in zip(windows, lengths, extras, wanted, strict=True)
         ]
         totals = [sizes.maximum(total, 0) for total in excess]
@@ -83,10 +83,10 @@ def deform_conv(
     *,
     group: int,
     offset_group: int,
-    dilations: PerAxis = None,
-    kernel_shape: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
+    dilations: OptionalInts = None,
+    kernel_shape: OptionalInts = None,
+    pads: OptionalInts = None,
+    strides: OptionalInts = None,
 ) -> Expr:
     kernel = kernel_shape or weight.shape[2:]
     weight = checked_shape(weight, (*weight.shape[:2], *kernel), "the weight")
@@ -105,15 +105,15 @@ def col2im(
     image_shape: Expr,
     block_shape: Expr,
     *,
-    dilations: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
+    dilations: OptionalInts = None,
+    pads: OptionalInts = None,
+    strides: OptionalInts = None,
 ) -> Expr:
     image, kernel = (block.read_sizes(shape, signed=False) for shape in (image_shape, block_shape))
     if len(image) != len(kernel):
         raise ParseError(f"a block of {len(kernel)} axes does not fit an image of {len(image)}")
     steps = explicit_steps(len(image), pads, strides, dilations)
-    counts = map(block.name_size, map(places, make_windows(kernel, **steps), image))
+    counts = map(block.name_size, map(Window.places, make_windows(kernel, **steps), image))
     return transposed_convolution.col2im(
         in_shape(x, (*x.shape[:2], *counts)), image, kernel, **steps
     )

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.onnx.windows import PerAxis, explicit_steps, window_steps
-from relayvm.frontend.recipes.windows import span, spatial_rank, window_sums
+from relayvm.frontend.onnx.windows import OptionalInts, explicit_steps, window_steps
+from relayvm.frontend.recipes.windows import spatial_rank, window_sums
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import zeros
@@ -41,10 +41,10 @@ def max_pool(
     auto_pad: str,
     kernel_shape: Sequence[int],
     ceil_mode: bool = False,
-    dilations: PerAxis = None,
-    pads: PerAxis = None,
+    dilations: OptionalInts = None,
+    pads: OptionalInts = None,
     storage_order: int = 0,
-    strides: PerAxis = None,
+    strides: OptionalInts = None,
 ) -> list[Expr]:
     steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations)
     rounds_up = _rounds_up(ceil_mode, auto_pad)
@@ -64,9 +64,9 @@ def average_pool(
     kernel_shape: Sequence[int],
     ceil_mode: bool = False,
     count_include_pad: bool = False,
-    dilations: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
+    dilations: OptionalInts = None,
+    pads: OptionalInts = None,
+    strides: OptionalInts = None,
 ) -> Expr:
     return pooling.AVG_POOLS[spatial_rank(x)](
         x,
@@ -97,9 +97,9 @@ def lp_pool(
     kernel_shape: Sequence[int],
     p: float,
     ceil_mode: bool = False,
-    dilations: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
+    dilations: OptionalInts = None,
+    pads: OptionalInts = None,
+    strides: OptionalInts = None,
 ) -> Expr:
     steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations)
     rounds_up = _rounds_up(ceil_mode, auto_pad)
@@ -134,14 +134,14 @@ def max_unpool(
     output_shape: Expr | None = None,
     *,
     kernel_shape: Sequence[int],
-    pads: PerAxis = None,
-    strides: PerAxis = None,
+    pads: OptionalInts = None,
+    strides: OptionalInts = None,
 ) -> Expr:
     if output_shape is None:
         expect_rank(x, 2 + len(kernel_shape), "data")
         windows = make_windows(kernel_shape, **explicit_steps(x.rank - 2, pads, strides, None))
         lengths = [
-            span(w, n) - w.before - w.after for w, n in zip(windows, x.shape[2:], strict=True)
+            w.span(n) - w.before - w.after for w, n in zip(windows, x.shape[2:], strict=True)
         ]
         shape = (*x.shape[:2], *lengths)
     else:

@@ -10,7 +10,7 @@ from relayvm.frontend.onnx.converters.matmul import mat_mul
 from relayvm.frontend.onnx.narrow import saturating_cast
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.onnx.windows import PerAxis, window_steps
+from relayvm.frontend.onnx.windows import OptionalInts, window_steps
 from relayvm.frontend.operands import as_scalar, constant
 from relayvm.frontend.recipes.windows import per_channel, spatial_rank
 from relayvm.ir.expr import Expr
@@ -192,10 +192,10 @@ def conv_integer(
     *,
     auto_pad: str,
     group: int,
-    dilations: PerAxis = None,
-    kernel_shape: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
+    dilations: OptionalInts = None,
+    kernel_shape: OptionalInts = None,
+    pads: OptionalInts = None,
+    strides: OptionalInts = None,
 ) -> Expr:
     return CONVOLUTIONS[spatial_rank(x)](
         x if x_zero is None else products.centred(x, x_zero, 1),
@@ -221,10 +221,10 @@ def q_linear_conv(
     *,
     auto_pad: str,
     group: int,
-    dilations: PerAxis = None,
-    kernel_shape: PerAxis = None,
-    pads: PerAxis = None,
-    strides: PerAxis = None,
+    dilations: OptionalInts = None,
+    kernel_shape: OptionalInts = None,
+    pads: OptionalInts = None,
+    strides: OptionalInts = None,
 ) -> Expr:
     total = conv_integer(
         x,

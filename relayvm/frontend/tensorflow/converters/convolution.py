@@ -8,7 +8,7 @@ from relayvm import dtypes, sizes
 from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.recipes.patches import patches
-from relayvm.frontend.recipes.windows import places, span, spatial_rank
+from relayvm.frontend.recipes.windows import spatial_rank
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.windows import only_spatial, spatial, window_steps
 from relayvm.ir.expr import Expr
@@ -17,7 +17,7 @@ from relayvm.ops.nn.composing import checked_shape, expect_rank, in_layout, in_s
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.layers import bias_add
 from relayvm.ops.nn.transposed_convolution import TRANSPOSED_CONVOLUTIONS
-from relayvm.ops.nn.windows import make_windows, spatial_letters
+from relayvm.ops.nn.windows import Window, make_windows, spatial_letters
 from relayvm.ops.shape import transpose
 from relayvm.sizes import Size
 
@@ -159,7 +159,9 @@ def _transposed(names: Sequence[str], *, is_depthwise: bool = False) -> None:
             groups = _groups(_channels(shape, layout), weight)
         steps = window_steps(shape, layout, kernel, strides, padding, dilations, explicit_paddings)
         windows, lengths = make_windows(kernel, **steps), spatial(shape, layout)
-        counts = dict(zip(spatial_letters(count), map(places, windows, lengths), strict=True))
+        counts = dict(
+            zip(spatial_letters(count), map(Window.places, windows, lengths), strict=True)
+        )
         fitting = [counts.get(letter, n) for letter, n in zip(layout, x.shape, strict=True)]
         x = checked_shape(x, fitting, "the input")
         result = TRANSPOSED_CONVOLUTIONS[count](
@@ -169,7 +171,7 @@ def _transposed(names: Sequence[str], *, is_depthwise: bool = False) -> None:
             data_layout=layout,
             kernel_layout=f"{spatial_letters(count)}OI",
             output_padding=[
-                length + w.before + w.after - span(w, n)
+                length + w.before + w.after - w.span(n)
                 for w, n, length in zip(windows, counts.values(), lengths, strict=True)
             ],
             **steps,

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.recipes.patches import patches
-from relayvm.frontend.recipes.windows import biased, places, same_padding, spatial_rank
+from relayvm.frontend.recipes.windows import biased, same_padding, spatial_rank
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.windows import batched, window_steps
 from relayvm.ir.expr import Expr
 from relayvm.ops.nn import transposed_convolution
 from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
-from relayvm.ops.nn.windows import PerAxis, make_windows, per_axis
+from relayvm.ops.nn.windows import PerAxis, Window, make_windows, per_axis
 from relayvm.ops.shape import transpose
 from relayvm.sizes import Size
 
@@ -98,7 +98,7 @@ def col2im(
     stride: PerAxis,
 ) -> Expr:
     window, steps = per_axis(kernel, 2, "kernel_size"), window_steps(2, stride, padding, dilation)
-    counts = list(map(places, make_windows(window, **steps), output_size))
+    counts = list(map(Window.places, make_windows(window, **steps), output_size))
 
     def images(columns: Expr) -> Expr:
         blocks = in_shape(columns, (*columns.shape[:2], *counts))
