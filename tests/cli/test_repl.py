@@ -116,7 +116,7 @@ let %x = 21
 :run""")
     assert message in errors
     assert errors.endswith("the script had 1 mistake\n")
-    assert output[-1] == "output0: int32 42"
+    assert output[-1] == "output_0: int32 42"
 
 
 def test_a_new_definition_or_input_replaces_what_was_remembered(script):
@@ -208,7 +208,7 @@ def test_a_compiled_file(script):
     assert output[-1] == "Finished: int64[2] [7, 7]"
     assert any(line.startswith("@loop:") for line in output)
     assert "a compiled file holds no Relay" in errors
-    assert script("def @main() { 5 }\n:run", "counter.rvm")[0][-1] == "output0: int32 5"
+    assert script("def @main() { 5 }\n:run", "counter.rvm")[0][-1] == "output_0: int32 5"
 
 
 def test_a_failed_run_shows_its_calls(script):

@@ -49,7 +49,7 @@ def test_buffers_by_name_and_interleaved_in_one_array(model):
     both = np.zeros((3, 4), np.float32)
     both[:, ::2] = X
     _, total, row = buffers()
-    model.run_into({"output2": row, "output0": both[:, 1::2], "output1": total}, both[:, ::2], 0)
+    model.run_into({"output_2": row, "output_0": both[:, 1::2], "output_1": total}, both[:, ::2], 0)
     np.testing.assert_array_equal(both[:, 1::2], X + X)
     np.testing.assert_array_equal(both[:, ::2], X)
 
@@ -75,9 +75,9 @@ def with_last(last):
     ("change", "message"),
     [
         (lambda o, x: o[:2], "but was given 2 buffers"),
-        (lambda o, x: {"output0": o[0], "y": o[1]}, r"buffers for \['output0', 'y'\]"),
+        (lambda o, x: {"output_0": o[0], "y": o[1]}, r"buffers for \['output_0', 'y'\]"),
         (lambda o, x: [o[0][:2], *o[1:]], r"shape \(2, 2\), but the result has \(3, 2\)"),
-        (with_last(lambda o, x: o[2][:1]), r'"output2" has shape \(1,\), but .* \(2,\)'),
+        (with_last(lambda o, x: o[2][:1]), r'"output_2" has shape \(1,\), but .* \(2,\)'),
         (with_last(lambda o, x: o[2][None]), r"has shape \(1, 2\)"),
         (with_last(lambda o, x: np.zeros(2)), "must have dtype float32, but has float64"),
         (with_last(lambda o, x: [0.0, 0.0]), "must be an array, but is of type list"),
@@ -86,8 +86,8 @@ def with_last(last):
         (with_last(lambda o, x: Foreign(read_only(o[2]))), "read-only"),
         (with_last(lambda o, x: Foreign(swapped(o[2]))), "through DLPack"),
         (with_last(lambda o, x: np.ndarray(2, np.float32, o[2], strides=0)), "elements overlap"),
-        (with_last(lambda o, x: o[0][:2, 1]), '"output2" overlaps the one for "output0"'),
-        (with_last(lambda o, x: x[2]), '"output2" overlaps input "x"'),
+        (with_last(lambda o, x: o[0][:2, 1]), '"output_2" overlaps the one for "output_0"'),
+        (with_last(lambda o, x: x[2]), '"output_2" overlaps input "x"'),
     ],
 )
 def test_a_misfit_is_named_and_nothing_is_written(model, change, message):

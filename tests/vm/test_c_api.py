@@ -44,7 +44,7 @@ def model(tmp_path_factory):
 
 def check_example(program, model):
     status, (*ports, one, four, inner, outer, sixteen, many) = run(program, model)
-    assert ports == ["input x[n][256]", "output output0[n][256]", "output output1[256]"]
+    assert ports == ["input x[n][256]", "output output_0[n][256]", "output output_1[256]"]
     assert status == 1 and "index 4 is out of range" in four
     assert inner.startswith("  in @pick, at ") and outer.startswith("  in @main, at ")
     row = np.square(np.tanh(np.arange(256) % 8 / 8 @ WEIGHT)).sum()

@@ -50,7 +50,7 @@ fn signatures() -> Result<()> {
     };
     let rows = vec![Size::Named("n".into()), Size::Fixed(2)];
     let (main, pick) = (executable.signature("main")?, executable.signature("pick")?);
-    assert_eq!(main.outputs[1], port("output1", DType::of::<bool>(), rows));
+    assert_eq!(main.outputs[1], port("output_1", DType::of::<bool>(), rows));
     assert_eq!(main.inputs[1], port("factor", DType::of::<f32>(), vec![]));
     assert_eq!(
         pick.inputs[0],

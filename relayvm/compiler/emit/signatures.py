@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from relayvm.ir.expr import Function
 from relayvm.ir.module import IRModule
+from relayvm.ir.outputs import unnamed_output
 from relayvm.ir.types import (
     Dim,
     FuncType,
@@ -27,7 +28,7 @@ def describe_entry(name: str, number: int, function: Function) -> Entry:
     count = len(type_.ret_type.fields) if isinstance(type_.ret_type, TupleType) else 1
     names = function.attrs.get("output_names", ())
     if len(names) != count:
-        names = tuple(f"output{position}" for position in range(count))
+        names = tuple(map(unnamed_output, range(count)))
     return Entry(name, number, inputs, _describe(type_.ret_type), names)
 
 

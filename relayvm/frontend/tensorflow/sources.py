@@ -21,6 +21,7 @@ from relayvm.frontend.tensorflow.checkpoints import restore_variables
 from relayvm.frontend.tensorflow.graph import Node, Output
 from relayvm.frontend.tensorflow.reader import Reader, dtype_of, shape_of
 from relayvm.frontend.tensorflow.support import CHANGES_STATE
+from relayvm.ir.outputs import unnamed_output
 
 _Array = np.ndarray[Any, Any]
 _DEFAULT_SIGNATURE = "serving_default"
@@ -98,7 +99,7 @@ def _with_paths(structure: Any) -> list[tuple[tuple[Any, ...], Any]]:
 def _output_name(path: Sequence[Any]) -> str:
     """As a SavedModel names them: by key, or else `output_0` and so on."""
     text = ".".join(map(str, path or [0]))
-    return text if path and isinstance(path[0], str) else f"output_{text}"
+    return text if path and isinstance(path[0], str) else unnamed_output(text)
 
 
 def from_graph_def(graph_def: Any, outputs: Sequence[str] | None, fed: Sequence[str]) -> Source:

@@ -24,6 +24,7 @@ from relayvm.frontend.torch.signature import Signature, as_value
 from relayvm.frontend.torch.values import as_constant, as_tensor
 from relayvm.ir.expr import Expr, Function, Tuple, Var
 from relayvm.ir.module import IRModule
+from relayvm.ir.outputs import unnamed_output
 
 _HOW_TO_EXPORT = (
     "export the original torch.nn.Module with torch.export.export, and save that with "
@@ -143,7 +144,7 @@ def _output_names(structure: Any) -> list[str]:
     names = [path_text(path, ".") for path in paths]
     if len(set(names)) != count:
         names = list(map(str, range(count)))
-    return [name if name[:1].isalpha() else f"output_{name or 0}" for name in names]
+    return [name if name[:1].isalpha() else unnamed_output(name or 0) for name in names]
 
 
 def finish(block: Builder, params: Sequence[Var], results: Mapping[str, Any]) -> IRModule:

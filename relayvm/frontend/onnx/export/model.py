@@ -25,6 +25,7 @@ from relayvm.ir.builders import bind_params_by_name
 from relayvm.ir.expr import Expr, Function
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
+from relayvm.ir.outputs import unnamed_output
 from relayvm.ir.trampoline import drive
 from relayvm.ir.types import Dim, TensorType, TupleType, Type, type_symbols
 from relayvm.sizes import Symbol
@@ -87,7 +88,7 @@ def _results(main: Function) -> list[tuple[str, Type]]:
     types = result.fields if isinstance(result, TupleType) else [result]
     names = main.attrs.get("output_names", ())
     if len(names) != len(types):
-        names = [f"output{position}" for position in range(len(types))]
+        names = [unnamed_output(position) for position in range(len(types))]
     return list(zip(names, types, strict=True))
 
 

@@ -50,15 +50,15 @@ def test_tuples_are_flattened():
     text = "def @main(%p: (float32, (int32, bool))) { (%p.1, %p.0 + 1f, %p.0 + 1f, 3) }"
     model = check(text, ((np.float32(2), (np.int32(3), np.True_)),))
     assert list(signature(model.graph.input)) == ["p.0", "p.1.0", "p.1.1"]
-    assert list(signature(model.graph.output))[:3] == ["output0.0", "output0.1", "output1"]
+    assert list(signature(model.graph.output))[:3] == ["output_0.0", "output_0.1", "output_1"]
 
 
 def test_no_name_is_given_twice():
-    params = [Var(name, TensorType([2])) for name in ("add", "add", "output0", "constant")]
+    params = [Var(name, TensorType([2])) for name in ("add", "add", "output_0", "constant")]
     a, b, c, d = params
     module = IRModule.from_expr(Function(params, Tuple([(a + b + 1.0) * c, d])))
     model = check(module, tuple(normal(4, 2)))
-    assert list(signature(model.graph.input)) == ["add", "add_1", "output0", "constant"]
+    assert list(signature(model.graph.input)) == ["add", "add_1", "output_0", "constant"]
 
 
 def test_params_become_weights():
