@@ -23,6 +23,10 @@ NOT_FOLLOWED = {
     "contributing.md": {"make lint": "these run the tests"},
     "cuda.md": {"make gpu": "it needs a GPU"},
     "format.md": {"typedef struct": "a calling convention, which every kernel's test relies on"},
+    "testing.md": {
+        "python -m tests.random_programs": "test_programs.py runs the command on fewer seeds",
+        "seed 815": "a report",
+    },
     "text-format.md": {"module   :=": "the grammar"},
 }
 PROGRAMS = {"c-and-rust.md": ["cc", "cargo"], "debugging.md": ["dot"], "serving.md": ["curl"]}

@@ -1,7 +1,13 @@
 """All witnesses agree on a fixed range of random programs."""
 
+import subprocess
+import sys
+
 import pytest
 
+from tests.manual.reader import ROOT
+from tests.random_programs.__main__ import save
+from tests.random_programs.generator import generate
 from tests.random_programs.worker import Worker
 
 BATCH = 50
@@ -15,3 +21,13 @@ def test_witnesses_agree(first):
     assert not [f"seed {seed}: {failure}" for seed, failure in failures.items() if failure]
     # Were most runs refused or undecided, agreeing would mean little.
     assert worker.counts["compared runs"] > 3 * BATCH
+
+
+def test_the_command_checks_seeds_and_replays_a_file(tmp_path):
+    def run(*options):
+        command = [sys.executable, "-m", "tests.random_programs", *options]
+        return subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+
+    assert {"programs: 3", "failures: 0"} <= set(run("--seeds", "0:3"))
+    save(generate(0), path := tmp_path / "0.rly")
+    assert run("--replay", path) == ["all witnesses agree"]

@@ -22,6 +22,7 @@ from relayvm.frontend.torch.values import as_constant
 from relayvm.integrations.compile import compile
 from relayvm.integrations.torch.tensors import Runner
 from relayvm.ir.expr import Expr
+from relayvm.ir.outputs import unnamed_output
 from relayvm.ops.shape import transpose
 
 # Weights that have changed this often will change again, so they become inputs.
@@ -86,7 +87,7 @@ class Segment(torch.nn.Module):  # type: ignore[misc]
                 inputs.append(n)
         results = walk.run(block, self._graph, [values[n] for n in examples])
         outputs = {
-            f"output_{n}": transpose(x, order) if isinstance(x, Expr) and order else x
+            unnamed_output(n): transpose(x, order) if isinstance(x, Expr) and order else x
             for n, (x, order) in enumerate(zip(results, self._orders, strict=False))
         }
         runner = Runner(compile(finish(block, signature.params, outputs)))
