@@ -29,7 +29,19 @@ def copysign(lhs: Floats, rhs: Floats) -> Tensor:
     return elementwise(function("copysign"), lhs, rhs)
 
 
-def _erfc(x: Scalar) -> Scalar:
+def _erf_for_narrow_floats(x: Scalar) -> Scalar:
+    """Good to 1e-11 up to 2.5, without a float64 `erf`, which ONNX Runtime lacks."""
+    near = scalar.maximum(x, -2.5)
+    series = scalar.as_scalar(1, x.dtype)
+    for n in range(30, 0, -1):
+        series = series * (near * near) * (2 / (2 * n + 1)) + 1
+    close = series * near * scalar.exp(-near * near) * (2 / math.sqrt(math.pi))
+    return select(x < -2.5, scalar.erf(x.astype("float32")).astype(x.dtype), close)
+
+
+def _erfc(given: Scalar) -> Scalar:
+    x = given.astype("float64")
+    erf = scalar.erf if given.dtype == "float64" else _erf_for_narrow_floats
     # Subtracting would leave no digits of the tail, where Laplace's continued fraction is quick.
     far = scalar.minimum(x, 30)
     square = far * far
@@ -37,7 +49,7 @@ def _erfc(x: Scalar) -> Scalar:
     for k in range(18, 0, -1):
         fraction = square + (2 * k - 1.5) - k * (k - 0.5) / fraction
     tail = scalar.exp(-square) * (far / (fraction * math.sqrt(math.pi)))
-    return select(x < 2.5, 1 - scalar.erf(x), tail)
+    return select(x < 2.5, 1 - erf(x), tail).astype(given.dtype)
 
 
 @op(
@@ -46,7 +58,7 @@ def _erfc(x: Scalar) -> Scalar:
 )
 def erfc(data: Floats) -> Tensor:
     """`1 - erf(data)`, with its precision kept where that is tiny."""
-    return elementwise(lambda x: _erfc(x.astype("float64")).astype(x.dtype), data)
+    return elementwise(_erfc, data)
 
 
 def _log_gamma_of_positive(x: Scalar) -> Scalar:

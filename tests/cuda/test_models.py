@@ -1,14 +1,11 @@
 """Small whole models agree with the interpreter, and the corpus compiles."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import relayvm
 from benchmarks.cases import COUNT, Case
-from benchmarks.corpus import ALL_MODELS
+from benchmarks.corpus import ALL_MODELS, folder_of
 from benchmarks.corpus.decoder import greedy_decode
 from benchmarks.generated import encoder, residual_network
 from benchmarks.turns import relative_error
@@ -50,9 +47,8 @@ def test_a_looping_decoder(gpu, tmp_path, monkeypatch):
     agrees(gpu, relayvm.import_model(tmp_path / "decoder.onnx"), *short)
 
 
-CORPUS = Path(os.environ.get("RELAYVM_MODELS", "~/.cache/relayvm-models")).expanduser()
 each_built_model = pytest.mark.parametrize(
-    "path", sorted(CORPUS.glob("*/model.onnx")), ids=lambda path: path.parent.name
+    "path", sorted(folder_of("").glob("*/model.onnx")), ids=lambda path: path.parent.name
 )
 
 

@@ -94,7 +94,5 @@ def test_an_install_runs_the_main_job(kind, tmp_path):
 
 def test_the_demo_in_a_new_clone(tmp_path):
     copy_checkout(tmp_path)
-    assert (
-        call("make", "demo", f"PYTHON={PYTHON}", cwd=tmp_path).splitlines()[-1].split()[0]
-        == "100000"
-    )
+    printed = call("make", "--no-print-directory", "demo", f"PYTHON={PYTHON}", cwd=tmp_path)
+    assert printed.splitlines()[-1].split()[0] == "100000"

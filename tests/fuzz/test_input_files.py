@@ -43,7 +43,7 @@ def npy_file(rng):
     header = {"descr": "<f4", "fortran_order": rng.random() < 0.5, "shape": (2, 2)}
     key = rng.choice(list(header))
     odd = {"descr": [*DESCRIPTIONS, [("a", "<f4")]], "shape": SHAPES}.get(key, ODD_JSON)
-    text = ascii(header | {key: rng.choice(odd)}).encode() + b"\n"
+    text = ascii(header | {key: rng.choice(odd)} if rng.random() < 0.7 else header).encode() + b"\n"
     content = b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text + bytes(16)
     if rng.random() < 0.3:
         content = damage_bytes(rng, content)

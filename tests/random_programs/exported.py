@@ -39,9 +39,11 @@ def export(module):
 def is_left_open(step):
     """Whether ONNX or its runtime gives this call no fixed meaning."""
     data = step.operands[0] if step.operands else np.zeros(1)
-    if re.search("^(arg)?(max|min)$|max_pool|log_softmax", step.name) and is_float(data):
+    if re.search("^(arg)?(max|min)$|max_pool", step.name) and is_float(data):
         may_be_nan = np.isnan(step.wide[0]).any() or np.isinf(step.errors[0]).any()
-        return may_be_nan or ("pool" in step.name and not data.size)
+        return may_be_nan or ("pool" in step.name and not (data.size and step.results[0].size))
+    if step.name == "nn.log_softmax":
+        return np.isnan(step.result).any() or np.isinf(step.errors[0]).any()
     if step.name.startswith("scatter") and {"max", "min"} & set(map(str, step.attrs.values())):
         pairs = zip(step.wide, step.errors, strict=True)
         return any(np.isnan(x).any() or np.isinf(error).any() for x, error in pairs)

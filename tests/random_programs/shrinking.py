@@ -18,7 +18,7 @@ from relayvm.ir.types import TensorType
 from relayvm.sizes import Symbol
 from tests.random_programs.generator import Program
 
-_MOST_TRIES = 100
+_MOST_TRIES = 300
 
 
 def shrink(program, failure, check):
@@ -70,8 +70,9 @@ def _tensors(bindings):
 
 def _fewer_results(module, main, inputs):
     bindings, result = split_block(main.body)
-    for var in _tensors(bindings):
-        if var is not result:
+    tensors = _tensors(bindings)
+    for var, value in bindings:
+        if var is not result and (var in tensors or isinstance(value, If)):
             yield lambda var=var: join_block(bindings, var), inputs
     if bindings and bindings[-1].var is result and isinstance(bindings[-1].value, Tuple):
         fields = bindings[-1].value.fields

@@ -9,11 +9,13 @@ from tests.frontend.oracle import onnxruntime
 from tests.ops.samples import assert_agree
 
 
-def runner(model):
+def runner(model, *, rewrites=True):
     """A function from the inputs, in order, to a tuple of the outputs. `model` may be a path."""
     onnx.checker.check_model(model, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    if not rewrites:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     session = onnxruntime.InferenceSession(source, options)
     names = [port.name for port in session.get_inputs()]

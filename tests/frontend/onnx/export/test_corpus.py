@@ -1,14 +1,13 @@
 """Real models, imported and exported again, give their recorded answers in ONNX Runtime."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import relayvm
+from benchmarks.corpus import folder_of
 from tests.frontend.onnx.export.runtime import runner
 
-MODELS = sorted(Path.home().glob(".cache/relayvm-models/*/model.onnx"))
+MODELS = sorted(folder_of("").glob("*/model.onnx"))
 
 
 @pytest.mark.full
@@ -16,7 +15,8 @@ MODELS = sorted(Path.home().glob(".cache/relayvm-models/*/model.onnx"))
 def test_round_trip(source, tmp_path):
     path = tmp_path / "model.onnx"
     names = [x.name for x in relayvm.to_onnx(relayvm.import_model(source), path=path).graph.input]
-    run, cases = runner(path), list(map(np.load, source.parent.glob("case*.npz")))
+    run = runner(path, rewrites=False)  # As when the answers were recorded.
+    cases = list(map(np.load, source.parent.glob("case*.npz")))
     path.unlink()
     assert cases
     for case in cases:
