@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import relayvm
+from relayvm import vm
 from relayvm.errors import ExecutionError, TypeCheckError
 from tests.compiler.witnesses import Witnesses, call, module_of, tensor, weight, whole_numbers
 from tests.frontend.onnx.export.runtime import check as check_export
@@ -140,3 +142,21 @@ def test_a_scale_is_a_float(name):
     x, scale = tensor("x", 3, dtype="uint8"), tensor("scale", dtype="int16")
     with pytest.raises(TypeCheckError, match="needs floats"):
         Witnesses(module_of([x, scale], call(name, x, scale, np.int32(28))))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ("n, 8", [0]),
+        ("n, 64, 4", [0, 1]),
+        ("n, 2, 4", [0, 2]),
+        ("n", [0]),
+        ("n, 32, 32", [0, 1, 2]),
+    ],
+)
+def test_a_long_sum_keeps_its_digits(shape, axes):
+    """Added one by one, two million tenths come out up to a fiftieth too large."""
+    text = f"def @main(%x: Tensor[({shape}), float32]) {{ sum(%x, axis={axes}) }}"
+    tenths = np.full(2**21, 0.1, "float32").reshape(eval(shape, {"n": -1}))
+    found = vm.VirtualMachine(vm.compile(relayvm.parse(text))).run(tenths).numpy()
+    np.testing.assert_allclose(found, tenths.sum(tuple(axes), float), rtol=3e-6)

@@ -30,6 +30,7 @@ from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 _MOST_UNROLLED = 9  # A 3 x 3 window.
+_PART = 128  # Steps of a long sum.
 _CYCLES = {
     "divide": 4,
     "sqrt": 4,
@@ -194,17 +195,40 @@ class Evaluator:
         axis, *inner = space.axes
         space = replace(space, axes=tuple(inner), values=self.hoist(space.values, space.axes))
         if lane is not None and not inner:
-            with self.in_vector():
-                for position in vector_steps(self.nest, lane, 0, extent_of(axis)):
-                    self._accumulate(operation, total, space.substitute({axis: position}), lane)
+            for part, start, length in self._parts(operation, total, axis, lane.width * _PART):
+                with self.in_vector():
+                    for position in vector_steps(self.nest, lane, start, length):
+                        self._accumulate(operation, part, space.substitute({axis: position}), lane)
             return
         is_small = unrolling(volume([axis, *inner])) > 1 and sizes.prove(
             cost_of(*space.values) < 16
         )
-        with self.nest.loop(
-            extent_of(axis), index=axis, unroll=unrolling(extent_of(axis)) if is_small else 1
-        ):
-            self._accumulate(operation, total, space, lane)
+        copies = unrolling(extent_of(axis)) if is_small else 1
+        within = sizes.ceil_divide(volume(inner), 1 if lane is None else lane.width)
+        most = sizes.maximum(_PART // sizes.maximum(within, 1), 1)
+        for part, start, length in self._parts(operation, total, axis, most):
+            with self.nest.loop(start + length, start=start, index=axis, unroll=copies):
+                self._accumulate(operation, part, space, lane)
+
+    def _parts(
+        self, operation: str, total: Variable, axis: Symbol, most: Size
+    ) -> Iterator[tuple[Variable, Size, Size]]:
+        """Yields what to add to, for a start and a length along `axis`.
+
+        A large total rounds most of each term away, so a long sum is a float64 sum of short ones.
+        A GPU's threads share a sum out by themselves.
+        """
+        nest, extent = self.nest, extent_of(axis)
+        is_rounded = operation == "add" and total.dtype == "float32"
+        if not is_rounded or self.processor is None or sizes.prove(extent <= most):
+            yield total, 0, extent
+            return
+        most, parts = nest.define(most), nest.variable(0, "float64", lane_of(total))
+        with nest.loop(sizes.ceil_divide(extent, most)) as number:
+            part, start = nest.variable(0, total.dtype, lane_of(total)), number * most
+            yield part, start, nest.define(sizes.minimum(most, extent - start))
+            nest.assign(parts, parts + part.astype("float64"))
+        nest.assign(total, total + parts.astype(total.dtype))
 
 
 def combine(operation: str, total: Scalar, term: Scalar) -> Scalar:
