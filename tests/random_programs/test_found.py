@@ -29,6 +29,20 @@ def test_eight_bytes_under_more_masks_than_there_are_registers(dtype):
     Witnesses(module_of([x], convolved)).agree_at()
 
 
+def test_a_masked_load_under_arithmetic_with_the_same_mask():
+    witnesses = Witnesses(
+        """def @main(%x: Tensor[(m, 1, 1, 3), float32], %axis: Tensor[(1), int64],
+                     %y: Tensor[(k, 1, 1), float32], %z: Tensor[(1, 1, 1), float32]) {
+          let %v: Tensor[(a, b, c), float32] = dyn.squeeze(%x, %axis);
+          let %left = concatenate((%v, %v, %v, broadcast_to(%y, shape=[k, b, c]), %v));
+          let %right = broadcast_to(%z, shape=[k + 4 * a, b, c]);
+          nn.broadcast_matmul(%left, transpose(%right, axes=[0, 2, 1]))
+        }"""
+    )
+    one = np.ones((1, 1, 1), "float32")
+    assert witnesses.agree(np.ones((0, 1, 1, 3), "float32"), np.array([2]), one, -one).item() == -3
+
+
 def test_an_axis_that_is_divided_by_its_own_broadcast_length():
     witnesses = Witnesses(
         """def @main(%x: Tensor[(6, m), float32], %y: Tensor[(c), float32]) {

@@ -70,7 +70,7 @@ class Trial:
     def _check_export(self, onnx_model, oracle, inputs, expected):
         self.announce("ONNX Runtime")
         with suppress(UndecidedError):
-            if any(step.name == "sigmoid" for step in oracle.steps):
+            if any(re.search("sigmoid|standardize|_norm", step.name) for step in oracle.steps):
                 expected = Oracle(oracle.module, is_foreign=True).expect(inputs)
             _compare(onnx_model(inputs), expected)
             self.counts["runs in ONNX Runtime"] += 1

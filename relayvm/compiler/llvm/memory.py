@@ -8,8 +8,6 @@ from relayvm.compiler.llvm.writer import FunctionWriter, Value, integer, type_of
 from relayvm.kernel.scalar import Lane, lane_of
 from relayvm.sizes import Size
 
-_BYTES = {"i32": 4, "float": 4, "i64": 8, "double": 8}
-
 
 class Memory:
     """One buffer, whose elements have the LLVM type `element`."""
@@ -93,13 +91,13 @@ class Memory:
         return self._f.emit(text, self._element, mask.lanes)
 
     def _opaque(self, mask: Value) -> Value:
-        """`mask`, with no lane that LLVM can know to be false.
+        """`mask`, in a form that LLVM can neither evaluate nor match with another.
 
-        When LLVM 22 splits a load for AVX2 and finds that a combination of masks is false for a
-        whole register, it loads that register unmasked.
+        LLVM 22 drops a load's mask in two cases: for AVX2, if it is false for a whole register;
+        for AVX-512, if it has merged the load into arithmetic under that mask and then parts them.
         """
-        f, size = self._f, mask.lanes * _BYTES.get(self._element, 2)
-        if size <= 32 or mask.is_constant or mask.text in f.comparisons:
+        f = self._f
+        if mask.is_constant:
             return mask
         never = f.binary("icmp slt", Value("%first", "i64"), integer(0))
         return f.binary("or", mask, never)

@@ -68,7 +68,6 @@ class FunctionWriter:
     def __init__(self) -> None:
         self.scopes = [Scope(None)]
         self.declarations: dict[str, None] = {}
-        self.comparisons: set[str] = set()  # The names of those that `binary` has made.
         self._slots: list[str] = []
         self._numbers = itertools.count()
 
@@ -131,12 +130,8 @@ class FunctionWriter:
 
     def binary(self, instruction: str, a: Value, b: Value) -> Value:
         a, b = self.align(a, b)
-        is_comparison = instruction[1:4] == "cmp"
-        element = "i1" if is_comparison else a.element
-        result = self.pure(f"{instruction} {a}, {b.text}", element, a.lanes, a, b)
-        if is_comparison:
-            self.comparisons.add(result.text)
-        return result
+        element = "i1" if instruction[1:4] == "cmp" else a.element
+        return self.pure(f"{instruction} {a}, {b.text}", element, a.lanes, a, b)
 
     def negate(self, test: Value) -> Value:
         return self.binary("xor", test, integer(1, "i1"))
