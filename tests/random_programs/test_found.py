@@ -8,6 +8,8 @@ from relayvm import vm
 from relayvm.errors import ExecutionError, TypeCheckError
 from tests.compiler.witnesses import Witnesses, call, module_of, tensor, weight, whole_numbers
 from tests.frontend.onnx.export.runtime import check as check_export
+from tests.random_programs.generator import Program
+from tests.random_programs.worker import Worker
 
 
 @pytest.mark.parametrize(
@@ -30,7 +32,8 @@ def test_eight_bytes_under_more_masks_than_there_are_registers(dtype):
 
 
 def test_a_masked_load_under_arithmetic_with_the_same_mask():
-    witnesses = Witnesses(
+    """It is of a tensor in the arena, which only a worker guards."""
+    module = relayvm.parse(
         """def @main(%x: Tensor[(m, 1, 1, 3), float32], %axis: Tensor[(1), int64],
                      %y: Tensor[(k, 1, 1), float32], %z: Tensor[(1, 1, 1), float32]) {
           let %v: Tensor[(a, b, c), float32] = dyn.squeeze(%x, %axis);
@@ -40,7 +43,10 @@ def test_a_masked_load_under_arithmetic_with_the_same_mask():
         }"""
     )
     one = np.ones((1, 1, 1), "float32")
-    assert witnesses.agree(np.ones((0, 1, 1, 3), "float32"), np.array([2]), one, -one).item() == -3
+    inputs = [np.ones((0, 1, 1, 3), "float32"), np.array([2]), one, -one]
+    with Worker() as worker:
+        assert worker.check(Program(module, [inputs])) is None
+    assert Witnesses(module).agree(*inputs).item() == -3
 
 
 def test_an_axis_that_is_divided_by_its_own_broadcast_length():
