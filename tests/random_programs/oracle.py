@@ -1,5 +1,6 @@
 """The interpreter's results, each element with a bound on how far a right answer may differ."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +53,10 @@ def _has_no_place(name, operands):
     return "resize" in name and not all(np.isfinite(x.astype(float)).all() for x in operands[1:])
 
 
+def _is_vast_range(start, stop, step):
+    return math.isfinite(stop - start) and abs(stop - start) > _MOST_ELEMENTS * abs(step) > 0
+
+
 class _AsTheyAre(Converter):
     def to_python(self, value, type_):
         return value
@@ -82,6 +87,8 @@ class Oracle(Interpreter):
             return super()._apply(node, operands, known)
         flat, attrs = leaves(tuple(operands)), node.op.attrs_at(node, known, operands)
         errors = list(map(self._error_of, flat))
+        if node.op.name == "arange" and _is_vast_range(*(float(x.item()) for x in flat)):
+            raise UndecidedError
         try:
             found = node.op.evaluate(operands, attrs)
         except ExecutionError as error:
