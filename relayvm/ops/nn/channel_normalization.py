@@ -62,12 +62,15 @@ def batch_norm(
     center: bool = True,
     scale: bool = True,
 ) -> tuple[Expr, Expr, Expr]:
-    """`data` normalised with the given statistics, followed by those statistics."""
+    """`data` normalised with the given statistics, followed by those statistics.
+
+    Each channel gets one factor and one shift, so an infinite factor may give NaN.
+    """
 
     def per_channel(vector: Expr, what: str) -> Expr:
         return on_axis(widened(vector), data, axis, what)
 
-    # One factor and one shift, both of which fold into the weights of a convolution.
+    # Both fold into the weights of a convolution.
     factor = rsqrt(per_channel(moving_var, "a variance") + epsilon)
     if scale:
         factor = factor * per_channel(gamma, "gamma")

@@ -25,6 +25,8 @@ def estimated(step):
         step.require_exact()
         if not all(np.isfinite(x).all() for x in step.wide if is_float(x)):
             raise UndecidedError  # Infinity times a weight of 0 depends on the method.
+    if step.name == "nn.batch_norm" and np.isinf(step.wide[1]).any():
+        raise UndecidedError  # As its description says.
     step.require_exact([at for at, e in enumerate(step.errors) if np.isinf(e).any()])
     # These operands decide the result's shape.
     stays = [at > 0 and step.name.startswith("dyn.") for at in range(len(step.wide))]
