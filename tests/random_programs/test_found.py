@@ -180,3 +180,10 @@ def test_a_long_sum_keeps_its_digits(shape, axes):
     tenths = np.full(2**21, 0.1, "float32").reshape(eval(shape, {"n": -1}))
     found = vm.VirtualMachine(vm.compile(relayvm.parse(text))).run(tenths).numpy()
     np.testing.assert_allclose(found, tenths.sum(tuple(axes), float), rtol=3e-6)
+
+
+def test_half_precision_is_quantised_in_float32():
+    """3 / 0.0822 is just under 36.5, and would round to it in float16."""
+    x, scale = tensor("x", 1, dtype="float16"), tensor("scale", dtype="float16")
+    witnesses = Witnesses(module_of([x, scale], call("qnn.quantize", x, scale, np.int32(0))))
+    assert witnesses.agree(np.array([3], "float16"), np.float16(0.0822)).item() == 36

@@ -53,7 +53,9 @@ def _saturated_reference(whole: Array, dtype: str) -> Any:
 
 def _quantize_reference(data: Array, scale: Array, zero: Array, axis: int, out_dtype: str) -> Any:
     scale, zero = (per_channel_reference(x, data, axis) for x in (scale, zero))
-    return _saturated_reference(round_.reference(data / scale) + zero, out_dtype)
+    real = np.promote_types(data.dtype, np.float32)
+    steps = round_.reference(data.astype(real) / scale.astype(real))
+    return _saturated_reference(steps + zero, out_dtype)
 
 
 @composite(

@@ -16,6 +16,7 @@ from tests.random_programs.rounding.step import (
 )
 
 _WINOGRAD_ULPS = 64  # Its transforms scale a tile by up to 100 and back.
+_FOLDED_FACTOR = 16  # Level 3 moves the small factors after a convolution into its terms.
 
 
 def _on_floats(step, change):
@@ -38,7 +39,8 @@ def sum_of_products(step):
         terms, fits = window + 8 * step.wide[0].size // max(bulk.size, 1), False
     else:
         grain = math.prod(grain_of(step.wide[at]) for at in floats)
-        fits = (most == bulk) & (bulk <= grain / step.ulp) & (grain >= step.format.smallest_normal)
+        room = grain / step.ulp / (_FOLDED_FACTOR if "conv" in step.name else 1)
+        fits = (most == bulk) & (bulk <= room) & (grain >= step.format.smallest_normal)
         terms = 0 if fits.all() else _on_floats(step, lambda x, _: np.ones(x.shape))
     error = most - bulk + np.where(fits, 0, (terms * step.summing_ulp + 2 * step.ulp) * most)
     error = step.settled(np.where(np.isnan(bulk), 0, error), most)
