@@ -41,7 +41,8 @@ def is_left_open(step):
     data = step.operands[0] if step.operands else np.zeros(1)
     if re.search("^(arg)?(max|min)$|max_pool", step.name) and is_float(data):
         may_be_nan = np.isnan(step.wide[0]).any() or np.isinf(step.errors[0]).any()
-        return may_be_nan or ("pool" in step.name and not (data.size and step.results[0].size))
+        is_empty = not (data.size and step.results[0].size)
+        return may_be_nan or ("pool" in step.name and (is_empty or -np.inf in step.result))
     if step.name == "nn.log_softmax":
         return np.isnan(step.result).any() or np.isinf(step.errors[0]).any()
     if step.name.startswith("scatter") and {"max", "min"} & set(map(str, step.attrs.values())):

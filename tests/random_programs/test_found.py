@@ -187,3 +187,17 @@ def test_half_precision_is_quantised_in_float32():
     x, scale = tensor("x", 1, dtype="float16"), tensor("scale", dtype="float16")
     witnesses = Witnesses(module_of([x, scale], call("qnn.quantize", x, scale, np.int32(0))))
     assert witnesses.agree(np.array([3], "float16"), np.float16(0.0822)).item() == 36
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_an_export_divides_the_least_integer_by_minus_one(dtype):
+    a, b = tensor("a", 4, dtype=dtype), tensor("b", 4, dtype=dtype)
+    results = [call(name, a, b) for name in ("divide", "mod", "floor_divide", "floor_mod")]
+    given = [[np.iinfo(dtype).min, 7, -7, 7], [-1, -1, 2, -2]]
+    check_export(module_of([a, b], *results), [np.array(x, dtype) for x in given])
+
+
+def test_an_exported_angle_keeps_nan():
+    y, x = tensor("y", 3), tensor("x", 3)
+    given = np.array([[0, np.nan, 0], [np.nan, 0, -1]], "float32")
+    check_export(module_of([y, x], call("atan2", y, x)), list(given))

@@ -75,8 +75,16 @@ def apply(graph: Graph, operation: str, *operands: Value | float) -> Value:
     if operation == "remainder":
         return graph.cast(_remainder(graph, *args), dtype)
     if operation == "divide" and dtype in dtypes.INTEGERS:
-        args[1] = nonzero(graph, args[1])
+        return graph.cast(_whole_quotient(graph, *args), dtype)
     return graph.cast(graph.op(_ON_NUMBERS[operation], *args), dtype)
+
+
+def _whole_quotient(graph: Graph, a: Value, b: Value) -> Value:
+    """The least integer over -1 would kill the runtime's process, so that sign moves to `a`."""
+    if b.dtype in dtypes.SIGNED and (b.data is None or (b.data == -1).any()):
+        sign = select(graph, apply(graph, "equal", b, -1), b, graph.constant(1, b.dtype))
+        a, b = graph.op("Mul", a, sign), graph.op("Mul", b, sign)
+    return graph.op("Div", a, nonzero(graph, b))
 
 
 def nonzero(graph: Graph, divisor: Value) -> Value:

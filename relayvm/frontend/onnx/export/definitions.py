@@ -164,7 +164,7 @@ def _log1p(x: Scalar) -> Scalar:
 
 def _atan2(y: Scalar, x: Scalar) -> Scalar:
     slope = select(scalar.equal(y, 0), y, select(scalar.equal(abs(y), abs(x)), 1, abs(y / x)))
-    acute = scalar.apply("atan", slope)
+    acute = scalar.apply("atan", select(scalar.equal(x, x), slope, x))
     return scalar.apply("copysign", select(_is_negative(x), math.pi - acute, acute), y)
 
 
