@@ -49,8 +49,8 @@ def is_left_open(step):
         pairs = zip(step.wide, step.errors, strict=True)
         return any(np.isnan(x).any() or np.isinf(error).any() for x, error in pairs)
     if step.name == "cast" and step.results[0].dtype == np.float16:
-        is_lost = np.isinf(step.result) | (step.result == 0)
-        return (is_lost & (step.result != data.astype(float))).any()
+        is_exact = np.array_equal(step.result, data.astype(float), equal_nan=True)
+        return not is_exact or step.errors[0].any()
     if step.name == "take":
         return data.size == 0 and step.operands[1].size > 0
     if step.name == "prod" and not is_float(data):
