@@ -17,7 +17,11 @@ CORE = Extension(
     sources=[str(NATIVE / "core.pyx")],
     depends=sorted(str(path) for kind in ("*.pxi", "*.h") for path in NATIVE.glob(kind)),
     include_dirs=[str(NATIVE), numpy.get_include()],
-    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+    define_macros=[
+        ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+        # Left to GCC, the larger handlers become calls, and a launch costs up to three times more.
+        ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
+    ],
     libraries=["m", "pthread", "dl"],
     extra_compile_args=[
         "-O2",

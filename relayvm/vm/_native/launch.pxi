@@ -17,6 +17,7 @@ cdef inline Step op_invoke_kernel(
 ) noexcept nogil:
     cdef Job job
     cdef Outcome outcome
+    cdef int64_t threads = 1
     if tasks.bits <= 0:
         return NEXT
     row = &run.exe.tables.kernels[kernel]
@@ -24,23 +25,27 @@ cdef inline Step op_invoke_kernel(
         return launch_on_gpu(run, kernel, tasks.bits, scratch.bits, args, results, faults)
     work = saturating_multiply(tasks.bits, max(cost.bits, <int64_t>0))
     cdef bint can_split = tasks.bits > 1 and results.count == 0
-    threads = threads_for(run, work) if can_split else 1
 
     job.code = <KernelCode>(run.exe.machine_code + row.offset)
     job.words = gather(run, args, 0).items
     job.math = run.exe.math
     job.first = run.tasks_done
     job.tasks = tasks.bits
-    job.is_backward = can_split and goes_backward(run, tasks.bits, cost.bits)
-    if work > SLICE_WORK and can_split:
-        job.tasks = slice_tasks(tasks.bits - job.first, cost.bits, threads)
-        work = saturating_multiply(job.tasks, cost.bits)
-        run.tasks_done = (job.first + job.tasks) % tasks.bits
+    job.is_backward = False
+    if can_split:
+        threads = threads_for(run, work)
+        job.is_backward = goes_backward(run, tasks.bits, cost.bits)
+        if work > SLICE_WORK:
+            job.tasks = slice_tasks(tasks.bits - job.first, cost.bits, threads)
+            work = saturating_multiply(job.tasks, cost.bits)
+            run.tasks_done = (job.first + job.tasks) % tasks.bits
     job.scratch = NULL
     job.scratch_stride = 0
     if scratch.bits and provide_scratch(run, &job, scratch.bits, threads) == FAILED:
         return FAILED
-    if run.recording == NULL:
+    if run.recording == NULL and not can_split:
+        run_forward(&job, 0, 0, job.tasks, &outcome)
+    elif run.recording == NULL:
         run_kernel(run.machine, &job, threads, work, &outcome)
     else:
         if job.first == 0:

@@ -218,18 +218,33 @@ cdef void run_chunk(Pool* pool, int64_t thread, int64_t chunk) noexcept nogil:
 cdef inline void run_tasks(
     Job* job, int64_t thread, int64_t first, int64_t end, Outcome* outcome
 ) noexcept nogil:
+    if job.is_backward:
+        run_backward(job, thread, first, end, outcome)
+    else:
+        run_forward(job, thread, first, end, outcome)
+
+
+cdef inline void run_forward(
+    Job* job, int64_t thread, int64_t first, int64_t end, Outcome* outcome
+) noexcept nogil:
     cdef Worker worker
     worker.scratch = job.scratch + thread * job.scratch_stride
     worker.math = job.math
+    memset(worker.details, 0, sizeof(worker.details))
+    outcome.status = job.code(job.words, &worker, job.first + first, job.first + end)
+    if outcome.status:
+        memcpy(outcome.details, worker.details, sizeof(worker.details))
+
+
+cdef void run_backward(
+    Job* job, int64_t thread, int64_t first, int64_t end, Outcome* outcome
+) noexcept nogil:
+    cdef Outcome latest
     outcome.status = 0
-    while first < end:  # Going backward, the last failure is the lowest task's.
-        start = end - 1 if job.is_backward else first
-        memset(worker.details, 0, sizeof(worker.details))
-        status = job.code(job.words, &worker, job.first + start, job.first + end)
-        if status:
-            outcome.status = status
-            memcpy(outcome.details, worker.details, sizeof(worker.details))
-        end = start
+    for task in range(end - 1, first - 1, -1):
+        run_forward(job, thread, task, task + 1, &latest)
+        if latest.status:
+            outcome[0] = latest
 
 
 cdef inline int64_t next_chunk(Job* job, int64_t share, int64_t left) noexcept nogil:

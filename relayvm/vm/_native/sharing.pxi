@@ -14,7 +14,7 @@ cdef enum:
     LEAST_SLICE_TASKS = 16  # For each thread, so that few wait long at a slice's end.
 
 
-cdef inline int64_t threads_for(Run* run, int64_t work) noexcept nogil:
+cdef int64_t threads_for(Run* run, int64_t work) noexcept nogil:
     """Short kernels, such as a recurrent layer's, are shared only if the workers answer quickly.
 
     That changes as a host moves its virtual cores, so it is measured in each run: when such kernels
@@ -56,19 +56,27 @@ cdef int64_t slice_tasks(int64_t left, int64_t cost, int64_t threads) noexcept n
     return left if left < 2 * tasks else tasks
 
 
-cdef inline int64_t run_kernel(
+cdef int64_t run_kernel(
     Machine* machine, Job* job, int64_t threads, int64_t work, Outcome* outcome
 ) noexcept nogil:
     """Returns how many threads the tasks were offered to."""
-    if threads == 1 or not claim_pool(machine):
-        run_tasks(job, 0, 0, job.tasks, outcome)
-        return 1
+    if threads > 1 and run_on_pool(machine, job, threads, work, outcome):
+        return job.shares
+    run_tasks(job, 0, 0, job.tasks, outcome)
+    return 1
+
+
+cdef bint run_on_pool(
+    Machine* machine, Job* job, int64_t threads, int64_t work, Outcome* outcome
+) noexcept nogil:
+    if not claim_pool(machine):
+        return False
     job.shares = min(threads, job.tasks)
     per_share = min(work // job.shares // LEAST_CHUNK_WORK, <int64_t>MOST_CHUNKS_PER_SHARE)
     job.chunks = min(job.tasks, job.shares * max(per_share, <int64_t>1))
     run_job(machine.pool, job, outcome)
     release_pool(machine)
-    return job.shares
+    return True
 
 
 cdef bint claim_pool(Machine* machine) noexcept nogil:
