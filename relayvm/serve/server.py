@@ -39,6 +39,7 @@ class Server:
             log_level="warning",
             access_log=False,
             server_header=False,
+            proxy_headers=False,  # Nothing here reads the client's address.
             timeout_graceful_shutdown=math.ceil(shutdown_timeout),
         )
         self._server = uvicorn.Server(config)
