@@ -43,6 +43,11 @@ class Processor:
         return max(self.vector_bytes // 2, 16)
 
     @property
+    def wide_panel_width(self) -> int:
+        """AVX-512 has the registers for a tile that is four wide, which needs fewer loads."""
+        return self.vector_bytes if self.vector_bytes == 64 else self.panel_width
+
+    @property
     def has_quads(self) -> bool:
         """Whether it multiplies four uint8 by four int8, where a pair's sum may saturate."""
         return "avx2" in self.features

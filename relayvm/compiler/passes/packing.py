@@ -38,11 +38,17 @@ def _in_bundles(data: Expr, weight: Expr, count: int) -> tuple[Expr, Expr]:
     return bundled(data, count), transpose(bundled(transpose(weight, swap), count), swap)
 
 
+def _width_for(weight: Expr, processor: Processor) -> int:
+    wide = processor.wide_panel_width
+    fills_them = weight.dtype == "float32" and weight.shape[-1] % wide == 0
+    return wide if fills_them else processor.panel_width
+
+
 def packed_product(data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> Expr:
     """`data` times `weight`, of shape (inputs, units)."""
     bundle = _bundle_for(data, weight, out_dtype, processor)
     data, weight = _in_bundles(data, weight, bundle)
-    panels = pack_panels(expand_dims(weight, 0), processor.panel_width)
+    panels = pack_panels(expand_dims(weight, 0), _width_for(weight, processor))
     return packed_matmul(data, panels, weight.shape[-1], out_dtype, bundle)
 
 

@@ -37,11 +37,12 @@ class _Schedule:
         self, nest: NestBuilder, space: Space, found: Contraction, processor: Processor
     ) -> None:
         self._nest, self._space, self._found = nest, space, found
-        self._tiles = Tiles(nest, found.product, processor)
         self._rows, self._depth = volume(found.rows), volume(found.product.total.axes)
         packed = packed_panels(found.product)
-        fits_tile = packed is not None and packed.buffer.shape[-1] == self._tiles.lane.width
-        self._packed = packed if fits_tile else None
+        width = packed.buffer.shape[-1] if packed is not None else 0
+        is_wide = width == processor.wide_panel_width
+        self._tiles = Tiles(nest, found.product, processor, is_wide=is_wide)
+        self._packed = packed if width == self._tiles.lane.width else None
         self._batch: dict[Symbol, Size] = {}
         self._tile_count = sizes.ceil_divide(self._rows, self._tiles.height)
         # A task covers a block of tiles by a span of panels. After a short sum, storing is the main
@@ -60,7 +61,7 @@ class _Schedule:
 
     def emit(self) -> None:
         nest, rows, tiles, span = self._nest, self._rows, self._tiles, self._span
-        group = 1 if self._packed is None else _panels_for_one_row(tiles.panels)
+        group = 1 if self._packed is None else _panels_for_one_row(tiles)
         blocks = sizes.ceil_divide(self._tile_count, self._per_block)
         is_one_row = sizes.equal(rows, 1) if group > 1 else 0
         steps = sizes.select(
@@ -164,11 +165,12 @@ class _Schedule:
         return [Load(self._packed.buffer, offset)]
 
 
-def _panels_for_one_row(panels: Size) -> int:
+def _panels_for_one_row(tiles: Tiles) -> int:
     """If there is more than one task, two threads get as many each."""
-    if isinstance(panels, int) and panels > _PANELS_FOR_ONE_ROW:
+    panels, most = tiles.panels, _PANELS_FOR_ONE_ROW // (2 if tiles.lane.width > 32 else 1)
+    if isinstance(panels, int) and panels > most:
         panels = math.ceil(panels / 2)
-    return _even_share(panels, _PANELS_FOR_ONE_ROW)
+    return _even_share(panels, most)
 
 
 def _even_share(count: Size, most: int) -> int:
