@@ -5,7 +5,7 @@ from importlib import import_module
 from relayvm.errors import UnsupportedError
 
 _FOR_HTTP = ("starlette", "uvicorn", "prometheus_client")
-_MODULES = {"serve": _FOR_HTTP, "ray": (*_FOR_HTTP, "ray.serve")}
+_MODULES = {"serve": (*_FOR_HTTP, "httptools"), "ray": (*_FOR_HTTP, "ray.serve")}
 
 
 def require_extra(extra: str) -> None:

@@ -15,6 +15,8 @@ TIMEOUT = 60.0
 TRANSFER_TIMEOUT = 60.0
 SHUTDOWN_TIMEOUT = 120.0
 
+# Proxies allow 8 to 32 KiB.
+MOST_HEADER_BYTES = 64 << 10
 # The body's size bounds the shape of any tensor but an empty one.
 MOST_EMPTY_ROWS = 1 << 31
 # Arrays, objects and members. Parsed, one takes up to fifty times the bytes of its text.

@@ -45,7 +45,9 @@ class Service:
             "version": version("relayvm"),
             "extensions": ["binary_tensor_data"],
         }
-        routes = [
+        # The router tries them in order, so the busy ones come first.
+        routes = [Route(f"{model}/infer", self, methods=["POST"]) for model in _MODEL_PATHS]
+        routes += [
             _constant("/v2", server),
             _constant("/v2/", server),
             _constant("/v2/health/live", {"live": True}),
@@ -54,7 +56,6 @@ class Service:
         ]
         for model in _MODEL_PATHS:
             routes += [
-                Route(f"{model}/infer", self, methods=["POST"]),
                 Route(f"{model}/ready", self._model_ready),
                 Route(model, self._model_metadata),
             ]

@@ -10,6 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from relayvm.errors import InputError
+from relayvm.serve.connections import Connection
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -34,7 +35,7 @@ class Server:
     def __init__(self, app: ASGIApp, shutdown_timeout: float) -> None:
         config = uvicorn.Config(
             app,
-            http="h11",  # Unlike httptools, it limits the size of the headers.
+            http=Connection,
             ws="none",
             log_level="warning",
             access_log=False,

@@ -18,6 +18,7 @@ from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import np_to_triton_dtype
 
 from relayvm import vm
+from relayvm.serve.connections import Connection
 from relayvm.serve.server import listen
 
 ROOT = Path(__file__).parents[2]
@@ -114,7 +115,7 @@ def wait_until(condition, seconds=PATIENCE, pause=0.005):
 @contextmanager
 def serving(app, prefix=""):
     """Serves from a thread, with no lifespan."""
-    config = uvicorn.Config(app, http="h11", ws="none", lifespan="off", log_config=None)
+    config = uvicorn.Config(app, http=Connection, ws="none", lifespan="off", log_config=None)
     server = uvicorn.Server(config)
     with listen("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
