@@ -98,7 +98,7 @@ cdef inline Step op_fatal(Run* run, int64_t fault) noexcept nogil:
 # Tensors
 
 
-cdef Step op_alloc_storage(
+cdef inline Step op_alloc_storage(
     Run* run, Value* dst, int64_t device, Words sizes, Words slots
 ) noexcept nogil:
     cdef int64_t offset = CACHE_LINE, total = CACHE_LINE
@@ -138,7 +138,7 @@ cdef Step alloc_guarded_storage(Run* run, Value* dst, Words sizes, Words slots) 
     return NEXT
 
 
-cdef Step op_alloc_tensor(
+cdef inline Step op_alloc_tensor(
     Run* run, Value* dst, int64_t device, int64_t dtype, Words shape
 ) noexcept nogil:
     shape = gather(run, shape, 0)
@@ -168,7 +168,7 @@ cdef Step op_reshape_tensor(Run* run, Value* dst, Value* tensor, Words shape) no
     return put_tensor(run, dst, view)
 
 
-cdef Step op_append(Run* run, Value* stack, Value* data, Words row_shape) noexcept nogil:
+cdef inline Step op_append(Run* run, Value* stack, Value* data, Words row_shape) noexcept nogil:
     if not is_tensor(stack[0]):
         return fail_operand(run, "a tensor")
     device = tensor_of(data[0]).header.device if is_tensor(data[0]) else HOST
@@ -194,7 +194,8 @@ cdef Step op_append(Run* run, Value* stack, Value* data, Words row_shape) noexce
 
     if is_sole_owner(stack[0]) and rows.rank == shape.count and needed <= capacity_of(rows):
         status = copy_bytes(device, rows.data + used, device, row, needed - used)
-        memcpy(shape_of(rows).items, shape.items, shape.count * sizeof(int64_t))
+        for axis in range(shape.count):
+            shape_of(rows).items[axis] = shape.items[axis]
         rows.count = count
         return after_copy(run, status)
     capacity = max(needed, saturating_multiply(used, 2))
@@ -208,8 +209,12 @@ cdef Step op_append(Run* run, Value* stack, Value* data, Words row_shape) noexce
 
 
 cdef inline bint have_equal_rows(Words a, Words b) noexcept nogil:
-    row_bytes = (a.count - 1) * sizeof(int64_t)
-    return a.count == b.count and memcmp(a.items + 1, b.items + 1, row_bytes) == 0
+    if a.count != b.count:
+        return False
+    for axis in range(1, a.count):  # memcmp would stall on sizes that were just stored.
+        if a.items[axis] != b.items[axis]:
+            return False
+    return True
 
 
 cdef inline bint is_sole_owner(Value value) noexcept nogil:

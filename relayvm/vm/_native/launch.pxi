@@ -15,60 +15,90 @@ cdef inline Step op_invoke_kernel(
     Words results,
     Words faults,
 ) noexcept nogil:
-    cdef Job job
-    cdef Outcome outcome
-    cdef int64_t threads = 1
+    """A loop's small kernels are called from here, with none of the bookkeeping of a job."""
+    cdef Worker worker
+    cdef int32_t status
     if tasks.bits <= 0:
         return NEXT
     row = &run.exe.tables.kernels[kernel]
     if row.device != HOST:
         return launch_on_gpu(run, kernel, tasks.bits, scratch.bits, args, results, faults)
-    work = saturating_multiply(tasks.bits, max(cost.bits, <int64_t>0))
-    cdef bint can_split = tasks.bits > 1 and results.count == 0
+    if tasks.bits > 1 or scratch.bits or run.recording != NULL:
+        return launch_job(run, row, tasks.bits, cost.bits, scratch.bits, args, results, faults)
+    start_worker(&worker, NULL, run.exe.math)
+    status = code_of(run.exe, row)(gather(run, args, 0).items, &worker, 0, 1)
+    if status:
+        return fail_in_kernel(run, status, &worker.details[0], faults)
+    return finish_launch(run, row, args, results, cost.bits)
 
-    job.code = <KernelCode>(run.exe.machine_code + row.offset)
+
+cdef Step launch_job(
+    Run* run,
+    KernelRow* row,
+    int64_t tasks,
+    int64_t cost,
+    int64_t scratch,
+    Words args,
+    Words results,
+    Words faults,
+) noexcept nogil:
+    cdef Job job
+    cdef Outcome outcome
+    cdef int64_t threads = 1
+    work = saturating_multiply(tasks, max(cost, <int64_t>0))
+    job.code = code_of(run.exe, row)
     job.words = gather(run, args, 0).items
     job.math = run.exe.math
     job.first = run.tasks_done
-    job.tasks = tasks.bits
+    job.tasks = tasks
     job.is_backward = False
-    if can_split:
+    if tasks > 1 and results.count == 0:
         threads = threads_for(run, work)
-        job.is_backward = goes_backward(run, tasks.bits, cost.bits)
+        job.is_backward = goes_backward(run, tasks, cost)
         if work > SLICE_WORK:
-            job.tasks = slice_tasks(tasks.bits - job.first, cost.bits, threads)
-            work = saturating_multiply(job.tasks, cost.bits)
-            run.tasks_done = (job.first + job.tasks) % tasks.bits
+            job.tasks = slice_tasks(tasks - job.first, cost, threads)
+            work = saturating_multiply(job.tasks, cost)
+            run.tasks_done = (job.first + job.tasks) % tasks
     job.scratch = NULL
     job.scratch_stride = 0
-    if scratch.bits and provide_scratch(run, &job, scratch.bits, threads) == FAILED:
+    if scratch and provide_scratch(run, &job, scratch, threads) == FAILED:
         return FAILED
-    if run.recording == NULL and not can_split:
-        run_forward(&job, 0, 0, job.tasks, &outcome)
-    elif run.recording == NULL:
-        run_kernel(run.machine, &job, threads, work, &outcome)
-    else:
-        if job.first == 0:
-            run.recording.launch_start = seconds_now()
-        threads = run_kernel(run.machine, &job, threads, work, &outcome)
-        if run.tasks_done == 0:
-            record_launch(run, run.recording.launch_start, seconds_now(), threads)
+
+    if run.recording != NULL and job.first == 0:
+        run.recording.launch_start = seconds_now()
+    threads = run_kernel(run.machine, &job, threads, work, &outcome)
+    if run.recording != NULL and run.tasks_done == 0:
+        record_launch(run, run.recording.launch_start, seconds_now(), threads)
 
     if outcome.status:
-        if not 0 < outcome.status <= faults.count:
-            return fail(run, "a kernel returned the unknown status %d", outcome.status)
-        fault = faults.items[outcome.status - 1]
-        # Given the array itself, Cython would copy it through the struct's unset pointer.
-        return fail_with_fault(run, fault, Words(DETAILS, &outcome.details[0]))
-    if run.tasks_done:  # The same instruction runs the next slice.
-        step = refuel(run, JUMPED)
-        if step != FAILED:
-            run.pc -= LAUNCH_WORDS + args.count + faults.count
-        return step
+        return fail_in_kernel(run, outcome.status, &outcome.details[0], faults)
+    if run.tasks_done == 0:
+        return finish_launch(run, row, args, results, work)
+    step = refuel(run, JUMPED)
+    if step != FAILED:  # The same instruction runs the next slice.
+        run.pc -= LAUNCH_WORDS + args.count + faults.count
+    return step
+
+
+cdef inline KernelCode code_of(Executable* exe, KernelRow* row) noexcept nogil:
+    return <KernelCode>(exe.machine_code + row.offset)
+
+
+cdef inline Step finish_launch(
+    Run* run, KernelRow* row, Words args, Words results, int64_t work
+) noexcept nogil:
+    """A kernel leaves its scalar results in the words after its arguments."""
+    values = <int64_t*>run.words.data + args.count
     for index in range(results.count):
         dtype = items_at(run.exe, row.results).items[index]
-        put(run, run.registers + results.items[index], scalar(dtype, job.words[args.count + index]))
-    return spend(run, LAUNCH_FUEL + min(work, <int64_t>FULL_TANK), NEXT)
+        put(run, run.registers + results.items[index], scalar(dtype, values[index]))
+    return spend(run, LAUNCH_FUEL + min(<uint64_t>work, <uint64_t>FULL_TANK), NEXT)
+
+
+cdef Step fail_in_kernel(Run* run, int32_t status, int64_t* details, Words faults) noexcept nogil:
+    if not 0 < status <= faults.count:
+        return fail(run, "a kernel returned the unknown status %d", status)
+    return fail_with_fault(run, faults.items[status - 1], Words(DETAILS, details))
 
 
 cdef Step provide_scratch(Run* run, Job* job, int64_t size, int64_t threads) noexcept nogil:

@@ -228,12 +228,16 @@ cdef inline void run_forward(
     Job* job, int64_t thread, int64_t first, int64_t end, Outcome* outcome
 ) noexcept nogil:
     cdef Worker worker
-    worker.scratch = job.scratch + thread * job.scratch_stride
-    worker.math = job.math
-    memset(worker.details, 0, sizeof(worker.details))
+    start_worker(&worker, job.scratch + thread * job.scratch_stride, job.math)
     outcome.status = job.code(job.words, &worker, job.first + first, job.first + end)
     if outcome.status:
         memcpy(outcome.details, worker.details, sizeof(worker.details))
+
+
+cdef inline void start_worker(Worker* worker, void* scratch, void** math) noexcept nogil:
+    worker.scratch = scratch
+    worker.math = math
+    memset(worker.details, 0, sizeof(worker.details))
 
 
 cdef void run_backward(
