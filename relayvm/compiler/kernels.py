@@ -9,14 +9,13 @@ from typing import Any
 
 from relayvm import sizes
 from relayvm.compiler.cuda import render as cuda_render
-from relayvm.compiler.cuda import schedule as cuda_schedule
 from relayvm.compiler.cuda.nvrtc import compile_source
 from relayvm.compiler.flops import count_flops
 from relayvm.compiler.llvm.machine import compile_kernels
 from relayvm.compiler.llvm.render import render
 from relayvm.compiler.passes.access import access_of
 from relayvm.compiler.rendered import RenderedKernel
-from relayvm.compiler.schedule import schedule
+from relayvm.compiler.schedule import cpu, gpu
 from relayvm.compiler.target import Target
 from relayvm.ir.blocks import split_block
 from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple
@@ -66,7 +65,7 @@ class KernelLibrary:
         inputs, results = compose(group)
         is_tiny = all(sizes.prove(result.size <= _MOST_FOR_THE_HOST) for result in results)
         is_scalar_work = is_tiny and not any(buffer.shape for buffer in inputs)
-        fits = len(inputs) <= _MOST_GPU_INPUTS and all(map(cuda_schedule.has_schedule, results))
+        fits = len(inputs) <= _MOST_GPU_INPUTS and all(map(gpu.has_schedule, results))
         return GPU if fits and not is_scalar_work else HOST
 
     def lower(self, group: Function, device: int = HOST) -> LoweredGroup:
@@ -104,9 +103,9 @@ class KernelLibrary:
                 made = [Output(tensor.buffer, tensor.rows) for tensor in filled]
             else:
                 if device == GPU and self.target.gpu:
-                    nests += cuda_schedule.schedule(tensors, self.target.gpu)
+                    nests += gpu.schedule(tensors, self.target.gpu)
                 else:
-                    nests.append(schedule(tensors, self.target.processor))
+                    nests.append(cpu.schedule(tensors, self.target.processor))
                 made = [Output(buffer) for buffer in nests[-1].outputs]
             outputs.update(zip(positions, made, strict=True))
         return tuple(outputs[position] for position in range(len(results))), nests

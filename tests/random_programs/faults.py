@@ -5,7 +5,7 @@ from relayvm.compiler.emit import memory
 from relayvm.compiler.llvm import render
 from relayvm.compiler.llvm.memory import Memory
 from relayvm.compiler.passes.simplify import RULES, Rule
-from relayvm.compiler.schedule import loops
+from relayvm.compiler.schedule.cpu import loops
 from relayvm.frontend.onnx.export import rules
 from relayvm.ir.expr import Constant
 from relayvm.ops.elementwise import multiply

@@ -15,8 +15,8 @@ from relayvm import dtypes, sizes
 from relayvm.compiler import maths
 from relayvm.compiler.cuda import expressions
 from relayvm.compiler.cuda.expressions import bits_type, integer, memory_type, value_type
-from relayvm.compiler.cuda.schedule.grid import THREAD, Shared
 from relayvm.compiler.rendered import RenderedKernel
+from relayvm.compiler.schedule.gpu.grid import THREAD, Shared
 from relayvm.kernel.nest import Assign, Block, Define, For, If, Intrinsic, Nest, Store
 from relayvm.kernel.scalar import (
     MUTABLE,
@@ -61,6 +61,7 @@ class _Renderer:
         self._results = [output for output in nest.outputs if not output.shape]
         self._faults: dict[tuple[int | None, str], int] = {}
         self._headers: set[str] = set()
+        self._settled: set[str] = set()  # The names whose values no later statement changes.
         self._epoch = 0  # Counts changes to state, which make what was read from it stale.
 
     def finish(self) -> RenderedKernel:
@@ -105,8 +106,12 @@ class _Renderer:
     def _name(self, prefix: str) -> str:
         return f"{prefix}{len(self._lines)}"
 
+    def _settled_name(self) -> str:
+        self._settled.add(name := self._name("v"))
+        return name
+
     def _named(self, kind: str, text: str) -> str:
-        self._line(f"const {kind} {(name := self._name('v'))} = {text};")
+        self._line(f"const {kind} {(name := self._settled_name())} = {text};")
         return name
 
     @contextmanager
@@ -237,7 +242,7 @@ class _Renderer:
         key = (node, self._epoch) if MUTABLE in node.symbols else node
         if key not in self._known:
             kind, text = value_type(node.dtype), self._evaluate(node)
-            is_settled = text.isidentifier() and text[0] == "v" and not isinstance(node, SizeValue)
+            is_settled = text in self._settled and not isinstance(node, SizeValue)
             self._known[key] = text if is_settled else self._named(kind, text)
         return self._known[key]
 
@@ -273,7 +278,7 @@ class _Renderer:
 
     def _guard(self, node: Guard) -> str:
         test = self._scalar(node.condition)
-        self._line(f"{value_type(node.dtype)} {(name := self._name('v'))};")
+        self._line(f"{value_type(node.dtype)} {(name := self._settled_name())};")
         for head, arm in ((f"if ({test})", node.then), ("else", node.otherwise)):
             with self._braces(head):
                 self._line(f"{name} = {self._scalar(arm)};")

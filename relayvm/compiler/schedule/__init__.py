@@ -1,27 +1,4 @@
-"""Schedules turn a group's definitions into a nest. Each serves a loop pattern, not an operator."""
+"""Schedules turn a group's definitions into a nest. Each serves a loop pattern, not an operator.
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-
-from relayvm.compiler.schedule.attention import schedule_attention
-from relayvm.compiler.schedule.contraction import schedule_contraction
-from relayvm.compiler.schedule.loops import schedule_loops
-from relayvm.compiler.schedule.patterns import find_attention, find_contraction
-from relayvm.compiler.schedule.space import Space
-from relayvm.kernel.nest import Nest, NestBuilder
-from relayvm.kernel.tensor import Tensor
-from relayvm.target import Processor
-
-
-def schedule(results: Sequence[Tensor], processor: Processor) -> Nest:
-    """A nest whose outputs are `results`, which all have one shape."""
-    nest = NestBuilder()
-    space = Space.of(results, [nest.output(result.shape, result.dtype) for result in results])
-    if contraction := find_contraction(space):
-        schedule_contraction(nest, space, contraction, processor)
-    elif attention := find_attention(space):
-        schedule_attention(nest, space, attention, processor)
-    else:
-        schedule_loops(nest, space, processor)
-    return nest.finish()
+`cpu` and `gpu` have the schedules, and the modules beside them what both need.
+"""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.cuda.schedule.grid import Grid
+from relayvm.compiler.schedule.gpu.grid import Grid
 from relayvm.compiler.schedule.space import Space, at_row, direct_loads, stride_of
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Checked, Guard, Load, Reduce, Scalar, extent_of

@@ -8,9 +8,9 @@ from functools import partial, reduce
 from operator import add
 
 from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, Grid
-from relayvm.compiler.cuda.schedule.runs import at_run, store_run, whole_run_width
-from relayvm.compiler.cuda.schedule.staging import Operand
+from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, Grid
+from relayvm.compiler.schedule.gpu.runs import at_run, store_run, whole_run_width
+from relayvm.compiler.schedule.gpu.staging import Operand
 from relayvm.compiler.schedule.space import Space, at_row, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Buffer, Reduce, Scalar, extent_of

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm import dtypes
-from relayvm.compiler.cuda.schedule.attention import plan_attention
-from relayvm.compiler.cuda.schedule.contraction import plan_contraction
-from relayvm.compiler.cuda.schedule.grid import Grid, Plan
-from relayvm.compiler.cuda.schedule.long_reductions import plan_any_reductions
-from relayvm.compiler.cuda.schedule.maps import plan_map
-from relayvm.compiler.cuda.schedule.scans import plan_scan
-from relayvm.compiler.cuda.schedule.sparse import plan_sparse_product
 from relayvm.compiler.cuda.target import Gpu
+from relayvm.compiler.schedule.gpu.attention import plan_attention
+from relayvm.compiler.schedule.gpu.contraction import plan_contraction
+from relayvm.compiler.schedule.gpu.grid import Grid, Plan
+from relayvm.compiler.schedule.gpu.long_reductions import plan_any_reductions
+from relayvm.compiler.schedule.gpu.maps import plan_map
+from relayvm.compiler.schedule.gpu.scans import plan_scan
+from relayvm.compiler.schedule.gpu.sparse import plan_sparse_product
 from relayvm.compiler.schedule.patterns import find_attention
 from relayvm.compiler.schedule.space import Space, reductions_in
 from relayvm.kernel.nest import Filled, Nest

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from relayvm import sizes
+from relayvm.compiler.schedule.cpu.rows import needed_next, reduce_rows
+from relayvm.compiler.schedule.cpu.stencils import NEIGHBOURS, is_stencil, side_by_side, written_out
 from relayvm.compiler.schedule.evaluate import (
     Evaluator,
     contiguous_loads,
@@ -19,9 +21,7 @@ from relayvm.compiler.schedule.evaluate import (
     vector_steps,
     vector_width,
 )
-from relayvm.compiler.schedule.rows import needed_next, reduce_rows
 from relayvm.compiler.schedule.space import Space, reductions_in, values_of, volume
-from relayvm.compiler.schedule.stencils import NEIGHBOURS, is_stencil, side_by_side, written_out
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Lane, Scalar, extent_of
 from relayvm.kernel.tensor import unflatten

@@ -7,11 +7,11 @@ or scales, so it serves however an exporter spells them.
 from __future__ import annotations
 
 from relayvm import sizes
+from relayvm.compiler.schedule.cpu.rows import reduce_rows
+from relayvm.compiler.schedule.cpu.tiles import Tiles
 from relayvm.compiler.schedule.evaluate import Evaluator, vector_steps
 from relayvm.compiler.schedule.patterns import Attention
-from relayvm.compiler.schedule.rows import reduce_rows
 from relayvm.compiler.schedule.space import Space, at_row, volume
-from relayvm.compiler.schedule.tiles import Tiles
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, extent_of, guard

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WARP, Grid, Plan, wide
-from relayvm.compiler.cuda.schedule.matrices import Matrices, Tile
-from relayvm.compiler.cuda.schedule.staging import Operand, Stage
-from relayvm.compiler.cuda.schedule.tiles import RUN, Sums, Tiling
 from relayvm.compiler.cuda.target import Gpu
 from relayvm.compiler.schedule.evaluate import combine
+from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, WARP, Grid, Plan, wide
+from relayvm.compiler.schedule.gpu.matrices import Matrices, Tile
+from relayvm.compiler.schedule.gpu.staging import Operand, Stage
+from relayvm.compiler.schedule.gpu.tiles import RUN, Sums, Tiling
 from relayvm.compiler.schedule.patterns import Attention
 from relayvm.compiler.schedule.space import Space, at_row, reductions_in, volume
 from relayvm.kernel import traversal

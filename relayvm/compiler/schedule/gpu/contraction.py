@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.cuda.schedule import tensor_cores
-from relayvm.compiler.cuda.schedule.grid import Grid, Plan, either, wide
-from relayvm.compiler.cuda.schedule.matrices import Matrices
-from relayvm.compiler.cuda.schedule.reductions import plan_reductions
-from relayvm.compiler.cuda.schedule.staging import Operand
-from relayvm.compiler.cuda.schedule.tiles import Sums, Tiling
 from relayvm.compiler.cuda.target import Gpu
+from relayvm.compiler.schedule.gpu import tensor_cores
+from relayvm.compiler.schedule.gpu.grid import Grid, Plan, either, wide
+from relayvm.compiler.schedule.gpu.matrices import Matrices
+from relayvm.compiler.schedule.gpu.reductions import plan_reductions
+from relayvm.compiler.schedule.gpu.staging import Operand
+from relayvm.compiler.schedule.gpu.tiles import Sums, Tiling
 from relayvm.compiler.schedule.patterns import Contraction, Product
 from relayvm.compiler.schedule.space import Space, reductions_in, volume
 from relayvm.kernel.scalar import Apply, Scalar

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WARP, Grid, Plan, either
+from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, WARP, Grid, Plan, either
 from relayvm.kernel.scalar import Buffer, guard, select
 from relayvm.kernel.tensor import unflatten
 from relayvm.ops.core.scans import Scan

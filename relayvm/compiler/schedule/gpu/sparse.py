@@ -7,7 +7,7 @@ elements, which is a broadcast, and neighbouring weights.
 from __future__ import annotations
 
 from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, Grid, Plan, wide
+from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, Grid, Plan, wide
 from relayvm.kernel.scalar import Buffer, apply
 from relayvm.kernel.tensor import unflatten
 from relayvm.ops.nn import csr

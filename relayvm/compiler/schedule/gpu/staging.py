@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WIDEST_ACCESS, Grid
-from relayvm.compiler.cuda.schedule.runs import is_run
+from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, WIDEST_ACCESS, Grid
+from relayvm.compiler.schedule.gpu.runs import is_run
 from relayvm.compiler.schedule.space import at_row, stride_of, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import (

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import Plan, either, wide
-from relayvm.compiler.cuda.schedule.reductions import plan_reductions, shareable
+from relayvm.compiler.schedule.gpu.grid import Plan, either, wide
+from relayvm.compiler.schedule.gpu.reductions import plan_reductions, shareable
 from relayvm.compiler.schedule.space import Space, at_row, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Buffer, Load, Reduce, Scalar, extent_of, guard, identity_of

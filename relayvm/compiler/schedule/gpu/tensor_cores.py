@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from relayvm import dtypes
-from relayvm.compiler.cuda.schedule.grid import THREADS, WIDEST_ACCESS, Grid
-from relayvm.compiler.cuda.schedule.staging import Operand, Pipeline, Stage
+from relayvm.compiler.schedule.gpu.grid import THREADS, WIDEST_ACCESS, Grid
+from relayvm.compiler.schedule.gpu.staging import Operand, Pipeline, Stage
 from relayvm.kernel.scalar import Buffer, Load, as_index, as_scalar
 from relayvm.sizes import Size
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from relayvm import sizes
+from relayvm.compiler.schedule.cpu.tiles import UNROLL, Tiles
 from relayvm.compiler.schedule.patterns import Contraction, packed_panels
 from relayvm.compiler.schedule.space import Space, at_row, direct_loads, volume
-from relayvm.compiler.schedule.tiles import UNROLL, Tiles
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import (

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, Grid, Plan
-from relayvm.compiler.cuda.schedule.runs import is_run, run_width, store_run
+from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, Grid, Plan
+from relayvm.compiler.schedule.gpu.runs import is_run, run_width, store_run
 from relayvm.compiler.schedule.space import Space, volume
 from relayvm.kernel.scalar import extent_of
 from relayvm.kernel.tensor import unflatten

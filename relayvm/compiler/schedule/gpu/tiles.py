@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from relayvm import dtypes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WIDEST_ACCESS, Grid
-from relayvm.compiler.cuda.schedule.staging import Operand, Pipeline, Stage
+from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, WIDEST_ACCESS, Grid
+from relayvm.compiler.schedule.gpu.staging import Operand, Pipeline, Stage
 from relayvm.kernel.scalar import Buffer, Load, Scalar, apply
 from relayvm.sizes import Size
 

@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from functools import cache, partial, reduce
 
 from relayvm import sizes
-from relayvm.compiler.cuda.schedule.grid import THREAD, THREADS, WARP, Grid, Plan, either, wide
-from relayvm.compiler.cuda.schedule.maps import plan_elements
-from relayvm.compiler.cuda.schedule.runs import (
+from relayvm.compiler.schedule.evaluate import combine, contiguous_loads
+from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, WARP, Grid, Plan, either, wide
+from relayvm.compiler.schedule.gpu.maps import plan_elements
+from relayvm.compiler.schedule.gpu.runs import (
     at_run,
     certain_loads,
     copy_run,
@@ -23,7 +24,6 @@ from relayvm.compiler.cuda.schedule.runs import (
     whole_run_width,
     width_of,
 )
-from relayvm.compiler.schedule.evaluate import combine, contiguous_loads
 from relayvm.compiler.schedule.space import Space, at_row, reductions_in, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Guard, Load, Reduce, Scalar, apply, extent_of, identity_of
