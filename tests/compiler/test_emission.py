@@ -61,6 +61,33 @@ def test_a_loops_values_change_all_at_once(order):
         witnesses.agree(np.int32(trips), *(whole_numbers([n]) for n in (1, 3, 3)))
 
 
+@pytest.mark.parametrize("opt_level", [0, 3])
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        ("@main(%i - 1, %a + %b, %a * 2)", [11, 10]),
+        ("let %c = %a + 1; let %d = %a * %b; @main(%i - 1, %c, %d)", [4, 12]),
+        ("let %c = %a + %b; @main(%i - 1, %c, %c)", [12, 12]),
+        ("let %c = %a + %b; @main(%i - 1, %c, %a)", [7, 4]),
+        ("let %c = %a + 1; if (%i > 1) { @main(%i - 1, %c, %b) } else { (%a, %c) }", [3, 4]),
+    ],
+)
+def test_a_loops_scalars_are_not_overwritten_while_they_are_needed(step, expected, opt_level):
+    text = f"""
+        def @main(%i: int32, %a: int32, %b: int32) -> (int32, int32) {{
+          if (%i > 0) {{ {step} }} else {{ (%a, %b) }}
+        }}
+    """
+    results = limited(text, MIB, opt_level).run(3, 1, 2)
+    assert [int(result.numpy()) for result in results] == expected
+
+
+def test_a_loops_next_values_are_written_where_they_belong():
+    text = "def @main(%i: int32, %a: float32) -> float32 {"
+    text += "if (%i > 0) { @main(%i - 1, %a * 2f) } else { %a } }"
+    assert " move " not in vm.compile(relayvm.parse(text)).bytecode
+
+
 def test_a_size_that_a_loop_changes_is_checked_on_every_trip():
     witnesses = Witnesses(f"""
         def @grow(%i: int32, %fixed: {ROW}, %x: Tensor[(?), float32]) -> float32 {{
@@ -87,6 +114,15 @@ def test_closures_keep_their_values_and_sizes():
           (%result, ref_read(%total))
         }}
     """).agree(whole_numbers([5]))
+
+
+def test_a_loop_hands_on_a_stack_that_it_made_and_appended_to():
+    witnesses = Witnesses(f"""
+        def @main(%i: int32, %stack: {ROWS}, %row: {ROW}) -> {ROWS} {{
+          if (%i > 0) {{ @main(%i - 1, vm.append(negative(%stack), %row), %row) }} else {{ %stack }}
+        }}
+    """)
+    witnesses.agree(np.int32(3), whole_numbers([2, 3]), whole_numbers([3]))
 
 
 FILL = f"""

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from relayvm import dtypes, sizes
 from relayvm.serialize import opcodes, program
-from relayvm.serialize.opcodes import Opcode
+from relayvm.serialize.opcodes import Kind, Opcode
 from relayvm.sizes import Atom, Compound, Size, Symbol
 from relayvm.sizes.polynomial import from_terms
 
@@ -27,6 +27,29 @@ class _Pending:
     operands: tuple[int | Label | Sequence[int], ...]
     source: str
     work: program.Work = _NO_WORK
+
+    def words(self, kind: Kind) -> set[int | Label]:
+        found: set[int | Label] = set()
+        for operand, value in zip(self.opcode.operands, self.operands, strict=True):
+            if operand.kind is kind:
+                found.update(value if isinstance(value, Sequence) else [value])
+        return found
+
+    def reads(self) -> set[int | Label]:
+        updated = self.words(Kind.WRITES) if self.opcode is opcodes.APPEND else ()
+        return self.words(Kind.READS).union(updated, *(term[1:] for term in self.work.flops))
+
+    def writing(self, new: int, old: int) -> _Pending:
+        """The same, but writing the register `new` where it wrote `old`."""
+        operands = list(self.operands)
+        for position, operand in enumerate(self.opcode.operands):
+            if operand.kind is Kind.WRITES:
+                value = operands[position]
+                if isinstance(value, Sequence):
+                    operands[position] = [new if each == old else each for each in value]
+                elif value == old:
+                    operands[position] = new
+        return replace(self, operands=tuple(operands))
 
 
 class Assembler:
@@ -54,6 +77,23 @@ class Assembler:
         register = self.register()
         self.emit(opcode, register, *operands)
         return register
+
+    def hand_over(self, target: int, source: int) -> None:
+        """Move a value that nothing reads from `source` afterwards.
+
+        If it can, the instruction that made the value writes `target` instead, and no move runs.
+        """
+        for position in reversed(range(len(self._code))):
+            item = self._code[position]
+            if isinstance(item, Label) or item.words(Kind.LABEL):
+                break
+            read, written = item.reads(), item.words(Kind.WRITES)
+            if source in written - read and target not in written:
+                self._code[position] = item.writing(target, source)
+                return
+            if {source, target} & (read | written):
+                break
+        self.emit(opcodes.MOVE, target, source)
 
     def place(self, label: Label) -> None:
         self._code.append(label)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from relayvm.compiler.emit.assembler import Assembler, Label
@@ -131,12 +132,13 @@ class _FunctionEmitter:
         frame, code = self._frame, self.code
         sources = {position: frame.operand(args[position]) for position in self._changing}
         moves = {target: source for target, source in sources.items() if source != target}
-        saved = {
-            source: code.result(opcodes.MOVE, source)
-            for source in set(moves.values()) & moves.keys()
-        }
+        uses = Counter(moves.values())
+        saved = {source: code.result(opcodes.MOVE, source) for source in uses if source in moves}
         for target, source in moves.items():
-            code.emit(opcodes.MOVE, target, saved.get(source, source))
+            if source in saved or uses[source] > 1:
+                code.emit(opcodes.MOVE, target, saved.get(source, source))
+            else:
+                code.hand_over(target, source)
         frame.release(var for var in dying if frame.registers[var] >= len(self._params))
         if saved:
             code.emit(opcodes.KILL, sorted(saved.values()))
