@@ -80,13 +80,14 @@ class If:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """A hint that this element will be read later. The offset may be out of bounds.
+    """A hint that so many elements will be read later. They may be out of bounds.
 
     An unrolled loop gives the hint once for all the copies of its body.
     """
 
     buffer: Buffer
     offset: Size
+    length: int
 
 
 @dataclass(frozen=True)
@@ -175,8 +176,8 @@ class NestBuilder:
         """Fail the run unless `condition` holds."""
         self.let(checked(as_scalar(0, "bool"), condition, message, *details))
 
-    def prefetch(self, buffer: Buffer, offset: Size) -> None:
-        self._blocks[-1].append(Prefetch(buffer, offset))
+    def prefetch(self, buffer: Buffer, offset: Size, length: int = 1) -> None:
+        self._blocks[-1].append(Prefetch(buffer, offset, length))
 
     def intrinsic(self, name: str, *operands: Scalar, header: str = "") -> None:
         self._blocks[-1].append(Intrinsic(name, operands, header))

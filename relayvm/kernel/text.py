@@ -103,8 +103,8 @@ class _Printer:
                     yield f"{indent}{self.size(index)} = {self.size(size)}"
                 case Store(buffer, offset, value):
                     yield f"{indent}{buffer.name}[{self.size(offset)}] = {self.scalar(value)}"
-                case Prefetch(buffer, offset):
-                    yield f"{indent}prefetch {buffer.name}[{self.size(offset)}]"
+                case Prefetch(buffer, offset, length):
+                    yield f"{indent}prefetch {length} from {buffer.name}[{self.size(offset)}]"
                 case Intrinsic(name, operands):
                     yield f"{indent}{name}({', '.join(map(self.scalar, operands))})"
                 case For(index, start, stop, body):

@@ -34,6 +34,7 @@ from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 _MOST_STACK_BYTES = 16 * 1024
+_CACHE_LINE = 64
 
 
 def render(nest: Nest, processor: Processor) -> RenderedKernel:
@@ -135,8 +136,9 @@ class _Renderer:
                     f.write_active(self._slot(variable), self._scalar(value))
                 case Store():
                     self._store(statement)
-                case Prefetch(buffer, offset) if not self._is_later_copy:
-                    self._memory(buffer).prefetch(offset)
+                case Prefetch(buffer, offset, length) if not self._is_later_copy:
+                    for line in range(0, length, _CACHE_LINE // dtypes.itemsize(buffer.dtype)):
+                        self._memory(buffer).prefetch(offset + line)
                 case For():
                     self._for(statement)
                 case While(condition, body):

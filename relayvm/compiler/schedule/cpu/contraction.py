@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from relayvm import sizes
-from relayvm.compiler.schedule.cpu.tiles import UNROLL, Tiles
+from relayvm.compiler.schedule.cpu.tiles import Tiles
 from relayvm.compiler.schedule.patterns import Contraction, packed_panels
 from relayvm.compiler.schedule.space import Space, at_row, direct_loads, volume
 from relayvm.kernel import traversal
@@ -111,14 +111,15 @@ class _Schedule:
         direct = tiles.height if sizes.prove(self._depth <= _LONGEST_TINY_SUM) else 0
         with nest.loop(end, start=first) as tile:
             start = nest.define(tile * base + sizes.minimum(tile, taller))
-            height, ahead = base + (tile < taller), self._next_panel(panel + span, tile - first)
+            height = base + (tile < taller)
+            ahead = self._next_panel(panel + span, tile - first, end - first)
             with nest.loop(end_panel, start=leftmost, index=panel):
                 if span > 1:
                     # Short sums pass through memory faster than the processor's own prefetching
                     # follows. Each panel fetches one row of the next tile.
                     self._fetch_epilogue(start, height, panel)
                     row = nest.define(start + height + (panel - leftmost) % tiles.height)
-                    ahead += direct_loads(self._left(row))
+                    ahead += [(load, 1) for load in direct_loads(self._left(row))]
                 for option in range(shortest, tiles.height + 1):
                     if sizes.prove(is_chosen := sizes.equal(height, option)) is not False:
                         with nest.if_(is_chosen):
@@ -151,18 +152,22 @@ class _Schedule:
             for load in loads:
                 if product.column in load.symbols and not load.symbols.isdisjoint(rows):
                     offset = sizes.substitute(load.offset, at | at_row(rows, start + row, load))
-                    self._nest.prefetch(load.buffer, offset)
+                    self._nest.prefetch(load.buffer, offset, self._tiles.lane.width)
 
-    def _next_panel(self, panel: Size, tile: Size) -> list[Load]:
-        """What to prefetch: each tile takes a different part of a panel of the next task."""
+    def _next_panel(self, panel: Size, tile: Size, count: Size) -> list[tuple[Load, int]]:
+        """What to prefetch: each of `count` tiles takes a part of a panel of the next task.
+
+        So memory is busy all the time. A lone tile, which waits for memory anyway, takes half.
+        """
         if self._packed is None:
             return []
         product, width = self._found.product, self._tiles.lane.width
         axes = product.total.axes
         at = self._batch | {product.column: panel * width} | dict.fromkeys(axes, 0)
-        step = flat_index(axes, list(map(extent_of, axes))) + tile % UNROLL * self._depth
-        offset = sizes.substitute(self._packed.offset, at) + step * (width // UNROLL)
-        return [Load(self._packed.buffer, offset)]
+        stride = self._nest.define(sizes.ceil_divide(width, sizes.maximum(count, 1)))
+        step = flat_index(axes, list(map(extent_of, axes))) + tile * self._depth
+        offset = sizes.substitute(self._packed.offset, at) + step * stride
+        return [(Load(self._packed.buffer, offset), width // 2)]
 
 
 def _panels_for_one_row(tiles: Tiles) -> int:

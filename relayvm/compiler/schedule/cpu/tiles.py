@@ -18,7 +18,7 @@ from relayvm.kernel.scalar import Apply, Buffer, Lane, Load, Scalar, extent_of, 
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
-UNROLL = 4
+_UNROLL = 4
 
 
 class Tiles:
@@ -70,20 +70,23 @@ class Tiles:
             yield is_active
 
     def multiply(
-        self, pairs: Sequence[tuple[Scalar, Scalar]], ahead: Sequence[Load] = ()
+        self, pairs: Sequence[tuple[Scalar, Scalar]], ahead: Sequence[tuple[Load, int]] = ()
     ) -> list[Scalar]:
-        """The sum for each pair of a left and a right operand. `ahead` is prefetched on the way."""
+        """The sum for each pair of a left and a right operand.
+
+        Each step prefetches so many elements from each place in `ahead`.
+        """
         nest, total = self._nest, self._product.total
         *outer, last = total.axes
-        copies = UNROLL if self.dtype in dtypes.FLOATS else UNROLL // 2
+        copies = _UNROLL if self.dtype in dtypes.FLOATS else _UNROLL // 2
         if unrolling(extent_of(last)) > 1:
             copies = unrolling(extent_of(last))
         if len(pairs) < self.height - 1 and len({left for left, _ in pairs}) > 1:
             copies = 1  # Short tiles are too rare to be worth the code.
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
         with nest.loops_over(outer), nest.loop(extent_of(last), index=last, unroll=copies):
-            for load in ahead:
-                nest.prefetch(load.buffer, load.offset)
+            for load, length in ahead:
+                nest.prefetch(load.buffer, load.offset, length * copies)
             loaded = {
                 right: nest.let(right.astype(self.dtype))
                 for right in dict.fromkeys(r for _, r in pairs)
