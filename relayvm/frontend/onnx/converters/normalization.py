@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.onnx.converters.pooling import lp_norm
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.recipes.normalization import inverse_rms, moments
-from relayvm.frontend.recipes.windows import per_channel
-from relayvm.ir.expr import Expr
+from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.nn import channel_normalization, norms
@@ -23,10 +23,15 @@ from relayvm.ops.shape import broadcast_to, expand_dims
 def _normalized(
     x: Expr, scale: Expr, bias: Expr, mean: Expr, variance: Expr, epsilon: float
 ) -> Expr:
-    wide = widened(x)
-    scale, bias, mean, variance = (in_dtype(v, wide.dtype) for v in (scale, bias, mean, variance))
-    factor = scale / elementwise.sqrt(variance + epsilon)
-    return in_dtype(wide * per_channel(factor, x) + per_channel(bias - mean * factor, x), x.dtype)
+    """The axes that the parameters cover count as one axis of channels."""
+    wide, end = widened(x), 1 + scale.rank
+    merged = in_shape(wide, (*x.shape[:1], sizes.product(x.shape[1:end]), *x.shape[end:]))
+    vectors = [
+        in_shape(in_dtype(v, wide.dtype), [sizes.product(v.shape)])
+        for v in (scale, bias, mean, variance)
+    ]
+    result = TupleGetItem(channel_normalization.batch_norm(merged, *vectors, epsilon=epsilon), 0)
+    return in_dtype(in_shape(result, x.shape), x.dtype)
 
 
 @converts("BatchNormalization", since=7)
