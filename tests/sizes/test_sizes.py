@@ -26,6 +26,13 @@ def test_indices_below_their_extents_divide_out():
     assert (flat // (n + 1), flat % (n + 1)) == (row, column)
 
 
+@pytest.mark.parametrize("extent", [n // 8, 8 * (n // 8), 4 * (n // 8) + 2, (n // 2) * (m // 2)])
+def test_an_index_is_below_its_extent(extent):
+    index = Symbol("index", extent=extent)
+    assert prove(index < extent) is True
+    assert prove(index < extent - 1) is None
+
+
 def test_chained_strides_stay_one_division():
     assert ((n + 1) // 2 + 1) // 2 == (n + 3) // 4
 
