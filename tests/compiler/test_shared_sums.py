@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from relayvm.compiler import schedule
+from relayvm.compiler.schedule import cpu
 from tests.frontend.oracle import check, model_of, normal
 
 # The activation and the skip connection both need the first convolution.
@@ -21,8 +21,6 @@ g (float[1, 16, {sizes}] x) => (float[1, 16, {sizes}] y) {{
 def test_a_convolution_with_two_users_is_tiled(sizes, window):
     model = model_of(RESIDUAL_BLOCK.format(sizes=sizes), w=normal(16, 16, *window) / 16)
     feeds = [{"x": normal(1, 16, *[side] * len(window))} for side in (2, 19)]
-    with mock.patch.object(
-        schedule, "schedule_contraction", wraps=schedule.schedule_contraction
-    ) as tiled:
+    with mock.patch.object(cpu, "schedule_contraction", wraps=cpu.schedule_contraction) as tiled:
         check(model, *feeds)
     assert tiled.call_count == 2

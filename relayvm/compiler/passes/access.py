@@ -17,7 +17,7 @@ from relayvm.ir.expr import Call, Expr
 from relayvm.ir.types import TensorType
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import Filled
-from relayvm.kernel.scalar import Buffer, Checked, Choice, Load, Lookup, flat_index
+from relayvm.kernel.scalar import Buffer, Checked, Choice, Guard, Load, Lookup, flat_index
 from relayvm.kernel.tensor import Stored, Tensor, axes_of
 from relayvm.ops.core.operator import Primitive, Trace
 from relayvm.ops.core.shapes import Elementwise
@@ -143,7 +143,15 @@ def _reads(result: Tensor, buffer: Buffer, outer: frozenset[int] | None) -> Read
     for load in found:
         per_element += volume(axis for r in reductions for axis in r.axes if axis in load.symbols)
     is_direct = not any(isinstance(symbol, Lookup) for load in found for symbol in load.symbols)
-    return Reads(is_direct and all(_is_aligned(result, load, outer) for load in found), per_element)
+    is_aligned = all(_is_aligned(result, load, outer) for load in found)
+    return Reads(is_direct and is_aligned and not _is_guarded(result, buffer), per_element)
+
+
+def _is_guarded(result: Tensor, buffer: Buffer) -> bool:
+    """What is read under a guard cannot leave a loop, so a sum there would run for each element."""
+    guards = [node for node in traversal.walk(result.body) if isinstance(node, Guard)]
+    arms = [arm for node in guards for arm in (node.then, node.otherwise)]
+    return any(load.buffer is buffer for load in traversal.loads(*arms))
 
 
 def _is_aligned(result: Tensor, load: Load, outer: frozenset[int] | None) -> bool:
