@@ -61,8 +61,7 @@ def work_of(name: str) -> tuple[int, int]:
     exe = vm.compile(relayvm.import_model(folder / "model.onnx"))
     profile = vm.VirtualMachine(exe, threads=1).profile(**Case.load(folder, 0).inputs)
     constants = Reader(memoryview(exe.save())).program().constants
-    widths = PROCESSOR.panel_width, PROCESSOR.wide_panel_width
-    panels = [c for c in constants if c.ndim >= 4 and c.shape[-1] in widths]
+    panels = [c for c in constants if c.ndim >= 4 and c.shape[-1] in PROCESSOR.panel_widths]
     return sum(kernel.flops for kernel in profile.kernels), sum(c.nbytes for c in panels)
 
 

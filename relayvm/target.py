@@ -43,9 +43,9 @@ class Processor:
         return max(self.vector_bytes // 2, 16)
 
     @property
-    def wide_panel_width(self) -> int:
-        """AVX-512 has the registers for a tile that is four wide, which needs fewer loads."""
-        return self.vector_bytes if self.vector_bytes == 64 else self.panel_width
+    def panel_widths(self) -> tuple[int, ...]:
+        """For packed weights, AVX-512 also has panels of one register and of four."""
+        return (16, 32, 64) if self.vector_bytes == 64 else (self.panel_width,)
 
     @property
     def has_quads(self) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from relayvm import sizes
+import math
+
+from relayvm import dtypes, sizes
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Constant, Expr, const
 from relayvm.ops.nn.packed import bundled, pack_panels, packed_conv, packed_matmul
@@ -18,6 +20,8 @@ _LEAST_WINOGRAD_CHANNELS = 32
 # Tiles of 4 make the filters four times as large. Filters above this size belong to images so
 # small that reading them would be the main cost, and get tiles of 2.
 _MOST_FOR_LARGE_TILES = 256 * 256
+# A panel of one register needs a load for each multiplication.
+_NARROW_PANEL_COST = 1.3
 
 
 def _bundle_for(data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> int:
@@ -38,17 +42,24 @@ def _in_bundles(data: Expr, weight: Expr, count: int) -> tuple[Expr, Expr]:
     return bundled(data, count), transpose(bundled(transpose(weight, swap), count), swap)
 
 
-def _width_for(weight: Expr, processor: Processor) -> int:
-    wide = processor.wide_panel_width
-    fills_them = weight.dtype == "float32" and weight.shape[-1] % wide == 0
-    return wide if fills_them else processor.panel_width
+def _packed(weight: Expr, processor: Processor, *, may_be_wide: bool = False) -> Expr:
+    """In panels of the usual width, unless the number of columns suits another better."""
+    width, columns = processor.panel_width, weight.shape[-1]
+    narrow, wide = min(processor.panel_widths), max(processor.panel_widths)
+    if isinstance(columns, int) and dtypes.itemsize(weight.dtype) <= 4:
+        filled = {each: math.ceil(columns / each) * each for each in processor.panel_widths}
+        if may_be_wide and weight.dtype == "float32" and filled[wide] == columns:
+            width = wide
+        elif filled[narrow] * _NARROW_PANEL_COST < filled[width]:
+            width = narrow
+    return pack_panels(weight, width)
 
 
 def packed_product(data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> Expr:
     """`data` times `weight`, of shape (inputs, units)."""
     bundle = _bundle_for(data, weight, out_dtype, processor)
     data, weight = _in_bundles(data, weight, bundle)
-    panels = pack_panels(expand_dims(weight, 0), _width_for(weight, processor))
+    panels = _packed(expand_dims(weight, 0), processor, may_be_wide=True)
     return packed_matmul(data, panels, weight.shape[-1], out_dtype, bundle)
 
 
@@ -62,7 +73,7 @@ def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, processor: Proces
     *others, outputs = weight.shape
     units = outputs // attrs.groups
     grouped = reshape(weight, (*others, attrs.groups, units), allowzero=True)
-    panels = pack_panels(transpose(grouped, [-2, *range(len(others)), -1]), processor.panel_width)
+    panels = _packed(transpose(grouped, [-2, *range(len(others)), -1]), processor)
     result = packed_conv(
         data, panels, units, attrs.strides, attrs.dilation, attrs.out_dtype, bundle
     )
@@ -86,5 +97,5 @@ def winograd_convolution(
     tile = 4 if inputs * outputs <= _MOST_FOR_LARGE_TILES else 2
     before = [window.before for window in make_windows((3, 3), 1, 1, attrs.padding)]
     tiles = winograd_input(data, tile, before, [sizes.ceil_divide(length, tile) for length in size])
-    panels = pack_panels(Constant(transform_filters(weight.data, tile)), processor.panel_width)
+    panels = _packed(Constant(transform_filters(weight.data, tile)), processor)
     return winograd_output(packed_matmul(tiles, panels, outputs), tile, size)

@@ -39,10 +39,10 @@ class _Schedule:
         self._nest, self._space, self._found = nest, space, found
         self._rows, self._depth = volume(found.rows), volume(found.product.total.axes)
         packed = packed_panels(found.product)
-        width = packed.buffer.shape[-1] if packed is not None else 0
-        is_wide = width == processor.wide_panel_width
-        self._tiles = Tiles(nest, found.product, processor, is_wide=is_wide)
-        self._packed = packed if width == self._tiles.lane.width else None
+        given = packed.buffer.shape[-1] if packed is not None else 0
+        width = given if isinstance(given, int) and given in processor.panel_widths else None
+        self._tiles = Tiles(nest, found.product, processor, width)
+        self._packed = packed if width else None
         self._batch: dict[Symbol, Size] = {}
         self._tile_count = sizes.ceil_divide(self._rows, self._tiles.height)
         # A task covers a block of tiles by a span of panels. After a short sum, storing is the main
@@ -67,12 +67,17 @@ class _Schedule:
         steps = sizes.select(
             is_one_row, *(sizes.ceil_divide(tiles.panels, n) for n in (group, span))
         )
-        counts = [*map(extent_of, self._found.batch), blocks, steps]
+        # The groups of a convolution share cache lines, so they take turns on one block of rows.
+        axes, first_rows = self._space.axes, self._found.rows[:1]
+        place = sum(axes.index(a) < axes.index(r) for a in self._found.batch for r in first_rows)
+        counts = [*map(extent_of, self._found.batch), steps]
+        counts.insert(place, blocks)
         vectors = span * (sizes.minimum(rows, self._per_block * tiles.height) + 2)
         # One row is bound by the cache, which gives about eight weights in a cycle.
         cost = (self._depth + 8) * sizes.select(is_one_row, group * tiles.lane.width // 8, vectors)
         task = nest.tasks(sizes.product(counts), cost)
-        *batch, block, step = map(nest.define, unflatten(task, counts), counts)
+        *batch, step = map(nest.define, unflatten(task, counts), counts)
+        block = batch.pop(place)
         self._batch = dict(zip(self._found.batch, batch, strict=True))
         if is_one_row != 0:
             with nest.if_(is_one_row):

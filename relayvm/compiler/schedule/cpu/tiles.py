@@ -25,10 +25,10 @@ class Tiles:
     """Emits the parts of one product."""
 
     def __init__(
-        self, nest: NestBuilder, product: Product, processor: Processor, *, is_wide: bool = False
+        self, nest: NestBuilder, product: Product, processor: Processor, width: int | None = None
     ) -> None:
         self._nest, self._product, self._processor = nest, product, processor
-        self.lane = Lane(processor.wide_panel_width if is_wide else processor.panel_width)
+        self.lane = Lane(width or processor.panel_width)
         self.dtype = "float32" if product.total.dtype in dtypes.HALVES else product.total.dtype
         registers = self.lane.width * max(dtypes.itemsize(self.dtype), 4) // processor.vector_bytes
         # A tile needs a row of the panel, a broadcast and a product too, and quads need their ones.
