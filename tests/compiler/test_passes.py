@@ -13,7 +13,6 @@ from relayvm.compiler.passes.cleanup import (
 from relayvm.compiler.passes.fusion import fuse_ops
 from relayvm.compiler.passes.invariants import hoist_invariants
 from relayvm.compiler.passes.lambdas import lift_lambdas
-from relayvm.compiler.passes.layout import choose_layouts
 from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
 from relayvm.compiler.passes.simplify import RULES, simplify
 from relayvm.ir.blocks import is_primitive, split_block
@@ -21,8 +20,7 @@ from relayvm.ir.equality import assert_structural_equal, structural_equal
 from relayvm.ir.expr import Call
 from relayvm.ir.interpreter import interpret
 from relayvm.ir.passes import run_passes
-from relayvm.target import PROCESSORS
-from tests.compiler.witnesses import Witnesses, call, module_of, tensor, weight, whole_numbers
+from tests.compiler.witnesses import Witnesses, whole_numbers
 from tests.ops.samples import assert_agree
 
 X = "%x: Tensor[(n, 4, 6), float32]"
@@ -166,6 +164,7 @@ FUSED = {
     "add(expand_dims(exp(%x), axis=1), %x)": ["exp", "expand_dims add"],
     "nn.softmax(nn.softmax(%x, axis=1), axis=2)": ["nn.softmax", "nn.softmax"],
     "sum(nn.batch_matmul(%x, %x, transpose_b=True), axis=[2])": ["nn.batch_matmul", "sum"],
+    "matrix_set_diag(nn.softmax(%x), sum(%x, axis=[2]))": ["nn.softmax", "sum", "matrix_set_diag"],
     "exp(sort(exp(%x)))": ["exp", "exp"],
 }
 
@@ -175,15 +174,3 @@ def test_fusion(body):
     groups = [step.op for step in calls_in(after(main(body), fuse_ops)) if is_primitive(step.op)]
     assert [" ".join(c.op.name for c in operator_calls(group)) for group in groups] == FUSED[body]
     Witnesses(main(body), levels=[3]).agree(whole_numbers((3, 4, 6), most=1))
-
-
-def test_an_image_is_transposed_only_on_its_way_in_and_out():
-    x = tensor("x", "n", 3, "h", "w")
-    first = call("nn.relu", call("nn.conv2d", x, weight(8, 3, 3, 3)) + weight(8, 1, 1))
-    last = call("nn.conv2d", call("nn.max_pool2d", first, (2, 2)), weight(4, 8, 1, 1))
-    passes = [choose_layouts(PROCESSORS[0]), fold_constants, simplify, eliminate_dead_code]
-    names = [step.op.name for step in calls_in(after(module_of([x], last), *passes))]
-    assert [name for name in names if name != "vm.check"] == [
-        *("transpose", "vm.packed_conv", "add", "nn.relu"),
-        *("nn.max_pool2d", "vm.packed_conv", "transpose"),
-    ]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm.compiler.passes.access import access_of
+from relayvm.compiler.passes.channel_groups import follow_groups, groups_channels
 from relayvm.compiler.passes.packing import (
     packed_convolution,
     packed_product,
@@ -27,6 +28,8 @@ from relayvm.ops import reduction
 from relayvm.ops.checks import checks_of
 from relayvm.ops.core import normalize_axes, normalize_axis
 from relayvm.ops.core.operator import Primitive
+from relayvm.ops.image.resizing import resample
+from relayvm.ops.indexing import take
 from relayvm.ops.nn import pooling
 from relayvm.ops.nn.adaptive_pooling import ADAPTIVE_AVG_POOLS, ADAPTIVE_MAX_POOLS
 from relayvm.ops.nn.convolution import CONVOLUTIONS
@@ -34,7 +37,14 @@ from relayvm.ops.nn.matmul import dense, matmul
 from relayvm.ops.nn.normalization import standardize
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import layout_order, spatial_letters
-from relayvm.ops.shape import concatenate, permutation, reshape, strided_slice, transpose
+from relayvm.ops.shape import (
+    broadcast_to,
+    concatenate,
+    permutation,
+    reshape,
+    strided_slice,
+    transpose,
+)
 from relayvm.target import Processor
 
 _POOLS = (*pooling.MAX_POOLS.values(), *pooling.AVG_POOLS.values())
@@ -59,11 +69,17 @@ def _to_first(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
 
 
+def _takes_slices(call: Call) -> bool:
+    """Whether a `take` only picks rows or columns, as resizing does."""
+    return call.attrs.axis is not None and call.attrs.batch_dims == 0 and call.args[1].rank == 1
+
+
 class _Layout(Rewriter):
     def __init__(self, processor: Processor) -> None:
         super().__init__()
         self._processor = processor
         self._twins: dict[Expr, Expr] = {}  # A channel-first value's channel-last form.
+        self._grouped: dict[Expr, Expr] = {}  # The same, for a view that puts channels in groups.
 
     def rewrite(self, value: Expr) -> Expr:
         if not (isinstance(value, Call) and isinstance(value.op, Primitive)):
@@ -83,19 +99,25 @@ class _Layout(Rewriter):
                 twin = transpose(operands[0], [order[axis] for axis in _to_last(value.rank)])
                 return self._restore(twin, _to_first(value.rank))
         source = viewed(value)
-        if (
-            source is not None
-            and source in self._twins
-            and value.rank > 2
-            and value.shape[:2] == source.shape[:2]
-        ):
-            shape = [value.shape[axis] for axis in _to_last(value.rank)]
-            return self._restore(
-                reshape(self._twins[source], shape, allowzero=True), _to_first(value.rank)
-            )
+        if source is not None and (image := self._twins.get(source, self._grouped.get(source))):
+            return self._view(value, image)
+        image = self._grouped.get(operands[0]) if operands else None
+        if image and (changed := follow_groups(value, image)):
+            whole = self._restore(changed, _to_first(image.rank))
+            return self._view(reshape(whole, value.shape, allowzero=True), self._twins[whole])
         if isinstance(value.checked_type, TensorType) and any(x in self._twins for x in operands):
             return self._follow(value, value.op) or value
         return value
+
+    def _view(self, view: Expr, twin: Expr) -> Expr:
+        """`view` has the elements of the channel-first form of `twin`, in order."""
+        if view.rank > 2 and view.shape[:2] == (twin.shape[0], twin.shape[-1]):
+            shape = [view.shape[axis] for axis in _to_last(view.rank)]
+            return self._restore(reshape(twin, shape, allowzero=True), _to_first(view.rank))
+        if not groups_channels(view, twin):
+            return view
+        self._grouped[result := self.block.emit(view)] = twin
+        return result
 
     def _matmul(self, call: Call) -> Expr:
         data, weight = call.args
@@ -155,6 +177,11 @@ class _Layout(Rewriter):
             attrs["axis"] = place[normalize_axis(attrs["axis"], rank)]
         elif op is standardize:
             attrs["axes"] = [place[axis] for axis in normalize_axes(attrs["axes"], rank)]
+        elif op is broadcast_to and call.rank == rank:
+            attrs["shape"] = [call.shape[axis] for axis in _to_last(rank)]
+        elif op is resample or (op is take and _takes_slices(call)):
+            attrs["axis"] = place[normalize_axis(attrs["axis"], rank)]
+            return self._restore(op(self._last(call.args[0], rank), *call.args[1:], **attrs), place)
         elif op is strided_slice:
             axes = range(rank) if attrs["axes"] is None else normalize_axes(attrs["axes"], rank)
             attrs["axes"] = [place[axis] for axis in axes]

@@ -1,6 +1,6 @@
 """Convolutions, pools and what lies between them, for the layout pass and the stencils."""
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
 from tests.random_programs.draft import need
 from tests.random_programs.steps import elements, moves
 from tests.random_programs.steps.products import epilogue, quantised
@@ -114,6 +114,28 @@ def _as_one_row(draft, x, is_last):
     return draft.call("squeeze", image, [axis])
 
 
+def _resized(draft, x, is_last):
+    dice, x = draft.dice, elements.as_float(draft, x)
+    need(x.rank == 4)
+    layout, _ = _layouts(4, is_last)
+    size = [dice.one(2 * dim, 2 * dim, dim + 3, 5) for dim in x.shape[layout.index("H") :][:2]]
+    mode = {"coordinate_transformation_mode": "asymmetric", "rounding_method": "floor"}
+    method = dice.one("nearest_neighbor", "linear")
+    return draft.call("image.resize2d", x, size=size, layout=layout, method=method, **mode)
+
+
+def _group_normalized(draft, x, is_last):
+    """As PyTorch's exporter writes it."""
+    dice, x = draft.dice, elements.as_float(draft, x)
+    need(not is_last and x.rank > 2 and isinstance(x.shape[1], int) and x.shape[1])
+    groups = dice.choice([n for n in range(1, x.shape[1] + 1) if x.shape[1] % n == 0])
+    shape = [x.shape[0], groups, x.shape[1] // groups * sizes.product(x.shape[2:])]
+    result = draft.call("nn.standardize", draft.call("reshape", x, shape, allowzero=True), [2])
+    for name in ("multiply", "add")[: dice.randrange(3)]:
+        result = draft.call(name, result, draft.weight([groups, 1], x.dtype))
+    return draft.call("reshape", result, x.shape, allowzero=True)
+
+
 def _between(draft, x, is_last):
     """The operators that the layout pass carries along with channels last."""
     steps = (moves.pad, moves.concatenate, moves.strided_slice, moves.regroup, moves.transpose)
@@ -131,6 +153,7 @@ def network(draft, x):
         x = draft.input(shape, draft.dtype())
     layers = {convolution: 8, pool: 4, _between: 6, _hard_swish: 1}
     layers |= {_transposed: 1, _dilated_by_blocks: 2, _as_one_row: 1}
+    layers |= {_resized: 2, _group_normalized: 2}
     x = dice.one(convolution, convolution, dice.weighted(layers))(draft, x, is_last)
     for _ in range(dice.one(0, 0, 1, 1, 2)):
         draft.values.append(x)
