@@ -82,3 +82,11 @@ def test_a_convolution_of_single_pixels_needs_no_padding():
         return resized(resized(call("nn.max_pool2d", x, 4, 4), "linear"), "linear")
 
     assert "nn.pad" not in operators(between_convolutions(twice_halved))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int64"])
+def test_a_transposition_at_the_edges_of_its_blocks(dtype):
+    x = tensor("x", 2, "n", "m", dtype=dtype)
+    witnesses = Witnesses(module_of([x], call("transpose", x + x, [0, 2, 1])), levels=[3])
+    for n, m in [(0, 3), (1, 1), (31, 2), (32, 17), (33, 3000), (97, 5)]:
+        witnesses.agree_at(n=n, m=m)

@@ -7,7 +7,7 @@ along the last axis, or else along the reductions' own axes, whichever reads mem
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from relayvm import sizes
@@ -22,6 +22,7 @@ from relayvm.compiler.schedule.evaluate import (
     vector_width,
 )
 from relayvm.compiler.schedule.space import Space, reductions_in, values_of, volume
+from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Lane, Scalar, extent_of
 from relayvm.kernel.tensor import unflatten
@@ -30,6 +31,8 @@ from relayvm.target import Processor
 
 # A task is about this many instructions: enough to hide the divisions that find its place.
 _TASK_SIZE = 8192
+# So many cache lines stay in the first-level cache until all their elements have been read.
+_TRANSPOSED_RUN = 32
 
 
 def schedule_loops(nest: NestBuilder, space: Space, processor: Processor) -> None:
@@ -59,9 +62,10 @@ def schedule_loops(nest: NestBuilder, space: Space, processor: Processor) -> Non
     if chosen or loops.stencil_axis is not None:
         # These hold many values at once, so each gets only one register.
         loops.width = min(loops.width, processor.vector_bytes // 4)
-    loops.ranges = _share_out(
-        nest, outer, cost, loops.width if is_last_outer else 1, loops.stencil_axis
-    )
+    fixed = {} if loops.stencil_axis is None else {loops.stencil_axis: 16 * NEIGHBOURS}
+    if not reductions and _transposes(space):
+        fixed[space.axes[-1]] = _TRANSPOSED_RUN
+    loops.ranges = _share_out(nest, outer, cost, loops.width if is_last_outer else 1, fixed)
     loops.emit(space)
 
 
@@ -74,20 +78,31 @@ def _reads_best_along(space: Space, axis: Symbol) -> bool:
     return True
 
 
+def _transposes(space: Space) -> bool:
+    """Whether a load jumps along the last axis, and steps to a neighbour along the one before."""
+    if len(space.axes) < 2:
+        return False
+    *_, before, last = space.axes
+    return any(
+        contiguous_loads([load], last) == (0, 1) and contiguous_loads([load], before) == (1, 0)
+        for load in traversal.loads(*space.values)
+    )
+
+
 def _share_out(
-    nest: NestBuilder, axes: Sequence[Symbol], cost: Size, width: int, stencil_axis: Symbol | None
+    nest: NestBuilder, axes: Sequence[Symbol], cost: Size, width: int, fixed: Mapping[Symbol, int]
 ) -> dict[Symbol, tuple[Size, Size]]:
     """Cut the axes into tasks. Returns the start and length of each axis in the running task.
 
-    `cost` is for one step of the last axis, which covers `width` elements.
+    `cost` is for one step of the last axis, which covers `width` elements. `fixed` has the lengths
+    that are already chosen.
     """
     lengths: dict[Symbol, Size] = {}
     for axis in reversed(axes):
         extent, cost = extent_of(axis), sizes.maximum(cost, 1)
         is_full = sum(length != extent_of(inner) for inner, length in lengths.items()) == 2
         length = width * (1 if is_full else sizes.maximum(_TASK_SIZE // cost, 1))
-        if axis is stencil_axis:
-            length = 16 * NEIGHBOURS
+        length = fixed.get(axis, length)
         lengths[axis] = extent if sizes.prove(extent <= length) else length
         cost, width = cost * sizes.ceil_divide(sizes.minimum(extent, length), width), 1
 

@@ -13,7 +13,7 @@ from relayvm.kernel.scalar import Load, Reduce, Scalar, extent_of, identity_of
 from relayvm.sizes import Size, Symbol
 
 NEIGHBOURS = 4
-_LARGEST_WINDOW = 25
+_LARGEST_WINDOW = 49
 
 
 def is_stencil(space: Space, axis: Symbol) -> bool:
