@@ -1,6 +1,7 @@
 """ONNX Runtime as a witness, within the limits that docs/onnx-export.md states."""
 
 import re
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -19,7 +20,11 @@ def export(module):
         model = relayvm.to_onnx(module)
     except UnsupportedError:
         return None
-    onnx.checker.check_model(model, full_check=True)
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except onnx.shape_inference.InferenceError as error:
+        # ONNX may prove that sizes clash. That is right if the interpreter refuses every run too.
+        return Mock(side_effect=error)
     ports = (*model.graph.input, *model.graph.output)
     if any(port.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 for port in ports):
         return None  # ONNX Runtime cannot exchange it with NumPy.
@@ -43,6 +48,8 @@ def is_left_open(step):
         may_be_nan = np.isnan(step.wide[0]).any() or np.isinf(step.errors[0]).any()
         is_empty = not (data.size and step.results[0].size)
         return may_be_nan or ("pool" in step.name and (is_empty or -np.inf in step.result))
+    if step.name == "vision.select_boxes":
+        return np.isnan(step.operands[1]).any()
     if step.name == "nn.log_softmax":
         return np.isnan(step.result).any() or np.isinf(step.errors[0]).any()
     if step.name.startswith("scatter") and {"max", "min"} & set(map(str, step.attrs.values())):

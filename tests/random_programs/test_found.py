@@ -201,3 +201,12 @@ def test_an_exported_angle_keeps_nan():
     y, x = tensor("y", 3), tensor("x", 3)
     given = np.array([[0, np.nan, 0], [np.nan, 0, -1]], "float32")
     check_export(module_of([y, x], call("atan2", y, x)), list(given))
+
+
+@pytest.mark.parametrize("method", ["nearest_neighbor", "linear"])
+def test_an_empty_axis_cannot_grow_even_if_the_result_is_empty(method):
+    x = tensor("x", 1, 2, "n", "n")
+    size = [x.shape[2] + 3, 2 * x.shape[2]]
+    witnesses = Witnesses(module_of([x], call("image.resize2d", x, size=size, method=method)))
+    witnesses.agree_at(n=2)
+    witnesses.refuse(np.zeros((1, 2, 0, 0), "float32"))

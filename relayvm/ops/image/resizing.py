@@ -15,6 +15,7 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Constant, Expr, const
 from relayvm.kernel import scalar
+from relayvm.ops.checks import check
 from relayvm.ops.core import (
     Array,
     Floats,
@@ -54,6 +55,7 @@ from relayvm.sizes import Size, Symbol
 
 NOTHING = Constant(np.zeros(0, "float32"))  # Stands for `scales` or `roi` that are not given.
 
+_EMPTY_AXIS = "cannot resize an empty axis to {}"
 _RADII = {"nearest_neighbor": 0, "linear": 1, "cubic": 2}
 _TRANSFORMS = (
     "half_pixel",
@@ -95,7 +97,7 @@ def resample(data: Floats, starts: Integers, weights: Floats, *, axis: int) -> T
     require_rank(weights, 2, "weights")
     length, taps = data.shape[axis], weights.shape[1]
     count = same_size(starts.shape[0], weights.shape[0], "numbers of starts and rows of weights")
-    require((length > 0) | sizes.equal(count, 0), "cannot resize an empty axis to {}", count)
+    require((length > 0) | sizes.equal(count, 0), _EMPTY_AXIS, count)
 
     def element(i: Index) -> Scalar:
         def term(k: Index) -> Scalar:
@@ -371,6 +373,7 @@ def resize(
             continue
         at = axis.positions(transform)
         if method == "nearest_neighbor":
+            _require_pixels(block, axis)
             # A scale has float32's precision, so a position that close to a tie is one.
             near = at if axis.scale is None else at.astype("float32")
             result = take(result, _ROUNDINGS[rounding_method](near).astype("int64"), number)
@@ -382,6 +385,14 @@ def resize(
             )
             result = where(inside, result, const(extrapolation_value, result.dtype))
     return in_dtype(result, data.dtype)
+
+
+def _require_pixels(block: BlockBuilder, axis: _Axis) -> None:
+    """`take` finds an empty axis only by reading it, which it never does for an empty result."""
+    has_pixels = (axis.length > 0) | sizes.equal(axis.size, 0)
+    if not sizes.prove(has_pixels):
+        complaint = {"operator": "image.resize", "message": _EMPTY_AXIS, "details": [axis.size]}
+        block.emit(check(condition=has_pixels, **complaint))
 
 
 def _reals(vector: Expr, count: int, what: str) -> list[Expr]:
