@@ -54,6 +54,14 @@ class Connection(HttpToolsProtocol):
         if not self.parser.has_offer():
             super().on_message_complete()
 
+    def send_400_response(self, msg: str) -> None:
+        """A whole request before the malformed one still gets its answer, which is the last."""
+        if self.cycle is None or self.cycle.more_body or self.cycle.response_complete:
+            super().send_400_response(msg)
+        else:
+            self.cycle.keep_alive = False
+            self.flow.pause_reading()
+
     def _head_without_offer(self) -> bytes:
         version = self.parser.get_http_version().encode()
         lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]

@@ -61,6 +61,13 @@ def test_requests_without_a_body(server, line, status):
     assert finish(connection).status == status
 
 
+@pytest.mark.parametrize("after", [b"garbage\r\n\r\n", b"GET /" + b"x" * 20 + b"\0"])
+def test_malformed_bytes_do_not_take_the_answer_to_the_request_before_them(server, after):
+    connection = connect(server)
+    connection.sendall(message(3) + message(4) + after)
+    assert first_totals(connection) == [13, 16]
+
+
 def test_headers_below_the_limit_do_not_add_up(server):
     large = "Cookie: " + "x" * (MOST_HEADER_BYTES - 1000)
     connection = connect(server)
