@@ -42,20 +42,27 @@ class Opcode:
     effect: str
     operands: tuple[Operand, ...]
     falls_through: bool
+    updates: bool  # Whether it also reads the register that it writes.
 
 
 OPCODES: dict[int, Opcode] = {}
 
 
 def _opcode(
-    number: int, name: str, effect: str, *, ends: bool = False, **operands: Kind | list[Kind]
+    number: int,
+    name: str,
+    effect: str,
+    *,
+    ends: bool = False,
+    updates: bool = False,
+    **operands: Kind | list[Kind],
 ) -> Opcode:
     assert number not in OPCODES, f"{OPCODES[number].name} has the number {number}"
     layout = tuple(
         Operand(key, kind[0], True) if isinstance(kind, list) else Operand(key, kind, False)
         for key, kind in operands.items()
     )
-    OPCODES[number] = Opcode(number, name, effect, layout, falls_through=not ends)
+    OPCODES[number] = Opcode(number, name, effect, layout, falls_through=not ends, updates=updates)
     return OPCODES[number]
 
 
@@ -149,6 +156,7 @@ APPEND = _opcode(
     17,
     "append",
     "add the row at data to stack, in place if nothing else holds it; row_shape is the row's",
+    updates=True,
     stack=_W,
     data=_R,
     row_shape=[_R],

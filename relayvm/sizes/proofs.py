@@ -37,7 +37,7 @@ def never_negative(size: Size, steps: int = _MOST_STEPS) -> bool:
 def _never_negative_without_an_atom(size: Size, steps: int) -> bool:
     """Replace one atom by whatever makes `size` least, and go on from there."""
     factors = {atom for monomial in terms(size) for atom in monomial}
-    # Indices go first, since their extents may cancel other atoms exactly.
+    # Symbols go first, since an index's extent may cancel other atoms exactly.
     for atom in sorted(factors, key=lambda a: (isinstance(a, Symbol), a.order), reverse=True):
         if not _has_symbolic_bounds(atom) or (line := split_linear(size, atom)) is None:
             continue

@@ -15,6 +15,7 @@ from relayvm.sizes import Atom, Compound, Size, Symbol
 from relayvm.sizes.polynomial import from_terms
 
 _NO_WORK = program.Work()
+_MOST_LOOKED_BACK = 32  # In a longer trip, a move does not show.
 
 
 class Label:
@@ -28,7 +29,7 @@ class _Pending:
     source: str
     work: program.Work = _NO_WORK
 
-    def words(self, kind: Kind) -> set[int | Label]:
+    def operands_of(self, kind: Kind) -> set[int | Label]:
         found: set[int | Label] = set()
         for operand, value in zip(self.opcode.operands, self.operands, strict=True):
             if operand.kind is kind:
@@ -36,8 +37,8 @@ class _Pending:
         return found
 
     def reads(self) -> set[int | Label]:
-        updated = self.words(Kind.WRITES) if self.opcode is opcodes.APPEND else ()
-        return self.words(Kind.READS).union(updated, *(term[1:] for term in self.work.flops))
+        updated = self.operands_of(Kind.WRITES) if self.opcode.updates else ()
+        return self.operands_of(Kind.READS).union(updated, *(term[1:] for term in self.work.flops))
 
     def writing(self, new: int, old: int) -> _Pending:
         """The same, but writing the register `new` where it wrote `old`."""
@@ -83,11 +84,11 @@ class Assembler:
 
         If it can, the instruction that made the value writes `target` instead, and no move runs.
         """
-        for position in reversed(range(len(self._code))):
+        for position in range(len(self._code))[::-1][:_MOST_LOOKED_BACK]:
             item = self._code[position]
-            if isinstance(item, Label) or item.words(Kind.LABEL):
+            if isinstance(item, Label) or item.operands_of(Kind.LABEL):
                 break
-            read, written = item.reads(), item.words(Kind.WRITES)
+            read, written = item.reads(), item.operands_of(Kind.WRITES)
             if source in written - read and target not in written:
                 self._code[position] = item.writing(target, source)
                 return

@@ -73,7 +73,7 @@ def _to_first(rank: int) -> list[int]:
 
 
 def _takes_slices(call: Call) -> bool:
-    """Whether a `take` only picks rows or columns, as resizing does."""
+    """Whether a `take` only picks positions on one axis, as resizing does."""
     return call.attrs.axis is not None and call.attrs.batch_dims == 0 and call.args[1].rank == 1
 
 
