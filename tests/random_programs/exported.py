@@ -23,8 +23,7 @@ def export(module):
     try:
         onnx.checker.check_model(model, full_check=True)
     except onnx.shape_inference.InferenceError as error:
-        # ONNX may prove that sizes clash. That is right if the interpreter refuses every run too.
-        return Mock(side_effect=error)
+        return _refusing(error)
     ports = (*model.graph.input, *model.graph.output)
     if any(port.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 for port in ports):
         return None  # ONNX Runtime cannot exchange it with NumPy.
@@ -37,8 +36,17 @@ def export(module):
         if re.search(r"for (Acosh?|Asinh?|Atanh?|Cosh|Erf|Sinh|Tan)\(", str(error)):
             return None  # It lacks these for float64.
         raise
+    except _errors.Fail as error:
+        if "[ShapeInferenceError]" in str(error):
+            return _refusing(error)
+        raise
     names = [port.name for port in model.graph.input]
     return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def _refusing(error):
+    """ONNX may prove that sizes clash. That is right if the interpreter refuses every run too."""
+    return Mock(side_effect=error)
 
 
 def is_left_open(step):
