@@ -9,6 +9,7 @@ With --full, everything runs.
 
 import hashlib
 import os
+import signal
 from collections import defaultdict
 
 import pytest
@@ -27,6 +28,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background jobs ignore Ctrl-C, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "sample(count): without --full, run only so many cases")
     config.addinivalue_line("markers", "full: run only with --full")
     config.addinivalue_line("markers", "gpu: run only with --gpu, on real hardware")
