@@ -6,6 +6,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect
@@ -86,12 +87,19 @@ class Place:
                 raise ClientDisconnect
             return work()
 
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(finished.set)
+
+        loop, finished = asyncio.get_running_loop(), asyncio.Event()
         self._job = future = self._admission._submit(job)
-        watcher = asyncio.create_task(self._watch(receive))
+        future.add_done_callback(wake)
+        watcher = loop.create_task(self._watch(receive))
         try:
-            return await asyncio.shield(asyncio.wrap_future(future))
+            await finished.wait()
         finally:
             watcher.cancel()
+        return future.result()
 
     async def _watch(self, receive: Receive) -> None:
         if (await receive())["type"] == "http.disconnect":

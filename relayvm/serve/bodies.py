@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import zlib
 from contextlib import suppress
 
@@ -22,10 +21,10 @@ _BYTES_AT_ONCE = 1 << 18
 
 
 def length_in(headers: Headers, name: str) -> int | None:
-    if name not in headers:
+    if not (values := headers.getlist(name)):
         return None
-    text = ", ".join(headers.getlist(name))
-    if not re.fullmatch("[0-9]{1,20}", text):
+    text = ", ".join(values)
+    if not (text.isascii() and text.isdigit() and len(text) <= 20):
         raise InputError(f"the header {name} must be a number of bytes, but is {shown(text)}")
     return int(text)
 

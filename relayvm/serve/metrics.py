@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.exposition import generate_latest
@@ -27,9 +28,14 @@ class Metrics:
         self._requests = Counter(
             "relayvm_requests", "Inference requests.", ["model", "status"], registry=registry
         )
-        self._request_seconds = self._histogram("request", "From arrival to a finished response.")
-        self._queue_seconds = self._histogram("queue", "Waiting for a worker.")
-        self._run_seconds = self._histogram("run", "In the virtual machine.")
+        stages = [
+            self._histogram("request", "From arrival to a finished response."),
+            self._histogram("queue", "Waiting for a worker."),
+            self._histogram("run", "In the virtual machine."),
+        ]
+        # Looking labels up costs more than counting.
+        self._times = cache(lambda model: [stage.labels(model) for stage in stages])
+        self._counter = cache(self._requests.labels)
         held = Gauge("relayvm_requests_held", "Requests that hold a place.", registry=registry)
         held.set_function(lambda: admission.held)
         limit = Gauge("relayvm_requests_limit", "Places for requests.", registry=registry)
@@ -38,13 +44,12 @@ class Metrics:
             self._requests.labels(model, "200")
 
     def count(self, model: str, status: int) -> None:
-        self._requests.labels(model if model in self._models else "", str(status)).inc()
+        self._counter(model if model in self._models else "", status).inc()
 
     def record_times(self, model: str, *, request: float, queue: float, run: float) -> None:
         """For requests that succeed, since quick refusals would flatter the figures."""
-        self._request_seconds.labels(model).observe(request)
-        self._queue_seconds.labels(model).observe(queue)
-        self._run_seconds.labels(model).observe(run)
+        for histogram, seconds in zip(self._times(model), (request, queue, run), strict=True):
+            histogram.observe(seconds)
 
     async def page(self, request: Request) -> Response:
         return Response(generate_latest(self._registry), media_type=_TEXT_FORMAT)
