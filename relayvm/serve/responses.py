@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 from starlette.responses import Response
 
@@ -12,6 +13,8 @@ from relayvm.serve.limits import MOST_JSON_RESULTS
 from relayvm.serve.models import VERSION, Model
 from relayvm.serve.requests import JSON_SIZE_HEADER, InferenceRequest
 from relayvm.serve.tensors import DATATYPES, Array, to_binary, to_json
+
+_MOST_REMEMBERED = 1024
 
 
 def write_response(
@@ -37,14 +40,15 @@ def write_response(
 def _json_pieces(
     model: Model, request: InferenceRequest, results: Mapping[str, Array]
 ) -> Iterator[bytes]:
-    identity = {} if request.id is None else {"id": request.id}
-    yield _unclosed({"model_name": model.name, "model_version": VERSION, **identity})
+    yield _opening(model.name)
+    if request.id is not None:
+        yield b', "id": ' + json.dumps(request.id).encode()
     yield b', "outputs": ['
     for index, (name, is_binary) in enumerate(request.outputs.items()):
-        array, datatype = results[name], DATATYPES[model.outputs[name].dtype]
+        array = results[name]
         if index:
             yield b", "
-        yield _unclosed({"name": name, "datatype": datatype, "shape": array.shape})
+        yield _description(name, model.outputs[name].dtype, array.shape)
         if is_binary:
             yield b', "parameters": {"binary_data_size": %d}' % array.nbytes
         else:
@@ -52,6 +56,16 @@ def _json_pieces(
             yield from to_json(array)
         yield b"}"
     yield b"]}"
+
+
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _opening(model: str) -> bytes:
+    return _unclosed({"model_name": model, "model_version": VERSION})
+
+
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _description(name: str, dtype: str, shape: tuple[int, ...]) -> bytes:
+    return _unclosed({"name": name, "datatype": DATATYPES[dtype], "shape": shape})
 
 
 def _unclosed(members: Mapping[str, object]) -> bytes:
