@@ -47,10 +47,9 @@ class Admission:
         with self._lock:
             future = self._executor.submit(job)
             self._jobs += 1
-        future.add_done_callback(self._finish)
         return future
 
-    def _finish(self, _: object) -> None:
+    def _finish(self) -> None:
         with self._lock:
             self._jobs -= 1
 
@@ -73,7 +72,7 @@ class Place:
     def __exit__(self, *_: object) -> None:
         self._is_abandoned = True
         job, self._job = self._job, None
-        if job is None:
+        if job is None or job.done():
             self._admission._release()
         else:
             # After a cancellation, the job still holds the body until a worker gets to it.
@@ -88,6 +87,7 @@ class Place:
             return work()
 
         def wake(_: object) -> None:
+            self._admission._finish()
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(finished.set)
 

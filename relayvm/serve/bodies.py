@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
-from starlette.types import Send
+from starlette.types import Receive, Send
 
 from relayvm.errors import InputError
 from relayvm.serve.refusals import shown
@@ -47,11 +47,15 @@ def encoding_in(headers: Headers) -> str | None:
     return encoding
 
 
-async def receive_body(request: Request, limit: int, seconds: float) -> bytearray:
-    body = bytearray()
+async def receive_body(receive: Receive, limit: int, seconds: float) -> bytearray:
+    body, has_more = bytearray(), True
     try:
         async with asyncio.timeout(seconds):
-            async for piece in request.stream():
+            while has_more:
+                event = await receive()
+                if event["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                piece, has_more = event.get("body", b""), event.get("more_body", False)
                 if len(body) + len(piece) > limit:
                     raise _too_large("the body", limit)
                 body += piece

@@ -92,7 +92,7 @@ class Service:
         encoding = bodies.encoding_in(request.headers)
         json_size = bodies.length_in(request.headers, JSON_SIZE_HEADER)
         place = until_sent.enter_context(self.admission.admit())
-        body = await bodies.receive_body(request, limit, self.transfer_timeout)
+        body = await bodies.receive_body(request.receive, limit, self.transfer_timeout)
         queued = time.perf_counter()
 
         def work() -> Response:

@@ -48,7 +48,8 @@ def from_binary(data: memoryview, shape: list[int], dtype: str, where: str) -> A
 
 
 def to_binary(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+    """`array` is dense. Python's buffers have no format for bfloat16."""
+    return (array.view(np.uint16) if array.dtype.kind == "V" else array).data
 
 
 def from_json(data: object, shape: list[int], dtype: str, where: str) -> Array:
