@@ -24,7 +24,7 @@ FACES = [
 
 # A package imports only from earlier rows.
 ROWS = [
-    ["_faces", "_files", "errors", "dtypes", "sizes", "target"],
+    ["_faces", "_files", "_floats", "errors", "dtypes", "sizes", "target"],
     ["serialize"],
     ["ir"],
     ["kernel"],

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes
+from relayvm._floats import default_floats
 from relayvm.errors import InputError, OutOfMemoryError
-from relayvm.vm._native.core import NDArray, from_dlpack, from_gpu_dlpack
+from relayvm.vm._native.core import NDArray, from_dlpack, from_gpu_dlpack, resolved
 
 _Array = np.ndarray[Any, Any]
 _DLPACK_CUDA = 2
@@ -25,7 +26,7 @@ def dense_array(given: object, dtype: str | None, where: str) -> _Array:
         array = _from_numbers(given, dtype, where)
     elif hasattr(given, "__dlpack__"):
         try:
-            array = from_dlpack(given)
+            array = from_dlpack(resolved(given))
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{where} cannot be read through DLPack: {error}") from error
     elif hasattr(given, "__array__"):
@@ -47,11 +48,13 @@ def on_gpu(given: Any, where: str) -> NDArray | None:
     if isinstance(given, NDArray) or not hasattr(given, "__dlpack_device__"):
         return None
     try:
-        return from_gpu_dlpack(given) if given.__dlpack_device__()[0] == _DLPACK_CUDA else None
+        is_on_gpu = given.__dlpack_device__()[0] == _DLPACK_CUDA
+        return from_gpu_dlpack(resolved(given)) if is_on_gpu else None
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{where} cannot be read through DLPack: {error}") from error
 
 
+@default_floats()
 def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:
     if _has_too_many_numbers(given):
         raise InputError(f"{where} has over {_MOST_NUMBERS:,} items in its lists; pass an array")

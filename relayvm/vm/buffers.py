@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relayvm.errors import InputError
-from relayvm.vm._native.core import NDArray, from_dlpack
+from relayvm.vm._native.core import NDArray, from_dlpack, is_negated
 from relayvm.vm.executable import Port
 from relayvm.vm.values import ADT
 
@@ -23,12 +23,15 @@ class Buffers:
 
     def __init__(self, ports: Sequence[Port], given: object) -> None:
         self._arrays: list[tuple[str, _Array]] = []
+        self._negated: list[_Array] = []
         for port, buffer in zip(ports, _in_order(ports, given), strict=True):
             array = _writable_array(port, buffer)
             for name, other in self._arrays:
                 if _overlap(array, other):
                     raise InputError(f'{_label(port.name)} overlaps the one for "{name}"')
             self._arrays.append((port.name, array))
+            if is_negated(buffer):
+                self._negated.append(array)
 
     def check_apart_from(self, port: Port, given: object) -> None:
         for source in _arrays_in(given, is_nested=port.shape is None):
@@ -46,6 +49,8 @@ class Buffers:
                 )
         for (_, array), found in zip(self._arrays, results, strict=True):
             array[...] = found.numpy()
+        for array in self._negated:
+            np.negative(array, out=array)
 
 
 def _label(name: str) -> str:

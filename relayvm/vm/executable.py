@@ -111,16 +111,24 @@ class Executable:
 
 
 def load(
-    path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview, *, verify: bool = True
+    path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    verify: bool = True,
+    mapped: bool = False,
 ) -> Executable:
-    """Loads a saved executable. `verify=False` skips the checksum of the constants.
+    """Loads a private copy of a saved executable. `verify=False` skips the constants' checksum.
+
+    `mapped=True` shares the file's pages with other processes instead, and then nothing may write
+    to the file while it is loaded.
 
     An executable holds native code. The checks catch damage, not malice.
     """
     if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+        if mapped:
+            raise InputError("only a file can be mapped; pass its path, or leave out mapped=True")
         image = Image(memoryview(path_or_bytes).cast("B"), verify)
     elif isinstance(path_or_bytes, str | os.PathLike):
-        image = Image(os.fsdecode(path_or_bytes), verify)
+        image = Image(os.fsdecode(path_or_bytes), verify, mapped=mapped)
     else:
         raise InputError(f"load takes a path or bytes, not {type(path_or_bytes).__name__}")
     return Executable(image)

@@ -86,15 +86,35 @@ def test_every_flipped_byte_is_refused(flip):
             vm.load(damaged, verify=offset >= HEADER.pool_offset)
 
 
-def test_verify_covers_a_large_pool_in_a_file_and_can_be_skipped(tmp_path):
+@pytest.mark.parametrize("mapped", [False, True])
+def test_verify_covers_a_large_pool_in_a_file_and_can_be_skipped(tmp_path, mapped):
     image = write(returning(np.zeros(200_001, np.float32)))
     path = tmp_path / "model.rvm"
     path.write_bytes(image)
-    assert not vm.VirtualMachine(vm.load(path)).run().numpy().any()
+    assert not vm.VirtualMachine(vm.load(path, mapped=mapped)).run().numpy().any()
     path.write_bytes(image[:-1] + b"\x40")
     with pytest.raises(FormatError, match=r"model\.rvm: .*checksum of its constants"):
-        vm.load(path)
-    assert vm.VirtualMachine(vm.load(path, verify=False)).run().numpy()[-1] == 2
+        vm.load(path, mapped=mapped)
+    assert vm.VirtualMachine(vm.load(path, verify=False, mapped=mapped)).run().numpy()[-1] == 2
+
+
+@pytest.mark.parametrize("verify", [False, True])
+@pytest.mark.parametrize("size", [None, 100, 0])
+def test_writing_to_a_loaded_file_changes_nothing(tmp_path, size, verify):
+    weights = np.arange(200_001, dtype=np.float32)
+    path, image = tmp_path / "model.rvm", write(returning(weights))
+    path.write_bytes(image)
+    exe = vm.load(path, verify=verify)
+    path.write_bytes(write(returning(-weights))[:size])
+    np.testing.assert_array_equal(vm.VirtualMachine(exe).run().numpy(), weights)
+    assert exe.save() == image
+
+
+def test_writing_to_a_loaded_buffer_changes_nothing():
+    image = bytearray(write(returning(WEIGHTS)))
+    exe = vm.load(image)
+    image[:] = bytes(len(image))
+    np.testing.assert_array_equal(vm.VirtualMachine(exe).run().numpy(), WEIGHTS)
 
 
 def test_what_is_not_an_image(tmp_path):
@@ -108,6 +128,8 @@ def test_what_is_not_an_image(tmp_path):
         vm.load(tmp_path)
     with pytest.raises(InputError, match="path or bytes"):
         vm.load(3)
+    with pytest.raises(InputError, match="only a file can be mapped"):
+        vm.load(IMAGE, mapped=True)
 
 
 def test_the_first_variant_that_runs_here_is_chosen():
@@ -238,12 +260,12 @@ def test_save_and_pickle_keep_the_bytes(tmp_path):
     assert pickle.loads(pickle.dumps(vm.load(path))).save() == IMAGE
 
 
-def test_saving_over_a_loaded_file_leaves_it_undisturbed(tmp_path):
+def test_saving_over_a_mapped_file_leaves_it_undisturbed(tmp_path):
     path, link = tmp_path / "model.rvm", tmp_path / "link.rvm"
     vm.load(write(returning(WEIGHTS))).save(path)
     path.chmod(0o640)
     link.symlink_to(path)
-    earlier = vm.VirtualMachine(vm.load(path))
+    earlier = vm.VirtualMachine(vm.load(path, mapped=True))
     vm.load(write(returning(-WEIGHTS))).save(link)
     np.testing.assert_array_equal(earlier.run().numpy(), WEIGHTS)
     np.testing.assert_array_equal(vm.VirtualMachine(vm.load(path)).run().numpy(), -WEIGHTS)
@@ -275,5 +297,11 @@ def test_running_imports_no_compiler(tmp_path):
     command = [sys.executable, "-c", script, tmp_path / "model.rvm"]
     modules = subprocess.check_output(command, text=True).split()
     rooms = {name.split(".")[1] for name in modules if name.startswith("relayvm.")}
-    assert rooms - {"_faces", "_files"} == {"errors", "dtypes", "target", "serialize", "vm"}
+    assert rooms - {"_faces", "_files", "_floats"} == {
+        "errors",
+        "dtypes",
+        "target",
+        "serialize",
+        "vm",
+    }
     assert not {"llvmlite", "onnx", "ml_dtypes"} & set(modules)

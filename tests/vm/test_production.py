@@ -123,29 +123,55 @@ def test_workers_forked_from_a_busy_parent_serve(exe):
         assert all(call.result() for call in busy)
 
 
-def kilobytes_mapped(path):
-    block = Path("/proc/self/smaps").read_text().split(str(path))[1].split("VmFlags")[0]
-    return {key: int(size) for key, size in re.findall(r"(\w+): +(\d+) kB", block)}
+def kilobytes_mapped(exe):
+    """What the system says of the pages that hold the image."""
+    address = np.frombuffer(exe._image, np.uint8).ctypes.data
+    for block in re.split(r"\n(?=\w+-\w+ )", Path("/proc/self/smaps").read_text()):
+        start, end = (int(edge, 16) for edge in block.split()[0].split("-"))
+        if start <= address < end:
+            return {key: int(size) for key, size in re.findall(r"(\w+): +(\d+) kB", block)}
+    raise LookupError(address)
+
+
+@pytest.fixture
+def four_megabytes(tmp_path):
+    code = [op("load_const", 0, 0), op("ret", 0)]
+    path = tmp_path / "model.rvm"
+    path.write_bytes(write(program({}, VECTOR, code, constants=[np.ones(1 << 20, np.float32)])))
+    return path
+
+
+def shares_its_weights(exe):
+    assert vm.VirtualMachine(exe).run().numpy().all()
+    sizes = kilobytes_mapped(exe)
+    return sizes["Shared_Clean"] + sizes["Shared_Dirty"] >= 4096
 
 
 @reads_proc
 @forks
-def test_workers_share_one_copy_of_the_weights(tmp_path):
-    path, weights = tmp_path / "model.rvm", np.ones(1 << 20, np.float32)
-    code = [op("load_const", 0, 0), op("ret", 0)]
-    path.write_bytes(write(program({}, VECTOR, code, constants=[weights])))
-    held = [vm.VirtualMachine(vm.load(path))]
-    assert held[0].run().numpy().all()
+def test_forked_workers_share_the_parents_copy(four_megabytes):
+    exe = vm.load(four_megabytes)
+    assert not shares_its_weights(exe)
+    assert in_child(lambda: shares_its_weights(exe))
 
-    def loads_its_own():
-        held.clear()
-        model = vm.VirtualMachine(vm.load(path))
-        assert model.run().numpy().all()
-        sizes = kilobytes_mapped(path)
-        shared = sizes["Shared_Clean"] + sizes["Shared_Dirty"]
-        return shared >= weights.nbytes // 1024 and sizes["Anonymous"] == 0
 
-    assert in_child(loads_its_own)
+@reads_proc
+@forks
+def test_workers_that_map_a_file_share_its_pages(four_megabytes):
+    exe = vm.load(four_megabytes, mapped=True)
+    assert vm.VirtualMachine(exe).run().numpy().all()
+    assert in_child(lambda: shares_its_weights(vm.load(four_megabytes, mapped=True)))
+
+
+@reads_proc
+@pytest.mark.parametrize("loader", ["relayvm_load_file", "relayvm_load_mapped"])
+def test_a_c_host_maps_a_file_only_on_request(four_megabytes, loader):
+    library = ctypes.CDLL(core.__file__)
+    exe, error = ctypes.c_void_p(), ctypes.create_string_buffer(2056)
+    assert not getattr(library, loader)(bytes(four_megabytes), 1, byref(exe), error)
+    is_mapped = str(four_megabytes) in Path("/proc/self/maps").read_text()
+    library.relayvm_free_executable(exe)
+    assert is_mapped == (loader == "relayvm_load_mapped")
 
 
 def test_an_executable_goes_to_another_process(exe):
@@ -248,11 +274,12 @@ def test_each_allocation_may_fail(exe, call, bytes_in_use):
     assert failures >= 6
 
 
-def test_each_allocation_of_loading_may_fail(tmp_path, bytes_in_use):
+@pytest.mark.parametrize(("mapped", "count"), [(False, 5), (True, 6)])
+def test_each_allocation_of_loading_may_fail(tmp_path, bytes_in_use, mapped, count):
     path, before = tmp_path / "model.rvm", bytes_in_use()
     path.write_bytes(write(replace(doubling(), constants=(WEIGHT, WEIGHT[0]))))
-    outcomes = list(fail_each_allocation(lambda: vm.load(path)))
-    assert [outcome.strerror for outcome in outcomes] == ["Cannot allocate memory"] * 6
+    outcomes = list(fail_each_allocation(lambda: vm.load(path, mapped=mapped)))
+    assert [outcome.strerror for outcome in outcomes] == ["Cannot allocate memory"] * count
     assert bytes_in_use() == before
 
 

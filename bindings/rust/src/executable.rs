@@ -73,17 +73,32 @@ pub enum Size {
     Any,
 }
 
+fn c_path(path: &Path) -> Result<CString> {
+    CString::new(path.as_os_str().as_bytes())
+        .map_err(|_| Error::Input("the path holds a null character".into()))
+}
+
 impl Executable {
-    /// Maps a `.rvm` file and checks all of it.
+    /// Copies a `.rvm` file into memory and checks all of it.
     ///
     /// # Safety
     /// The file holds native code, and the checks catch damage, not malice: it must come from
-    /// relayvm's compiler. While it is loaded it may be renamed over, but not written in place.
+    /// relayvm's compiler.
     pub unsafe fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = CString::new(path.as_ref().as_os_str().as_bytes())
-            .map_err(|_| Error::Input("the path holds a null character".into()))?;
+        let path = c_path(path.as_ref())?;
         // SAFETY: all pointers outlive the call.
         Self::open(|raw, error| unsafe { sys::relayvm_load_file(path.as_ptr(), 1, raw, error) })
+    }
+
+    /// Maps a `.rvm` file, whose pages all processes then share, and checks all of it.
+    ///
+    /// # Safety
+    /// As for [`load`](Self::load). While the file is loaded it may be renamed over, but not
+    /// written in place.
+    pub unsafe fn load_mapped(path: impl AsRef<Path>) -> Result<Self> {
+        let path = c_path(path.as_ref())?;
+        // SAFETY: all pointers outlive the call.
+        Self::open(|raw, error| unsafe { sys::relayvm_load_mapped(path.as_ptr(), 1, raw, error) })
     }
 
     /// Copies an image and checks all of it.

@@ -82,6 +82,12 @@ extern "C" {
         executable: *mut *mut Executable,
         error: *mut Error,
     ) -> c_int;
+    pub fn relayvm_load_mapped(
+        path: *const c_char,
+        verify: c_int,
+        executable: *mut *mut Executable,
+        error: *mut Error,
+    ) -> c_int;
     pub fn relayvm_load_bytes(
         bytes: *const c_void,
         size: i64,

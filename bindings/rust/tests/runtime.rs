@@ -205,3 +205,25 @@ fn a_machine_works_after_a_fault_and_after_its_limits() -> Result<()> {
     assert_eq!(scale(&machine, &X, 1.0)?[0].as_slice::<f32>()?, X);
     Ok(())
 }
+
+#[test]
+fn only_a_mapped_file_stays_in_use() -> Result<()> {
+    let path = format!("{}.copy", model_path());
+    let is_mapped = || {
+        fs::read_to_string("/proc/self/maps")
+            .unwrap()
+            .contains(&path)
+    };
+    fs::copy(model_path(), &path).unwrap();
+    let copied = load(&path)?;
+    assert!(!is_mapped());
+    // SAFETY: the file is the test's own, and is written only after this is dropped.
+    let mapped = unsafe { Executable::load_mapped(&path) }?;
+    assert!(is_mapped() && mapped.signatures() == copied.signatures());
+    drop(mapped);
+
+    fs::write(&path, b"").unwrap();
+    let outputs = scale(&VirtualMachine::new(&copied, Options::default())?, &X, 2.0)?;
+    assert_eq!(outputs[0].as_slice::<f32>()?, [2.0, 4.0, 6.0, 8.0]);
+    Ok(())
+}

@@ -28,7 +28,14 @@ cdef extern from "relayvm.h":
 cdef public RelayvmStatus relayvm_load_file(
     const char* path, int verify, RelayvmExecutable** executable, RelayvmError* error
 ) noexcept nogil:
-    executable[0] = <RelayvmExecutable*>load_file(path, verify, error)
+    executable[0] = <RelayvmExecutable*>load_file(path, verify, False, error)
+    return error.status
+
+
+cdef public RelayvmStatus relayvm_load_mapped(
+    const char* path, int verify, RelayvmExecutable** executable, RelayvmError* error
+) noexcept nogil:
+    executable[0] = <RelayvmExecutable*>load_file(path, verify, True, error)
     return error.status
 
 

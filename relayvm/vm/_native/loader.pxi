@@ -1,12 +1,23 @@
-# From a file or bytes to an Executable: check the container, choose a variant, verify, and map.
+# From a file or bytes to an Executable: copy or map it, check it, choose a variant, and verify.
+#
+# The checks look at the copy, so a source that changes meanwhile is refused as damaged.
 
 cdef enum:
     NO_FILE = -1
     NO_VARIANT = -1
-    READ_BYTES = 256 << 10
+    PIECE_BYTES = 256 << 10  # Still in the cache when its checksum is taken.
 
 
-cdef Executable* load_file(const char* path, bint verify, RelayvmError* error) noexcept nogil:
+cdef struct Origin:  # Where an image comes from.
+    int file
+    const char* data  # If there is no file.
+    int64_t size
+    bint is_mapped
+
+
+cdef Executable* load_file(
+    const char* path, bint verify, bint is_mapped, RelayvmError* error
+) noexcept nogil:
     cdef stat.struct_stat status
     cdef Executable* exe = NULL
     file = fcntl.open(path, fcntl.O_RDONLY | fcntl.O_CLOEXEC | fcntl.O_NONBLOCK)
@@ -15,8 +26,7 @@ cdef Executable* load_file(const char* path, bint verify, RelayvmError* error) n
     elif stat.S_ISDIR(status.st_mode):
         report_system(error, EISDIR)
     else:
-        exe = map_image(file, status.st_size, error)
-        exe = finish_loading(exe, file, verify, False, error)
+        exe = load_image(Origin(file, NULL, status.st_size, is_mapped), verify, False, error)
     if file >= 0:
         unistd.close(file)
     return exe
@@ -25,46 +35,18 @@ cdef Executable* load_file(const char* path, bint verify, RelayvmError* error) n
 cdef Executable* load_bytes(
     const void* data, int64_t size, bint verify, bint allow_foreign, RelayvmError* error
 ) noexcept nogil:
-    """Copies the bytes, which gives the constants their alignment."""
-    exe = map_image(NO_FILE, size, error)
-    if exe != NULL:
-        advise_huge_pages(exe.image, size)
-        memcpy(exe.image, data, size)
-        mman.mprotect(exe.image, size, mman.PROT_READ)
-    return finish_loading(exe, NO_FILE, verify, allow_foreign, error)
+    return load_image(Origin(NO_FILE, <const char*>data, size, False), verify, allow_foreign, error)
 
 
-cdef char* map_pages(int file, int64_t size) noexcept nogil:
-    """A file's pages to read, or else fresh ones to write."""
-    protection = mman.PROT_READ | (mman.PROT_WRITE if file == NO_FILE else 0)
-    flags = mman.MAP_PRIVATE | (mman.MAP_ANONYMOUS if file == NO_FILE else 0)
-    pages = mman.mmap(NULL, size, protection, flags, file, 0)
-    return NULL if pages == mman.MAP_FAILED else <char*>pages
-
-
-cdef Executable* map_image(int file, int64_t size, RelayvmError* error) noexcept nogil:
-    if size <= 0:
-        report(error, RELAYVM_FORMAT_ERROR, "this is not a relayvm executable: it is empty")
-        return NULL
-    exe = <Executable*>allocate_zeros(1, sizeof(Executable))
-    if exe != NULL:
-        exe.image = map_pages(file, size)
-        exe.image_size = size
-        if exe.image != NULL:
-            return exe
-    report_system(error, errno)
-    free(exe)
-    return NULL
-
-
-cdef Executable* finish_loading(
-    Executable* exe, int file, bint verify, bint allow_foreign, RelayvmError* error
+cdef Executable* load_image(
+    Origin origin, bint verify, bint allow_foreign, RelayvmError* error
 ) noexcept nogil:
     watch_forks()
+    exe = map_image(&origin, error)
     if (
         exe != NULL
-        and check_header(exe, error)
-        and (not verify or check_pool(exe, file, error))
+        and take_head(exe, &origin, error)
+        and take_pool(exe, &origin, verify, error)
         and find_sections(exe, SHARED, error)
         and verify_table(exe, SECTION_STRINGS, error)
         and verify_table(exe, SECTION_VARIANTS, error)
@@ -75,10 +57,65 @@ cdef Executable* finish_loading(
         and wrap_constants(exe, error)
         and map_machine_code(exe, error)
     ):
+        mman.mprotect(exe.image, exe.image_size, mman.PROT_READ)
         list_math_functions(exe.math)
         return exe
     free_executable(exe)
     return NULL
+
+
+# The bytes
+
+
+cdef char* map_pages(int file, int64_t size) noexcept nogil:
+    """A file's pages to read, or else fresh ones to write, which the child of a fork shares."""
+    protection = mman.PROT_READ | (mman.PROT_WRITE if file == NO_FILE else 0)
+    flags = mman.MAP_PRIVATE | (mman.MAP_ANONYMOUS if file == NO_FILE else 0)
+    pages = mman.mmap(NULL, size, protection, flags, file, 0)
+    return NULL if pages == mman.MAP_FAILED else <char*>pages
+
+
+cdef Executable* map_image(Origin* origin, RelayvmError* error) noexcept nogil:
+    """The file's own pages, or room for a copy."""
+    if origin.size <= 0:
+        report(error, RELAYVM_FORMAT_ERROR, "this is not a relayvm executable: it is empty")
+        return NULL
+    exe = <Executable*>allocate_zeros(1, sizeof(Executable))
+    if exe != NULL:
+        exe.image = map_pages(origin.file if origin.is_mapped else NO_FILE, origin.size)
+        exe.image_size = origin.size
+        if exe.image != NULL:
+            if not origin.is_mapped:  # Faults on small pages would cost more than the copy.
+                advise_huge_pages(exe.image, origin.size)
+            return exe
+    report_system(error, errno)
+    free(exe)
+    return NULL
+
+
+cdef bint read_origin(
+    Origin* origin, char* place, int64_t start, int64_t end, RelayvmError* error
+) noexcept nogil:
+    cdef int64_t count
+    if origin.file == NO_FILE:
+        memcpy(place, origin.data + start, end - start)
+        return True
+    while start < end:
+        count = unistd.pread(origin.file, place, end - start, start)
+        if count > 0:
+            place += count
+            start += count
+        elif count == 0:
+            return report_truncation(error, start, origin.size)
+        elif errno != EINTR:
+            return report_system(error, errno)
+    return True
+
+
+cdef bint copy_unless_mapped(
+    Executable* exe, Origin* origin, int64_t start, int64_t end, RelayvmError* error
+) noexcept nogil:
+    return origin.is_mapped or read_origin(origin, exe.image + start, start, end, error)
 
 
 # The container
@@ -99,10 +136,13 @@ cdef bint report_truncation(RelayvmError* error, int64_t size, int64_t needed) n
     )
 
 
-cdef bint check_header(Executable* exe, RelayvmError* error) noexcept nogil:
+cdef bint take_head(Executable* exe, Origin* origin, RelayvmError* error) noexcept nogil:
+    """All that comes before the pool. The header goes first, so a wrong file is not read whole."""
     cdef int64_t magic = MAGIC
     header = header_of(exe)
     size = exe.image_size
+    if not copy_unless_mapped(exe, origin, 0, min(size, <int64_t>sizeof(Header)), error):
+        return False
     if memcmp(exe.image, &magic, min(size, <int64_t>sizeof(magic))) != 0:
         return report(
             error,
@@ -126,6 +166,8 @@ cdef bint check_header(Executable* exe, RelayvmError* error) noexcept nogil:
         return report_truncation(error, size, header.file_size)
     if not <int64_t>sizeof(Header) <= header.pool_offset <= size:
         return report_damage(error, "its header is inconsistent")
+    if not copy_unless_mapped(exe, origin, sizeof(Header), header.pool_offset, error):
+        return False
     checksum = extend_checksum(0, exe.image + CHECKED_FROM, header.pool_offset - CHECKED_FROM)
     if checksum != header.checksum:
         return report_damage(error, "the checksum of its code and tables is wrong")
@@ -139,31 +181,30 @@ cdef bint check_header(Executable* exe, RelayvmError* error) noexcept nogil:
     return True
 
 
-cdef bint check_pool(Executable* exe, int file, RelayvmError* error) noexcept nogil:
+cdef bint take_pool(
+    Executable* exe, Origin* origin, bint verify, RelayvmError* error
+) noexcept nogil:
+    """A mapped pool is checked through a buffer, so that only what runs use becomes resident."""
     cdef uint32_t checksum = 0
+    cdef char* buffer = NULL
+    cdef bint is_read = True
     start = header_of(exe).pool_offset
-    if file == NO_FILE:
-        checksum = extend_checksum(0, exe.image + start, exe.image_size - start)
-    elif not checksum_file(file, start, exe.image_size, &checksum):
-        return report_system(error, errno)
-    if checksum != header_of(exe).pool_checksum:
-        return report_damage(error, "the checksum of its constants is wrong")
-    return True
-
-
-cdef bint checksum_file(int file, int64_t start, int64_t end, uint32_t* checksum) noexcept nogil:
-    """Reads through a buffer, so that constants that no run uses never become resident."""
-    cdef int64_t count = 1
-    buffer = allocate_zeros(READ_BYTES, 1)
-    if buffer == NULL:
-        return False
-    while start < end and count > 0:
-        count = unistd.pread(file, buffer, min(end - start, <int64_t>READ_BYTES), start)
-        if count > 0:
-            checksum[0] = extend_checksum(checksum[0], buffer, count)
-            start += count
+    if not verify:
+        return copy_unless_mapped(exe, origin, start, exe.image_size, error)
+    if origin.is_mapped:
+        buffer = <char*>allocate_zeros(PIECE_BYTES, 1)
+        if buffer == NULL:
+            return report_system(error, ENOMEM)
+    while is_read and start < exe.image_size:
+        end = min(start + PIECE_BYTES, exe.image_size)
+        piece = buffer if origin.is_mapped else exe.image + start
+        is_read = read_origin(origin, piece, start, end, error)
+        checksum = extend_checksum(checksum, piece, end - start)
+        start = end
     free(buffer)
-    return count >= 0
+    if is_read and checksum != header_of(exe).pool_checksum:
+        return report_damage(error, "the checksum of its constants is wrong")
+    return is_read
 
 
 cdef bint find_sections(Executable* exe, int64_t variant, RelayvmError* error) noexcept nogil:

@@ -66,6 +66,11 @@ static uint32_t crc_by_bits(uint32_t remainder, const uint8_t *data, int64_t siz
 #define HOST_ARCHITECTURE "x86_64"
 #define relax_processor _mm_pause
 
+/* MXCSR. Its lowest six bits only record exceptions; by default the next six mask them all. */
+enum { DEFAULT_FLOAT_STATE = 0x1F80, FLOAT_STATUS_BITS = 0x3F };
+#define float_state _mm_getcsr
+#define set_float_state _mm_setcsr
+
 /* Which registers the operating system saves. A feature is of no use without them. */
 enum { SAVES_NOTHING = 0, SAVES_YMM = 0x06, SAVES_ZMM = 0xE6 };
 
@@ -148,6 +153,19 @@ static uint32_t crc_remainder(uint32_t remainder, const uint8_t *data, int64_t s
 #define HOST_ARCHITECTURE "aarch64"
 #define relax_processor() __asm__ volatile("yield")
 
+/* FPCR. Exceptions are recorded in another register. */
+enum { DEFAULT_FLOAT_STATE = 0, FLOAT_STATUS_BITS = 0 };
+
+static inline uint64_t float_state(void) {
+    uint64_t state;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(state));
+    return state;
+}
+
+static inline void set_float_state(uint64_t state) {
+    __asm__ volatile("msr fpcr, %0" : : "r"(state) : "memory");
+}
+
 static int host_has_feature(const char *name) { return strcmp(name, "neon") == 0; }
 
 #ifdef __linux__
@@ -170,6 +188,22 @@ static uint32_t crc_remainder(uint32_t remainder, const uint8_t *data, int64_t s
 #else
 #error "relayvm runs on x86-64 and aarch64"
 #endif
+
+/* IEEE 754's defaults: round to nearest, keep subnormals, trap nothing. Writing the state stalls
+ * the processor, so a thread that already has them only reads it. */
+static inline int has_default_floats(uint64_t state) {
+    return (state & ~(uint64_t)FLOAT_STATUS_BITS) == DEFAULT_FLOAT_STATE;
+}
+
+static inline uint64_t enter_default_floats(void) {
+    uint64_t earlier = float_state();
+    if (!has_default_floats(earlier)) set_float_state(DEFAULT_FLOAT_STATE);
+    return earlier;
+}
+
+static inline void leave_default_floats(uint64_t earlier) {
+    if (!has_default_floats(earlier)) set_float_state(earlier);
+}
 
 /* The same function as zlib's crc32. */
 static uint32_t extend_checksum(uint32_t checksum, const void *data, int64_t size) {

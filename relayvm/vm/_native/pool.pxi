@@ -163,6 +163,7 @@ cdef void post(Pool* pool) noexcept nogil:
 
 cdef void* serve(void* argument) noexcept nogil:
     seat = <Seat*>argument
+    enter_default_floats()
     while True:
         seen = load_atomic(&seat.pool.jobs_posted)
         if load_atomic(&seat.pool.is_closing):

@@ -63,7 +63,7 @@ cdef inline bint take_as_is(Heap* heap, object given, int64_t declared, Value* p
 cdef bint take_number(object given, int64_t dtype, Value* place) except -1:
     """Takes a Python number that plainly fits. vm/arrays.py judges all others."""
     cdef double wide
-    cdef float narrow
+    cdef volatile float narrow  # So that the rounding stays between the changes of state.
     if type(given) is bool and dtype == DTYPE_BOOL:
         place[0] = scalar(dtype, given)
     elif type(given) is int and DTYPE_INT8 <= dtype <= DTYPE_INT64:
@@ -74,7 +74,9 @@ cdef bint take_number(object given, int64_t dtype, Value* place) except -1:
         wide = given
         place[0] = scalar_at(dtype, <char*>&wide)
     elif type(given) is float and dtype == DTYPE_FLOAT32 and abs(<double>given) <= FLT_MAX:
+        callers_floats = enter_default_floats()
         narrow = given
+        leave_default_floats(callers_floats)
         place[0] = scalar_at(dtype, <char*>&narrow)
     else:
         return False
@@ -97,7 +99,7 @@ cdef class NDArray:
         cdef cnp.ndarray dense
         if data is FOR_A_RESULT:
             return
-        array = np.asarray(data)
+        array = np.asarray(resolved(data))
         if array.dtype.name not in dtypes.ALL:
             raise InputError(f"an NDArray cannot have dtype {array.dtype}")
         dtype = dtypes.ALL.index(array.dtype.name)
@@ -141,7 +143,7 @@ cdef class NDArray:
 
     def copyfrom(self, source):
         """Overwrite the elements with those of an array of the same shape."""
-        mine, given = numpy_dtype(self.tensor.dtype), np.asarray(source)
+        mine, given = numpy_dtype(self.tensor.dtype), np.asarray(resolved(source))
         if given.shape != self.shape or not np.can_cast(given.dtype, mine, "same_kind"):
             raise InputError(
                 f"cannot copy {given.dtype} of shape {given.shape} "
@@ -160,7 +162,7 @@ cdef class NDArray:
 
     def __setitem__(self, index, values):
         elements = self.numpy()
-        elements[index] = values
+        elements[index] = resolved(values)
         if self.tensor.header.device != HOST:
             upload(self, elements)
 

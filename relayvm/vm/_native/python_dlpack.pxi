@@ -14,6 +14,26 @@ cdef DLTensor* tensor_in(capsule) except NULL:
     return <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
 
 
+cdef int require_data(DLTensor* tensor) except -1:
+    """PyTorch exports a null pointer for a tensor that only stands for its values."""
+    if tensor.data == NULL and count_elements(DTYPE_BOOL, Words(tensor.ndim, tensor.shape)) != 0:
+        raise BufferError("it has no memory of its own")
+    return 0
+
+
+cpdef bint is_negated(given) except -1:
+    """Whether it is a PyTorch tensor whose memory holds the negatives of its values.
+
+    That is a flag which DLPack does not carry. The one for conjugation is only on complex tensors.
+    """
+    return hasattr(given, "resolve_neg") and given.is_neg()
+
+
+cpdef resolved(given):
+    """`given`, or else a copy whose memory holds its values."""
+    return given.resolve_neg() if is_negated(given) else given
+
+
 cdef class DisguisingProducer:
     cdef object producer
     cdef int64_t dtype
@@ -21,6 +41,7 @@ cdef class DisguisingProducer:
     def __dlpack__(self, **options):
         capsule = self.producer.__dlpack__(**options)
         tensor = tensor_in(capsule)
+        require_data(tensor)
         self.dtype = dtype_from_dlpack(tensor.dtype)
         if is_foreign_to_numpy(self.dtype):
             tensor.dtype.code = kDLUInt

@@ -103,6 +103,7 @@ def from_gpu_dlpack(producer):
     cdef int64_t device = open_array_device(target)
     array.lender = producer.__dlpack__(stream=<uintptr_t>nvidia.gpus[device].stream)
     given = tensor_in(array.lender)
+    require_data(given)
     dtype, shape = dtype_from_dlpack(given.dtype), Words(given.ndim, given.shape)
     if dtype == UNKNOWN_DTYPE:
         raise BufferError("it has a dtype that relayvm lacks")

@@ -5,12 +5,13 @@
 cdef class Image:
     """A loaded and verified image, from a path or from bytes. Its buffer is the image.
 
-    With `allow_foreign`, bytes need hold no code for this processor.
+    With `allow_foreign`, bytes need hold no code for this processor. With `mapped`, a file is not
+    copied.
     """
 
     cdef Executable* exe
 
-    def __cinit__(self, source, bint verify, bint allow_foreign=False):
+    def __cinit__(self, source, bint verify, bint allow_foreign=False, bint mapped=False):
         cdef RelayvmError error
         cdef const unsigned char[::1] content
         cdef const char* path
@@ -20,7 +21,7 @@ cdef class Image:
                 raise InputError(f"the path {source!r} holds a null character")
             path = encoded
             with nogil:
-                self.exe = load_file(path, verify, &error)
+                self.exe = load_file(path, verify, mapped, &error)
         else:
             content = source
             data = &content[0] if content.shape[0] else NULL

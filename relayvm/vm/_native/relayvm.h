@@ -1,7 +1,8 @@
 /* relayvm for C hosts: load a saved executable and run it on DLPack tensors. Link with -lrelayvm.
  *
  * A function that takes a RelayvmError returns RELAYVM_OK, or else fills the error in and returns
- * its status. Executables and machines may be used from many threads at once.
+ * its status. Executables and machines may be used from many threads at once. A run rounds to
+ * nearest and keeps subnormals whatever the calling thread has set, and leaves that as it was.
  */
 #ifndef RELAYVM_H
 #define RELAYVM_H
@@ -56,13 +57,18 @@ typedef struct {
 typedef struct RelayvmExecutable RelayvmExecutable;
 typedef struct RelayvmMachine RelayvmMachine;
 
-/* Loading. With verify = 0, the checksum of the constants is skipped. A file is mapped, and bytes
- * are copied. Free an executable after its machines. */
+/* Loading. With verify = 0, the checksum of the constants is skipped. The file or the bytes are
+ * copied, so nothing done to them later matters. Free an executable after its machines. */
 RelayvmStatus relayvm_load_file(const char *path, int verify, RelayvmExecutable **executable,
                                 RelayvmError *error);
 RelayvmStatus relayvm_load_bytes(const void *bytes, int64_t size, int verify,
                                  RelayvmExecutable **executable, RelayvmError *error);
 void relayvm_free_executable(RelayvmExecutable *executable);
+
+/* Uses the file's own pages, which all processes that map it share. While it is loaded, the file may
+ * be renamed over or deleted, but writing to it changes the answers or kills the process. */
+RelayvmStatus relayvm_load_mapped(const char *path, int verify, RelayvmExecutable **executable,
+                                  RelayvmError *error);
 
 /* Signatures. What these return lives as long as the executable. */
 typedef struct {

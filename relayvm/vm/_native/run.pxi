@@ -147,22 +147,33 @@ cdef bint open_run(
 
 
 cdef inline Step resume(Run* run) noexcept nogil:
+    """Kernels get the default floating-point state, and the host has its own back at each pause."""
     run.is_running = True
-    return suspend(run, dispatch(run))
+    hosts_floats = enter_default_floats()
+    step = dispatch(run)
+    leave_default_floats(hosts_floats)
+    return suspend(run, step)
 
 
 cdef Step resume_until(Run* run, const char* is_stop, int64_t most_frames) noexcept nogil:
     """Stops before a marked word of code, or when no more than `most_frames` are left."""
     run.is_running = True
+    hosts_floats = enter_default_floats()
+    step = dispatch_until(run, is_stop, most_frames)
+    leave_default_floats(hosts_floats)
+    return suspend(run, step)
+
+
+cdef Step dispatch_until(Run* run, const char* is_stop, int64_t most_frames) noexcept nogil:
     while True:
         step = dispatch_one(run)
         if step == FINISHED or step == FAILED:
-            return suspend(run, step)
+            return step
         position = run.pc - run.exe.tables.code
         if not run.tasks_done and (run.depth < most_frames or is_stop[position]):
-            return suspend(run, STOPPED)
+            return STOPPED
         if step == PAUSED:
-            return suspend(run, step)
+            return step
 
 
 cdef inline Step suspend(Run* run, Step step) noexcept nogil:

@@ -1,6 +1,6 @@
 # What the core takes from C, and the few small tools that all of it uses.
 
-from libc.errno cimport EISDIR, ENOMEM, errno
+from libc.errno cimport EINTR, EISDIR, ENOMEM, errno
 from libc.stdint cimport (
     INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 )
@@ -28,6 +28,8 @@ cdef extern from "platform.h" nogil:
     void advise_huge_pages(void* start, int64_t size)
     void return_free_pages()
     bint REUSES_BLOCKS
+    uint64_t enter_default_floats()
+    void leave_default_floats(uint64_t earlier)
     bint host_has_feature(const char* name)
     uint32_t extend_checksum(uint32_t checksum, const void* data, int64_t size)
 
