@@ -12,7 +12,7 @@ from relayvm.serialize.program import Entry
 
 def open_function(args: Namespace) -> tuple[vm.VirtualMachine, Entry]:
     """`args` holds the options of `options.add_call`."""
-    exe = vm.load(args.file)
+    exe = vm.load(args.file, mapped=args.mapped)
     entries = {entry.name: entry for entry in exe._entries}
     name = args.function.removeprefix("@")
     if name not in entries:

@@ -9,6 +9,7 @@ from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Sequence
 from importlib import import_module
 
+from relayvm._files import protecting_sources
 from relayvm.cli import commands
 from relayvm.cli.text import printable
 from relayvm.errors import Error
@@ -21,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     args = _parse(sys.argv[1:] if argv is None else argv)
     try:
-        args.execute(args)
+        with protecting_sources():
+            args.execute(args)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED

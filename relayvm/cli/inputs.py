@@ -13,6 +13,7 @@ from relayvm import dtypes
 from relayvm.cli import readers
 from relayvm.cli.options import by_name
 from relayvm.cli.text import quoted
+from relayvm.debug.archives import stored_dtype
 from relayvm.errors import InputError
 from relayvm.serialize.program import Entry, ValueType
 
@@ -35,11 +36,6 @@ class Argument(NamedTuple):
         path = Path(os.path.expanduser(value))
         is_file = path.suffix.lower() in readers.SUFFIXES or os.path.isfile(path)
         return Argument(name, path if is_file else value)
-
-
-def files_in(texts: Sequence[str], entry: Entry) -> list[Path]:
-    arguments = [Argument.parse(text, [name for name, _ in entry.inputs]) for text in texts]
-    return [source for _, source in arguments if isinstance(source, Path)]
 
 
 def read_inputs(texts: Sequence[str], entry: Entry) -> dict[str, Any]:
@@ -85,7 +81,8 @@ def _pick(values: readers.Values, name: str, path: Path) -> Any:
 
 
 def _restore_dtype(value: Any, type_: ValueType) -> Any:
-    """NumPy saves bfloat16 as pairs of bytes with no type."""
-    if type_.name == "bfloat16" and isinstance(value, np.ndarray) and value.dtype == "V2":
-        return value.view(dtypes.to_numpy("bfloat16"))
+    if type_.kind == "tensor" and isinstance(value, np.ndarray) and value.dtype.kind == "V":
+        dtype = dtypes.to_numpy(type_.name)
+        if value.dtype == stored_dtype(dtype):
+            return value.view(dtype)
     return value

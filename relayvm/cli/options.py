@@ -17,6 +17,15 @@ _Value = TypeVar("_Value")
 
 def add_executable(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", type=Path, help="a file from `relayvm compile`")
+    add_mapped(parser)
+
+
+def add_mapped(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--mapped",
+        action="store_true",
+        help="share FILE's pages instead of copying it; nothing may then write to it",
+    )
 
 
 def add_call(parser: ArgumentParser) -> None:
@@ -78,13 +87,3 @@ def by_name(pairs: Iterable[tuple[str, _Value]], option: str) -> dict[str, _Valu
             raise InputError(f'{option} gives "{name}" twice')
         found[name] = value
     return found
-
-
-def check_output(output: Path, sources: Iterable[Path]) -> None:
-    """Finds a slip in `-o` before the work starts, and before it costs a file."""
-    if not output.parent.is_dir():
-        raise InputError(f"cannot write {output}: there is no folder {output.parent}")
-    if output.is_dir():
-        raise InputError(f"cannot write {output}: it is a folder; give -o a file's name")
-    if output.exists() and any(output.samefile(source) for source in sources):
-        raise InputError(f"{output} is also being read; give -o another name")

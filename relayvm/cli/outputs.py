@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from textwrap import indent
 from typing import Any
-from zipfile import ZipFile
 
 import numpy as np
 
 from relayvm._files import replace_file
 from relayvm.cli.text import printable, tensor_text
+from relayvm.debug.archives import npz_bytes
 from relayvm.errors import UnsupportedError
 from relayvm.serialize.program import Entry
 from relayvm.vm import NDArray
@@ -78,14 +77,8 @@ def _statistics(array: _Array) -> str:
 
 
 def save_outputs(outputs: Mapping[str, Any], path: Path) -> None:
-    content = io.BytesIO()
-    # `np.savez` would take an output called "file" for its own parameter.
-    with ZipFile(content, "w") as archive:
-        for output, value in outputs.items():
-            for name, array in _arrays(output, value):
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
-    replace_file(path, content.getvalue())
+    arrays = (pair for name, value in outputs.items() for pair in _arrays(name, value))
+    replace_file(path, npz_bytes(arrays))
 
 
 def _arrays(name: str, value: Any) -> Iterator[tuple[str, _Array]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from relayvm._files import note_source
 from relayvm.cli.options import by_name
 from relayvm.errors import InputError
 
@@ -23,6 +24,7 @@ def read_file(path: Path) -> Values:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path} is not a .npz, .npy or .json file, nor NAME=VALUE")
+    note_source(path)
     if suffix != ".json":
         return _read_arrays(path)
     content = parse_json(path.read_bytes(), str(path))

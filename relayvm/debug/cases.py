@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import ZipFile
 
 import numpy as np
 
-from relayvm._files import replace_file
+from relayvm._files import replace_files
+from relayvm.debug.archives import npz_bytes
 from relayvm.debug.cutting import Piece
 from relayvm.debug.graph import Graph, Step
 from relayvm.debug.running import Inputs, outcome
@@ -59,15 +58,10 @@ class Case(NamedTuple):
         if program.suffix != ".rly":
             raise InputError(f"the program is Relay text, so {program} must end in .rly")
         module, tensors = self.on_tensors()
-        content = io.BytesIO()
-        # `np.savez` would take an input called "file" for its own parameter.
-        with ZipFile(content, "w") as archive:
-            for param, tensor in zip(module["main"].params, tensors, strict=True):
-                with archive.open(f"{param.name_hint}.npy", "w", force_zip64=True) as member:
-                    np.save(member, tensor)
-        replace_file(str(program), module.astext().encode())
-        replace_file(str(program.with_suffix(".npz")), content.getvalue())
-        return program, program.with_suffix(".npz")
+        names = [param.name_hint for param in module["main"].params]
+        inputs, arrays = program.with_suffix(".npz"), npz_bytes(zip(names, tensors, strict=True))
+        replace_files({program: module.astext().encode(), inputs: arrays})
+        return program, inputs
 
     def _literal(self, value: Any, type_: Type) -> Steps:
         if isinstance(value, np.ndarray):

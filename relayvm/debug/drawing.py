@@ -49,7 +49,7 @@ class Drawing:
         if suffix not in _FORMATS:
             raise InputError(f"a drawing's file must end in one of {', '.join(_FORMATS)}")
         content = self.dot.encode() if suffix == ".dot" else self._rendered(suffix[1:])
-        replace_file(os.fspath(path), content)
+        replace_file(path, content)
 
     def _rendered(self, kind: str) -> bytes:
         if not shutil.which("dot"):

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from relayvm._files import note_source
+from relayvm._floats import default_floats
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend.failures import needing
 from relayvm.frontend.inputs import Shapes
@@ -20,8 +22,11 @@ _SUFFIXES = {
     **dict.fromkeys((".pt2", ".pt", ".pth"), "torch"),
 }
 _PACKAGES = {"tensorflow": "tensorflow", "keras": "tensorflow", "torch": "torch"}
+# What a SavedModel's folder holds beside its graph. Other files there are not the model's.
+_SAVED_MODEL_PARTS = ("*.pb", "*.pbtxt", "variables/*", "assets/**/*", "assets.extra/**/*")
 
 
+@default_floats()
 def import_model(
     source: Any,
     shape: Shapes | None = None,
@@ -41,6 +46,7 @@ def import_model(
     """
     if isinstance(source, str | os.PathLike):
         source = _model_file(Path(source))
+        _note_sources(source)
     framework = _framework(source)
     if framework == "tensorflow":
         with needing("tensorflow"):
@@ -80,6 +86,15 @@ def _model_file(path: Path) -> Path:
     raise InputError(f"{path} is a folder, but not a SavedModel: it has no saved_model.pb")
 
 
+def _note_sources(path: Path) -> None:
+    """ONNX's reader adds the data files that a model names."""
+    note_source(path)
+    if path.stem == "saved_model" and _framework(path) == "tensorflow":
+        for pattern in _SAVED_MODEL_PARTS:
+            for part in path.parent.glob(pattern):
+                note_source(part)
+
+
 def _framework(source: Any) -> str:
     if isinstance(source, Path):
         return _SUFFIXES.get(source.suffix.lower(), "onnx")
@@ -87,6 +102,7 @@ def _framework(source: Any) -> str:
     return next((_PACKAGES[package] for package in packages if package in _PACKAGES), "onnx")
 
 
+@default_floats()
 def from_onnx(
     model: Any,
     shape: Shapes | None = None,
@@ -137,6 +153,7 @@ def from_tensorflow(
     return import_model(graph, shape, outputs=outputs), {}
 
 
+@default_floats()
 def from_pytorch(
     module: Any,
     example_inputs: Sequence[Any] | Mapping[str, Any],

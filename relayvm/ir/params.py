@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relayvm import dtypes
-from relayvm._files import replace_file
+from relayvm._files import note_source, replace_file
 from relayvm.errors import InputError, ParseError
 from relayvm.ir.types import MOST_AXES
 
@@ -83,6 +83,7 @@ def save_param_dict_to_file(params: Mapping[str, Any], path: str | os.PathLike[s
 
 
 def load_param_dict_from_file(path: str | os.PathLike[str]) -> dict[str, Array]:
+    note_source(path)
     return _Reader(Path(path).read_bytes(), os.fspath(path)).dictionary()
 
 

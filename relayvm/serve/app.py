@@ -21,6 +21,7 @@ from relayvm.vm import VirtualMachine
 def create_app(
     models: Sources,
     *,
+    mapped: bool = False,
     workers: int | None = None,
     threads: int | None = None,
     max_queue: int = limits.MAX_QUEUE,
@@ -33,7 +34,7 @@ def create_app(
 
     `models` is paths, which are named by their stems, or a mapping from a name to a path, an
     `Executable` or a `VirtualMachine`. A machine keeps its own `threads`, `memory_limit` and
-    `timeout`. Sizes are in bytes, and times in seconds.
+    `timeout`. Sizes are in bytes, and times in seconds. `mapped` is for `vm.load`.
 
     `workers` requests run at once, by default enough to fill the processors, and `max_queue` more
     may wait. `transfer_timeout` bounds the time to receive a body, and again to send a response.
@@ -42,7 +43,7 @@ def create_app(
         threads = limits.check_count("threads", threads)
     served = {
         name: Model(name, source, threads=threads, memory_limit=memory_limit, timeout=timeout)
-        for name, source in open_sources(models).items()
+        for name, source in open_sources(models, mapped=mapped).items()
     }
     if workers is None:
         workers = max(_processors(next(iter(served.values()))) // (threads or 1), 1)

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from relayvm._files import FilePath
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.serve.tensors import DATATYPES, Array
 from relayvm.vm import Executable, VirtualMachine, load
 from relayvm.vm.executable import Port
 
-FilePath = str | os.PathLike[str]
 Source = FilePath | Executable | VirtualMachine
 Sources = FilePath | Iterable[FilePath] | Mapping[str, Source]
 
@@ -64,12 +64,18 @@ class Model:
         return {name: value.numpy() for name, value in zip(self._output_names, values, strict=True)}
 
 
-def open_sources(models: Sources) -> dict[str, Executable | VirtualMachine]:
+def open_sources(models: Sources, *, mapped: bool) -> dict[str, Executable | VirtualMachine]:
     """Names each model, and loads those that are files."""
+    return {
+        name: load(source, mapped=mapped) if isinstance(source, str | os.PathLike) else source
+        for name, source in name_sources(models).items()
+    }
+
+
+def name_sources(models: Sources) -> Mapping[str, Source]:
     named = models if isinstance(models, Mapping) else _name_files(models)
     if not named:
         raise InputError("there is no model to serve")
-    opened = {}
     for name, source in named.items():
         _check_name(name)
         if not isinstance(source, str | os.PathLike | Executable | VirtualMachine):
@@ -77,8 +83,7 @@ def open_sources(models: Sources) -> dict[str, Executable | VirtualMachine]:
                 f'model "{name}" must be a path, an Executable or a VirtualMachine, '
                 f"not {type(source).__name__}"
             )
-        opened[name] = source if isinstance(source, Executable | VirtualMachine) else load(source)
-    return opened
+    return named
 
 
 def _name_files(files: object) -> dict[str, FilePath]:

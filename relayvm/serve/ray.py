@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from relayvm.errors import InputError
@@ -19,6 +21,7 @@ __all__ = ["deployment"]
 def deployment(
     models: Sources,
     *,
+    mapped: bool = False,
     num_replicas: int | str = 1,
     workers: int = 1,
     threads: int = 1,
@@ -28,17 +31,20 @@ def deployment(
 ) -> Any:
     """An application for `ray.serve.run`. Each replica reserves `workers * threads` processors.
 
-    Files are read here and travel with the application, so no node needs them. `ray_options` go
-    to `ray.serve.deployment`, and the other options to `create_app` in each replica.
+    Files are read here and travel with the application, so no node needs them. With `mapped`, each
+    replica maps them instead, from the same paths on its own node. `ray_options` go to
+    `ray.serve.deployment`, and the other options to `create_app` in each replica.
     """
     require_extra("ray")
     from ray import serve
 
     from relayvm.serve.app import create_app
-    from relayvm.serve.models import open_sources
+    from relayvm.serve.models import name_sources, open_sources
 
-    executables = open_sources(models)
-    for name, source in executables.items():
+    sources = dict(name_sources(models) if mapped else open_sources(models, mapped=False))
+    for name, source in sources.items():
+        if isinstance(source, str | os.PathLike):  # A replica has a working folder of its own.
+            sources[name] = Path(source).absolute()
         if isinstance(source, VirtualMachine):
             raise InputError(
                 f'model "{name}" is a VirtualMachine, which cannot travel to a replica; '
@@ -48,7 +54,7 @@ def deployment(
 
     def build() -> Any:
         return create_app(
-            executables, workers=workers, threads=threads, max_queue=max_queue, **options
+            sources, mapped=mapped, workers=workers, threads=threads, max_queue=max_queue, **options
         )
 
     build()  # A mistake shows here, and not in the log of a replica that fails to start.

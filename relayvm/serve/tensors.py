@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes
+from relayvm._floats import default_floats
 from relayvm.errors import InputError
 from relayvm.serve.refusals import shown
 from relayvm.vm.arrays import dense_array
@@ -70,7 +71,8 @@ def to_json(array: Array) -> Iterator[bytes]:
     yield b"["
     for start in range(0, flat.size, _NUMBERS_AT_ONCE):
         piece = flat[start : start + _NUMBERS_AT_ONCE]
-        values = piece.tolist()
+        with default_floats():
+            values = piece.tolist()
         for index in np.flatnonzero(~np.isfinite(piece)):
             values[index] = json.dumps(values[index])
         if start:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from relayvm._files import replace_file
+from relayvm._files import note_source, replace_file
 from relayvm.errors import InputError
 from relayvm.serialize.disassembler import disassemble
 from relayvm.serialize.opcodes import DEVICE_COPY, INVOKE_KERNEL
@@ -128,6 +128,7 @@ def load(
             raise InputError("only a file can be mapped; pass its path, or leave out mapped=True")
         image = Image(memoryview(path_or_bytes).cast("B"), verify)
     elif isinstance(path_or_bytes, str | os.PathLike):
+        note_source(path_or_bytes)
         image = Image(os.fsdecode(path_or_bytes), verify, mapped=mapped)
     else:
         raise InputError(f"load takes a path or bytes, not {type(path_or_bytes).__name__}")

@@ -1,4 +1,6 @@
+import io
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,3 +55,16 @@ def shell(files, tmp_path, monkeypatch, capsys):
     for name, content in files.items():
         Path(name).write_bytes(content)
     return Shell(capsys)
+
+
+@pytest.fixture
+def script(shell, monkeypatch):
+    """Pipes text to `relayvm repl`, and gives the lines of its output and its errors."""
+
+    def run(text, arguments="", encoding="utf-8"):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode(encoding))))
+        status, output, errors = shell.run(f"repl {arguments}")
+        assert status == bool(errors)
+        return output.splitlines(), errors
+
+    return run

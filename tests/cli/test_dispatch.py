@@ -50,7 +50,7 @@ def test_a_missing_file(shell, line):
 
 
 def test_an_interrupt_is_quiet(shell, monkeypatch):
-    def interrupted(path):
+    def interrupted(path, mapped):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(vm, "load", interrupted)

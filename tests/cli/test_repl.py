@@ -1,4 +1,3 @@
-import io
 import os
 import sys
 import time
@@ -19,19 +18,6 @@ from tests.end_to_end import models
 ROOT = Path(relayvm.__file__).parent.parent
 COLUMNS, ROWS = 80, 24
 UP, CTRL_C, CTRL_D = "\x1b[A", "\x03", "\x04"
-
-
-@pytest.fixture
-def script(shell, monkeypatch):
-    """Pipes text to `relayvm repl`, and gives the lines of its output and its errors."""
-
-    def run(text, arguments="", encoding="utf-8"):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode(encoding))))
-        status, output, errors = shell.run(f"repl {arguments}")
-        assert status == bool(errors)
-        return output.splitlines(), errors
-
-    return run
 
 
 def test_values_and_types(script):
@@ -104,7 +90,7 @@ def test_values_and_types(script):
         (":set opt_level 9", "0, 1, 2 or 3"),
         (":set target quantum", "quantum"),
         (":save a.txt", "must end in .rly"),
-        (":write nowhere/a.txt", "a folder that exists"),
+        (":write nowhere/a.txt", "there is no folder nowhere"),
     ],
 )
 def test_a_mistake_loses_nothing(script, mistake, message):

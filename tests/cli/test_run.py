@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from relayvm.cli.commands import run
 from tests.end_to_end import models
 
 
@@ -74,3 +75,21 @@ def test_the_output_replaces_no_input(shell, output, message):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in shell.error(f"run counter.rvm in.npz -o {output}")
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "float8_e4m3fn", "int4"])
+def test_a_dtype_that_numpy_lacks_is_saved_and_read_back(shell, dtype):
+    shell.compile_text(f"""
+        def @main(%x: Tensor[(2), float32]) {{ cast(%x, dtype="{dtype}") }}
+        def @back(%y: Tensor[(2), {dtype}]) {{ cast(%y, dtype="float32") }}""")
+    shell.output("run text.rvm x=[3,-2] -o narrow.npz")
+    shell.output("run text.rvm y=narrow.npz --function back -o wide.npz")
+    assert np.load("wide.npz")["output_0"].tolist() == [3, -2]
+
+
+@pytest.mark.parametrize("option", ["", "--mapped"])
+def test_a_file_is_mapped_only_on_request(shell, monkeypatch, option):
+    maps, listing = [], Path("/proc/self/maps")
+    monkeypatch.setattr(run, "print_outputs", lambda _: maps.append(listing.read_text()))
+    shell.output(f"run counter.rvm trips=1 start=[1] {option}")
+    assert (str(Path("counter.rvm").resolve()) in maps[0]) == bool(option)

@@ -92,7 +92,22 @@ def test_data_outside_the_folder_is_refused(saved, tmp_path, location):
         import_model(saved)
 
 
-def test_weights_over_two_gigabytes_are_mapped_and_not_copied(tmp_path):
+@pytest.mark.parametrize("size", [0, 4096])
+def test_writing_to_the_data_file_changes_no_module(saved, size):
+    module = import_model(saved)
+    (saved.parent / "weights.bin").write_bytes(bytes(size))
+    result = relayvm.vm.VirtualMachine(relayvm.vm.compile(module)).run(**FEED)
+    assert_same([result.numpy()], reference(dense(), FEED))
+
+
+def test_an_offset_past_any_file(saved):
+    set_external(saved, offset=10**30)
+    with pytest.raises(relayvm.ParseError, match="cut short"):
+        import_model(saved)
+
+
+@pytest.mark.full
+def test_weights_over_two_gigabytes_are_held_once(tmp_path):
     rows = 2**20 + 1
     with (tmp_path / "table.bin").open("wb") as file:  # A sparse file, which takes no space.
         file.seek((rows - 1) * 2048)
@@ -110,7 +125,7 @@ def test_weights_over_two_gigabytes_are_mapped_and_not_copied(tmp_path):
     tracemalloc.stop()
     (weight,) = [node for node in post_order(main) if isinstance(node, Constant)]
     assert_same(weight.data[-1], normal(512))
-    assert peak < 2**22
+    assert peak < weight.data.nbytes + 2**22
 
 
 def test_a_missing_data_file(saved):

@@ -4,6 +4,7 @@ import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,3 +121,16 @@ def test_a_missing_extra_says_what_to_install(folder, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert main(["serve", "counter.rvm"]) == 1
     assert "pip install 'relayvm[serve]'" in capsys.readouterr().err
+
+
+def test_writing_to_a_served_file_changes_nothing(folder):
+    with command(folder / "counter.rvm") as (_, server):
+        for content in ((folder / "zeros.rvm").read_bytes(), b""):
+            (folder / "counter.rvm").write_bytes(content)
+            assert server.infer("counter", count_request(4)).data() == {"total": [16, 26]}
+
+
+def test_a_file_is_mapped_on_request(folder):
+    with command(folder / "counter.rvm", "--mapped") as (process, server):
+        assert server.infer("counter", count_request(4)).data() == {"total": [16, 26]}
+        assert "counter.rvm" in Path(f"/proc/{process.pid}/maps").read_text()

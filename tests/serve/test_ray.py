@@ -1,13 +1,15 @@
+import gc
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import relayvm
 from relayvm import vm
 from relayvm.serve.ray import deployment
-from tests.serve.harness import ROOT
+from tests.serve.harness import ROOT, count_request, serving
 
 OWN_NETWORK = ["unshare", "--map-root-user", "--net"]
 
@@ -25,6 +27,24 @@ def test_mistakes_show_before_anything_is_deployed(executables):
         deployment({"m": vm.VirtualMachine(executables["counter"])})
     with pytest.raises(relayvm.InputError, match="max_body_size"):
         deployment({"m": executables["counter"]}, max_body_size=0)
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_replica_maps_the_file_only_on_request(executables, tmp_path, monkeypatch, mapped):
+    from ray import cloudpickle, serve
+
+    sent, ingress = [], serve.ingress
+    monkeypatch.setattr(serve, "ingress", lambda build: sent.append(build) or ingress(build))
+    monkeypatch.chdir(tmp_path)
+    executables["counter"].save("counter.rvm")
+    deployment(["counter.rvm"], mapped=mapped)
+    monkeypatch.chdir(ROOT)
+    gc.collect()
+    with serving(cloudpickle.loads(cloudpickle.dumps(sent[0]))()) as server:
+        assert server.infer("counter", count_request(4)).data() == {"total": [16, 26]}
+        assert (str(tmp_path) in Path("/proc/self/maps").read_text()) == mapped
 
 
 @pytest.mark.full

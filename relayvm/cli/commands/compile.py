@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from relayvm._files import replace_file
+from relayvm._files import plan_output, replace_file
 from relayvm.cli import options
 from relayvm.cli.text import bytes_text, printable
 from relayvm.errors import UnsupportedError
@@ -52,7 +52,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> None:
-    options.check_output(args.output, [args.model])
+    plan_output(args.output)
     shapes = options.by_name(args.shape, "--shape")
     start = time.perf_counter()
     try:

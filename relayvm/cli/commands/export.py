@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from relayvm._files import plan_output
 from relayvm.cli import options
 from relayvm.errors import UnsupportedError
 
@@ -25,7 +26,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> None:
-    options.check_output(args.output, [args.model])
+    plan_output(args.output)
     shapes = options.by_name(args.shape, "--shape")
     try:
         from relayvm.frontend import import_model

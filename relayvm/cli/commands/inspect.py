@@ -19,7 +19,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> None:
-    exe = vm.load(args.file)
+    exe = vm.load(args.file, mapped=args.mapped)
     for entry in exe._entries:
         _print_signature(entry)
         print()

@@ -7,12 +7,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from relayvm._files import replace_file
+from relayvm._files import plan_output, replace_file
 from relayvm.cli import options
 from relayvm.cli.calls import open_function
 from relayvm.cli.commands import bench
 from relayvm.cli.generate import complete_inputs
-from relayvm.cli.inputs import files_in, read_inputs
+from relayvm.cli.inputs import read_inputs
 from relayvm.vm import Profile
 
 _FORMATS = {"table": Profile.table, "json": Profile.json, "csv": Profile.csv}
@@ -31,7 +31,7 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> None:
     machine, entry = open_function(args)
     if args.trace:
-        options.check_output(args.trace, [args.file, *files_in(args.inputs, entry)])
+        plan_output(args.trace)
     sizes, shapes = options.by_name(args.size, "--size"), options.by_name(args.shape, "--shape")
     inputs = complete_inputs(entry, read_inputs(args.inputs, entry), sizes, shapes)
     profile = _fastest(lambda: machine._profile(entry.name, (), dict(inputs)), args.duration)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from relayvm._files import plan_output
 from relayvm.cli import options
 from relayvm.cli.calls import open_function
-from relayvm.cli.inputs import files_in, read_inputs
+from relayvm.cli.inputs import read_inputs
 from relayvm.cli.outputs import name_outputs, print_outputs, save_outputs
 from relayvm.errors import InputError
 
@@ -22,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> None:
     machine, entry = open_function(args)
     if args.output:
-        options.check_output(args.output, [args.file, *files_in(args.inputs, entry)])
+        plan_output(args.output)
         if args.output.suffix.lower() != ".npz":
             raise InputError(f"outputs are saved as .npz, so {args.output} must end in that")
     outputs = name_outputs(entry, machine.invoke(entry.name, **read_inputs(args.inputs, entry)))

@@ -24,6 +24,7 @@ def configure(parser: ArgumentParser) -> None:
         type=_named_file,
         help="a file from `relayvm compile`, served under its stem, or NAME=FILE",
     )
+    options.add_mapped(parser)
     parser.add_argument(
         "--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)"
     )
@@ -70,6 +71,7 @@ def execute(args: Namespace) -> None:
     files = options.by_name(args.files, "the list of models")
     app = serve.create_app(
         files,
+        mapped=args.mapped,
         workers=args.workers,
         threads=args.threads,
         max_queue=args.max_queue,

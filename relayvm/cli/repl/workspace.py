@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from relayvm import vm
+from relayvm._files import Stamp, stamp
 from relayvm.cli.generate import complete_inputs
 from relayvm.cli.inputs import read_inputs
 from relayvm.cli.repl.evaluating import Variable, defined, function_names, with_any_sizes
@@ -42,6 +43,7 @@ class Workspace:
         self.settings = Settings()
         self.breakpoints: list[str] = []
         self.stepper: Stepper | None = None
+        self.own_files: set[Stamp] = set()
         self._file: vm.Executable | None = None
         self._model = IRModule()
         self._machine: tuple[vm.Executable, vm.VirtualMachine] | None = None
@@ -56,7 +58,15 @@ class Workspace:
             module = self.module.with_functions(self.module.definitions)
             module.update(loaded)
             self.module, self._file = infer_types(module), None
+            self.own_files.clear()
+            if path.suffix.lower() == ".rly":
+                self.own(path)
         self.breakpoints, self.stepper = [], None
+
+    def own(self, path: Path) -> None:
+        """Notes that a file holds these definitions, so that saving them may replace it."""
+        if found := stamp(path):
+            self.own_files.add(found)
 
     def define(self, text: str) -> None:
         self.module = defined(text, self.module, self.variables)

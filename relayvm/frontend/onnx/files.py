@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -11,6 +10,7 @@ import onnx
 import onnx.parser
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
+from relayvm._files import note_source
 from relayvm.errors import ParseError, UnsupportedError
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -38,6 +38,10 @@ def load(path: Path) -> onnx.ModelProto:
         raise ParseError(
             f"{path} is not an ONNX model: it {'has no graph' if content else 'is empty'}"
         )
+    # These belong to the model even if no node uses them, and so they are never read.
+    entries = (entry for weight in model.graph.initializer for entry in weight.external_data)
+    for location in {as_text(entry.value) for entry in entries if entry.key == "location"}:
+        note_source(path.parent / location)
     return model
 
 
@@ -63,11 +67,12 @@ def _refuse_pointer(path: Path, start: bytes) -> None:
 
 
 class DataFiles:
-    """The external data of one model. Each file is mapped once, and never copied."""
+    """The external data of one model. It is read, as a mapped file could change under a module."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self._mapped: dict[str, np.ndarray[Any, Any]] = {}
+        self._paths: dict[str, Path] = {}
+        self._read: dict[tuple[Path, int, int], np.ndarray[Any, Any]] = {}
 
     def bytes_of(self, tensor: onnx.TensorProto, count: int) -> np.ndarray[Any, Any]:
         """The `count` bytes that hold `tensor`."""
@@ -75,16 +80,20 @@ class DataFiles:
         location, offset = entries.get("location", ""), entries.get("offset") or "0"
         if not offset.isdecimal() or entries.get("length", "0") not in ("0", str(count)):
             raise ParseError(f'"{tensor.name}" takes {count} bytes, but its data is at {entries}')
-        if location not in self._mapped:
-            self._mapped[location] = self._map(location, tensor.name)
-        found = self._mapped[location][int(offset) :][:count]
+        if location not in self._paths:
+            self._paths[location] = self._find(location, tensor.name)
+        path, start = self._paths[location], int(offset)
+        if (found := self._read.get((path, start, count))) is None:
+            size = path.stat().st_size  # A wrong shape or offset must not ask for more than this.
+            found = np.fromfile(path, np.uint8, min(count, size), offset=min(start, size))
+            self._read[path, start, count] = found
         if len(found) < count:
             raise ParseError(
                 f'the data file "{location}" is cut short: "{tensor.name}" is not in it'
             )
         return found
 
-    def _map(self, location: str, name: str) -> np.ndarray[Any, Any]:
+    def _find(self, location: str, name: str) -> Path:
         # The name is judged as written, since the files of a Hugging Face cache are links.
         written = PureWindowsPath(location)  # This reads both kinds of slash.
         if written.anchor or ".." in written.parts or not written.parts or "\0" in location:
@@ -101,8 +110,7 @@ class DataFiles:
             raise MissingDataError(
                 f'the data file {path} is missing; it holds "{name}" and belongs with the model'
             )
+        note_source(path)
         with path.open("rb") as file:
             _refuse_pointer(path, file.read(len(_LFS_POINTER)))
-            if os.fstat(file.fileno()).st_size == 0:
-                return np.empty(0, np.uint8)
-            return np.asarray(np.memmap(file, np.uint8, "r"))
+        return path

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from relayvm._files import check_output
 from relayvm.cli.repl.commands import Context
 from relayvm.debug import stages
 from relayvm.errors import InputError
@@ -29,7 +30,5 @@ def whole_number(text: str) -> int:
 
 
 def output_path(file: str) -> Path:
-    path = Path(file).expanduser()
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"cannot write {file}: it must name a file, in a folder that exists")
+    check_output(path := Path(file).expanduser())
     return path

@@ -71,6 +71,7 @@ def draw(c: Context, file: str, *others: str) -> str:
     around = others[bool(style) :]
     if len(around) > 1:
         raise InputError(f"the command is {COMMANDS['draw'].synopsis}")
+    path = output_path(file)
     drawing.draw(
         c.space.model,
         c.space.settings.target,
@@ -78,7 +79,7 @@ def draw(c: Context, file: str, *others: str) -> str:
         profile=_profile(c) if style == "profile" else None,
         around=around[0] if around else None,
         opt_level=c.space.settings.opt_level,
-    ).save(output_path(file))
+    ).save(path)
     return f"Wrote {file}"
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 from relayvm import vm
-from relayvm._files import replace_file
+from relayvm._files import check_output, replace_file, stamp
 from relayvm.cli.repl.actions.arguments import output_path
 from relayvm.cli.repl.commands import Context, command
 from relayvm.cli.repl.workspace import Settings
@@ -35,16 +36,20 @@ def prelude(c: Context) -> None:
 @command("save FILE")
 def save(c: Context, file: str) -> str:
     """Save the definitions as .rly, or compiled as .rvm."""
-    path, space = output_path(file), c.space
+    path, space = Path(file).expanduser(), c.space
     if path.suffix not in (".rly", ".rvm"):
         raise InputError("the file must end in .rly for Relay text, or .rvm for an executable")
     if not (space.module.definitions or space.module.data_types):
         raise InputError("nothing is defined yet")
+    is_resave = stamp(path) in space.own_files
+    check_output(path, is_resave=is_resave)
     if path.suffix == ".rly":
-        replace_file(path, space.module.astext().encode())
+        content = space.module.astext().encode()
     else:
         target, level = space.settings.target, space.settings.opt_level
-        vm.compile(space.module, target, opt_level=level).save(path)
+        content = vm.compile(space.module, target, opt_level=level).save()
+    replace_file(path, content, is_resave=is_resave)
+    space.own(path)
     return f"Wrote {file}"
 
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import BinaryIO
 
 import numpy as np
 import onnx
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, numpy_helper, serialization
 
+from relayvm._files import replace_files
 from relayvm.errors import InputError
 from relayvm.frontend.onnx.tensors import Array, element_type_of
 
@@ -30,30 +29,32 @@ def store(model: onnx.ModelProto, weights: Mapping[str, Array], path: Path | Non
             raise InputError("a model of over 2 GB needs a data file beside it; pass path=")
         return
 
-    # The old files stay whole until the new ones are, and may be where the weights are mapped from.
-    with TemporaryDirectory(dir=path.parent.resolve(strict=True)) as folder:
-        draft, data = Path(folder, path.name), Path(folder, f"{path.name}.data")
-        if not fits:
-            with data.open("wb") as file:
-                tensors = (_written(name, w, file, data.name) for name, w in weights.items())
-                model.graph.initializer.extend(tensors)
-        onnx.save(model, draft)
-        if not fits:
-            data.replace(path.with_name(data.name))
-        draft.replace(path)
+    data = path.with_name(f"{path.name}.data")
+    beside = {} if fits else {data: _data_pieces(_add_external(model, weights, data.name))}
+    form = serialization.registry.get_format_from_file_extension(path.suffix) or "protobuf"
+    replace_files({**beside, path: serialization.registry.get(form).serialize_proto(model)})
 
 
-def _written(name: str, weight: Array, file: BinaryIO, location: str) -> TensorProto:
-    if weight.nbytes <= _MOST_INLINE_BYTES:
-        return numpy_helper.from_array(weight, name)
-    file.write(bytes(-file.tell() % _PAGE))
-    tensor = TensorProto(name=name, dims=weight.shape, data_type=element_type_of(weight.dtype.name))
-    tensor.data_location = TensorProto.EXTERNAL
-    for key, value in {
-        "location": location,
-        "offset": file.tell(),
-        "length": weight.nbytes,
-    }.items():
-        tensor.external_data.add(key=key, value=str(value))
-    file.write(np.ascontiguousarray(weight).view(np.uint8).data)
-    return tensor
+def _add_external(
+    model: onnx.ModelProto, weights: Mapping[str, Array], location: str
+) -> list[Array]:
+    """Returns the weights that go in the data file, where each starts a page."""
+    outside, offset = [], 0
+    for name, weight in weights.items():
+        if weight.nbytes <= _MOST_INLINE_BYTES:
+            model.graph.initializer.append(numpy_helper.from_array(weight, name))
+            continue
+        element_type = element_type_of(weight.dtype.name)
+        tensor = model.graph.initializer.add(name=name, dims=weight.shape, data_type=element_type)
+        tensor.data_location = TensorProto.EXTERNAL
+        for key, value in {"location": location, "offset": offset, "length": weight.nbytes}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        outside.append(weight)
+        offset += weight.nbytes + -weight.nbytes % _PAGE
+    return outside
+
+
+def _data_pieces(weights: list[Array]) -> Iterator[bytes | memoryview]:
+    for weight in weights:
+        yield np.ascontiguousarray(weight).view(np.uint8).data
+        yield bytes(-weight.nbytes % _PAGE)

@@ -109,5 +109,5 @@ def test_a_failed_export_leaves_the_old_file(tmp_path):
 
 
 def test_a_missing_folder_is_named(tmp_path):
-    with pytest.raises(FileNotFoundError, match="absent'"):
+    with pytest.raises(FileNotFoundError, match="absent"):
         relayvm.to_onnx(relayvm.parse(DENSE), path=Path(tmp_path, "absent", "m.onnx"))
