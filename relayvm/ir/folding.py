@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from relayvm import dtypes
 from relayvm.errors import ExecutionError
+from relayvm.ir import halves
 from relayvm.ir.blocks import flatten
-from relayvm.ir.expr import Call, Constant, Expr, Tuple
+from relayvm.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem
 from relayvm.ir.op import Op
 from relayvm.ir.types import TensorType, walk_type
 
@@ -34,13 +36,33 @@ def fold(value: Expr) -> Expr | None:
         return None
     if _count(value) > 8 * sum(map(_count, operands)) + _MOST_GROWTH:
         return None
+    arrays = [_data(arg) for arg in value.args]
     try:
-        result = value.op.evaluate([_data(arg) for arg in value.args], value.attrs)
+        is_half = halves.involves_halves(value)
+        result = halves.evaluate(value, arrays, _apply) if is_half else _apply(value, arrays)
     except ExecutionError:
         return None  # The run fails, if it ever gets here.
-    if isinstance(result, tuple):
-        return Tuple([Constant(field, value.span) for field in result])
-    return Constant(result, value.span)
+    fields = result if isinstance(result, tuple) else [result]
+    stored = list(map(_stored, fields, halves.dtypes_in(type_)))
+    if any(field is None for field in stored):
+        return None
+    constants = [Constant(field, value.span) for field in stored]
+    return Tuple(constants) if isinstance(result, tuple) else constants[0]
+
+
+def _apply(node: Expr, parts: list[Any]) -> Any:
+    if isinstance(node, Call) and isinstance(node.op, Op):
+        return node.op.evaluate(parts, node.attrs)
+    return parts[0][node.index] if isinstance(node, TupleGetItem) else tuple(parts)
+
+
+def _stored(array: Any, dtype: str) -> Any:
+    """None if half precision would round it. The compiler then folds it as float32."""
+    if array.dtype.name == dtype:
+        return array
+    with np.errstate(all="ignore"):
+        narrow = array.astype(dtypes.to_numpy(dtype))
+    return narrow if np.array_equal(narrow.astype(array.dtype), array, equal_nan=True) else None
 
 
 def _data(operand: Expr) -> object:

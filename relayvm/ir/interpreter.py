@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.errors import ExecutionError, InputError, TypeCheckError
+from relayvm.ir import halves
 from relayvm.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
 from relayvm.ir.blocks import is_primitive
 from relayvm.ir.expr import (
@@ -164,6 +165,8 @@ class Interpreter:
                 promise = substitute_sizes(function.ret_type, known)
                 promises[exact_key(promise)] = "the function's result", promise
             result = yield self._evaluate(function.body, frame, known, is_tail=True)
+            if not (isinstance(result, _TailCall) or is_primitive(function)):
+                result = self._stored(result, function.body.checked_type)
             for var, in_scope in frame.results:
                 promise = substitute_sizes(var.checked_type, in_scope)
                 promises.setdefault(exact_key(promise), (f"%{var.name_hint}", promise))
@@ -228,14 +231,27 @@ class Interpreter:
             if child not in frame.values:
                 yield self._evaluate(child, frame, known)
             operands.append(frame.values[child])
+        if _stores_its_operands(node):
+            operands = list(map(self._stored, operands, (x.checked_type for x in node.children())))
         if isinstance(node, Call) and not isinstance(node.op, Op):
-            if is_tail:
+            if is_tail and not is_primitive(node.op):
                 return _TailCall(operands[0], operands[1:])
             return (yield self._call(operands[0], operands[1:], frame.call))
         try:
+            if isinstance(node, Call) and halves.involves_halves(node):
+                return halves.evaluate(node, operands, lambda *step: self._apply(*step, known))
             return self._apply(node, operands, known)
         except (ExecutionError, TypeCheckError) as error:
             raise _failure(str(error), node) from None
+
+    def _stored(self, value: Any, type_: Type) -> Any:
+        """`value`, rounded where its type is half precision."""
+        if isinstance(type_, TupleType):
+            return tuple(map(self._stored, value, type_.fields))
+        if isinstance(type_, TensorType) and type_.dtype in dtypes.HALVES:
+            cast = Var("", TensorType(value.shape, value.dtype.name)).astype(type_.dtype)
+            return value if value.dtype.name == type_.dtype else self._apply(cast, [value], {})
+        return value
 
     def _apply(self, node: Expr, operands: Sequence[Any], known: _Sizes) -> Any:
         match node:
@@ -262,6 +278,12 @@ class Interpreter:
                 return ()
         assert isinstance(node, Fatal)
         raise ExecutionError(node.message)
+
+
+def _stores_its_operands(node: Expr) -> bool:
+    if isinstance(node, Call):
+        return not (isinstance(node.op, Op) or is_primitive(node.op))
+    return isinstance(node, RefCreate | RefWrite)
 
 
 def _only_names_result(let: Let) -> bool:

@@ -40,6 +40,10 @@ class Op(Callee):
         """What `call`'s attributes mean with `values` for its sizes, on new atoms or on arrays."""
         return call.attrs.substitute(values)
 
+    def only_moves(self, call: Call) -> bool:
+        """Whether the call's floats are all copied from its operands, with no arithmetic."""
+        return False
+
     def weight_types(self, data: TensorType, attrs: Attrs) -> Sequence[TensorType]:
         """The types of the inputs after the first, if the first and the attributes fix them."""
         return ()

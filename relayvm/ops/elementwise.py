@@ -19,6 +19,7 @@ from relayvm.kernel.narrow import convert
 from relayvm.kernel.scalar import Literal, apply, function
 from relayvm.ops.core import (
     Array,
+    Floats,
     Integers,
     Numbers,
     Scalar,
@@ -335,6 +336,20 @@ _CASTS += [
 def cast(data: Tensor, *, dtype: str) -> Tensor:
     """`data` as another dtype. A float saturates as an integer, and NaN becomes 0."""
     return elementwise(lambda x: convert(x, dtype), data)
+
+
+@op(
+    reference=_cast_reference,
+    samples=[case("f16[n]", dtype="float32"), case("f32[n]", dtype="bfloat16")],
+)
+def implicit_cast(data: Floats, *, dtype: str) -> Tensor:
+    """Changes the stated dtype between float32 and half precision. Unlike `cast`, it never rounds.
+
+    Importers use it where one foreign operator takes several steps.
+    """
+    is_allowed = {data.dtype, dtype} <= {*dtypes.HALVES, "float32"}
+    require(is_allowed, f"cannot turn {data.dtype} into {dtype}")
+    return elementwise(lambda x: x.astype(dtype), data)
 
 
 @op(

@@ -10,6 +10,7 @@ from relayvm.compiler.passes.cleanup import (
 )
 from relayvm.compiler.passes.convolutions import fold_scales, restore_dilation
 from relayvm.compiler.passes.fusion import fuse_ops
+from relayvm.compiler.passes.halves import widen_halves
 from relayvm.compiler.passes.invariants import hoist_invariants
 from relayvm.compiler.passes.lambdas import lift_lambdas
 from relayvm.compiler.passes.layout import choose_layouts
@@ -26,6 +27,7 @@ def pipeline(target: Target) -> list[Pass]:
     layouts = [] if target.gpu else [choose_layouts(target.processor)]
     return [
         to_a_normal_form,
+        widen_halves,
         check_promises,
         restore_dilation,
         expand_composites,

@@ -11,6 +11,7 @@ from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ops.nn.matmul import batch_matmul, broadcast_matmul, dense, matmul
 
 _MATMULS = (batch_matmul, broadcast_matmul, dense, matmul)
+_WIDENING = ("", "float32")  # The second is for keys and values that are stored as halves.
 
 
 def attention_parts(
@@ -46,7 +47,7 @@ def _plain_product(group: Group) -> Call | None:
     """The group's matrix product, if that is of two float tensors that are made at run time."""
     for _, value in group.members.values():
         if isinstance(value, Call) and value.op in _MATMULS and value.dtype in dtypes.FLOATS:
-            is_plain = not (value.attrs.get("transpose_a") or value.attrs.out_dtype)
+            is_plain = not value.attrs.get("transpose_a") and value.attrs.out_dtype in _WIDENING
             is_dynamic = not any(isinstance(operand, Constant) for operand in value.args)
             return (
                 value

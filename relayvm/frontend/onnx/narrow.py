@@ -5,7 +5,7 @@ from __future__ import annotations
 from relayvm import dtypes
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
-from relayvm.ops.nn.composing import expect_choice, in_dtype
+from relayvm.ops.nn.composing import cast_to, expect_choice
 
 # What to add to the bits of a float64 so that clearing its fraction rounds it to a power of 2.
 _FRACTION = (1 << 52) - 1
@@ -15,16 +15,16 @@ _CARRIES = {"down": 0, "nearest": 1 << 51, "up": _FRACTION}
 def saturating_cast(x: Expr, dtype: str) -> Expr:
     """`x` as `dtype`. If that is a narrow float, what is too large becomes its greatest value."""
     if dtype not in dtypes.NARROW_FLOATS:
-        return in_dtype(x, dtype)
-    wide = x if x.dtype == "float64" else in_dtype(x, "float32")
+        return cast_to(x, dtype)
+    wide = x if x.dtype == "float64" else cast_to(x, "float32")
     return elementwise.clip(wide, *dtypes.limits(dtype)).astype(dtype)
 
 
 def cast(x: Expr, dtype: str, saturate: bool, round_mode: str) -> Expr:
     if dtype == "float8_e8m0fnu":
         expect_choice(round_mode, list(_CARRIES), "round_mode")
-        wide = elementwise.abs_(in_dtype(x, "float64"))
+        wide = elementwise.abs_(cast_to(x, "float64"))
         bits = elementwise.reinterpret(wide, "int64") + _CARRIES[round_mode]
         power = elementwise.reinterpret(elementwise.bitwise_and(bits, ~_FRACTION), "float64")
         x = elementwise.where(elementwise.isnan(wide), wide, power)
-    return saturating_cast(x, dtype) if saturate else in_dtype(x, dtype)
+    return saturating_cast(x, dtype) if saturate else cast_to(x, dtype)

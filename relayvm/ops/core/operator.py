@@ -18,8 +18,9 @@ from relayvm.ir.blocks import BlockBuilder, with_symbols
 from relayvm.ir.expr import Call, Constant, Expr, Number, Tuple, Var, const
 from relayvm.ir.op import Op
 from relayvm.ir.types import TensorType, TupleType, Type, exact_key, substitute_sizes, type_symbols
+from relayvm.kernel import traversal
 from relayvm.kernel.nest import Filled
-from relayvm.kernel.scalar import Buffer
+from relayvm.kernel.scalar import Apply, Buffer, Reduce, Scalar
 from relayvm.kernel.tensor import Stored, Tensor
 from relayvm.ops.core.requirements import Requirement, collect_requirements, require
 from relayvm.ops.core.samples import Sample
@@ -176,8 +177,21 @@ class Primitive(Operator):
                         require(dim >= 0, "would give a result of size {}", dim)
         return result, requirements
 
+    def only_moves(self, call: Call) -> bool:
+        types = with_symbols(TupleType([arg.checked_type for arg in call.args])).parts()
+        results = self.trace(types, call.attrs).results
+        if any(isinstance(result, Filled) for result in results):
+            return False
+        return not any(map(_computes_with_floats, traversal.walk(*(r.body for r in results))))
+
     def _result_type(self, args: Sequence[Type], attrs: Attrs) -> Type:
         return self.trace(args, attrs).type
+
+
+def _computes_with_floats(node: Scalar) -> bool:
+    if isinstance(node, Reduce) or (isinstance(node, Apply) and node.operation != "select"):
+        return any(each.dtype in dtypes.FLOATS for each in (node, *traversal.children(node)))
+    return False
 
 
 class Composite(Operator):

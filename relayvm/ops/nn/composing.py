@@ -9,6 +9,7 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.expr import Expr, const
 from relayvm.ops.core import Array, Tensor, case, compute, normalize_axis, op, require, require_rank
 from relayvm.ops.creation import from_sizes
+from relayvm.ops.elementwise import implicit_cast
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import layout_order
 from relayvm.ops.shape import reshape, transpose
@@ -63,6 +64,13 @@ def size_value(size: Size, dtype: str) -> Expr:
 
 
 def in_dtype(data: Expr, dtype: str) -> Expr:
+    """A conversion that the source program does not show. To or from float32, no half rounds."""
+    is_implicit = {data.dtype, dtype} in ({half, "float32"} for half in dtypes.HALVES)
+    return implicit_cast(data, dtype) if is_implicit else cast_to(data, dtype)
+
+
+def cast_to(data: Expr, dtype: str) -> Expr:
+    """A conversion that the source program asks for."""
     return data if data.dtype == dtype else data.astype(dtype)
 
 
@@ -72,8 +80,8 @@ def in_layout(data: Expr, source: str, target: str) -> Expr:
 
 
 def widened(data: Expr) -> Expr:
-    """Half precision as float32, so that several steps round only once."""
-    return data.astype("float32") if data.dtype in dtypes.HALVES else data
+    """Half precision as float32, so that the constants beside it keep their digits."""
+    return implicit_cast(data, "float32") if data.dtype in dtypes.HALVES else data
 
 
 def on_axis(vector: Expr, data: Expr, axis: int, what: str) -> Expr:

@@ -8,12 +8,12 @@ from relayvm.frontend.recipes.bits import join_bits, same_bits, split_bits
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.expr import Expr
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.nn.composing import cast_to
 
 
 @converts("Cast")
 def cast(x: Expr, *, DstT: str) -> Expr:
-    return in_dtype(x, supported(DstT))
+    return cast_to(x, supported(DstT))
 
 
 @converts("Bitcast")
