@@ -13,6 +13,9 @@ from relayvm.sizes import Size, Symbol
 
 Index: TypeAlias = tuple[Size, ...]
 
+# A schedule that has no cheap way to add in parts may give one float32 total this many terms.
+MAX_PLAIN_SUM = 1 << 15
+
 
 class Tensor:
     def __init__(self, shape: Sequence[Size], element: Callable[[Index], Scalar]) -> None:
@@ -81,6 +84,13 @@ def reduce_over(operation: str, shape: Sequence[Size], term: Callable[[Index], S
     if body.dtype in dtypes.NARROW:
         raise TypeCheckError(f"is not defined for {body.dtype}; cast it first")
     return Reduce(operation, tuple(axes_of(index)), body, body.dtype) if axes_of(index) else body
+
+
+def sum_dtype(dtype: str, length: Size) -> str:
+    """The dtype in which to add up so many terms one after another, and keep their digits."""
+    if dtype not in dtypes.FLOATS or dtype == "float64":
+        return dtype
+    return "float32" if sizes.prove(length <= MAX_PLAIN_SUM) else "float64"
 
 
 def unflatten(position: Size, shape: Sequence[Size]) -> Index:

@@ -11,6 +11,7 @@ from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
 from relayvm.kernel.scalar import flat_index
+from relayvm.ops.checks import check
 from relayvm.ops.core import (
     Array,
     Index,
@@ -93,13 +94,24 @@ def from_sizes(
 )
 def shape_of(block: BlockBuilder, /, data: Expr, *, dtype: str = "int32") -> Expr:
     """The sizes of `data`'s axes."""
-    return from_sizes(data.shape, (data.rank,), dtype)
+    return from_sizes(_held_by(dtype, data.shape, block, "shape_of"), (data.rank,), dtype)
 
 
 @composite(reference=lambda data, dtype: data.size, samples=[case("f32[n, 3, m]")])
 def ndarray_size(block: BlockBuilder, /, data: Expr, *, dtype: str = "int32") -> Expr:
     """The number of elements in `data`."""
-    return from_sizes([sizes.product(data.shape)], (), dtype)
+    return from_sizes(
+        _held_by(dtype, [sizes.product(data.shape)], block, "ndarray_size"), (), dtype
+    )
+
+
+def _held_by(dtype: str, values: Sequence[Size], block: BlockBuilder, asker: str) -> Sequence[Size]:
+    """`values`, with a check that none of them wraps as `dtype`."""
+    most = int(dtypes.limits(dtype)[1]) if dtype in dtypes.INTEGERS else 2**63
+    for value in values if most < 2**63 - 1 else ():
+        if not sizes.prove(value <= most):
+            block.emit(check(value <= most, asker, f"cannot give {{}} as {dtype}", [value]))
+    return values
 
 
 @op(reference=lambda length, dtype: np.arange(length), samples=[case(length=_N, dtype="float32")])

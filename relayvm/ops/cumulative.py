@@ -1,4 +1,4 @@
-"""Running totals."""
+"""Running totals. Those of floats are kept in float64, so that a long one does not drift."""
 
 from __future__ import annotations
 
@@ -21,8 +21,21 @@ _SAMPLES = [
 ]
 
 
-def _cast(data: Tensor, dtype: str | None) -> Tensor:
-    return elementwise(lambda x: x.astype(dtype or x.dtype), data)
+def _total_dtype(dtype: str) -> str:
+    return "float64" if dtype in dtypes.FLOATS else dtype
+
+
+def _totals(
+    data: Tensor,
+    axis: int | None,
+    combine: Callable[[Scalar, Scalar], Scalar],
+    start: float,
+    exclusive: bool | None,
+    dtype: str | None = None,
+) -> Tensor:
+    dtype = dtype or data.dtype
+    wide = elementwise(lambda x: x.astype(dtype).astype(_total_dtype(dtype)), data)
+    return scan(wide, axis, combine, start, exclusive=bool(exclusive), dtype=dtype)
 
 
 def _running(combine: np.ufunc) -> Callable[..., Array]:
@@ -30,7 +43,8 @@ def _running(combine: np.ufunc) -> Callable[..., Array]:
         data: Array, axis: int | None, exclusive: bool | None, dtype: str | None = None
     ) -> Any:
         rows = data.ravel() if axis is None else np.moveaxis(data, axis, -1)
-        rows = rows.astype(dtypes.to_numpy(dtype or data.dtype.name))
+        dtype = dtype or data.dtype.name
+        rows = rows.astype(dtypes.to_numpy(dtype)).astype(_total_dtype(dtype))
         start = np.full((*rows.shape[:-1], 1), combine.identity, rows.dtype)
         totals = combine.accumulate(np.concatenate([start, rows], -1), -1, rows.dtype)
         return np.moveaxis(totals[..., :-1] if exclusive else totals[..., 1:], -1, axis or 0)
@@ -47,7 +61,7 @@ def cumsum(
     exclusive: bool | None = None,
 ) -> Tensor:
     """The running sum in `dtype` along an axis, or along all of the elements if there is none."""
-    return scan(_cast(data, dtype), axis, operator.add, 0, exclusive=bool(exclusive))
+    return _totals(data, axis, operator.add, 0, exclusive, dtype)
 
 
 @op(reference=_running(np.multiply), samples=_SAMPLES)
@@ -59,7 +73,7 @@ def cumprod(
     exclusive: bool | None = None,
 ) -> Tensor:
     """The running product, with the attributes of `cumsum`."""
-    return scan(_cast(data, dtype), axis, operator.mul, 1, exclusive=bool(exclusive))
+    return _totals(data, axis, operator.mul, 1, exclusive, dtype)
 
 
 def _log_add_exp(a: Scalar, b: Scalar) -> Scalar:
@@ -73,4 +87,4 @@ def _log_add_exp(a: Scalar, b: Scalar) -> Scalar:
 )
 def logcumsumexp(data: Floats, *, axis: int | None = None, exclusive: bool = False) -> Tensor:
     """`log(cumsum(exp(data)))`, without overflow."""
-    return scan(data, axis, _log_add_exp, -np.inf, exclusive=exclusive)
+    return _totals(data, axis, _log_add_exp, -np.inf, exclusive)

@@ -30,6 +30,7 @@ from relayvm.ops.core import (
     op,
     replaced,
     require,
+    require_positions,
     require_rank,
     same_size,
     select,
@@ -201,6 +202,8 @@ def gather_nd(
 )
 def argwhere(condition: Tensor, *, dtype: str = "int32") -> Tensor:
     """The indices of the elements that are not zero, one to a row."""
+    for length in condition.shape:
+        require_positions(length, dtype)
     nest = NestBuilder()
     found = nest.output((condition.size, condition.rank), dtype)
     rows = nest.output((), "int64")

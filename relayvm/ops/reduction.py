@@ -27,6 +27,7 @@ from relayvm.ops.core import (
     op,
     reduce,
     require,
+    require_positions,
     select,
 )
 from relayvm.ops.core.operator import Primitive
@@ -132,6 +133,7 @@ def _position_of(name: str, operation: str, find: Callable[..., Any]) -> Primiti
         axes = reduced_axes(axis, exclude, data.rank)
         count = count_along(data, axes)
         require(count > 0, "has no elements to choose from")
+        require_positions(count, dtype)
         best = reduce(operation, data, axes)
         counter = "int32" if sizes.prove(count < 2**31) else "int64"  # Twice as many fit a vector.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
@@ -167,7 +167,7 @@ def scatter_nd(data: Tensor, indices: Integers, updates: Tensor, *, mode: str = 
 
 def _segment_sum_reference(data: Array, ids: Array, num_segments: int | None) -> Array:
     count = ids.max(initial=-1) + 1 if num_segments is None else num_segments
-    result = np.zeros((count, *data.shape[1:]), data.dtype)
+    result = np.zeros((count, *data.shape[1:]), float if data.dtype.kind == "f" else data.dtype)
     np.add.at(result, ids, data)
     return result
 
@@ -186,8 +186,10 @@ def segment_sum(
     if num_segments is None:
         (last,) = block.read_sizes(max_(segment_ids.astype("int64")), "last")
         num_segments = sizes.maximum(last + 1, 0)
-    totals = zeros([num_segments, *data.shape[1:]], data.dtype)
-    return scatter_nd(totals, expand_dims(segment_ids, 0), data, mode="add")
+    # A large segment's total would round most of each float32 term away.
+    rows = data.astype("float64" if data.dtype in dtypes.FLOATS else data.dtype)
+    totals = zeros([num_segments, *data.shape[1:]], rows.dtype)
+    return scatter_nd(totals, expand_dims(segment_ids, 0), rows, mode="add").astype(data.dtype)
 
 
 def _invert_reference(data: Array) -> Array:

@@ -18,6 +18,7 @@ from relayvm.ops.core import (
     op,
     replaced,
     require,
+    require_positions,
     require_rank,
     same_size,
     select,
@@ -34,6 +35,8 @@ def _first_in_order(
     if ret_type not in ("both", "values", "indices"):
         raise TypeCheckError(f'takes ret_type "both", "values" or "indices", but got "{ret_type}"')
     length, shape = data.shape[axis], replaced(data.shape, axis, count)
+    if ret_type != "values":
+        require_positions(length, dtype)
     nest = NestBuilder()
     values = nest.output(shape, data.dtype) if ret_type != "indices" else None
     indices = nest.output(shape, dtype) if ret_type != "values" else None
@@ -169,6 +172,7 @@ def searchsorted(
     require_rank(sorted_sequence, 1, "a sequence", or_more=True)
     require(sorted_sequence.dtype == values.dtype, "needs a sequence and values of one dtype")
     *rows, length = sorted_sequence.shape
+    require_positions(length + 1, dtype)
     if rows:
         require_rank(values, sorted_sequence.rank, "values")
     for a, b in zip(rows, values.shape, strict=False):

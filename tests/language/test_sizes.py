@@ -15,6 +15,11 @@ def @checked(%x: Tensor[(n), int32], %y: Tensor[(?), int32]) {
   let %z: Tensor[(2 * n), int32] = %y;
   %z
 }
+def @doubling(%x: Tensor[(?), int32], %i: int32) -> Tensor[(?), int32] {
+  if (%i == 0) { %x } else { @doubled(concatenate((%x, %x)), %i - 1) }
+}
+def @doubled(%x: Tensor[(?), int32], %i: int32) -> Tensor[(4), int32] { @doubling(%x, %i) }
+def @doubled_later(%x: Tensor[(?), int32], %i: int32) { @doubled(%x, %i) }
 def @promised(%x: Tensor[(?), int32]) -> Tensor[(2), int32] { %x }
 def @passed_on(%x: Tensor[(?), int32]) -> Tensor[(1), int32] { @related(%x, %x) }
 def @per_arm(%first: bool, %x: Tensor[(?), int32], %y: Tensor[(?), int32]) {
@@ -69,6 +74,8 @@ def test_a_name_can_be_bound_again_once_out_of_scope(load):
         ("related", ([1, 2], [3, 4]), [4, 6], ([1, 2], [3])),
         ("checked", ([1], [2, 3]), [2, 3], ([1], [2, 3, 4])),
         ("promised", ([1, 2],), [1, 2], ([1],)),
+        ("doubled", ([1], 2), [1] * 4, ([1], 1)),
+        ("doubled_later", ([1], 2), [1] * 4, ([1], 3)),
         ("passed_on", ([1],), [2], ([1, 2],)),
         ("captured", ([1], [2]), [2], ([1], [2, 3])),
         ("narrowed", ([1, 2],), ("Two", [1, 2]), ([1],)),

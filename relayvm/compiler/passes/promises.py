@@ -14,21 +14,81 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.relations import size_pairs
-from relayvm.ir.types import TupleType, Type, substitute_sizes, substitute_types, type_symbols
+from relayvm.ir.traversal import transform
+from relayvm.ir.types import (
+    TensorType,
+    TupleType,
+    Type,
+    substitute_sizes,
+    substitute_types,
+    type_symbols,
+)
 from relayvm.sizes import Symbol
 
 
 @compiler_pass("CheckPromises", opt_level=0)
 def check_promises(module: IRModule) -> IRModule:
-    """A tail call that may be part of a loop stays one. Whatever uses its result checks that."""
-    return module.with_functions(
-        {name: _Checker(module, name).function(f) for name, f in module.definitions.items()}
-    )
+    """A tail call that may be part of a loop stays one, and whatever uses its result checks that.
+
+    A host does not, so an entry point that might end in such a call becomes a caller that does.
+    """
+    checkers = {name: _Checker(module, name) for name in module.definitions}
+    functions = {name: checkers[name].function(f) for name, f in module.definitions.items()}
+    trusting = {name for name, checker in checkers.items() if checker.is_trusting}
+    inner = {
+        name: _unused_name(name, module)
+        for name, function in functions.items()
+        if trusting and _states_sizes(function)
+    }
+    return module.with_functions(_behind_checks(functions, inner) if inner else functions)
+
+
+def _states_sizes(function: Function) -> bool:
+    result = function.checked_type.parts()[-1]
+    return result != _without_sizes(result)
+
+
+def _unused_name(name: str, module: IRModule) -> str:
+    while (name := f"{name}_unchecked") in module.definitions:
+        pass
+    return name
+
+
+def _behind_checks(functions: dict[str, Function], inner: dict[str, str]) -> dict[str, Function]:
+    """Move functions to their `inner` names, and put a call and a check under the old ones."""
+
+    def redirect(node: Expr) -> Expr:
+        is_moved = isinstance(node, GlobalVar) and node.name_hint in inner
+        return GlobalVar(inner[node.name_hint], node.checked_type) if is_moved else node  # type: ignore[attr-defined]
+
+    result = {name: f.with_children([transform(f.body, redirect)]) for name, f in functions.items()}
+    for name, new_name in inner.items():
+        function = result[name]
+        params = [Var(param.name_hint, param.checked_type, param.span) for param in function.params]
+        callee = GlobalVar(new_name, function.checked_type)
+        call = Call(callee, params, None, function.type_params, function.span)
+        found, checked = (
+            Var("", _without_sizes(call.checked_type)),
+            Var("result", call.checked_type),
+        )
+        body = join_block([Binding(found, call), Binding(checked, found)], checked)
+        result[new_name] = function.with_attr("Lifted", 1)
+        result[name] = Function(
+            params, body, function.ret_type, function.type_params, function.attrs, function.span
+        )
+    return result
+
+
+def _without_sizes(type_: Type) -> Type:
+    if isinstance(type_, TupleType):
+        return TupleType(list(map(_without_sizes, type_.fields)))
+    return TensorType([None] * type_.rank, type_.dtype) if isinstance(type_, TensorType) else type_
 
 
 class _Checker:
     def __init__(self, module: IRModule, name: str) -> None:
         self._module, self._name = module, name
+        self.is_trusting = False  # Whether a promise rests on a tail call's result.
 
     def function(self, function: Function) -> Function:
         return function.with_children([self._block(function.body, function.ret_type)])
@@ -49,11 +109,9 @@ class _Checker:
             elif isinstance(value, Call) and isinstance(value.op, Constructor):
                 value = _with_checked_fields(value, value.op, steps)
             steps.append(Binding(var, value))
-            if (
-                is_tail
-                and promised
-                and (isinstance(value, If | Match | Fatal) or self._may_loop(value))
-            ):
+            if is_tail and promised and self._may_loop(value):
+                promised, self.is_trusting = None, True
+            elif is_tail and isinstance(value, If | Match | Fatal):
                 promised = None
         if promised is not None:
             steps.append(Binding(Var("result", promised), result))

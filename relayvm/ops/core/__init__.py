@@ -17,6 +17,7 @@ from relayvm.ops.core.shapes import (
     normalize_axis,
     reduce,
     replaced,
+    require_positions,
     require_rank,
 )
 
@@ -47,6 +48,7 @@ __all__ = [
     "reduce_over",
     "replaced",
     "require",
+    "require_positions",
     "require_rank",
     "same_size",
     "scan",

@@ -27,11 +27,13 @@ def scan(
     start: float,
     *,
     exclusive: bool = False,
+    dtype: str | None = None,
 ) -> Tensor:
     """The running total along an axis, or along all of the elements in order if there is none.
 
     The total begins as `start`, and `combine(total, element)` gives the next. With `exclusive`,
-    each result is the total before its own element. `combine` must be associative.
+    each result is the total before its own element. `combine` must be associative. Results
+    are stored as `dtype`, which may be narrower than the data and the total.
     """
     if axis is None:
         whole = data
@@ -41,7 +43,7 @@ def scan(
 
     # A task carries one total for each position on the later axes, so it reads memory in order.
     nest = NestBuilder()
-    result, totals = nest.output(data.shape, data.dtype), nest.scratch(after, data.dtype)
+    result, totals = nest.output(data.shape, dtype or data.dtype), nest.scratch(after, data.dtype)
     task = nest.tasks(sizes.product(before), cost=4 * sizes.product(data.shape[axis:]))
     with nest.loops(after) as inner:
         nest.store(totals, inner, start)
@@ -50,5 +52,5 @@ def scan(
         old = nest.let(totals[inner])
         new = nest.let(combine(old, data[index]))
         nest.store(totals, inner, new)
-        nest.store(result, index, old if exclusive else new)
+        nest.store(result, index, (old if exclusive else new).astype(result.dtype))
     return nest.result(result, pattern=Scan(data, axis, combine, start, exclusive))

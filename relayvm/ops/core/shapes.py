@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.kernel import scalar
 from relayvm.kernel.scalar import Scalar
@@ -17,6 +17,9 @@ from relayvm.sizes import Size
 
 Array: TypeAlias = np.ndarray[Any, Any]
 _Item = TypeVar("_Item")
+
+# Each float has all whole numbers up to this one.
+_WHOLE_FLOATS = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 
 
 def replaced(items: Sequence[_Item], axis: int, *new: _Item) -> tuple[_Item, ...]:
@@ -95,6 +98,13 @@ def reduce(operation: str, data: Tensor, axes: Sequence[int], *, keepdims: bool 
         return reduce_over(operation, [data.shape[axis] for axis in axes], term)
 
     return compute([1 if axis in axes else data.shape[axis] for axis in kept], element)
+
+
+def require_positions(count: Size, dtype: str) -> None:
+    """Every position below `count` must be a value of `dtype`."""
+    most = _WHOLE_FLOATS.get(dtype) or int(dtypes.limits(dtype)[1])
+    if most < 2**63 - 1:
+        require(count <= most + 1, f"cannot number {{}} elements in {dtype}", count)
 
 
 def checked_index(index: Scalar, extent: Size) -> Size:

@@ -14,6 +14,7 @@ import numpy as np
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.kernel.scalar import Lane, Scalar, Variable, apply
+from relayvm.kernel.tensor import sum_dtype
 from relayvm.ops.core import (
     Array,
     Integers,
@@ -106,8 +107,8 @@ class _Product:
             self._width,
         )
         self._entries_per_row = count // sizes.maximum(self._block_rows, 1) + 1
-        self._sum_dtype = "float32" if dense.dtype in dtypes.HALVES else dense.dtype
-        self._tile_size = _TILE_BYTES // max(dtypes.itemsize(dense.dtype), 4)
+        self._sum_dtype = sum_dtype(dense.dtype, self._depth)
+        self._tile_size = _TILE_BYTES // max(dtypes.itemsize(self._sum_dtype), 4)
         self._order = -1 if sparse_lhs else 1
         self._nest = NestBuilder()
         shape = (self._rows, self._block_rows * self._height)

@@ -7,18 +7,20 @@ step loads one row of the panel and broadcasts one element for each row of the t
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.schedule.evaluate import Evaluator, combine, unrolling
 from relayvm.compiler.schedule.patterns import Product
-from relayvm.compiler.schedule.space import Space, at_row
+from relayvm.compiler.schedule.space import Space, at_row, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Apply, Buffer, Lane, Load, Scalar, extent_of, guard
+from relayvm.kernel.scalar import Apply, Buffer, Lane, Load, Scalar, Variable, extent_of, guard
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 _UNROLL = 4
+_PART = 512  # The steps of a long float32 sum that stay in registers.
 
 
 class Tiles:
@@ -76,15 +78,14 @@ class Tiles:
 
         Each step prefetches so many elements from each place in `ahead`.
         """
-        nest, total = self._nest, self._product.total
-        *outer, last = total.axes
+        nest, last = self._nest, self._product.total.axes[-1]
         copies = _UNROLL if self.dtype in dtypes.FLOATS else _UNROLL // 2
         if unrolling(extent_of(last)) > 1:
             copies = unrolling(extent_of(last))
         if len(pairs) < self.height - 1 and len({left for left, _ in pairs}) > 1:
             copies = 1  # Short tiles are too rare to be worth the code.
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
-        with nest.loops_over(outer), nest.loop(extent_of(last), index=last, unroll=copies):
+        with self._steps(sums, copies):
             for load, length in ahead:
                 nest.prefetch(load.buffer, load.offset, length * copies)
             loaded = {
@@ -95,6 +96,59 @@ class Tiles:
                 term = Apply(self._operation, (left.astype(self.dtype), loaded[right]), self.dtype)
                 nest.assign(partial, combine("add", partial, term))
         return list(sums)
+
+    @contextmanager
+    def _steps(self, sums: Sequence[Variable], copies: int) -> Iterator[None]:
+        """The loops of the sum, with `copies` of the innermost one's body.
+
+        A large float32 total would round most of each term away. So a long sum is cut into parts
+        along one axis, and those are added up in float64.
+        """
+        nest, axes = self._nest, self._product.total.axes
+
+        if self.dtype != "float32" or sizes.prove(volume(axes) <= 2 * _PART):
+            with self._loops(axes, 0, extent_of(axes[0]), copies):
+                yield
+            return
+        cut = max(n for n in range(len(axes)) if not sizes.prove(volume(axes[n:]) <= _PART))
+        extent = extent_of(axes[cut])
+        length = _PART // int(max(sizes.bounds(volume(axes[cut + 1 :]))[1], 1))
+        count = sizes.ceil_divide(extent, length)
+        has_parts = volume(axes[:cut]) * count > 1
+        totals = nest.scratch([len(sums), self.lane.width], "float64")
+        with nest.if_(has_parts), nest.loop(len(sums)) as row:
+            nest.store(totals, (row, self.lane), 0)
+        with nest.loops_over(axes[:cut]), nest.loop(count) as part:
+            is_even = sizes.divide_exactly(extent, length) is not None
+            rest = length if is_even else nest.define(sizes.minimum(length, extent - part * length))
+            with self._loops(axes[cut:], part * length, rest, copies):
+                yield
+            with nest.if_(has_parts):
+                self._move_into(totals, sums)
+        with nest.if_(has_parts):
+            for row, partial in enumerate(sums):
+                nest.assign(partial, totals[row, self.lane].astype(self.dtype))
+
+    @contextmanager
+    def _loops(
+        self, axes: Sequence[Symbol], start: Size, length: Size, copies: int
+    ) -> Iterator[None]:
+        """Visits a range of the first axis, and all of the others."""
+        axis, *inner = axes
+        with (
+            self._nest.loop(start + length, start=start, index=axis, unroll=1 if inner else copies),
+            self._loops(inner, 0, extent_of(inner[0]), copies) if inner else nullcontext(),
+        ):
+            yield
+
+    def _move_into(self, totals: Buffer, sums: Sequence[Variable]) -> None:
+        nest = self._nest
+        self.keep(sums, tile := nest.scratch(totals.shape, self.dtype))
+        with nest.loop(len(sums)) as row:
+            at = row, self.lane
+            nest.store(totals, at, totals[at] + tile[at].astype(totals.dtype))
+        for partial in sums:
+            nest.assign(partial, 0)
 
     def keep(self, sums: Sequence[Scalar], tile: Buffer) -> None:
         """Put a tile in memory, so that one short loop can finish its rows."""

@@ -21,6 +21,7 @@ from relayvm.compiler.schedule.gpu.tiles import Sums, Tiling
 from relayvm.compiler.schedule.patterns import Contraction, Product
 from relayvm.compiler.schedule.space import Space, reductions_in, volume
 from relayvm.kernel.scalar import Apply, Scalar
+from relayvm.kernel.tensor import MAX_PLAIN_SUM
 from relayvm.sizes import Size, Symbol
 
 _LEAST_SIDE = 8  # A thinner product is bound by memory, and runs as a reduction.
@@ -66,8 +67,15 @@ def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
         has_room = gpu.is_recent and all(operand.width > 1 for operand in operands)
         return on_cores(*[_LARGE] * has_room, _MEDIUM, _SMALL)
 
+    def in_parts() -> list[Plan]:
+        emit = partial(_on_cores, matrices, product, _SMALL, is_long=True)
+        return [Plan(matrices.count(_SMALL.shape), emit)]
+
+    is_long = matrices.depth > MAX_PLAIN_SUM if wide(product.total.dtype) == "float32" else 0
     return either(
-        _is_thin(found.rows) | _is_thin(columns), partial(plan_reductions, space), in_tiles
+        _is_thin(found.rows) | _is_thin(columns),
+        partial(plan_reductions, space),
+        partial(either, is_long, in_parts, in_tiles),
     )
 
 
@@ -78,21 +86,31 @@ def _is_thin(axes: Sequence[Symbol]) -> Size:
 
 
 def _on_cores(
-    matrices: Matrices, product: Product, tiling: Tiling, grid: Grid, block: Size
+    matrices: Matrices,
+    product: Product,
+    tiling: Tiling,
+    grid: Grid,
+    block: Size,
+    *,
+    is_long: bool = False,
 ) -> None:
     tile, dtype = matrices.tile(grid, block, tiling.shape), wide(product.total.dtype)
     with grid.borrowing():
         left = tiling.stage(grid, 0, tile.left(product.left, product.total.axes), dtype)
         right = tiling.stage(grid, 1, tile.right(product.right, product.total.axes), dtype)
         sums = Sums(grid, tiling, left, right, dtype)
-        sums.add(0, matrices.depth)
+        if is_long:
+            sums.add_in_parts(matrices.depth)
+        else:
+            sums.add(0, matrices.depth)
     tile.finish(sums.shared())
 
 
 def _on_tensor_cores(matrices: Matrices, product: Product, grid: Grid, block: Size) -> None:
     tile = matrices.tile(grid, block, tensor_cores.SHAPE)
-    left = tile.left(_uncast(product.left), product.total.axes)
-    right = tile.right(_uncast(product.right), product.total.axes)
+    operands = [_uncast(x) if _has_halves(product) else x for x in (product.left, product.right)]
+    left = tile.left(operands[0], product.total.axes)
+    right = tile.right(operands[1], product.total.axes)
     tile.finish(tensor_cores.multiply(grid, left, right, matrices.depth))
 
 
@@ -110,6 +128,10 @@ def _uncast(value: Scalar) -> Scalar:
 
 
 def _suits_tensor_cores(product: Product, gpu: Gpu) -> bool:
-    dtype = _uncast(product.left).dtype
-    is_wanted = gpu.is_recent if dtype in dtypes.HALVES else gpu.tf32 and dtype == "float32"
-    return is_wanted and _uncast(product.right).dtype == dtype
+    """Tensor cores round what is not stored in half precision, which the target must allow."""
+    return gpu.is_recent if _has_halves(product) else gpu.tf32 and product.total.dtype == "float32"
+
+
+def _has_halves(product: Product) -> bool:
+    left, right = _uncast(product.left), _uncast(product.right)
+    return left.dtype == right.dtype and left.dtype in dtypes.HALVES

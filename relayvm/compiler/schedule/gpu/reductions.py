@@ -26,13 +26,23 @@ from relayvm.compiler.schedule.gpu.runs import (
 )
 from relayvm.compiler.schedule.space import Space, at_row, reductions_in, volume
 from relayvm.kernel import traversal
-from relayvm.kernel.scalar import Guard, Load, Reduce, Scalar, apply, extent_of, identity_of
+from relayvm.kernel.scalar import (
+    Guard,
+    Load,
+    Reduce,
+    Scalar,
+    Variable,
+    apply,
+    extent_of,
+    identity_of,
+)
 from relayvm.sizes import Size, Symbol
 
 _MOST_FOR_A_THREAD = 32
 _MOST_FOR_A_WARP = 1024
 _SPREAD_TEAM = 16
 _MOST_UNROLLED = 8
+_PART = 1024
 
 
 def plan_reductions(space: Space) -> list[Plan]:
@@ -67,6 +77,25 @@ def shareable(values: Sequence[Scalar]) -> list[Reduce]:
 def _runs_along(node: Reduce, axis: Symbol) -> bool:
     along, across = contiguous_loads([node.body], axis)
     return along > 0 and across <= min(contiguous_loads([node.body], k)[1] for k in node.axes)
+
+
+class _Parts:
+    """Now and then moves a thread's float32 sum into a float64 one, so that it stays small."""
+
+    def __init__(self, grid: Grid, own: Variable) -> None:
+        self._grid, self._own = grid, own
+        self._earlier, self._terms = grid.variable(0, "float64"), grid.variable(0, "int32")
+
+    def count(self, terms: int) -> None:
+        grid = self._grid
+        grid.assign(self._terms, self._terms + terms)
+        with grid.if_(self._terms >= _PART):
+            grid.assign(self._earlier, self._earlier + self._own.astype("float64"))
+            grid.assign(self._own, 0)
+            grid.assign(self._terms, 0)
+
+    def total(self) -> Scalar:
+        return self._earlier.astype("float32") + self._own
 
 
 class _Team:
@@ -126,12 +155,20 @@ class _Team:
     def _reduce(self, node: Reduce) -> Scalar:
         grid, operation = self._grid, node.operation
         own = grid.variable(identity_of(operation, node.dtype))
+        is_long = not sizes.prove(volume(node.axes) <= self._size * _PART)
+        parts = (
+            _Parts(grid, own)
+            if is_long and operation == "add" and node.dtype == "float32"
+            else None
+        )
         with self._share(Space(node.axes, (), (node.body,)), certain_loads(node.body)) as each:
             run, step = each
             terms = read_runs(grid, run.values, step)
             with grid.unrolled(width_of(step), step):
                 grid.assign(own, combine(operation, own, *grid.serial.evaluate(terms)))
-        total = own.astype(wide(node.dtype))
+            if parts:
+                parts.count(width_of(step))
+        total = parts.total() if parts else own.astype(wide(node.dtype))
         if not self._is_spread:
             total = grid.across_lanes(operation, total, WARP)
         if self._size != WARP:

@@ -25,7 +25,8 @@ def plan_scan(scan: Scan, result: Buffer) -> list[Plan]:
             with grid.loop(length) as step:
                 old = grid.let(total)
                 grid.assign(total, scan.combine(old, data[index(line, step)]))
-                grid.store(result, index(line, step), old if scan.exclusive else total)
+                shown = old if scan.exclusive else total
+                grid.store(result, index(line, step), shown.astype(result.dtype))
 
     def by_warps(grid: Grid, block: Size) -> None:
         with grid.within(block * (THREADS // WARP) + THREAD // WARP, lines) as line:
@@ -42,7 +43,7 @@ def plan_scan(scan: Scan, result: Buffer) -> list[Plan]:
                         lane > 0, grid.shuffle(total, sizes.maximum(lane - 1, 0)), carried
                     )
                 with grid.if_(step < length):
-                    grid.store(result, index(line, step), shown)
+                    grid.store(result, index(line, step), shown.astype(result.dtype))
                 grid.assign(carried, grid.shuffle(total, WARP - 1))
 
     return either(

@@ -7,9 +7,9 @@ elements, which is a broadcast, and neighbouring weights.
 from __future__ import annotations
 
 from relayvm import sizes
-from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, Grid, Plan, wide
+from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, Grid, Plan
 from relayvm.kernel.scalar import Buffer, apply
-from relayvm.kernel.tensor import unflatten
+from relayvm.kernel.tensor import sum_dtype, unflatten
 from relayvm.ops.nn import csr
 from relayvm.ops.nn.sparse_dense import SparseProduct
 from relayvm.sizes import Size
@@ -19,7 +19,8 @@ _ROWS_PER_THREAD = 8
 
 def plan_sparse_product(product: SparseProduct, result: Buffer) -> Plan:
     dense, blocks, indices, indptr, is_transposed = product
-    (rows, depth), (_, height, width), dtype = dense.shape, blocks.shape, wide(dense.dtype)
+    (rows, depth), (_, height, width) = dense.shape, blocks.shape
+    dtype = sum_dtype(dense.dtype, depth)
     counts = [sizes.ceil_divide(rows, _ROWS_PER_THREAD), indptr.shape[0] - 1, height]
 
     def emit(grid: Grid, block: Size) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
 from relayvm.compiler.schedule.gpu.grid import THREAD, THREADS, WIDEST_ACCESS, Grid
 from relayvm.compiler.schedule.gpu.staging import Operand, Pipeline, Stage
 from relayvm.kernel.scalar import Buffer, Load, Scalar, apply
 from relayvm.sizes import Size
 
 RUN = 4
+_PART = 4096  # Of a long sum, which the slices of a block share.
 _MOST_SUMS_TO_UNROLL = 32  # Beside runs along the depth of both operands, more would spill.
 
 
@@ -80,6 +81,18 @@ class Sums:
                 self._add_run(part, (self._slice * runs + number) * RUN)
 
         Pipeline(grid, self._stages, tiling.step, tiling.slots).run(start, stop, multiply)
+
+    def add_in_parts(self, depth: Size) -> None:
+        """Like `add` from 0, for a sum so long that its parts must be totalled in float64."""
+        grid = self._grid
+        totals = [grid.variable(0, "float64") for _ in self._sums]
+        with grid.loop(sizes.ceil_divide(depth, _PART)) as number:
+            self.add(number * _PART, grid.define(sizes.minimum((number + 1) * _PART, depth)))
+            for total, part in zip(totals, self._sums.values(), strict=True):
+                grid.assign(total, total + part.astype("float64"))
+                grid.assign(part, 0)
+        for total, part in zip(totals, self._sums.values(), strict=True):
+            grid.assign(part, total.astype(self._dtype))
 
     def _add_run(self, part: Size, first: Size) -> None:
         @cache
