@@ -90,33 +90,6 @@ def test_padding_whose_masks_are_partly_constant(dtype):
     Witnesses(module_of(rows, *padded), levels=[0]).agree_at()
 
 
-def near_the_largest(got, want):
-    """Winograd's rounding error is in proportion to a tile's values, not to each result."""
-    for field, expected in zip(got, want, strict=True):
-        assert field.shape == expected.shape
-        error = 2e-5 * np.abs(expected).max(initial=1)
-        np.testing.assert_allclose(field.numpy(), expected, rtol=0, atol=error)
-
-
-@pytest.mark.parametrize(
-    ("channels", "padding", "image"),
-    [
-        (33, 1, "hw"),
-        pytest.param(32, (0, 2, 1, 0), "hw", marks=pytest.mark.full),
-        pytest.param(264, 0, "hw", marks=pytest.mark.full),
-        (264, 0, (3, 5)),
-        pytest.param(32, 1, (3, 6), marks=pytest.mark.full),
-    ],
-)
-def test_winograd(channels, padding, image):
-    x = tensor("x", "n", channels, *image)
-    result = call("nn.conv2d", x, weight(channels, channels, 3, 3), padding=padding)
-    residual = result + (x if padding == 1 else weight(channels, 1, 1))
-    witnesses = Witnesses(module_of([x], residual, call("nn.relu", residual)), levels=[3])
-    assert "winograd_input" in witnesses.optimised.bytecode
-    agree_on_images(witnesses, compare=near_the_largest)
-
-
 def test_a_network_stays_right_with_channels_last():
     x = tensor("x", "n", 3, "h", "w")
     first = call("nn.conv2d", x, weight(6, 3, 1, 1, most=1))

@@ -6,11 +6,20 @@ import math
 
 from relayvm import dtypes, sizes
 from relayvm.ir.attrs import Attrs
-from relayvm.ir.expr import Constant, Expr, const
+from relayvm.ir.expr import Constant, Expr, TupleGetItem, const
+from relayvm.ops.cumulative import cumsum
+from relayvm.ops.elementwise import where
+from relayvm.ops.indexing import argwhere
 from relayvm.ops.nn.packed import bundled, pack_panels, packed_conv, packed_matmul
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import make_windows
 from relayvm.ops.nn.winograd import transform_filters, winograd_input, winograd_output
+from relayvm.ops.nn.winograd_guard import (
+    channel_scales,
+    inexact_tiles,
+    patches_at,
+    pixel_magnitudes,
+)
 from relayvm.ops.shape import expand_dims, reshape, transpose
 from relayvm.sizes import Size
 from relayvm.target import Processor
@@ -86,16 +95,32 @@ def suits_winograd(weight: Expr, attrs: Attrs) -> bool:
     windows = make_windows((3, 3), attrs.strides, attrs.dilation, attrs.padding)
     is_plain = attrs.groups == 1 and attrs.out_dtype in ("", "float32")
     is_dense = all(window.stride == window.dilation == 1 for window in windows)
-    return is_plain and is_dense and min(weight.data.shape[-2:]) >= _LEAST_WINOGRAD_CHANNELS
+    is_wide = min(weight.data.shape[-2:]) >= _LEAST_WINOGRAD_CHANNELS
+    return is_plain and is_dense and is_wide and channel_scales(weight.data) is not None
 
 
 def winograd_convolution(
     data: Expr, weight: Constant, attrs: Attrs, size: tuple[Size, ...], processor: Processor
 ) -> Expr:
-    """Like `packed_convolution`, given the result's height and width."""
+    """Like `packed_convolution`, given the result's height and width.
+
+    The tiles on which the method would be inexact, usually none, are gathered into a batch of
+    their own and convolved directly.
+    """
     inputs, outputs = weight.data.shape[-2:]
     tile = 4 if inputs * outputs <= _MOST_FOR_LARGE_TILES else 2
     before = [window.before for window in make_windows((3, 3), 1, 1, attrs.padding)]
-    tiles = winograd_input(data, tile, before, [sizes.ceil_divide(length, tile) for length in size])
+    counts = [sizes.ceil_divide(length, tile) for length in size]
+
+    scales = channel_scales(weight.data)
+    assert scales is not None
+    magnitudes = pixel_magnitudes(data, scales.for_mass, scales.for_peak)
+    mass, peak = TupleGetItem(magnitudes, 0), TupleGetItem(magnitudes, 1)
+    is_inexact = inexact_tiles(mass, peak, tile, before, size, scales.max_peak)
+    running = reshape(cumsum(is_inexact, dtype="int64"), is_inexact.shape, allowzero=True)
+    patches = patches_at(data, argwhere(is_inexact, "int64"), tile, before, counts)
+    direct = packed_conv(patches, _packed(expand_dims(weight, 0), processor), outputs)
+
     panels = _packed(Constant(transform_filters(weight.data, tile)), processor)
-    return winograd_output(packed_matmul(tiles, panels, outputs), tile, size)
+    products = packed_matmul(winograd_input(data, tile, before, counts), panels, outputs)
+    return winograd_output(products, direct, where(is_inexact, running, 0), tile, size)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from relayvm import sizes
 from relayvm.compiler.schedule.cpu.rows import needed_next, reduce_rows
@@ -24,7 +25,7 @@ from relayvm.compiler.schedule.evaluate import (
 from relayvm.compiler.schedule.space import Space, reductions_in, values_of, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Lane, Scalar, extent_of
+from relayvm.kernel.scalar import Choice, Guard, Lane, Scalar, extent_of, lane_of
 from relayvm.kernel.tensor import unflatten
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
@@ -161,8 +162,38 @@ class _Loops:
         if not self.chosen:
             self.evaluator.store(space)
             return
+        nest = self.evaluator.nest
+        if (around := _guard_around_choices(space, self.chosen)) is not None:
+            # One branch serves the whole block, and the arm with no choice needs no unrolling.
+            then, otherwise = (
+                space.with_values(partial(traversal.replace, nodes={around: arm}))
+                for arm in (around.then, around.otherwise)
+            )
+            with nest.if_(around.condition), nest.loops_over(self.chosen), nest.if_(space.exists):
+                self.evaluator.store(then)
+            with nest.else_():
+                self._store(otherwise)
+            return
         space = replace(space, values=self.evaluator.hoist(space.values, self.chosen))
         for index in itertools.product(*map(values_of, self.chosen)):
             each = space.substitute(dict(zip(self.chosen, index, strict=True)))
-            with self.evaluator.nest.if_(each.exists):
+            with nest.if_(each.exists):
                 self.evaluator.store(each)
+
+
+def _guard_around_choices(space: Space, chosen: Sequence[Symbol]) -> Guard | None:
+    """A guard that is the same for the whole block, and has choices only where it fails."""
+
+    def has_choices(value: Scalar) -> bool:
+        return any(isinstance(node, Choice) for node in traversal.walk(value))
+
+    for node in traversal.walk(*space.values, enter=lambda node: not isinstance(node, Guard)):
+        if isinstance(node, Guard) and has_choices(node.otherwise) and not has_choices(node.then):
+            test = node.condition
+            if (
+                test.symbols.isdisjoint(chosen)
+                and lane_of(test) is None
+                and not reductions_in(test)
+            ):
+                return node
+    return None

@@ -1,0 +1,191 @@
+"""Finding the tiles on which Winograd's method would be inexact, so that they are done directly.
+
+The method mixes all of a tile's pixels and lets them cancel again. So its rounding error is in
+proportion to the whole tile's *mass*, the sum of its magnitudes, where a plain sum's is in
+proportion to the mass of one window. The two are alike if no window is much lighter than its tile,
+and if a window's mass is spread over enough elements for the filters to weigh it about evenly.
+NaN and infinity fail the same test.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relayvm import sizes
+from relayvm.ops.core import (
+    Array,
+    Floats,
+    Index,
+    Integers,
+    Scalar,
+    Tensor,
+    case,
+    checked_index,
+    compute,
+    guard,
+    op,
+    reduce_over,
+    require_rank,
+    same_size,
+)
+from relayvm.ops.nn.windows import read_padded
+from relayvm.ops.nn.winograd import tile_patches
+from relayvm.sizes import Size, Symbol
+
+# Both are relative to the mass of a tile's lightest window. Within them, errors stay at about 1e-5
+# of an output's own terms, and ResNet-50's tiles on photographs stay within them.
+_MAX_TILE_MASS = 10
+_MAX_PEAK = 0.25
+
+# A filter whose weights for one channel or one tap are below this share of the usual ignores it.
+_IGNORED_CHANNEL, _IGNORED_TAP = 1 / 64, 1 / 16
+_MIN_SCALE = 2.0**-40
+_EXACT_BITS = 12
+
+
+class ChannelScales(NamedTuple):
+    """How much a value in each channel counts, so that features may be in any units."""
+
+    for_mass: Array  # 0 where some filter ignores the channel, which then cannot vouch for others.
+    for_peak: Array
+    max_peak: float  # Above it, a transform could overflow.
+
+
+def channel_scales(filters: Array) -> ChannelScales | None:
+    """For filters of shape (3, 3, inputs, outputs), unless no tile could be trusted with them."""
+    magnitudes = abs(filters)
+    if not np.isfinite(top := magnitudes.max()):
+        return None
+    steps = np.ldexp(magnitudes, _EXACT_BITS - np.frexp(top)[1])
+    if (steps == np.rint(steps)).all():
+        return None  # A plain sum of small integers is exact.
+    magnitudes = magnitudes[..., magnitudes.any((0, 1, 2))] / top
+    magnitudes /= magnitudes.mean((0, 1, 2))
+    scales = magnitudes.mean((0, 1, 3))
+    relative = magnitudes / np.maximum(scales, np.finfo("float32").tiny)[:, None]
+    relative /= relative.mean((0, 1, 2))
+    is_used_by_all = relative.mean((0, 1)).min(-1) >= _IGNORED_CHANNEL
+    if not (is_used_by_all.mean() > 0.5 and relative.mean(2).min() >= _IGNORED_TAP):
+        return None
+    scales /= scales.max()
+    gain = 2.0**16 * max(float(top) * filters.shape[2], 1)  # Of the transforms and the product.
+    max_peak = _MIN_SCALE * float(np.finfo("float32").max) / gain
+    return ChannelScales(scales * is_used_by_all, np.maximum(scales, _MIN_SCALE), max_peak)
+
+
+@op(
+    "vm.pixel_magnitudes",
+    reference=lambda data, for_mass, for_peak: (
+        (abs(data).astype(float) * for_mass).sum(-1),
+        (abs(data) * for_peak).max(-1, initial=-np.inf),
+    ),
+    samples=[case("f32[2, h, w, 19]", "f32[19] in 0..1", "f32[19] in 0..1")],
+)
+def pixel_magnitudes(data: Floats, for_mass: Floats, for_peak: Floats) -> list[Tensor]:
+    """The sum and the maximum of the scaled magnitudes along the last axis."""
+    *pixels, channels = data.shape
+
+    def combined(operation: str, scales: Tensor) -> Tensor:
+        require_rank(scales, 1, "scales")
+        count = same_size(channels, scales.shape[0], "numbers of channels")
+        return compute(
+            pixels,
+            lambda i: reduce_over(operation, [count], lambda k: abs(data[i + k]) * scales[k]),
+        )
+
+    return [combined("add", for_mass), combined("maximum", for_peak)]
+
+
+def _inexact_reference(
+    mass: Array, peak: Array, tile: int, before: Sequence[int], size: Sequence[int], max_peak: float
+) -> Any:
+    tiles = [-(-length // tile) for length in size]
+    masses, peaks = (tile_patches(x[..., None], tile, before, tiles)[..., 0] for x in (mass, peak))
+    windows = np.lib.stride_tricks.sliding_window_view(masses, (3, 3), (3, 4)).sum((-2, -1))
+    rows, columns = (
+        np.arange(n * tile).reshape(n, tile) < m for n, m in zip(tiles, size, strict=True)
+    )
+    exists = rows[:, None, :, None] & columns[:, None, :]
+    lightest = np.where(exists, windows, np.inf).min((-2, -1))
+    is_even = masses.sum((-2, -1)) <= _MAX_TILE_MASS * lightest
+    return ~(is_even & (peaks.max((-2, -1)) <= np.minimum(_MAX_PEAK * lightest, max_peak)))
+
+
+@op(
+    "vm.winograd_inexact",
+    reference=_inexact_reference,
+    samples=[
+        case(
+            np.arange(60, dtype="float32").reshape(2, 5, 6) % 13,
+            np.full((2, 5, 6), 9, "float32"),
+            tile=2,
+            before=(1, 0),
+            size=(5, Symbol.named("n")),
+            max_peak=99.0,
+        )
+    ],
+)
+def inexact_tiles(
+    mass: Floats,
+    peak: Floats,
+    *,
+    tile: int,
+    before: Sequence[Size],
+    size: Sequence[Size],
+    max_peak: float,
+) -> Tensor:
+    """Whether each tile of a result of this size needs a plain sum, from its pixels' magnitudes."""
+    require_rank(mass, 3, "masses")
+    require_rank(peak, 3, "peaks")
+    batch = same_size(mass.shape[0], peak.shape[0], "numbers of images")
+
+    def element(i: Index) -> Scalar:
+        def over(operation: str, pixels: Tensor, side: int, at: Index = (0, 0)) -> Scalar:
+            top, left = (n * tile + a - b for n, a, b in zip(i[1:], at, before, strict=True))
+            return reduce_over(
+                operation,
+                [side, side],
+                lambda k: read_padded(pixels, (i[0], top + k[0], left + k[1]), 1, 2, 0),
+            )
+
+        def window(at: Index) -> Scalar:
+            exists = (i[1] * tile + at[0] < size[0]) & (i[2] * tile + at[1] < size[1])
+            return guard(exists, over("add", mass, 3, at), np.inf)
+
+        lightest = reduce_over("minimum", [tile, tile], window)
+        highest = over("maximum", peak, tile + 2)
+        is_even = over("add", mass, tile + 2) <= _MAX_TILE_MASS * lightest
+        return ~(is_even & (highest <= _MAX_PEAK * lightest) & (highest <= max_peak))
+
+    return compute((batch, *(sizes.ceil_divide(length, tile) for length in size)), element)
+
+
+def _patches_reference(
+    data: Array, places: Array, tile: int, before: Sequence[int], tiles: Sequence[int]
+) -> Any:
+    return tile_patches(data, tile, before, tiles)[tuple(places.T)]
+
+
+@op(
+    "vm.winograd_patches",
+    reference=_patches_reference,
+    samples=[case("f32[2, h, 5, 9]", "i64[n, 3] in 0..2", tile=2, before=(1, 0), tiles=(2, 3))],
+)
+def patches_at(
+    data: Floats, places: Integers, *, tile: int, before: Sequence[Size], tiles: Sequence[Size]
+) -> Tensor:
+    """The pixels that some tiles read. A place is an image, a row of tiles and a column of them."""
+    require_rank(data, 4, "images")
+    require_rank(places, 2, "places")
+    same_size(places.shape[1], 3, "numbers of coordinates")
+
+    def element(i: Index) -> Scalar:
+        extents = enumerate((data.shape[0], *tiles))
+        image, down, across = (checked_index(places[i[0], axis], n) for axis, n in extents)
+        at = (image, down * tile + i[1] - before[0], across * tile + i[2] - before[1], i[3])
+        return read_padded(data, at, 1, 2, 0)
+
+    return compute((places.shape[0], tile + 2, tile + 2, data.shape[3]), element)
