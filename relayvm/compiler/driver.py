@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from relayvm._floats import default_floats
 from relayvm.compiler.emit.functions import emit_function
 from relayvm.compiler.emit.signatures import describe_constructors, describe_entry
 from relayvm.compiler.emit.tables import Tables
@@ -24,6 +25,7 @@ from relayvm.target import PROCESSORS
 
 
 @collector_paused()
+@default_floats()
 def compile_image(
     module: IRModule,
     target: str | Sequence[str],

@@ -16,6 +16,7 @@ from relayvm.debug.graph import Graph, Step
 from relayvm.debug.running import Inputs, outcome
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.ir.expr import Call, Constant, Function, Let, Tuple, Var
+from relayvm.ir.halves import rounded
 from relayvm.ir.interpreter import Interpreter, Place
 from relayvm.ir.module import IRModule
 from relayvm.ir.trampoline import Steps, drive, gather
@@ -35,7 +36,9 @@ class Case(NamedTuple):
         return Case(
             piece.module,
             [
-                place.values[s.var] if isinstance(s, Step) else np.array(place.sizes[s], np.int64)
+                rounded(place.values[s.var], s.var.checked_type)
+                if isinstance(s, Step)
+                else np.array(place.sizes[s], np.int64)
                 for s in piece.sources
             ],
         )

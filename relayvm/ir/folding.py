@@ -11,7 +11,7 @@ from relayvm import dtypes
 from relayvm.errors import ExecutionError
 from relayvm.ir import halves
 from relayvm.ir.blocks import flatten
-from relayvm.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem
+from relayvm.ir.expr import Call, Constant, Expr, Tuple
 from relayvm.ir.op import Op
 from relayvm.ir.types import TensorType, walk_type
 
@@ -38,8 +38,9 @@ def fold(value: Expr) -> Expr | None:
         return None
     arrays = [_data(arg) for arg in value.args]
     try:
-        is_half = halves.involves_halves(value)
-        result = halves.evaluate(value, arrays, _apply) if is_half else _apply(value, arrays)
+        result = (halves.evaluate if halves.involves_halves(value) else halves.apply_node)(
+            value, arrays
+        )
     except ExecutionError:
         return None  # The run fails, if it ever gets here.
     fields = result if isinstance(result, tuple) else [result]
@@ -48,12 +49,6 @@ def fold(value: Expr) -> Expr | None:
         return None
     constants = [Constant(field, value.span) for field in stored]
     return Tuple(constants) if isinstance(result, tuple) else constants[0]
-
-
-def _apply(node: Expr, parts: list[Any]) -> Any:
-    if isinstance(node, Call) and isinstance(node.op, Op):
-        return node.op.evaluate(parts, node.attrs)
-    return parts[0][node.index] if isinstance(node, TupleGetItem) else tuple(parts)
 
 
 def _stored(array: Any, dtype: str) -> Any:

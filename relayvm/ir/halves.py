@@ -9,7 +9,7 @@ which operators share a kernel.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from relayvm import dtypes
 from relayvm.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, Var
 from relayvm.ir.op import Op, get_op
 from relayvm.ir.types import TensorType, TupleType, Type
+
+_Apply: TypeAlias = Callable[[Expr, list[Any]], Any]
 
 # These see the type, so their operands are rounded to it.
 _ROUNDING = {"cast", "cast_like", "reinterpret", "full", "full_like", "isinf", "isfinite"}
@@ -54,8 +56,7 @@ def converted(value: Expr, type_: Type) -> Expr:
 
 
 def involves_halves(call: Call) -> bool:
-    types = TupleType([call.checked_type, *(arg.checked_type for arg in call.args)])
-    return any(dtype in dtypes.HALVES for dtype in dtypes_in(types))
+    return any(d in dtypes.HALVES for x in (call, *call.args) for d in dtypes_in(x.checked_type))
 
 
 def in_float32(call: Call, args: Sequence[Expr]) -> Expr:
@@ -96,8 +97,24 @@ def _beside(other: Expr, given: Expr, value: Expr, half: str) -> Expr:
     return get_op("where")(get_op("isinf")(other), value.astype(half).astype("float32"), value)
 
 
-def evaluate(call: Call, operands: Sequence[Any], apply: Callable[[Expr, list[Any]], Any]) -> Any:
-    """An operator's call on arrays, by the rule. `apply` gives one node's value from its parts'."""
+def apply_node(node: Expr, parts: list[Any]) -> Any:
+    """The value of a node that `in_float32` makes, from those of its children."""
+    if isinstance(node, Call) and isinstance(node.op, Op):
+        return node.op.evaluate(parts, node.attrs)
+    return parts[0][node.index] if isinstance(node, TupleGetItem) else tuple(parts)
+
+
+def rounded(value: Any, type_: Type, apply: _Apply = apply_node) -> Any:
+    """The interpreter's `value` as it is stored, where that is in half precision."""
+    if isinstance(type_, TupleType):
+        return tuple(rounded(*pair, apply) for pair in zip(value, type_.fields, strict=True))
+    if not (isinstance(type_, TensorType) and type_.dtype in dtypes.HALVES and value.itemsize > 2):
+        return value
+    return apply(Var("", TensorType(value.shape, "float32")).astype(type_.dtype), [value])
+
+
+def evaluate(call: Call, operands: Sequence[Any], apply: _Apply = apply_node) -> Any:
+    """An operator's call on arrays, by the rule."""
     values: dict[Expr, Any] = {}
 
     def stand_in(type_: Type, value: Any) -> Expr:

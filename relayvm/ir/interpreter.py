@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from relayvm import dtypes, sizes
+from relayvm import sizes
+from relayvm._floats import default_floats
 from relayvm.errors import ExecutionError, InputError, TypeCheckError
 from relayvm.ir import halves
 from relayvm.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
@@ -118,6 +119,7 @@ class Interpreter:
         args = (*args, *(inputs[name] for name in names[len(args) :]))
         return self._enter(closure, closure.function.checked_type, args)
 
+    @default_floats()
     def _enter(self, callee: Closure | Constructor, type_: Type, given: Sequence[Any]) -> Any:
         """A call from Python."""
         assert isinstance(type_, FuncType)
@@ -245,13 +247,7 @@ class Interpreter:
             raise _failure(str(error), node) from None
 
     def _stored(self, value: Any, type_: Type) -> Any:
-        """`value`, rounded where its type is half precision."""
-        if isinstance(type_, TupleType):
-            return tuple(map(self._stored, value, type_.fields))
-        if isinstance(type_, TensorType) and type_.dtype in dtypes.HALVES:
-            cast = Var("", TensorType(value.shape, value.dtype.name)).astype(type_.dtype)
-            return value if value.dtype.name == type_.dtype else self._apply(cast, [value], {})
-        return value
+        return halves.rounded(value, type_, lambda *step: self._apply(*step, {}))
 
     def _apply(self, node: Expr, operands: Sequence[Any], known: _Sizes) -> Any:
         match node:

@@ -13,6 +13,7 @@ from numbers import Integral
 from typing import Any
 from weakref import WeakValueDictionary
 
+from relayvm._floats import default_floats
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.ir.expr import Function
 from relayvm.ir.infer import infer_types
@@ -102,6 +103,7 @@ class Pass:
 
     info: PassInfo
 
+    @default_floats()
     def __call__(self, mod: IRModule) -> IRModule:
         if not isinstance(mod, IRModule):
             raise InputError(f"{self.info.name} needs an IRModule, not {type(mod).__name__}")

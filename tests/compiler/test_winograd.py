@@ -79,7 +79,7 @@ def test_only_the_tiles_at_the_edge_of_no_data_are_direct():
     x = tensor("x", 2, SIDE, SIDE, CHANNELS)
     magnitudes = pixel_magnitudes(x, scales.for_mass, scales.for_peak)
     mass, peak = (relayvm.TupleGetItem(magnitudes, n) for n in (0, 1))
-    module = module_of([x], inexact_tiles(mass, peak, 4, (1, 1), (SIDE, SIDE), scales.max_peak))
+    module = module_of([x], inexact_tiles(mass, peak, 4, (1, 1), (SIDE, SIDE)))
     expected = np.zeros((2, 6, 6), bool)
     expected[1, :, 2] = True
     found = Witnesses(module, [3]).agree(IMAGES["no-data -9999"].transpose(0, 2, 3, 1))

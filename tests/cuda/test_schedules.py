@@ -208,3 +208,12 @@ def test_block_sparse_products(gpu, block):
     assert exe.stats["cpu_operators"] == ()
     got = relayvm.vm.VirtualMachine(exe).run(normal(11, 20)).numpy()
     np.testing.assert_allclose(got, normal(11, 20) @ dense.T, atol=1e-5)
+
+
+@pytest.mark.parametrize("side", [1, 9])
+def test_a_long_product_keeps_its_digits(gpu, side):
+    module = program("nn.matmul(%a, %b)", a=f"({side}, k), float32", b=f"(k, {side * 4}), float32")
+    feeds = [
+        [np.full((side, k), 0.7, "float32"), np.ones((k, side * 4), "float32")] for k in (5, 70_001)
+    ]
+    agrees(gpu, module, feeds, has="double")

@@ -10,6 +10,7 @@ import pytest
 
 import relayvm
 from relayvm import debug, vm
+from relayvm.ir.interpreter import Interpreter
 
 pytestmark = pytest.mark.skipif(platform.system() != "Linux", reason="knows Linux's fenv_t")
 
@@ -98,3 +99,15 @@ def test_a_signal_handler_and_a_failure_have_the_callers_state(exe):
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, earlier)
     assert seen == [{"flush"}]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_parsing_folding_interpreting_and_printing(mode):
+    text = "def @main(%x: float32) { (%x * (1e-30f * 1e-9f), %x * 1e-39f, %x * (0.7f / 3f)) }"
+    with in_mode(mode):
+        module = relayvm.parse(relayvm.parse(text).astext())
+        exe, folded = vm.compile(module), relayvm.transform.FoldConstant()(module)
+        interpreted = [Interpreter(each).invoke("main", 1.0) for each in (module, folded)]
+    want = np.float32([1e-30, 1e-39, 0.7]) * np.float32([1e-9, 1, 1]) / np.float32([1, 1, 3])
+    for results in (vm.VirtualMachine(exe).run(1.0), *interpreted):
+        assert np.array(list(map(np.asarray, results))).tobytes() == want.tobytes()

@@ -14,6 +14,7 @@ from relayvm.errors import Error, InputError, TypeCheckError
 from relayvm.ir.blocks import split_block
 from relayvm.ir.checks import free_names
 from relayvm.ir.expr import Function, Var
+from relayvm.ir.halves import rounded
 from relayvm.ir.infer import infer_types
 from relayvm.ir.interpreter import Interpreter, Place
 from relayvm.ir.module import IRModule
@@ -98,7 +99,9 @@ def bound(text: str, module: IRModule, variables: Mapping[str, Variable]) -> dic
     def watch(var: Var, value: Any, place: Place) -> None:
         if var in outermost and var.name_hint:
             type_ = with_any_sizes(var.checked_type)
-            made[var.name_hint] = Variable.of(interpreter.converter.to_python(value, type_), type_)
+            made[var.name_hint] = Variable.of(
+                interpreter.converter.to_python(rounded(value, type_), type_), type_
+            )
 
     ending = ";" * (Outline.of(text).tokens[-1] != ";") + "()"
     with _at_the_input():

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from relayvm._floats import default_floats
 from relayvm.errors import ParseError, TypeCheckError
 from relayvm.ir.adt import Constructor, TypeData
 from relayvm.ir.collector import collector_paused
@@ -24,6 +25,7 @@ from relayvm.ir.text.type_parser import TypeParser
 from relayvm.ir.types import TOO_DEEP, GlobalTypeVar
 
 
+@default_floats()
 def parse(
     source: str,
     source_name: str = "from_string",
@@ -52,6 +54,7 @@ def parse_file(path: str | os.PathLike[str]) -> IRModule:
     return parse(source, os.fspath(path))
 
 
+@default_floats()
 def parse_expr(source: str, init_module: IRModule | None = None) -> Expr:
     """One expression, typed only as far as its annotations reach.
 

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from relayvm._floats import default_floats
 from relayvm.ir.adt import (
     Constructor,
     Match,
@@ -51,6 +52,7 @@ VERSION = "0.0.5"
 _REFERENCE_WORDS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 
 
+@default_floats()
 def format_module(
     module: IRModule,
     *,
@@ -76,6 +78,7 @@ def format_module(
     return "\n\n".join(items) + "\n"
 
 
+@default_floats()
 def format_expr(expr: Expr, *, metadata: bool = False) -> str:
     constants: dict[Constant, int] = {}
     printer = _Printer(expr, constants, itertools.count())

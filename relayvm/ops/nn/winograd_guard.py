@@ -38,12 +38,14 @@ from relayvm.sizes import Size, Symbol
 # Both are relative to the mass of a tile's lightest window. Within them, errors stay at about 1e-5
 # of an output's own terms, and ResNet-50's tiles on photographs stay within them.
 _MAX_TILE_MASS = 10
-_MAX_PEAK = 0.25
+_MAX_PEAK_SHARE = 0.25
 
 # A filter whose weights for one channel or one tap are below this share of the usual ignores it.
 _IGNORED_CHANNEL, _IGNORED_TAP = 1 / 64, 1 / 16
-_MIN_SCALE = 2.0**-40
 _EXACT_BITS = 12
+
+# Values below the peak over the scale, times the gain and the transforms' own, cannot overflow.
+_MAX_PEAK, _MIN_SCALE, _MAX_GAIN = 2.0**48, 2.0**-40, 2.0**22
 
 
 class ChannelScales(NamedTuple):
@@ -51,13 +53,12 @@ class ChannelScales(NamedTuple):
 
     for_mass: Array  # 0 where some filter ignores the channel, which then cannot vouch for others.
     for_peak: Array
-    max_peak: float  # Above it, a transform could overflow.
 
 
 def channel_scales(filters: Array) -> ChannelScales | None:
     """For filters of shape (3, 3, inputs, outputs), unless no tile could be trusted with them."""
     magnitudes = abs(filters)
-    if not np.isfinite(top := magnitudes.max()):
+    if not (top := float(magnitudes.max())) * filters.shape[2] <= _MAX_GAIN:
         return None
     steps = np.ldexp(magnitudes, _EXACT_BITS - np.frexp(top)[1])
     if (steps == np.rint(steps)).all():
@@ -71,9 +72,7 @@ def channel_scales(filters: Array) -> ChannelScales | None:
     if not (is_used_by_all.mean() > 0.5 and relative.mean(2).min() >= _IGNORED_TAP):
         return None
     scales /= scales.max()
-    gain = 2.0**16 * max(float(top) * filters.shape[2], 1)  # Of the transforms and the product.
-    max_peak = _MIN_SCALE * float(np.finfo("float32").max) / gain
-    return ChannelScales(scales * is_used_by_all, np.maximum(scales, _MIN_SCALE), max_peak)
+    return ChannelScales(scales * is_used_by_all, np.maximum(scales, _MIN_SCALE))
 
 
 @op(
@@ -100,7 +99,7 @@ def pixel_magnitudes(data: Floats, for_mass: Floats, for_peak: Floats) -> list[T
 
 
 def _inexact_reference(
-    mass: Array, peak: Array, tile: int, before: Sequence[int], size: Sequence[int], max_peak: float
+    mass: Array, peak: Array, tile: int, before: Sequence[int], size: Sequence[int]
 ) -> Any:
     tiles = [-(-length // tile) for length in size]
     masses, peaks = (tile_patches(x[..., None], tile, before, tiles)[..., 0] for x in (mass, peak))
@@ -111,7 +110,7 @@ def _inexact_reference(
     exists = rows[:, None, :, None] & columns[:, None, :]
     lightest = np.where(exists, windows, np.inf).min((-2, -1))
     is_even = masses.sum((-2, -1)) <= _MAX_TILE_MASS * lightest
-    return ~(is_even & (peaks.max((-2, -1)) <= np.minimum(_MAX_PEAK * lightest, max_peak)))
+    return ~(is_even & (peaks.max((-2, -1)) <= np.minimum(_MAX_PEAK_SHARE * lightest, _MAX_PEAK)))
 
 
 @op(
@@ -124,18 +123,11 @@ def _inexact_reference(
             tile=2,
             before=(1, 0),
             size=(5, Symbol.named("n")),
-            max_peak=99.0,
         )
     ],
 )
 def inexact_tiles(
-    mass: Floats,
-    peak: Floats,
-    *,
-    tile: int,
-    before: Sequence[Size],
-    size: Sequence[Size],
-    max_peak: float,
+    mass: Floats, peak: Floats, *, tile: int, before: Sequence[Size], size: Sequence[Size]
 ) -> Tensor:
     """Whether each tile of a result of this size needs a plain sum, from its pixels' magnitudes."""
     require_rank(mass, 3, "masses")
@@ -158,7 +150,7 @@ def inexact_tiles(
         lightest = reduce_over("minimum", [tile, tile], window)
         highest = over("maximum", peak, tile + 2)
         is_even = over("add", mass, tile + 2) <= _MAX_TILE_MASS * lightest
-        return ~(is_even & (highest <= _MAX_PEAK * lightest) & (highest <= max_peak))
+        return ~(is_even & (highest <= _MAX_PEAK_SHARE * lightest) & (highest <= _MAX_PEAK))
 
     return compute((batch, *(sizes.ceil_divide(length, tile) for length in size)), element)
 
