@@ -70,8 +70,8 @@ def test_folding_evaluates_constants_and_chooses_arms():
 
 
 def test_folding_states_shapes_as_sizes():
-    before = main("multiply(take(shape_of(exp(%x)), 0), 2)")
-    assert_gives([fold_constants], before, main('from_sizes(values=[2 * n], dtype="int32")'))
+    before = main('multiply(take(shape_of(exp(%x), dtype="int64"), 0), 2i64)')
+    assert_gives([fold_constants], before, main("from_sizes(values=[2 * n])"))
 
 
 def test_folding_leaves_a_failure_to_the_run():

@@ -19,6 +19,7 @@ from relayvm.ops.nn.winograd_guard import (
     inexact_tiles,
     patches_at,
     pixel_magnitudes,
+    replace_tiles,
 )
 from relayvm.ops.shape import expand_dims, reshape, transpose
 from relayvm.sizes import Size
@@ -123,4 +124,5 @@ def winograd_convolution(
 
     panels = _packed(Constant(transform_filters(weight.data, tile)), processor)
     products = packed_matmul(winograd_input(data, tile, before, counts), panels, outputs)
-    return winograd_output(products, direct, where(is_inexact, running, 0), tile, size)
+    images = winograd_output(products, tile, size)
+    return replace_tiles(where(is_inexact, running, 0), direct, images, tile)

@@ -81,7 +81,7 @@ def warn_of_lost_weights(weights: Sequence[Var], source_name: str) -> None:
         f"lost. They are now parameters: {', '.join(names)}{', ...' * (len(weights) > len(names))}."
         " To keep weights, write the text with mod.astext() instead of print(mod).",
         LostWeightsWarning,
-        stacklevel=4,
+        stacklevel=5,
     )
 
 

@@ -19,16 +19,12 @@ from relayvm.ops.core import (
     Array,
     Floats,
     Index,
-    Integers,
     Scalar,
     Tensor,
-    as_index,
     case,
     compute,
-    guard,
     op,
     require,
-    require_rank,
     same_size,
 )
 from relayvm.ops.nn.windows import read_padded
@@ -127,47 +123,24 @@ def winograd_input(
     return compute((side * side, batch, *tiles, channels), element)
 
 
-def _output_reference(
-    products: Array, direct: Array, numbers: Array, tile: int, size: Sequence[int]
-) -> Any:
+def _output_reference(products: Array, tile: int, size: Sequence[int]) -> Any:
     _, batch, down, across, channels = products.shape
     matrix = transforms(tile).results
     squares = products.reshape(tile + 2, tile + 2, batch, down, across, channels)
-    tiles = np.einsum("ia,jb,abnyxc->nyxijc", matrix, matrix, squares)
-    is_direct = (numbers > 0) & (numbers <= len(direct))
-    tiles[is_direct] = direct[numbers[is_direct] - 1]
-    images = tiles.swapaxes(2, 3).reshape(batch, down * tile, across * tile, channels)
-    return images[:, : size[0], : size[1]]
+    images = np.einsum("ia,jb,abnyxc->nyixjc", matrix, matrix, squares)
+    return images.reshape(batch, down * tile, across * tile, channels)[:, : size[0], : size[1]]
 
 
 @op(
     "vm.winograd_output",
     reference=_output_reference,
-    samples=[
-        case(
-            "f32[16, n, 2, 9, 9] in -1..1",
-            "f32[3, 2, 2, 9]",
-            "i64[n, 2, 9] in -3..4",
-            tile=2,
-            size=(3, Symbol.named("w")),
-        )
-    ],
+    samples=[case("f32[16, n, 2, 9, 9] in -1..1", tile=2, size=(3, Symbol.named("w")))],
 )
-def winograd_output(
-    products: Floats, direct: Floats, numbers: Integers, *, tile: int, size: Sequence[Size]
-) -> Tensor:
-    """Channel-last images of the given height and width, from their tiles' products.
-
-    A tile whose number counts, from 1, to one of the `direct` tiles is copied from there instead.
-    """
+def winograd_output(products: Floats, *, tile: int, size: Sequence[Size]) -> Tensor:
+    """Channel-last images of the given height and width, from their tiles' products."""
     points, batch, *tiles, channels = products.shape
     side = tile + 2
     same_size(points, side * side, "numbers of points")
-    require_rank(direct, 4, "direct tiles")
-    require_rank(numbers, 3, "numbers")
-    wanted = (tile, tile, channels, batch, *tiles)
-    for found, length in zip(direct.shape[1:] + numbers.shape, wanted, strict=True):
-        same_size(found, length, "sizes of tiles")
     for length, count in zip(size, tiles, strict=True):
         require(
             sizes.ceil_divide(length, tile) <= count, "has too few tiles for a size of {}", length
@@ -178,9 +151,6 @@ def winograd_output(
         at = (image, row // tile, column // tile, channel)
         square = [[products[(a * side + b, *at)] for b in range(side)] for a in range(side)]
         results = _on_both_axes(transforms(tile).results, square)
-        value = choose(row % tile, [choose(column % tile, values) for values in results])
-        number = numbers[at[:3]].astype("int64")
-        copied = direct[as_index(number) - 1, row % tile, column % tile, channel]
-        return guard((number > 0) & (number <= direct.shape[0]), copied, value)
+        return choose(row % tile, [choose(column % tile, values) for values in results])
 
     return compute((batch, *size, channels), element)

@@ -22,6 +22,7 @@ from relayvm.ops.core import (
     Integers,
     Scalar,
     Tensor,
+    as_index,
     case,
     checked_index,
     compute,
@@ -30,6 +31,7 @@ from relayvm.ops.core import (
     reduce_over,
     require_rank,
     same_size,
+    select,
 )
 from relayvm.ops.nn.windows import read_padded
 from relayvm.ops.nn.winograd import tile_patches
@@ -181,3 +183,39 @@ def patches_at(
         return read_padded(data, at, 1, 2, 0)
 
     return compute((places.shape[0], tile + 2, tile + 2, data.shape[3]), element)
+
+
+def _replace_reference(numbers: Array, tiles: Array, images: Array, tile: int) -> Any:
+    result = images.copy()
+    for image, down, across in np.argwhere((numbers > 0) & (numbers <= len(tiles))):
+        place = result[image, down * tile :, across * tile :][:tile, :tile]
+        place[...] = tiles[numbers[image, down, across] - 1, : place.shape[0], : place.shape[1]]
+    return result
+
+
+@op(
+    "vm.replace_tiles",
+    reference=_replace_reference,
+    samples=[case("i64[n, 2, 3] in -3..5", "f32[3, 2, 2, 9]", "f32[n, 3, 6, 9]", tile=2)],
+)
+def replace_tiles(numbers: Integers, tiles: Floats, images: Floats, *, tile: int) -> Tensor:
+    """Channel-last images, in which a tile whose number counts from 1 to one of `tiles` is that."""
+    for operand, rank, what in (
+        (images, 4, "images"),
+        (tiles, 4, "tiles"),
+        (numbers, 3, "numbers"),
+    ):
+        require_rank(operand, rank, what)
+    batch, *size, channels = images.shape
+    wanted = (tile, tile, channels, batch, *(sizes.ceil_divide(length, tile) for length in size))
+    for found, length in zip(tiles.shape[1:] + numbers.shape, wanted, strict=True):
+        same_size(found, length, "sizes of tiles")
+
+    def element(i: Index) -> Scalar:
+        image, row, column, channel = i
+        number = numbers[image, row // tile, column // tile].astype("int64")
+        is_replaced = (number > 0) & (number <= tiles.shape[0])
+        new = tiles[as_index(number) - 1, row % tile, column % tile, channel]
+        return select(is_replaced, guard(is_replaced, new, 0), images[i])
+
+    return compute(images.shape, element)

@@ -25,7 +25,7 @@ from relayvm.compiler.schedule.evaluate import (
 from relayvm.compiler.schedule.space import Space, reductions_in, values_of, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Choice, Guard, Lane, Scalar, extent_of, lane_of
+from relayvm.kernel.scalar import Apply, Choice, Guard, Lane, Scalar, extent_of, lane_of
 from relayvm.kernel.tensor import unflatten
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
@@ -163,13 +163,13 @@ class _Loops:
             self.evaluator.store(space)
             return
         nest = self.evaluator.nest
-        if (around := _guard_around_choices(space, self.chosen)) is not None:
+        if (around := _select_around_choices(space, self.chosen)) is not None:
             # One branch serves the whole block, and the arm with no choice needs no unrolling.
             then, otherwise = (
                 space.with_values(partial(traversal.replace, nodes={around: arm}))
-                for arm in (around.then, around.otherwise)
+                for arm in around.args[1:]
             )
-            with nest.if_(around.condition), nest.loops_over(self.chosen), nest.if_(space.exists):
+            with nest.if_(around.args[0]), nest.loops_over(self.chosen), nest.if_(space.exists):
                 self.evaluator.store(then)
             with nest.else_():
                 self._store(otherwise)
@@ -181,19 +181,16 @@ class _Loops:
                 self.evaluator.store(each)
 
 
-def _guard_around_choices(space: Space, chosen: Sequence[Symbol]) -> Guard | None:
-    """A guard that is the same for the whole block, and has choices only where it fails."""
+def _select_around_choices(space: Space, chosen: Sequence[Symbol]) -> Apply | None:
+    """A selection whose test is the same for the whole block, and whose choices are in its else."""
 
     def has_choices(value: Scalar) -> bool:
         return any(isinstance(node, Choice) for node in traversal.walk(value))
 
     for node in traversal.walk(*space.values, enter=lambda node: not isinstance(node, Guard)):
-        if isinstance(node, Guard) and has_choices(node.otherwise) and not has_choices(node.then):
-            test = node.condition
-            if (
-                test.symbols.isdisjoint(chosen)
-                and lane_of(test) is None
-                and not reductions_in(test)
-            ):
-                return node
+        match node:
+            case Apply("select", (test, then, otherwise)) if test.symbols.isdisjoint(chosen):
+                is_uniform = lane_of(test) is None and not reductions_in(test)
+                if is_uniform and has_choices(otherwise) and not has_choices(then):
+                    return node
     return None
