@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,6 +34,24 @@ class Trip(NamedTuple):
 Body: TypeAlias = Callable[[Size, Sequence[Expr]], Trip]
 Results: TypeAlias = tuple[list[Expr], list[Expr]]
 
+_COUNTERS: ContextVar[tuple[Size, ...]] = ContextVar("counters", default=())
+
+
+def open_counters() -> tuple[Size, ...]:
+    """The counters of the loops whose bodies are being built, outermost first."""
+    return _COUNTERS.get()
+
+
+def _counting(body: Body) -> Body:
+    def counted(count: Size, state: Sequence[Expr]) -> Trip:
+        outer = _COUNTERS.set((*open_counters(), count))
+        try:
+            return body(count, state)
+        finally:
+            _COUNTERS.reset(outer)
+
+    return counted
+
 
 def loop(
     block: Builder, trips: Size | None, state: Sequence[Expr], body: Body, proceed: Expr = TRUE
@@ -42,7 +61,7 @@ def loop(
     Returns the last state and the stacked rows. `body` adds its steps to `block`. It is called
     again, with wider types, whenever the state that it gives does not fit the state that it got.
     """
-    proceed = block.emit(proceed)
+    proceed, body = block.emit(proceed), _counting(body)
     if trips == 1 and _is_true(proceed):
         only = body(0, [block.hold(value) for value in state])
         return [block.hold(value) for value in only.state], _as_stacks(block, only.rows)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from relayvm.errors import TypeCheckError
+from relayvm.frontend.loops import open_counters
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes
@@ -15,6 +16,14 @@ from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.random import fractions
 from relayvm.ops.sorting import argsort, searchsorted
 from relayvm.sizes import Size
+
+
+def key_of_trip(key: Expr) -> Expr:
+    """A key that follows from `key`, but is another on each trip of the loops around this step."""
+    for counter in open_counters():
+        mixed = fractions(ops.bitwise_xor(key, from_sizes([counter])), (), "float64")
+        key = (mixed * 2.0**53).astype("int64")
+    return key
 
 
 def normal(key: Expr, shape: Sequence[Size], dtype: str, mean: float = 0, scale: float = 1) -> Expr:

@@ -13,6 +13,7 @@ from relayvm.frontend import library
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.inputs import Shapes, given_shapes
 from relayvm.frontend.tensorflow import sources
+from relayvm.frontend.tensorflow.converters.random import replace_seeds
 from relayvm.frontend.tensorflow.frames import make_structured
 from relayvm.frontend.tensorflow.graph import Graph, reachable
 from relayvm.frontend.tensorflow.sources import Input, Source
@@ -46,6 +47,7 @@ def convert(
     params = [_parameter(each, given.get(each.name)) for each in inputs]
     block = Builder()
     block.declare(params)
+    replace_seeds(block, nodes)
     values = list(map(block.emit, Walk.start(block).run(graph, params)))
     for name, value in zip(names, values, strict=True):
         if not isinstance(value.checked_type, TensorType):

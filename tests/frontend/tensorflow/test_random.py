@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.frontend.tensorflow.oracle import case, each, runners, tf, traced
+from tests.frontend.tensorflow.oracle import case, check, each, runners, tf, traced
 
 MANY = np.zeros((2, 20000), "float32")
 
@@ -59,3 +59,14 @@ def test_each_run_draws_anew():
         traced(lambda x: tf.random.uniform([8], seed=1) + x, [np.float32(0)], dynamic=True)
     ):
         assert not np.array_equal(run(np.float32(0)), run(np.float32(0)))
+
+
+def test_equal_seeds_draw_alike_and_move_on_in_a_loop():
+    def trip(_):
+        return tf.stack([tf.random.shuffle(tf.range(30.0), seed=seed) for seed in (1, 1, 2)])
+
+    def likeness(x):
+        rows = tf.reshape(tf.map_fn(trip, x), [-1, 30])
+        return tf.reduce_all(rows[:, None] == rows, -1)
+
+    check(likeness, [np.zeros(3, "float32")])

@@ -1,4 +1,8 @@
-"""Random draws: new ones each time a node runs, or the same ones each time if it has a seed."""
+"""Random draws, which are new each time a node runs.
+
+A seed fixes a node's draws for a whole run of the model. As in ONNX Runtime, nodes with equal seeds
+draw alike, and each call of a function has its own copy of the nodes.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,9 @@ from relayvm.sizes import Size
 
 
 def _key(seed: float | None) -> Expr:
-    return entropy() if seed is None else Constant(np.array(seed, np.float64).view(np.int64))
+    if seed is None:
+        return entropy()
+    return random.key_of_trip(Constant(np.array(seed, np.float64).view(np.int64)))
 
 
 def draws(shape: Sequence[Size], seed: float | None, dtype: str = "float64") -> Expr:
