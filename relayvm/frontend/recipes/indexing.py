@@ -27,3 +27,8 @@ def positions(block: Builder, mask: Expr) -> Expr:
     """The indices at which a vector is not zero."""
     found = block.emit(indexing.argwhere(mask, "int64"))
     return in_shape(found, found.shape[:1])
+
+
+def look_up(table: Expr, ids: Expr) -> Expr:
+    """The rows of a table. An id that has none, a negative one included, fails the run."""
+    return indexing.take(table, from_start(ids), 0, mode="raise")

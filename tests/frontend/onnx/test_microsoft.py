@@ -12,7 +12,13 @@ from tests.frontend.oracle import check, ints, model_of, normal
 check_node = partial(nodes.check_node, domain="com.microsoft")
 
 PADDING = np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
-MASKS = [None, np.int32([5, 3]), PADDING, np.tril(np.ones((2, 5, 5), "int32"), 1)]
+MASKS = [
+    None,
+    np.int32([5, 3]),
+    np.int32([5, 3, 0, 5, 10, 0, 5, 10]),
+    PADDING,
+    np.tril(np.ones((2, 5, 5), "int32"), 1),
+]
 
 
 def angles(count, pairs):
@@ -83,6 +89,11 @@ def test_mat_mul_n_bits_with_reordered_groups():
     check_node("MatMulNBits", normal(3, 32), *map(Fixed, stored), K=32, N=5, bits=4, block_size=16)
 
 
+def test_mat_mul_n_bits_with_its_weights_left_out():
+    stored = Fixed(np.zeros((0, 2, 8), "uint8")), Fixed(normal(0)), None, None, Fixed(normal(5))
+    check_node("MatMulNBits", normal(3, 32), *stored, K=32, N=5, bits=4, block_size=16)
+
+
 @pytest.mark.parametrize("mask", [*MASKS, np.int32([5, 4, 2, 1])])
 def test_attention_masks(mask):
     check_node(
@@ -116,6 +127,21 @@ def test_multi_head_attention_masks(mask):
     check_node("MultiHeadAttention", *inputs, num_heads=2)
 
 
+@pytest.mark.parametrize(("count", "added", "past"), [(1, 5, 0), (2, 5, 0), (5, 2, 0), (2, 3, 2)])
+def test_causal_attention_over_other_keys_than_its_queries(count, added, past):
+    pasts = normal(2, 2, 2, past, 4) if past else ()
+    inputs = normal(2, count, 8), *normal(2, 2, added, 8), None, None, None, *pasts
+    check_node("MultiHeadAttention", *inputs, outputs=3, num_heads=2, unidirectional=1)
+
+
+@pytest.mark.parametrize("value", [-3.0, float(np.finfo("float32").min), -np.inf])
+def test_causal_attention_padded_on_the_left(value):
+    inputs = *normal(3, 2, 5, 8), None, PADDING[:, ::-1]
+    check_node(
+        "MultiHeadAttention", *inputs, num_heads=2, unidirectional=1, mask_filter_value=value
+    )
+
+
 def test_multi_head_attention_with_a_cache():
     inputs = *normal(3, 2, 2, 8), None, None, None, *normal(2, 2, 2, 3, 4)
     check_node("MultiHeadAttention", *inputs, outputs=3, num_heads=2, unidirectional=1)
@@ -126,6 +152,7 @@ def test_multi_head_attention_with_a_cache():
     ("shape", "positions", "pairs", "attributes"),
     [
         ((2, 3, 16), ints(2), 4, {}),
+        ((2, 3, 16), ints(2), 4, {"num_heads": 2, "rotary_embedding_dim": 4}),
         ((2, 2, 3, 8), ints([0, 1, 2], [5, 3, 6]), 4, {"interleaved": 1}),
         ((2, 3, 16), ints([0, 1, 2], [5, 3, 6]), 2, {"num_heads": 2, "rotary_embedding_dim": 4}),
     ],
@@ -134,6 +161,7 @@ def test_rotary_embedding(shape, positions, pairs, attributes):
     check_node("RotaryEmbedding", normal(*shape), positions, *angles(9, pairs), **attributes)
 
 
+@pytest.mark.sample(16)
 @pytest.mark.parametrize(
     "attributes",
     [
@@ -141,16 +169,25 @@ def test_rotary_embedding(shape, positions, pairs, attributes):
         {"do_rotary": 1},
         {"do_rotary": 1, "rotary_interleaved": 1, "softcap": 2.0},
         {"local_window_size": 2, "smooth_softmax": 1, "scale": 0.4},
+        {"local_window_size": 2},
+        {"causal": 0},
     ],
 )
 @pytest.mark.parametrize(
-    ("count", "past", "lengths"),
-    [(4, 0, [4, 4]), (1, 4, [5, 3]), (3, 2, [5]), (1, 8, [4, 6])],
-    ids=["prompt", "ragged step", "second prompt", "buffer"],
+    ("count", "added", "past", "lengths"),
+    [
+        pytest.param(4, 4, 0, [4, 4], id="prompt"),
+        pytest.param(4, 4, 0, [4, 1], id="padded prompt"),
+        pytest.param(1, 1, 4, [5, 3], id="ragged step"),
+        pytest.param(3, 3, 2, [5], id="second prompt"),
+        pytest.param(1, 1, 8, [4, 6], id="buffer"),
+        pytest.param(4, 0, 6, [4, 2], id="shared prompt"),
+        pytest.param(1, 0, 5, [5, 3], id="shared step"),
+    ],
 )
-def test_group_query_attention(count, past, lengths, attributes):
+def test_group_query_attention(count, added, past, lengths, attributes):
     batch = len(lengths)
-    inputs = normal(batch, count, 64), *normal(2, batch, count, 32), *normal(2, batch, 2, past, 16)
+    inputs = normal(batch, count, 64), *normal(2, batch, added, 32), *normal(2, batch, 2, past, 16)
     totals = np.int32(lengths) - 1, np.int32(max(lengths))
     tables = angles(9, 8) if attributes.get("do_rotary") else ()
     check_node(
@@ -185,3 +222,54 @@ def test_group_query_attention_refuses_lengths_beyond_its_past():
         return {"x": normal(1, 1, 16), "past": normal(1, 1, 3, 16), **lengths}
 
     check(model_of(graph), feed(4), refused=[feed(6)])
+
+
+def test_one_group_query_attention_serves_prompts_steps_and_shared_caches():
+    graph = """g (float[b, s, 32] q, float[b, n, 16] kv, float[b, 1, p, 16] past, int32[b] last,
+                  int32 total, int64[b, s] at, float[b, 1, s, t] bias)
+        => (float[] y, float[] keys, float[] values) {
+        y, keys, values = com.microsoft.GroupQueryAttention
+            <num_heads = 2, kv_num_heads = 1, do_rotary = 1>
+            (q, kv, kv, past, past, last, total, cos, sin, at, bias)
+    }"""
+
+    def feed(count, added, past, lengths, **changes):
+        total = max(lengths)
+        return {
+            "q": normal(2, count, 32),
+            "kv": normal(2, added, 16),
+            "past": normal(2, 1, past, 16),
+            "last": np.int32(lengths) - 1,
+            "total": np.int32(total),
+            "at": ints([2, 0, 1, 0], [5, 5, 3, 1])[:, :count],
+            "bias": normal(2, 1, count, total),
+        } | changes
+
+    check(
+        model_of(graph, cos=np.cos(normal(9, 8)), sin=np.sin(normal(9, 8))),
+        feed(4, 4, 0, [4, 2]),
+        feed(1, 1, 4, [5, 3]),
+        feed(4, 0, 4, [4, 2]),
+        feed(1, 0, 5, [5, 3]),
+        feed(1, 1, 4, [5, 3], bias=np.full((2, 1, 1, 5), -np.inf, "float32")),
+        refused=[
+            feed(4, 2, 0, [4, 2]),
+            feed(1, 1, 4, [5, 3], at=ints([1], [-1])),
+            feed(1, 1, 4, [5, 3], bias=normal(2, 1, 1, 4)),
+        ],
+    )
+
+
+def test_nan_in_the_padding_of_a_prompt_reaches_no_result():
+    keys = normal(2, 4, 16)
+    keys[1, 2:] = np.nan
+    inputs = normal(2, 4, 32), keys, keys, None, None, np.int32([3, 1]), np.int32(4)
+    check_node("GroupQueryAttention", *inputs, num_heads=2, kv_num_heads=1)
+
+
+def test_a_negative_id_does_not_count_from_the_end():
+    graph = """g (int32[1, n] ids) => (float[] y) {
+        y, length = com.microsoft.EmbedLayerNormalization(ids, "", table, table, "", w, w)
+    }"""
+    model = model_of(graph, table=normal(5, 8), w=normal(8))
+    check(model, {"ids": np.int32([[4, 0]])}, refused=[{"ids": np.int32([[-1, 0]])}])

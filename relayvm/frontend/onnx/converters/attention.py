@@ -10,9 +10,9 @@ from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.recipes import attention as steps
+from relayvm.frontend.recipes.indexing import look_up
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import iota
-from relayvm.ops.indexing import take
 from relayvm.ops.nn.composing import expect_rank, in_dtype, padded, size_value
 from relayvm.ops.nn.normalization import softmax
 from relayvm.sizes import Size
@@ -116,7 +116,7 @@ def rotary_embedding(
 ) -> Expr:
     heads = x if x.rank == 4 else steps.split_heads(x, num_heads)
     if position_ids is not None:
-        cos, sin = (take(table, position_ids, 0, mode="raise") for table in (cos, sin))
+        cos, sin = (look_up(table, position_ids) for table in (cos, sin))
     for table in (cos, sin):
         expect_rank(table, 3, "angles for each batch entry and position")
     width = heads.shape[3] if rotary_embedding_dim == 0 else rotary_embedding_dim

@@ -5,24 +5,28 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
 from relayvm import sizes
 from relayvm.errors import ParseError, UnsupportedError
+from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes import attention as steps
+from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
 from relayvm.ops.creation import iota
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import expect_rank, in_dtype, in_shape, padded
+from relayvm.ops.nn.composing import expect_rank, in_dtype, size_value
 from relayvm.ops.nn.matmul import matmul
 from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.shape import concatenate, expand_dims
 from relayvm.sizes import Size
 
 
-def _unpadded(mask: Expr, batch: Size, key_count: Size) -> Expr:
+def _unpadded(block: Builder, mask: Expr, batch: Size, key_count: Size) -> Expr:
     """Which keys count, shaped to broadcast over scores."""
     if mask.rank == 2:
         return expand_dims(mask > 0, 1, 2)
@@ -30,14 +34,20 @@ def _unpadded(mask: Expr, batch: Size, key_count: Size) -> Expr:
         return expand_dims(mask > 0, 1)
     if mask.rank != 1:
         raise UnsupportedError(f"a mask needs rank 1, 2 or 3, but got {mask.checked_type}")
-    # The ends of the sequences come first. Their starts may follow, and are otherwise 0.
-    has_starts = sizes.equal(mask.shape[0], 2 * batch)
-    bounds = in_shape(padded(mask, [(0, batch * (1 - has_starts))]), (2, batch))
-    ends, starts = (steps.per_batch(take(bounds, constant(row, "int64"), 0)) for row in (0, 1))
+    # The ends of the sequences come first. Twice as many values have the starts next, and the
+    # longest form has running totals there, which add nothing.
+    length = mask.shape[0]
+    has_starts = sizes.equal(length, 2 * batch)
+    is_known = has_starts | sizes.equal(length, batch) | sizes.equal(length, 3 * batch + 2)
+    mask = block.checked(mask, is_known, "a mask of rank 1 needs b, 2b or 3b + 2 values")
+    ends = steps.per_batch(narrow(mask, 0, 0, batch))
+    starts = steps.per_batch(narrow(mask, 0, batch * has_starts, batch))
+    starts = starts * size_value(has_starts, "int64")
     return elementwise.logical_and(iota(key_count) >= starts, iota(key_count) < ends)
 
 
 def _attend(
+    block: Builder,
     heads: tuple[Expr, Expr, Expr],
     past_count: Size,
     mask: Expr | None,
@@ -50,23 +60,27 @@ def _attend(
     query, key, value = heads
     scores = steps.scaled_scores(query, key, scale or None)
     batch, *_, query_count, key_count = scores.shape
-    if bias is not None:
-        bias = in_dtype(bias, scores.dtype)
+    zero, penalty = constant(0, scores.dtype), None
     if mask is not None:
-        counts = _unpadded(mask, batch, key_count)
-        bias = steps.biased(
-            elementwise.where(counts, constant(0, scores.dtype), mask_filter_value), bias
+        penalty = elementwise.where(
+            _unpadded(block, mask, batch, key_count), zero, mask_filter_value
         )
     if is_causal:
-        is_earlier = iota(key_count) <= steps.query_positions(query_count, past_count)
-        bias = steps.masked(bias, [is_earlier], scores.dtype)
-    scores = steps.biased(scores, bias)
+        # In ONNX Runtime the last query sees every key, even if there are more keys than queries.
+        queries = steps.query_positions(query_count, past_count)
+        is_last = elementwise.equal(queries, size_value(past_count + query_count - 1, "int64"))
+        is_seen = elementwise.logical_or(iota(key_count) <= queries, is_last)
+        lowest = float(np.finfo(scores.dtype).min)
+        penalty = elementwise.where(is_seen, zero if penalty is None else penalty, lowest)
+    scores = steps.biased(scores, bias if penalty is None else steps.biased(penalty, bias))
     result = steps.merge_heads(steps.weighted(softmax(scores), value))
     return in_dtype(result, query.dtype), in_dtype(steps.by_head(scores), query.dtype)
 
 
 @converts("Attention", domain=DOMAIN)
 def attention(
+    block: Builder,
+    /,
     x: Expr,
     weights: Expr,
     bias: Expr | None = None,
@@ -103,6 +117,7 @@ def attention(
         )
     past_count = 0 if past is None else past.shape[3]
     result, _ = _attend(
+        block,
         (query, key, value),
         past_count,
         mask_index,
@@ -118,6 +133,8 @@ def attention(
 
 @converts("MultiHeadAttention", domain=DOMAIN)
 def multi_head_attention(
+    block: Builder,
+    /,
     query: Expr,
     key: Expr | None = None,
     value: Expr | None = None,
@@ -149,6 +166,7 @@ def multi_head_attention(
     past_count = 0 if past_key is None else past_key.shape[2]
     heads = (as_heads(query, 0), keys, values)
     result, scores = _attend(
+        block,
         heads,
         past_count,
         key_padding_mask,

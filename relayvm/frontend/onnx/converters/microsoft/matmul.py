@@ -8,8 +8,7 @@ from relayvm.frontend.onnx.converters.matmul import mat_mul
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
 from relayvm.ir.expr import Expr
-from relayvm.ops import elementwise
-from relayvm.ops.creation import iota
+from relayvm.ops import creation, elementwise
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.composing import in_dtype, in_shape, padded, widened
 from relayvm.ops.nn.matmul import dense
@@ -73,6 +72,9 @@ def mat_mul_n_bits(
         raise UnsupportedError(f"weights need 2, 4 or 8 bits, but have {bits}")
     if block_size < 1:
         raise ParseError(f"block_size cannot be {block_size}")
+    if 0 in b.shape:  # This is how a model leaves out a projection, such as an unused adapter.
+        nothing = creation.zeros((*a.shape[:-1], N), a.dtype)
+        return nothing if bias is None else nothing + bias
     blocks = -(-K // block_size)
     scales = widened(in_shape(scales, (N, blocks)))
     if zero_points is None:
@@ -88,7 +90,7 @@ def mat_mul_n_bits(
         steps = in_shape(codes, (N, blocks, block_size)) - expand_dims(zeros, -1)
         weight = padded(in_shape(steps * expand_dims(scales, -1), codes.shape), cropping)
     else:
-        groups = take(g_idx, iota(K), 0, mode="raise")
+        groups = take(g_idx, creation.iota(K), 0, mode="raise")
         zeros, scales = (take(x, groups, 1, mode="raise") for x in (zeros, scales))
         weight = (padded(codes, cropping) - zeros) * scales
     product = dense(a, in_dtype(weight, a.dtype))

@@ -6,10 +6,10 @@ from relayvm.errors import ParseError
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.converters.normalization import layer_normalization, rms_normalization
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.recipes.indexing import look_up
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.creation import iota, zeros
-from relayvm.ops.indexing import take
 from relayvm.ops.nn.composing import expect_rank
 
 
@@ -55,11 +55,9 @@ def embed_layer_normalization(
     expect_rank(input_ids, 2, "input_ids")
     batch, length = input_ids.shape
     positions = iota(length) if position_ids is None else position_ids
-    total = take(word_embedding, input_ids, 0, mode="raise") + take(
-        position_embedding, positions, 0, mode="raise"
-    )
+    total = look_up(word_embedding, input_ids) + look_up(position_embedding, positions)
     if segment_ids is not None and segment_embedding is not None:
-        total = total + take(segment_embedding, segment_ids, 0, mode="raise")
+        total = total + look_up(segment_embedding, segment_ids)
     elif segment_ids is not None or segment_embedding is not None:
         raise ParseError("segment_ids and segment_embedding must be given together")
     if mask is None:
