@@ -226,3 +226,25 @@ def test_three_operands_broadcast_at_run_time(node):
     shapes.append(((2, 1), (1, 3), 2))
     feeds = [{"c": normal(*c) > 0, "x": normal(*x), "y": normal(y)} for c, x, y in shapes]
     check(model, *feeds[:-1], refused=feeds[-1:])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_slices_to_the_limits_of_integers(dtype):
+    limits = [2**31 - 1, -(2**31), *([FAR, -FAR - 1, FAR - 1] if dtype == "int64" else [])]
+    bounds = list(itertools.product([*limits, -1, 2], [*limits, 1], [1, -1, -2, *limits]))
+    x, axis = normal(6), np.array([0], dtype)
+    model = graph(
+        f"float[n] x, {dtype}[1] a, {dtype}[1] b, {dtype}[1] c",
+        "float[] y",
+        "y = Slice(x, a, b, axis, c)",
+        axis=axis,
+    )
+    named = [dict(zip("abc", np.array(each, dtype)[:, None], strict=True)) for each in bounds]
+    check(model, *({"x": x, **each} for each in named))
+
+    backward = [each for each in named if each["a"] == -1 and each["c"] == -2]
+    weights = {f"{name}{n}": v for n, each in enumerate(backward) for name, v in each.items()}
+    places = range(len(backward))
+    nodes = " ".join(f"y{n} = Slice(x, a{n}, b{n}, axis, c{n})" for n in places)
+    outputs = ", ".join(f"float[] y{n}" for n in places)
+    check(graph("float[n] x", outputs, nodes, axis=axis, **weights), {"x": x})

@@ -48,6 +48,7 @@ class Node:
     attributes: dict[str, AttributeProto]
     graphs: dict[str, Graph]  # The attributes that are graphs.
     files: DataFiles
+    named_outputs: int  # Those that nothing reads are None above, but may still select a mode.
     last_uses: list[Value] = field(default_factory=list)  # What no later node of its graph reads.
 
     @property

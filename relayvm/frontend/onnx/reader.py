@@ -95,7 +95,8 @@ class Reader:
         op_type = as_text(proto.op_type) + (f":{proto.overload}" if proto.overload else "")
         opsets = self.opsets if domain in self.opsets else {**self.opsets, domain: 1}
         inputs = [scope.get(input_) for input_ in proto.input]
-        node = Node(name, domain, op_type, opsets, inputs, outputs, {}, {}, self.files)
+        named = sum(map(bool, outputs))
+        node = Node(name, domain, op_type, opsets, inputs, outputs, {}, {}, self.files, named)
         for attribute in proto.attribute:
             self._add_attribute(node, attribute, scope)
         return node

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from relayvm import sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.recipes.windows import Steps, same_padding, spatial_rank
 from relayvm.ir.expr import Expr
-from relayvm.ops.nn.windows import make_windows
+from relayvm.ops.nn.composing import padded
+from relayvm.ops.nn.windows import Window, make_windows
 from relayvm.sizes import Size
 
 OptionalInts: TypeAlias = Sequence[int] | None
@@ -46,11 +48,26 @@ def window_steps(
     pads: OptionalInts,
     strides: OptionalInts,
     dilations: OptionalInts,
-) -> Steps:
+    *,
+    is_pool: bool = False,
+) -> tuple[Expr, Steps]:
+    """The data from where the first window starts, and how the windows move over it."""
     if len(kernel) != spatial_rank(data):
         raise ParseError(f"a kernel of {len(kernel)} axes does not fit {data.checked_type}")
     steps = explicit_steps(len(kernel), None if auto_pad == "VALID" else pads, strides, dilations)
-    if is_same(auto_pad):
-        windows, is_upper = make_windows(kernel, **steps), auto_pad == "SAME_UPPER"
-        steps["padding"] = same_padding(data.shape[2:], windows, more_after=is_upper)
-    return steps
+    if not is_same(auto_pad):
+        return data, steps
+    windows, lengths = make_windows(kernel, **steps), data.shape[2:]
+    steps["padding"] = same_padding(lengths, windows, more_after=auto_pad == "SAME_UPPER")
+    # ONNX Runtime's rounding depends on the mode and the operator.
+    lean = (auto_pad == "SAME_LOWER") + (not is_pool)
+    crops = [(-_skipped(w, length, lean), 0) for w, length in zip(windows, lengths, strict=True)]
+    return padded(data, [(0, 0), (0, 0), *crops]), steps
+
+
+def _skipped(window: Window, length: Size, lean: int) -> Size:
+    """Strides longer than the window leave elements over. About half of those are at the start."""
+    if sizes.prove(window.stride - window.span() - lean < 2):
+        return 0
+    spare = length - window.span(sizes.ceil_divide(length, window.stride))
+    return sizes.maximum((spare - lean) // 2, 0)

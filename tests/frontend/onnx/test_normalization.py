@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import relayvm
-from tests.frontend.onnx.nodes import check_node
-from tests.frontend.oracle import model_of, normal
+from tests.frontend.onnx.nodes import Fixed, check_node
+from tests.frontend.oracle import check, model_of, normal
 
 
 @pytest.mark.parametrize(("opset", "count"), [(18, 2), (21, 6)])
@@ -19,6 +19,21 @@ def test_batch_normalization_7(shape, attributes):
     check_node(
         "BatchNormalization", normal(2, 3, 4), *abs(normal(4, *shape)), opset=7, **attributes
     )
+
+
+@pytest.mark.parametrize("opset", [7, 9])
+def test_five_outputs_meant_training_even_if_they_are_not_read(opset):
+    x, weights = normal(4, 2, 3), abs(normal(4, 2))
+    check_node("BatchNormalization", x, *map(Fixed, weights), outputs=5, opset=opset)
+    graph = (
+        "g (float[n, 2, 3] x) => (float[] y) { y, a, b, c, d = BatchNormalization(x, s, t, m, v) }"
+    )
+    check(model_of(graph, opset, **dict(zip("stmv", weights, strict=True))), {"x": x})
+
+
+@pytest.mark.parametrize("opset", [7, 10, 12])
+def test_the_mask_of_dropout(opset):
+    check_node("Dropout", normal(2, 3), outputs=2, opset=opset)
 
 
 @pytest.mark.parametrize("op_type", ["Softmax", "LogSoftmax"])

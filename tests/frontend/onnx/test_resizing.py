@@ -76,3 +76,9 @@ def test_simple_scales_keep_sizes_symbolic():
 def test_grid_sample(mode, padding_mode, align_corners):
     attributes = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
     check_node("GridSample", normal(2, 2, 5, 4), normal(2, 3, 6, 2), opset=16, **attributes)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+def test_linear_resizing_truncates_integers(dtype):
+    x = integers(dtype, 1, 2, 4, 5, low=0 if dtype == "uint8" else -100, high=100)
+    check_node("Resize", x, None, Fixed(floats(1, 1, 2, 4)), mode="linear")

@@ -15,6 +15,7 @@ from tests.frontend.oracle import ints, normal
         ((2, 3), {"strides": [3, 2], "dilations": [2, 2], "group": 2}),
         ((3, 4), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}),
         ((3, 4), {"strides": [2, 2], "auto_pad": "SAME_LOWER"}),
+        ((1, 2), {"strides": [2, 3], "auto_pad": "SAME_UPPER"}),
         ((3, 3), {"strides": [2, 3], "output_shape": [10, 19]}),
         ((3, 2), {"dilations": [2, 1], "pads": [1, 1, 5, 0], "group": 4}),
     ],
@@ -46,10 +47,39 @@ def test_max_pool_indices_count_over_batch_and_channels(storage_order):
 @pytest.mark.parametrize("op_type", ["MaxPool", "AveragePool", "LpPool"])
 @pytest.mark.parametrize(
     "attributes",
-    [{"auto_pad": "SAME_LOWER"}, {"auto_pad": "VALID"}, {"pads": [1, 1, 0, 1], "ceil_mode": 1}],
+    [
+        {"auto_pad": "SAME_LOWER"},
+        {"auto_pad": "SAME_UPPER", "ceil_mode": 1},
+        {"auto_pad": "VALID"},
+        {"auto_pad": "VALID", "ceil_mode": 1},
+        {"auto_pad": "VALID", "ceil_mode": 1, "dilations": [2, 2]},
+        {"pads": [1, 1, 0, 1], "ceil_mode": 1},
+    ],
 )
 def test_pools(op_type, attributes):
     check_node(op_type, normal(2, 3, 7, 8), kernel_shape=[3, 3], strides=[2, 2], **attributes)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "attributes"),
+    [
+        ("MaxPool", {"outputs": 2}),
+        ("LpPool", {}),
+        ("AveragePool", {}),
+        ("AveragePool", {"count_include_pad": 1, "opset": 11}),
+        ("AveragePool", {"count_include_pad": 1, "pads": [0, 1, 0, 0]}),
+    ],
+)
+def test_a_window_may_overhang_an_axis_that_is_too_short(op_type, attributes):
+    check_node(op_type, normal(2, 3, 2, 1), kernel_shape=[3, 3], strides=[2, 3], **attributes)
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_strides_that_are_longer_than_the_window(auto_pad):
+    x, attributes = normal(1, 2, 15, 16), {"strides": [8, 8], "auto_pad": auto_pad}
+    check_node("Conv", x, Fixed(normal(3, 2, 2, 2)), **attributes)
+    check_node("AveragePool", x, kernel_shape=[2, 2], **attributes)
+    check_node("MaxPool", x, kernel_shape=[2, 2], outputs=2, **attributes)
 
 
 def test_max_roi_pool():

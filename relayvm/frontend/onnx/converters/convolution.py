@@ -29,7 +29,7 @@ def conv(
     pads: OptionalInts = None,
     strides: OptionalInts = None,
 ) -> Expr:
-    steps = window_steps(x, kernel_shape or weight.shape[2:], auto_pad, pads, strides, dilations)
+    x, steps = window_steps(x, kernel_shape or weight.shape[2:], auto_pad, pads, strides, dilations)
     operator = CONVOLUTIONS[spatial_rank(x)]
     return biased(operator(x, weight, groups=group, kernel_size=kernel_shape, **steps), bias)
 
@@ -64,9 +64,9 @@ def conv_transpose(
         ]
         totals = [sizes.maximum(total, 0) for total in excess]
         steps["padding"] = halved(totals, more_after=auto_pad == "SAME_UPPER")
-        extras = tuple(
-            extra - sizes.minimum(total, 0) for extra, total in zip(extras, excess, strict=True)
-        )
+        if output_shape:  # As in ONNX Runtime, auto_pad alone only ever trims the result.
+            pairs = zip(extras, excess, strict=True)
+            extras = tuple(extra - sizes.minimum(total, 0) for extra, total in pairs)
     result = transposed_convolution.TRANSPOSED_CONVOLUTIONS[count](
         x, weight, groups=group, kernel_size=kernel_shape, output_padding=extras, **steps
     )

@@ -9,7 +9,7 @@ from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import as_scalar
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise
-from relayvm.ops.creation import ones
+from relayvm.ops.creation import ones, zeros
 
 _NO_TRAINING = "training is not supported; export the model in evaluation mode"
 
@@ -33,4 +33,6 @@ def dropout(
         if isinstance(keeps_all, Constant) and not keeps_all.data:
             raise UnsupportedError(_NO_TRAINING)
         x = block.checked(x, keeps_all, _NO_TRAINING)
-    return [x, ones(x.shape, "bool" if node.opset >= 10 else x.dtype)]
+    # The standard gave the mask no value in inference until opset 12. ONNX Runtime gives zeros.
+    mask = ones if node.opset >= 12 else zeros
+    return [x, mask(x.shape, "bool" if node.opset >= 10 else x.dtype)]

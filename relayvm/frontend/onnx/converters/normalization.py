@@ -50,17 +50,20 @@ def batch_normalization(
     training_mode: bool = False,
 ) -> Expr | list[Expr]:
     """Without `spatial`, the parameters have a value for each element, as their shapes show."""
-    if not training_mode:
-        if any(node.outputs[1:]):
-            raise UnsupportedError("training is not supported; export the model in evaluation mode")
+    # Before there was an attribute for it, naming more outputs than one asked for training.
+    if not (training_mode if node.opset >= 14 else node.named_outputs > 1):
         return _normalized(x, scale, bias, mean, variance, epsilon)
+    if not spatial:
+        raise UnsupportedError("training needs spatial=1; export the model in evaluation mode")
     expect_rank(x, 2, "data", or_more=True)
     current = [in_shape(m, x.shape[1:2]) for m in moments(widened(x), [0, *range(2, x.rank)])]
     running = [
         old * momentum + in_dtype(new, old.dtype) * (1 - momentum)
         for old, new in zip((mean, variance), current, strict=True)
     ]
-    return [_normalized(x, scale, bias, current[0], current[1], epsilon), *running]
+    # What ONNX Runtime gives as the saved variance is the inverse of the standard deviation.
+    saved = [in_dtype(m, x.dtype) for m in (current[0], elementwise.rsqrt(current[1] + epsilon))]
+    return [_normalized(x, scale, bias, current[0], current[1], epsilon), *running, *saved]
 
 
 @converts("InstanceNormalization", since=6)

@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.onnx.windows import OptionalInts, explicit_steps, window_steps
-from relayvm.frontend.recipes.windows import spatial_rank, window_sums
+from relayvm.frontend.onnx.windows import OptionalInts, explicit_steps, is_same, window_steps
+from relayvm.frontend.recipes.windows import Steps, spatial_rank, window_sums
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
-from relayvm.ops.creation import zeros
+from relayvm.ops.creation import iota, zeros
 from relayvm.ops.image import regions
+from relayvm.ops.indexing import take
 from relayvm.ops.nn import pooling
 from relayvm.ops.nn.composing import (
     checked_shape,
@@ -21,21 +23,42 @@ from relayvm.ops.nn.composing import (
     expect_rank,
     in_dtype,
     in_shape,
+    padded,
     widened,
 )
 from relayvm.ops.nn.pool_indices import max_pool_indices
-from relayvm.ops.nn.windows import make_windows
+from relayvm.ops.nn.windows import Window, make_windows
 from relayvm.ops.scatter import scatter_elements
 from relayvm.ops.shape import concatenate, expand_dims
+from relayvm.sizes import Size
 
 
 def _rounds_up(ceil_mode: bool, auto_pad: str) -> bool:
-    """With automatic padding, the standard's two formulas for the size give the same number."""
-    return bool(ceil_mode) and auto_pad in ("NOTSET", "")
+    """Padding to the same size leaves nothing to round."""
+    return bool(ceil_mode) and not is_same(auto_pad)
+
+
+def _with_overhang(
+    block: Builder, x: Expr, kernel: Sequence[int], steps: Steps, auto_pad: str, ceil_mode: bool
+) -> Steps:
+    """ONNX rounds the count of further windows toward 0, so the first may overhang its axis."""
+    if ceil_mode or is_same(auto_pad):
+        return steps
+
+    def after(window: Window, length: Size) -> Size:
+        least = window.span() - window.before - window.after
+        overhang = 0 if least == 1 else sizes.clamp(least - length, 0, window.stride - 1)
+        # Written out, the length would be twice in the next one, and so on for each pool after.
+        return window.after + block.name_size(overhang, "overhang")
+
+    windows = make_windows(kernel, **steps)
+    return steps | {"padding": [*(w.before for w in windows), *map(after, windows, x.shape[2:])]}
 
 
 @converts("MaxPool")
 def max_pool(
+    block: Builder,
+    /,
     x: Expr,
     *,
     auto_pad: str,
@@ -46,18 +69,25 @@ def max_pool(
     storage_order: int = 0,
     strides: OptionalInts = None,
 ) -> list[Expr]:
-    steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations)
-    rounds_up = _rounds_up(ceil_mode, auto_pad)
-    return [
-        pooling.MAX_POOLS[spatial_rank(x)](x, kernel_shape, ceil_mode=rounds_up, **steps),
-        max_pool_indices(
-            x, kernel_shape, ceil_mode=rounds_up, column_major=bool(storage_order), **steps
-        ),
-    ]
+    part, steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations, is_pool=True)
+    steps = _with_overhang(block, part, kernel_shape, steps, auto_pad, ceil_mode)
+    rounds_up, column_major = _rounds_up(ceil_mode, auto_pad), bool(storage_order)
+    indices = max_pool_indices(
+        part, kernel_shape, ceil_mode=rounds_up, column_major=column_major, **steps
+    )
+    if part is not x:  # The indices count the elements that come before the first window too.
+        axes = [0, 1, *range(2, x.rank)[:: -1 if column_major else 1]]
+        numbers = in_shape(iota(sizes.product(x.shape)), [x.shape[axis] for axis in axes])
+        indices = take(padded(numbers, [(part.shape[a] - x.shape[a], 0) for a in axes]), indices)
+    pool = pooling.MAX_POOLS[spatial_rank(x)]
+    return [pool(part, kernel_shape, ceil_mode=rounds_up, **steps), indices]
 
 
 @converts("AveragePool")
 def average_pool(
+    block: Builder,
+    node: Node,
+    /,
     x: Expr,
     *,
     auto_pad: str,
@@ -68,12 +98,20 @@ def average_pool(
     pads: OptionalInts = None,
     strides: OptionalInts = None,
 ) -> Expr:
+    x, stated = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations, is_pool=True)
+    steps = _with_overhang(block, x, kernel_shape, stated, auto_pad, ceil_mode)
+    overhangs = [a - b for a, b in zip(steps["padding"], stated["padding"], strict=True)]
+    if count_include_pad and node.opset >= 19 and any(size != 0 for size in overhangs):
+        # From this opset on, ONNX Runtime counts the padding but not the overhang.
+        widths = [(w.before, w.after) for w in make_windows(kernel_shape, **stated)]
+        x, steps["padding"] = padded(x, [(0, 0), (0, 0), *widths]), overhangs
+        count_include_pad = False
     return pooling.AVG_POOLS[spatial_rank(x)](
         x,
         pool_size=kernel_shape,
         ceil_mode=_rounds_up(ceil_mode, auto_pad),
         count_include_pad=bool(count_include_pad),
-        **window_steps(x, kernel_shape, auto_pad, pads, strides, dilations),
+        **steps,
     )
 
 
@@ -91,6 +129,8 @@ def lp_norm(x: Expr, p: float, total: Callable[[Expr], Expr]) -> Expr:
 
 @converts("LpPool")
 def lp_pool(
+    block: Builder,
+    /,
     x: Expr,
     *,
     auto_pad: str,
@@ -101,7 +141,8 @@ def lp_pool(
     pads: OptionalInts = None,
     strides: OptionalInts = None,
 ) -> Expr:
-    steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations)
+    x, steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations, is_pool=True)
+    steps = _with_overhang(block, x, kernel_shape, steps, auto_pad, ceil_mode)
     rounds_up = _rounds_up(ceil_mode, auto_pad)
     return lp_norm(x, p, lambda terms: window_sums(terms, kernel_shape, steps, rounds_up))
 

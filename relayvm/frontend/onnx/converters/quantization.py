@@ -197,13 +197,14 @@ def conv_integer(
     pads: OptionalInts = None,
     strides: OptionalInts = None,
 ) -> Expr:
+    x, steps = window_steps(x, kernel_shape or weight.shape[2:], auto_pad, pads, strides, dilations)
     return CONVOLUTIONS[spatial_rank(x)](
         x if x_zero is None else products.centred(x, x_zero, 1),
         weight if weight_zero is None else products.centred(weight, weight_zero, 0),
         groups=group,
         kernel_size=kernel_shape,
         out_dtype="int32",
-        **window_steps(x, kernel_shape or weight.shape[2:], auto_pad, pads, strides, dilations),
+        **steps,
     )
 
 

@@ -118,7 +118,12 @@ def resize_11(
         extrapolation_value=extrapolation_value,
         antialias=bool(antialias),
     )
-    return elementwise.round_even(result).astype(x.dtype) if is_rounded else result
+    if not is_rounded:
+        return result
+    if mode == "cubic" or antialias:
+        return elementwise.round_even(result).astype(x.dtype)
+    # ONNX Runtime truncates here. The factor keeps a whole number from falling just short.
+    return (result * (1 + 4 * float(np.finfo(result.dtype).eps))).astype(x.dtype)
 
 
 @converts("Upsample", since=7)

@@ -20,6 +20,7 @@ from relayvm.ops import arranging, creation, masking
 from relayvm.ops import shape as ops
 from relayvm.ops.nn import padding
 from relayvm.ops.nn.composing import in_dtype, in_shape
+from relayvm.sizes import Size
 
 
 @converts("Constant")
@@ -177,6 +178,15 @@ def split(
     return ops.split(data, [sizes.minimum(part * i, length) for i in range(1, num_outputs)], axis)
 
 
+def _slice_end(end: Size, step: Size) -> Size:
+    """In ONNX Runtime the largest int32 or int64 means "all the way", in either direction."""
+    if not isinstance(end, int) and sizes.prove(step > 0):
+        return end
+    positive = sizes.maximum(end, 0)  # So that comparing cannot overflow.
+    is_open = sizes.equal(positive, 2**31 - 1) | sizes.equal(positive, 2**63 - 1)
+    return sizes.select(is_open, sizes.select(step < 0, -slicing.FAR, slicing.FAR), end)
+
+
 @converts("Slice")
 def slice_(
     block: Builder,
@@ -189,16 +199,19 @@ def slice_(
 ) -> Expr:
     begin, end = block.read_sizes(starts, "start"), block.read_sizes(ends, "end")
     strides = [1] * len(begin) if steps is None else block.read_sizes(steps, "step")
+    strides = [sizes.maximum(step, -slicing.FAR) for step in strides]  # -(2**63) has no opposite.
     named = range(len(begin)) if axes is None else block.read_sizes(axes, "axis")
     data = check_axes(block, data, named)
     begin_all = spread(named, begin, [0] * data.rank)
     strides_all = spread(named, strides, [1] * data.rank)
+    stops = [_slice_end(*pair) for pair in zip(end, strides, strict=True)]
+    end_all = spread(named, stops, [slicing.FAR] * data.rank)
     for axis, (first, step) in enumerate(zip(begin_all, strides_all, strict=True)):
         # Walking backward from before the start, ONNX takes the first element and Python none.
         if not sizes.prove(step > 0) and first != -1:
             is_before = (step < 0) & (sizes.minimum(first, 0) < -data.shape[axis])
             begin_all[axis] = sizes.select(is_before, 0, first)
-    return ops.strided_slice(data, begin_all, spread(named, end, [2**62] * data.rank), strides_all)
+    return ops.strided_slice(data, begin_all, end_all, strides_all)
 
 
 @converts("Pad", since=2)
