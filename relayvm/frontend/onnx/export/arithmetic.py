@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from relayvm import dtypes
 from relayvm.frontend.onnx.export.graph import Graph, Value
@@ -132,10 +133,19 @@ def convert(graph: Graph, value: Value, dtype: str) -> Value:
     for condition, limit in [
         (apply(graph, "less", real, low), low),
         (apply(graph, "less_equal", float(high + 1), real), high),
-        (graph.op("IsNaN", real, dtype="bool"), 0),
+        (is_nan(graph, real), 0),
     ]:
         result = select(graph, condition, graph.constant(limit, dtype), result)
     return result
+
+
+def is_nan(graph: Graph, value: Value) -> Value:
+    return graph.op("IsNaN", widened(graph, value), dtype="bool")
+
+
+def with_nan(graph: Graph, condition: Value, value: Value) -> Value:
+    """NaN where the condition holds. ONNX lets what picks a greatest or least element lose it."""
+    return select(graph, condition, graph.constant(math.nan, value.dtype), value)
 
 
 def reduce(
@@ -145,11 +155,17 @@ def reduce(
         return value
     if operation == "add" and value.dtype in dtypes.INTEGERS:
         return _exact_sum(graph, value, axes, keepdims)
+    if operation == "multiply" and value.dtype in dtypes.INTEGERS:
+        return _exact_product(graph, value, axes, keepdims)
     op_type = _REDUCTIONS[operation]
     compares = op_type in ("ReduceMin", "ReduceMax")
     terms = ordered(graph, value) if compares else wrapping(graph, value)
     result = graph.op(op_type, terms, graph.constant(axes), keepdims=int(keepdims))
     low, high = dtypes.limits(value.dtype)
+    if compares and value.dtype in dtypes.FLOATS:
+        result = with_nan(
+            graph, reduce(graph, "or", is_nan(graph, terms), axes, keepdims=keepdims), result
+        )
     if compares and value.dtype == "uint64":
         result = apply(graph, "xor", result, _TOP_BIT)
     elif compares and terms.dtype != value.dtype and high < math.inf:
@@ -166,4 +182,28 @@ def _exact_sum(graph: Graph, value: Value, axes: Sequence[int], keepdims: bool) 
         running = graph.op("CumSum", from_zero, graph.constant(axis))
         totals = graph.op("Gather", running, graph.constant([-1]), axis=axis)
     result = totals if keepdims else graph.op("Squeeze", totals, graph.constant(axes))
+    return graph.cast(result, value.dtype)
+
+
+def _exact_product(graph: Graph, value: Value, axes: Sequence[int], keepdims: bool) -> Value:
+    """ONNX Runtime's ReduceProd rounds and saturates integers, so multiply slices in a Loop."""
+    factors = wrapping(graph, value)
+    for axis in axes:
+        fill, place = graph.constant(1, factors.dtype), graph.constant([axis])
+        from_one = graph.op("Pad", factors, graph.constant([1, 0]), fill, place)
+        ones = graph.op("Gather", from_one, graph.constant([0]), axis=axis)
+        count = graph.op("Gather", graph.op("Shape", factors, dtype="int64"), graph.constant(axis))
+        # The rank is not known here, and a subgraph must state it, so the product is carried flat.
+        body, flat = Graph(graph), graph.constant([-1])
+        counter, proceed, product = body.inputs = (
+            Value("int64"),
+            Value("bool"),
+            Value(ones.dtype, (1,)),
+        )
+        row = body.op("Reshape", body.op("Gather", factors, counter, axis=axis), flat)
+        body.outputs = proceed, replace(body.op("Mul", product, row), shape=(1,))
+        inputs = count, graph.constant(True, "bool"), graph.op("Reshape", ones, flat)
+        (last,) = graph.add("Loop", inputs, [Value(ones.dtype)], body=body)
+        factors = graph.op("Reshape", last, graph.op("Shape", ones, dtype="int64"), allowzero=1)
+    result = factors if keepdims else graph.op("Squeeze", factors, graph.constant(axes))
     return graph.cast(result, value.dtype)

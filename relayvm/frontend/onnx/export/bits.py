@@ -1,4 +1,4 @@
-"""The bits of a float, by arithmetic, since this opset has no bit cast. All NaNs become one."""
+"""The bits of a float, by arithmetic, for definitions that need no NaN's: all become one."""
 
 from __future__ import annotations
 

@@ -12,6 +12,7 @@ from functools import partial
 
 from relayvm import sizes
 from relayvm.frontend.onnx.export import arithmetic, bits
+from relayvm.frontend.onnx.export.checks import PASSED, passes
 from relayvm.frontend.onnx.export.graph import Graph, Value
 from relayvm.frontend.onnx.export.scope import Scope
 from relayvm.kernel import scalar
@@ -39,7 +40,10 @@ from relayvm.ops.core.shapes import Elementwise, broadcast_index
 from relayvm.sizes import Atom, Size, Symbol
 
 
-def from_definition(scope: Scope, tensor: Tensor, inputs: Mapping[Buffer, Value]) -> Value:
+def from_definition(
+    scope: Scope, tensor: Tensor, inputs: Mapping[Buffer, Value], failure: str
+) -> Value:
+    """`failure` is the message for data that fails a check."""
     grid = Grid(scope.graph, scope.known, inputs)
     for axis in reversed(tensor.index):
         grid.add_axis(axis, grid.size(extent_of(axis) if isinstance(axis, Symbol) else 1))
@@ -53,7 +57,11 @@ def from_definition(scope: Scope, tensor: Tensor, inputs: Mapping[Buffer, Value]
     is_whole = bool(loads) and set(loads) <= grid.values.keys() & set(walk(tensor.body))
 
     result = grid.value(tensor.body)
-    return result if is_whole else scope.expand(result, tensor.shape)
+    result = result if is_whole else scope.expand(result, tensor.shape)
+    if (condition := passes(tensor.body)) is not PASSED:
+        is_empty = sizes.equal(sizes.product(tensor.shape), 0)
+        scope.graph.require(grid.value(condition | is_empty), failure, result)
+    return result
 
 
 class Grid(Scope):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +15,8 @@ from relayvm.errors import UnsupportedError
 from relayvm.frontend.onnx.tensors import Array, element_type_of
 from relayvm.sizes import Size
 
-OPSET = 19
-IR_VERSION = 9
+# The opset and its IR version. Only a model that needs BitCast asks for the later ones.
+VERSIONS, BIT_CAST_VERSIONS = (19, 9), (26, 13)
 
 # Protobuf reads messages nested up to 100 deep, and each subgraph takes three levels.
 _DEEPEST = 30
@@ -51,6 +51,18 @@ class Node:
     outputs: Sequence[Value]
     attrs: dict[str, Any]
     source: str
+    # A check has no readers. It is kept if the value that it guards is read, or always for None.
+    is_check: bool = False
+    guarded: Value | None = None
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [value for value in self.attrs.values() if isinstance(value, Graph)]
+
+    def is_live(self, read: Set[Value]) -> bool:
+        if self.is_check:
+            return self.guarded is None or self.guarded in read
+        return not read.isdisjoint(self.outputs) or any(g.can_fail for g in self.graphs)
 
 
 class Graph:
@@ -97,14 +109,31 @@ class Graph:
                 return self.constant(value.data.astype(dtypes.to_numpy(dtype)), dtype)
         return self.op("Cast", value, dtype=dtype, to=element_type_of(dtype))
 
+    def require(self, condition: Value, message: str, guarded: Value | None = None) -> None:
+        """Fail the run unless all of `condition` holds.
+
+        ONNX has no assertion, so this indexes out of range, in a node that the message names.
+        """
+        if condition.data is None or not condition.data.all():
+            inputs = self.constant([0]), self.cast(self.op("Not", condition), "int64")
+            self.nodes.append(Node("Gather", inputs, [Value("int64")], {}, message, True, guarded))
+
+    def has(self, op_type: str) -> bool:
+        return any(
+            n.op_type == op_type or any(g.has(op_type) for g in n.graphs) for n in self.nodes
+        )
+
+    @property
+    def can_fail(self) -> bool:
+        return any(node.is_live(frozenset()) for node in self.nodes)
+
     def live_nodes(self, outputs: Iterable[Value]) -> tuple[list[Node], set[Value]]:
         """The nodes that `outputs` need, and all the values that those read."""
         read, nodes = set(outputs), []
         for node in reversed(self.nodes):
-            if not read.isdisjoint(node.outputs):
+            if node.is_live(read):
                 nodes.append(node)
                 read.update(value for value in node.inputs if value)
-                for attribute in node.attrs.values():
-                    if isinstance(attribute, Graph):
-                        read |= attribute.live_nodes(attribute.outputs)[1]
+                for inner in node.graphs:
+                    read |= inner.live_nodes(inner.outputs)[1]
         return nodes[::-1], read

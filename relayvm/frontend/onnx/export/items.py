@@ -30,7 +30,7 @@ class Closure:
 
 @dataclass(frozen=True)
 class Failure:
-    """The outcome of a path on which the run fails. ONNX cannot fail, so the path is left out."""
+    """The outcome of a path on which the run fails. A check takes the place of the path."""
 
     message: str
 
@@ -88,9 +88,18 @@ def branch(
     (then_graph, a), (else_graph, b) = then, otherwise
     if isinstance(a, Failure) or isinstance(b, Failure):
         taken, outcome = otherwise if isinstance(a, Failure) else then
+        if not isinstance(outcome, Failure):
+            failure = a if isinstance(a, Failure) else b
+            assert isinstance(failure, Failure)
+            graph.require(
+                graph.op("Not", condition) if failure is a else condition, failure.message
+            )
         graph.nodes += taken.nodes
         return outcome
     result = renewed(union(a, b))
-    then_graph.outputs, else_graph.outputs = spread(graph, a, result), spread(graph, b, result)
-    graph.add("If", [condition], tensors(result), then_branch=then_graph, else_branch=else_graph)
+    for arm, item in ((then_graph, a), (else_graph, b)):
+        arm.outputs = spread(graph, item, result) or [graph.constant(0)]
+    # An If whose arms only check must still give something.
+    outputs = tensors(result) or [Value("int64")]
+    graph.add("If", [condition], outputs, then_branch=then_graph, else_branch=else_graph)
     return result

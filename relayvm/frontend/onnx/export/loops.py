@@ -122,10 +122,14 @@ class _WhileLoop:
         """The arguments of the last call."""
         body, state = frame.nested(), [renewed(arg) for arg in args]
         start, trip = (yield from self._tested(frame, args)), (yield from self._tested(body, state))
-        if isinstance(start, Failure) or (yield self._walk.steps(trip, self._form.trip)):
+        if isinstance(start, Failure):
             return args
-        updated = [self._walk.item(trip, arg) for arg in self._form.call.args]
-        if isinstance(after := (yield from self._tested(body, updated)), Failure):
+        after = yield self._walk.steps(trip, self._form.trip)
+        if after is None:
+            updated = [self._walk.item(trip, arg) for arg in self._form.call.args]
+            after = yield from self._tested(body, updated)
+        if isinstance(after, Failure):
+            frame.graph.require(frame.graph.op("Not", self._proceeds(start)), after.message)
             return args
 
         runs, again = self._proceeds(start), self._proceeds(after)

@@ -14,7 +14,13 @@ from onnx import helper
 from relayvm import sizes
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend.onnx.export.frame import Frame
-from relayvm.frontend.onnx.export.graph import IR_VERSION, OPSET, Graph, Value, require_dtype
+from relayvm.frontend.onnx.export.graph import (
+    BIT_CAST_VERSIONS,
+    VERSIONS,
+    Graph,
+    Value,
+    require_dtype,
+)
 from relayvm.frontend.onnx.export.items import Failure, Item, tensors
 from relayvm.frontend.onnx.export.program import Program
 from relayvm.frontend.onnx.export.scope import Scope
@@ -51,10 +57,12 @@ def to_onnx(
         bound = bind_params_by_name(module["main"], params)
         module = module.with_functions({**module.definitions, "main": bound})
 
-    model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="relayvm")
-    model.opset_import.append(helper.make_opsetid("", OPSET))
+    graph, inputs, outputs = _export_main(Program(infer_types(module)))
+    opset, ir_version = BIT_CAST_VERSIONS if graph.has("BitCast") else VERSIONS
+    model = onnx.ModelProto(ir_version=ir_version, producer_name="relayvm")
+    model.opset_import.append(helper.make_opsetid("", opset))
     model.graph.name = name
-    weights = write_graph(model.graph, *_export_main(Program(infer_types(module))))
+    weights = write_graph(model.graph, graph, inputs, outputs)
     store(model, weights, None if path is None else Path(path))
     return model
 

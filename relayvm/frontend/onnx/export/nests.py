@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from relayvm.frontend.onnx.export.checks import recording
 from relayvm.frontend.onnx.export.definitions import Grid
 from relayvm.frontend.onnx.export.graph import Graph, Value
 from relayvm.frontend.onnx.export.scope import Scope
@@ -20,13 +21,15 @@ _Place: TypeAlias = Buffer | Variable
 
 
 def from_nest(
-    scope: Scope, results: Sequence[Filled], inputs: Mapping[Buffer, Value]
+    scope: Scope, results: Sequence[Filled], inputs: Mapping[Buffer, Value], failure: str
 ) -> list[Value]:
     nest = results[0].builder.finish()
     run = _Run(scope.graph, dict(scope.known), dict(inputs.items()))
     for buffer in (*nest.outputs, *nest.scratch):
         run.state[buffer] = scope.expand(scope.constant(0, buffer.dtype), [buffer.size])
-    run.block((For(nest.task, 0, extent_of(nest.task), nest.body),))
+    passed = Variable("passed", "bool", is_mutable=True)
+    run.state[passed] = scope.constant(True, "bool")
+    run.block((For(nest.task, 0, extent_of(nest.task), recording(nest.body, passed)),))
 
     def read(result: Filled) -> Value:
         whole = scope.op(
@@ -36,7 +39,10 @@ def from_nest(
             return whole
         return scope.op("Slice", whole, scope.constant([0]), run.state[result.rows])
 
-    return [read(result) for result in results]
+    values = [read(result) for result in results]
+    for value in values:
+        scope.graph.require(run.state[passed], failure, value)
+    return values
 
 
 @dataclass

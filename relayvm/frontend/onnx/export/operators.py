@@ -16,6 +16,7 @@ from relayvm.ir.expr import Call, Tuple
 from relayvm.ir.types import TensorType, Type
 from relayvm.kernel.nest import Filled
 from relayvm.ops.core.operator import Operator, Primitive
+from relayvm.ops.core.shapes import Elementwise
 
 
 def export_call(scope: Scope, call: Call, operands: Sequence[Value], result: Type) -> list[Value]:
@@ -51,7 +52,13 @@ def _from_kernel(scope: Scope, call: Call, operands: Sequence[Value]) -> list[Va
     assert isinstance(call.op, Primitive)
     trace = call.op.trace([arg.checked_type for arg in call.args], call.attrs)
     inputs = dict(zip(trace.inputs, operands, strict=True))
+    # ONNX's own operators check that sizes broadcast, but an index that we compute is clamped.
+    for needed in [] if isinstance(trace.results[0], Elementwise) else trace.requirements:
+        if sizes.symbols(needed.condition) <= scope.known.keys():
+            holds = scope.cast(scope.size(needed.condition), "bool")
+            scope.graph.require(holds, f"{call.op.name} {needed.message.replace('{}', '?')}")
+    failure = f"{call.op.name} was given a bad index or value"
     filled = [result for result in trace.results if isinstance(result, Filled)]
     if filled:
-        return from_nest(scope, filled, inputs)
-    return [from_definition(scope, result, inputs) for result in trace.results]
+        return from_nest(scope, filled, inputs, failure)
+    return [from_definition(scope, result, inputs, failure) for result in trace.results]

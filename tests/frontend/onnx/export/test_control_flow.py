@@ -208,3 +208,37 @@ REFUSED = {
 def test_what_onnx_cannot_say(message):
     with pytest.raises(UnsupportedError, match=message):
         relayvm.to_onnx(relayvm.parse(REFUSED[message]))
+
+
+# Each program runs with 1, and fails with 0.
+FAILING = {
+    "an arm": 'if (%n > 0) { %n } else { fatal[int32]("too small") }',
+    "a check that nothing reads": """
+        let %u = if (%n < 5) { if (%n > 0) { () } else { fatal[()]("too small") } } else { () };
+        %n""",
+    "a trip": "@down(%n)",
+    "every trip": "@never(%n)",
+    "a divisor": "7 / %n",
+    "an index": "non_negative(%n - 1)",
+    "an index in a sum": """
+        nn.nll_loss(ones(shape=[1, 2], dtype="float32"), reshape(2 - %n, newshape=[1]),
+                    ones(shape=[2], dtype="float32"))""",
+    "a nest": """
+        vision.roi_pool(ones(shape=[1, 1, 2, 2], dtype="float32"),
+                        full(cast(1 - %n, dtype="float32"), shape=[1, 5]),
+                        pooled_size=[1, 1], spatial_scale=1.0)""",
+}
+LOOPS = """
+    def @down(%n: int32) -> int32 {
+      if (%n == 1) { %n } else { @down(if (%n > -3) { %n - 1 } else { fatal[int32]("too small") }) }
+    }
+    def @never(%n: int32) -> int32 {
+      if (%n == 1) { %n } else { let %m = fatal[int32]("too small"); @never(%m) }
+    }"""
+
+
+@pytest.mark.parametrize("place", FAILING)
+def test_what_fails_in_relayvm_fails_in_the_export(place):
+    run = runner(check(f"{LOOPS} def @main(%n: int32) {{ {FAILING[place]} }}", (np.int32(1),)))
+    with pytest.raises(Exception, match=r"too small|bad index or value"):
+        run(np.int32(0))

@@ -61,7 +61,7 @@ def assert_right(run, call, values):
     try:
         expected = flat(call.expected(data, values))
     except ExecutionError:
-        return  # An export keeps no checks.
+        return  # ONNX's own operators make their own checks.
     try:
         with np.errstate(all="ignore"):
             found = run(*data)
@@ -139,6 +139,47 @@ def test_pairs_of_special_floats(name):
     apply(name, SPECIAL[:, None], SPECIAL)
 
 
+SPECIAL_ROWS = (
+    np.random.default_rng(0).choice([*SPECIAL[-5:], -np.inf, -np.inf], (60, 3)).astype("f")
+)
+
+
+@pytest.mark.parametrize("name", ["max", "min", "argmax", "argmin", "nn.log_softmax"])
+def test_rows_with_infinities_and_nan(name):
+    apply(name, SPECIAL_ROWS, axis=1)
+    apply(name, SPECIAL_ROWS.T, axis=0)
+
+
+@pytest.mark.parametrize("attrs", [{}, {"padding": 1}, {"strides": 2, "ceil_mode": True}])
+def test_max_pooling_keeps_infinities_and_nan(attrs):
+    apply("nn.max_pool2d", SPECIAL_ROWS.reshape(1, 4, 5, 9), pool_size=(2, 2), **attrs)
+
+
+@pytest.mark.parametrize("name", ["nn.max_pool2d", "nn.avg_pool2d"])
+def test_a_window_that_does_not_fit_gives_nothing(name):
+    apply(name, np.ones((1, 1, 2, 4), "float32"), pool_size=(3, 3), strides=2)
+
+
+@pytest.mark.parametrize("how", ["max", "min"])
+def test_scattering_keeps_nan(how):
+    data, *updates = SPECIAL_ROWS.T
+    places, updates = np.arange(120) % 60, np.concatenate(updates)
+    apply("scatter_elements", data, places, updates, reduction=how)
+    apply("scatter_nd", data, places[None], updates, mode=how)
+
+
+@pytest.mark.parametrize("has_threshold", [False, True])
+def test_boxes_with_nan_scores(has_threshold):
+    boxes = np.float32([[[n // 2, 0, n // 2 + 1, 1] for n in range(len(SPECIAL))]])
+    operands = boxes, SPECIAL[None, None], np.array(9), np.array(0.5, "f"), np.array(0, "f")
+    apply("vision.select_boxes", *operands, use_score_threshold=has_threshold)
+
+
+@pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])
+def test_a_backward_slice_to_the_largest_integer_is_empty(end):
+    apply("strided_slice", SPECIAL, begin=[-1], end=[end], strides=[-1])
+
+
 @pytest.mark.parametrize("dtype", dtypes.INTEGERS)
 def test_casts_saturate(dtype):
     apply("cast", SPECIAL, dtype=dtype)
@@ -175,7 +216,7 @@ def test_integers_are_exact_up_to_their_limits(name, dtype):
 
 @pytest.mark.parametrize("dtype", dtypes.INTEGERS)
 @pytest.mark.parametrize(
-    "name", ["negative", "abs", "sum", "max", "min", "argmax", "sort", "cumsum"]
+    "name", ["negative", "abs", "sum", "prod", "max", "min", "argmax", "sort", "cumsum"]
 )
 def test_integer_rows_are_exact_up_to_their_limits(name, dtype):
     apply(name, extremes(dtype))
@@ -194,7 +235,6 @@ def test_the_bits_of_floats(bits):
     powers = np.ldexp(1.0, np.arange(info.minexp - info.nmant, info.maxexp)).astype(real)
     edges = np.concatenate([powers, np.nextafter(powers, 0), np.array([np.inf, info.max], real)])
     floats = np.concatenate([drawn.view(real), edges, -edges])
-    floats = floats[~np.isnan(floats)]
     apply("reinterpret", floats, dtype=word)
 
     words = Var("words", TensorType([None], word))
@@ -207,7 +247,7 @@ def test_the_bits_of_floats(bits):
     [
         ("nn.conv2d", [(1, 2, 5, 5), (3, 2, 3, 3)], "Conv"),
         ("nn.dense", [(2, 3), (4, 3)], "MatMul"),
-        ("nn.max_pool2d", [(1, 2, 5, 5)], "MaxPool"),
+        ("nn.avg_pool2d", [(1, 2, 5, 5)], "AveragePool"),
         ("nn.layer_norm", [(2, 3), (3,), (3,)], "LayerNormalization"),
         ("multiply", [(2, 1), (3,)], "Mul"),
     ],

@@ -64,14 +64,28 @@ def _combinable(scope: Scope, value: Value) -> Value:
     return scope.cast(value, "float32") if value.dtype == "float16" else scope.widened(value)
 
 
+def _scattered(
+    scope: Scope, op_type: str, data: Value, places: Value, updates: Value, how: str, **attrs: Any
+) -> Value:
+    def scatter(old: Value, new: Value, reduction: str) -> Value:
+        inputs = _combinable(scope, old), places, _combinable(scope, new)
+        return scope.op(op_type, *inputs, reduction=reduction, **attrs)
+
+    result = scatter(data, updates, _SCATTER_REDUCTIONS[how])
+    if how not in ("min", "max") or data.dtype not in dtypes.FLOATS:
+        return result
+    old, new = (arithmetic.is_nan(scope.graph, x) for x in (data, updates))
+    return arithmetic.with_nan(scope.graph, scope.cast(scatter(old, new, "max"), "bool"), result)
+
+
 @exports("scatter_elements")
 def scatter_elements(
     scope: Scope, _: Type, data: Value, indices: Value, updates: Value, *, axis: int, reduction: str
 ) -> Value | None:
     if reduction not in _SCATTER_REDUCTIONS:
         return None
-    inputs = _combinable(scope, data), scope.cast(indices, "int64"), _combinable(scope, updates)
-    return scope.op("ScatterElements", *inputs, axis=axis, reduction=_SCATTER_REDUCTIONS[reduction])
+    places = scope.cast(indices, "int64")
+    return _scattered(scope, "ScatterElements", data, places, updates, reduction, axis=axis)
 
 
 @exports("scatter_nd")
@@ -80,9 +94,7 @@ def scatter_nd(
 ) -> Value | None:
     if mode not in _SCATTER_REDUCTIONS or indices.shape[0] == 0:
         return None
-    places = _coordinates_last(scope, indices)
-    inputs = _combinable(scope, data), places, _combinable(scope, updates)
-    return scope.op("ScatterND", *inputs, reduction=_SCATTER_REDUCTIONS[mode])
+    return _scattered(scope, "ScatterND", data, _coordinates_last(scope, indices), updates, mode)
 
 
 @exports("argwhere")
@@ -94,15 +106,18 @@ def argwhere(scope: Scope, _: Type, condition: Value, *, dtype: str) -> Value | 
     )
 
 
+def _nan_as_greatest(scope: Scope, real: Value) -> Value:
+    """NaN takes the place of infinity, which moves down."""
+    finite = scope.apply("minimum", real, float(np.finfo(real.dtype).max))
+    is_nan = arithmetic.is_nan(scope.graph, real)
+    return scope.select(is_nan, scope.constant(math.inf, real.dtype), finite)
+
+
 def _ranked(scope: Scope, data: Value, axis: int, count: Size, is_ascend: bool) -> list[Value]:
     """The first `count` elements in order, and their indices."""
     keys = arithmetic.ordered(scope.graph, data)
     if data.dtype in dtypes.FLOATS:
-        # NaN counts as the greatest, so it takes the place of infinity, which moves down.
-        real = scope.cast(data, "float64")
-        finite = scope.apply("minimum", real, float(np.finfo(np.float64).max))
-        is_nan = scope.op("IsNaN", real, dtype="bool")
-        keys = scope.select(is_nan, scope.constant(math.inf, "float64"), finite)
+        keys = _nan_as_greatest(scope, scope.cast(data, "float64"))
     outputs, largest = [Value(keys.dtype), Value("int64")], int(not is_ascend)
     scope.graph.add("TopK", [keys, scope.vector([count])], outputs, axis=axis, largest=largest)
     return [scope.op("GatherElements", data, outputs[1], axis=axis), outputs[1]]
@@ -144,6 +159,8 @@ def select_boxes(
     boxes, scores, overlap, least = (
         scope.cast(x, "float32") for x in (boxes, scores, iou_threshold, score_threshold)
     )
+    if not use_score_threshold:  # NaN passes no threshold.
+        scores = _nan_as_greatest(scope, scores)
     # ONNX takes only an overlap from 0 to 1, and one beyond either end acts as that end.
     overlap = scope.apply("minimum", scope.apply("maximum", overlap, 0), 1)
     limits = scope.cast(limit, "int64"), overlap, least if use_score_threshold else None

@@ -99,7 +99,9 @@ def convolution(
     return _relayout(scope, found, f"NC{letters}", attrs["out_layout"] or layout)
 
 
-def _pooling(op_type: str, scope: Scope, _: Type, data: Value, **attrs: Any) -> Value | None:
+def _pooling(
+    op_type: str, scope: Scope, result: TensorType, data: Value, **attrs: Any
+) -> Value | None:
     first, layout = f"NC{spatial_letters(data.rank - 2)}", attrs["layout"]
     shape = per_axis(attrs["pool_size"], data.rank - 2, "pool_size")
     windows = make_windows(shape, attrs["strides"], attrs["dilation"], attrs["padding"])
@@ -108,6 +110,8 @@ def _pooling(op_type: str, scope: Scope, _: Type, data: Value, **attrs: Any) -> 
         return None
     data = _relayout(scope, data, layout, first)
     pool: Callable[..., Value] = partial(scope.op, op_type, kernel_shape=list(shape), **steps)
+    if op_type == "MaxPool":
+        pool = partial(_exact_max_pool, scope, pool)
     counts_padding = bool(attrs.get("count_include_pad"))
 
     # What ONNX means by `ceil_mode` has changed over time, so it is spelled out as padding.
@@ -127,7 +131,25 @@ def _pooling(op_type: str, scope: Scope, _: Type, data: Value, **attrs: Any) -> 
         ]
         counted = _padded(scope, _padded(scope, counted, windows, counts_padding), overhangs, 0)
         found = scope.op("Div", pool(_padded(scope, data, whole, 0)), pool(counted))
-    return _relayout(scope, found, first, attrs["out_layout"] or layout)
+    found = _relayout(scope, found, first, attrs["out_layout"] or layout)
+    if all(
+        w.stride == 1 or sizes.prove(w.places(n) > 0)
+        for w, n in zip(windows, data.shape[2:], strict=True)
+    ):
+        return found
+    # On an axis that is shorter than the window, ONNX may give one place where Relay gives none.
+    return scope.op("Slice", found, scope.constant([0] * result.rank), scope.vector(result.sizes))
+
+
+def _exact_max_pool(scope: Scope, pool: Callable[..., Value], data: Value, **attrs: Any) -> Value:
+    """Runtimes lose NaN and minus infinity, so a second pool ranks those against the rest."""
+    is_number = scope.cast(scope.apply("less", -math.inf, data), data.dtype)
+    ranks = scope.select(
+        arithmetic.is_nan(scope.graph, data), scope.constant(2, data.dtype), is_number
+    )
+    found, rank = pool(data, **attrs), pool(ranks, **attrs)
+    found = scope.select(scope.apply("less", rank, 1), scope.constant(-math.inf, data.dtype), found)
+    return arithmetic.with_nan(scope.graph, scope.apply("less", 1, rank), found)
 
 
 def _with_overhang(window: Window, length: Size) -> Window:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from relayvm.frontend.onnx.export import arithmetic
 from relayvm.frontend.onnx.export.graph import Value
 from relayvm.frontend.onnx.export.rules.table import exports
 from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.frontend.onnx.tensors import element_type_of
 from relayvm.ir.types import TensorType, Type
 from relayvm.ops.reduction import Axes, reduced_axes
 
@@ -32,6 +33,14 @@ def clip(scope: Scope, _: Type, data: Value, *, a_min: float, a_max: float) -> V
     if data.dtype != "float32" or not a_min <= a_max:
         return None
     return scope.op("Clip", data, *(scope.constant(x, data.dtype) for x in (a_min, a_max)))
+
+
+@exports("reinterpret")
+def reinterpret(scope: Scope, _: Type, data: Value, *, dtype: str) -> Value | None:
+    """Arithmetic would lose the bits of a NaN."""
+    if dtype == data.dtype or not {dtype, data.dtype} & set(dtypes.FLOATS):
+        return None
+    return scope.op("BitCast", data, dtype=dtype, to=element_type_of(dtype))
 
 
 def _reduction(
@@ -85,9 +94,14 @@ def _position_of(
     if len(axes) != 1:
         return None
     flags = {"keepdims": int(keepdims), "select_last_index": int(select_last_index)}
-    return scope.op(
-        op_type, arithmetic.ordered(scope.graph, data), dtype="int64", axis=axes[0], **flags
-    )
+    find: Callable[..., Value] = partial(scope.op, dtype="int64", axis=axes[0], **flags)
+    found = find(op_type, arithmetic.ordered(scope.graph, data))
+    if data.dtype not in dtypes.FLOATS:
+        return found
+    # NaN is both the greatest and the least, which ONNX leaves open.
+    is_nan = arithmetic.is_nan(scope.graph, data)
+    has_nan = arithmetic.reduce(scope.graph, "or", is_nan, axes, keepdims=keepdims)
+    return scope.select(has_nan, find("ArgMax", scope.widened(is_nan)), found)
 
 
 exports("argmax")(partial(_position_of, "ArgMax"))

@@ -105,6 +105,8 @@ def strided_slice(
         if not sizes.prove(step > 0):
             # Going backward from before the start, Python takes nothing and ONNX one element.
             is_empty = (step < 0) & (first + data.shape[axis] < 0)
+            # ONNX Runtime would read the largest integer as the start of the axis.
+            last = sizes.minimum(last, data.shape[axis])
             first, last = (sizes.select(is_empty, 0, bound) for bound in (first, last))
         cuts.append((first, last, axis, step))
     if not cuts:
