@@ -15,7 +15,7 @@ from relayvm.frontend.tensorflow.graph import Node, Output, in_order, origin
 
 def restore_variables(restore: Node, prefix: Path) -> Iterator[tuple[Node, np.ndarray[Any, Any]]]:
     """The node and the saved value of each variable that the node `restore` would set."""
-    assignments = list(_assignments([restore], {}))
+    assignments = [(v, *place) for v, place in _assignments([restore], {}) if place]
     if not assignments:
         return
     try:
@@ -26,9 +26,16 @@ def restore_variables(restore: Node, prefix: Path) -> Iterator[tuple[Node, np.nd
         raise ParseError(f"cannot read the variables in {prefix.parent}: {error}") from error
 
 
+def assigned_variables(ends: list[Node]) -> set[Node]:
+    """The variables that running these nodes would write to."""
+    return {variable for variable, _ in _assignments(ends, {})}
+
+
 def _assignments(
     ends: list[Node], arguments: Mapping[Output, Output]
-) -> Iterator[tuple[Node, str, str]]:
+) -> Iterator[tuple[Node, tuple[str, str] | None]]:
+    """Each variable that is written, with its key and part if the value is from the checkpoint."""
+
     def outer(output: Output) -> Output:
         return arguments.get(found := origin(output), found)
 
@@ -36,11 +43,13 @@ def _assignments(
         if node.op.endswith("PartitionedCall") and (function := node.attrs["f"]):
             given = dict(zip(function.inputs, map(outer, node.inputs), strict=False))
             yield from _assignments(function.ends, given)
-        elif node.op in ("Assign", "AssignVariableOp"):
+        elif node.op.startswith("Assign"):
             variable, (source, port) = map(outer, node.inputs)
             if source.op == "RestoreV2":
                 key, part = (outer(x).node.attrs["value"][port].decode() for x in source.inputs[1:])
-                yield variable.node, key, part
+                yield variable.node, (key, part)
+            else:
+                yield variable.node, None
 
 
 def _slices(part: str) -> Any:

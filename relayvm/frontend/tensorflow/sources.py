@@ -17,14 +17,15 @@ from google.protobuf import message, text_format
 from tensorflow.core.protobuf import saved_model_pb2
 
 from relayvm.errors import InputError, ParseError, UnsupportedError
-from relayvm.frontend.tensorflow.checkpoints import restore_variables
-from relayvm.frontend.tensorflow.graph import Node, Output
+from relayvm.frontend.tensorflow.checkpoints import assigned_variables, restore_variables
+from relayvm.frontend.tensorflow.graph import Graph, Node, Output, reachable
 from relayvm.frontend.tensorflow.reader import Reader, dtype_of, shape_of
 from relayvm.frontend.tensorflow.support import CHANGES_STATE
 from relayvm.ir.outputs import unnamed_output
 
 _Array = np.ndarray[Any, Any]
 _DEFAULT_SIGNATURE = "serving_default"
+_INITIALISER = "__saved_model_init_op"
 
 
 class Input(NamedTuple):
@@ -156,6 +157,14 @@ def from_saved_model(path: Path, signature: str | None) -> Source:
     if any(info.WhichOneof("encoding") != "name" for info in _ports(chosen)):
         raise UnsupportedError("the inputs and outputs must be dense tensors")
     reader = Reader(meta.graph_def)
+    outputs = [(name, reader.output(info.name)) for name, info in sorted(chosen.outputs.items())]
+    if reset := assigned_variables([reader.output(name).node for name in _initialisers(meta)]):
+        for node in reachable(Graph((), [output for _, output in outputs])):
+            if node in reset:
+                raise UnsupportedError(
+                    f'the SavedModel sets the variable "{node.name}" as it loads, and importing '
+                    "never runs a file's code; save it again with that value in place"
+                )
     if meta.HasField("saver_def"):
         restore = reader.output(meta.saver_def.restore_op_name).node
         for node, value in restore_variables(restore, path.parent / "variables" / "variables"):
@@ -164,7 +173,15 @@ def from_saved_model(path: Path, signature: str | None) -> Source:
         Input(name, reader.output(info.name), shape_of(info.tensor_shape), dtype_of(info.dtype))
         for name, info in sorted(chosen.inputs.items())
     ]
-    return Source(inputs, [(k, reader.output(v.name)) for k, v in sorted(chosen.outputs.items())])
+    return Source(inputs, outputs)
+
+
+def _initialisers(meta: Any) -> list[str]:
+    """The nodes that TensorFlow runs after it has restored the variables."""
+    if _INITIALISER in meta.signature_def:
+        return [info.name for info in meta.signature_def[_INITIALISER].outputs.values()]
+    older = [key for key in ("saved_model_main_op", "legacy_init_op") if key in meta.collection_def]
+    return [name for key in older for name in meta.collection_def[key].node_list.value]
 
 
 def _ports(signature: Any) -> list[Any]:

@@ -220,3 +220,19 @@ def test_a_subclassed_keras_model_takes_its_inputs_from_shape():
 
     want = (model := Doubled())(X).numpy()
     assert_same(compiled(model, {"rows": ("batch", 3)})[0](rows=X), [want])
+
+
+def test_a_variable_that_loading_would_change_is_refused(tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, scale = v1.placeholder("float32", [2]), tf.Variable(1.0, name="scale")
+        session.run(scale.initializer)
+        v1.saved_model.simple_save(
+            session,
+            str(tmp_path / "model"),
+            {"x": x},
+            {"y": x * scale},
+            tf.group(scale.assign(3.0)),
+        )
+    with pytest.raises(relayvm.UnsupportedError, match='sets the variable "scale"'):
+        relayvm.import_model(tmp_path / "model")
