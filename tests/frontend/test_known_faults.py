@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from tests.frontend.onnx.nodes import check_node
 from tests.frontend.oracle import check, ints, model_of, normal
 
 FAR = 2**63 - 1
@@ -248,3 +249,17 @@ def test_slices_to_the_limits_of_integers(dtype):
     nodes = " ".join(f"y{n} = Slice(x, a{n}, b{n}, axis, c{n})" for n in places)
     outputs = ", ".join(f"float[] y{n}" for n in places)
     check(graph("float[n] x", outputs, nodes, axis=axis, **weights), {"x": x})
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        ("Clip", [floats(-np.inf, 1, np.inf), np.float32(0)], {}),
+        ("Clip", [floats(-np.inf, 1, np.inf)], {"opset": 7}),
+        *[("Cast", [floats(-1.5, 300, -200, 70000)], {"to": to}) for to in (2, 3, 4, 5, 12)],
+        ("NonZero", [np.float32(2)], {}),
+        ("ReduceMean", [normal(2, 0)], {"axes": [1], "opset": 13}),
+    ],
+)
+def test_corners_that_the_node_tests_leave_out(op_type, inputs, attributes):
+    check_node(op_type, *inputs, **attributes)

@@ -55,12 +55,11 @@ def test_cumsum_along_any_axis(settings):
     check(model_of(graph), *feeds, refused=[{"x": normal(2, 2), "k": 2}])
 
 
-def test_one_hot_counts_from_the_end_since_opset_11():
+@pytest.mark.parametrize("opset", [9, 11])
+def test_one_hot_counts_from_the_end(opset):
     graph = "g (int64[n] x, int64 d) => (float[m, n] y) { y = OneHot<axis = 0>(x, d, pair) }"
     feed, pair = {"x": ints(-4, -1, 0, 3), "d": np.array(3)}, np.array([2, 7], np.float32)
-    check(model_of(graph, 11, pair=pair), feed)
-    for run in runners(model_of(graph, 9, pair=pair)):
-        assert np.argwhere(run(feed)[0] == 7).tolist() == [[0, 2]]
+    check(model_of(graph, opset, pair=pair), feed)
 
 
 @pytest.mark.parametrize("settings", ["sorted = 0", "axis = 1", "axis = 0, sorted = 0"])

@@ -28,3 +28,8 @@ def test_both_products_become_one_kernel(shared):
     bytecode = vm.compile(relayvm.import_model(model_of(graph, 23))).bytecode
     launches = [line for line in bytecode.splitlines() if "invoke_kernel" in line]
     assert len([line for line in launches if "matmul" in line]) == 1
+
+
+def test_a_single_causal_query_after_a_past_sees_all_the_new_keys():
+    inputs = normal(2, 2, 1, 4), *normal(2, 2, 2, 3, 4), None, *normal(2, 2, 2, 5, 4)
+    check_node("Attention", *inputs, outputs=3, is_causal=1, opset=23)

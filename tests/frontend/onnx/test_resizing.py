@@ -1,5 +1,6 @@
 """Resizing and grid sampling."""
 
+import numpy as np
 import pytest
 
 import relayvm
@@ -82,3 +83,11 @@ def test_grid_sample(mode, padding_mode, align_corners):
 def test_linear_resizing_truncates_integers(dtype):
     x = integers(dtype, 1, 2, 4, 5, low=0 if dtype == "uint8" else -100, high=100)
     check_node("Resize", x, None, Fixed(floats(1, 1, 2, 4)), mode="linear")
+
+
+@pytest.mark.parametrize("stored", [Fixed, np.asarray])
+@pytest.mark.parametrize("width", [5, 12])
+def test_scales_that_change_no_size_change_nothing(width, stored):
+    check_node(
+        "Resize", normal(1, 1, 4, width), None, stored(floats(1, 1, 1.1, 1.1)), mode="linear"
+    )

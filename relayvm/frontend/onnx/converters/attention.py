@@ -70,7 +70,11 @@ def attention(
     if left_window_size >= 0:
         conditions.append(keys >= queries - left_window_size)
     can_be_empty = bool(conditions) or attn_mask is not None
-    if is_causal or right_window_size >= 0:
+    if is_causal and past_key is not None:
+        # In ONNX Runtime a single query after a past sees all the new keys, however many.
+        ahead = sizes.equal(query_count, 1) * (key_count - past_key.shape[2] - query_count)
+        conditions.append(keys <= queries + size_value(ahead, "int64"))
+    elif is_causal or right_window_size >= 0:
         conditions.append(keys <= queries + (0 if is_causal else right_window_size))
     if attn_mask is not None and attn_mask.dtype != "bool":
         attn_mask = in_dtype(attn_mask, raw.dtype)

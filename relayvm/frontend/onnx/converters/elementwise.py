@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import reduce
 
+import ml_dtypes
+
 from relayvm import dtypes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx import narrow
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.operands import as_scalar
+from relayvm.frontend.operands import as_scalar, constant
 from relayvm.frontend.precision import in_floats
 from relayvm.frontend.recipes.bits import same_bits
 from relayvm.ir.expr import Constant, Expr
@@ -151,6 +153,9 @@ def power(base: Expr, exponent: Expr) -> Expr:
 
 @converts("Clip")
 def clip(x: Expr, min: Expr | None = None, max: Expr | None = None) -> Expr:
+    if x.dtype in dtypes.FLOATS:  # A bound that is left out is finite.
+        largest = float(ml_dtypes.finfo(dtypes.to_numpy(x.dtype)).max)  # type: ignore[no-untyped-call]
+        min, max = min or constant(-largest, x.dtype), max or constant(largest, x.dtype)
     if min is not None:
         x = ops.maximum(x, in_dtype(as_scalar(min), x.dtype))
     if max is not None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from relayvm import sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import as_scalar, constant, take_one
 from relayvm.frontend.recipes import scattering
@@ -73,13 +72,10 @@ def tensor_scatter(
 
 
 @converts("OneHot", since=9)
-def one_hot(
-    block: Builder, node: Node, /, indices: Expr, depth: Expr, values: Expr, *, axis: int
-) -> Expr:
+def one_hot(block: Builder, /, indices: Expr, depth: Expr, values: Expr, *, axis: int) -> Expr:
     length = block.read_size(in_dtype(depth, "int64"), "depth", signed=False)
     places = in_dtype(indices, "int64")
-    if node.opset >= 11:
-        places = where(places < 0, places + from_sizes([length]), places)
+    places = where(places < 0, places + from_sizes([length]), places)
     pair = block.expect(values, [2])
     return creation.one_hot(places, take_one(pair, 1), take_one(pair, 0), length, axis)
 
@@ -105,7 +101,8 @@ def unique(block: Builder, /, x: Expr, *, sorted: bool, axis: int | None = None)
 
 @converts("NonZero")
 def non_zero(x: Expr) -> Expr:
-    return transpose(indexing.argwhere(x, "int64"))
+    """In ONNX Runtime a scalar has one coordinate."""
+    return transpose(indexing.argwhere(in_shape(x, x.shape or [1]), "int64"))
 
 
 @converts("TopK")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from relayvm.frontend.builder import Builder
+from relayvm import sizes
+from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import with_axes, with_axis
 from relayvm.frontend.precision import in_floats
@@ -43,12 +44,19 @@ def _reduction(op_type: str, rule: Rule) -> None:
         return with_axes(block, axes, data.rank, along)
 
 
+def _mean(x: Expr, axes: Axes, keepdims: bool) -> Expr:
+    """In ONNX Runtime the mean of nothing is 0."""
+    mean = over(reduction.mean)(x, axes, keepdims)
+    has_terms = sizes.product(x.shape[axis] for axis in axes) > 0
+    return mean if sizes.prove(has_terms) else elementwise.where(as_condition(has_terms), mean, 0)
+
+
 _reduction("ReduceL1", lambda x, *how: total(elementwise.abs_(x), *how))
 _reduction("ReduceL2", through_floats(euclidean_norm))
 _reduction("ReduceLogSum", through_floats(lambda x, *how: elementwise.log(total(x, *how))))
 _reduction("ReduceLogSumExp", through_floats(log_sum_exp))
 _reduction("ReduceMax", over(reduction.max_))
-_reduction("ReduceMean", over(reduction.mean))
+_reduction("ReduceMean", _mean)
 _reduction("ReduceMin", over(reduction.min_))
 _reduction("ReduceProd", over(reduction.prod))
 _reduction("ReduceSum", total)

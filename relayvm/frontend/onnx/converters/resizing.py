@@ -10,7 +10,7 @@ import numpy as np
 
 from relayvm import dtypes
 from relayvm.errors import ParseError
-from relayvm.frontend.builder import Builder
+from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes.resampling import is_exact, scaled_length
@@ -21,7 +21,7 @@ from relayvm.ops.creation import from_sizes, full
 from relayvm.ops.image.resizing import NOTHING, resize
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.composing import checked_shape, expect_choice
-from relayvm.sizes import Size
+from relayvm.sizes import Size, equal, product
 
 _METHODS = {
     "nearest": "nearest_neighbor",
@@ -65,6 +65,12 @@ def _picked(vector: Expr, positions: Sequence[int]) -> Expr:
     return take(vector, constant(positions, "int64"), 0) if _is_given(vector) else vector
 
 
+def _may_keep_sizes(factors: Expr) -> bool:
+    if not isinstance(factors, Constant):
+        return True
+    return factors.data.size > 0 and bool(np.all((factors.data >= 1) & (factors.data < 2)))
+
+
 @converts("Resize", since=11)
 def resize_11(
     block: Builder,
@@ -102,6 +108,10 @@ def resize_11(
         ratios = factors.data if factors.data.size else np.ones(len(axes))
         changed = [at for at in changed if shape[at] != lengths[at] or ratios[at] != 1]
         factors = _picked(factors, changed)
+    if ends is NOTHING and _may_keep_sizes(factors):
+        # If no size changes, ONNX Runtime copies the input, whatever the scales are.
+        is_same = product(map(equal, shape, lengths))
+        factors = elementwise.where(as_condition(is_same), 1, factors)
 
     is_rounded = mode != "nearest" and x.dtype not in dtypes.FLOATS
     result = resize(

@@ -198,8 +198,8 @@ def slice_(
     steps: Expr | None = None,
 ) -> Expr:
     begin, end = block.read_sizes(starts, "start"), block.read_sizes(ends, "end")
-    strides = [1] * len(begin) if steps is None else block.read_sizes(steps, "step")
-    strides = [sizes.maximum(step, -slicing.FAR) for step in strides]  # -(2**63) has no opposite.
+    given = (1,) * len(begin) if steps is None else block.read_sizes(steps, "step")
+    strides = [sizes.maximum(step, -slicing.FAR) for step in given]  # -(2**63) has no opposite.
     named = range(len(begin)) if axes is None else block.read_sizes(axes, "axis")
     data = check_axes(block, data, named)
     begin_all = spread(named, begin, [0] * data.rank)
