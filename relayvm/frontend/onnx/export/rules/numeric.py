@@ -93,7 +93,7 @@ def _position_of(
     axes = reduced_axes(axis, exclude, data.rank)
     if len(axes) != 1:
         return None
-    flags = {"keepdims": int(keepdims), "select_last_index": int(select_last_index)}
+    flags: dict[str, Any] = {"keepdims": int(keepdims), "select_last_index": int(select_last_index)}
     find: Callable[..., Value] = partial(scope.op, dtype="int64", axis=axes[0], **flags)
     found = find(op_type, arithmetic.ordered(scope.graph, data))
     if data.dtype not in dtypes.FLOATS:
