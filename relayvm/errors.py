@@ -28,7 +28,7 @@ class InputError(Error):
 
 
 class Frame(NamedTuple):
-    """One call on the VM's stack. A tail call, such as a loop's next trip, replaces its frame."""
+    """One call on the VM's stack. A tail call, as in a loop, replaces its caller's frame."""
 
     function: str
     instruction: int  # As the disassembly numbers them.

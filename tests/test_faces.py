@@ -32,6 +32,7 @@ ROWS = [
     ["frontend"],
     ["compiler"],
     ["vm"],
+    ["compiling"],
     ["integrations"],
     ["debug", "serve", "cli", "__main__"],
 ]
@@ -42,7 +43,7 @@ FOR_RUNNING = {*ROWS[0], "serialize", "vm"}
 EXCEPTIONS = {
     "ir/op.py imports ops",  # The definitions fill the registry.
     "ir/passes.py imports transform",  # A user's pass may require one of the compiler's by name.
-    "vm/__init__.py imports integrations",  # The face hands on `compile`.
+    "vm/__init__.py imports compiling",  # The face hands on `compile`.
 }
 
 

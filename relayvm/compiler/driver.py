@@ -13,12 +13,12 @@ from relayvm.compiler.kernels import KernelLibrary
 from relayvm.compiler.passes import pipeline
 from relayvm.compiler.target import Target, parse_target
 from relayvm.errors import InputError
-from relayvm.ir.builders import bind_params_by_name
 from relayvm.ir.collector import collector_paused
 from relayvm.ir.expr import Constant
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import run_passes
+from relayvm.ir.traversal import bind_params_by_name
 from relayvm.serialize import writer
 from relayvm.serialize.program import Entry, Program, Variant
 from relayvm.target import PROCESSORS

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from relayvm.compiler.passes.inlining import without_unused
 from relayvm.debug.cases import Case
 from relayvm.debug.compiling import compiled
 from relayvm.debug.cutting import with_main
@@ -25,7 +24,7 @@ from relayvm.errors import InputError, UnsupportedError
 from relayvm.ir.expr import Call, Expr
 from relayvm.ir.infer import infer_types
 from relayvm.ir.interpreter import Interpreter
-from relayvm.ir.module import IRModule
+from relayvm.ir.module import IRModule, without_unused
 from relayvm.ir.op import Op
 from relayvm.ir.passes import Pass
 from relayvm.ir.traversal import post_order

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from relayvm.compiling import compile as compile_module
 from relayvm.debug.memo import remembered
 from relayvm.debug.stages import settings
-from relayvm.integrations.compile import compile as compile_module
 from relayvm.ir.expr import Expr
 from relayvm.ir.module import IRModule
 from relayvm.vm import Executable

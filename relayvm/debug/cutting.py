@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from relayvm.compiler.passes.inlining import without_unused
 from relayvm.debug.graph import Graph, Step, graph_of
 from relayvm.debug.text import one_line
 from relayvm.errors import InputError
 from relayvm.ir.blocks import Binding, BlockBuilder, join_block
 from relayvm.ir.expr import Expr, Function, GlobalVar, Tuple, Var
-from relayvm.ir.module import IRModule
+from relayvm.ir.module import IRModule, without_unused
 from relayvm.ir.relations import binds
 from relayvm.ir.text.names import Names
 from relayvm.ir.traversal import bind, free_vars, mentioned_symbols, transform

@@ -8,8 +8,7 @@ from difflib import SequenceMatcher
 
 from relayvm.debug.text import Text
 from relayvm.ir.expr import Constant
-from relayvm.ir.module import IRModule
-from relayvm.ir.text.printer import format_module
+from relayvm.ir.module import IRModule, format_module
 
 # The names that the printer counts out. Removing one step renumbers all that follow.
 _NUMBERED = re.compile(r"%[0-9]+\b|%v[0-9]*\b|%p[0-9_]+\b|[$~][a-z]+[0-9]*\b")

@@ -18,10 +18,9 @@ from relayvm.ir.blocks import is_primitive
 from relayvm.ir.collector import collector_paused
 from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ir.infer import infer_types
-from relayvm.ir.module import IRModule
+from relayvm.ir.module import IRModule, format_module
 from relayvm.ir.op import Op
 from relayvm.ir.passes import Pass, PassContext, each_pass
-from relayvm.ir.text.printer import format_module
 from relayvm.ir.traversal import post_order
 
 

@@ -37,24 +37,24 @@ class Record(Report):
     @property
     def trips(self) -> tuple[int, ...]:
         """The trip of each loop that was running, from the outermost in."""
-        return tuple(call.trip for call in self._loops())[::-1]
+        return tuple(call.iteration for call in self._loops())[::-1]
 
     @property
     def trip(self) -> int | None:
         """That of the innermost loop, if there is one."""
-        return next((call.trip for call in self._loops()), None)
+        return next((call.iteration for call in self._loops()), None)
 
     def _loops(self) -> Iterator[Activation]:
         call: Activation | None = self._call
         while call:
-            if call.trip or self._trace._is_loop(call.function):
+            if call.iteration or self._trace._is_loop(call.function):
                 yield call
             call = call.caller
 
     def _when(self) -> str:
         bodies, loops = self._trace._graph.bodies, self._loops()
         shown = zip(range(_MOST_LOOPS_SHOWN), loops, strict=False)
-        parts = [f"trip {c.trip:,} of {one_line(bodies[c.function].label)}" for _, c in shown]
+        parts = [f"trip {c.iteration:,} of {one_line(bodies[c.function].label)}" for _, c in shown]
         return " in ".join(parts) + (" in ..." if next(loops, None) else "")
 
     def _table(self) -> Table:

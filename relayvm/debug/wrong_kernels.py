@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from relayvm.compiling import compile as compile_module
 from relayvm.debug.cases import Case, Finding, search
 from relayvm.debug.differences import Judge
 from relayvm.debug.graph import Step, graph_of
 from relayvm.debug.lowering import kernel_site
 from relayvm.debug.running import Inputs, outcome
-from relayvm.integrations.compile import compile as compile_module
 from relayvm.ir.blocks import Binding, join_block
 from relayvm.ir.equality import structural_equal, structural_hash
 from relayvm.ir.expr import Call, Constant, Expr, Function, Var

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from relayvm.compiler.passes.inlining import without_unused
+from relayvm.compiling import compile
 from relayvm.errors import UnsupportedError
-from relayvm.integrations.compile import compile
-from relayvm.ir.builders import TupleWrapper, bind_params_by_name
+from relayvm.ir.builders import TupleWrapper
 from relayvm.ir.expr import Expr, Function, GlobalVar, Let, Var
 from relayvm.ir.interpreter import Interpreter
-from relayvm.ir.module import IRModule
+from relayvm.ir.module import IRModule, without_unused
+from relayvm.ir.traversal import bind_params_by_name
 from relayvm.ir.values import Converter
 from relayvm.target import Device, cpu
 from relayvm.vm import ADT, NDArray, VirtualMachine

@@ -32,7 +32,7 @@ from relayvm.sizes import Size, Symbol
 
 _Step = TypeVar("_Step", bound=Expr)
 
-MOST_SIZES_READ = 1024  # From one tensor. Each becomes a symbol and a register.
+MAX_SIZES_READ = 1024  # From one tensor. Each becomes a symbol and a register.
 
 
 class Binding(NamedTuple):
@@ -125,8 +125,8 @@ class BlockBuilder:
         count = sizes.product(type_.sizes)
         if type_.dtype in dtypes.FLOATS or not isinstance(count, int):
             raise TypeCheckError(f"sizes must be integers of a known number, but got {type_}")
-        if count > MOST_SIZES_READ:
-            raise TypeCheckError(f"can take at most {MOST_SIZES_READ} sizes from {type_}")
+        if count > MAX_SIZES_READ:
+            raise TypeCheckError(f"can take at most {MAX_SIZES_READ} sizes from {type_}")
         values = tuple(Symbol(name, signed=signed) for _ in range(count))
         self.bind(Var(name, TensorType(type_.shape, type_.dtype, values), self.span), atom)
         return values

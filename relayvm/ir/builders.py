@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from relayvm.errors import InputError, TypeCheckError
-from relayvm.ir import relations
-from relayvm.ir.expr import Constant, Expr, Function, If, Let, Span, Tuple, TupleGetItem, Var
-from relayvm.ir.traversal import bind
+from relayvm.ir.expr import Expr, Function, If, Let, Span, Tuple, TupleGetItem, Var
 from relayvm.ir.types import (
     Dim,
     IncompleteTensor,
@@ -20,11 +16,8 @@ from relayvm.ir.types import (
     TensorType,
     Type,
     scalar_type,
-    substitute_sizes,
-    type_symbols,
     walk_type,
 )
-from relayvm.sizes import Symbol
 
 
 def Any() -> None:
@@ -177,32 +170,3 @@ def while_loop(
     loop = Var("while_loop")
     body = If(cond(*params), loop(*loop_bodies(*params)), Tuple(params))
     return Let(loop, Function(params, body), loop)
-
-
-def bind_params_by_name(func: Function, params: Mapping[str, typing.Any]) -> Function:
-    """`func` with the named parameters turned into constants."""
-    values: dict[Var, Expr] = {}
-    for name, given in params.items():
-        found = [param for param in func.params if param.name_hint == name]
-        if len(found) != 1:
-            names = ", ".join(param.name_hint for param in func.params)
-            raise InputError(f'"{name}" must name one parameter, but they are: {names}')
-        value = given if isinstance(given, Constant) else Constant(np.array(given))
-        if (declared := found[0].known_type) and not relations.fits(declared, value.checked_type):
-            raise InputError(f'the parameter "{name}" must be {declared}, not {value.checked_type}')
-        values[found[0]] = value
-    return _with_values(func, values)
-
-
-def _with_values(function: Function, values: Mapping[Var, Expr]) -> Function:
-    """A parameter that has named sizes becomes a `let`, which still binds or checks them."""
-    sized = [p for p in values if p.known_type is not None and type_symbols(p.known_type)]
-    body = bind(function.body, {p: value for p, value in values.items() if p not in sized})
-    numbers: dict[Symbol, Dim] = {}
-    for param in reversed(sized):
-        body = Let(param, values[param], body)
-        pairs = relations.size_pairs(param.checked_type, values[param].checked_type)
-        numbers |= {size: number for size, number in pairs if isinstance(size, Symbol)}
-    params = [param for param in function.params if param not in values]
-    result = function.ret_type and substitute_sizes(function.ret_type, numbers)
-    return Function(params, body, result, function.type_params, function.attrs, function.span)

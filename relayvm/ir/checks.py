@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from itertools import islice
 
 from relayvm import sizes
@@ -10,14 +10,13 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.adt import Constructor, Match, TypeData
 from relayvm.ir.expr import Call, Expr, Function, GlobalVar, Let, Var
 from relayvm.ir.matching import describe, missing_cases, signature_of, variable_types
-from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
 from relayvm.ir.relations import binds, require_fit
 from relayvm.ir.scopes import Scope, Scopes
 from relayvm.ir.types import FuncType, TensorType, Type, TypeCall, TypeVar, walk_type
 from relayvm.sizes import Symbol
 
-_MOST_CASES_LISTED = 10
+_MAX_CASES_LISTED = 10
 
 
 def located(error: TypeCheckError, name: str, node: Expr) -> TypeCheckError:
@@ -26,7 +25,9 @@ def located(error: TypeCheckError, name: str, node: Expr) -> TypeCheckError:
     return TypeCheckError(f"{error}\n  " + (f"at {node.span}, " if is_new else "") + f"in @{name}")
 
 
-def check_names(name: str, scopes: Scopes, module: IRModule) -> None:
+def check_names(
+    name: str, scopes: Scopes, functions: Container[str], data_types: Mapping[str, TypeData]
+) -> None:
     """Every variable is bound once, around its uses, and every global exists."""
     node: Expr
     try:
@@ -36,10 +37,10 @@ def check_names(name: str, scopes: Scopes, module: IRModule) -> None:
             match node:
                 case Var() if not scopes.sees(scopes.of[node], node):
                     raise TypeCheckError(f"%{node.name_hint} is used where nothing binds it")
-                case GlobalVar() if node.name_hint not in module.definitions:
+                case GlobalVar() if node.name_hint not in functions:
                     raise TypeCheckError(f"the module has no function @{node.name_hint}")
                 case Constructor():
-                    check_data_types(signature_of(node), module.data_types)
+                    check_data_types(signature_of(node), data_types)
                 case Op():
                     raise TypeCheckError(
                         f"{node.name} is an operator, not a value; wrap it in a fn"
@@ -48,16 +49,16 @@ def check_names(name: str, scopes: Scopes, module: IRModule) -> None:
         raise located(error, name, node) from None
 
 
-def check_typed(name: str, scopes: Scopes, module: IRModule) -> None:
+def check_typed(name: str, scopes: Scopes, data_types: Mapping[str, TypeData]) -> None:
     """Types and attributes name only what is in scope, and patterns fit and leave nothing out."""
     for node in scopes.nodes:
         try:
             if isinstance(node, Match):
-                _check_clauses(node, module.data_types)
+                _check_clauses(node, data_types)
             if isinstance(node, Call) and node.attrs:
                 _check_visible(set(node.attrs.symbols), scopes.of[node], scopes)
             for type_, scope in stated_types(node, scopes):
-                check_data_types(type_, module.data_types)
+                check_data_types(type_, data_types)
                 _check_visible(free_names(type_), scope, scopes)
         except TypeCheckError as error:
             raise located(error, name, node) from None
@@ -119,7 +120,7 @@ def _check_clauses(match: Match, data_types: Mapping[str, TypeData]) -> None:
         for variable, type_ in variable_types(clause.lhs, match.data.checked_type):
             require_fit(variable.checked_type, type_, f"%{variable.name_hint}")
     cases = missing_cases(match, data_types) if match.complete else iter(())
-    if listed := [describe(case) for case in islice(cases, _MOST_CASES_LISTED)]:
+    if listed := [describe(case) for case in islice(cases, _MAX_CASES_LISTED)]:
         more = " and others" if next(cases, None) else ""
         raise TypeCheckError(
             f"this match has no clause for {', '.join(listed)}{more}; "

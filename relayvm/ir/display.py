@@ -11,7 +11,7 @@ from relayvm import dtypes
 
 Language: TypeAlias = Literal["code", "diff", "plain"]
 
-MOST_LINES, MOST_COLUMNS = 24, 200
+MAX_LINES, MAX_COLUMNS = 24, 200
 _LAST_LINES = 4
 
 _KEYWORDS = "def type extern let free_var fn if else match fatal ref ref_read ref_write"
@@ -58,11 +58,11 @@ class Displayed:
 
 def shortened(text: str) -> str:
     lines = text.rstrip("\n").split("\n")
-    if len(lines) > MOST_LINES:
-        first = MOST_LINES - _LAST_LINES - 1
+    if len(lines) > MAX_LINES:
+        first = MAX_LINES - _LAST_LINES - 1
         gap = f"... {len(lines) - first - _LAST_LINES:,} more lines, which print() shows ..."
         lines[first:-_LAST_LINES] = [gap]
-    return "\n".join(x if len(x) <= MOST_COLUMNS else x[: MOST_COLUMNS - 3] + "..." for x in lines)
+    return "\n".join(x if len(x) <= MAX_COLUMNS else x[: MAX_COLUMNS - 3] + "..." for x in lines)
 
 
 def coloured_parts(text: str, language: Language) -> Iterator[tuple[str, str]]:

@@ -32,17 +32,17 @@ from relayvm.ir.expr import (
     Function,
     GlobalVar,
     Let,
-    Tuple,
     TupleGetItem,
     Var,
 )
 from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
+from relayvm.ir.traversal import is_leaf
 from relayvm.ir.types import FuncType, GlobalTypeVar, TensorType, Type, TypeCall, TypeVar
 from relayvm.sizes import Symbol, Symbolic
 
 _Fact: TypeAlias = tuple[Hashable, Any]  # What is compared, and the part that it describes.
-_MOST_SHOWN = 12  # Lines of each side in a message.
+_MAX_SHOWN = 12  # Lines of each side in a message.
 
 
 class StructuralMismatch(Error, ValueError):
@@ -68,13 +68,6 @@ def structural_hash(node: Any, map_free_vars: bool = False) -> int:
     return hash(tuple(hash(fact) for fact, _ in _facts(node, map_free_vars)))
 
 
-def is_leaf(expr: Expr) -> bool:
-    """Whether `expr` computes nothing from operands, so that sharing it makes no difference."""
-    if isinstance(expr, Call):
-        return isinstance(expr.op, Constructor) and not (expr.args or expr.attrs)
-    return not (expr.fields if isinstance(expr, Tuple) else expr.children())
-
-
 def _first_difference(lhs: Any, rhs: Any, map_free_vars: bool) -> tuple[Any, Any] | None:
     streams = _facts(lhs, map_free_vars), _facts(rhs, map_free_vars)
     # Each fact tells how many parts follow it, so streams that agree end together.
@@ -86,7 +79,7 @@ def _first_difference(lhs: Any, rhs: Any, map_free_vars: bool) -> tuple[Any, Any
 
 def _excerpt(part: Any) -> str:
     lines = repr(part).splitlines()
-    shown = lines[:_MOST_SHOWN] + ["..."] * (len(lines) > _MOST_SHOWN)
+    shown = lines[:_MAX_SHOWN] + ["..."] * (len(lines) > _MAX_SHOWN)
     return "\n".join(f"  {line}" for line in shown)
 
 

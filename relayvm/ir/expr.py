@@ -19,7 +19,7 @@ from relayvm.ir import relations
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.display import Displayed
 from relayvm.ir.types import (
-    MOST_VALUES,
+    MAX_VALUES,
     UNIT,
     FuncType,
     IncompleteType,
@@ -191,7 +191,7 @@ class Constant(Expr):
         self.data, self.span = np.asarray(data).view(), span
         self.data.flags.writeable = False
         dtype = self.data.dtype.name
-        has_values = dtype in ("bool", *dtypes.INTEGERS) and self.data.size <= MOST_VALUES
+        has_values = dtype in ("bool", *dtypes.INTEGERS) and self.data.size <= MAX_VALUES
         values = map(int, self.data.flat) if has_values else None
         self.known_type = TensorType(self.data.shape, dtype, values)
 

@@ -17,7 +17,7 @@ from relayvm.ir.types import TensorType, walk_type
 
 # A result may have this many elements more than eight times its operands'. Anything larger, such as
 # a broadcast, is cheaper to compute in the kernel that uses it than to store.
-_MOST_GROWTH = 4096
+_MAX_GROWTH = 4096
 
 
 def fold(value: Expr) -> Expr | None:
@@ -34,7 +34,7 @@ def fold(value: Expr) -> Expr | None:
     operands = flatten(value.args)
     if value.attrs.symbols or not all(isinstance(operand, Constant) for operand in operands):
         return None
-    if _count(value) > 8 * sum(map(_count, operands)) + _MOST_GROWTH:
+    if _count(value) > 8 * sum(map(_count, operands)) + _MAX_GROWTH:
         return None
     arrays = [_data(arg) for arg in value.args]
     try:

@@ -24,14 +24,14 @@ def uses_references(module: IRModule) -> bool:
     return any(isinstance(node, _ON_REFERENCES) for node in nodes)
 
 
-def to_graph_form(function: Function, *, has_effects: bool, most_uses: int = 0) -> Function:
+def to_graph_form(function: Function, *, has_effects: bool, max_uses: int = 0) -> Function:
     """Remove each `let` of a typed function that only names a value.
 
-    With `has_effects`, any call may read or write a reference. With `most_uses`, a variable that
+    With `has_effects`, any call may read or write a reference. With `max_uses`, a variable that
     has more uses stays.
     """
     scopes = Scopes(function)
-    removed = _removable(scopes, has_effects, most_uses)
+    removed = _removable(scopes, has_effects, max_uses)
     values = {let.var: let.value for let in removed}
     done: dict[Expr, Expr] = {}
     for node in scopes.nodes:
@@ -45,7 +45,7 @@ def to_graph_form(function: Function, *, has_effects: bool, most_uses: int = 0) 
     return function.with_children([done[function.body]])
 
 
-def _removable(scopes: Scopes, has_effects: bool, most_uses: int) -> set[Let]:
+def _removable(scopes: Scopes, has_effects: bool, max_uses: int) -> set[Let]:
     uses = Counter(child for node in scopes.nodes for child in node.children())
     captured = {node for nodes in scopes.captures.values() for node in nodes}
     ordered: set[Expr] = set()  # Nodes whose place among the effects matters.
@@ -62,7 +62,7 @@ def _removable(scopes: Scopes, has_effects: bool, most_uses: int) -> set[Let]:
             pinned.add(node)
         if (
             isinstance(node, Let)
-            and 0 < uses[node.var] <= (most_uses or uses[node.var])
+            and 0 < uses[node.var] <= (max_uses or uses[node.var])
             and node.var not in captured  # Else it would be computed at each call.
             and node.value not in ordered
             and node.value not in pinned

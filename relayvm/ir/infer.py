@@ -29,13 +29,13 @@ def infer_types(module: IRModule) -> IRModule:
             check_data_types(constructor.checked_type, module.data_types)
     scopes = {name: Scopes(function) for name, function in module.definitions.items()}
     for name in scopes:
-        check_names(name, scopes[name], module)
+        check_names(name, scopes[name], module.definitions, module.data_types)
     if names := _untyped_functions(module, scopes):
         typed = _annotate(module, {name: scopes[name] for name in names})
         module = module.with_functions(module.definitions | typed)
         scopes |= {name: Scopes(function) for name, function in typed.items()}
     for name in scopes:
-        check_typed(name, scopes[name], module)
+        check_typed(name, scopes[name], module.data_types)
     return module
 
 

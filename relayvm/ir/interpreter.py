@@ -54,7 +54,7 @@ class Activation(NamedTuple):
     """One call of a function. A tail call takes the place of the call that made it."""
 
     function: Function
-    trip: int  # How often the function has run before in this chain of tail calls.
+    iteration: int  # How often the function has run before in this chain of tail calls.
     caller: Activation | None
     depth: int
 
@@ -151,7 +151,7 @@ class Interpreter:
         # stating the same one, so this stays small.
         promises: dict[object, tuple[str, Type]] = {}
         waiting: dict[Var, Place] = {}
-        trips: dict[Function, int] = {}
+        iterations: dict[Function, int] = {}
         result: Any = _TailCall(callee, args)
         while isinstance(result, _TailCall):
             callee, args = result
@@ -159,8 +159,8 @@ class Interpreter:
                 result = _construct(callee, args)
                 break
             function = callee.function
-            trips[function] = trips.get(function, -1) + 1
-            call = Activation(function, trips[function], caller, depth)
+            iterations[function] = iterations.get(function, -1) + 1
+            call = Activation(function, iterations[function], caller, depth)
             frame = _Frame(callee.scopes, dict(callee.captured), call)
             known = self._bind(zip(function.params, args, strict=True), frame, callee.sizes)
             if function.ret_type is not None:

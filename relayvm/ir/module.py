@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, overload
 
+from relayvm._floats import default_floats
 from relayvm.errors import InputError, TypeCheckError
 from relayvm.ir.adt import Constructor, TypeData
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.display import Displayed
-from relayvm.ir.expr import Expr, Function, GlobalVar
-from relayvm.ir.traversal import free_vars
+from relayvm.ir.expr import Constant, Expr, Function, GlobalVar
+from relayvm.ir.text.metadata import format_metadata
+from relayvm.ir.text.printer import VERSION, format_definitions
+from relayvm.ir.traversal import free_vars, post_order
 from relayvm.ir.types import GlobalTypeVar
 
 _Key: TypeAlias = str | GlobalVar | GlobalTypeVar
@@ -150,14 +153,47 @@ class IRModule(Displayed):
 
     def astext(self, show_meta_data: bool = True) -> str:
         """Relay text that `relayvm.parse` reads back, with the weights unless told otherwise."""
-        from relayvm.ir.text.printer import format_module
-
         return format_module(self, header=True, metadata=show_meta_data)
 
     def __str__(self) -> str:
-        from relayvm.ir.text.printer import format_module
-
         return format_module(self, header=False, metadata=False)
+
+
+@default_floats()
+def format_module(
+    module: IRModule,
+    *,
+    header: bool = True,
+    metadata: bool = True,
+    constants: dict[Constant, int] | None = None,
+) -> str:
+    """The module as Relay text. Without `metadata`, it lacks the data of all but scalar constants.
+
+    Texts that share `constants`, which is filled in, give each constant the same number.
+    """
+    constants = {} if constants is None else constants
+    items = [f'#[version = "{VERSION}"]'] if header else []
+    items += format_definitions(module.definitions, module.data_types, module.attrs, constants)
+    if constants and metadata:
+        items.append(format_metadata(list(constants)))
+    return "\n\n".join(items) + "\n"
+
+
+def reached_from(module: IRModule, roots: Iterable[Expr]) -> set[str]:
+    """The globals that `roots` use, directly or through each other."""
+    found: set[str] = set()
+    pending = list(roots)
+    while pending:
+        for node in post_order(pending.pop()):
+            if isinstance(node, GlobalVar) and node.name_hint not in found:
+                found.add(node.name_hint)
+                pending.append(module[node])
+    return found
+
+
+def without_unused(module: IRModule, entries: Iterable[str]) -> IRModule:
+    used = reached_from(module, map(GlobalVar, entries))
+    return module.with_functions({n: f for n, f in module.definitions.items() if n in used})
 
 
 def _require_kind(name: str, value: object, kind: type) -> None:

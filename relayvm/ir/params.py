@@ -15,7 +15,7 @@ import numpy as np
 from relayvm import dtypes
 from relayvm._files import note_source, replace_file
 from relayvm.errors import InputError, ParseError
-from relayvm.ir.types import MOST_AXES
+from relayvm.ir.types import MAX_AXES
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -111,7 +111,7 @@ class _Reader:
 
     def tensor(self) -> Array:
         magic, _, _, _, rank, code, bits, lanes = self._unpack(_TENSOR_HEADER)
-        if magic != _TENSOR_MAGIC or not 0 <= rank <= MOST_AXES:
+        if magic != _TENSOR_MAGIC or not 0 <= rank <= MAX_AXES:
             raise self._damaged("a tensor's header is wrong")
         dtype = _DTYPES.get((code, bits))
         if dtype is None or lanes != 1:

@@ -15,11 +15,11 @@ from relayvm.sizes import Size, Symbol
 Dim: TypeAlias = Size | None  # None is Relay's `?`: some size, not known to equal any other.
 
 # Integer tensors of up to this many elements can carry their values in their types.
-MOST_VALUES = 32
-MOST_AXES = 64  # NumPy's limit.
+MAX_VALUES = 32
+MAX_AXES = 64  # NumPy's limit.
 # Types are walked as trees, and a few lines of a program can double one again and again.
-MOST_DEPTH, MOST_PARTS = 128, 50_000
-TOO_DEEP = f"a type may be nested at most {MOST_DEPTH} deep"
+MAX_DEPTH, MAX_PARTS = 128, 50_000
+TOO_DEEP = f"a type may be nested at most {MAX_DEPTH} deep"
 
 
 class Type(Displayed):
@@ -31,10 +31,10 @@ class Type(Displayed):
         depth = count = 0
         for part in self.parts():
             depth, count = max(depth, part._depth + 1), count + part._part_count + 1
-        if depth > MOST_DEPTH:
+        if depth > MAX_DEPTH:
             raise TypeCheckError(TOO_DEEP)
-        if count > MOST_PARTS:
-            raise TypeCheckError(f"a type may have at most {MOST_PARTS} parts")
+        if count > MAX_PARTS:
+            raise TypeCheckError(f"a type may have at most {MAX_PARTS} parts")
         vars(self).update(_depth=depth, _part_count=count)
 
     def parts(self) -> tuple[Type, ...]:
@@ -71,8 +71,8 @@ class TensorType(Type):
         if dtype not in dtypes.ALL:
             raise TypeCheckError(f"{dtype!r} is not a dtype; choose from {', '.join(dtypes.ALL)}")
         object.__setattr__(self, "shape", tuple(map(_as_dim, shape)))
-        if len(self.shape) > MOST_AXES:
-            raise TypeCheckError(f"a tensor may have {MOST_AXES} axes, not {len(self.shape)}")
+        if len(self.shape) > MAX_AXES:
+            raise TypeCheckError(f"a tensor may have {MAX_AXES} axes, not {len(self.shape)}")
         object.__setattr__(self, "dtype", dtype)
         object.__setattr__(self, "values", None if values is None else tuple(values))
 

@@ -15,7 +15,7 @@ from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
-from relayvm.ir.types import MOST_AXES
+from relayvm.ir.types import MAX_AXES
 from relayvm.kernel.scalar import equal
 from relayvm.ops import arranging, creation, sorting, sparse
 from relayvm.ops import shape as shaping
@@ -167,7 +167,7 @@ def tile(block: BlockBuilder, /, data: Expr, reps: Expr) -> Expr:
 def expand_dims(block: BlockBuilder, /, data: Expr, axis: Expr, *, num_newaxis: int = 1) -> Expr:
     """`expand_dims`, with a tensor in place of the attribute."""
     require(static_count(axis, "axes") == 1, "needs one axis")
-    require(0 <= num_newaxis <= MOST_AXES, "cannot add {} axes", num_newaxis)
+    require(0 <= num_newaxis <= MAX_AXES, "cannot add {} axes", num_newaxis)
     starts = read_axes(block, axis, data.rank + 1)
     places = range(data.rank + num_newaxis)
     named = [sum(starts[max(place + 1 - num_newaxis, 0) : place + 1]) for place in places]

@@ -9,7 +9,7 @@ import numpy as np
 
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
-from relayvm.ir.types import MOST_AXES
+from relayvm.ir.types import MAX_AXES
 from relayvm.kernel import scalar
 from relayvm.ops.core import (
     Array,
@@ -254,7 +254,7 @@ def unravel_index(indices: Integers, shape: Integers) -> Tensor:
     (rank,) = shape.shape
     if not isinstance(rank, int):
         raise TypeCheckError("needs to know the length of its shape when compiling")
-    require(rank <= MOST_AXES, "cannot take a shape of {} axes", rank)
+    require(rank <= MAX_AXES, "cannot take a shape of {} axes", rank)
     extents = [scalar.maximum(shape[axis].astype("int64"), 0) for axis in range(rank)]
     count = math.prod(extents, start=as_scalar(1, "int64"))
 

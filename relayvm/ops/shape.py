@@ -13,7 +13,7 @@ from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Call
-from relayvm.ir.types import MOST_AXES, MOST_PARTS
+from relayvm.ir.types import MAX_AXES, MAX_PARTS
 from relayvm.kernel.scalar import flat_index
 from relayvm.ops.core import (
     Array,
@@ -212,7 +212,7 @@ def contrib_reverse_reshape(
 
 def _expanded(shape: Sequence[Size], axis: int, count: int) -> tuple[Size, ...]:
     axis = normalize_axis(axis, len(shape) + 1)
-    require(0 <= count <= MOST_AXES, "cannot add {} axes", count)
+    require(0 <= count <= MAX_AXES, "cannot add {} axes", count)
     return (*shape[:axis], *[1] * count, *shape[axis:])
 
 
@@ -329,7 +329,7 @@ def split(
     if isinstance(indices_or_sections, int):
         count = indices_or_sections
         require(count > 0, "needs at least one part")
-        require(count <= MOST_PARTS, "cannot cut as many as {} parts", count)
+        require(count <= MAX_PARTS, "cannot cut as many as {} parts", count)
         require(
             sizes.equal(length % count, 0), f"cannot cut size {{}} in {count} equal parts", length
         )

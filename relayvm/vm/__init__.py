@@ -12,7 +12,7 @@ from relayvm.vm.profile import Profile
 from relayvm.vm.values import ADT, Closure, Reference
 
 if TYPE_CHECKING:
-    from relayvm.integrations.compile import compile
+    from relayvm.compiling import compile
 
 __all__ = [
     "ADT",
@@ -30,5 +30,5 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name == "compile":
-        return import_module("relayvm.integrations.compile").compile
+        return import_module("relayvm.compiling").compile
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

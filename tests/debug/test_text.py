@@ -9,7 +9,7 @@ from rich.console import Console
 import relayvm
 from relayvm import debug, vm
 from relayvm.debug.text import Table
-from relayvm.ir.display import MOST_COLUMNS, MOST_LINES, highlighted
+from relayvm.ir.display import MAX_COLUMNS, MAX_LINES, highlighted
 from tests.debug import models
 
 
@@ -22,9 +22,9 @@ def test_a_repr_is_short_and_print_is_whole():
     mod = chain(100)
     for shown in (mod, mod["main"], debug.find(mod), debug.passes(mod).diff(0, -1)):
         lines = repr(shown).split("\n")
-        assert len(lines) == MOST_LINES
-        assert max(map(len, lines)) <= MOST_COLUMNS
-        assert f"{len(str(shown).splitlines()) - MOST_LINES + 1} more lines" in repr(shown)
+        assert len(lines) == MAX_LINES
+        assert max(map(len, lines)) <= MAX_COLUMNS
+        assert f"{len(str(shown).splitlines()) - MAX_LINES + 1} more lines" in repr(shown)
     assert str(mod).count("exp(") == relayvm.pretty_print(mod).count("exp(") == 100
     relayvm.assert_structural_equal(relayvm.parse(str(mod)), mod)
 

@@ -21,16 +21,16 @@ def @deep(%n: int32) -> int32 { if (%n == 0) { 0 } else { 1 + @deep(%n - 1) } }
 def test_tail_calls_take_no_depth_and_no_memory():
     interpreter = Interpreter(relay.parse(COUNTING), max_depth=2)
 
-    def peak(trips):
+    def peak(iterations):
         tracemalloc.start()
         try:
-            assert interpreter.invoke("down", trips) == 0
+            assert interpreter.invoke("down", iterations) == 0
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
     peak(100)
-    assert peak(1000) < peak(100) + 900 * 64  # Less than one object for each further trip.
+    assert peak(1000) < peak(100) + 900 * 64  # Less than one object for each further iteration.
 
 
 def test_the_depth_limit():

@@ -7,11 +7,11 @@ import numpy as np
 import relayvm
 from relayvm import sizes
 from relayvm.compiler.passes.cleanup import without_dead_code
-from relayvm.compiler.passes.inlining import without_unused
 from relayvm.errors import Error
 from relayvm.ir.blocks import flatten, is_atom, join_block, split_block
 from relayvm.ir.expr import Function, If, Let, Tuple, Var
 from relayvm.ir.interpreter import Interpreter
+from relayvm.ir.module import without_unused
 from relayvm.ir.normal_form import to_normal_form
 from relayvm.ir.traversal import bind, free_vars, post_order, transform
 from relayvm.ir.types import TensorType

@@ -13,7 +13,6 @@ from relayvm.cli.generate import complete_inputs
 from relayvm.cli.inputs import read_inputs
 from relayvm.cli.repl.evaluating import Variable, defined, function_names, with_any_sizes
 from relayvm.compiler.emit.signatures import describe_entry
-from relayvm.compiler.passes.inlining import without_unused
 from relayvm.debug.compiling import compiled
 from relayvm.debug.stepping import Stepper
 from relayvm.debug.tracing import Trace, trace
@@ -21,7 +20,7 @@ from relayvm.errors import InputError
 from relayvm.frontend import import_model
 from relayvm.ir.infer import infer_types
 from relayvm.ir.interpreter import Interpreter
-from relayvm.ir.module import IRModule
+from relayvm.ir.module import IRModule, without_unused
 from relayvm.serialize.program import Entry
 
 

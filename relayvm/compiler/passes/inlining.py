@@ -1,34 +1,17 @@
-"""Passes over whole functions: inlining them, and dropping those that nothing reaches."""
+"""Inlining the functions that are marked for it, and the groups that fusion made."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from relayvm.ir.blocks import is_primitive
 from relayvm.ir.checks import free_names
 from relayvm.ir.expr import Call, Expr, Function, GlobalVar, Let, Var
-from relayvm.ir.module import IRModule
+from relayvm.ir.module import IRModule, reached_from, without_unused
 from relayvm.ir.normal_form import to_normal_form
 from relayvm.ir.relations import binds
 from relayvm.ir.rewriter import Rewriter
-from relayvm.ir.traversal import mentioned_symbols, post_order, transform
-
-
-def reached_from(module: IRModule, roots: Iterable[Expr]) -> set[str]:
-    """The globals that `roots` use, directly or through each other."""
-    found: set[str] = set()
-    pending = list(roots)
-    while pending:
-        for node in post_order(pending.pop()):
-            if isinstance(node, GlobalVar) and node.name_hint not in found:
-                found.add(node.name_hint)
-                pending.append(module[node])
-    return found
-
-
-def without_unused(module: IRModule, entries: Iterable[str]) -> IRModule:
-    used = reached_from(module, map(GlobalVar, entries))
-    return module.with_functions({n: f for n, f in module.definitions.items() if n in used})
+from relayvm.ir.traversal import mentioned_symbols, transform
 
 
 def inline_marked(module: IRModule) -> IRModule:

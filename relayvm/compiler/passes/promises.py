@@ -5,12 +5,11 @@ A `let` checks what its variable's type states, so each unproven claim gets a `l
 
 from __future__ import annotations
 
-from relayvm.compiler.passes.inlining import reached_from
 from relayvm.ir.adt import Constructor, Match
 from relayvm.ir.blocks import Binding, is_primitive, join_block, operand_count, split_block
 from relayvm.ir.expr import Call, Expr, Fatal, Function, GlobalVar, If, Var
 from relayvm.ir.matching import signature_of
-from relayvm.ir.module import IRModule
+from relayvm.ir.module import IRModule, reached_from
 from relayvm.ir.op import Op
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.relations import size_pairs

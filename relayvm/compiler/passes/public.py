@@ -21,7 +21,7 @@ from relayvm.ir.equality import structural_hash
 from relayvm.ir.expr import Call, Constant, Expr, Function, Let, Tuple, Var
 from relayvm.ir.graph_form import to_graph_form, uses_references
 from relayvm.ir.infer import infer_types, with_types
-from relayvm.ir.module import IRModule
+from relayvm.ir.module import IRModule, without_unused
 from relayvm.ir.op import Op, all_ops
 from relayvm.ir.passes import CompilerPass, Pass, PassInfo
 from relayvm.ir.rewriter import Rewriter
@@ -100,7 +100,7 @@ def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False
         raise UnsupportedError("ignore_impurity would change what programs do; leave it out")
 
     def inline(module: IRModule) -> IRModule:
-        return _as_graphs(module, most_uses=1) if inline_once else module
+        return _as_graphs(module, max_uses=1) if inline_once else module
 
     return _pass("DeadCodeElimination", 1, _sweep, inline)
 
@@ -109,7 +109,7 @@ def RemoveUnusedFunctions(entry_functions: Iterable[str] | None = None) -> Pass:
     """Keep only the functions that the entries, by default `main`, can reach."""
     entries = ["main"] if entry_functions is None else list(entry_functions)
     info = PassInfo("RemoveUnusedFunctions", 1)
-    return CompilerPass(info, lambda module: inlining.without_unused(module, entries))
+    return CompilerPass(info, lambda module: without_unused(module, entries))
 
 
 def Inline() -> Pass:
@@ -176,13 +176,13 @@ def _is_normal(function: Function) -> bool:
     return is_flat and isinstance(function.body, Let)
 
 
-def _as_graphs(module: IRModule, but: Iterable[str] = (), most_uses: int = 0) -> IRModule:
+def _as_graphs(module: IRModule, but: Iterable[str] = (), max_uses: int = 0) -> IRModule:
     has_effects, kept = uses_references(module), set(but)
     return module.with_functions(
         {
             name: f
             if name in kept
-            else to_graph_form(f, has_effects=has_effects, most_uses=most_uses)
+            else to_graph_form(f, has_effects=has_effects, max_uses=max_uses)
             for name, f in module.definitions.items()
         }
     )

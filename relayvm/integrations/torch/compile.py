@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from relayvm.compiling import compile as compile_module
 from relayvm.frontend.torch.model import as_arguments, convert_program, export
-from relayvm.integrations.compile import compile as compile_module
 from relayvm.integrations.torch.interface import Interface
 from relayvm.integrations.torch.module import CompiledModule
 

@@ -14,12 +14,12 @@ from typing import Any
 
 import torch
 
+from relayvm.compiling import compile
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.model import finish
 from relayvm.frontend.torch.signature import Signature, as_value
 from relayvm.frontend.torch.values import as_constant
-from relayvm.integrations.compile import compile
 from relayvm.integrations.torch.tensors import Runner
 from relayvm.ir.expr import Expr
 from relayvm.ir.outputs import unnamed_output

@@ -16,7 +16,7 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.traversal import bind, free_vars, post_order
 
 _PARTITIONED = "PartitionedFromPattern"
-_MOST_ROUNDS = 100
+_MAX_ROUNDS = 100
 
 
 class DFPatternCallback:
@@ -42,7 +42,7 @@ def rewrite(
 ) -> Expr:
     """Apply the callbacks in turn until nothing changes. `mod` defines what `expr` refers to."""
     active = list(callbacks) if isinstance(callbacks, Sequence) else [callbacks]
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         has_changed = False
         for callback in list(active):
             before = with_types(expr, mod) if callback.require_type else expr
@@ -54,7 +54,7 @@ def rewrite(
         if not has_changed:
             return expr
     raise InputError(
-        f"the callbacks still change the program after {_MOST_ROUNDS} rounds; "
+        f"the callbacks still change the program after {_MAX_ROUNDS} rounds; "
         f"pass rewrite_once=True to one whose result matches its own pattern"
     )
 

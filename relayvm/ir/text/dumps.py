@@ -20,7 +20,7 @@ _IDLE_ATTRIBUTES = {
     "broadcast_to": ("dtype",),
     "collapse_sum_to": ("dtype",),
 }
-_MOST_LISTED = 3  # Parameters named in the warning.
+_MAX_LISTED = 3  # Parameters named in the warning.
 
 
 class LostWeightsWarning(UserWarning):
@@ -75,7 +75,7 @@ def _split_points(lost: Any, axis: Any, result: Type | None) -> Any:
 
 
 def warn_of_lost_weights(weights: Sequence[Var], source_name: str) -> None:
-    names = [f"%{weight.name_hint}" for weight in weights[:_MOST_LISTED]]
+    names = [f"%{weight.name_hint}" for weight in weights[:_MAX_LISTED]]
     warnings.warn(
         f"{source_name} has no #[metadata] section, so the data of {len(weights)} constants is "
         f"lost. They are now parameters: {', '.join(names)}{', ...' * (len(weights) > len(names))}."

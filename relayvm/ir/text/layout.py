@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from relayvm.ir.blocks import operand_count
-from relayvm.ir.equality import is_leaf
 from relayvm.ir.expr import Expr, Let
-from relayvm.ir.traversal import post_order
+from relayvm.ir.traversal import is_leaf, post_order
 
 
 class Block:

@@ -28,7 +28,7 @@ _FLOAT_SUFFIX = r"(?:bf16|f16|f32|f64|f|_float[0-9]\w*)"
 # A number swallows the letters after it, so that a wrong suffix is reported as one.
 NUMBER = rf"{_DECIMAL}\w*|inf{_FLOAT_SUFFIX}\b|nan{_FLOAT_SUFFIX}\b(?:\(0x[0-9a-fA-F]+\))?"
 _PARTS = re.compile(rf"(inf|nan|{_DECIMAL})(\w*)(?:\((\w+)\))?")
-_MOST_DIGITS = 1000
+_MAX_DIGITS = 1000
 
 
 def format_scalar(data: np.ndarray[Any, Any]) -> str:
@@ -105,8 +105,8 @@ def _split(text: str) -> tuple[str, str | None, str | None]:
     parts = _PARTS.fullmatch(text)
     assert parts is not None, text
     digits, suffix, bits = parts.groups()
-    if len(digits) > _MOST_DIGITS:
-        raise ValueError(f"a number may have at most {_MOST_DIGITS} digits")
+    if len(digits) > _MAX_DIGITS:
+        raise ValueError(f"a number may have at most {_MAX_DIGITS} digits")
     if suffix and suffix not in _DTYPES:
         raise ValueError(f"a number's suffix must be one of {', '.join(_DTYPES)}")
     dtype = _DTYPES.get(suffix, None if digits.isdigit() else "float32")

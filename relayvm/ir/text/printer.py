@@ -17,7 +17,6 @@ from relayvm.ir.adt import (
     TypeData,
 )
 from relayvm.ir.annotations import stated_result, stated_type, stated_type_args
-from relayvm.ir.equality import is_leaf
 from relayvm.ir.expr import (
     Call,
     Constant,
@@ -35,7 +34,6 @@ from relayvm.ir.expr import (
     TupleGetItem,
     Var,
 )
-from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op, all_ops
 from relayvm.ir.text.layout import Block, Layout
 from relayvm.ir.text.literals import format_float, format_scalar
@@ -43,7 +41,7 @@ from relayvm.ir.text.metadata import CONSTANT, format_metadata
 from relayvm.ir.text.names import RESERVED, Names, quote, spell
 from relayvm.ir.text.types import TypePrinter, format_tuple
 from relayvm.ir.trampoline import Steps, drive
-from relayvm.ir.traversal import free_vars
+from relayvm.ir.traversal import free_vars, is_leaf
 from relayvm.ir.types import Type, without_values
 from relayvm.sizes import Symbolic
 
@@ -52,30 +50,20 @@ VERSION = "0.0.5"
 _REFERENCE_WORDS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 
 
-@default_floats()
-def format_module(
-    module: IRModule,
-    *,
-    header: bool = True,
-    metadata: bool = True,
-    constants: dict[Constant, int] | None = None,
-) -> str:
-    """Without `metadata`, the text lacks the data of constants that are not scalars.
-
-    Texts that share `constants`, which is filled in, give each constant the same number.
-    """
-    constants = {} if constants is None else constants
+def format_definitions(
+    functions: Mapping[str, Function],
+    data_types: Mapping[str, TypeData],
+    attrs: Mapping[str, Any],
+    constants: dict[Constant, int],
+) -> Iterator[str]:
+    """The paragraphs of a module's text. The numbers of its constants are added to `constants`."""
     numbers = itertools.count()
-    items = [f'#[version = "{VERSION}"]'] if header else []
-    if module.attrs:
-        items.append(f"#[attributes({', '.join(_format_attrs(module.attrs, TypePrinter()))})]")
-    items += [_format_data_type(*item) for item in sorted(module.data_types.items())]
-    for name, function in sorted(module.definitions.items()):
+    if attrs:
+        yield f"#[attributes({', '.join(_format_attrs(attrs, TypePrinter()))})]"
+    yield from (_format_data_type(*item) for item in sorted(data_types.items()))
+    for name, function in sorted(functions.items()):
         printer = _Printer(function, constants, numbers)
-        items.append(drive(printer.function(f"def @{spell(name)}", function)))
-    if constants and metadata:
-        items.append(format_metadata(list(constants)))
-    return "\n\n".join(items) + "\n"
+        yield drive(printer.function(f"def @{spell(name)}", function))
 
 
 @default_floats()

@@ -11,7 +11,7 @@ from relayvm.errors import Error, ParseError
 from relayvm.ir.expr import Span
 from relayvm.ir.text.literals import NUMBER
 
-MOST_NESTING = 100
+MAX_NESTING = 100
 
 STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _WORD = r"[^\W\d]\w*"
@@ -138,9 +138,9 @@ class Scanner:
 
     def descend(self) -> None:
         self._depth += 1
-        if self._depth > MOST_NESTING:
+        if self._depth > MAX_NESTING:
             raise self.error(
-                f"this is nested more than {MOST_NESTING} deep; name its parts with let"
+                f"this is nested more than {MAX_NESTING} deep; name its parts with let"
             )
 
     def ascend(self) -> None:

@@ -29,7 +29,7 @@ from relayvm.ir.types import (
 )
 from relayvm.sizes import Size, Symbol
 
-MOST_TERMS = 1000  # In one size, once its products are multiplied out.
+MAX_TERMS = 1000  # In one size, once its products are multiplied out.
 
 # Each function of sizes, and how many arguments it takes if that is fixed.
 _SIZE_FUNCTIONS: dict[str, tuple[Callable[..., Size], int | None]] = {
@@ -194,8 +194,8 @@ class TypeParser:
             raise self._scanner.error("a number in a size must fit 64 bits", start)
 
     def _limit_terms(self, count: int) -> None:
-        if count > MOST_TERMS:
-            raise self._scanner.error(f"a size may have at most {MOST_TERMS} terms")
+        if count > MAX_TERMS:
+            raise self._scanner.error(f"a size may have at most {MAX_TERMS} terms")
 
     def _factor(self, in_attribute: bool) -> Size:
         scanner, sign = self._scanner, 1

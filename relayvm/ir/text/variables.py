@@ -11,7 +11,7 @@ from relayvm.ir.text.scanner import Scanner
 from relayvm.ir.text.type_parser import TypeParser
 
 _NAME_BREAK = re.compile(r"[-.:/]")
-_MOST_BREAKS = 100  # Places at which one token is tried as a shorter name.
+_MAX_BREAKS = 100  # Places at which one token is tried as a shorter name.
 
 
 class Variables:
@@ -68,7 +68,7 @@ class Variables:
             scanner.advance()
             return var
         else:
-            for found in reversed(list(islice(_NAME_BREAK.finditer(text), _MOST_BREAKS))):
+            for found in reversed(list(islice(_NAME_BREAK.finditer(text), _MAX_BREAKS))):
                 if var := self.visible.get(text[: found.start()]):
                     scanner.jump(start + 1 + found.start())
                     return var

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 
 from relayvm import dtypes, sizes
-from relayvm.ir.types import MOST_VALUES
+from relayvm.ir.types import MAX_VALUES
 from relayvm.kernel.scalar import (
     Apply,
     Buffer,
@@ -85,7 +85,7 @@ def known_values(result: Tensor, inputs: Mapping[Buffer, tuple[Size, ...]]) -> l
 
 def _each_index(shape: tuple[Size, ...]) -> list[tuple[int, ...]]:
     known = [extent for extent in shape if isinstance(extent, int)]
-    if len(known) < len(shape) or not sizes.prove(sizes.product(known) <= MOST_VALUES):
+    if len(known) < len(shape) or not sizes.prove(sizes.product(known) <= MAX_VALUES):
         raise _UnknownError
     return list(itertools.product(*map(range, known))) if all(known) else []
 

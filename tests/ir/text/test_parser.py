@@ -10,7 +10,7 @@ from relayvm.ir.equality import assert_structural_equal
 from relayvm.ir.expr import Call, Function, Let, Span, Tuple, TupleGetItem, Var, const
 from relayvm.ir.op import get_op
 from relayvm.ir.text.parser import fromtext, parse, parse_expr, parse_file
-from relayvm.ir.text.scanner import MOST_NESTING
+from relayvm.ir.text.scanner import MAX_NESTING
 from relayvm.ir.types import TensorType, scalar_type
 
 SAMPLE = """\
@@ -250,8 +250,8 @@ NESTS = {
 
 @pytest.mark.parametrize("kind", NESTS)
 def test_the_nesting_limit(kind):
-    assert str(parse_expr(NESTS[kind](MOST_NESTING - 3)))
-    with pytest.raises(relayvm.ParseError, match=f"nested more than {MOST_NESTING} deep"):
+    assert str(parse_expr(NESTS[kind](MAX_NESTING - 3)))
+    with pytest.raises(relayvm.ParseError, match=f"nested more than {MAX_NESTING} deep"):
         parse(NESTS[kind](20_000))
 
 

@@ -27,12 +27,12 @@ from relayvm.frontend.onnx.export.scope import Scope
 from relayvm.frontend.onnx.export.storage import store
 from relayvm.frontend.onnx.export.walk import Walk
 from relayvm.frontend.onnx.export.writer import Port, write_graph
-from relayvm.ir.builders import bind_params_by_name
 from relayvm.ir.expr import Expr, Function
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.outputs import unnamed_output
 from relayvm.ir.trampoline import drive
+from relayvm.ir.traversal import bind_params_by_name
 from relayvm.ir.types import Dim, TensorType, TupleType, Type, type_symbols
 from relayvm.sizes import Symbol
 

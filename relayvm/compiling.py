@@ -1,4 +1,4 @@
-"""`vm.compile`: the compiler's image, loaded."""
+"""`vm.compile`, which runs the compiler and loads the image that it writes."""
 
 from __future__ import annotations
 
