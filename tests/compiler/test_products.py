@@ -61,6 +61,38 @@ def test_operands_that_are_made_at_run_time(kind, transpose_a, transpose_b):
         witnesses.agree_at(n=2, k=3, m=edge)
 
 
+def with_a_variable_matrix(kind, rows, depth, units, is_transposed):
+    left, right, out_dtype = KINDS[kind]
+    x, bias = tensor("x", rows, depth, dtype=left), tensor("b", units, dtype=out_dtype or left)
+    w = tensor("w", *(depth, units)[:: -1 if is_transposed else 1], dtype=right)
+    product = call("nn.matmul", x, w, None, out_dtype, False, is_transposed)
+    return Witnesses(module_of([x, w, bias], call("nn.relu", product + bias)), levels=[3])
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("kind", ["float32", "float64", "float16", "bfloat16"])
+def test_a_variable_matrix_at_every_number_of_rows(kind, is_transposed):
+    witnesses = with_a_variable_matrix(kind, "n", 43, 70, is_transposed)
+    for n in (*range(8), 13, 14, 15, 16, 47, 48, 49, 50, 145):
+        witnesses.agree_at(n=n)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "depth", "units"),
+    [(1, 32, 32), (1, 37, 1041), (2, 64, 47), (0, 40, 40), (14, 33, 48), (4, 16403, 35)],
+)
+def test_a_few_rows_by_a_variable_matrix(rows, depth, units, is_transposed):
+    with_a_variable_matrix("float32", rows, depth, units, is_transposed).agree_at()
+
+
+def test_a_long_sum_with_a_variable_matrix_keeps_its_digits():
+    x, w = tensor("x", 2, "k"), tensor("w", 1 << 19, 32)
+    tenths = [np.full(shape, 0.1, np.float32) for shape in ((2, 1 << 19), (1 << 19, 32))]
+    (machine, _) = Witnesses(module_of([x, w], call("nn.matmul", x, w)), levels=[3]).machines
+    np.testing.assert_allclose(machine.run(*tenths).numpy(), 0.01 * (1 << 19), rtol=2e-5)
+
+
 @pytest.mark.parametrize("is_packed", [True, False])
 def test_an_epilogue_with_two_outputs_shares_the_kernel(is_packed):
     x, w, skip = tensor("x", "b", "n", 9), tensor("w", 37, 9), tensor("skip", "b", "n", 37)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from relayvm.compiler.schedule.cpu.attention import schedule_attention
 from relayvm.compiler.schedule.cpu.contraction import schedule_contraction
+from relayvm.compiler.schedule.cpu.few_rows import find_lone_row
 from relayvm.compiler.schedule.cpu.loops import schedule_loops
 from relayvm.compiler.schedule.patterns import find_attention, find_contraction
 from relayvm.compiler.schedule.space import Space
@@ -18,7 +19,7 @@ def schedule(results: Sequence[Tensor], processor: Processor) -> Nest:
     """A nest whose outputs are `results`, which all have one shape."""
     nest = NestBuilder()
     space = Space.of(results, [nest.output(result.shape, result.dtype) for result in results])
-    if contraction := find_contraction(space):
+    if contraction := find_contraction(space) or find_lone_row(space):
         schedule_contraction(nest, space, contraction, processor)
     elif attention := find_attention(space):
         schedule_attention(nest, space, attention, processor)

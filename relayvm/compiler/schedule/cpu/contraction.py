@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from relayvm import sizes
+from relayvm.compiler.schedule.cpu.few_rows import FewRows, plain_matrix
 from relayvm.compiler.schedule.cpu.tiles import Tiles
 from relayvm.compiler.schedule.patterns import Contraction, packed_panels
-from relayvm.compiler.schedule.space import Space, at_row, direct_loads, volume
+from relayvm.compiler.schedule.space import Space, at_row, direct_loads, stride_of, volume
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import (
@@ -23,6 +24,7 @@ from relayvm.target import Processor
 _TILES_PER_TASK = 24  # The rows of these stay in the second-level cache while panels pass by.
 _LONGEST_TINY_SUM = 32
 _LONGEST_SHORT_SUM = 512
+_MAX_PREFETCHED_PAGES = 1024  # More would overflow the TLB, and each hint would stall.
 _PANELS_FOR_ONE_ROW = 4  # One row needs several panels to keep the multipliers and memory busy.
 
 
@@ -43,6 +45,11 @@ class _Schedule:
         width = given if isinstance(given, int) and given in processor.panel_widths else None
         self._tiles = Tiles(nest, found.product, processor, width)
         self._packed = packed if width else None
+        matrix = None if width else plain_matrix(found)
+        self._few = (
+            None if matrix is None else FewRows(nest, found, matrix, self._tiles.lane, processor)
+        )
+        self._matrix = self._packed if width else matrix
         self._batch: dict[Symbol, Size] = {}
         self._tile_count = sizes.ceil_divide(self._rows, self._tiles.height)
         # A task covers a block of tiles by a span of panels. After a short sum, storing is the main
@@ -63,10 +70,16 @@ class _Schedule:
         nest, rows, tiles, span = self._nest, self._rows, self._tiles, self._span
         group = 1 if self._packed is None else _panels_for_one_row(tiles)
         blocks = sizes.ceil_divide(self._tile_count, self._per_block)
-        is_one_row = sizes.equal(rows, 1) if group > 1 else 0
-        steps = sizes.select(
-            is_one_row, *(sizes.ceil_divide(tiles.panels, n) for n in (group, span))
-        )
+        is_thin = sizes.equal(rows, 1) if group > 1 else 0
+        # Only a lone row makes a tile of one, unless no tile is taller than two.
+        shortest = 2 if group > 1 and tiles.height > 2 else 1
+        if self._few:
+            group, is_thin = self._few.panels, 1 - sizes.less(self._few.max_rows, rows)
+            blocks = sizes.select(is_thin, 1, blocks)
+            # Tiles are of even heights, so more rows than those never make a very short one.
+            fewest = self._few.max_rows
+            shortest = max(tiles.height * fewest // (fewest + tiles.height), 1)
+        steps = sizes.select(is_thin, *(sizes.ceil_divide(tiles.panels, n) for n in (group, span)))
         # The groups of a convolution share cache lines, so they take turns on one block of rows.
         axes, first_rows = self._space.axes, self._found.rows[:1]
         place = sum(axes.index(a) < axes.index(r) for a in self._found.batch for r in first_rows)
@@ -74,23 +87,26 @@ class _Schedule:
         counts.insert(place, blocks)
         vectors = span * (sizes.minimum(rows, self._per_block * tiles.height) + 2)
         # One row is bound by the cache, which gives about eight weights in a cycle.
-        cost = (self._depth + 8) * sizes.select(is_one_row, group * tiles.lane.width // 8, vectors)
+        thin = group * tiles.lane.width // 8 * (rows // 2 + 1 if self._few else 1)
+        cost = (self._depth + 8) * sizes.select(is_thin, thin, vectors)
         task = nest.tasks(sizes.product(counts), cost)
         *batch, step = map(nest.define, unflatten(task, counts), counts)
         block = batch.pop(place)
         self._batch = dict(zip(self._found.batch, batch, strict=True))
-        if is_one_row != 0:
-            with nest.if_(is_one_row):
-                self._one_row(step * group, group)
-        if is_one_row != 1:
-            with nest.if_(1 - is_one_row):
+        if is_thin != 0:
+            with nest.if_(is_thin):
+                if self._few:
+                    self._few.emit(step * group, self._finish)
+                else:
+                    self._one_row(step * group, group)
+        if is_thin != 1:
+            with nest.if_(1 - is_thin):
                 # Blocks are all nearly the same size, and so are tiles: short ones are slow.
                 first, end = (
                     nest.define(sizes.floor_divide(b * self._tile_count, blocks))
                     for b in (block, block + 1)
                 )
-                # Only a lone row makes a tile of one, unless no tile is taller than two.
-                self._many_rows(first, end, step * span, 2 if group > 1 and tiles.height > 2 else 1)
+                self._many_rows(first, end, step * span, shortest)
 
     def _one_row(self, first: Size, group: int) -> None:
         nest, tiles = self._nest, self._tiles
@@ -164,15 +180,20 @@ class _Schedule:
 
         So memory is busy all the time. A lone tile, which waits for memory anyway, takes half.
         """
-        if self._packed is None:
+        if self._matrix is None:
             return []
         product, width = self._found.product, self._tiles.lane.width
-        axes = product.total.axes
+        axes, matrix = product.total.axes, self._matrix
+        if self._packed is None and stride_of(matrix.offset, product.column) == 1:
+            # Each step is a cache line of its own, and a tile gives its hint on one step in four.
+            line = {product.column: panel * width, axes[0]: axes[0] + self._nest.define(tile % 4)}
+            hint = Load(matrix.buffer, sizes.substitute(matrix.offset, line)), width // 4
+            return [hint] if sizes.prove(self._depth <= _MAX_PREFETCHED_PAGES) else []
         at = self._batch | {product.column: panel * width} | dict.fromkeys(axes, 0)
         stride = self._nest.define(sizes.ceil_divide(width, sizes.maximum(count, 1)))
         step = flat_index(axes, list(map(extent_of, axes))) + tile * self._depth
-        offset = sizes.substitute(self._packed.offset, at) + step * stride
-        return [(Load(self._packed.buffer, offset), width // 2)]
+        offset = sizes.substitute(matrix.offset, at) + step * stride
+        return [(Load(matrix.buffer, offset), width // 2)]
 
 
 def _panels_for_one_row(tiles: Tiles) -> int:
