@@ -165,6 +165,7 @@ def from_pytorch(
     `torch.export`'s. Without it, every size that the module leaves free stays dynamic.
     """
     with needing("torch"):
-        from relayvm.frontend.torch.model import convert_program, export
+        from relayvm.frontend.torch.exporting import export_arms
+        from relayvm.frontend.torch.model import convert_arms
 
-    return convert_program(export(module, example_inputs, dynamic_shapes), None)
+    return convert_arms(export_arms(module, example_inputs, dynamic_shapes))

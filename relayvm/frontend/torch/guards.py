@@ -7,14 +7,18 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from torch.utils import _pytree as pytree
 
+from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.torch.exporting import Arm
 from relayvm.frontend.torch.registry import all_converters
 from relayvm.frontend.torch.signature import require
+from relayvm.sizes import Size
 
 _OPERATORS = {
     **{"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "Pow": "pow"},
@@ -25,21 +29,23 @@ _OPERATORS = {
 _FUNCTIONS = {"min": "sym_min", "max": "sym_max", "float": "sym_float", "int": "sym_int"}
 
 
-def check_guards(block: Builder, program: Any, inputs: Sequence[Any]) -> None:
+def check_guards(block: Builder, arm: Arm, inputs: Sequence[Any]) -> None:
     """`inputs` are the leaves of the program's arguments."""
-    reader = _Reader(block, _by_path(program, inputs))
-    for guard in program._guards_code:
+    reader = _Reader(block, _by_path(arm.program, inputs))
+    for guard in arm.program._guards_code:
         if ".stride()" in guard or ".storage_offset()" in guard:
             continue  # Our tensors are dense, whatever the caller's are.
-        if guard.endswith(" != 1") and " or " not in guard and " and " not in guard:
-            continue  # As with an input's size, PyTorch traces as if none were 1.
-        try:
-            holds = reader.value(ast.parse(guard, mode="eval").body)
-        except (KeyError, SyntaxError) as error:
-            raise UnsupportedError(
-                f"the export assumes {guard}, which cannot be checked"
-            ) from error
-        require(block, holds, guard)
+        is_about_one = guard.endswith(" != 1") and " or " not in guard and " and " not in guard
+        # If the module itself asked, that is among the paths. Else it only chose how to broadcast.
+        if not (is_about_one and arm.paths):
+            require(block, reader.holds(guard), guard)
+
+
+def takes_path(block: Builder, arm: Arm, inputs: Sequence[Any]) -> Size:
+    """Whether the module's Python would go one of the ways that gave this program."""
+    reader = _Reader(block, _by_path(arm.program, inputs))
+    taken = [sizes.product(map(reader.holds, path)) for path in arm.paths]
+    return reduce(sizes.maximum, taken) if taken else 1
 
 
 def path_text(path: Sequence[Any], separator: str) -> str:
@@ -57,6 +63,13 @@ def _by_path(program: Any, inputs: Sequence[Any]) -> dict[str, Any]:
 class _Reader:
     def __init__(self, block: Builder, inputs: dict[str, Any]) -> None:
         self._block, self._inputs = block, inputs
+
+    def holds(self, guard: str) -> Any:
+        try:
+            return self.value(ast.parse(guard, mode="eval").body)
+        except (KeyError, SyntaxError) as error:
+            message = f"the export assumes {guard}, which cannot be checked"
+            raise UnsupportedError(message) from error
 
     def value(self, node: ast.expr) -> Any:
         match node:

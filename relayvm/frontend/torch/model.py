@@ -5,6 +5,8 @@ from __future__ import annotations
 import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +14,23 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from relayvm.errors import InputError, ParseError, UnsupportedError
+from relayvm import sizes
+from relayvm.errors import Error, InputError, ParseError, UnsupportedError
 from relayvm.frontend import library
-from relayvm.frontend.builder import Builder
+from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.inputs import Shapes, given_shapes
 from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.decompositions import decompositions
-from relayvm.frontend.torch.guards import check_guards, path_text
-from relayvm.frontend.torch.recurrent import keeping_recurrent_layers
+from relayvm.frontend.torch.exporting import HOW_TO_EXPORT, Arm, own_inputs
+from relayvm.frontend.torch.guards import check_guards, path_text, takes_path
 from relayvm.frontend.torch.signature import Signature, as_value
+from relayvm.frontend.torch.strides import check_strides
 from relayvm.frontend.torch.values import as_constant, as_tensor
-from relayvm.ir.expr import Expr, Function, Tuple, Var
+from relayvm.ir.expr import Expr, Fatal, Function, If, Tuple, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.outputs import unnamed_output
-
-_HOW_TO_EXPORT = (
-    "export the original torch.nn.Module with torch.export.export, and save that with "
-    "torch.export.save, or pass the module to relayvm.frontend.from_pytorch"
-)
+from relayvm.ops.creation import from_sizes
+from relayvm.sizes import Size
 
 
 def open_program(source: Any) -> Any:
@@ -39,7 +40,7 @@ def open_program(source: Any) -> Any:
         kind = (
             "TorchScript" if isinstance(source, torch.jit.ScriptModule) else type(source).__name__
         )
-        raise InputError(f"cannot import a {kind} module by itself; {_HOW_TO_EXPORT}")
+        raise InputError(f"cannot import a {kind} module by itself; {HOW_TO_EXPORT}")
     try:
         with zipfile.ZipFile(source) as archive:
             names = {name.rpartition("/")[2] for name in archive.namelist()}
@@ -47,37 +48,12 @@ def open_program(source: Any) -> Any:
         raise ParseError(f"{source} is damaged, or is not an exported program") from error
     if "archive_format" not in names:
         kind = "a TorchScript file" if "constants.pkl" in names else "not an exported program"
-        raise UnsupportedError(f"{source} is {kind}; {_HOW_TO_EXPORT}")
+        raise UnsupportedError(f"{source} is {kind}; {HOW_TO_EXPORT}")
     try:
         with source.open("rb") as file:
             return torch.export.load(file)
     except Exception as error:  # PyTorch's loader has no error type of its own.
         raise ParseError(f"PyTorch cannot load {source}: {error}") from error
-
-
-def export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
-    if isinstance(module, torch.jit.ScriptModule):
-        raise InputError(f"cannot import TorchScript; {_HOW_TO_EXPORT}")
-    if not isinstance(module, torch.nn.Module):
-        raise InputError(f"expected a torch.nn.Module, but got a {type(module).__name__}")
-    args, kwargs = as_arguments(example_inputs)
-    # One tensor given twice would be traced as one input.
-    args, kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs))
-    if dynamic_shapes is None:
-        # This means `Dim.AUTO`, and unlike that also works for what goes to a **kwargs.
-        for leaf in filter(torch.is_tensor, pytree.tree_leaves((args, kwargs))):
-            torch._dynamo.maybe_mark_dynamic(leaf, list(range(leaf.dim())))
-    try:
-        with torch.no_grad(), keeping_recurrent_layers():
-            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
-    except Exception as error:  # The module's own code runs here, and may raise anything.
-        raise UnsupportedError(f"torch.export cannot export the module: {error}") from error
-
-
-def as_arguments(example_inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    if isinstance(example_inputs, Mapping):
-        return (), dict(example_inputs)
-    return tuple(example_inputs) if isinstance(example_inputs, Sequence) else (example_inputs,), {}
 
 
 def lowered(program: Any) -> Any:
@@ -92,40 +68,88 @@ def lowered(program: Any) -> Any:
 
 
 def convert_program(program: Any, shapes: Shapes | None) -> IRModule:
-    """`main` takes the program's tensors and symbolic numbers, and gives all that is not None."""
-    original, program = program, lowered(program)
-    for spec in program.graph_signature.output_specs:
+    return convert_arms([Arm(program)], shapes)
+
+
+def convert_arms(arms: Sequence[Arm], shapes: Shapes | None = None) -> IRModule:
+    """`main` takes the programs' tensors and symbolic numbers, and gives all that is not None."""
+    first, *others = arms
+    program = _checked(first.program)
+    own = own_inputs(program)
+    given = given_shapes(shapes, [node.name for node in own if is_input(node.meta["val"])])
+    signature, block = Signature(), Builder()
+    inputs: list[Any] = []
+    for node in own:
+        if isinstance(example := node.meta["val"], torch.Tensor):
+            inputs.append(signature.tensor(node.name, example, given.get(node.name)))
+        else:
+            inputs.append(signature.number(node.name, example) if is_input(example) else example)
+    block.declare(signature.params)
+    signature.check(block, program.range_constraints)
+    for position, node in enumerate(own):
+        if isinstance(inputs[position], Var) and not torch.is_tensor(node.meta["val"]):
+            inputs[position] = as_value(block, inputs[position])
+    constant = cache(as_constant)  # Arms, and tied weights, share one copy.
+
+    def run(arm: Arm, lowered: Any) -> dict[str, Any]:
+        check_guards(block, arm, inputs)
+        weights, rest = {**lowered.constants, **lowered.state_dict}, iter(inputs)
+        values = []
+        nodes = lowered.graph.find_nodes(op="placeholder")
+        for node, spec in zip(nodes, lowered.graph_signature.input_specs, strict=True):
+            if spec.kind == InputKind.USER_INPUT:
+                values.append(next(rest))
+            else:
+                values.append(constant(weights[spec.target]) if node.users else None)
+        results = walk.run(block, lowered.graph_module, values)
+        named = zip(_output_names(lowered.call_spec.out_spec), results, strict=True)
+        return {name: x for name, x in named if x is not None}
+
+    assumed = " and ".join(first.paths[0]) if first.paths else ""
+    message = f"the program was exported for other sizes: its Python assumed {assumed}"
+    if not others:
+        block.checked(from_sizes([0]), takes_path(block, first, inputs), message)
+        return finish(block, signature.params, run(first, program))
+
+    with block.nested():
+        results = run(first, program)
+        usual = block.finish(Tuple(_as_tensors(results)))
+    rest: Expr = Fatal(message, usual.checked_type)
+    for arm in reversed(others):
+        # An arm that does not convert fails only the runs that need it.
+        with suppress(Error), block.nested():
+            fits = takes_path(block, arm, inputs) * _has_fixed_sizes(arm.program, inputs)
+            test = block.emit(as_condition(fits))
+            with block.nested():
+                taken = block.finish(Tuple(_as_tensors(run(arm, _checked(arm.program)))))
+            rest = block.finish(If(test, taken, rest))
+    chosen = If(block.emit(as_condition(takes_path(block, first, inputs))), usual, rest)
+    return finish(block, signature.params, dict(zip(results, block.fields(chosen), strict=True)))
+
+
+def _checked(program: Any) -> Any:
+    """The lowered program, if it can be converted."""
+    result = lowered(program)
+    for spec in result.graph_signature.output_specs:
         if spec.kind != OutputKind.USER_OUTPUT:
             raise UnsupportedError(
                 f'the program changes "{spec.target}" in place, but inputs and weights are never '
                 "written; put the module in eval mode, and return any new state as an output"
             )
-    walk.require_supported(program.graph_module)
+    walk.require_supported(result.graph_module)
+    check_strides(program)
+    return result
 
-    nodes = program.graph.find_nodes(op="placeholder")
-    specs = dict(zip(nodes, program.graph_signature.input_specs, strict=True))
-    own = [node for node in nodes if specs[node].kind == InputKind.USER_INPUT]
-    given = given_shapes(shapes, [node.name for node in own if is_input(node.meta["val"])])
-    weights = {**program.constants, **program.state_dict}
-    signature, block = Signature(), Builder()
-    values: dict[Any, Any] = {}
-    for node in nodes:
-        example = node.meta.get("val")
-        if node not in own:
-            values[node] = as_constant(weights[specs[node].target]) if node.users else None
-        elif isinstance(example, torch.Tensor):
-            values[node] = signature.tensor(node.name, example, given.get(node.name))
-        else:
-            values[node] = signature.number(node.name, example) if is_input(example) else example
-    block.declare(signature.params)
-    signature.check(block, program.range_constraints)
-    for node in own:
-        if isinstance(values[node], Var) and not isinstance(node.meta["val"], torch.Tensor):
-            values[node] = as_value(block, values[node])
-    check_guards(block, original, [values[node] for node in own])
-    results = walk.run(block, program.graph_module, list(values.values()))
-    named = zip(_output_names(program.call_spec.out_spec), results, strict=True)
-    return finish(block, signature.params, {name: x for name, x in named if x is not None})
+
+def _has_fixed_sizes(program: Any, inputs: Sequence[Any]) -> Size:
+    """Whether the inputs have each size that the program was exported for alone."""
+    pairs: list[tuple[Any, Any]] = []
+    for node, given in zip(own_inputs(program), inputs, strict=True):
+        example = node.meta["val"]
+        is_tensor = torch.is_tensor(example)
+        pairs += zip(example.shape, given.shape, strict=True) if is_tensor else [(example, given)]
+    fixed = [(stated, size) for stated, size in pairs if type(stated) is int]
+    return sizes.product(sizes.equal(*pair) for pair in fixed)
 
 
 def is_input(example: Any) -> bool:
@@ -148,12 +172,16 @@ def _output_names(structure: Any) -> list[str]:
 
 
 def finish(block: Builder, params: Sequence[Var], results: Mapping[str, Any]) -> IRModule:
+    values = _as_tensors(results)
+    body = block.finish(values[0] if len(values) == 1 else Tuple(values))
+    return library.link(Function(params, body, attrs={"output_names": tuple(results)}))
+
+
+def _as_tensors(results: Mapping[str, Any]) -> list[Expr]:
     kinds = {bool: "bool", float: "float64"}
     if odd := [name for name, x in results.items() if isinstance(x, str | Sequence)]:
         raise UnsupportedError(f'the output "{odd[0]}" is neither a tensor nor a number')
-    values = [
+    return [
         x if isinstance(x, Expr) else as_tensor(x, kinds.get(type(x), "int64"))
         for x in results.values()
     ]
-    body = block.finish(values[0] if len(values) == 1 else Tuple(values))
-    return library.link(Function(params, body, attrs={"output_names": tuple(results)}))

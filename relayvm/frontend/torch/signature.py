@@ -26,12 +26,19 @@ class Signature:
         self._sizes: dict[Any, Size] = {}  # For each SymPy expression that an input's size has.
         self._aliases: list[tuple[Any, Size]] = []
 
-    def tensor(self, name: str, example: Any, given: Sequence[Dim] | None = None) -> Var:
-        """`given` may fix or name a size that the program leaves free."""
+    def tensor(
+        self,
+        name: str,
+        example: Any,
+        given: Sequence[Dim] | None = None,
+        order: Sequence[int] | None = None,
+    ) -> Var:
+        """`given` may fix or name a size that the program leaves free. `order` permutes axes."""
         if given is not None and len(given) != example.dim():
             raise InputError(f'shape= gives "{name}" rank {len(given)}, not {example.dim()}')
         wanted = [None] * example.dim() if given is None else given
         shape = [self._dim(name, *pair) for pair in zip(example.shape, wanted, strict=True)]
+        shape = [shape[axis] for axis in order] if order else shape
         self.params.append(Var(name, with_symbols(TensorType(shape, dtype_of(example.dtype)))))
         return self.params[-1]
 

@@ -10,16 +10,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from relayvm import dtypes
 from relayvm.errors import UnsupportedError
-from relayvm.ir.expr import Constant, Expr
+from relayvm.ir.expr import Constant, Expr, const
 from relayvm.ops.creation import from_sizes
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.elementwise import abs_, where
+from relayvm.ops.nn.composing import cast_to, in_dtype
 from relayvm.sizes import Size, Symbolic
 
 # What ATen's schemas call a Scalar. Some of their Tensors arrive as one too.
 Number: TypeAlias = Expr | Size | float
+# PyTorch takes a float to these integers in two steps, so it wraps where ours would saturate.
+_CAST_BY_WAY_OF = {
+    **dict.fromkeys(("int8", "int16", "uint16"), "int32"),
+    **dict.fromkeys(("uint8", "uint32"), "int64"),
+}
 
 
 def dtype_of(dtype: Any) -> str:
@@ -32,7 +39,7 @@ def dtype_of(dtype: Any) -> str:
 def as_tensor(value: Number, dtype: str) -> Expr:
     """A tensor or a number, as a tensor of `dtype`. As in PyTorch, an integer wraps to fit."""
     if isinstance(value, Expr):
-        return in_dtype(value, dtype)
+        return in_dtype(value, dtype) if dtype in dtypes.FLOATS else cast(value, dtype)
     if isinstance(value, Symbolic):
         return in_dtype(from_sizes([value]), dtype)
     if isinstance(value, complex):
@@ -41,10 +48,22 @@ def as_tensor(value: Number, dtype: str) -> Expr:
         return Constant(np.array(value).astype(dtypes.to_numpy(dtype)))
 
 
+def cast(x: Expr, dtype: str) -> Expr:
+    """A conversion that the program asks for, so that half precision is rounded."""
+    if x.dtype in dtypes.FLOATS and dtype in _CAST_BY_WAY_OF:
+        x = cast_to(x, "float32") if x.dtype in dtypes.HALVES else x
+        # A float32 that is too large for an int32, which is faster, has nothing in its lowest byte.
+        wide = "int32" if (x.dtype, dtype) == ("float32", "uint8") else _CAST_BY_WAY_OF[dtype]
+        fits = abs_(x) < float(-dtypes.limits(wide)[0])
+        x = where(fits, x, const(0, x.dtype)).astype(wide)
+    return cast_to(x, dtype)
+
+
 def as_constant(tensor: Any) -> Constant:
     """A copy, so that changing the tensor later cannot change the module."""
     dtype = dtypes.to_numpy(dtype_of(tensor.dtype))
     if tensor.layout != torch.strided or tensor.is_meta:
         raise UnsupportedError("weights must be dense tensors that hold their data")
-    flat = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).view(-1)
-    return Constant(flat.view(torch.uint8).numpy().view(dtype).reshape(tensor.shape))
+    with _disable_current_modes():  # A back end is called while PyTorch is still tracing.
+        flat = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).view(-1)
+        return Constant(flat.view(torch.uint8).numpy().view(dtype).reshape(tensor.shape))

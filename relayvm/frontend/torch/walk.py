@@ -14,9 +14,8 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.failures import blaming, refuse_operators
 from relayvm.frontend.operands import as_outputs
 from relayvm.frontend.torch.registry import all_converters, name_of
-from relayvm.frontend.torch.values import as_constant, dtype_of
+from relayvm.frontend.torch.values import as_constant, as_tensor, dtype_of
 from relayvm.ir.expr import Expr, Span
-from relayvm.ops.nn.composing import in_dtype
 
 # A graph-valued argument. Calling it adds its steps to the block, and gives its outputs.
 Subgraph: TypeAlias = Callable[[Sequence[Any]], list[Any]]
@@ -67,15 +66,19 @@ def _settled(block: Builder, node: Any, result: Any) -> Any:
     if isinstance(example, torch.Tensor):
         if result.rank != example.dim():
             raise TypeCheckError(f"PyTorch expects rank {example.dim()}, not {result.checked_type}")
-        result = in_dtype(result, dtype_of(example.dtype))
+        result = as_tensor(result, dtype_of(example.dtype))
     return block.emit(result, node.name)
 
 
-def calls(module: Any) -> Iterator[Any]:
-    """The nodes that call operators, in the module's subgraphs too."""
+def nodes(module: Any) -> Iterator[Any]:
+    """Those of the module's subgraphs too."""
     for each in module.modules():
         if isinstance(each, torch.fx.GraphModule):
-            yield from (node for node in each.graph.nodes if node.op == "call_function")
+            yield from each.graph.nodes
+
+
+def calls(module: Any) -> Iterator[Any]:
+    return (node for node in nodes(module) if node.op == "call_function")
 
 
 def has_converter(node: Any) -> bool:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._inductor import config as inductor_config
 
 from relayvm.errors import InputError
+from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.decompositions import decompositions
-from relayvm.integrations.torch.partition import split
-from relayvm.integrations.torch.segments import Segment
+from relayvm.frontend.torch.strides import addresses_memory
+from relayvm.integrations.torch.partition import is_random, split
+from relayvm.integrations.torch.segments import Segment, log
 from relayvm.integrations.torch.tensors import needs_gradients
 
 
@@ -24,8 +28,9 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    if mode or options:
-        raise InputError("relayvm needs no tuning, so it takes no mode= or options=")
+    settings = {"freezing": inductor_config.freezing, **(options or {})}
+    if mode or len(settings) > 1:
+        raise InputError('relayvm takes no mode=, and its only option is "freezing"')
     # Dynamo traces again when the gradient mode, or an input's `requires_grad`, changes.
     if needs_gradients([*example_inputs, *graph.parameters()]):
         warnings.warn(
@@ -34,17 +39,48 @@ def backend(
             stacklevel=2,
         )
         return graph.forward  # type: ignore[no-any-return]
-    lower = aot_autograd(fw_compiler=_compile, decompositions=decompositions)
-    return lower(graph, example_inputs)  # type: ignore[no-any-return]
+    if any(map(addresses_memory, walk.nodes(graph))):
+        # Tracing only predicts strides, and is sometimes wrong, so all that comes before stays too.
+        log.warning("relayvm leaves a graph to PyTorch, as its results depend on strides")
+        return graph.forward  # type: ignore[no-any-return]
+    # A random operator's decomposition may draw other numbers from the same seed.
+    rules = {op: rule for op, rule in decompositions().items() if not is_random(op)}
+    changed: list[int] = []  # The inputs that the graph writes to, counted from the end.
+
+    def compile_lowered(lowered: Any, inputs: Sequence[Any]) -> Any:
+        """It is of ATen operators, changes nothing in place, and takes the weights as inputs."""
+        facts = torch._guards.TracingContext.get().fw_metadata
+        changed.extend(n for n in range(-len(inputs), 0) if facts.input_info[n].mutates_data)
+        frozen = _weights(lowered, facts) if settings["freezing"] else set()
+        whole, parts = split(lowered)
+        for name, part in parts.items():
+            setattr(whole, name, Segment(part, frozen))
+        return make_boxed_func(whole)
+
+    fast = aot_autograd(fw_compiler=compile_lowered, decompositions=rules)(graph, example_inputs)
+
+    def run(*args: Any) -> Any:
+        # Lowering puts writes last, and does not always see that another input would show them.
+        return (graph.forward if _share_memory(args, changed) else fast)(*args)
+
+    return run if changed else fast
 
 
-def _compile(graph: Any, example_inputs: Sequence[Any]) -> Any:
-    """`graph` is of ATen operators, changes nothing in place, and takes the weights as inputs."""
-    context = torch._guards.TracingContext.try_get()
-    positions = context.fw_metadata.static_input_indices if context and context.fw_metadata else ()
+def _share_memory(args: Sequence[Any], changed: Sequence[int]) -> bool:
+    """Whether one of the changed arguments has the storage of another."""
+    is_dense = [torch.is_tensor(x) and x.layout is torch.strided for x in args]
+    memories = [x.untyped_storage() if has else None for x, has in zip(args, is_dense, strict=True)]
+    counts = Counter(map(id, memories))
+    return any(n >= -len(args) and is_dense[n] and counts[id(memories[n])] > 1 for n in changed)
+
+
+def _weights(graph: Any, facts: Any) -> set[str]:
+    """The inputs that Inductor would freeze: modules' tensors that the graph does not change."""
     inputs = graph.graph.find_nodes(op="placeholder")
-    weights = {inputs[position].name for position in positions}
-    whole, parts = split(graph)
-    for name, part in parts.items():
-        setattr(whole, name, Segment(part, weights))
-    return make_boxed_func(whole)
+    return {
+        inputs[n].name
+        for n in facts.static_input_indices
+        if not facts.input_info[n].mutates_data
+        and torch.is_tensor(example := inputs[n].meta["val"])
+        and all(isinstance(size, int) for size in example.shape)
+    }

@@ -6,7 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relayvm.compiling import compile as compile_module
-from relayvm.frontend.torch.model import as_arguments, convert_program, export
+from relayvm.frontend.torch import walk
+from relayvm.frontend.torch.exporting import as_arguments, export_arms
+from relayvm.frontend.torch.model import convert_arms
+from relayvm.frontend.torch.strides import addresses_memory
 from relayvm.integrations.torch.interface import Interface
 from relayvm.integrations.torch.module import CompiledModule
 
@@ -22,6 +25,10 @@ def compile(
 
     The arguments are those of `relayvm.frontend.from_pytorch`.
     """
-    program = export(module, example_inputs, dynamic_shapes)
-    exe = compile_module(convert_program(program, None), target)
-    return CompiledModule(exe, Interface(module, *as_arguments(example_inputs), program))
+    arms = export_arms(module, example_inputs, dynamic_shapes)
+    exe, program = compile_module(convert_arms(arms), target), arms[0].program
+    nodes = (node for arm in arms for node in walk.nodes(arm.program.graph_module))
+    interface = Interface(
+        module, *as_arguments(example_inputs), program, any(map(addresses_memory, nodes))
+    )
+    return CompiledModule(exe, interface)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,8 +16,16 @@ from relayvm.errors import InputError
 class Interface:
     """It pickles, as a part of the compiled module."""
 
+    # For a program that depends on strides, each tensor's order of axes and its offset.
+    _layouts: Sequence[tuple[tuple[int, ...], int]] = ()
+
     def __init__(
-        self, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], program: Any
+        self,
+        module: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        program: Any,
+        needs_strides: bool,
     ) -> None:
         signature = inspect.signature(module.forward)
         # Annotations need not pickle.
@@ -35,6 +43,8 @@ class Interface:
                 _VARIES if isinstance(next(examples), _SYMBOLIC) else (leaf,) for leaf in leaves
             ]
             self._arguments[name] = structure, fixed
+        tensors = filter(torch.is_tensor, pytree.tree_leaves(list(given.values())))
+        self._layouts = list(map(_layout_of, tensors)) if needs_strides else []
         self._result = program.call_spec.out_spec
         self._kinds = [_kind_of(x) for x in program.graph.output_node().args[0]]
 
@@ -66,7 +76,18 @@ class Interface:
                     raise InputError(
                         f'the module was compiled for "{name}" of {expected[0]!r} only'
                     )
+        self._check_layouts(inputs)
         return inputs
+
+    def _check_layouts(self, inputs: Sequence[Any]) -> None:
+        for (order, start), x in zip(self._layouts, filter(torch.is_tensor, inputs), strict=False):
+            if x.dim() != len(order):
+                return  # The run says so.
+            if not x.permute(order).is_contiguous() or x.storage_offset() != start:
+                raise InputError(
+                    "the module uses as_strided or the like, so its inputs must lie in memory "
+                    "as the example's did, with no gaps"
+                )
 
     def _default(self, name: str) -> Any:
         parameter = self.signature.parameters.get(name)
@@ -74,21 +95,32 @@ class Interface:
 
     def unflatten(self, outputs: Sequence[Any]) -> Any:
         rest = iter(outputs)
-        leaves = [
-            None if kind == "none" else next(rest) if kind == "tensor" else next(rest).item()
-            for kind in self._kinds
-        ]
+        leaves = [None if kind == "none" else _RESULTS[kind](next(rest)) for kind in self._kinds]
         return pytree.tree_unflatten(leaves, self._result)
 
 
+_RESULTS: dict[str, Callable[[Any], Any]] = {
+    "tensor": lambda x: x,
+    "number": torch.Tensor.item,
+    "truth": bool,
+}
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _VARIES: tuple[Any, ...] = ()  # In place of the one value that the export fixed an argument to.
 
 
+def _layout_of(tensor: Any) -> tuple[tuple[int, ...], int]:
+    return tensor.dim_order(), tensor.storage_offset()
+
+
 def _is_same(given: Any, fixed: Any) -> bool:
-    return given is fixed or (not isinstance(given, torch.Tensor) and given == fixed)
+    """2 is not 2.0, nor 1 True: they give results of different dtypes."""
+    kinds = bool, float, torch.Tensor
+    is_alike = all(isinstance(given, kind) == isinstance(fixed, kind) for kind in kinds)
+    return given is fixed or (is_alike and not torch.is_tensor(given) and given == fixed)
 
 
 def _kind_of(output: Any) -> str:
     example = output.meta.get("val") if isinstance(output, torch.fx.Node) else output
+    if isinstance(example, bool | torch.SymBool):
+        return "truth"
     return "none" if example is None else "tensor" if torch.is_tensor(example) else "number"

@@ -3,15 +3,30 @@
 from __future__ import annotations
 
 import os
-import warnings
 from functools import partial, update_wrapper
 from typing import Any
 
 import torch
 
+from relayvm.errors import UnsupportedError
 from relayvm.integrations.torch.interface import Interface
 from relayvm.integrations.torch.tensors import Runner, needs_gradients
 from relayvm.vm import Executable
+
+
+class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Fails a backward pass, which would otherwise leave out this module's part of a gradient."""
+
+    @staticmethod
+    def forward(context: Any, runner: Runner, *inputs: Any) -> tuple[Any, ...]:
+        return tuple(runner(inputs))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> None:
+        raise UnsupportedError(
+            "gradients do not flow through a module that relayvm compiled; "
+            "detach its results, or call it under torch.no_grad()"
+        )
 
 
 class CompiledModule(torch.nn.Module):  # type: ignore[misc]
@@ -41,11 +56,7 @@ class CompiledModule(torch.nn.Module):  # type: ignore[misc]
     def _forward(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self._interface.flatten(args, kwargs)
         if needs_gradients(inputs):
-            warnings.warn(
-                "gradients do not flow through a module that relayvm compiled; "
-                "call it under torch.no_grad()",
-                stacklevel=4,
-            )
+            return self._interface.unflatten(_NoGradient.apply(self._runner, *inputs))
         return self._interface.unflatten(self._runner(inputs))
 
     def extra_repr(self) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -17,9 +16,9 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.registry import name_of
 from relayvm.frontend.torch.signature import Signature, as_value
+from relayvm.frontend.torch.strides import addresses_memory
 from relayvm.frontend.torch.values import dtype_of
-
-_log = logging.getLogger("relayvm.torch")
+from relayvm.integrations.torch.segments import log
 
 
 def split(graph: Any) -> tuple[Any, dict[str, Any]]:
@@ -28,7 +27,7 @@ def split(graph: Any) -> tuple[Any, dict[str, Any]]:
     lacking = [node for node in calls if not _is_getitem(node) and not _can_convert(graph, node)]
     if lacking:
         names = sorted({name_of(node.target) for node in lacking})
-        _log.warning("relayvm leaves these operators to PyTorch: %s", ", ".join(names))
+        log.warning("relayvm leaves these operators to PyTorch: %s", ", ".join(names))
 
     theirs = set(lacking) | set(_visible_views(calls, set(lacking)))
     for node in calls:
@@ -54,24 +53,32 @@ def _examples(node: Any) -> list[Any]:
 
 def _can_convert(graph: Any, node: Any) -> bool:
     """Found by trying, as a converter may refuse some arguments."""
-    if not walk.has_converter(node) or _draws_random_numbers(node):
-        return False
-    tensors = [x for n in (node, *node.all_input_nodes) for x in _examples(n) if torch.is_tensor(x)]
-    if any(x.device.type != "cpu" or x.layout != torch.strided for x in tensors):
-        return False
+    held = [
+        operator.attrgetter(x.target)(graph) for x in node.all_input_nodes if x.op == "get_attr"
+    ]
+    inner = [n for x in held if isinstance(x, torch.fx.GraphModule) for n in walk.calls(x)]
     try:
-        for tensor in tensors:
-            dtype_of(tensor.dtype)
+        if not all(map(_is_exact, [node, *inner])):
+            return False
         _try_alone(graph, node)
     except Error:
         return False
     return True
 
 
-def _draws_random_numbers(node: Any) -> bool:
+def _is_exact(node: Any) -> bool:
+    """Whether the converter, if it takes the node, gives what PyTorch would."""
+    # The converter of attention refuses dropout.
+    draws = is_random(node.target) and "attention" not in name_of(node.target)
+    if draws or addresses_memory(node) or not walk.has_converter(node):
+        return False
+    tensors = [x for n in (node, *node.all_input_nodes) for x in _examples(n) if torch.is_tensor(x)]
+    return all(x.is_cpu and x.layout == torch.strided and dtype_of(x.dtype) for x in tensors)
+
+
+def is_random(operator_: Any) -> bool:
     """These must follow `torch.manual_seed`."""
-    is_tagged = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    return is_tagged and "attention" not in name_of(node.target)
+    return torch.Tag.nondeterministic_seeded in getattr(operator_, "tags", ())
 
 
 def _try_alone(graph: Any, node: Any) -> None:
@@ -92,8 +99,6 @@ def _try_alone(graph: Any, node: Any) -> None:
     for source in node.all_input_nodes:
         if source not in values:
             values[source] = signature.known(source.meta["val"])
-        elif source.op == "get_attr" and callable(values[source]):
-            walk.require_supported(getattr(graph, source.target))
     result = walk.call(block, node, values)
     for user in filter(_is_getitem, node.users):
         if user.users:
@@ -101,11 +106,19 @@ def _try_alone(graph: Any, node: Any) -> None:
 
 
 def _visible_views(calls: list[Any], lacking: set[Any]) -> Iterator[Any]:
-    """Views whose strides or aliasing PyTorch may rely on. Ours would be dense copies."""
+    """Results whose strides or aliasing PyTorch may rely on. Ours would be dense copies."""
     found = set(lacking)
     for node in reversed(calls):
         source = node.args[0] if _is_getitem(node) else node
         is_seen = any(user in found or user.op == "output" for user in node.users)
-        if is_seen and getattr(source.target, "is_view", False):
+        if is_seen and (getattr(source.target, "is_view", False) or _has_gaps(node)):
             found.add(node)
             yield node
+
+
+def _has_gaps(node: Any) -> bool:
+    """Writing into a view, as `copy` and `slice_scatter` do, keeps the memory around it."""
+    if not torch.is_tensor(example := node.meta.get("val")):
+        return False
+    spare = example.untyped_storage().nbytes() - example.numel() * example.element_size()
+    return bool(spare if isinstance(spare, int) else spare.node.hint)

@@ -1,21 +1,23 @@
-"""One part of a graph from `torch.compile`, compiled with its weights as constants.
+"""One part of a graph from `torch.compile`.
 
-PyTorch passes the weights on every call, and uses one graph for all modules of a kind. So each call
-looks for a build that was made from these very tensors, in the state that they are in now.
+PyTorch passes the weights on every call. They are inputs like any other, read where they lie, so no
+write to them can go unseen.
 """
 
 from __future__ import annotations
 
+import logging
 import threading
 import weakref
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import torch
 
 from relayvm.compiling import compile
+from relayvm.errors import Error
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.recipes.reshaping import inverse
 from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.model import finish
 from relayvm.frontend.torch.signature import Signature, as_value
@@ -25,78 +27,108 @@ from relayvm.ir.expr import Expr
 from relayvm.ir.outputs import unnamed_output
 from relayvm.ops.shape import transpose
 
-# Weights that have changed this often will change again, so they become inputs.
-_MOST_STALE_BUILDS = 3
-
-
-@dataclass(frozen=True)
-class _Build:
-    runner: Runner
-    inputs: Sequence[int]  # Which arguments it takes.
-    weights: Sequence[weakref.ref[Any]]
-    storages: Sequence[Any]  # Held so that no other tensor can get the same address.
-    state: Sequence[Any]
+log = logging.getLogger("relayvm.torch")
+_Build: TypeAlias = Callable[..., Any]
 
 
 class Segment(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, graph: Any, weights: Collection[str]) -> None:
+    """Compiles on its first call, with the inputs that `frozen` names as constants.
+
+    One graph serves all modules of a kind, so each set of frozen tensors has a build of its own.
+    """
+
+    def __init__(self, graph: Any, frozen: Collection[str]) -> None:
         super().__init__()
-        self._graph, self._nodes = graph, graph.graph.find_nodes(op="placeholder")
-        self._weights = [n for n, node in enumerate(self._nodes) if node.name in weights]
-        outputs = graph.graph.output_node().args[0]
-        self._is_single = isinstance(outputs, torch.fx.Node)
-        self._examples = [x.meta["val"] for x in ([outputs] if self._is_single else outputs or ())]
-        self._orders = list(map(_memory_order, self._examples))
+        self._graph, nodes = graph, graph.graph.find_nodes(op="placeholder")
+        self._frozen = [n for n, node in enumerate(nodes) if node.name in frozen]
         self._builds: dict[tuple[int, ...], _Build] = {}
-        self._stale, self._lock = 0, threading.Lock()
+        self._build_count, self._lock = 0, threading.Lock()
 
     def forward(self, *args: Any) -> Any:
-        build = self._build_for(args)
-        outputs = build.runner([args[position] for position in build.inputs])
-        results = list(map(_restored, outputs, self._examples, self._orders))
-        return results[0] if self._is_single else tuple(results)
+        build = self._builds.get(tuple(id(args[n]) for n in self._frozen))
+        return (build or self._build_for(args))(*args)
 
     def _build_for(self, args: Sequence[Any]) -> _Build:
-        # A tensor that was made in inference mode does not count its changes.
-        fixed = {n: args[n] for n in self._weights if not args[n].is_inference()}
-        if self._stale >= _MOST_STALE_BUILDS:
-            fixed = {}
-        key = tuple(map(id, fixed.values()))
-        state = [(x._version, x.data_ptr(), x.stride(), x.shape) for x in fixed.values()]
         with self._lock:
-            build = self._builds.get(key)
-            if build is None or build.state != state or not _is_alive(build):
-                current = {k: b for k, b in self._builds.items() if k != key and _is_alive(b)}
-                self._stale += len(current) < len(self._builds)
-                build = self._compile(fixed, state)
-                self._builds = {**current, key: build} if fixed else {key: build}
-        return build
+            if self._build_count - len(self._builds) >= torch._dynamo.config.recompile_limit:
+                self._frozen = []  # Tensors that are replaced so often are state, not weights.
+            constants = {n: args[n] for n in self._frozen}
+            key = tuple(map(id, constants.values()))
+            if key not in self._builds:
+                self._builds[key] = self._build(constants)
+                self._build_count += 1
+                for tensor in constants.values():  # Another tensor may get its id.
+                    weakref.finalize(tensor, self._builds.pop, key, None)
+            return self._builds[key]
 
-    def _compile(self, fixed: Mapping[int, Any], state: Sequence[Any]) -> _Build:
-        signature, block, inputs = Signature(), Builder(), []
-        examples = dict(enumerate(node.meta["val"] for node in self._nodes))
-        values: dict[int, Any] = {n: as_constant(tensor) for n, tensor in fixed.items()}
-        for n, example in examples.items():
-            if n not in values and torch.is_tensor(example):
-                values[n] = signature.tensor(self._nodes[n].name, example)
-                inputs.append(n)
-        block.declare(signature.params)
-        for n, example in examples.items():
-            if n not in values and values.setdefault(n, signature.known(example)) is None:
-                values[n] = as_value(block, signature.number(self._nodes[n].name, example))
-                inputs.append(n)
-        results = walk.run(block, self._graph, [values[n] for n in examples])
-        outputs = {
+    def _build(self, constants: Mapping[int, Any]) -> _Build:
+        try:
+            return _Compiled(self._graph, constants)
+        except Error as error:
+            log.warning("relayvm leaves a part of the graph to PyTorch: %s", error)
+            return self._graph  # type: ignore[no-any-return]
+
+
+class _Compiled:
+    """Tensors cross with their axes in the order of memory, so that none has to be copied."""
+
+    def __init__(self, graph: Any, constants: Mapping[int, Any]) -> None:
+        self._graph, outputs = graph, graph.graph.output_node().args[0]
+        self._is_single = isinstance(outputs, torch.fx.Node)
+        examples = [x.meta["val"] for x in ([outputs] if self._is_single else outputs or ())]
+        orders = list(map(_memory_order, examples))
+        self._outputs = [
+            (None if torch.is_tensor(example) else _type_of(example), order and inverse(order))
+            for example, order in zip(examples, orders, strict=True)
+        ]
+        self._inputs: list[tuple[int, list[int] | None]] = []  # Positions, and orders of axes.
+        signature, block = Signature(), Builder()
+        results = walk.run(block, graph, self._declare(signature, block, constants))
+        named = {
             unnamed_output(n): transpose(x, order) if isinstance(x, Expr) and order else x
-            for n, (x, order) in enumerate(zip(results, self._orders, strict=False))
+            for n, (x, order) in enumerate(zip(results, orders, strict=False))
         }
-        runner = Runner(compile(finish(block, signature.params, outputs)))
-        weights = [weakref.ref(tensor) for tensor in fixed.values()]
-        return _Build(runner, inputs, weights, [x.untyped_storage() for x in fixed.values()], state)
+        self._runner = Runner(compile(finish(block, signature.params, named)))
+
+    def _declare(
+        self, signature: Signature, block: Builder, constants: Mapping[int, Any]
+    ) -> list[Any]:
+        nodes = dict(enumerate(self._graph.graph.find_nodes(op="placeholder")))
+        values: dict[int, Any] = {n: as_constant(tensor) for n, tensor in constants.items()}
+        for n, node in nodes.items():
+            if n not in values and torch.is_tensor(example := node.meta["val"]):
+                order = _memory_order(example)
+                param = signature.tensor(node.name, example, order=order)
+                values[n] = transpose(param, inverse(order)) if order else param
+                self._inputs.append((n, order))
+        block.declare(signature.params)
+        for n, node in nodes.items():
+            if n in values:
+                values[n] = block.emit(values[n])
+            elif values.setdefault(n, signature.known(node.meta["val"])) is None:
+                values[n] = as_value(block, signature.number(node.name, node.meta["val"]))
+                self._inputs.append((n, None))
+        return [values[n] for n in nodes]
+
+    def __call__(self, *args: Any) -> Any:
+        inputs = [args[n].permute(order) if order else args[n] for n, order in self._inputs]
+        try:
+            outputs = self._runner(inputs)
+        except Error as error:
+            # The part has no effects. If the fault is the caller's, PyTorch raises its own error.
+            results = self._graph(*args)
+            log.warning("relayvm leaves a call to PyTorch: %s", error)
+            return results
+        # What follows in PyTorch was traced for the examples' strides.
+        results = [
+            number(x) if number else x.permute(order) if order else x
+            for x, (number, order) in zip(outputs, self._outputs, strict=True)
+        ]
+        return results[0] if self._is_single else tuple(results)
 
 
-def _is_alive(build: _Build) -> bool:
-    return all(weight() is not None for weight in build.weights)
+def _type_of(number: Any) -> Any:
+    return number.node.pytype if hasattr(number, "node") else type(number)
 
 
 def _memory_order(example: Any) -> list[int] | None:
@@ -106,10 +138,3 @@ def _memory_order(example: Any) -> list[int] | None:
     with example.fake_mode.shape_env.suppress_guards():
         order = list(example.dim_order())
     return None if order == sorted(order) else order
-
-
-def _restored(output: Any, example: Any, order: Sequence[int] | None) -> Any:
-    """What follows in PyTorch was traced for the example's strides."""
-    if not torch.is_tensor(example):
-        return output.item()
-    return output.permute([order.index(axis) for axis in range(len(order))]) if order else output

@@ -1,13 +1,20 @@
-"""Running an executable on PyTorch's tensors, which cross through DLPack in both directions."""
+"""Running an executable on PyTorch's tensors, which cross in both directions with no copy."""
 
 from __future__ import annotations
 
+import ctypes
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 
+from relayvm import dtypes
 from relayvm.vm import Executable, VirtualMachine
+
+_DTYPES = {getattr(torch, name): dtypes.to_numpy(name) for name in ("bool", *dtypes.NUMBERS)}
 
 
 class Runner:
@@ -21,7 +28,7 @@ class Runner:
         if self._machine.threads != (threads := torch.get_num_threads()):
             self._machine = VirtualMachine(self.exe, threads=threads)
         results = self._machine.run(*map(_shareable, inputs))
-        return list(map(torch.from_dlpack, results if isinstance(results, tuple) else [results]))
+        return list(map(_as_tensor, results if isinstance(results, tuple) else [results]))
 
     def __reduce__(self) -> tuple[type[Runner], tuple[Executable]]:
         return Runner, (self.exe,)
@@ -30,9 +37,27 @@ class Runner:
         return self  # Nothing in it can be changed, so a copy need not repeat the weights.
 
 
+def _as_tensor(result: Any) -> Any:
+    """PyTorch cannot grow memory that is ours, as it does for an empty tensor given as `out=`."""
+    tensor = torch.from_dlpack(result)
+    return tensor if tensor.numel() else tensor.clone()
+
+
 def _shareable(value: Any) -> Any:
-    """DLPack refuses a tensor that has a gradient, and would miss a pending negation."""
+    """A model's hundreds of weights cross on every call, and DLPack takes too long for that."""
+    is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.dtype in _DTYPES
+    is_dense = is_plain and value.is_cpu and value.layout is torch.strided and value.is_contiguous()
+    if is_dense and not value.is_neg() and (address := value.data_ptr()):
+        return _array_at(address, value.shape, value.dtype)
+    # DLPack refuses a tensor that has a gradient, and would miss a pending negation.
     return value.detach().resolve_neg() if isinstance(value, torch.Tensor) else value
+
+
+@lru_cache(maxsize=4096)
+def _array_at(address: int, shape: Sequence[int], dtype: Any) -> Any:
+    """It owns nothing, so it may be read only while the caller holds a tensor that is there."""
+    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memory, _DTYPES[dtype]).reshape(shape)
 
 
 def needs_gradients(values: Sequence[Any]) -> bool:

@@ -23,7 +23,7 @@ from tests.frontend.oracle import assert_same
 torch = pytest.importorskip("torch")
 torch.set_num_threads(1)
 
-from relayvm.frontend.torch import model, registry, walk  # noqa: E402
+from relayvm.frontend.torch import exporting, model, registry, walk  # noqa: E402
 
 
 def normal(*shape, dtype="float32"):
@@ -83,7 +83,7 @@ class Case:
         wrapped, want = Wrapped(self.function).eval(), expected(self.function, self.inputs)
         static = {"inputs": tuple(None for _ in self.inputs)} if self.inputs else None
         programs = [
-            model.lowered(model.export(wrapped, self.inputs, each)) for each in (static, None)
+            model.lowered(exporting.export(wrapped, self.inputs, each)) for each in (static, None)
         ]
         calls = (node for program in programs for node in walk.calls(program.graph_module))
         assert set(self.operators) - {registry.name_of(node.target) for node in calls} == set()

@@ -1,7 +1,8 @@
 import pytest
 
 import relayvm
-from tests.frontend.torch.oracle import Wrapped, case, check, each, model, normal, torch
+from relayvm.frontend.torch.exporting import export
+from tests.frontend.torch.oracle import Wrapped, case, check, each, normal, torch
 
 nn, aten = torch.nn, torch.ops.aten
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections is not supported")
@@ -47,7 +48,7 @@ def test_batch_and_length_stay_dynamic(kind):
 
 def test_the_exported_program_still_runs_in_pytorch():
     layer, x = nn.LSTM(4, 5, batch_first=True).eval(), normal(3, 9, 4)
-    exported = model.export(layer, [normal(2, 6, 4)], None).module()
+    exported = export(layer, [normal(2, 6, 4)], None).module()
     torch.testing.assert_close(exported(x), layer(x))
 
 

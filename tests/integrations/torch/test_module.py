@@ -9,7 +9,7 @@ import pytest
 
 import relayvm
 from relayvm import vm
-from tests.frontend.torch.oracle import normal, torch
+from tests.frontend.torch.oracle import Wrapped, normal, torch
 
 nn, close = torch.nn, torch.testing.assert_close
 X, MASK = normal(4, 3), normal(4, 1) > 0
@@ -22,7 +22,10 @@ class Head(nn.Module):
 
     def forward(self, x, mask=None, *, scale=2, **extras):
         y = self.dense(x) * scale + extras["shift"][0]
-        return {"y": y if mask is None else y * mask, "more": (None, x.sum(1), x.shape[0])}
+        return {
+            "y": y if mask is None else y * mask,
+            "more": (None, x.sum(1), x.shape[0], x.shape[0] > 3),
+        }
 
 
 @pytest.fixture(scope="module")
@@ -53,19 +56,29 @@ def test_a_call_that_it_was_not_compiled_for_is_refused(pair):
     for message, mistake in mistakes.items():
         with pytest.raises(relayvm.InputError, match=message):
             mistake()
-    with pytest.warns(UserWarning, match="gradients do not flow"):
-        fast(X.clone().requires_grad_(), MASK, shift=shift)
+
+
+def test_a_gradient_through_it_is_refused(pair):
+    (head, fast), x, shift = pair, X.clone().requires_grad_(), [torch.ones(5)]
+    close(result := fast(x, MASK, shift=shift), head(x, MASK, shift=shift))
+    with pytest.raises(relayvm.UnsupportedError, match="gradients do not flow"):
+        (result["y"].sum() + x.sum()).backward()
+
+
+def test_a_fixed_number_keeps_its_kind():
+    counts = torch.arange(3)
+    fast = relayvm.torch.compile(Wrapped(torch.mul), [counts, 2])
+    close(fast(counts, 2), counts * 2)
+    with pytest.raises(relayvm.InputError, match="of 2 only"):
+        fast(counts, 2.0)
 
 
 def test_tensors_cross_without_copies(monkeypatch):
     fast, seen = relayvm.torch.compile(nn.ReLU(), [X]), []
 
     class Watching(vm.VirtualMachine):
-        def _convert_input(self, entry, index, given):
-            seen.append(vm.arrays.dense_array(given, None, "").ctypes.data)
-            return super()._convert_input(entry, index, given)
-
         def run(self, *inputs):
+            seen.append(vm.arrays.dense_array(inputs[0], None, "").ctypes.data)
             result = super().run(*inputs)
             seen.append(result.numpy().ctypes.data)
             return result
@@ -98,3 +111,17 @@ def test_bfloat16():
     layer.bias.copy_(torch.tensor([2, -3]))
     layer = layer.bfloat16()
     close(relayvm.torch.compile(layer, [x])(x), layer(x))
+
+
+def test_later_writes_to_the_module_change_nothing():
+    layers = nn.Embedding(5, 3), nn.Linear(3, 2), nn.BatchNorm1d(2)
+    scale = torch.tensor([2.0, 5.0])
+    model = nn.Sequential(*layers, Wrapped(lambda x: x * scale)).eval().requires_grad_(False)
+    want, program = model(ids := torch.tensor([1, 4])), torch.export.export(model, (ids,))
+    fast = relayvm.torch.compile(model, [ids])
+    modules = relayvm.import_model(program), relayvm.frontend.from_pytorch(model, [ids])
+    for tensor in (*model.state_dict().values(), scale):
+        tensor.numpy()[...] = 3
+    close(fast(ids), want)
+    for module in modules:
+        close(torch.from_dlpack(vm.VirtualMachine(vm.compile(module)).run(ids)), want)

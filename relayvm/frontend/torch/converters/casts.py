@@ -7,14 +7,15 @@ from typing import Any
 from relayvm import dtypes
 from relayvm.frontend.recipes.bits import join_bits, same_bits, split_bits
 from relayvm.frontend.torch.registry import Node, converts
+from relayvm.frontend.torch.values import cast
 from relayvm.ir.expr import Expr
-from relayvm.ops.nn.composing import in_dtype, in_shape
+from relayvm.ops.nn.composing import in_shape
 
 
 @converts("_to_copy", "to.dtype", "to.dtype_layout", "to.device", "type_as")
 def to(node: Node, /, x: Expr, *how: Any, dtype: str | None = None, copy: bool = False) -> Expr:
     """However the dtype is asked for, the node states it."""
-    return in_dtype(x, node.dtype)
+    return cast(x, node.dtype)
 
 
 @converts("view.dtype")
@@ -31,4 +32,4 @@ def view_as_dtype(x: Expr, dtype: str) -> Expr:
 
 @converts("prims::convert_element_type")
 def convert_element_type(x: Expr, dtype: str) -> Expr:
-    return in_dtype(x, dtype)
+    return cast(x, dtype)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from relayvm.frontend.recipes import diagonals
 from relayvm.frontend.recipes.reshaping import inverse, permuted
 from relayvm.frontend.torch.registry import converts
-from relayvm.frontend.torch.values import as_tensor
+from relayvm.frontend.torch.values import as_tensor, cast
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation, masking
 from relayvm.ops.core import normalize_axis
-from relayvm.ops.nn.composing import in_dtype
 from relayvm.sizes import Size
 
 
@@ -42,7 +41,7 @@ def _with_diagonal(matrices: Expr, values: Expr, offset: int, order: list[int]) 
 @converts("diagonal_scatter")
 def diagonal_scatter(x: Expr, source: Expr, offset: int, dim1: int, dim2: int) -> Expr:
     order = _matrices_last(x.rank, dim1, dim2)
-    return _with_diagonal(permuted(x, order), in_dtype(source, x.dtype), offset, order)
+    return _with_diagonal(permuted(x, order), cast(source, x.dtype), offset, order)
 
 
 @converts("diag_embed")

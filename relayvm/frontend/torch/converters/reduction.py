@@ -54,7 +54,7 @@ def _reduction(names: str, rule: Rule) -> None:
         *,
         dtype: str | None = None,
     ) -> Expr:
-        return rule(in_dtype(x, node.dtype), _axes(x, dim), keepdim)
+        return rule(as_tensor(x, node.dtype), _axes(x, dim), keepdim)
 
 
 _reduction("amax max", _max)
@@ -145,7 +145,7 @@ def distances_within(block: Builder, /, x: Expr, order: float) -> Expr:
 def _running(name: str, operator: Callable[..., Expr]) -> None:
     @converts(name)
     def convert(node: Node, /, x: Expr, dim: int, *, dtype: str | None = None) -> Expr:
-        return running(operator, in_dtype(x, node.dtype), dim) if x.rank else x
+        return running(operator, as_tensor(x, node.dtype), dim) if x.rank else x
 
 
 _running("cumprod", cumulative.cumprod)

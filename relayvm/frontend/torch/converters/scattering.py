@@ -14,7 +14,7 @@ from relayvm.frontend.recipes.slicing import narrow
 from relayvm.frontend.torch.axes import at_least_1d
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.subscripts import is_mask, read_subscript
-from relayvm.frontend.torch.values import Number, as_tensor
+from relayvm.frontend.torch.values import Number, as_tensor, cast
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.arranging import stack
@@ -44,7 +44,7 @@ def _reduction(name: str | None) -> str:
 def index_put(
     block: Builder, /, x: Expr, indices: Sequence[Expr | None], values: Expr, accumulate: bool
 ) -> Expr:
-    values = in_dtype(values, x.dtype)
+    values = cast(values, x.dtype)
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     if len(given) == 1 and set(values.shape) <= {1} and not accumulate:
         ((axis, mask),) = given.items()

@@ -10,7 +10,7 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.recipes import reshaping
 from relayvm.frontend.torch.axes import axis_of
 from relayvm.frontend.torch.registry import Node, converts
-from relayvm.frontend.torch.values import Number, as_tensor
+from relayvm.frontend.torch.values import Number, as_tensor, cast
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation
 from relayvm.ops import shape as ops
@@ -26,7 +26,8 @@ def same(x: Expr) -> Expr:
 
 @converts("copy")
 def copy(x: Expr, source: Number) -> Expr:
-    return reshaping.expanded(as_tensor(source, x.dtype), x.shape)
+    values = cast(source, x.dtype) if isinstance(source, Expr) else as_tensor(source, x.dtype)
+    return reshaping.expanded(values, x.shape)
 
 
 @converts("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")

@@ -13,6 +13,7 @@ from relayvm.frontend.recipes import slicing
 from relayvm.frontend.recipes.reshaping import expanded
 from relayvm.frontend.recipes.slicing import FAR
 from relayvm.frontend.torch.registry import Node, converts
+from relayvm.frontend.torch.values import cast
 from relayvm.ir.expr import Expr
 from relayvm.ops import arranging
 from relayvm.ops import shape as ops
@@ -68,7 +69,7 @@ def slice_scatter(
     x: Expr, source: Expr, dim: int, start: Size | None, end: Size | None, step: Size
 ) -> Expr:
     bounds = [(0, FAR, 1)] * normalize_axis(dim, x.rank) + [_bounds(start, end, step)]
-    return ops.set_slice(x, in_dtype(source, x.dtype), *zip(*bounds, strict=True))
+    return ops.set_slice(x, cast(source, x.dtype), *zip(*bounds, strict=True))
 
 
 @converts("select_scatter")

@@ -8,10 +8,11 @@ from typing import Any
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.recipes.reshaping import flat, inverse, permuted
 from relayvm.frontend.torch.registry import Node, converts
+from relayvm.frontend.torch.values import cast
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_dtype, in_shape
+from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.scatter import scatter_elements
 from relayvm.ops.shape import expand_dims
 from relayvm.ops.strict import non_negative
@@ -84,6 +85,6 @@ def as_strided_scatter(
     offset: Size | None,
 ) -> Expr:
     order, addresses = _memory_order(node), _addresses(node, shape, strides, offset)
-    memory, values = permuted(x, order), in_dtype(source, x.dtype)
+    memory, values = permuted(x, order), cast(source, x.dtype)
     written = scatter_elements(flat(memory), flat(addresses), flat(values))
     return permuted(in_shape(written, memory.shape), inverse(order))
