@@ -92,3 +92,35 @@ MODELS: dict[str, Callable[[bool], Model]] = {
     "resnet": _resnet,
     "lstm": _lstm,
 }
+
+
+def _bert_on_a_query(is_small: bool) -> Model:
+    return Model(_bert(is_small).module, [{"input_ids": torch.randint(999, (1, 8))}])
+
+
+class Step(torch.nn.Module):  # type: ignore[misc]
+    """One step of decoding, after the same earlier tokens each time."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids: Any, past: Sequence[Any]) -> Any:
+        cache = transformers.DynamicCache()
+        for layer, (keys, values) in enumerate(past):
+            cache.update(keys, values, layer)
+        return self.model(ids, past_key_values=cache, use_cache=True).logits
+
+
+def _gpt2_step(is_small: bool) -> Model:
+    model = _gpt2(is_small).module
+    cache = model(torch.randint(999, (1, 32)), use_cache=True).past_key_values
+    past = [(layer.keys.contiguous(), layer.values.contiguous()) for layer in cache.layers]
+    return Model(Step(model).eval(), [{"ids": torch.randint(999, (1, 1)), "past": past}])
+
+
+# With so few rows, the time goes into reading the weights. Each has only one shape.
+SHORT_CALLS: dict[str, Callable[[bool], Model]] = {
+    "bert_query": _bert_on_a_query,
+    "gpt2_step": _gpt2_step,
+}

@@ -1,4 +1,4 @@
-"""Both ways to compile a PyTorch model, against eager and Inductor, with dynamic shapes.
+"""The ways to compile a PyTorch model, against eager and Inductor, with dynamic shapes.
 
     python -m benchmarks.torch_race [NAME ...] [--threads N]
 
@@ -20,17 +20,20 @@ import torch
 from torch.utils import _pytree as pytree
 
 import relayvm
-from benchmarks.torch_models import MODELS
+from benchmarks.torch_models import MODELS, SHORT_CALLS
 from benchmarks.turns import race, relative_error, row
 
 
 def compare(name: str, threads: int, rounds: int) -> None:
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    module, (feed, *_) = MODELS[name](False)
+    module, (feed, *_) = (MODELS | SHORT_CALLS)[name](False)
     compilers: dict[str, Callable[[], Any]] = {
         "module": partial(relayvm.torch.compile, module, feed),
         "backend": partial(torch.compile, module, backend="relayvm", dynamic=True),
+        "frozen": partial(
+            torch.compile, module, backend="relayvm", dynamic=True, options={"freezing": True}
+        ),
         "inductor": partial(torch.compile, module, dynamic=True),
     }
     rivals, compile_seconds = {"eager": partial(module, **feed)}, []
@@ -44,19 +47,22 @@ def compare(name: str, threads: int, rounds: int) -> None:
         errors += map(relative_error, got, want)
     seconds = race(rivals, rounds)
     peer = min(seconds["eager"], seconds["inductor"])
-    times = [seconds[side] * 1e3 for side in ("module", "backend", "eager", "inductor")]
-    speed_ups = f"{peer / seconds['module']:.2f} / {peer / seconds['backend']:.2f}"
+    times = [seconds[side] * 1e3 for side in ("module", "backend", "frozen", "eager", "inductor")]
+    speed_ups = " / ".join(
+        f"{peer / seconds[side]:.2f}" for side in ("module", "backend", "frozen")
+    )
     row(f"`{name}`", *times, speed_ups, " / ".join(compile_seconds), f"{max(errors):.0e}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(MODELS))
+    parser.add_argument("names", nargs="*", default=[*MODELS, *SHORT_CALLS])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=6)
     args = parser.parse_args()
-    row("model", "module (ms)", "back end", "eager", "Inductor", "speed-up", "compile (s)", "error")
-    row("---", *["---:"] * 7)
+    sides = "module (ms)", "back end", "frozen", "eager", "Inductor"
+    row("model", *sides, "speed-up", "compile (s)", "error")
+    row("---", *["---:"] * 8)
     for name in args.names:
         with tempfile.TemporaryDirectory() as cache:
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
