@@ -11,7 +11,6 @@ import torch
 from torch.fx.passes.split_module import split_module
 from torch.utils import _pytree as pytree
 
-from relayvm.errors import Error
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.registry import name_of
@@ -61,7 +60,7 @@ def _can_convert(graph: Any, node: Any) -> bool:
         if not all(map(_is_exact, [node, *inner])):
             return False
         _try_alone(graph, node)
-    except Error:
+    except Exception:  # A converter may not even expect some of them.
         return False
     return True
 

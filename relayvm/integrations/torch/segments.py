@@ -64,8 +64,8 @@ class Segment(torch.nn.Module):  # type: ignore[misc]
     def _build(self, constants: Mapping[int, Any]) -> _Build:
         try:
             return _Compiled(self._graph, constants)
-        except Error as error:
-            log.warning("relayvm leaves a part of the graph to PyTorch: %s", error)
+        except Exception as error:  # Not even a fault of ours may stop what eager would run.
+            log.warning("relayvm leaves a part of the graph to PyTorch: %r", error)
             return self._graph  # type: ignore[no-any-return]
 
 

@@ -165,7 +165,7 @@ def filling(x):
 @pytest.mark.parametrize(
     "function", [assigning, striding, drawing, dropping, copying, overlapping, filling]
 )
-def test_as_eager_from_the_same_seed(function):
+def test_as_eager_from_the_same_seed(function, caplog):
     results = []
     for run in (function, torch.compile(function, backend="relayvm")):
         torch.manual_seed(0)
@@ -175,6 +175,13 @@ def test_as_eager_from_the_same_seed(function):
             result += 1
         results.append((x, first, run(x)))
     close(*results)
+    assert "a part of the graph" not in caplog.text and "a call" not in caplog.text
+
+
+def test_a_part_that_does_not_compile_stays_in_pytorch(monkeypatch, caplog):
+    monkeypatch.setattr(segments, "compile", lambda module: 1 / 0)
+    close(torch.compile(lambda x: x.exp(), backend="relayvm")(X), X.exp())
+    assert "ZeroDivisionError" in caplog.text
 
 
 def test_a_callers_mistake_raises_pytorchs_error():
