@@ -10,7 +10,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 # What the native core is built from, including the tables that generate parts of it.
 NATIVE := relayvm/vm/_native
 SOURCES := pyproject.toml setup.py relayvm/dtypes.py $(NATIVE)/generate.py \
-	$(wildcard $(addprefix $(NATIVE)/*.,pyx pxi h map)) \
+	$(wildcard $(addprefix $(NATIVE)/,*.pyx */*.pxi *.h *.map)) \
 	$(addprefix relayvm/serialize/,layout.py opcodes.py program.py)
 
 PACKAGE_demo := .

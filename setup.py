@@ -15,7 +15,7 @@ LIBRARY = "librelayvm.so"
 CORE = Extension(
     "relayvm.vm._native.core",
     sources=[str(NATIVE / "core.pyx")],
-    depends=sorted(str(path) for kind in ("*.pxi", "*.h") for path in NATIVE.glob(kind)),
+    depends=sorted(str(path) for kind in ("*.pxi", "*.h") for path in NATIVE.rglob(kind)),
     include_dirs=[str(NATIVE), numpy.get_include()],
     define_macros=[
         ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),

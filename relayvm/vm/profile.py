@@ -21,7 +21,7 @@ _SOURCES_WIDTH = 48
 _COLUMNS = ("name", "calls", "seconds", "flops", "gflops", "threads", "sources")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
-_Record: TypeAlias = Mapping[str, Any]  # A struct of _native/recording.pxi.
+_Record: TypeAlias = Mapping[str, Any]  # A struct of _native/run/state.pxi.
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Builder:
         if not source.with_suffix(".c").exists():
             generate.generate(self.folder)
             lines = (NATIVE / "core.pyx").read_text().splitlines(keepends=True)
-            source.write_text("".join(line for line in lines if '"python_' not in line))
+            source.write_text("".join(line for line in lines if '"python/' not in line))
             subprocess.run([sys.executable, "-m", "cython", "-I", NATIVE, source], check=True)
         return source.with_suffix(".c")
 

@@ -42,7 +42,7 @@ def run(code, *args, **parts):
 
 
 def test_every_opcode_has_a_handler_and_a_test():
-    sources = "".join(path.read_text() for path in Path(vm.__file__).parent.glob("_native/*.pxi"))
+    sources = "".join(path.read_text() for path in Path(vm.__file__).parent.glob("_native/*/*.pxi"))
     names = {opcode.name for opcode in OPCODES.values()}
     assert set(re.findall(r"^cdef (?:inline )?Step op_(\w+)\(", sources, re.M)) == names
     assert names <= set(re.findall(r'\("(\w+)",', Path(__file__).read_text()))

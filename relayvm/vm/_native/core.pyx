@@ -1,58 +1,61 @@
 # cython: language_level=3, infer_types=True, cdivision=True, auto_pickle=False
-"""The native core.
+"""The native core. It is one unit, so that handlers are inlined into the dispatch loop.
 
-All but the last group of files is free of Python, and also links into librelayvm. No module code
-runs there, so a global variable starts as zeros whatever it is declared to hold.
+A file uses only those above it. All but `python/` is free of Python, and also links into
+librelayvm. No module code runs there, so a global variable starts as zeros whatever it is declared
+to hold. generate.py writes the two files that have no folder.
 """
 
+include "base/system.pxi"
+include "tables.pxi"
+include "base/errors.pxi"
+
 # Memory and values
-include "system.pxi"
-include "tables.pxi"  # Generated.
-include "failures.pxi"
-include "guards.pxi"
-include "heap.pxi"
-include "cuda_driver.pxi"
-include "values.pxi"
-include "tensors.pxi"
-include "records.pxi"
-include "escape.pxi"
+include "memory/guards.pxi"
+include "memory/heap.pxi"
+include "gpu/driver.pxi"
+include "memory/objects.pxi"
+include "memory/tensors.pxi"
+include "memory/escape.pxi"
 
 # Loading
-include "executable.pxi"
-include "verifier.pxi"
-include "loader.pxi"
+include "load/executable.pxi"
+include "load/verifier.pxi"
+include "load/loader.pxi"
+include "gpu/program.pxi"
 
 # Running
-include "processors.pxi"
-include "pool.pxi"
-include "gpu_program.pxi"
-include "run.pxi"
-include "run_failures.pxi"
-include "entry.pxi"
-include "frames.pxi"
-include "backtrace.pxi"
-include "recording.pxi"
-include "gpu_launch.pxi"
-include "sharing.pxi"
-include "launch.pxi"
-include "interpreter.pxi"
-include "dispatch.pxi"  # Generated.
+include "threads/processors.pxi"
+include "threads/pool.pxi"
+include "run/state.pxi"
+include "run/backtrace.pxi"
+include "run/failures.pxi"
+include "run/registers.pxi"
+include "run/frames.pxi"
+include "run/recording.pxi"
+include "threads/policy.pxi"
+include "gpu/launch.pxi"
+include "run/launch.pxi"
+include "run/interpreter.pxi"
+include "dispatch.pxi"
+include "run/arguments.pxi"
+include "run/lifecycle.pxi"
 
 # For C hosts
-include "dlpack.pxi"
-include "c_buffers.pxi"
-include "c_api.pxi"
+include "c/dlpack.pxi"
+include "c/results.pxi"
+include "c/api.pxi"
 
 # For Python
-include "python_imports.pxi"
-include "python_arrays.pxi"
-include "python_dlpack.pxi"
-include "python_gpu_arrays.pxi"
-include "python_errors.pxi"
-include "python_image.pxi"
-include "python_probes.pxi"
-include "python_values.pxi"
-include "python_nested.pxi"
-include "python_recording.pxi"
-include "python_machine.pxi"
-include "python_stepping.pxi"
+include "python/imports.pxi"
+include "python/errors.pxi"
+include "python/dlpack.pxi"
+include "python/devices.pxi"
+include "python/arrays.pxi"
+include "python/handles.pxi"
+include "python/nested_inputs.pxi"
+include "python/image.pxi"
+include "python/recording.pxi"
+include "python/machine.pxi"
+include "python/stepping.pxi"
+include "python/test_hooks.pxi"

@@ -1,4 +1,4 @@
-"""Writes the parts of the core that follow from the format's tables. The build runs this."""
+"""Writes the parts of the core that follow from tables. The build runs this."""
 
 from __future__ import annotations
 
@@ -16,12 +16,41 @@ _CONSTANTS = (
     *("SHARED", "ANY_SIZE", "FIRST_SYMBOL", "FIRST_OPTIONAL"),
 )
 
+# The CUDA driver's functions that the core calls, and their parameters. Each returns a CUresult.
+_DRIVER_FUNCTIONS = {
+    "cuDriverGetVersion": "int*",
+    "cuInit": "unsigned",
+    "cuGetErrorString": "int, const char**",
+    "cuDeviceGetCount": "int*",
+    "cuDeviceGet": "int*, int",
+    "cuDeviceGetAttribute": "int*, int, int",
+    "cuDevicePrimaryCtxRetain": "void**, int",
+    "cuCtxPushCurrent_v2": "void*",
+    "cuCtxPopCurrent_v2": "void**",
+    "cuCtxSynchronize": "",
+    "cuStreamCreate": "void**, unsigned",
+    "cuStreamSynchronize": "void*",
+    "cuMemPoolCreate": "void**, void*",
+    "cuMemPoolSetAttribute": "void*, int, void*",
+    "cuMemPoolTrimTo": "void*, size_t",
+    "cuMemAllocFromPoolAsync": "char**, size_t, void*, void*",
+    "cuMemFreeAsync": "char*, void*",
+    "cuMemcpyHtoDAsync_v2": "char*, const char*, size_t, void*",
+    "cuMemcpyDtoHAsync_v2": "char*, const char*, size_t, void*",
+    "cuMemcpyDtoDAsync_v2": "char*, const char*, size_t, void*",
+    "cuModuleLoadData": "void**, const void*",
+    "cuModuleUnload": "void*",
+    "cuModuleGetFunction": "void**, void*, const char*",
+    "cuFuncSetAttribute": "void*, int, int",
+    "cuLaunchKernel": f"void*, {'unsigned, ' * 7}void*, void**, void**",
+}
+
 
 def generate(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    tables = [*_format(), *_sections(), *_opcodes(), *_dtypes(), *_math()]
+    tables = [*_format(), *_sections(), *_opcodes(), *_dtypes(), *_math(), *_driver()]
     (folder / "tables.pxi").write_text("\n".join(tables) + "\n")
-    (folder / "dispatch.pxi").write_text("\n".join([*_dispatch(), *_dispatch_one()]) + "\n")
+    (folder / "dispatch.pxi").write_text("\n".join(_dispatch()) + "\n")
 
 
 def _format() -> Iterator[str]:
@@ -57,6 +86,8 @@ def _opcodes() -> Iterator[str]:
     yield from _enum({f"OP_{opcode.name.upper()}": number for number, opcode in table})
     yield from _lookup("const char*", "opcode_name", {n: f'"{o.name}"' for n, o in table})
     yield from _lookup("const char*", "operand_letters", {n: f'"{letters(o)}"' for n, o in table})
+    # An instruction's length without the items of its lists.
+    yield from _lookup("int64_t", "fixed_words", {n: str(1 + len(o.operands)) for n, o in table})
     yield from _lookup("bint", "falls_through", {n: str(o.falls_through) for n, o in table})
 
 
@@ -75,12 +106,26 @@ def _math() -> Iterator[str]:
     yield from (f"    table[{i}] = <void*>libc.math.{f}" for i, f in enumerate(MATH_FUNCTIONS))
 
 
+def _driver() -> Iterator[str]:
+    """A struct of the driver's functions, named without their versions, and what fills it."""
+    fields = {symbol: symbol.removesuffix("_v2") for symbol in _DRIVER_FUNCTIONS}
+    yield "cdef struct Driver:"
+    for symbol, field in fields.items():
+        yield f"    int (*{field})({_DRIVER_FUNCTIONS[symbol]}) noexcept nogil"
+    yield "cdef bint find_driver_functions(Driver* found, void* library) noexcept nogil:"
+    for symbol, field in fields.items():
+        yield f'    (<void**>&found.{field})[0] = dlfcn.dlsym(library, "{symbol}")'
+    yield "    return " + " and ".join(f"found.{field} != NULL" for field in fields.values())
+
+
 def _dispatch() -> Iterator[str]:
     """The interpreter's loop. It decodes operands and calls the handler named after the opcode."""
-    yield "cdef Step dispatch(Run* run) noexcept nogil:"
-    yield "    cdef int64_t* pc = run.pc"
-    yield "    cdef Value* registers = run.registers"
-    yield "    cdef Step step = FAILED"
+    start = [
+        "    cdef int64_t* pc = run.pc",
+        "    cdef Value* registers = run.registers",
+        "    cdef Step step = FAILED",
+    ]
+    yield from ["cdef Step dispatch(Run* run) noexcept nogil:", *start]
     yield "    while True:"
     yield from (f"        {line}" for line in _cases())
     yield "        if step != NEXT:"
@@ -89,13 +134,8 @@ def _dispatch() -> Iterator[str]:
     yield "            pc = run.pc"
     yield "            registers = run.registers"
 
-
-def _dispatch_one() -> Iterator[str]:
-    """One trip of that loop, for the stepper. Being apart, it adds no test to a normal run."""
-    yield "cdef Step dispatch_one(Run* run) noexcept nogil:"
-    yield "    cdef int64_t* pc = run.pc"
-    yield "    cdef Value* registers = run.registers"
-    yield "    cdef Step step = FAILED"
+    # One iteration of that loop, for the stepper. Being apart, it adds no test to a normal run.
+    yield from ["cdef Step dispatch_one(Run* run) noexcept nogil:", *start]
     yield from (f"    {line}" for line in _cases())
     yield "    return step"
 

@@ -1,0 +1,233 @@
+# The functions of relayvm.h.
+
+cdef extern from "relayvm.h":
+    ctypedef struct RelayvmExecutable
+    ctypedef struct RelayvmMachine
+
+    ctypedef struct RelayvmEntry:
+        const char* name
+        int64_t inputs
+        int64_t outputs
+
+    ctypedef struct RelayvmPort:
+        const char* name
+        int is_tensor
+        DLDataType dtype
+        int64_t rank
+        const int64_t* shape
+
+    ctypedef struct RelayvmOptions:
+        int64_t threads
+        int64_t memory_limit
+        double timeout
+
+
+# Loading
+
+
+cdef public RelayvmStatus relayvm_load_file(
+    const char* path, int verify, RelayvmExecutable** executable, RelayvmError* error
+) noexcept nogil:
+    executable[0] = <RelayvmExecutable*>load_file(path, verify, False, error)
+    return error.status
+
+
+cdef public RelayvmStatus relayvm_load_mapped(
+    const char* path, int verify, RelayvmExecutable** executable, RelayvmError* error
+) noexcept nogil:
+    executable[0] = <RelayvmExecutable*>load_file(path, verify, True, error)
+    return error.status
+
+
+cdef public RelayvmStatus relayvm_load_bytes(
+    const void* data, int64_t size, int verify, RelayvmExecutable** executable, RelayvmError* error
+) noexcept nogil:
+    executable[0] = <RelayvmExecutable*>load_bytes(data, size, verify, False, error)
+    return error.status
+
+
+cdef public void relayvm_free_executable(RelayvmExecutable* executable) noexcept nogil:
+    free_executable(<Executable*>executable)
+
+
+# Signatures
+
+
+cdef bint describe_port(
+    Executable* exe, Words names, Words types, int64_t index, RelayvmPort* port
+) noexcept nogil:
+    if not 0 <= index < types.count:
+        return False
+    row = &exe.tables.types[types.items[index]]
+    memset(port, 0, sizeof(RelayvmPort))
+    port.name = string_at(exe, names.items[index])
+    if row.kind == TYPE_TENSOR:
+        port.is_tensor = True
+        port.dtype = dtype_to_dlpack(row.dtype)
+        port.rank = items_at(exe, row.shape).count
+        port.shape = items_at(exe, row.shape).items
+    return True
+
+
+cdef public int relayvm_get_entry(
+    RelayvmExecutable* executable, int64_t index, RelayvmEntry* entry
+) noexcept nogil:
+    exe = <Executable*>executable
+    if not 0 <= index < exe.counts[SECTION_ENTRIES]:
+        return False
+    row = &exe.tables.entries[index]
+    entry.name = string_at(exe, row.name)
+    entry.inputs = items_at(exe, row.input_types).count
+    entry.outputs = output_types(exe, row).count
+    return True
+
+
+cdef public int relayvm_get_input(
+    RelayvmExecutable* executable, const char* entry, int64_t index, RelayvmPort* port
+) noexcept nogil:
+    exe = <Executable*>executable
+    row = find_entry(exe, entry)
+    return row != NULL and describe_port(
+        exe, items_at(exe, row.input_names), items_at(exe, row.input_types), index, port
+    )
+
+
+cdef public int relayvm_get_output(
+    RelayvmExecutable* executable, const char* entry, int64_t index, RelayvmPort* port
+) noexcept nogil:
+    exe = <Executable*>executable
+    row = find_entry(exe, entry)
+    return row != NULL and describe_port(
+        exe, items_at(exe, row.output_names), output_types(exe, row), index, port
+    )
+
+
+cdef public const char* relayvm_size_name(
+    RelayvmExecutable* executable, int64_t size
+) noexcept nogil:
+    exe = <Executable*>executable
+    if FIRST_SYMBOL - exe.counts[SECTION_SYMBOLS] < size <= FIRST_SYMBOL:
+        return symbol_name(exe, size)
+    return NULL
+
+
+# Running
+
+
+cdef public RelayvmStatus relayvm_create_machine(
+    RelayvmExecutable* executable,
+    const RelayvmOptions* options,
+    RelayvmMachine** machine,
+    RelayvmError* error,
+) noexcept nogil:
+    cdef RelayvmOptions chosen = RelayvmOptions(0, 0, 0)
+    machine[0] = NULL
+    if options != NULL:
+        chosen = options[0]
+    if not (chosen.threads >= 0 and chosen.memory_limit >= 0 and chosen.timeout >= 0):
+        report(error, RELAYVM_INPUT_ERROR, "threads, memory_limit and timeout must not be negative")
+        return error.status
+    created = <Machine*>allocate_zeros(1, sizeof(Machine))
+    if created == NULL:
+        report_system(error, ENOMEM)
+        return error.status
+    exe = <Executable*>executable
+    init_machine(created, exe, chosen.threads, chosen.memory_limit, chosen.timeout)
+    if needs_gpu(exe) and not load_gpu_program(&created.gpu, exe, 0, error):
+        relayvm_free_machine(<RelayvmMachine*>created)
+        return error.status
+    machine[0] = <RelayvmMachine*>created
+    begin_error(error, RELAYVM_OK)
+    return RELAYVM_OK
+
+
+cdef public void relayvm_free_machine(RelayvmMachine* machine) noexcept nogil:
+    if machine != NULL:
+        close_machine(<Machine*>machine)
+        free(machine)
+
+
+cdef public void relayvm_trim() noexcept nogil:
+    trim_memory()
+    trim_gpus()
+
+
+cdef public RelayvmStatus relayvm_run(
+    RelayvmMachine* machine,
+    const char* entry,
+    const DLTensor* inputs,
+    int64_t input_count,
+    DLManagedTensorVersioned** outputs,
+    int64_t output_count,
+    RelayvmError* error,
+) noexcept nogil:
+    cdef Run run
+    for index in range(output_count):
+        outputs[index] = NULL
+    row = fitting_entry((<Machine*>machine).exe, entry, input_count, output_count, error)
+    if row != NULL:
+        if run_entry(&run, <Machine*>machine, row, <DLTensor*>inputs, error):
+            export_outputs(&run, outputs, output_count)
+        close_run(&run)
+    return error.status
+
+
+cdef public RelayvmStatus relayvm_run_into(
+    RelayvmMachine* machine,
+    const char* entry,
+    const DLTensor* inputs,
+    int64_t input_count,
+    const DLTensor* outputs,
+    int64_t output_count,
+    RelayvmError* error,
+) noexcept nogil:
+    cdef Run run
+    exe = (<Machine*>machine).exe
+    row = fitting_entry(exe, entry, input_count, output_count, error)
+    if row != NULL and check_buffers(exe, row, <DLTensor*>inputs, <DLTensor*>outputs, error):
+        if run_entry(&run, <Machine*>machine, row, <DLTensor*>inputs, error):
+            fill_buffers(&run, row, <DLTensor*>outputs)
+        close_run(&run)
+    return error.status
+
+
+cdef EntryRow* fitting_entry(
+    Executable* exe, const char* name, int64_t inputs, int64_t outputs, RelayvmError* error
+) noexcept nogil:
+    """The entry `name`, if it has these numbers of inputs and outputs, and gives only tensors."""
+    begin_error(error, RELAYVM_INPUT_ERROR)
+    row = find_entry(exe, name)
+    if row == NULL:
+        say(error, 'the executable has no function "%s"', name)
+        return NULL
+    needed = items_at(exe, row.input_types).count
+    types = output_types(exe, row)
+    if inputs != needed or outputs != types.count:
+        say(error, "%s has %ld inputs and %ld outputs", name, needed, types.count)
+        say(error, ", but was given %ld and %ld", inputs, outputs)
+        return NULL
+    for index in range(types.count):
+        if exe.tables.types[types.items[index]].kind != TYPE_TENSOR:
+            say(error, "output %ld is not a tensor", index)
+            return NULL
+    begin_error(error, RELAYVM_OK)
+    return row
+
+
+cdef bint run_entry(
+    Run* run, Machine* machine, EntryRow* entry, DLTensor* inputs, RelayvmError* error
+) noexcept nogil:
+    """The caller must close the run even if this fails."""
+    cdef Step step = PAUSED
+    if not open_run(run, machine, entry.function, error):
+        return False
+    names = items_at(run.exe, entry.input_names)
+    for index in range(names.count):
+        name = string_at(run.exe, names.items[index])
+        if not import_dlpack(run, name, &inputs[index], &run.registers[index]):
+            return False
+    if not check_entry(run, entry):
+        return False
+    while step == PAUSED:
+        step = resume(run, NULL, 0)
+    return step == FINISHED
