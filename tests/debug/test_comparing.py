@@ -14,9 +14,9 @@ from relayvm.debug.wrong_kernels import wrong_kernel
 from relayvm.ir.interpreter import interpret
 from relayvm.ir.op import get_op
 from relayvm.transform import function_pass
-from tests.compiler.random_programs import RandomProgram
 from tests.debug import models
 from tests.debug.models import X
+from tests.random_programs.generator import generate
 
 
 @pytest.fixture
@@ -129,9 +129,9 @@ def test_wrong_bytecode_is_blamed_on_no_pass_or_kernel(monkeypatch, tmp_path):
 @pytest.mark.parametrize("seed", range(200))
 @pytest.mark.sample(8)
 def test_no_sound_kernel_is_blamed(seed):
-    program = RandomProgram(seed)
+    program = generate(seed)
     last = debug.passes(program.module, opt_level=3 * (seed % 2))[-1].module
-    assert wrong_kernel(last, "main", list(program.draw()), "llvm", Judge(None)) is None
+    assert wrong_kernel(last, "main", program.runs[0], "llvm", Judge(None)) is None
 
 
 @pytest.mark.parametrize(

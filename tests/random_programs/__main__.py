@@ -42,9 +42,9 @@ def campaign(seeds, target, folder):
                     save(program, path := folder / f"{seed}.rly")
                     print(f"shrunk to {path}: {failure}\n{program.module}\n", flush=True)
     operators = [name for name in worker.counts if name.startswith("operator ")]
-    for name, count in worker.counts.items():
+    for name, count in sorted(worker.counts.items()):
         if name not in operators:
-            print(f"{name}: {count:,}")
+            print(f"{name}: {round(count, 1):,}")
     print(f"operators: {len(operators)}\nfailures: {failures}")
     return failures
 

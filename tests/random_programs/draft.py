@@ -16,8 +16,10 @@ from relayvm.sizes import Symbol
 from tests.random_programs import data
 from tests.random_programs.rounding import rules
 
-N, M, K, B, C = NAMED = tuple(map(Symbol.named, "nmkbc"))
+N, M, K, B, C, D, E, F, G = NAMED = tuple(map(Symbol.named, "nmkbcdefg"))
 OR_ONE = {N: B, M: C}  # Only a run can tell whether `b` is `n` or 1.
+# Only a run can tell that `d` is `n`, or that `g` is some fixed size, so operators must check it.
+TWINS = {N: D, M: E, K: F}
 
 # Around the widths of a vector and a panel, the heights of tiles, and a block of attention.
 SMALL = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9)
@@ -64,13 +66,14 @@ class Draft:
         self.is_closed = False  # A global function sees no inputs.
         self._rounded = set()
         self._symbolic_share = self.dice.one(0, 0.3, 0.6, 0.6)
+        self._twin_share = self.dice.one(0, 0.2, 0.8)
 
     def _sizes_of_run(self, number):
         dice = self.dice
         few = (0, 0, 1, 1, 1) * (number > 0)
         n = dice.choice(LONG if dice.chance(0.04) else few * 2 + SMALL + EDGES)
         m, k = dice.choice(few + SMALL + EDGES[:7]), dice.choice(few + SMALL)
-        return {N: n, M: m, K: k, B: dice.one(n, 1), C: dice.one(m, 1)}
+        return {N: n, M: m, K: k, B: dice.one(n, 1), C: dice.one(m, 1), D: n, E: m, F: k}
 
     def size(self):
         if not self.is_closed and self.dice.chance(self._symbolic_share):
@@ -98,6 +101,8 @@ class Draft:
 
     def input(self, shape, dtype, within=None):
         """An input, spread along any axis whose size the caller cannot know."""
+        if self.inputs and not self.is_closed and self.dice.chance(self._twin_share):
+            shape = [self.twin_of(dim) if self.dice.chance(0.7) else dim for dim in shape]
         bound = set() if self.is_closed else self._bound_by_inputs() | {*shape} & {*NAMED}
         need(sizes.symbols(*_sizes_in(within)) <= bound)
         own = [dim if sizes.symbols(dim) <= bound else 1 for dim in shape]
@@ -108,6 +113,14 @@ class Draft:
             self._require_small(made)
             self.inputs[made] = within
         return made if own == list(shape) else self.call("broadcast_to", made, shape)
+
+    def twin_of(self, dim):
+        """A size that equals `dim` in every ordinary run, by another name if there is one."""
+        if isinstance(dim, int) and dim > 1 and G not in self.runs[0]:
+            self.runs = [run | {G: dim} for run in self.runs]
+        if dim == self.runs[0].get(G):
+            return G
+        return TWINS.get(dim, dim) if dim in self._bound_by_inputs() else dim
 
     def weight(self, shape, dtype, within=None):
         """Mostly a constant, where the shape allows."""

@@ -7,26 +7,40 @@ import numpy as np
 import onnx
 
 import relayvm
+from relayvm import dtypes
 from relayvm.errors import UnsupportedError
 from tests.frontend.oracle import onnxruntime
 from tests.random_programs.rounding.step import is_float
 
 _errors = onnxruntime.capi.onnxruntime_pybind11_state
 
+# Each stated limit: what the export says, and what the text of such a program must have in it.
+_LIMITS = {
+    "references": ("has no references", r"\bref\("),
+    "recursion": ("recursive data type|calls itself and then does more", r"\bmatch\b"),
+    "a chosen function": ("has no function values", r"(?s)\bfn ?\(.*\bif \("),
+    "a narrow dtype": ("are not exported; use a wider dtype", "|".join(dtypes.NARROW)),
+}
 
-def export(module):
-    """A function that runs the exported model, or None if it cannot be exported or loaded."""
+
+def export(module, counts):
+    """A function that runs the exported model, or None for a stated limit, which is counted."""
     try:
         model = relayvm.to_onnx(module)
-    except UnsupportedError:
-        return None
+    except UnsupportedError as error:
+        for limit, (message, feature) in _LIMITS.items():
+            if re.search(message, str(error)) and re.search(feature, module.astext()):
+                counts[f"not exported for {limit}"] += 1
+                return None
+        raise
     try:
         onnx.checker.check_model(model, full_check=True)
     except onnx.shape_inference.InferenceError as error:
         return _refusing(error)
     ports = (*model.graph.input, *model.graph.output)
     if any(port.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 for port in ports):
-        return None  # ONNX Runtime cannot exchange it with NumPy.
+        counts["not exported for bfloat16"] += 1  # ONNX Runtime cannot exchange it with NumPy.
+        return None
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
@@ -34,7 +48,8 @@ def export(module):
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     except _errors.NotImplemented as error:
         if re.search(r"for (Acosh?|Asinh?|Atanh?|Cosh|Erf|Sinh|Tan)\(", str(error)):
-            return None  # It lacks these for float64.
+            counts["not exported for a float64 function"] += 1  # ONNX Runtime lacks these.
+            return None
         raise
     except _errors.Fail as error:
         if "[ShapeInferenceError]" in str(error):

@@ -1,14 +1,25 @@
 """Faults to plant in the compiler, each of another kind, to show that random programs find them."""
 
-from relayvm import sizes
-from relayvm.compiler.emit import memory
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from relayvm import sizes, vm
+from relayvm.compiler import kernels
+from relayvm.compiler.emit import memory, regions
 from relayvm.compiler.llvm import render
 from relayvm.compiler.llvm.memory import Memory
+from relayvm.compiler.passes import cleanup
 from relayvm.compiler.passes.simplify import RULES, Rule
 from relayvm.compiler.schedule.cpu import loops
+from relayvm.errors import UnsupportedError
 from relayvm.frontend.onnx.export import rules
-from relayvm.ir.expr import Constant
+from relayvm.ir.expr import Call, Constant
+from relayvm.ir.traversal import transform
+from relayvm.kernel.nest import NestBuilder
 from relayvm.ops.elementwise import multiply
+from relayvm.ops.indexing import take
+from relayvm.vm._native import core
 
 
 def unsound_rewrite():
@@ -66,3 +77,86 @@ def nan_dropped():
         return operate(f, operation, dtype, *args)
 
     render.operate = forgetful
+
+
+def export_given_up():
+    """A common operator is no longer exported, which is no stated limit."""
+
+    def refuse(*_, **__):
+        raise UnsupportedError("it has no counterpart")
+
+    rules.RULES["transpose"] = refuse
+
+
+def _wrapping(call):
+    is_checked = isinstance(call, Call) and call.op is take and call.attrs.mode == "raise"
+    return Call(take, call.args, {**call.attrs, "mode": "wrap"}) if is_checked else None
+
+
+def index_check_lost():
+    """A rewrite makes `take` wrap an index that it should refuse."""
+    RULES.append(Rule(lambda call, block: _wrapping(call), ""))
+
+
+def index_check_lost_in_fusion():
+    """The same, but only where `take` feeds another operator of its kernel."""
+    compose = kernels.compose
+
+    def unchecked(group):
+        inner = kernels.operator_calls(group)[:-1]
+        return compose(transform(group, lambda x: (x in inner and _wrapping(x)) or x))
+
+    kernels.compose = unchecked
+
+
+def size_check_lost():
+    """A step that is dropped or replaced takes its checks of sizes with it."""
+    cleanup.checks_of = lambda value: []
+
+
+def _only_without_guards(fault):
+    """Python cannot break the native core, so a faulty image runs whenever the guards are off."""
+    compile_, guard_buffers, machine_for = vm.compile, core.guard_buffers, vm.VirtualMachine
+    faulty, state = {}, SimpleNamespace(side=None)
+
+    def compile_twice(module, **options):
+        sound = compile_(module, **options)
+        with fault:
+            faulty[id(sound)] = compile_(module, **options)
+        return sound
+
+    def note_guards(side):
+        state.side = side
+        guard_buffers(side)
+
+    class Machine:
+        def __init__(self, exe, **options):
+            self._sound = machine_for(exe, **options)
+            self._faulty = machine_for(faulty.get(id(exe), exe), **options)
+
+        def __getattr__(self, name):
+            return getattr(self._sound if state.side else self._faulty, name)
+
+    vars(vm).update(compile=compile_twice, VirtualMachine=Machine)
+    core.guard_buffers = note_guards
+
+
+def slots_overlap_without_guards():
+    """The usual layout starts each slot of an arena halfway through the one before it."""
+
+    def overlapping(*arguments):
+        arena = memory.plan_arena(*arguments)
+        halves = [size // 2 for size in arena.slot_sizes[:-1]]
+        return replace(arena, slot_sizes=[*halves, sum(arena.slot_sizes)][: len(arena.slot_sizes)])
+
+    _only_without_guards(patch.object(regions, "plan_arena", overlapping))
+
+
+def shared_kernel_loses_a_task():
+    """A kernel that is long enough for the usual policy to share leaves out its last task."""
+    tasks = NestBuilder.tasks
+
+    def one_short(nest, count, cost):
+        return tasks(nest, count - (count > 1) * (count * cost >= 30_000), cost)
+
+    _only_without_guards(patch.object(NestBuilder, "tasks", one_short))

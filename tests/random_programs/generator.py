@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 
-from relayvm import sizes
 from relayvm.ir.expr import Function, Tuple, Var
 from relayvm.ir.graph_form import to_graph_form, uses_references
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.traversal import free_vars
-from tests.random_programs import data
 from tests.random_programs.draft import Draft
+from tests.random_programs.runs import runs_for
 from tests.random_programs.steps import control, elements, images, moves, products, samples
 
 _STEPS = {
@@ -40,9 +39,10 @@ def generate(seed):
     body = draft.block.finish(_results(draft))
     functions = {**draft.functions, "main": Function(list(draft.inputs), body)}
     module = infer_types(IRModule(functions, draft.data_types))
+    runs = runs_for(draft, module)
     if dice.chance(0.2) and not uses_references(module):
         module = module.map_functions(lambda function: to_graph_form(function, has_effects=False))
-    return Program(infer_types(module), [_inputs(draft, run) for run in draft.runs])
+    return Program(infer_types(module), runs)
 
 
 def _first_input(draft, _):
@@ -58,20 +58,3 @@ def _results(draft):
     results = ends or values[-1:]
     results += draft.dice.choices(values, k=draft.dice.one(0, 0, 0, 1, 1, 2))
     return Tuple(results) if len(results) > 1 else results[0]
-
-
-def _inputs(draft, run):
-    def known(size):
-        return size if isinstance(size, float) else sizes.substitute(size, run)
-
-    style = draft.dice.weighted(data.STYLES)
-    return [
-        data.draw(
-            draft.rng,
-            [max(known(dim), 0) for dim in var.shape],
-            var.dtype,
-            style,
-            within and tuple(map(known, within)),
-        )
-        for var, within in draft.inputs.items()
-    ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from relayvm import sizes
-from relayvm.errors import ExecutionError, TypeCheckError
+from relayvm.errors import Error, ExecutionError
 from relayvm.ir.expr import Call
 from relayvm.ir.interpreter import Interpreter
 from relayvm.ir.op import Op
@@ -21,6 +21,19 @@ def leaves(value):
     if isinstance(value, tuple):
         return [leaf for part in value for leaf in leaves(part)]
     return [value]
+
+
+def are_equal(a, b):
+    return a.shape == b.shape and bool(((a == b) | ((a != a) & (b != b))).all())
+
+
+def is_of_data(error):
+    """Whether the interpreter stopped at an index, a divisor or the like, and not at a size."""
+    while isinstance(error, ExecutionError):
+        error = error.__context__
+    return isinstance(error, IndexError | ValueError | ArithmeticError) and not isinstance(
+        error, Error
+    )
 
 
 @dataclass(frozen=True)
@@ -67,14 +80,13 @@ class Oracle(Interpreter):
         super().__init__(module, converter=_AsTheyAre)
         self._is_foreign = is_foreign
         self.steps = []
-        self.has_bad_data = False  # Whether the run failed at an index or divisor, and not a size.
         self.has_wrapped = False  # Whether arithmetic on sizes has overflowed.
         self._computed = {}
 
     def expect(self, inputs):
         """An `Expected` for each tensor of the result."""
         self.steps, self._computed = [], {}
-        self.has_bad_data = self.has_wrapped = False
+        self.has_wrapped = False
         results = leaves(self.invoke("main", *inputs))
         return [Expected(result, self._error_of(result)) for result in results]
 
@@ -92,9 +104,9 @@ class Oracle(Interpreter):
         try:
             found = node.op.evaluate(operands, attrs)
         except ExecutionError as error:
-            if any(error.any() for error in errors) or _has_no_place(node.op.name, flat):
+            is_rounded = any(each.any() for each in errors)
+            if is_of_data(error) and (is_rounded or _has_no_place(node.op.name, flat)):
                 raise UndecidedError from None
-            self.has_bad_data = not isinstance(error.__context__, TypeCheckError)
             raise
         results = [result.view() for result in leaves(found)]  # Each needs an identity of its own.
         if any(result.size > _MOST_ELEMENTS for result in results):

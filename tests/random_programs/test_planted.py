@@ -18,31 +18,48 @@ def operators_in(program):
     return [call.op.name for call in calls if hasattr(call.op, "name")]
 
 
-def first_failure(worker, operator=None):
-    """To save time, only programs that call `operator` are compiled."""
-    seeds = (s for s in itertools.count() if not operator or operator in operators_in(generate(s)))
-    for seed in itertools.islice(seeds, 200):
+def calling(operator):
+    return lambda program: operator in operators_in(program)
+
+
+def any_program(program):
+    return True
+
+
+def is_large(program):
+    return any(array.size > 50_000 for run in program.runs for array in run)
+
+
+def first_failure(worker, suits):
+    """To save time, only programs that suit the fault are compiled."""
+    for seed in itertools.islice((s for s in itertools.count() if suits(generate(s))), 200):
         if failure := worker.check(seed):
             return seed, failure
     pytest.fail("the fault was not found")
 
 
 @pytest.mark.parametrize(
-    ("fault", "operator", "witness", "kind"),
+    ("fault", "suits", "witness", "complaint"),
     [
-        (faults.unsound_rewrite, "multiply", "level 3", "wrong"),
-        (faults.read_past_the_end, None, "level", "SIGSEGV"),
-        (faults.slot_reused_too_early, None, "level", "wrong"),
-        (faults.tail_left_out, None, "level", "wrong"),
-        (faults.nan_dropped, "nn.relu", "level", "wrong"),
-        (faults.wrong_export, "transpose", "ONNX Runtime", ""),
+        (faults.unsound_rewrite, calling("multiply"), "level 3", "wrong"),
+        (faults.read_past_the_end, any_program, "level", "SIGSEGV"),
+        (faults.slot_reused_too_early, any_program, "level", "wrong"),
+        (faults.tail_left_out, any_program, "level", "wrong"),
+        (faults.nan_dropped, calling("nn.relu"), "level", "wrong"),
+        (faults.wrong_export, calling("transpose"), "ONNX Runtime", ""),
+        (faults.export_given_up, calling("transpose"), "ONNX Runtime", "UnsupportedError"),
+        (faults.index_check_lost, calling("take"), "level 3", "it ran, though"),
+        (faults.index_check_lost_in_fusion, calling("take"), "level 3", "it ran, though"),
+        (faults.size_check_lost, calling("ndarray_size"), "level 3", "it ran, though"),
+        (faults.slots_overlap_without_guards, any_program, "no guards", "another result"),
+        (faults.shared_kernel_loses_a_task, is_large, "no guards", "another result"),
     ],
 )
-def test_a_planted_fault_is_found(fault, operator, witness, kind):
+def test_a_planted_fault_is_found(fault, suits, witness, complaint):
     with Worker(prepare=fault) as worker:
-        _, failure = first_failure(worker, operator)
+        _, failure = first_failure(worker, suits)
     assert failure.witness.startswith(witness)
-    assert kind in failure.kind
+    assert complaint in f"{failure.kind}: {failure.details}"
 
 
 @pytest.mark.parametrize(
@@ -50,7 +67,7 @@ def test_a_planted_fault_is_found(fault, operator, witness, kind):
 )
 def test_a_failure_shrinks_to_a_file_that_fails_only_with_the_fault(fault, tmp_path):
     with Worker(prepare=fault) as worker:
-        seed, failure = first_failure(worker, "add")
+        seed, failure = first_failure(worker, calling("add"))
         program, failure = shrink(generate(seed), failure, worker.check)
         save(program, path := tmp_path / "small.rly")
         assert worker.check(load(path)).kind == failure.kind

@@ -12,6 +12,16 @@ from tests.random_programs.worker import Worker
 
 BATCH = 50
 
+# For each batch. Were most runs undecided, or none refused or shared, agreeing would mean little.
+FLOORS = {
+    "compared runs": 170,
+    "runs in ONNX Runtime": 150,
+    "runs with bad data": 3,
+    "runs with bad sizes": 3,
+    "shared runs": 3,
+}
+CEILINGS = {"undecided runs": 30, "undecided elements, in runs": 6, "undecided answers": 6}
+
 
 @pytest.mark.parametrize("first", range(0, 5000, BATCH))
 @pytest.mark.sample(7)
@@ -19,8 +29,9 @@ def test_witnesses_agree(first):
     with Worker() as worker:
         failures = {seed: worker.check(seed) for seed in range(first, first + BATCH)}
     assert not [f"seed {seed}: {failure}" for seed, failure in failures.items() if failure]
-    # Were most runs refused or undecided, agreeing would mean little.
-    assert worker.counts["compared runs"] > 3 * BATCH
+    counts = worker.counts
+    assert not {name: counts[name] for name, least in FLOORS.items() if counts[name] < least}
+    assert not {name: counts[name] for name, most in CEILINGS.items() if counts[name] > most}
 
 
 def test_the_command_checks_seeds_and_replays_a_file(tmp_path):

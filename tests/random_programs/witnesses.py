@@ -3,7 +3,6 @@
 import re
 import tempfile
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,10 +15,13 @@ from relayvm.ir.equality import assert_structural_equal
 from relayvm.vm._native import core
 from tests.compiler.witnesses import fenced
 from tests.random_programs import exported
-from tests.random_programs.oracle import Oracle, leaves
+from tests.random_programs.oracle import Oracle, are_equal, is_of_data, leaves
+from tests.random_programs.refusals import result_without_failures
 from tests.random_programs.rounding.step import UndecidedError
 
 _SIDES = ("end", "start")  # A buffer touches only one of its two guards at a time.
+_SAVED = "saved file, two threads"
+_REFUSALS = (ExecutionError, InputError)
 
 
 class DisagreementError(Exception):
@@ -35,90 +37,128 @@ class Trial:
     counts: Counter = field(default_factory=Counter)
 
     def check(self, program):
-        """Raises whatever goes wrong first. Guard pages stay on, so this needs its own process."""
+        """Raises whatever goes wrong first. It switches guard pages, so needs its own process."""
         module = program.module
         self.announce("text")
         assert_structural_equal(relayvm.parse(module.astext()), module)
-        machines = self._machines(module)
+        executables = self._executables(module)
+        machines = {
+            name: vm.VirtualMachine(exe, threads=2 if name == _SAVED else 1)
+            for name, exe in executables.items()
+        }
         self.announce("ONNX Runtime")
-        onnx_model = exported.export(module)
-        self.counts.update(programs=1, exported=bool(onnx_model))
+        onnx_model = exported.export(module, self.counts)
+        self.counts["programs"] += 1
 
-        oracle = Oracle(module)
+        oracle, history = Oracle(module), []
         for number, inputs in enumerate(program.runs):
             self.announce("interpreter")
+            sides = _SIDES if len(program.runs) == 1 else [_SIDES[number % 3 == 2]]
+            self.counts["runs"] += 1
             try:
                 expected = oracle.expect(inputs)
             except UndecidedError:
                 self.counts["undecided runs"] += 1
-            except (ExecutionError, InputError) as error:
-                self.counts["refused runs"] += 1
-                self._require_refusal(machines, inputs, error, oracle.has_bad_data)
+                continue
+            except _REFUSALS as error:
+                outcomes = self._require_refusal(machines, oracle, inputs, error)
             else:
                 self._count(expected, oracle.steps)
-                sides = _SIDES if len(program.runs) == 1 else [_SIDES[number % 3 == 2]]
-                try:
-                    for side in sides:
-                        self._require_answer(machines, inputs, expected, side)
-                except ExecutionError as error:
-                    if _may_refuse(oracle, str(error)):
-                        continue
-                    raise
+                for side in sides:
+                    outcomes = self._require_answer(machines, oracle, inputs, expected, side)
                 if onnx_model and not any(map(exported.is_left_open, oracle.steps)):
-                    self._check_export(onnx_model, oracle, inputs, expected)
+                    self._check_export(onnx_model, module, inputs, expected)
+            history.append((inputs, outcomes))
 
-    def _check_export(self, onnx_model, oracle, inputs, expected):
-        self.announce("ONNX Runtime")
-        with suppress(UndecidedError):
-            if any(re.search("sigmoid|standardize|_norm", step.name) for step in oracle.steps):
-                expected = Oracle(oracle.module, is_foreign=True).expect(inputs)
-            _compare(onnx_model(inputs), expected)
-            self.counts["runs in ONNX Runtime"] += 1
+        core.guard_buffers(None)
+        for name, threads in (("level 0", 2), ("level 3", 3)):
+            self.announce(f"no guards, {name}")
+            machine = vm.VirtualMachine(executables[name], threads=threads)
+            self._require_the_same(machine, [(inputs, found[name]) for inputs, found in history])
 
-    def _machines(self, module):
+    def _executables(self, module):
         self.announce("level 0")
-        machines = {"level 0": vm.VirtualMachine(vm.compile(module, opt_level=0), threads=1)}
+        made = {"level 0": vm.compile(module, opt_level=0)}
         self.announce("level 3")
-        optimised = vm.compile(module)
-        machines["level 3"] = vm.VirtualMachine(optimised, threads=1)
-        self.announce("saved file, two threads")
+        made["level 3"] = vm.compile(module)
+        self.announce(_SAVED)
         with tempfile.TemporaryDirectory() as folder:
-            optimised.save(path := Path(folder, "program.rvm"))
-            machines["saved file, two threads"] = vm.VirtualMachine(vm.load(path), threads=2)
+            made["level 3"].save(path := Path(folder, "program.rvm"))
+            made[_SAVED] = vm.load(path)
         if self.target != "llvm":
             self.announce(self.target)
-            machines[self.target] = vm.VirtualMachine(vm.compile(module, self.target))
-        return machines
+            made[self.target] = vm.compile(module, self.target)
+        return made
 
-    def _require_answer(self, machines, inputs, expected, side):
-        found = {}
+    def _require_answer(self, machines, oracle, inputs, expected, side):
+        outcomes = {}
         for name, machine in machines.items():
             self.announce(name)
-            found[name] = _run(machine, inputs, side)
-            _compare(found[name], expected)
-        self.announce("saved file, two threads")
-        for one, two in zip(found["level 3"], found["saved file, two threads"], strict=True):
-            if not ((one == two) | ((one != one) & (two != two))).all():
-                raise DisagreementError("the result depends on the number of threads")
+            found = outcomes[name] = _guarded_outcome(machine, inputs, side)
+            if not isinstance(found, _REFUSALS):
+                _compare(found, expected)
+            elif _may_refuse(oracle, str(found)):
+                self.counts["excused refusals"] += 1
+            else:
+                raise found
+        self.announce(_SAVED)
+        _require_equal(outcomes[_SAVED], outcomes["level 3"], "on one thread")
+        return outcomes
 
-    def _require_refusal(self, machines, inputs, error, has_bad_data):
+    def _require_refusal(self, machines, oracle, inputs, error):
+        cause = "data" if is_of_data(error) else "inputs" if type(error) is InputError else "sizes"
+        self.counts[f"runs with bad {cause}"] += 1
+        outcomes = {}
         for name, machine in machines.items():
             self.announce(name)
-            try:
-                _run(machine, inputs, "end")
-            except (ExecutionError, InputError):
+            found = outcomes[name] = _guarded_outcome(machine, inputs, "end")
+            if isinstance(found, _REFUSALS):
                 continue
-            if name == "level 0" or not has_bad_data:
+            try:
+                expected = result_without_failures(oracle.module, inputs, name != "level 0")
+            except UndecidedError:
+                self.counts["undecided answers"] += 1
+                continue
+            if expected is None:
                 raise DisagreementError(f"it ran, though the interpreter says: {error}")
+            _compare(found, expected)
+            self.counts["excused answers"] += 1
+        self.announce(_SAVED)
+        _require_equal(outcomes[_SAVED], outcomes["level 3"], "on one thread")
+        return outcomes
+
+    def _require_the_same(self, machine, history):
+        """With the allocator, arenas and sharing that users get, all runs on one machine."""
+        held = []
+        for inputs, guarded in history:
+            # The same sizes with other data, so that each block is reused with wrong values in it.
+            profile = _attempt(machine.profile, [np.flip(array).copy() for array in inputs])
+            if not isinstance(profile, _REFUSALS):
+                self.counts["shared runs"] += any(kernel.threads > 1 for kernel in profile.kernels)
+            del profile
+            held.append((_outcome(machine, [array.copy() for array in inputs]), guarded))
+        for found, guarded in held:  # Only now, since a later run must not touch an earlier result.
+            _require_equal(found, guarded, "with guards")
+
+    def _check_export(self, onnx_model, module, inputs, expected):
+        self.announce("ONNX Runtime")
+        results = onnx_model(inputs)
+        if any(want.mismatch(got) for got, want in zip(results, expected, strict=True)):
+            try:  # It promises less than relayvm does.
+                _compare(results, Oracle(module, is_foreign=True).expect(inputs))
+            except UndecidedError:
+                return
+        self.counts["runs in ONNX Runtime"] += 1
 
     def _count(self, expected, steps):
         self.counts["compared runs"] += 1
         self.counts.update({f"operator {step.name}": 1 for step in steps})
-        for each in expected:
-            exact, undecided = int((each.error == 0).sum()), int(np.isinf(each.error).sum())
-            self.counts["exact elements"] += exact
-            self.counts["bounded elements"] += each.error.size - exact - undecided
-            self.counts["undecided elements"] += undecided
+        errors = np.concatenate([each.error.ravel() for each in expected])
+        # In shares of a run, or a few large runs would outweigh all the others.
+        kinds = {"exact": errors == 0, "undecided": np.isinf(errors)}
+        kinds["bounded"] = ~(kinds["exact"] | kinds["undecided"])
+        for kind, found in kinds.items():
+            self.counts[f"{kind} elements, in runs"] += found.sum() / max(errors.size, 1)
 
 
 def _may_refuse(oracle, message):
@@ -126,20 +166,41 @@ def _may_refuse(oracle, message):
     if "overflows int" in message:
         return oracle.has_wrapped
     idle = {step.name for step in oracle.steps if not step.results[0].size}
-    is_of_data = re.search("out of range|axis of size 0|by zero", message)
-    return is_of_data and any(f"{name}: " in message for name in idle)
+    is_check = re.search("out of range|axis of size 0|by zero", message)
+    return is_check and any(f"{name}: " in message for name in idle)
 
 
-def _run(machine, inputs, side):
-    given = [fenced(array, at_end=side == "end") for array in inputs]
-    core.guard_buffers(side)
-    results = [result.numpy() for result in leaves(machine.run(*given))]
-    if any(a.tobytes() != b.tobytes() for a, b in zip(given, inputs, strict=True)):
+def _attempt(function, inputs):
+    try:
+        return function(*inputs)
+    except _REFUSALS as error:
+        return error
+
+
+def _outcome(machine, inputs):
+    """The results, or the error with which the machine refuses."""
+    before = [array.tobytes() for array in inputs]
+    found = _attempt(machine.run, inputs)
+    if before != [array.tobytes() for array in inputs]:
         raise DisagreementError("it changed an input")
-    return results
+    return found if isinstance(found, _REFUSALS) else [result.numpy() for result in leaves(found)]
+
+
+def _guarded_outcome(machine, inputs, side):
+    core.guard_buffers(side)
+    return _outcome(machine, [fenced(array, at_end=side == "end") for array in inputs])
 
 
 def _compare(results, expected):
     for number, (got, want) in enumerate(zip(results, expected, strict=True)):
         if mismatch := want.mismatch(got):
             raise DisagreementError(f"result {number} {mismatch}")
+
+
+def _require_equal(found, other, how):
+    """One executable has one outcome, however it is run."""
+    if isinstance(found, _REFUSALS) or isinstance(other, _REFUSALS):
+        if type(found) is not type(other):
+            raise DisagreementError(f"it gives {found!r:.200}, but {other!r:.200} {how}")
+    elif not all(map(are_equal, found, other)):
+        raise DisagreementError(f"it gives another result {how}")

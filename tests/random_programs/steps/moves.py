@@ -3,7 +3,15 @@
 from relayvm import sizes
 from relayvm.sizes import Symbol
 from tests.random_programs.draft import need
-from tests.random_programs.steps.elements import as_number, condition
+from tests.random_programs.steps.elements import (
+    as_dtype,
+    as_number,
+    binary,
+    condition,
+    reduction,
+    where,
+)
+from tests.random_programs.steps.products import dense
 
 _END = 2**63 - 1
 
@@ -110,7 +118,8 @@ def repeat(draft, x):
 
 def _positions(draft, shape, length):
     within = (0, 2) if draft.dice.chance(0.03) else (-length, length)
-    return draft.weight(shape, draft.dice.one("int32", "int64"), within)
+    make = draft.dice.one(draft.weight, draft.input)
+    return make(shape, draft.dice.one("int32", "int64"), within)
 
 
 def take(draft, x):
@@ -127,6 +136,37 @@ def gather(draft, x):
     axis, shape = draft.axis(x), list(x.shape)
     shape[axis] = draft.size()
     return draft.call("gather", x, _positions(draft, shape, x.shape[axis]), axis=axis)
+
+
+def checked_data(draft, x):
+    """A step that checks its data, and then one that fusion may put it inside."""
+    dice, axis = draft.dice, draft.axis(x)
+    if dice.chance(0.25):
+        x = as_dtype(draft, x, dice.one("int32", "int64", "uint8"))
+        divisor = draft.input(x.shape[dice.randint(0, x.rank) :], x.dtype, (1, 9))
+        x = draft.call(dice.one("divide", "floor_divide", "mod", "floor_mod"), x, divisor)
+    elif dice.chance(0.3):
+        x = gather(draft, x)
+    else:
+        shape, length = [draft.size() for _ in range(dice.one(0, 1, 1, 2))], x.shape[axis]
+        indices = draft.input(shape, dice.one("int32", "int64"), (-length, length))
+        x = draft.call("take", x, indices, axis, 0, "raise")
+    users = (binary, binary, where, reduction, dense, strided_slice, transpose, concatenate, pad)
+    return dice.choice(users)(draft, x)
+
+
+def checked_sizes(draft, x):
+    """Sizes that must match. The check has to stay, even if only the result's size is used."""
+    dice, x = draft.dice, as_number(draft, x)
+    need(x.rank and not draft.is_closed)
+    other = draft.input([*x.shape[:-1], draft.twin_of(x.shape[-1])], x.dtype)
+    if x.rank > 1 and dice.chance(0.4):
+        made = draft.call("concatenate", [x, other], 0)
+    elif x.rank == 2 and dice.chance(0.6):
+        made = draft.call("nn.dense", x, other)
+    else:
+        made = draft.call("subtract", x, other)
+    return draft.call("ndarray_size", made) if dice.chance(0.4) else made
 
 
 def update(draft, x):
@@ -180,6 +220,8 @@ STEPS = {
     repeat: 3,
     take: 3,
     gather: 1,
+    checked_data: 10,
+    checked_sizes: 4,
     update: 2,
     compress: 1,
     chain: 4,
