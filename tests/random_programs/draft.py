@@ -60,11 +60,13 @@ class Draft:
         self.block = BlockBuilder()
         self.values = []
         self.inputs = {}  # With the range of each one's elements, if it has one.
+        self.styles = {}  # For the inputs that need special data.
         self.functions, self.data_types = {}, {}
         self.runs = [self._sizes_of_run(number) for number in range(_RUNS)]
         self.calls = self.depth = 0
         self.is_closed = False  # A global function sees no inputs.
         self._rounded = set()
+        self._most_elements = _MOST_ELEMENTS
         self._symbolic_share = self.dice.one(0, 0.3, 0.6, 0.6)
         self._twin_share = self.dice.one(0, 0.2, 0.8)
 
@@ -74,6 +76,19 @@ class Draft:
         n = dice.choice(LONG if dice.chance(0.04) else few * 2 + SMALL + EDGES)
         m, k = dice.choice(few + SMALL + EDGES[:7]), dice.choice(few + SMALL)
         return {N: n, M: m, K: k, B: dice.one(n, 1), C: dice.one(m, 1), D: n, E: m, F: k}
+
+    def resize(self, lengths):
+        """Gives `n` one of these lengths in each run. No input may have that size yet."""
+        pairs = zip(self.runs, lengths, strict=True)
+        self.runs = [run | dict.fromkeys((N, B, D), length) for run, length in pairs]
+
+    @contextmanager
+    def room_for(self, elements):
+        self._most_elements = elements
+        try:
+            yield
+        finally:
+            self._most_elements = _MOST_ELEMENTS
 
     def size(self):
         if not self.is_closed and self.dice.chance(self._symbolic_share):
@@ -94,12 +109,12 @@ class Draft:
         need(self.values)
         return self.dice.choice(self.values[-2:] * 4 + self.values)
 
-    def constant(self, shape, dtype, within=None):
+    def constant(self, shape, dtype, within=None, style="whole"):
         need(all(isinstance(dim, int) for dim in shape))
-        need(sizes.product(shape) <= _MOST_ELEMENTS and not sizes.symbols(*_sizes_in(within)))
-        return Constant(data.draw(self.rng, shape, dtype, within=within))
+        need(sizes.product(shape) <= self._most_elements and not sizes.symbols(*_sizes_in(within)))
+        return Constant(data.draw(self.rng, shape, dtype, style, within))
 
-    def input(self, shape, dtype, within=None):
+    def input(self, shape, dtype, within=None, styles=()):
         """An input, spread along any axis whose size the caller cannot know."""
         if self.inputs and not self.is_closed and self.dice.chance(self._twin_share):
             shape = [self.twin_of(dim) if self.dice.chance(0.7) else dim for dim in shape]
@@ -111,7 +126,7 @@ class Draft:
         else:
             made = Var(f"x{len(self.inputs)}", TensorType(own, dtype))
             self._require_small(made)
-            self.inputs[made] = within
+            self.inputs[made], self.styles[made] = within, styles
         return made if own == list(shape) else self.call("broadcast_to", made, shape)
 
     def twin_of(self, dim):
@@ -159,6 +174,9 @@ class Draft:
             self._rounded.update(made if isinstance(made, list) else [made])
         return made
 
+    def mark_rounded(self, *values):
+        self._rounded.update(values)
+
     def inherit_rounding(self, made, *sources):
         if not self._rounded.isdisjoint(sources):
             self._rounded.add(made)
@@ -170,7 +188,8 @@ class Draft:
                 need(type_.rank <= 6)
                 count = sizes.product(dim for dim in type_.shape if dim is not None)
                 guesses = dict.fromkeys(sizes.symbols(count), 9)
-                need(all(sizes.substitute(count, guesses | r) <= _MOST_ELEMENTS for r in self.runs))
+                most = max(sizes.substitute(count, guesses | run) for run in self.runs)
+                need(most <= self._most_elements)
 
     def _require_likely_to_run(self, call):
         """A failed run tests little, though a few must fail."""

@@ -13,6 +13,7 @@ from tests.frontend.oracle import onnxruntime
 from tests.random_programs.rounding.step import is_float
 
 _errors = onnxruntime.capi.onnxruntime_pybind11_state
+_MOST_FOR_A_LOOP = 10_000
 
 # Each stated limit: what the export says, and what the text of such a program must have in it.
 _LIMITS = {
@@ -64,7 +65,17 @@ def _refusing(error):
     return Mock(side_effect=error)
 
 
-def is_left_open(step):
+def can_witness(steps):
+    return not any(_is_left_open(step) or _is_too_slow(step) for step in steps)
+
+
+def _is_too_slow(step):
+    """These are exported as loops that copy their whole result for each element."""
+    is_loop = re.search("cumprod|logcumsumexp|sort|unique", step.name)
+    return is_loop and step.operands[0].size > _MOST_FOR_A_LOOP
+
+
+def _is_left_open(step):
     """Whether ONNX or its runtime gives this call no fixed meaning."""
     data = step.operands[0] if step.operands else np.zeros(1)
     if re.search("^(arg)?(max|min)$|max_pool", step.name) and is_float(data):
@@ -78,7 +89,8 @@ def is_left_open(step):
     if step.name.startswith("scatter") and {"max", "min"} & set(map(str, step.attrs.values())):
         pairs = zip(step.wide, step.errors, strict=True)
         return any(np.isnan(x).any() or np.isinf(error).any() for x, error in pairs)
-    if step.name == "cast" and step.results[0].dtype == np.float16:
+    if step.name == "cast" and step.results[0].dtype == np.float16 and step.is_foreign:
+        # Only these steps tell the program's own casts from those of the rule for half precision.
         is_exact = np.array_equal(step.result, data.astype(float), equal_nan=True)
         return not is_exact or step.errors[0].any()
     if step.name == "take":

@@ -5,20 +5,23 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from relayvm import sizes, vm
-from relayvm.compiler import kernels
+from relayvm.compiler import kernels, passes
 from relayvm.compiler.emit import memory, regions
 from relayvm.compiler.llvm import render
 from relayvm.compiler.llvm.memory import Memory
-from relayvm.compiler.passes import cleanup
+from relayvm.compiler.passes import cleanup, packing
 from relayvm.compiler.passes.simplify import RULES, Rule
-from relayvm.compiler.schedule.cpu import loops
+from relayvm.compiler.schedule import evaluate
+from relayvm.compiler.schedule.cpu import loops, tiles
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.onnx.export import rules
 from relayvm.ir.expr import Call, Constant
 from relayvm.ir.traversal import transform
 from relayvm.kernel.nest import NestBuilder
-from relayvm.ops.elementwise import multiply
+from relayvm.ops import cumulative
+from relayvm.ops.elementwise import multiply, zeros_like
 from relayvm.ops.indexing import take
+from relayvm.ops.nn import winograd_guard
 from relayvm.vm._native import core
 
 
@@ -111,7 +114,38 @@ def index_check_lost_in_fusion():
 
 def size_check_lost():
     """A step that is dropped or replaced takes its checks of sizes with it."""
-    cleanup.checks_of = lambda value: []
+    patch.object(cleanup, "checks_of", lambda value: []).start()
+
+
+def winograd_unguarded():
+    """Every tile goes through Winograd's method, whatever its data."""
+    inexact_tiles = packing.inexact_tiles
+    packing.inexact_tiles = lambda *args: zeros_like(inexact_tiles(*args))
+
+
+def winograd_guard_too_lax():
+    """A tile goes through it if nothing in it could overflow, however uneven it is."""
+    patch.multiple(winograd_guard, _MAX_TILE_MASS=1e9, _MAX_PEAK_SHARE=1e9).start()
+
+
+def product_in_one_total():
+    """A matrix product adds all of its terms to one float32 total."""
+    patch.object(tiles, "_PART", 2**30).start()
+
+
+def sum_in_one_total():
+    """So does a reduction."""
+    patch.object(evaluate, "_PART", 2**30).start()
+
+
+def running_total_in_float32():
+    """The kernels and the interpreter drift alike, and so agree with each other."""
+    patch.object(cumulative, "_total_dtype", lambda dtype: dtype).start()
+
+
+def halves_rounded_between_kernels():
+    """The compiler stores each value in the dtype that the program states."""
+    patch.object(passes, "widen_halves", passes.to_a_normal_form).start()
 
 
 def _only_without_guards(fault):

@@ -9,7 +9,15 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.traversal import free_vars
 from tests.random_programs.draft import Draft
 from tests.random_programs.runs import runs_for
-from tests.random_programs.steps import control, elements, images, moves, products, samples
+from tests.random_programs.steps import (
+    control,
+    elements,
+    images,
+    moves,
+    numerics,
+    products,
+    samples,
+)
 
 _STEPS = {
     step: weight
@@ -30,10 +38,14 @@ class Program:
 def generate(seed):
     draft = Draft(seed, _STEPS)
     dice = draft.dice
-    first = dice.weighted({_first_input: 7, images.network: 0.8, samples.sample_call: 2.2})
+    starts = {_first_input: 7, images.network: 0.8, samples.sample_call: 2.2}
+    first = dice.weighted(starts | numerics.STARTS)
     while not draft.attempt(first):
         pass
     most_calls = dice.weighted(_MOST_CALLS)
+    if first in numerics.STARTS:
+        draft.mark_rounded(*draft.values)
+        most_calls = dice.one(0, 0, draft.calls + 1)  # Later steps could hide a small error.
     while draft.calls < most_calls:
         draft.grow(1)
     body = draft.block.finish(_results(draft))

@@ -61,6 +61,10 @@ class Expected:
         )
 
 
+def _is_operator_call(node):
+    return isinstance(node, Call) and isinstance(node.op, Op)
+
+
 def _has_no_place(name, operands):
     """Whether an image is to be cropped at a position that is not finite, which means nothing."""
     return "resize" in name and not all(np.isfinite(x.astype(float)).all() for x in operands[1:])
@@ -76,9 +80,9 @@ class _AsTheyAre(Converter):
 
 
 class Oracle(Interpreter):
-    def __init__(self, module, is_foreign=False):
+    def __init__(self, module, promise):
         super().__init__(module, converter=_AsTheyAre)
-        self._is_foreign = is_foreign
+        self.promise = promise
         self.steps = []
         self.has_wrapped = False  # Whether arithmetic on sizes has overflowed.
         self._computed = {}
@@ -94,8 +98,17 @@ class Oracle(Interpreter):
         known = self._computed.get(id(array))
         return known.error if known else np.zeros(array.shape)
 
+    def _compute(self, node, frame, known, is_tail):
+        """Another runtime need not keep half precision in float32 between operators."""
+        if not (self.promise.is_foreign and _is_operator_call(node)):
+            return (yield from super()._compute(node, frame, known, is_tail))
+        operands = []
+        for child in node.children():
+            operands.append((yield self._evaluate(child, frame, known)))
+        return self._apply(node, operands, known)
+
     def _apply(self, node, operands, known):
-        if not (isinstance(node, Call) and isinstance(node.op, Op)):
+        if not _is_operator_call(node):
             return super()._apply(node, operands, known)
         flat, attrs = leaves(tuple(operands)), node.op.attrs_at(node, known, operands)
         errors = list(map(self._error_of, flat))
@@ -127,7 +140,7 @@ class Oracle(Interpreter):
 
         are_computed = [id(x) in self._computed for x in flat]
         self.steps.append(
-            Step(node.op.name, attrs, flat, errors, are_computed, results, run, self._is_foreign)
+            Step(node.op.name, attrs, flat, errors, are_computed, results, run, self.promise)
         )
         with np.errstate(all="ignore"):
             for result, error in zip(results, errors_of(self.steps[-1]), strict=True):

@@ -19,25 +19,25 @@ _FILLERS = (0, 101, -101)
 _READS_A_PART = "slice|take|gather|split|pad|where|narrow|pool|conv"
 
 
-def result_without_failures(module, inputs, is_optimised):
+def result_without_failures(oracle, inputs, is_optimised):
     """What a machine may give instead of refusing, or None if it has to refuse."""
-    oracles = [_Filling(module, filler) for filler in _FILLERS]
+    oracles = [_Filling(oracle.module, oracle.promise, filler) for filler in _FILLERS]
     try:
-        first, *others = (oracle.expect(inputs) for oracle in oracles)
+        first, *others = (each.expect(inputs) for each in oracles)
     except (ExecutionError, InputError):
         return None
     if not is_optimised and oracles[0].has_filled:
         return None  # Every step runs. Only one with an empty result may leave its data unchecked.
     if all(are_equal(a.value, b.value) for run in others for a, b in zip(first, run, strict=True)):
         return first
-    if any(oracle.may_skip_the_failure for oracle in oracles):
+    if any(each.may_skip_the_failure for each in oracles):
         raise UndecidedError
     return None
 
 
 class _Filling(Oracle):
-    def __init__(self, module, filler):
-        super().__init__(module)
+    def __init__(self, module, promise, filler):
+        super().__init__(module, promise)
         self._filler = filler
         self._filled_whole_at = None
         self.has_filled = False

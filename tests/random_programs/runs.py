@@ -39,7 +39,7 @@ def _inputs(draft, run):
             draft.rng,
             [max(sizes.substitute(dim, run), 0) for dim in var.shape],
             var.dtype,
-            style,
+            draft.dice.choice(draft.styles[var] or [style]),
             _range_in(run, within),
         )
         for var, within in draft.inputs.items()
@@ -96,8 +96,9 @@ def _with_bad_data(draft, run):
     outside = [0] if 0 in (low - 1, high) else [low - 1, high]
     if low == -high:  # Positions on an axis. These two are in range if high bits are lost.
         outside += [dice.one(2**32, -(2**63)) if array.dtype == np.int64 else -(2**31)]
+    least, most = dtypes.limits(array.dtype.name)
     at = dice.one(0, -1, dice.randrange(array.size))
-    array.flat[at] = np.array(dice.choice(outside)).astype(array.dtype)
+    array.flat[at] = min(max(dice.choice(outside), least), most)
     return [inputs]
 
 

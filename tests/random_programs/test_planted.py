@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from relayvm.ir.expr import Call
+from relayvm.ir.expr import Call, If
 from relayvm.ir.traversal import post_order
 from tests.random_programs import faults
 from tests.random_programs.__main__ import load, save
@@ -26,13 +26,41 @@ def any_program(program):
     return True
 
 
+def is_short(program):
+    """Short enough to shrink quickly, and long enough to need it."""
+    is_straight = not any(isinstance(node, If) for node in post_order(program.module["main"]))
+    return is_straight and len(operators_in(program)) in (2, 3) and not is_large(program)
+
+
 def is_large(program):
     return any(array.size > 50_000 for run in program.runs for array in run)
 
 
+def long(*operators):
+    def suits(program):
+        is_long = any(length > 20_000 for x in program.runs[0] for length in x.shape)
+        return is_long and {*operators} & {*operators_in(program)}
+
+    return suits
+
+
+def suits_winograd(program):
+    has_channels = any({32, 33, 48} & {*x.shape} for x in program.runs[0])
+    return has_channels and "nn.conv2d" in operators_in(program)
+
+
+def has_large_halves(program):
+    return any(x.dtype == "float16" and (x > 99).mean() > 0.2 for x in program.runs[0] if x.size)
+
+
+def full(*case):
+    """A fault of which a subtler one is planted too."""
+    return pytest.param(*case, marks=pytest.mark.full)
+
+
 def first_failure(worker, suits):
     """To save time, only programs that suit the fault are compiled."""
-    for seed in itertools.islice((s for s in itertools.count() if suits(generate(s))), 200):
+    for seed in itertools.islice((s for s in itertools.count() if suits(generate(s))), 60):
         if failure := worker.check(seed):
             return seed, failure
     pytest.fail("the fault was not found")
@@ -48,11 +76,17 @@ def first_failure(worker, suits):
         (faults.nan_dropped, calling("nn.relu"), "level", "wrong"),
         (faults.wrong_export, calling("transpose"), "ONNX Runtime", ""),
         (faults.export_given_up, calling("transpose"), "ONNX Runtime", "UnsupportedError"),
-        (faults.index_check_lost, calling("take"), "level 3", "it ran, though"),
+        full(faults.index_check_lost, calling("take"), "level 3", "it ran, though"),
         (faults.index_check_lost_in_fusion, calling("take"), "level 3", "it ran, though"),
         (faults.size_check_lost, calling("ndarray_size"), "level 3", "it ran, though"),
         (faults.slots_overlap_without_guards, any_program, "no guards", "another result"),
         (faults.shared_kernel_loses_a_task, is_large, "no guards", "another result"),
+        full(faults.winograd_unguarded, suits_winograd, "level 3", "wrong"),
+        (faults.winograd_guard_too_lax, suits_winograd, "level 3", "wrong"),
+        (faults.product_in_one_total, long("nn.dense", "nn.matmul", "nn.conv1d"), "level", "wrong"),
+        (faults.sum_in_one_total, long("sum", "mean"), "level", "wrong"),
+        (faults.running_total_in_float32, long("cumsum"), "interpreter", "drifts"),
+        (faults.halves_rounded_between_kernels, has_large_halves, "level", "wrong"),
     ],
 )
 def test_a_planted_fault_is_found(fault, suits, witness, complaint):
@@ -67,7 +101,7 @@ def test_a_planted_fault_is_found(fault, suits, witness, complaint):
 )
 def test_a_failure_shrinks_to_a_file_that_fails_only_with_the_fault(fault, tmp_path):
     with Worker(prepare=fault) as worker:
-        seed, failure = first_failure(worker, calling("add"))
+        seed, failure = first_failure(worker, is_short)
         program, failure = shrink(generate(seed), failure, worker.check)
         save(program, path := tmp_path / "small.rly")
         assert worker.check(load(path)).kind == failure.kind

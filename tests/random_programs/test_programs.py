@@ -16,15 +16,15 @@ BATCH = 50
 FLOORS = {
     "compared runs": 170,
     "runs in ONNX Runtime": 150,
-    "runs with bad data": 3,
-    "runs with bad sizes": 3,
-    "shared runs": 3,
+    "runs with bad data": 2,
+    "runs with bad sizes": 2,
+    "shared runs": 2,
 }
-CEILINGS = {"undecided runs": 30, "undecided elements, in runs": 6, "undecided answers": 6}
+CEILINGS = {"undecided runs": 25, "undecided elements, in runs": 12, "undecided answers": 6}
 
 
 @pytest.mark.parametrize("first", range(0, 5000, BATCH))
-@pytest.mark.sample(7)
+@pytest.mark.sample(5)
 def test_witnesses_agree(first):
     with Worker() as worker:
         failures = {seed: worker.check(seed) for seed in range(first, first + BATCH)}

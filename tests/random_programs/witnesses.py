@@ -17,7 +17,7 @@ from tests.compiler.witnesses import fenced
 from tests.random_programs import exported
 from tests.random_programs.oracle import Oracle, are_equal, is_of_data, leaves
 from tests.random_programs.refusals import result_without_failures
-from tests.random_programs.rounding.step import UndecidedError
+from tests.random_programs.rounding.step import CPU, GPU, ONNX_RUNTIME, UndecidedError
 
 _SIDES = ("end", "start")  # A buffer touches only one of its two guards at a time.
 _SAVED = "saved file, two threads"
@@ -50,7 +50,7 @@ class Trial:
         onnx_model = exported.export(module, self.counts)
         self.counts["programs"] += 1
 
-        oracle, history = Oracle(module), []
+        oracle, history = Oracle(module, GPU if "cuda" in self.target else CPU), []
         for number, inputs in enumerate(program.runs):
             self.announce("interpreter")
             sides = _SIDES if len(program.runs) == 1 else [_SIDES[number % 3 == 2]]
@@ -66,7 +66,7 @@ class Trial:
                 self._count(expected, oracle.steps)
                 for side in sides:
                     outcomes = self._require_answer(machines, oracle, inputs, expected, side)
-                if onnx_model and not any(map(exported.is_left_open, oracle.steps)):
+                if onnx_model and exported.can_witness(oracle.steps):
                     self._check_export(onnx_model, module, inputs, expected)
             history.append((inputs, outcomes))
 
@@ -115,7 +115,7 @@ class Trial:
             if isinstance(found, _REFUSALS):
                 continue
             try:
-                expected = result_without_failures(oracle.module, inputs, name != "level 0")
+                expected = result_without_failures(oracle, inputs, name != "level 0")
             except UndecidedError:
                 self.counts["undecided answers"] += 1
                 continue
@@ -144,10 +144,14 @@ class Trial:
         self.announce("ONNX Runtime")
         results = onnx_model(inputs)
         if any(want.mismatch(got) for got, want in zip(results, expected, strict=True)):
-            try:  # It promises less than relayvm does.
-                _compare(results, Oracle(module, is_foreign=True).expect(inputs))
+            oracle = Oracle(module, ONNX_RUNTIME)  # It promises less than relayvm does.
+            try:
+                expected = oracle.expect(inputs)
             except UndecidedError:
                 return
+            if not exported.can_witness(oracle.steps):
+                return
+            _compare(results, expected)
         self.counts["runs in ONNX Runtime"] += 1
 
     def _count(self, expected, steps):
@@ -158,7 +162,7 @@ class Trial:
         kinds = {"exact": errors == 0, "undecided": np.isinf(errors)}
         kinds["bounded"] = ~(kinds["exact"] | kinds["undecided"])
         for kind, found in kinds.items():
-            self.counts[f"{kind} elements, in runs"] += found.sum() / max(errors.size, 1)
+            self.counts[f"{kind} elements, in runs"] += int(found.sum()) / max(errors.size, 1)
 
 
 def _may_refuse(oracle, message):

@@ -42,7 +42,7 @@ _RULES = {
     "where": where,
     "arange": arange,
     "negative|abs|copy|nn.relu|clip|maximum|minimum|sign|floor|ceil|trunc|round|round_even|cast"
-    "|less|less_equal|greater|greater_equal|equal|not_equal": pointwise,
+    "|less|less_equal|greater|greater_equal|equal|not_equal|isinf|isfinite": pointwise,
     "add|subtract|multiply|divide|nn.leaky_relu": arithmetic,
     "exp|expm1|log|log1p|log2|log10|r?sqrt|erfc?|sigmoid|a?(sin|cos)h?|a?tanh|atan": function,
     "tan|lgamma|power|atan2|floor_mod|nn.bias_add|nn.prelu": with_poles,

@@ -1,7 +1,9 @@
 """A call that has run, as the rules for rounding see it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +16,16 @@ NOT_ZERO = 1e-320  # An error that is too small to state, but does not mean exac
 
 class UndecidedError(Exception):
     """Rounding could change the course of this run."""
+
+
+class Promise(NamedTuple):
+    """What a witness states about its arithmetic."""
+
+    plain_terms: float  # The most terms that one float32 total takes.
+    is_foreign: bool = False  # Whether it may round every step to half precision, and the like.
+
+
+CPU, GPU, ONNX_RUNTIME = Promise(1024), Promise(2**15), Promise(math.inf, is_foreign=True)
 
 
 def is_float(array):
@@ -31,7 +43,11 @@ class Step:
     are_computed: list
     results: list
     run: object  # From other operands to their results, in float64.
-    is_foreign: bool  # Whether the bounds are for ONNX Runtime.
+    promise: Promise
+
+    @property
+    def is_foreign(self):
+        return self.promise.is_foreign
 
     @cached_property
     def result(self):
@@ -47,18 +63,29 @@ class Step:
 
     @cached_property
     def format(self):
-        """That of the narrowest float involved."""
+        """That of the narrowest float involved. relayvm computes half precision in float32."""
         found = [ml_dtypes.finfo(x.dtype) for x in (*self.operands, *self.results) if is_float(x)]
-        return max(found, key=lambda info: float(info.eps))
+        narrowest = max(found, key=lambda info: float(info.eps))
+        return narrowest if narrowest.bits > 16 or self.is_foreign else ml_dtypes.finfo("float32")
 
     @property
     def ulp(self):
         return float(self.format.eps)
 
+    def summing_error(self, terms):
+        """What adding so many terms may lose, as a share of their magnitudes.
+
+        Each addition loses half an ulp, in the witness and perhaps in the interpreter too. relayvm
+        adds up the parts of a long float32 sum in float64, so its error stops growing.
+        """
+        if self.format.bits == 64:
+            return terms * self.ulp
+        return np.minimum(terms, self.promise.plain_terms / 2) * 2.0**-23
+
     @property
-    def summing_ulp(self):
-        """Half precision is summed in float32."""
-        return min(self.ulp, 2.0**-23)
+    def has_wide_total(self):
+        """Whether it is a running total of float32 that is kept in float64."""
+        return self.name.startswith("cum") and self.format.bits == 32 and not self.is_foreign
 
     def require_exact(self, positions=None):
         chosen = self.errors if positions is None else [self.errors[at] for at in positions]

@@ -9,13 +9,14 @@ from tests.random_programs.rounding.step import (
     LIBRARY_ULPS,
     NOT_ZERO,
     UndecidedError,
+    gap,
     grain_of,
     is_float,
     magnitude,
     straddles_zero,
 )
 
-_WINOGRAD_ULPS = 64  # Its transforms scale a tile by up to 100 and back.
+_WINOGRAD_ERROR = 2e-5  # Of an output's own terms, however few of them padding leaves.
 _FOLDED_FACTOR = 16  # Level 3 moves the small factors after a convolution into its terms.
 
 
@@ -42,22 +43,29 @@ def sum_of_products(step):
         room = grain / step.ulp / (_FOLDED_FACTOR if "conv" in step.name else 1)
         fits = (most == bulk) & (bulk <= room) & (grain >= step.format.smallest_normal)
         terms = 0 if fits.all() else _on_floats(step, lambda x, _: np.ones(x.shape))
-    error = most - bulk + np.where(fits, 0, (terms * step.summing_ulp + 2 * step.ulp) * most)
+    share = 2 * step.ulp + (0 if step.has_wide_total else step.summing_error(terms))
+    own = np.where(fits, 0, np.maximum(share, _WINOGRAD_ERROR * _may_use_winograd(step)) * most)
+    _check_the_interpreter(step, terms, own)
+    error = most - bulk + own
     error = step.settled(np.where(np.isnan(bulk), 0, error), most)
     if len(floats) > 1 and any(straddles_zero(step, at).any() for at in floats):
         error = np.where(np.isfinite(step.result), error, np.inf)  # Infinity times what may be 0.
-    return [error + _winograd(step)]
+    return [error]
 
 
-def _winograd(step):
-    """Level 3 may mix all of a tile's inputs, and with them their rounding and their NaNs."""
+def _check_the_interpreter(step, terms, error):
+    """A long total that drifted in the interpreter would excuse the same drift in a kernel."""
+    if np.max(terms, initial=0) > step.promise.plain_terms:
+        (ideal,) = step.run(*step.wide)
+        is_off = gap(step.result, ideal) > step.settled(error, magnitude(ideal))
+        assert not is_off.any(), f"{step.name} drifts from its value in float64"
+
+
+def _may_use_winograd(step):
     if step.name != "nn.conv2d" or step.results[0].dtype != "float32":
-        return 0
+        return False
     filters = dict(zip(step.attrs["kernel_layout"], step.operands[1].shape, strict=True))
-    if (filters["H"], filters["W"]) != (3, 3) or min(filters["I"], filters["O"]) < 32:
-        return 0
-    peak = (np.abs(step.wide[0]) + step.errors[0]).max(initial=0)
-    return _WINOGRAD_ULPS * step.ulp * peak * np.abs(step.wide[1]).sum() / filters["O"]
+    return (filters["H"], filters["W"]) == (3, 3) and min(filters["I"], filters["O"]) >= 32
 
 
 def product(step):
@@ -69,7 +77,8 @@ def product(step):
     )
     fits = (grain_of(step.wide[0]) == 1) & (large <= 1 / step.ulp)
     terms = max(step.operands[0].shape, default=1) + step.operands[0].size // max(large.size, 1)
-    error = np.where(fits, 0, terms * step.ulp * magnitude(step.result))
+    ulps = 2 if step.has_wide_total else terms
+    error = np.where(fits, 0, ulps * step.ulp * magnitude(step.result))
     may_underflow = small < float(step.format.smallest_normal)
     return [np.where(may_underflow, np.inf, step.settled(error, large))]
 
@@ -78,7 +87,7 @@ def softmax(step):
     (x,), axis = step.wide, step.attrs["axis"]
     reach = 2 * step.errors[0].max(axis, keepdims=True, initial=0)
     below = magnitude(x - x.max(axis, keepdims=True, initial=-np.inf))
-    own = (LIBRARY_ULPS + below) * step.ulp + x.shape[axis] * step.summing_ulp
+    own = (LIBRARY_ULPS + below) * step.ulp + step.summing_error(x.shape[axis])
     if step.name == "nn.log_softmax":
         error = reach + own + LIBRARY_ULPS * step.ulp * magnitude(step.result)
     else:
