@@ -1,7 +1,4 @@
 """Preparing a module to run."""
 
-from relayvm._faces import hand_on as _hand_on
-
-__getattr__, __dir__ = _hand_on(
-    __name__, {"ir.traversal": "bind_params_by_name", "integrations.executors": "create_executor"}
-)
+from relayvm.compat.executors import create_executor as create_executor
+from relayvm.ir.traversal import bind_params_by_name as bind_params_by_name

@@ -1,12 +1,19 @@
 """Patterns that find, wrap and rewrite parts of a graph."""
 
-from relayvm._faces import hand_on as _hand_on
-
-__getattr__, __dir__ = _hand_on(
-    __name__,
-    {
-        "ir.dataflow.patterns": """DFPattern dominates has_dtype has_shape has_type is_constant
-            is_expr is_if is_let is_op is_tuple is_tuple_get_item is_var wildcard""",
-        "ir.dataflow.rewriting": "DFPatternCallback partition rewrite",
-    },
-)
+from relayvm.compat.patterns import DFPattern as DFPattern
+from relayvm.compat.patterns import DFPatternCallback as DFPatternCallback
+from relayvm.compat.patterns import dominates as dominates
+from relayvm.compat.patterns import has_dtype as has_dtype
+from relayvm.compat.patterns import has_shape as has_shape
+from relayvm.compat.patterns import has_type as has_type
+from relayvm.compat.patterns import is_constant as is_constant
+from relayvm.compat.patterns import is_expr as is_expr
+from relayvm.compat.patterns import is_if as is_if
+from relayvm.compat.patterns import is_let as is_let
+from relayvm.compat.patterns import is_op as is_op
+from relayvm.compat.patterns import is_tuple as is_tuple
+from relayvm.compat.patterns import is_tuple_get_item as is_tuple_get_item
+from relayvm.compat.patterns import is_var as is_var
+from relayvm.compat.patterns import partition as partition
+from relayvm.compat.patterns import rewrite as rewrite
+from relayvm.compat.patterns import wildcard as wildcard

@@ -1,5 +1,5 @@
 """Operators on images, such as `image.resize2d`."""
 
-from relayvm._faces import hand_on as _hand_on
+from relayvm.compat.operators import namespace as _namespace
 
-__getattr__, __dir__ = _hand_on(__name__, operators="image.")
+__getattr__, __dir__ = _namespace(__name__, "image.")

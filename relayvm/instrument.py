@@ -1,11 +1,7 @@
 """Instruments, which watch the passes of a `PassContext`."""
 
-from relayvm._faces import hand_on as _hand_on
-
-__getattr__, __dir__ = _hand_on(
-    __name__,
-    {
-        "ir.instruments": """PassInstrument PassTimingInstrument PrintAfterAll PrintBeforeAll
-            pass_instrument"""
-    },
-)
+from relayvm.compat.instruments import PassTimingInstrument as PassTimingInstrument
+from relayvm.compat.instruments import PrintAfterAll as PrintAfterAll
+from relayvm.compat.instruments import PrintBeforeAll as PrintBeforeAll
+from relayvm.compat.instruments import pass_instrument as pass_instrument
+from relayvm.ir.passes import PassInstrument as PassInstrument

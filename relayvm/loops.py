@@ -1,5 +1,3 @@
 """Loops, as recursive functions."""
 
-from relayvm._faces import hand_on as _hand_on
-
-__getattr__, __dir__ = _hand_on(__name__, {"ir.builders": "while_loop"})
+from relayvm.compat.builders import while_loop as while_loop

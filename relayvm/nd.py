@@ -1,7 +1,6 @@
 """Arrays for the VM."""
 
-from relayvm._faces import hand_on as _hand_on
-
-__getattr__, __dir__ = _hand_on(
-    __name__, {"vm": "NDArray", "vm.creation": "array empty from_dlpack"}
-)
+from relayvm.compat.arrays import array as array
+from relayvm.compat.arrays import empty as empty
+from relayvm.compat.arrays import from_dlpack as from_dlpack
+from relayvm.vm import NDArray as NDArray

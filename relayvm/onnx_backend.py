@@ -1,11 +1,8 @@
 """The standard `onnx.backend` interface. This module can stand wherever a backend is asked for."""
 
-from relayvm._faces import hand_on as _hand_on
-
-__getattr__, __dir__ = _hand_on(
-    __name__,
-    {
-        "integrations.onnx_backend": """PreparedModel is_compatible prepare run_model run_node
-            supports_device"""
-    },
-)
+from relayvm.integrations.onnx_backend import PreparedModel as PreparedModel
+from relayvm.integrations.onnx_backend import is_compatible as is_compatible
+from relayvm.integrations.onnx_backend import prepare as prepare
+from relayvm.integrations.onnx_backend import run_model as run_model
+from relayvm.integrations.onnx_backend import run_node as run_node
+from relayvm.integrations.onnx_backend import supports_device as supports_device

@@ -1,7 +1,5 @@
 """Every operator, and `get`, which finds the `Op` of a name."""
 
-from relayvm._faces import hand_on as _hand_on
+from relayvm._lazy import from_stub as _from_stub
 
-__getattr__, __dir__ = _hand_on(
-    __name__, {"ir.op": "get=get_op"}, modules="image nn vision", operators=""
-)
+__getattr__, __dir__ = _from_stub(__name__)

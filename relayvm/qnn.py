@@ -1,5 +1,6 @@
 """Operators on quantised tensors, such as `qnn.dequantize`."""
 
-from relayvm._faces import hand_on as _hand_on
+from relayvm import qnn as op  # noqa: F401  # TVM has them in `qnn.op` too.
+from relayvm.compat.operators import namespace as _namespace
 
-__getattr__, __dir__ = _hand_on(__name__, operators="qnn.", modules="op=qnn")
+__getattr__, __dir__ = _namespace(__name__, "qnn.")

@@ -1,8 +1,6 @@
 """Compiling a `torch.nn.Module` into another. This needs the extra "torch"."""
 
-from relayvm._faces import hand_on as _hand_on
+from relayvm._lazy import from_stub as _from_stub
 
-__getattr__, __dir__ = _hand_on(
-    __name__,
-    {"integrations.torch.compile": "compile", "integrations.torch.module": "CompiledModule"},
-)
+# The names are lazy, so that `from relayvm import *` works without the extra.
+__getattr__, __dir__ = _from_stub(__name__)

@@ -1,4 +1,4 @@
-"""Writes docs/operators.md from the registry: `python -m tools.operator_page`."""
+"""Writes docs/operators.md and the operators' stubs: `python -m tools.operator_page`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from relayvm.ir.op import all_ops
 from relayvm.ops.core.operator import Operator
+from tools.operator_stubs import stubs
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 
@@ -66,4 +67,5 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    for path, text in {PAGE: page(), **stubs()}.items():
+        path.write_text(text)

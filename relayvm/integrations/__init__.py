@@ -1,1 +1,1 @@
-"""What needs both the compiler and the VM."""
+"""relayvm behind the interfaces of others: PyTorch and `onnx.backend`."""

@@ -1,13 +1,6 @@
 """The Relay language: types, expressions, modules, and the tools that read and rewrite them."""
 
-from relayvm._faces import hand_on as _hand_on
+from relayvm._lazy import from_stub as _from_stub
 
-# What scripts take from `tvm.ir`.
-__getattr__, __dir__ = _hand_on(
-    __name__,
-    {
-        "ir.module": "IRModule",
-        "ir.op": "Op",
-        "ir.equality": "assert_structural_equal structural_equal structural_hash",
-    },
-)
+# What scripts take from `tvm.ir`. It is lazy, so that `ir.display` can be imported alone.
+__getattr__, __dir__ = _from_stub(__name__)

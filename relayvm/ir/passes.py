@@ -1,4 +1,4 @@
-"""The pass manager. A pass is a pure function from module to module."""
+"""Passes, and the context that chooses and watches them. A pass is a pure function of a module."""
 
 from __future__ import annotations
 
@@ -7,23 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
-from importlib import import_module
 from numbers import Integral
 from typing import Any
-from weakref import WeakValueDictionary
 
 from relayvm._floats import default_floats
 from relayvm.errors import InputError, UnsupportedError
-from relayvm.ir.expr import Function
-from relayvm.ir.infer import infer_types
-from relayvm.ir.instruments import PassInstrument
 from relayvm.ir.module import IRModule
 
-_COMPILERS_HIGHEST_LEVEL = 3
+_MAX_COMPILER_LEVEL = 3
 
 _entered: ContextVar[tuple[PassContext, ...]] = ContextVar("pass contexts", default=())
-_users_passes: WeakValueDictionary[str, Pass] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -34,6 +27,26 @@ class PassInfo:
 
     def __post_init__(self) -> None:
         _check_level(self.opt_level)
+
+
+class PassInstrument:
+    """What a `PassContext` tells about each pass. A hook does nothing unless overridden."""
+
+    def enter_pass_ctx(self) -> None:
+        pass
+
+    def exit_pass_ctx(self) -> None:
+        pass
+
+    def should_run(self, mod: IRModule, info: PassInfo) -> bool:
+        """Asked for each pass of a pipeline that is neither required nor needed for compiling."""
+        return True
+
+    def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
+        pass
+
+    def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
+        pass
 
 
 class PassContext:
@@ -53,7 +66,10 @@ class PassContext:
     ) -> None:
         self.opt_level = 2 if opt_level is None else opt_level
         _check_level(self.opt_level)
-        self.required_pass, self.disabled_pass = _names(required_pass), _names(disabled_pass)
+        self.required_pass, self.disabled_pass = (
+            pass_names(required_pass),
+            pass_names(disabled_pass),
+        )
         self.instruments, self.config = _checked_instruments(instruments), dict(config or {})
         self._cap = opt_level
         self._leave_instruments = ExitStack()
@@ -87,7 +103,7 @@ class PassContext:
                 entered.callback(instrument.exit_pass_ctx)
             self._leave_instruments = entered.pop_all()
 
-    def _allows(self, info: PassInfo, module: IRModule, opt_level: int) -> bool:
+    def allows(self, info: PassInfo, module: IRModule, opt_level: int) -> bool:
         if info.name in self.disabled_pass:
             return False
         if info.name in self.required_pass:
@@ -134,76 +150,6 @@ class CompilerPass(Pass):
         return self.change(module)
 
 
-class ModulePass(Pass):
-    """What `module_pass` makes."""
-
-    transform_module: Callable[[IRModule, PassContext], IRModule]
-
-    def _run(self, module: IRModule, context: PassContext) -> IRModule:
-        # Scripts often assign into the module that they are given.
-        return self.transform_module(module.with_functions(module.definitions), context)
-
-
-class FunctionPass(Pass):
-    """What `function_pass` makes. Its result is typed."""
-
-    transform_function: Callable[[Function, IRModule, PassContext], Function]
-
-    def _run(self, module: IRModule, context: PassContext) -> IRModule:
-        def change(function: Function) -> Function:
-            if function.attrs.get("SkipOptimization"):
-                return function
-            return self.transform_function(function, module, context)
-
-        return infer_types(module.map_functions(change))
-
-
-class Sequential(Pass):
-    """Runs those of `passes` that the context allows, each after its prerequisites."""
-
-    def __init__(
-        self,
-        passes: Iterable[Pass] | None = None,
-        opt_level: int = 0,
-        name: str = "sequential",
-        required: Iterable[str] | None = None,
-    ) -> None:
-        self.passes, self.info = tuple(passes or ()), PassInfo(name, opt_level, _names(required))
-        for step in self.passes:
-            if not isinstance(step, Pass):
-                raise InputError(f"{step!r} is not a pass; write FoldConstant(), not FoldConstant")
-
-    def _run(self, module: IRModule, context: PassContext) -> IRModule:
-        for step in self.passes:
-            if context._allows(step.info, module, context.opt_level):
-                for name in step.info.required:
-                    module = _pass_named(name)(module)
-                module = step(module)
-        return module
-
-
-def module_pass(
-    pass_func: Any = None,
-    opt_level: int | None = None,
-    name: str | None = None,
-    required: Iterable[str] | None = None,
-) -> Any:
-    """Makes a pass of `f(mod, ctx)`, or a class of passes of one with `transform_module`."""
-    make = partial(_users_pass, ModulePass, "transform_module", opt_level, name, required)
-    return make if pass_func is None else make(pass_func)
-
-
-def function_pass(
-    pass_func: Any = None,
-    opt_level: int | None = None,
-    name: str | None = None,
-    required: Iterable[str] | None = None,
-) -> Any:
-    """Like `module_pass`, for `f(func, mod, ctx)` or a class with `transform_function`."""
-    make = partial(_users_pass, FunctionPass, "transform_function", opt_level, name, required)
-    return make if pass_func is None else make(pass_func)
-
-
 def compiler_pass(
     name: str, *, opt_level: int
 ) -> Callable[[Callable[[IRModule], IRModule]], CompilerPass]:
@@ -222,45 +168,16 @@ def each_pass(
     module: IRModule, passes: Sequence[Pass], opt_level: int
 ) -> Iterator[tuple[Pass, IRModule]]:
     """Each pass that `run_passes` runs, with its result."""
-    _check_level(opt_level, _COMPILERS_HIGHEST_LEVEL)
+    _check_level(opt_level, _MAX_COMPILER_LEVEL)
     context = PassContext.current()
     level = opt_level if context._cap is None else min(opt_level, context._cap)
     for step in passes:
         is_mandatory = step.info.opt_level == 0
         if is_mandatory and step.info.name in context.disabled_pass:
             warnings.warn(f"compiling needs {step.info.name}, so it runs anyway", stacklevel=3)
-        if is_mandatory or context._allows(step.info, module, level):
+        if is_mandatory or context.allows(step.info, module, level):
             module = step(module)
             yield step, module
-
-
-def _users_pass(
-    kind: type[Pass],
-    method: str,
-    opt_level: int | None,
-    name: str | None,
-    required: Iterable[str] | None,
-    source: Any,
-) -> Any:
-    if opt_level is None:
-        raise InputError("a pass needs an opt_level, the least at which a Sequential runs it")
-    info = PassInfo(name or source.__name__, opt_level, _names(required))
-    if isinstance(source, type):
-        if not hasattr(source, method):
-            raise InputError(f"{source.__name__} needs a method named {method}")
-        return type(source.__name__, (source, kind), {"info": info, "__doc__": source.__doc__})
-    made = _users_passes[info.name] = kind()
-    vars(made).update({"info": info, method: source})
-    return made
-
-
-def _pass_named(name: str) -> Pass:
-    if found := _users_passes.get(name):
-        return found
-    face = import_module("relayvm.transform")
-    if name not in dir(face) or not isinstance(found := getattr(face, name)(), Pass):
-        raise UnsupportedError(f"a pass requires {name}, but there is no pass of that name")
-    return found
 
 
 def _check_level(level: Any, highest: int | None = None) -> None:
@@ -271,7 +188,7 @@ def _check_level(level: Any, highest: int | None = None) -> None:
         raise InputError(f"opt_level must be an integer {span}, not {level!r}")
 
 
-def _names(names: Iterable[str] | None) -> tuple[str, ...]:
+def pass_names(names: Iterable[str] | None) -> tuple[str, ...]:
     if isinstance(names, str):
         raise InputError(f'passes are named in a list; write ["{names}"]')
     return tuple(names or ())

@@ -1,7 +1,5 @@
 """Loads and runs executables. Only `compile` needs the compiler, and imports it on first use."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +11,13 @@ from relayvm.vm.values import ADT, Closure, Reference
 
 if TYPE_CHECKING:
     from relayvm.compiling import compile
+else:  # Type checkers would take a `__getattr__` to mean that every name exists.
+
+    def __getattr__(name: str) -> Any:
+        if name == "compile":
+            return import_module("relayvm.compiling").compile
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "ADT",
@@ -26,9 +31,3 @@ __all__ = [
     "compile",
     "load",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name == "compile":
-        return import_module("relayvm.compiling").compile
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

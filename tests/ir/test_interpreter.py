@@ -29,7 +29,7 @@ def test_tail_calls_take_no_depth_and_no_memory():
         finally:
             tracemalloc.stop()
 
-    peak(100)
+    peak(1000)  # This fills the lists in which Python keeps freed tuples.
     assert peak(1000) < peak(100) + 900 * 64  # Less than one object for each further iteration.
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import relayvm
+from relayvm.compat.builders import while_loop
 from relayvm.errors import UnsupportedError
-from relayvm.ir.builders import while_loop
 from relayvm.ir.expr import Function, TupleGetItem, Var, const
 from relayvm.ir.module import IRModule
 from relayvm.ir.types import TensorType, scalar_type

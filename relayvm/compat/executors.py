@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from relayvm.compat.builders import TupleWrapper
 from relayvm.compiling import compile
 from relayvm.errors import UnsupportedError
-from relayvm.ir.builders import TupleWrapper
 from relayvm.ir.expr import Expr, Function, GlobalVar, Let, Var
 from relayvm.ir.interpreter import Interpreter
 from relayvm.ir.module import IRModule, without_unused

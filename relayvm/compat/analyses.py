@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from enum import Enum
 
+from relayvm.compat.visitors import parts_of
 from relayvm.ir.adt import Constructor, Match, Pattern
 from relayvm.ir.checks import check_data_types, stated_types
 from relayvm.ir.expr import Call, Constant, Expr, Function, GlobalVar, Let, Tuple, Var
@@ -18,7 +19,6 @@ from relayvm.ir.scopes import Scopes
 from relayvm.ir.trampoline import Steps, drive
 from relayvm.ir.traversal import binders, post_order
 from relayvm.ir.types import FuncType, TensorType, Type, TypeVar, walk_type
-from relayvm.ir.visitors import parts_of
 
 
 class Feature(Enum):

@@ -20,7 +20,7 @@ from relayvm.ir.types import (
 )
 
 
-def Any() -> None:
+def Any() -> Dim:
     """The size `?`, which is None in a shape."""
     return None
 

@@ -1,34 +1,12 @@
-"""Instruments, which a `PassContext` tells about each pass that runs."""
+"""TVM's instruments, which time passes or print what they do."""
 
 from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from relayvm.ir.module import IRModule
-    from relayvm.ir.passes import PassInfo
-
-
-class PassInstrument:
-    """The hooks, each of which does nothing until a subclass overrides it."""
-
-    def enter_pass_ctx(self) -> None:
-        pass
-
-    def exit_pass_ctx(self) -> None:
-        pass
-
-    def should_run(self, mod: IRModule, info: PassInfo) -> bool:
-        """Asked for each pass of a pipeline that is neither required nor needed for compiling."""
-        return True
-
-    def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
-        pass
-
-    def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
-        pass
+from relayvm.ir.module import IRModule
+from relayvm.ir.passes import PassInfo, PassInstrument
 
 
 def pass_instrument(pi_cls: type) -> type:

@@ -7,53 +7,72 @@ in TVM, and those that exist only in Python.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from relayvm import dtypes
+from relayvm._lazy import ModuleHooks
+from relayvm.compat.builders import TupleWrapper
 from relayvm.errors import TypeCheckError
-from relayvm.ir.builders import TupleWrapper
-from relayvm.ir.expr import Constant, Expr, Tuple, const
+from relayvm.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, const
 from relayvm.ir.op import all_ops, get_op
 from relayvm.ir.types import TupleType
+from relayvm.ops.core import Array
 from relayvm.ops.core.operator import Operator
+from relayvm.ops.reduction import Axes
+from relayvm.sizes import Size
 from relayvm.target import Device
+
+# A Python number takes the dtype of the operand beside it, and a list or array becomes a constant.
+Operand: TypeAlias = Expr | float | Array | np.generic | Sequence[float] | Sequence[Sequence[float]]
+Shape: TypeAlias = Size | Sequence[Size | Expr] | Expr | Array
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SPECIAL: dict[str, Callable[..., Any]] = {}
 
+LONE_SIZES = ("shape", "newshape", "reps")  # Attributes for which `n` means `[n]`.
+
 # How many results a call has, for when its operands have no types yet. None is a lone tensor.
-_RESULT_COUNTS: dict[str, Callable[[Mapping[str, Any]], int | None]] = {
-    "dft": lambda given: 2,
-    "meshgrid": lambda given: len(given["data"]) if isinstance(given["data"], Sequence) else None,
-    "nn.batch_norm": lambda given: 3,
-    "nn.dropout": lambda given: 2,
-    "nn.sparse_transpose": lambda given: 3,
-    "sparse_fill_empty_rows": lambda given: 3,
-    "sparse_reshape": lambda given: 2,
-    "split": lambda given: _count_parts(given["indices_or_sections"]),
-    "topk": lambda given: 2 if given["ret_type"] == "both" else None,
-    "unique": lambda given: 5 if given["return_counts"] else 4,
-    "vision.all_class_non_max_suppression": lambda given: 2 + (given["output_format"] != "onnx"),
-    "vision.get_valid_counts": lambda given: 3,
-    "vision.non_max_suppression": lambda given: 2 if given["return_indices"] else None,
+RESULT_COUNTS: dict[str, Callable[[Call], int | None]] = {
+    "dft": lambda call: 2,
+    "meshgrid": lambda call: len(x.fields) if isinstance(x := call.args[0], Tuple) else None,
+    "nn.batch_norm": lambda call: 3,
+    "sparse_fill_empty_rows": lambda call: 3,
+    "sparse_reshape": lambda call: 2,
+    "split": lambda call: _count_parts(call.attrs.indices_or_sections),
+    "topk": lambda call: 2 if call.attrs.ret_type == "both" else None,
+    "vision.get_valid_counts": lambda call: 3,
+    "vision.non_max_suppression": lambda call: 2 if call.attrs.return_indices else None,
 }
 
-
-def builders_under(prefix: str) -> dict[str, Callable[..., Any]]:
-    """The functions of one namespace, such as "nn.", by their names within it."""
-    inside = [name for name in (*all_ops(), *_SPECIAL) if name.startswith(prefix)]
-    return {
-        name.removeprefix(prefix): _SPECIAL.get(name) or _plain(name)
-        for name in inside
-        if "." not in name.removeprefix(prefix)
-    }
+get = get_op  # As `relayvm.op` calls it.
 
 
-def build(name: str, /, *args: Any, **keywords: Any) -> Any:
+def namespace(module_name: str, prefix: str) -> ModuleHooks:
+    """A `__getattr__` and `__dir__` for the operators under `prefix`, users' own included."""
+    module = sys.modules[module_name]
+
+    def names() -> list[str]:
+        inside = [name for name in (*all_ops(), *_SPECIAL) if name.startswith(prefix)]
+        short = {*vars(module), *(name.removeprefix(prefix) for name in inside)}
+        return sorted(name for name in short if "." not in name and not name.startswith("_"))
+
+    def find(name: str) -> Any:
+        if name == "__all__":
+            return names()
+        if name not in names():
+            raise AttributeError(f"module {module_name!r} has no attribute {name!r}")
+        setattr(module, name, _SPECIAL.get(prefix + name) or _plain(prefix + name))
+        return getattr(module, name)
+
+    return find, names
+
+
+def build(name: str, /, *args: Any, **keywords: Any) -> Call:
     """A call of an operator, or of its `dyn.` form if an attribute is given as an expression."""
     op = _operator(name)
     try:
@@ -69,11 +88,13 @@ def build(name: str, /, *args: Any, **keywords: Any) -> Any:
     for input_ in op.inputs:
         if not input_.is_tuple and isinstance(given[input_.name], list | tuple):
             given[input_.name] = const(given[input_.name])
+    return cast(Call, op(**given))
 
-    call = op(**given)
+
+def _results(name: str, call: Call) -> Call | TupleWrapper:
     if isinstance(call.known_type, TupleType):
         return TupleWrapper(call, len(call.known_type.fields))
-    count = _RESULT_COUNTS[name](given) if name in _RESULT_COUNTS else None
+    count = RESULT_COUNTS[name](call) if name in RESULT_COUNTS else None
     return call if count is None else TupleWrapper(call, count)
 
 
@@ -96,10 +117,9 @@ def _signature(op: Operator) -> inspect.Signature:
     return inspect.Signature(listed, __validate_parameters__=False)
 
 
-@cache
 def _plain(name: str) -> Callable[..., Any]:
     def builder(*args: Any, **keywords: Any) -> Any:
-        return build(name, *args, **keywords)
+        return _results(name, build(name, *args, **keywords))
 
     builder.__name__ = builder.__qualname__ = name.rpartition(".")[2]
     builder.__doc__ = _operator(name).__doc__
@@ -115,7 +135,7 @@ def _as_attribute(key: str, value: Any) -> Any:
         value = value.data.item() if is_single else value.data.tolist()
     if isinstance(value, list | tuple):
         return [item.data.item() if _is_number(item) else item for item in value]
-    is_lone_size = key in ("shape", "newshape", "reps") and isinstance(value, int | np.integer)
+    is_lone_size = key in LONE_SIZES and isinstance(value, int | np.integer)
     return [value] if is_lone_size else value
 
 
@@ -148,20 +168,19 @@ def _dynamic_form(
 
 
 def _count_parts(indices_or_sections: Any) -> int:
-    is_list = isinstance(indices_or_sections, Sequence | np.ndarray)
+    is_list = isinstance(indices_or_sections, Sequence)
     return len(indices_or_sections) + 1 if is_list else int(indices_or_sections)
 
 
-def _special(namespace: str = "") -> Callable[[_Function], _Function]:
+def _special(prefix: str = "") -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        name = namespace + function.__name__
-        _SPECIAL[name] = function
+        _SPECIAL[prefix + function.__name__] = function
         return function
 
     return register
 
 
-def _tensor(value: Any, dtype: str) -> Any:
+def _tensor(value: Operand, dtype: str) -> Expr:
     return value if isinstance(value, Expr) else const(value, dtype)
 
 
@@ -169,7 +188,9 @@ def _tensor(value: Any, dtype: str) -> Any:
 
 
 @_special()
-def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32") -> Any:
+def arange(
+    start: Operand, stop: Operand | None = None, step: Operand | None = None, dtype: str = "float32"
+) -> Expr:
     """Evenly spaced values from `start` up to `stop`, or from 0 up to a lone bound."""
     bounds = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
     own = [x.dtype for x in bounds if isinstance(x, Expr) and x.known_type is not None]
@@ -179,19 +200,21 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: str = "float32
 
 
 @_special()
-def reverse_reshape(data: Expr, newshape: Any) -> Any:
+def reverse_reshape(data: Expr, newshape: Shape) -> Expr:
     """`reshape`, with the codes applied from the right."""
     return build("contrib_reverse_reshape", data, newshape)
 
 
 @_special()
-def gather(data: Expr, axis: int, indices: Expr) -> Any:
+def gather(data: Expr, axis: int, indices: Expr) -> Expr:
     """For each of `indices`, the element of `data` at that position along `axis`."""
     return build("gather", data, indices, axis)
 
 
 @_special()
-def strided_set(data: Expr, v: Expr, begin: Any, end: Any, strides: Any = None) -> Any:
+def strided_set(
+    data: Expr, v: Expr, begin: Operand, end: Operand, strides: Operand | None = None
+) -> Expr:
     """`data` with `v` in place of a slice."""
     begin = _tensor(begin, "int64")
     strides = build("ones_like", begin) if strides is None else strides
@@ -199,13 +222,15 @@ def strided_set(data: Expr, v: Expr, begin: Any, end: Any, strides: Any = None) 
 
 
 @_special()
-def trilu(data: Expr, k: Any, upper: bool = True) -> Any:
+def trilu(data: Expr, k: Operand, upper: bool = True) -> Expr:
     """Each matrix with 0 below its diagonal `k`, or else above it."""
     return build("trilu", data, _tensor(k, "int32"), upper)
 
 
 @_special()
-def matrix_set_diag(data: Expr, diagonal: Expr, k: Any = 0, align: str = "RIGHT_LEFT") -> Any:
+def matrix_set_diag(
+    data: Expr, diagonal: Expr, k: int | Sequence[int] = 0, align: str = "RIGHT_LEFT"
+) -> Expr:
     """Each matrix with new values on diagonal `k`, or on the band between a pair of diagonals."""
     band, sides = list(k) if isinstance(k, Sequence) else [k], align.split("_")
     if len(band) not in (1, 2) or len(sides) != 2 or not set(sides) <= {"LEFT", "RIGHT"}:
@@ -216,22 +241,18 @@ def matrix_set_diag(data: Expr, diagonal: Expr, k: Any = 0, align: str = "RIGHT_
 
 @_special()
 def sparse_to_dense(
-    sparse_indices: Expr, output_shape: Any, sparse_values: Expr, default_value: Any = 0
-) -> Any:
+    sparse_indices: Expr, output_shape: Shape, sparse_values: Expr, default_value: Expr | float = 0
+) -> Expr:
     """A tensor of `default_value`, with `sparse_values` at `sparse_indices`."""
     if not isinstance(default_value, Expr):
-        default_value = build("cast_like", _widest(default_value), sparse_values)
+        default_value = build("cast_like", Constant(np.array(default_value)), sparse_values)
     return build("sparse_to_dense", sparse_indices, sparse_values, default_value, output_shape)
 
 
-def _widest(number: float) -> Constant:
-    return Constant(np.array(number))
-
-
 @_special()
-def unique(data: Expr, is_sorted: bool = True, return_counts: bool = False) -> Any:
+def unique(data: Expr, is_sorted: bool = True, return_counts: bool = False) -> TupleWrapper:
     """The distinct values, their first indices, the inverse, their number, and perhaps counts."""
-    return build("unique", data, is_sorted, return_counts)
+    return TupleWrapper(build("unique", data, is_sorted, return_counts), 5 if return_counts else 4)
 
 
 @_special()
@@ -243,7 +264,7 @@ def stft(
     window: Expr | None = None,
     normalized: bool = False,
     onesided: bool = True,
-) -> Any:
+) -> Expr:
     """The short-time Fourier transform. By default, frames are flat and a quarter apart."""
     hop_length = n_fft // 4 if hop_length is None else hop_length
     win_length = n_fft if win_length is None else win_length
@@ -258,12 +279,12 @@ def stft(
 @_special()
 def variance(
     data: Expr,
-    axis: Any = None,
+    axis: Axes = None,
     keepdims: bool = False,
     exclude: bool = False,
     unbiased: bool = False,
     with_mean: Expr | None = None,
-) -> Any:
+) -> Expr:
     """The average squared distance from the mean, or from `with_mean`."""
     mean = build("mean", data, axis, True, exclude) if with_mean is None else with_mean
     return build("variance", data, mean, axis, keepdims, exclude, unbiased)
@@ -272,11 +293,11 @@ def variance(
 @_special()
 def std(
     data: Expr,
-    axis: Any = None,
+    axis: Axes = None,
     keepdims: bool = False,
     exclude: bool = False,
     unbiased: bool = False,
-) -> Any:
+) -> Expr:
     """The square root of `variance`."""
     return build("sqrt", variance(data, axis, keepdims, exclude, unbiased))
 
@@ -284,7 +305,7 @@ def std(
 @_special()
 def mean_variance(
     data: Expr,
-    axis: Any = None,
+    axis: Axes = None,
     keepdims: bool = False,
     exclude: bool = False,
     unbiased: bool = False,
@@ -296,7 +317,7 @@ def mean_variance(
 
 @_special()
 def mean_std(
-    data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False
+    data: Expr, axis: Axes = None, keepdims: bool = False, exclude: bool = False
 ) -> TupleWrapper:
     """`mean` and `std`."""
     mean = build("mean", data, axis, keepdims, exclude)
@@ -304,7 +325,7 @@ def mean_std(
 
 
 @_special()
-def logsumexp(data: Expr, axis: Any = None, keepdims: bool = False) -> Any:
+def logsumexp(data: Expr, axis: Axes = None, keepdims: bool = False) -> Expr:
     """`log(sum(exp(data)))`, without overflow."""
     peak = build("max", data, axis, True)
     shift = build("where", build("isfinite", peak), peak, build("zeros_like", peak))
@@ -319,11 +340,11 @@ def logsumexp(data: Expr, axis: Any = None, keepdims: bool = False) -> Any:
 def matmul(
     tensor_a: Expr,
     tensor_b: Expr,
-    units: Any = None,
+    units: Size | None = None,
     out_dtype: str = "",
     transpose_a: bool = False,
     transpose_b: bool = False,
-) -> Any:
+) -> Expr:
     """The product with a matrix. It is `nn.dense` if only `tensor_b` is transposed."""
     if transpose_b and not transpose_a:
         return build("nn.dense", tensor_a, tensor_b, units, out_dtype)
@@ -331,35 +352,39 @@ def matmul(
 
 
 @_special("nn.")
-def sparse_dense(dense_mat: Expr, sparse_mat: Any, sparse_lhs: bool = False) -> Any:
+def sparse_dense(dense_mat: Expr, sparse_mat: Any, sparse_lhs: bool = False) -> Expr:
     """The product with a sparse matrix: (data, indices, indptr), or an object with those fields."""
-    if hasattr(sparse_mat, "indptr"):
-        sparse_mat = sparse_mat.data, sparse_mat.indices, sparse_mat.indptr
-    if not isinstance(sparse_mat, Sequence | TupleWrapper) or len(sparse_mat) != 3:
+    fields = _sparse_fields(sparse_mat)
+    if not isinstance(fields, Sequence) or len(fields) != 3:
         raise TypeCheckError("nn.sparse_dense needs the data, indices and indptr of a matrix")
-    return build("nn.sparse_dense", dense_mat, *(sparse_mat[i] for i in range(3)), sparse_lhs)
+    return build("nn.sparse_dense", dense_mat, *fields, sparse_lhs)
 
 
 @_special("nn.")
-def pad(data: Expr, pad_width: Any, pad_value: Any = 0, pad_mode: str = "constant") -> Any:
+def pad(
+    data: Expr,
+    pad_width: Sequence[Sequence[Size]] | Expr,
+    pad_value: Operand = 0,
+    pad_mode: str = "constant",
+) -> Expr:
     """`data` with one (before, after) pair of margins on each axis."""
     return build("nn.pad", data, pad_value, pad_width, pad_mode)
 
 
 @_special("nn.")
-def dropout_raw(data: Expr, rate: float = 0.5) -> Any:
+def dropout_raw(data: Expr, rate: float = 0.5) -> TupleWrapper:
     """`data`, and a mask that keeps all of it."""
-    return build("nn.dropout", data, rate)
+    return TupleWrapper(build("nn.dropout", data, rate), 2)
 
 
 @_special("nn.")
-def dropout(data: Expr, rate: float = 0.5) -> Any:
+def dropout(data: Expr, rate: float = 0.5) -> Expr:
     """`data`, as nothing is dropped at inference."""
-    return dropout_raw(data, rate)[0]
+    return TupleGetItem(build("nn.dropout", data, rate), 0)
 
 
 def _add_global_pool(kind: str, count: int, default_layout: str) -> None:
-    def pool(data: Expr, layout: str = default_layout, out_layout: str = "") -> Any:
+    def pool(data: Expr, layout: str = default_layout, out_layout: str = "") -> Expr:
         """Pools each channel to one value. The spatial axes stay, at size 1."""
         return build(f"nn.adaptive_{kind}_pool{count}d", data, [1] * count, layout, out_layout)
 
@@ -373,20 +398,20 @@ for _kind in ("avg", "max"):
 
 
 def _sparse_fields(matrix: Any) -> Sequence[Any]:
-    """From a triple, or from an object such as a SciPy matrix."""
+    """The data, indices and indptr of a triple, or of an object such as a SciPy matrix."""
     return (matrix.data, matrix.indices, matrix.indptr) if hasattr(matrix, "indptr") else matrix
 
 
 @_special("nn.")
-def sparse_add(dense_mat: Expr, sparse_mat: Any) -> Any:
+def sparse_add(dense_mat: Expr, sparse_mat: Any) -> Expr:
     """The sum of a dense matrix and one in CSR form."""
     return build("nn.sparse_add", dense_mat, *_sparse_fields(sparse_mat))
 
 
 @_special("nn.")
-def sparse_transpose(x: Any) -> Any:
+def sparse_transpose(x: Any) -> TupleWrapper:
     """The data, indices and row pointers of the transpose of a matrix in CSR form."""
-    return build("nn.sparse_transpose", *_sparse_fields(x))
+    return TupleWrapper(build("nn.sparse_transpose", *_sparse_fields(x)), 3)
 
 
 # vision
@@ -397,27 +422,28 @@ def non_max_suppression(
     data: Expr,
     valid_count: Expr,
     indices: Expr,
-    max_output_size: Any = -1,
-    iou_threshold: Any = 0.5,
+    max_output_size: Operand = -1,
+    iou_threshold: Operand = 0.5,
     *args: Any,
     **attributes: Any,
 ) -> Any:
     """The boxes that no better one overlaps: their indices and count, or the boxes themselves."""
     limits = _tensor(max_output_size, "int32"), _tensor(iou_threshold, "float32")
     name = "vision.non_max_suppression"
-    return build(name, data, valid_count, indices, *limits, *args, **attributes)
+    return _results(name, build(name, data, valid_count, indices, *limits, *args, **attributes))
 
 
 @_special("vision.")
 def all_class_non_max_suppression(
     boxes: Expr,
     scores: Expr,
-    max_output_boxes_per_class: Any = -1,
-    iou_threshold: Any = -1.0,
-    score_threshold: Any = -1.0,
+    max_output_boxes_per_class: Operand = -1,
+    iou_threshold: Operand = -1.0,
+    score_threshold: Operand = -1.0,
     output_format: str = "onnx",
-) -> Any:
+) -> TupleWrapper:
     """For each class, the boxes that no better one overlaps."""
-    most = _tensor(max_output_boxes_per_class, "int32")
-    limits = most, _tensor(iou_threshold, "float32"), _tensor(score_threshold, "float32")
-    return build("vision.all_class_non_max_suppression", boxes, scores, *limits, output_format)
+    max_boxes = _tensor(max_output_boxes_per_class, "int32")
+    limits = max_boxes, _tensor(iou_threshold, "float32"), _tensor(score_threshold, "float32")
+    call = build("vision.all_class_non_max_suppression", boxes, scores, *limits, output_format)
+    return TupleWrapper(call, 2 if output_format == "onnx" else 3)

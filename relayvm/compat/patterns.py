@@ -1,21 +1,27 @@
-"""The patterns, and what each one matches."""
+"""TVM's dataflow patterns: what each one matches, and the rewriting and outlining of matches."""
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from relayvm.compat.visitors import parts_of
 from relayvm.errors import InputError, TypeCheckError
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.equality import structural_equal
-from relayvm.ir.expr import Call, Constant, Expr, If, Let, Tuple, TupleGetItem, Var
+from relayvm.ir.expr import Call, Constant, Expr, Function, If, Let, Tuple, TupleGetItem, Var
 from relayvm.ir.infer import with_types
+from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op, get_op
+from relayvm.ir.traversal import bind, free_vars, post_order
 from relayvm.ir.types import Dim, TensorType, Type
-from relayvm.ir.visitors import parts_of
 
 _COMMUTATIVE = ("add", "multiply")
+_PARTITIONED = "PartitionedFromPattern"
+_MAX_ROUNDS = 100
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,6 @@ class DFPattern:
         check: Callable[[Expr], bool] = lambda root: True,
     ) -> Expr:
         """`expr` with each match that passes `check` moved into a function with `attrs`."""
-        from relayvm.ir.dataflow.rewriting import partition
-
         return partition(self, expr, attrs, check)
 
     def has_attr(self, attrs: Mapping[str, Any]) -> DFPattern:
@@ -236,3 +240,138 @@ def _type_of(expr: Expr) -> Type | None:
         return with_types(expr).known_type
     except TypeCheckError:
         return None
+
+
+# Replacing matches
+
+
+class DFPatternCallback:
+    """Subclasses set `pattern` and override `callback`."""
+
+    pattern: DFPattern
+
+    def __init__(self, require_type: bool = False, rewrite_once: bool = False) -> None:
+        self.require_type, self.rewrite_once = require_type, rewrite_once
+
+    def callback(self, pre: Expr, post: Expr, node_map: Mapping[DFPattern, Sequence[Expr]]) -> Expr:
+        """What replaces the match `pre`. `post` and `node_map` have its operands rewritten."""
+        raise NotImplementedError(f"{type(self).__name__} needs a callback method")
+
+    def rewrite(self, expr: Expr) -> Expr:
+        return rewrite(self, expr)
+
+
+def rewrite(
+    callbacks: DFPatternCallback | Sequence[DFPatternCallback],
+    expr: Expr,
+    mod: IRModule | None = None,
+) -> Expr:
+    """Apply the callbacks in turn until nothing changes. `mod` defines what `expr` refers to."""
+    active = list(callbacks) if isinstance(callbacks, Sequence) else [callbacks]
+    for _ in range(_MAX_ROUNDS):
+        has_changed = False
+        for callback in list(active):
+            before = with_types(expr, mod) if callback.require_type else expr
+            expr = _apply(callback, before)
+            if expr is not before and not structural_equal(expr, before):
+                has_changed = True
+                if callback.rewrite_once:
+                    active.remove(callback)
+        if not has_changed:
+            return expr
+    raise InputError(
+        f"the callbacks still change the program after {_MAX_ROUNDS} rounds; "
+        f"pass rewrite_once=True to one whose result matches its own pattern"
+    )
+
+
+def _apply(callback: DFPatternCallback, expr: Expr) -> Expr:
+    def replace(pre: Expr, found: Found, done: Mapping[Expr, Expr]) -> Expr:
+        node_map = {p: [done.get(node, node) for node in nodes] for p, nodes in found.nodes.items()}
+        return callback.callback(pre, done[pre], node_map)
+
+    return _replace_matches(callback.pattern, expr, replace)
+
+
+def partition(
+    pattern: DFPattern,
+    expr: Expr,
+    attrs: Mapping[str, Any] | None = None,
+    check: Callable[[Expr], bool] = lambda root: True,
+) -> Expr:
+    """`expr` with each match that passes `check` moved into a function with `attrs`."""
+    numbers = itertools.count()
+
+    def replace(pre: Expr, found: Found, done: Mapping[Expr, Expr]) -> Expr:
+        if pre not in found.inner or not check(pre):
+            return done[pre]
+        return _outlined(done[pre], {done[node] for node in found.inner}, next(numbers), attrs)
+
+    return _replace_matches(pattern, expr, replace)
+
+
+def _outlined(root: Expr, inner: set[Expr], number: int, attrs: Mapping[str, Any] | None) -> Call:
+    """A call of a new function whose body is the `inner` nodes of `root`."""
+    params: dict[Any, Var] = {}
+    names: list[str] = []
+    copies: dict[Expr, Expr] = {}
+
+    def parameter(operand: Expr) -> Var:
+        return params.setdefault(
+            operand, Var(f"FunctionVar_{number}_{len(params)}", operand.known_type)
+        )
+
+    for node in post_order(root, within=inner.__contains__):
+        if node in inner:
+            parts = [copies[x] if x in inner else parameter(x) for x in node.children()]
+            copies[node] = node.with_children(parts)
+            names.append(_name_in_pattern(node))
+    body = copies[root]
+    if any(isinstance(node, If | Let) for node in inner):  # What is in a block must stay there.
+        params.clear()
+        body = bind(root, {variable: parameter(variable) for variable in free_vars(root)})
+    marks = {_PARTITIONED: "".join(names), **(attrs or {})}
+    return Call(Function(list(params.values()), body, attrs=marks), list(params), span=root.span)
+
+
+def _name_in_pattern(node: Expr) -> str:
+    if isinstance(node, Call):
+        return f"{getattr(node.op, 'name', 'FunctionCall')}_"
+    return (
+        "" if isinstance(node, Constant) else f"{type(node).__name__}{getattr(node, 'index', '')}_"
+    )
+
+
+def _replace_matches(
+    pattern: DFPattern, root: Expr, replace: Callable[[Expr, Found, Mapping[Expr, Expr]], Expr]
+) -> Expr:
+    nodes = list(post_order(root, within=lambda node: not _is_partition(node)))
+    matches = _separate_matches(pattern, nodes)
+    done: dict[Expr, Expr] = {}
+    for node in nodes:
+        children = tuple(done.get(child, child) for child in node.children())
+        done[node] = node if children == node.children() else node.with_children(children)
+        if node in matches:
+            done[node] = replace(node, matches[node], done)
+    return done[root]
+
+
+def _is_partition(node: Expr) -> bool:
+    return isinstance(node, Function) and _PARTITIONED in node.attrs
+
+
+def _separate_matches(pattern: DFPattern, nodes: Sequence[Expr]) -> dict[Expr, Found]:
+    """Matches from the result backwards, without any whose inner values are used outside it."""
+    users: dict[Expr, set[Expr]] = defaultdict(set)
+    for node in nodes:
+        for child in node.children():
+            users[child].add(node)
+    matches: dict[Expr, Found] = {}
+    taken: set[Expr] = set()
+    for node in reversed(nodes):
+        if node not in taken and (found := find(pattern, node)) is not None:
+            hidden = {x for x in found.inner if x is not node and not isinstance(x, Constant)}
+            if all(users[x] <= found.inner for x in hidden):
+                matches[node] = found
+                taken |= hidden
+    return matches

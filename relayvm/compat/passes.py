@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from relayvm.compiler.passes import cleanup, inlining
+from relayvm.compat import inlining
+from relayvm.compat.operators import build
+from relayvm.compiler.passes import cleanup
 from relayvm.compiler.passes.fusion import fuse_ops
 from relayvm.compiler.passes.groups import primitive_call
 from relayvm.compiler.passes.lambdas import lift_lambdas
@@ -16,7 +18,6 @@ from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_for
 from relayvm.compiler.passes.simplify import simplify
 from relayvm.errors import UnsupportedError
 from relayvm.ir.blocks import Binding, is_atom, is_primitive, operand_count
-from relayvm.ir.builders import TupleWrapper
 from relayvm.ir.equality import structural_hash
 from relayvm.ir.expr import Call, Constant, Expr, Function, Let, Tuple, Var
 from relayvm.ir.graph_form import to_graph_form, uses_references
@@ -27,7 +28,6 @@ from relayvm.ir.passes import CompilerPass, Pass, PassInfo
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import post_order
 from relayvm.ir.types import Type, without_values
-from relayvm.ops.builders import build
 from relayvm.ops.core.operator import Composite, Operator, Primitive
 
 _Change = Callable[[IRModule], IRModule]
@@ -216,8 +216,7 @@ class _StaticMaker(_FolderExceptQnn):
         operands = [given.pop(input_.name) for input_ in static.inputs]
         if all(isinstance(size, Constant) for size in given.values()):
             sizes = {"axis" if key == "axes" else key: size for key, size in given.items()}
-            call: Expr | TupleWrapper = build(static.name, *operands, **sizes, **value.attrs)
-            return call.astuple() if isinstance(call, TupleWrapper) else call
+            return build(static.name, *operands, **sizes, **value.attrs)
         if all(size.tensor_type.values is not None for size in given.values()):
             return value.op.expand(self.block, value.args, value.attrs)
         return value

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import relayvm as relay
+from relayvm.compat.operators import RESULT_COUNTS, _results, build
 from relayvm.ir.interpreter import interpret
 from relayvm.ir.op import Op
 from relayvm.ir.traversal import bind
-from relayvm.ops.builders import _RESULT_COUNTS, build
 from tests.ops.samples import sample_calls
 
 DATA = np.random.default_rng(0).normal(size=(2, 3, 4)).astype("float32")
@@ -141,13 +141,13 @@ def bind_constants(expr, variables):
 
 
 def test_untyped_calls_have_as_many_results_as_typed_ones():
-    calls = [call for call in sample_calls() if call.op.name in _RESULT_COUNTS]
-    assert {call.op.name for call in calls} == set(_RESULT_COUNTS)
+    calls = [call for call in sample_calls() if call.op.name in RESULT_COUNTS]
+    assert {call.op.name for call in calls} == set(RESULT_COUNTS)
     for call in calls:
         function = call.function(call.assignments()[0])
         untyped = bind(function.body, {param: relay.var("x") for param in function.params})
         args = [list(a.fields) if isinstance(a, relay.Tuple) else a for a in untyped.args]
-        built = build(call.op.name, *args, **untyped.attrs)
+        built = _results(call.op.name, build(call.op.name, *args, **untyped.attrs))
         count = len(built) if isinstance(built, relay.TupleWrapper) else 0
         assert count == len(function.body.checked_type.parts()), call.id
 

@@ -1,0 +1,1 @@
+"""What exists only so that TVM's scripts run. Modules such as `relayvm.transform` re-export it."""

@@ -1,1 +1,0 @@
-"""Patterns over dataflow graphs, for finding, wrapping and rewriting subgraphs."""
