@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from relayvm._files import protecting_sources
+from relayvm._text import one_line
 from relayvm.cli import commands
-from relayvm.cli.text import printable
 from relayvm.errors import Error
 
 # A shell's statuses for a process that SIGINT or SIGPIPE ended.
@@ -31,9 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes once more as it exits, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
-    except (Error, OSError, MemoryError) as error:
+    except (Error, OSError, MemoryError, ModuleNotFoundError) as error:
         lines = f"relayvm: error: {_explain(error)}".split("\n")
-        print(*map(printable, lines), sep="\n", file=sys.stderr)
+        print(*map(one_line, lines), sep="\n", file=sys.stderr)
         return 1
     return 0
 
@@ -72,6 +72,8 @@ class _ShowVersion(Action):
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{os.fsdecode(error.filename)}: {error.strerror}"
+    if isinstance(error, ModuleNotFoundError):  # Running needs fewer packages than the rest.
+        return f"this command needs {error.name}, which is not installed"
     if isinstance(error, MemoryError) and not isinstance(error, Error):
         return f"out of memory. {error}".strip()
     if "shape=" in str(error):

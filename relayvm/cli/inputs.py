@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relayvm import dtypes
-from relayvm.cli import readers
+from relayvm._text import quoted
+from relayvm.cli import input_files
 from relayvm.cli.options import by_name
-from relayvm.cli.text import quoted
 from relayvm.debug.archives import stored_dtype
 from relayvm.errors import InputError
 from relayvm.serialize.program import Entry, ValueType
@@ -34,7 +34,7 @@ class Argument(NamedTuple):
                 name, value = known, text.removeprefix(f"{known}=")
         # Shells do not all expand a ~ that follows an equals sign.
         path = Path(os.path.expanduser(value))
-        is_file = path.suffix.lower() in readers.SUFFIXES or os.path.isfile(path)
+        is_file = path.suffix.lower() in input_files.SUFFIXES or os.path.isfile(path)
         return Argument(name, path if is_file else value)
 
 
@@ -57,9 +57,9 @@ def read_inputs(texts: Sequence[str], entry: Entry) -> dict[str, Any]:
 def _values(text: str, inputs: Sequence[str]) -> Iterator[tuple[str | None, Any]]:
     name, source = Argument.parse(text, inputs)
     if isinstance(source, str):
-        yield name, readers.parse_json(source, f'the value of "{name}"')
+        yield name, input_files.parse_json(source, f'the value of "{name}"')
         return
-    values = readers.read_file(source)
+    values = input_files.read_file(source)
     if name is not None:
         yield name, _pick(values, name, source)
         return
@@ -72,7 +72,7 @@ def _values(text: str, inputs: Sequence[str]) -> Iterator[tuple[str | None, Any]
             yield source.stem if len(values) == 1 and source.stem in inputs else None, value
 
 
-def _pick(values: readers.Values, name: str, path: Path) -> Any:
+def _pick(values: input_files.Values, name: str, path: Path) -> Any:
     if name in values:
         return values[name]
     if len(values) != 1:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Iterable
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
+from relayvm import vm
+from relayvm._text import quoted
 from relayvm.errors import InputError
+from relayvm.serialize.program import Entry
 
 Sizes = tuple[int | str | None, ...]
 _Value = TypeVar("_Value")
@@ -47,6 +50,30 @@ def add_call(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", metavar="SECONDS", type=seconds, help="stop a call that takes longer"
     )
+
+
+def open_function(args: Namespace) -> tuple[vm.VirtualMachine, Entry]:
+    """The machine and the function that the options of `add_call` ask for."""
+    exe = vm.load(args.file, mapped=args.mapped)
+    entries = {entry.name: entry for entry in exe._entries}
+    name = args.function.removeprefix("@")
+    if name not in entries:
+        raise InputError(
+            f'{args.file} has no function "{name}"; --function takes {quoted(entries)}'
+        )
+    return vm.VirtualMachine(exe, threads=args.threads, timeout=args.timeout), entries[name]
+
+
+def add_pairs(
+    parser: ArgumentParser, option: str, metavar: str, read: Callable[[str], object], help: str
+) -> None:
+    """An option that is repeated, with a name and a value each time."""
+    parser.add_argument(option, metavar=metavar, type=read, action="append", default=[], help=help)
+
+
+def add_input_shapes(parser: ArgumentParser) -> None:
+    text = "an input's sizes, such as x=batch,3,?,? (repeat for each input)"
+    add_pairs(parser, "--shape", "NAME=SIZES", named_shape, text)
 
 
 def count(text: str) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from relayvm._files import replace_file
-from relayvm.cli.text import printable, tensor_text
+from relayvm._text import one_line
+from relayvm.cli.text import tensor_text
 from relayvm.debug.archives import npz_bytes
 from relayvm.errors import UnsupportedError
 from relayvm.serialize.program import Entry
@@ -29,14 +30,14 @@ def name_outputs(entry: Entry, result: Any) -> dict[str, Any]:
 
 def print_outputs(outputs: Mapping[str, Any]) -> None:
     for name, value in outputs.items():
-        print(_summary(printable(name), value))
+        print(_summary(one_line(name), value))
 
 
 def _summary(name: str, value: Any) -> str:
     if isinstance(value, NDArray):
         return f"{name}: {_array_summary(value.numpy())}"
     if not isinstance(value, list | tuple):
-        return f"{name}: {printable(repr(value))}"
+        return f"{name}: {one_line(repr(value))}"
     lines = [f"{name}: {type(value).__name__} of {len(value)}"]
     for index, item in enumerate(value[:_ITEMS_SHOWN]):
         lines.append(indent(_summary(f"{name}[{index}]", item), "  "))

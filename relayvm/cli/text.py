@@ -1,23 +1,10 @@
-"""Plain text for the terminal. Nothing here reads a user's name as markup."""
+"""Shapes, sizes, times and tables, as the commands print them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-_LONGEST_NAME = 200
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, with which a name could redraw the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def quoted(names: Iterable[str]) -> str:
-    return ", ".join(f'"{_shortened(name)}"' for name in names) or "none"
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..."
+from relayvm._text import aligned
 
 
 def tensor_text(dtype: str, shape: Sequence[int | str | None]) -> str:
@@ -39,7 +26,5 @@ def seconds_text(seconds: float) -> str:
 
 
 def print_table(rows: Iterable[Sequence[str]]) -> None:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    for line in aligned(rows):
+        print(line)

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from relayvm.debug.text import Table, Text, matcher, one_line, some
+from relayvm._text import one_line, some
+from relayvm.debug.text import Table, Text, matcher
 from relayvm.errors import InputError
 from relayvm.serialize.disassembler import Listing
 from relayvm.serialize.opcodes import GOTO, INVOKE_KERNEL, Kind
@@ -85,7 +86,7 @@ class Bytecode:
         return list(dict.fromkeys(every))
 
     def _top(self, function: str) -> Stop:
-        """Where each call begins. A loop jumps back to just after what no trip changes."""
+        """Where each call begins. For a loop, that is just after its invariant instructions."""
         code = enumerate(self.function(function).code)
         jumps = ((n, each.operands[0]) for n, each in code if each.opcode is GOTO)
         tops = (label for n, label in jumps if isinstance(label, int) and label <= n)

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from relayvm._text import clipped, one_line, some
 from relayvm.debug.cases import Case
-from relayvm.debug.compiling import compiled
 from relayvm.debug.cutting import with_main
 from relayvm.debug.differences import Judge
 from relayvm.debug.graph import Step
 from relayvm.debug.lowering import kernels
 from relayvm.debug.memo import as_module
 from relayvm.debug.running import Failure, Inputs, outcome
-from relayvm.debug.stages import Stages, passes
-from relayvm.debug.text import Report, clipped, one_line, some
+from relayvm.debug.stages import Stages, compiled, passes
+from relayvm.debug.text import Report
 from relayvm.debug.wrong_kernels import wrong_kernel
 from relayvm.debug.wrong_rewrites import interpreted, wrong_rewrite
 from relayvm.errors import InputError, UnsupportedError

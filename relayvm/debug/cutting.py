@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from relayvm._text import one_line
 from relayvm.debug.graph import Graph, Step, graph_of
-from relayvm.debug.text import one_line
 from relayvm.errors import InputError
 from relayvm.ir.blocks import Binding, BlockBuilder, join_block
 from relayvm.ir.expr import Expr, Function, GlobalVar, Tuple, Var
@@ -31,7 +31,7 @@ def cut(
     """A module whose `main` computes the nodes `outputs` from the nodes `inputs`.
 
     Its parameters are `inputs`, then any parameters of the original that it still needs, then an
-    int64 for each size that none of those gives. A cut inside a loop runs one trip.
+    int64 for each size that none of those gives. A cut inside a loop runs one iteration.
     """
     graph = graph_of(mod)
     ends, starts = (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relayvm.debug.running import Failure
-from relayvm.debug.values import Array, as_numbers, is_float, summary, type_text
+from relayvm.debug.summaries import Array, as_numbers, is_float, summary, type_text
 from relayvm.vm import NDArray
 
 # Well above what reordered sums cost, and well below what a wrong formula does.

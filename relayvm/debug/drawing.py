@@ -13,20 +13,20 @@ from functools import cached_property
 from pathlib import Path
 
 from relayvm._files import replace_file
+from relayvm._text import clipped, counted, one_line
 from relayvm.compiler.kernels import operator_calls
 from relayvm.debug.finding import constant_text, operation_text, short_type
 from relayvm.debug.graph import Block, Graph, Step, graph_of
 from relayvm.debug.lowering import kernel_name, kernel_site
 from relayvm.debug.stages import passes
-from relayvm.debug.text import clipped, counted, one_line
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.ir.expr import Expr, Function, Tuple, TupleGetItem
 from relayvm.ir.module import IRModule
 from relayvm.vm import Profile
 
 _FORMATS = (".dot", ".svg", ".png", ".pdf")
-_MOST_NODES = 5_000  # Graphviz takes minutes for more.
-_MOST_LABEL = 64
+_MAX_NODES = 5_000  # Graphviz takes minutes for more.
+_MAX_LABEL = 64
 
 _FUNCTION = 'style="rounded" color="#57606a"'
 _ARM = 'style="rounded,dashed" color="#8250df"'
@@ -54,9 +54,9 @@ class Drawing:
     def _rendered(self, kind: str) -> bytes:
         if not shutil.which("dot"):
             raise UnsupportedError("this needs Graphviz's dot; install it, or save a .dot file")
-        if self._nodes > _MOST_NODES:
+        if self._nodes > _MAX_NODES:
             raise UnsupportedError(
-                f"{self._nodes:,} nodes are more than the {_MOST_NODES:,} that can be laid out; "
+                f"{self._nodes:,} nodes are more than the {_MAX_NODES:,} that can be laid out; "
                 "draw the part around one node, or save a .dot file"
             )
         done = subprocess.run(["dot", f"-T{kind}"], input=self.dot.encode(), capture_output=True)
@@ -65,7 +65,7 @@ class Drawing:
         return done.stdout
 
     def _repr_svg_(self) -> str | None:
-        return self.svg if shutil.which("dot") and self._nodes <= _MOST_NODES else None
+        return self.svg if shutil.which("dot") and self._nodes <= _MAX_NODES else None
 
     def __repr__(self) -> str:
         return f'<Drawing of {counted(self._nodes, "node")}; save("graph.svg") writes it>'
@@ -107,7 +107,7 @@ def _counterpart(step: Step, graph: Graph) -> Step:
 class _Picture:
     def __init__(self, graph: Graph, seconds: Mapping[Step, float]) -> None:
         self._graph, self._seconds = graph, seconds
-        self._total, self._most = sum(seconds.values()), max(seconds.values(), default=0)
+        self._total, self._max = sum(seconds.values()), max(seconds.values(), default=0)
         self._ids = {step: f"n{number}" for number, step in enumerate(graph.steps)}
         self._boxes = itertools.count()
         self._centre: Step | None = None
@@ -217,7 +217,7 @@ class _Picture:
         """From nearly white to a red on which black text can still be read."""
         if step not in self._seconds:
             return ""
-        heat = self._seconds[step] / self._most if self._most else 0
+        heat = self._seconds[step] / self._max if self._max else 0
         return f"#ff{round(248 - 128 * heat):02x}{round(240 - 150 * heat):02x}"
 
 
@@ -250,7 +250,7 @@ def _kernel_seconds(graph: Graph, profile: Profile) -> dict[Step, float]:
 
 
 def _label(lines: Sequence[str]) -> str:
-    shown = (clipped(one_line(line), _MOST_LABEL) for line in lines if line)
+    shown = (clipped(one_line(line), _MAX_LABEL) for line in lines if line)
     return '"' + r"\n".join(map(_escaped, shown)) + '"'
 
 

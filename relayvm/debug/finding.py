@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from relayvm._text import one_line
 from relayvm.debug.graph import Block, Step, graph_of
-from relayvm.debug.text import Listing, Report, Table, one_line
+from relayvm.debug.text import Listing, Report, Table
 from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ir.module import IRModule
 from relayvm.ir.text.printer import format_attributes

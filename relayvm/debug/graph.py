@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from relayvm._text import one_line
 from relayvm.debug.memo import remembered
-from relayvm.debug.text import matcher, one_line
+from relayvm.debug.text import matcher
 from relayvm.errors import InputError
 from relayvm.ir.adt import Constructor, Match, PatternConstructor
 from relayvm.ir.blocks import flatten, is_primitive, operand_count, split_block
@@ -34,7 +35,7 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.normal_form import to_normal_form
 from relayvm.ir.op import Op
 
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 _WORDS: dict[type, str] = {
     **{If: "if", Match: "match", Function: "fn", Tuple: "tuple", Fatal: "fatal", Var: "alias"},
@@ -156,8 +157,8 @@ class Graph:
         if len(found) == 1:
             return found[0]
         if found:
-            listed = "".join(f"\n  {one_line(step.name)}" for step in found[:_MOST_LISTED])
-            more = "\n  ..." * (len(found) > _MOST_LISTED)
+            listed = "".join(f"\n  {one_line(step.name)}" for step in found[:_MAX_LISTED])
+            more = "\n  ..." * (len(found) > _MAX_LISTED)
             raise InputError(f'"{one_line(name)}" fits {len(found):,} nodes:{listed}{more}')
         close = difflib.get_close_matches(name, self._named, n=1)
         hint = f'; did you mean "{one_line(close[0])}"?' if close else ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
+from relayvm._text import clipped, counted, one_line
 from relayvm.compiler.emit.steps import KernelStep, block_steps
 from relayvm.compiler.kernels import KernelLibrary, Launch, operator_calls, operator_name
 from relayvm.compiler.llvm.machine import assembly_text, module_text
@@ -13,7 +14,7 @@ from relayvm.debug.finding import short_type
 from relayvm.debug.graph import Step, graph_of
 from relayvm.debug.memo import remembered
 from relayvm.debug.stages import passes, settings
-from relayvm.debug.text import Listing, Report, Table, Text, clipped, counted, one_line
+from relayvm.debug.text import Listing, Report, Table, Text
 from relayvm.errors import InputError
 from relayvm.ir.expr import Call, Expr, Let
 from relayvm.ir.module import IRModule

@@ -1,4 +1,4 @@
-"""The module after each of the compiler's passes."""
+"""The module after each of the compiler's passes, and the executable at their end."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
+from relayvm._text import one_line, some
 from relayvm.compiler.passes import pipeline
 from relayvm.compiler.target import parse_target
+from relayvm.compiling import compile as compile_module
 from relayvm.debug.diffing import module_diff
 from relayvm.debug.memo import as_module, remembered
-from relayvm.debug.text import Listing, Report, Table, Text, one_line, some
+from relayvm.debug.text import Listing, Report, Table, Text
 from relayvm.errors import InputError
 from relayvm.ir.blocks import is_primitive
 from relayvm.ir.collector import collector_paused
@@ -22,6 +24,7 @@ from relayvm.ir.module import IRModule, format_module
 from relayvm.ir.op import Op
 from relayvm.ir.passes import Pass, PassContext, each_pass
 from relayvm.ir.traversal import post_order
+from relayvm.vm import Executable
 
 
 class Stage(Report):
@@ -115,6 +118,12 @@ def passes(
     if first:  # They may keep state, or be in the middle of being written.
         return run(as_module(mod))
     return remembered(mod, (passes, *settings(target, opt_level)), run)
+
+
+def compiled(mod: IRModule | Expr, target: str, opt_level: int) -> Executable:
+    """The executable of a module, compiled once for all the tools."""
+    key = compiled, *settings(target, opt_level)
+    return remembered(mod, key, lambda module: compile_module(module, target, opt_level=opt_level))
 
 
 def settings(target: str, opt_level: int) -> tuple[Hashable, ...]:

@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from relayvm._text import one_line
 from relayvm.debug.bytecode import Bytecode, Stop
 from relayvm.debug.running import Inputs, call
-from relayvm.debug.text import Listing, Report, Table, Text, one_line
-from relayvm.debug.values import summary
+from relayvm.debug.summaries import summary
+from relayvm.debug.text import Listing, Report, Table, Text
 from relayvm.errors import ExecutionError, Frame, InputError
 from relayvm.vm import Executable, VirtualMachine
 from relayvm.vm.stepping import PausedRun
 
-_MOST_OPERANDS_SHOWN = 10
+_MAX_OPERANDS_SHOWN = 10
 
 
-class Registers(Report, Mapping[int, Any]):
+class Registers(Report, dict[int, Any]):
     """Copies of the values in a frame's registers, by number. Empty ones are left out."""
-
-    def __init__(self, values: Mapping[int, Any]) -> None:
-        self._values = {number: value for number, value in values.items() if value is not None}
-
-    def __getitem__(self, number: int) -> Any:
-        return self._values[number]
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
 
     def _table(self) -> Table:
         return Table((f"  r{number}", summary(value)) for number, value in self.items())
@@ -103,13 +92,13 @@ class Stepper(Report):
 
     @property
     def backtrace(self) -> Listing[Frame]:
-        """The call stack, outermost first. A loop's trips share one frame."""
+        """The call stack, outermost first. A loop's iterations share one frame."""
         return Listing(self._run.frames, frames_table)
 
     def registers(self, frame: int = -1) -> Registers:
         """`frame` indexes the `backtrace`."""
         count = self._code.function(self._run.frame(frame).function).registers
-        return Registers({n: self._run.register(frame, n) for n in range(count)})
+        return self._copies(frame, range(count))
 
     def listing(self, reach: int = 5) -> Text:
         """The instructions around the next, which has an arrow. Breakpoints have a star."""
@@ -129,10 +118,14 @@ class Stepper(Report):
         if self._run.frame_count:
             here = self._here()
             lines.append(f"{here}  {self._code.line(here)}")
-            numbers = self._code.registers_read(here)[:_MOST_OPERANDS_SHOWN]
-            if operands := Registers({n: self._run.register(-1, n) for n in numbers}):
+            numbers = self._code.registers_read(here)[:_MAX_OPERANDS_SHOWN]
+            if operands := self._copies(-1, numbers):
                 lines.append(str(operands))
         return "\n".join(lines)
+
+    def _copies(self, frame: int, numbers: Iterable[int]) -> Registers:
+        copies = ((number, self._run.register(frame, number)) for number in numbers)
+        return Registers((number, value) for number, value in copies if value is not None)
 
     def _find(self, where: str | int) -> list[Stop]:
         if isinstance(where, int):
@@ -145,8 +138,8 @@ class Stepper(Report):
         frame = self._run.frame()
         return Stop(frame.function, frame.instruction)
 
-    def _until(self, most_frames: int) -> Stepper:
-        return self._advance(lambda: self._run.resume(self._stops, most_frames=most_frames))
+    def _until(self, max_frames: int) -> Stepper:
+        return self._advance(lambda: self._run.resume(self._stops, max_frames=max_frames))
 
     def _advance(self, move: Callable[[], None]) -> Stepper:
         if self.is_finished:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
+from relayvm._text import counted, one_line, some
 from relayvm.debug.finding import operation_text
 from relayvm.debug.graph import Block, Graph, Step, graph_of
 from relayvm.debug.running import Inputs, call
-from relayvm.debug.text import Listing, Report, Table, counted, one_line, some
-from relayvm.debug.values import Extent, summary, tensors_in, type_text
+from relayvm.debug.summaries import Extent, summary, tensors_in, type_text
+from relayvm.debug.text import Listing, Report, Table
 from relayvm.errors import ExecutionError, InputError
 from relayvm.ir.expr import Call, Expr, Function, GlobalVar, Var
 from relayvm.ir.interpreter import Activation, Interpreter, Place
@@ -19,11 +20,11 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.values import Converter
 
 _RECORD_BYTES = 500  # About what a record and its array cost, besides the elements.
-_MOST_LOOPS_SHOWN = 3
+_MAX_LOOPS_SHOWN = 3
 
 
 class Record(Report):
-    """The value that a node had on one `visit`. Visits and trips count from 0."""
+    """The value that a node had on one `visit`. Visits and iterations count from 0."""
 
     def __init__(self, trace: Trace, step: Step, visit: int, value: Any, call: Activation) -> None:
         self._trace, self._step, self._value, self._call = trace, step, value, call
@@ -36,12 +37,12 @@ class Record(Report):
 
     @property
     def trips(self) -> tuple[int, ...]:
-        """The trip of each loop that was running, from the outermost in."""
+        """The iteration of each loop that was running, from the outermost in."""
         return tuple(call.iteration for call in self._loops())[::-1]
 
     @property
     def trip(self) -> int | None:
-        """That of the innermost loop, if there is one."""
+        """The iteration of the innermost loop, if there is one."""
         return next((call.iteration for call in self._loops()), None)
 
     def _loops(self) -> Iterator[Activation]:
@@ -53,7 +54,7 @@ class Record(Report):
 
     def _when(self) -> str:
         bodies, loops = self._trace._graph.bodies, self._loops()
-        shown = zip(range(_MOST_LOOPS_SHOWN), loops, strict=False)
+        shown = zip(range(_MAX_LOOPS_SHOWN), loops, strict=False)
         parts = [f"trip {c.iteration:,} of {one_line(bodies[c.function].label)}" for _, c in shown]
         return " in ".join(parts) + (" in ..." if next(loops, None) else "")
 

@@ -21,7 +21,7 @@ from relayvm.ir.types import TensorType
 
 # How many steps back from a node a cut reaches: where a value changed, and anywhere else.
 _FAR, _NEAR = (1, 2, 3, 4, 8, 16), (1, 2, 3, 4)
-_MOST_CHANGED = 8  # The rest only inherit the fault.
+_MAX_CHANGED = 8  # The rest only inherit the fault.
 
 
 def interpreted(module: IRModule, function: str, inputs: Inputs) -> Any:
@@ -47,7 +47,7 @@ def wrong_rewrite(
     def if_changed(step: Step, value: Any, place: Place) -> Finding | None:
         visits[step] += 1
         same_visit = later.get(step.name, ())[visits[step] - 1 : visits[step]]
-        if step in changed or len(changed) == _MOST_CHANGED:
+        if step in changed or len(changed) == _MAX_CHANGED:
             return None
         if not (same_visit and judge.difference(same_visit[0], value)):
             return None

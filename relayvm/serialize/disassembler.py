@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from relayvm import dtypes
+from relayvm._text import one_line
 from relayvm.serialize.opcodes import Kind
 from relayvm.serialize.program import HOST, Function, Instruction, Program, Variant
 
@@ -22,12 +23,12 @@ class Listing:
         self._variant = variant
 
     def text(self) -> str:
-        heading = f"// target: {printable(self._variant.target)}\n"
+        heading = f"// target: {one_line(self._variant.target)}\n"
         return "\n".join([heading, *map(self.function, self._variant.functions)])
 
     def function(self, function: Function) -> str:
         parameters = ", ".join(f"r{register}" for register in range(function.parameters))
-        lines = [f"@{printable(function.name)}({parameters}), {function.registers} registers:"]
+        lines = [f"@{one_line(function.name)}({parameters}), {function.registers} registers:"]
         lines += (
             f"{label:5}  {self.instruction(instruction)}"
             for label, instruction in enumerate(function.code)
@@ -42,7 +43,7 @@ class Listing:
             else:
                 shown = self._operand(operand.kind, value)
             words.append(f"{operand.name}={shown}")
-        comment = f"  // {printable(instruction.source)}" if instruction.source else ""
+        comment = f"  // {one_line(instruction.source)}" if instruction.source else ""
         return " ".join(words) + comment
 
     def _operand(self, kind: Kind, value: int) -> str:
@@ -54,12 +55,12 @@ class Listing:
             case Kind.DEVICE:
                 return "host" if value == HOST else "gpu"
             case Kind.FUNCTION:
-                return f"@{printable(self._variant.functions[value].name)}"
+                return f"@{one_line(self._variant.functions[value].name)}"
             case Kind.KERNEL:
                 kernel = self._variant.kernels[value]
-                return printable(kernel.name) + ("" if kernel.device == HOST else ":gpu")
+                return one_line(kernel.name) + ("" if kernel.device == HOST else ":gpu")
             case Kind.CONSTRUCTOR:
-                return printable(self._program.constructors[value].name)
+                return one_line(self._program.constructors[value].name)
             case Kind.CONSTANT:
                 constant = self._program.constants[value]
                 return f"#{value}:{constant.dtype.name}{list(constant.shape)}"
@@ -67,8 +68,3 @@ class Listing:
                 return json.dumps(self._variant.faults[value].message)
             case _:
                 return str(value)
-
-
-def printable(name: str) -> str:
-    """Quotes a name that could break a line or drive a terminal."""
-    return name if name.isprintable() else json.dumps(name)

@@ -1,13 +1,14 @@
 """The tables of an `.rvm` image. The writer, the reader and the native loader derive from them.
 
 A table is a run of rows, and a row is one little-endian int64 for each column. A column's letter
-tells the loader what range to check. A capital marks a position in the `lists` section, which holds
-a count there and then that many items.
+says what it refers to, and so how it is encoded and what range the loader checks. A capital marks a
+position in the `lists` section, which holds a count there and then that many items.
 """
 
 from __future__ import annotations
 
 from enum import IntEnum
+from functools import cache
 from typing import Annotated, NamedTuple, get_type_hints
 
 MAGIC = int.from_bytes(b"\x89RVM\r\n\x1a\n", "little")
@@ -191,6 +192,7 @@ ROWS: dict[Section, type[tuple[int, ...]]] = {
 }
 
 
+@cache
 def columns(row: type[tuple[int, ...]]) -> dict[str, str]:
     """Each column's name and letter."""
     hints = get_type_hints(row, include_extras=True)

@@ -1,8 +1,7 @@
 """The instruction table. Encoder, verifier, disassembler and reference page derive from it.
 
 An instruction is stored as 64-bit words: its opcode's number, then its operands in order. A list
-operand is a count followed by that many words. The build runs this file by itself, so it imports
-nothing from the package.
+operand is a count followed by that many words.
 """
 
 from __future__ import annotations

@@ -84,7 +84,7 @@ class DeviceCode:
 
     architecture: int  # As in sm_90.
     is_ptx: bool
-    driver: int  # The least version, as `cuDriverGetVersion` counts.
+    driver: int  # The minimum version, as `cuDriverGetVersion` counts.
     content: bytes
 
 
@@ -141,6 +141,11 @@ class Entry:
     inputs: tuple[tuple[str, ValueType], ...]
     result: ValueType
     output_names: tuple[str, ...]  # One for each field of a tuple result, or else just one.
+
+    @property
+    def outputs(self) -> tuple[tuple[str, ValueType], ...]:
+        types = self.result.parts if self.result.kind == "tuple" else (self.result,)
+        return tuple(zip(self.output_names, types, strict=True))
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import struct
-import zlib
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Container, Iterator
 from itertools import islice
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
 from relayvm import dtypes
-from relayvm.errors import FormatError
 from relayvm.serialize import layout
 from relayvm.serialize.layout import Section
 from relayvm.serialize.opcodes import OPCODES, Kind, Opcode
@@ -30,119 +27,49 @@ from relayvm.serialize.program import (
     Work,
 )
 
-_Row = TypeVar("_Row")
-
-
-def read(image: bytes | memoryview) -> Program:
-    """The program in `image`, for any processor. Its constants are views of `image`."""
-    view = memoryview(image)
-    _check_container(view)
-    try:
-        return Reader(view).program()
-    except (LookupError, TypeError, ValueError, struct.error) as error:
-        raise FormatError(f"the executable's tables are malformed: {error}") from error
-
-
-def _check_container(image: memoryview) -> None:
-    size = layout.row_bytes(layout.Header)
-    header = layout.Header(*_words(memoryview(bytes(image[:size]).ljust(size, b"\0"))))
-    if header.magic != layout.MAGIC:
-        raise FormatError("this is not a relayvm executable")
-    if header.version != layout.VERSION:
-        raise FormatError(f"the executable has format version {header.version}, which is unknown")
-    if (
-        header.file_size != len(image)
-        or header.checksum != zlib.crc32(image[layout.CHECKED_FROM : header.pool_offset])
-        or header.pool_checksum != zlib.crc32(image[header.pool_offset :])
-    ):
-        raise FormatError("the executable is truncated or damaged")
-
 
 class Reader:
-    """Decodes the parts of an image that are asked for. It trusts the image."""
+    """Decodes the parts of an image that are asked for. It checks nothing: the loader has."""
 
     def __init__(self, image: memoryview) -> None:
         directory = layout.row_bytes(layout.Header)
         header = layout.Header(*_words(image[:directory]))
         end = directory + header.sections * layout.row_bytes(layout.SectionRow)
-        self._pool = image[header.pool_offset :]
+        self.pool = image[header.pool_offset :]
         self._sections = {
-            (row.kind, row.variant): image[row.offset : row.offset + row.size]
-            for row in _rows(image[directory:end], layout.SectionRow)
+            (kind, variant): image[offset : offset + size]
+            for kind, variant, _, offset, size in _rows(image[directory:end], layout.SectionRow)
         }
         self._lists = _words(self._section(Section.LISTS))
-        self._strings = self._table(Section.STRINGS, layout.StringRow)
-
-    def program(self) -> Program:
-        count = len(self._table(Section.VARIANTS, layout.VariantRow))
-        variants = tuple(map(self.variant, range(count)))
-        return Program(self.entries, self.constructors, self.constants, variants)
-
-    @cached_property
-    def types(self) -> tuple[ValueType, ...]:
-        symbols = self._table(Section.SYMBOLS, layout.SymbolRow)
-
-        def size(word: int) -> int | str | None:
-            if word <= layout.FIRST_SYMBOL:
-                return self._string(symbols[layout.FIRST_SYMBOL - word].name)
-            return None if word == layout.ANY_SIZE else word
-
-        types: list[ValueType] = []
-        for row in self._table(Section.TYPES, layout.TypeRow):
-            kind = cast(Any, layout.TYPE_KINDS[row.kind])
-            parts = tuple(types[part] for part in self._list(row.parts))
-            shape = tuple(map(size, self._list(row.shape)))
-            types.append(ValueType(kind, self._string(row.name), parts, shape, row.position))
-        return tuple(types)
-
-    @cached_property
-    def entries(self) -> tuple[Entry, ...]:
-        return tuple(map(self._entry, self._table(Section.ENTRIES, layout.EntryRow)))
-
-    @cached_property
-    def constructors(self) -> tuple[Constructor, ...]:
-        return tuple(
-            Constructor(
-                name=self._string(row.name),
-                data_type=self._string(row.data_type),
-                tag=row.tag,
-                fields=self._type_list(row.fields),
-            )
-            for row in self._table(Section.CONSTRUCTORS, layout.ConstructorRow)
-        )
-
-    @cached_property
-    def constants(self) -> tuple[np.ndarray[Any, Any], ...]:
-        return tuple(
-            np.ndarray(
-                shape=self._list(row.shape),
-                dtype=dtypes.to_numpy(dtypes.ALL[row.dtype]),
-                buffer=self._pool[row.offset :],
-            )
-            for row in self._table(Section.CONSTANTS, layout.ConstantRow)
-        )
+        self._strings = _rows(self._section(Section.STRINGS), layout.StringRow)
+        self._symbols = [row["name"] for row in self._table(Section.SYMBOLS)]
+        self.types: list[ValueType] = []
+        for row in self._table(Section.TYPES):  # A type's parts come before it.
+            del row["dtype"]  # A tensor's name says the same.
+            self.types.append(ValueType(**row))
+        self.constructors = tuple(Constructor(**row) for row in self._table(Section.CONSTRUCTORS))
+        self.entries = tuple(map(_entry, self._table(Section.ENTRIES)))
 
     @property
     def targets(self) -> tuple[str, ...]:
-        rows = self._table(Section.VARIANTS, layout.VariantRow)
-        return tuple(self._string(row.target) for row in rows)
+        return tuple(row["target"] for row in self._table(Section.VARIANTS))
 
-    @property
-    def pool_bytes(self) -> int:
-        return len(self._pool)
+    def program(self, variants: Container[int] | None = None) -> Program:
+        """The program with all its variants, or some. Its constants are views of the image."""
+        constants = tuple(
+            np.ndarray(row["shape"], dtypes.to_numpy(row["dtype"]), self.pool[row["offset"] :])
+            for row in self._table(Section.CONSTANTS)
+        )
+        rows = enumerate(self._table(Section.VARIANTS))
+        chosen = (self._variant(n, row) for n, row in rows if variants is None or n in variants)
+        return Program(self.entries, self.constructors, constants, tuple(chosen))
 
-    def variant(self, index: int) -> Variant:
-        row = self._table(Section.VARIANTS, layout.VariantRow)[index]
+    def _variant(self, index: int, columns: dict[str, Any]) -> Variant:
         return Variant(
-            target=self._string(row.target),
-            architecture=self._string(row.architecture),
-            features=self._string_list(row.features),
+            **columns,
             functions=tuple(self._functions(index)),
-            kernels=tuple(map(self._kernel, self._table(Section.KERNELS, layout.KernelRow, index))),
-            faults=tuple(
-                Fault(self._string(fault.source), self._string(fault.message))
-                for fault in self._table(Section.FAULTS, layout.FaultRow, index)
-            ),
+            kernels=tuple(Kernel(**row) for row in self._table(Section.KERNELS, index)),
+            faults=tuple(Fault(**row) for row in self._table(Section.FAULTS, index)),
             machine_code=bytes(self._section(Section.MACHINE_CODE, index)),
             device_source=str(self._section(Section.DEVICE_SOURCE, index), "utf-8", "replace"),
             device_code=tuple(self._device_code(index)),
@@ -150,42 +77,17 @@ class Reader:
 
     def _device_code(self, variant: int) -> Iterator[DeviceCode]:
         code = self._section(Section.DEVICE_CODE, variant)
-        for row in self._table(Section.DEVICE_MODULES, layout.DeviceModuleRow, variant):
-            content = bytes(code[row.offset : row.offset + row.size])
-            yield DeviceCode(row.architecture, bool(row.is_ptx), row.driver, content)
-
-    def _entry(self, row: layout.EntryRow) -> Entry:
-        names, types = self._string_list(row.input_names), self._type_list(row.input_types)
-        return Entry(
-            name=self._string(row.name),
-            function=row.function,
-            inputs=tuple(zip(names, types, strict=True)),
-            result=self.types[row.result],
-            output_names=self._string_list(row.output_names),
-        )
-
-    def _kernel(self, row: layout.KernelRow) -> Kernel:
-        results = tuple(dtypes.ALL[code] for code in self._list(row.results))
-        return Kernel(self._string(row.name), row.offset, row.arguments, results, row.device)
-
-    def _work(self, row: layout.LaunchRow) -> Work:
-        words = iter(self._list(row.flops))
-        flops = tuple(tuple(islice(words, max(length, 0))) for length in words)
-        return Work(self._string(row.name), self._string_list(row.sources), flops)
+        for row in self._table(Section.DEVICE_MODULES, variant):
+            content = bytes(code[row["offset"] :][: row["size"]])
+            yield DeviceCode(row["architecture"], bool(row["is_ptx"]), row["driver"], content)
 
     def _functions(self, variant: int) -> Iterator[Function]:
         words = _words(self._section(Section.CODE, variant))
-        sources = {
-            row.start: self._string(row.source)
-            for row in self._table(Section.SOURCES, layout.SourceRow, variant)
-        }
-        works = {
-            row.start: self._work(row)
-            for row in self._table(Section.LAUNCHES, layout.LaunchRow, variant)
-        }
+        sources = {row["start"]: row["source"] for row in self._table(Section.SOURCES, variant)}
+        works = {row["start"]: _work(row) for row in self._table(Section.LAUNCHES, variant)}
         source = ""
-        for row in self._table(Section.FUNCTIONS, layout.FunctionRow, variant):
-            decoded = dict(_decode(words, row.start, row.end))
+        for row in self._table(Section.FUNCTIONS, variant):
+            decoded = dict(_decode(words, row["start"], row["end"]))
             labels = {start: label for label, start in enumerate(decoded)}
             code = []
             for start, (opcode, values) in decoded.items():
@@ -195,30 +97,47 @@ class Reader:
                     for operand, value in zip(opcode.operands, values, strict=True)
                 )
                 code.append(Instruction(opcode, operands, source, works.get(start, Work())))
-            yield Function(self._string(row.name), row.parameters, row.registers, tuple(code))
+            yield Function(row["name"], row["parameters"], row["registers"], tuple(code))
 
     def _section(self, kind: Section, variant: int = layout.SHARED) -> memoryview:
-        if kind >= layout.FIRST_OPTIONAL:
-            return self._sections.get((kind, variant), memoryview(b""))
-        return self._sections[kind, variant]
+        return self._sections.get((kind, variant), memoryview(b""))  # Some are optional.
 
-    def _table(
-        self, kind: Section, row: Callable[..., _Row], variant: int = layout.SHARED
-    ) -> list[_Row]:
-        return _rows(self._section(kind, variant), row)
+    def _table(self, kind: Section, variant: int = layout.SHARED) -> Iterator[dict[str, Any]]:
+        """Each row's values, by the names of their columns."""
+        columns = layout.columns(layout.ROWS[kind])
+        for words in _rows(self._section(kind, variant), layout.ROWS[kind]):
+            yield dict(zip(columns, map(self._value, columns.values(), words), strict=True))
 
-    def _string(self, index: int) -> str:
-        offset, length = self._strings[index]
-        return str(self._section(Section.TEXT)[offset : offset + length], "utf-8", "replace")
+    def _value(self, letter: str, word: int) -> Any:
+        if letter.isupper():
+            items = self._lists[word + 1 : word + 1 + self._lists[word]]
+            return tuple(self._value(letter.lower(), item) for item in items)
+        match letter:
+            case "s":
+                start, length = self._strings[word]
+                return str(self._section(Section.TEXT)[start : start + length], "utf-8", "replace")
+            case "t":
+                return dtypes.ALL[word]
+            case "q":
+                return layout.TYPE_KINDS[word]
+            case "y":
+                return self.types[word]
+            case "z" if word <= layout.FIRST_SYMBOL:
+                return self._symbols[layout.FIRST_SYMBOL - word]
+            case "z" if word == layout.ANY_SIZE:
+                return None
+        return word
 
-    def _list(self, position: int) -> list[int]:
-        return self._lists[position + 1 : position + 1 + self._lists[position]]
 
-    def _string_list(self, position: int) -> tuple[str, ...]:
-        return tuple(map(self._string, self._list(position)))
+def _entry(row: dict[str, Any]) -> Entry:
+    inputs = tuple(zip(row["input_names"], row["input_types"], strict=True))
+    return Entry(row["name"], row["function"], inputs, row["result"], row["output_names"])
 
-    def _type_list(self, position: int) -> tuple[ValueType, ...]:
-        return tuple(self.types[index] for index in self._list(position))
+
+def _work(row: dict[str, Any]) -> Work:
+    words = iter(row["flops"])
+    flops = tuple(tuple(islice(words, max(length, 0))) for length in words)
+    return Work(row["name"], row["sources"], flops)
 
 
 def _decode(
@@ -238,5 +157,5 @@ def _words(content: memoryview) -> list[int]:
     return [word for (word,) in struct.iter_unpack("<q", content)]
 
 
-def _rows(content: memoryview, row: Callable[..., _Row]) -> list[_Row]:
-    return [row(*words) for words in struct.iter_unpack(f"<{len(row.__annotations__)}q", content)]
+def _rows(content: memoryview, row: type[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    return list(struct.iter_unpack(f"<{len(row.__annotations__)}q", content))

@@ -14,19 +14,10 @@ from relayvm import dtypes
 from relayvm.serialize import layout
 from relayvm.serialize.layout import Section
 from relayvm.serialize.opcodes import INVOKE_KERNEL, Kind
-from relayvm.serialize.program import (
-    Constructor,
-    Entry,
-    Function,
-    Instruction,
-    Kernel,
-    Program,
-    ValueType,
-    Variant,
-    Work,
-)
+from relayvm.serialize.program import Entry, Function, Instruction, Program, Variant
 
 _Sections = dict[Section, bytes]
+_Row = tuple[int, ...]
 
 
 def write(program: Program) -> bytes:
@@ -104,37 +95,32 @@ class _Tables:
 
     def __init__(self) -> None:
         self._strings: dict[str, int] = {}
-        self._symbols: dict[layout.SymbolRow, int] = {}
-        self._types: dict[layout.TypeRow, int] = {}
+        self._symbols: dict[_Row, int] = {}
+        self._types: dict[_Row, int] = {}
         self._lists: dict[tuple[int, ...], int] = {}
         self._list_words: list[int] = []
 
     def variant_sections(self, variant: Variant) -> _Sections:
-        functions = []
+        functions, sources, launches = [], [], []
         code: list[int] = []
-        sources: list[layout.SourceRow] = []
-        launches: list[layout.LaunchRow] = []
+        source = None
         for function in variant.functions:
             start = len(code)
             for instruction, words in zip(function.code, _encode(function, start), strict=True):
-                source = self._string(instruction.source)
-                if not sources or sources[-1].source != source:
-                    sources.append(layout.SourceRow(len(code), source))
+                if instruction.source != source:
+                    source = instruction.source
+                    sources.append(self._row(Section.SOURCES, start=len(code), source=source))
                 if instruction.opcode is INVOKE_KERNEL:
-                    launches.append(self._launch(len(code), instruction.work))
+                    work = instruction.work
+                    flops = [word for term in work.flops for word in (len(term), *term)]
+                    launches.append(self._row(Section.LAUNCHES, work, start=len(code), flops=flops))
                 code += words
-            name = self._string(function.name)
-            functions.append(
-                layout.FunctionRow(name, function.parameters, function.registers, start, len(code))
-            )
+            functions.append(self._row(Section.FUNCTIONS, function, start=start, end=len(code)))
         return {
             Section.FUNCTIONS: _pack_rows(functions),
             Section.CODE: _pack(code),
-            Section.KERNELS: _pack_rows(map(self._kernel, variant.kernels)),
-            Section.FAULTS: _pack_rows(
-                layout.FaultRow(self._string(fault.source), self._string(fault.message))
-                for fault in variant.faults
-            ),
+            Section.KERNELS: self._table(Section.KERNELS, variant.kernels),
+            Section.FAULTS: self._table(Section.FAULTS, variant.faults),
             Section.SOURCES: _pack_rows(sources),
             Section.MACHINE_CODE: variant.machine_code,
             Section.LAUNCHES: _pack_rows(launches),
@@ -144,10 +130,13 @@ class _Tables:
     def shared_sections(self, program: Program, pool: _Pool) -> _Sections:
         """Call this last: it closes the tables that all other rows point into."""
         return {
-            Section.VARIANTS: _pack_rows(map(self._variant, program.variants)),
-            Section.CONSTANTS: _pack_rows(self._constant(c, pool) for c in program.constants),
+            Section.VARIANTS: self._table(Section.VARIANTS, program.variants),
+            Section.CONSTANTS: _pack_rows(
+                self._row(Section.CONSTANTS, array, dtype=array.dtype.name, offset=pool.add(array))
+                for array in program.constants
+            ),
             Section.ENTRIES: _pack_rows(map(self._entry, program.entries)),
-            Section.CONSTRUCTORS: _pack_rows(map(self._constructor, program.constructors)),
+            Section.CONSTRUCTORS: self._table(Section.CONSTRUCTORS, program.constructors),
             Section.TYPES: _pack_rows(self._types),
             Section.SYMBOLS: _pack_rows(self._symbols),
             Section.LISTS: _pack(self._list_words),
@@ -163,74 +152,40 @@ class _Tables:
             text += encoded + b"\0"
         return {Section.STRINGS: _pack_rows(rows), Section.TEXT: bytes(text)}
 
-    def _variant(self, variant: Variant) -> layout.VariantRow:
-        return layout.VariantRow(
-            target=self._string(variant.target),
-            architecture=self._string(variant.architecture),
-            features=self._list(map(self._string, variant.features)),
+    def _entry(self, entry: Entry) -> _Row:
+        names, types = [name for name, _ in entry.inputs], [type_ for _, type_ in entry.inputs]
+        return self._row(Section.ENTRIES, entry, input_names=names, input_types=types)
+
+    def _table(self, section: Section, parts: Iterable[object]) -> bytes:
+        return _pack_rows(self._row(section, part) for part in parts)
+
+    def _row(self, section: Section, part: object = None, **given: object) -> _Row:
+        """A column that is not given is the attribute of `part` with the same name."""
+        return tuple(
+            self._word(letter, given[name] if name in given else getattr(part, name))
+            for name, letter in layout.columns(layout.ROWS[section]).items()
         )
 
-    def _constant(self, constant: np.ndarray[Any, Any], pool: _Pool) -> layout.ConstantRow:
-        return layout.ConstantRow(
-            dtype=dtypes.ALL.index(constant.dtype.name),
-            shape=self._list(constant.shape),
-            offset=pool.add(constant),
-        )
-
-    def _entry(self, entry: Entry) -> layout.EntryRow:
-        return layout.EntryRow(
-            name=self._string(entry.name),
-            function=entry.function,
-            input_names=self._list(self._string(name) for name, _ in entry.inputs),
-            input_types=self._list(self._type(type_) for _, type_ in entry.inputs),
-            result=self._type(entry.result),
-            output_names=self._list(map(self._string, entry.output_names)),
-        )
-
-    def _constructor(self, constructor: Constructor) -> layout.ConstructorRow:
-        return layout.ConstructorRow(
-            name=self._string(constructor.name),
-            data_type=self._string(constructor.data_type),
-            tag=constructor.tag,
-            fields=self._list(map(self._type, constructor.fields)),
-        )
-
-    def _kernel(self, kernel: Kernel) -> layout.KernelRow:
-        return layout.KernelRow(
-            name=self._string(kernel.name),
-            offset=kernel.offset,
-            arguments=kernel.arguments,
-            results=self._list(map(dtypes.ALL.index, kernel.results)),
-            device=kernel.device,
-        )
-
-    def _launch(self, start: int, work: Work) -> layout.LaunchRow:
-        return layout.LaunchRow(
-            start=start,
-            name=self._string(work.name),
-            sources=self._list(map(self._string, work.sources)),
-            flops=self._list(word for term in work.flops for word in (len(term), *term)),
-        )
-
-    def _type(self, type_: ValueType) -> int:
-        row = layout.TypeRow(
-            kind=layout.TYPE_KINDS.index(type_.kind),
-            name=self._string(type_.name),
-            dtype=dtypes.ALL.index(type_.name) if type_.kind == "tensor" else 0,
-            parts=self._list(map(self._type, type_.parts)),
-            shape=self._list(map(self._size, type_.shape)),
-            position=type_.position,
-        )
-        return self._types.setdefault(row, len(self._types))
-
-    def _size(self, size: int | str | None) -> int:
-        if isinstance(size, str):
-            row = layout.SymbolRow(self._string(size))
-            return layout.FIRST_SYMBOL - self._symbols.setdefault(row, len(self._symbols))
-        return layout.ANY_SIZE if size is None else size
-
-    def _string(self, string: str) -> int:
-        return self._strings.setdefault(string, len(self._strings))
+    def _word(self, letter: str, value: Any) -> int:
+        if letter.isupper():
+            return self._list(self._word(letter.lower(), item) for item in value)
+        match letter:
+            case "s":
+                return self._strings.setdefault(value, len(self._strings))
+            case "t":
+                return dtypes.ALL.index(value)
+            case "q":
+                return layout.TYPE_KINDS.index(value)
+            case "y":
+                dtype = value.name if value.kind == "tensor" else dtypes.ALL[0]
+                row = self._row(Section.TYPES, value, dtype=dtype)
+                return self._types.setdefault(row, len(self._types))
+            case "z" if isinstance(value, str):
+                row = self._row(Section.SYMBOLS, name=value)
+                return layout.FIRST_SYMBOL - self._symbols.setdefault(row, len(self._symbols))
+            case "z" if value is None:
+                return layout.ANY_SIZE
+        return int(value)
 
     def _list(self, items: Iterable[int]) -> int:
         key = tuple(items)
@@ -281,7 +236,7 @@ def _pack(words: Iterable[int]) -> bytes:
     return np.fromiter(words, "<i8").tobytes()
 
 
-def _pack_rows(rows: Iterable[tuple[int, ...]]) -> bytes:
+def _pack_rows(rows: Iterable[_Row]) -> bytes:
     return _pack(chain.from_iterable(rows))
 
 

@@ -48,7 +48,8 @@ def create_app(
     if workers is None:
         workers = max(_processors(next(iter(served.values()))) // (threads or 1), 1)
     admission = Admission(
-        limits.check_count("workers", workers), limits.check_count("max_queue", max_queue, least=0)
+        limits.check_count("workers", workers),
+        limits.check_count("max_queue", max_queue, minimum=0),
     )
     service = Service(
         served,

@@ -1,4 +1,4 @@
-"""uvicorn's fast HTTP protocol, with what only its slow one, on h11, does by itself.
+"""Adds to uvicorn's fast HTTP protocol, on httptools, two things that its slow one, on h11, has.
 
 It bounds what a connection holds in headers and in pipelined requests, and it reads the body of a
 request that offers to change protocols, as Java's client and `curl --http2` do.
@@ -14,7 +14,7 @@ from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from relayvm.serve.limits import MOST_HEADER_BYTES
+from relayvm.serve.limits import MAX_HEADER_BYTES
 
 
 class Connection(HttpToolsProtocol):
@@ -36,9 +36,9 @@ class Connection(HttpToolsProtocol):
             plain = self._head_without_offer() + self.parser.after_offer
             self.parser = _Parser(self)
             super().data_received(plain)
-        if self._pending_bytes > MOST_HEADER_BYTES and not self.transport.is_closing():
+        if self._pending_bytes > MAX_HEADER_BYTES and not self.transport.is_closing():
             self.send_400_response(
-                f"the headers are larger than the limit of {MOST_HEADER_BYTES} bytes"
+                f"the headers are larger than the limit of {MAX_HEADER_BYTES} bytes"
             )
 
     def on_headers_complete(self) -> None:

@@ -16,18 +16,18 @@ TRANSFER_TIMEOUT = 60.0
 SHUTDOWN_TIMEOUT = 120.0
 
 # Proxies allow 8 to 32 KiB.
-MOST_HEADER_BYTES = 64 << 10
+MAX_HEADER_BYTES = 64 << 10
 # The body's size bounds the shape of any tensor but an empty one.
-MOST_EMPTY_ROWS = 1 << 31
-# Arrays, objects and members. Parsed, one takes up to fifty times the bytes of its text.
-MOST_JSON_PARTS = 1 << 20
+MAX_EMPTY_ROWS = 1 << 31
+# Parts are arrays, objects and members. Parsed, one takes up to fifty times the bytes of its text.
+MAX_JSON_PARTS = 1 << 20
 # As text, a number takes up to 25 bytes, and far longer to write.
-MOST_JSON_RESULTS = 1 << 24
+MAX_JSON_RESULTS = 1 << 24
 
 
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be an integer of at least {least}, not {value!r}")
+def check_count(name: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be an integer of at least {minimum}, not {value!r}")
     return int(value)
 
 

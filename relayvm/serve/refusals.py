@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from relayvm.errors import Error, ExecutionError
 
-_LONGEST_QUOTE = 100
+_MAX_QUOTE_LENGTH = 100
 
 
 def overloaded(cause: str) -> HTTPException:
@@ -41,9 +41,9 @@ def shown(value: object) -> str:
     if isinstance(value, list | dict):
         return "an array" if isinstance(value, list) else "an object"
     if isinstance(value, str):
-        value = value[:_LONGEST_QUOTE]
+        value = value[:_MAX_QUOTE_LENGTH]
     text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+    return text if len(text) <= _MAX_QUOTE_LENGTH else f"{text[:_MAX_QUOTE_LENGTH]}..."
 
 
 def listed(names: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relayvm.errors import InputError
-from relayvm.serve.limits import MOST_EMPTY_ROWS, MOST_JSON_PARTS
+from relayvm.serve.limits import MAX_EMPTY_ROWS, MAX_JSON_PARTS
 from relayvm.serve.models import Model
 from relayvm.serve.refusals import listed, shown
 from relayvm.serve.tensors import DATATYPES, Array, as_integer, from_binary, from_json
@@ -50,9 +50,9 @@ def read_request(model: Model, body: bytes | bytearray, json_size: int | None) -
 
 
 def _parse(text: bytes | bytearray) -> object:
-    if sum(map(text.count, b"[{:")) > MOST_JSON_PARTS:
+    if sum(map(text.count, b"[{:")) > MAX_JSON_PARTS:
         raise InputError(
-            f"the request's JSON has more than the limit of {MOST_JSON_PARTS} arrays, objects "
+            f"the request's JSON has more than the limit of {MAX_JSON_PARTS} arrays, objects "
             f"and members; send the data flat or in binary"
         )
     try:
@@ -145,10 +145,10 @@ def _read_shape(port: Port, tensor: _Object, where: str) -> list[int]:
     if len(sizes) != rank:
         raise InputError(f"{where} must have rank {rank}, but its shape has rank {len(sizes)}")
     shape = [_size(size, f"a size in the shape of {where}") for size in sizes]
-    if 0 in shape and math.prod(filter(None, shape)) > MOST_EMPTY_ROWS:
+    if 0 in shape and math.prod(filter(None, shape)) > MAX_EMPTY_ROWS:
         raise InputError(
             f"{where} is empty, but the other sizes in its shape {shape} "
-            f"multiply to more than the limit of {MOST_EMPTY_ROWS}"
+            f"multiply to more than the limit of {MAX_EMPTY_ROWS}"
         )
     return shape
 

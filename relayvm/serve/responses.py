@@ -9,21 +9,21 @@ from functools import lru_cache
 from starlette.responses import Response
 
 from relayvm.errors import InputError
-from relayvm.serve.limits import MOST_JSON_RESULTS
+from relayvm.serve.limits import MAX_JSON_RESULTS
 from relayvm.serve.models import VERSION, Model
 from relayvm.serve.requests import JSON_SIZE_HEADER, InferenceRequest
 from relayvm.serve.tensors import DATATYPES, Array, to_binary, to_json
 
-_MOST_REMEMBERED = 1024
+_MAX_REMEMBERED = 1024
 
 
 def write_response(
     model: Model, request: InferenceRequest, results: Mapping[str, Array]
 ) -> Response:
     as_text = sum(results[name].size for name, binary in request.outputs.items() if not binary)
-    if as_text > MOST_JSON_RESULTS:
+    if as_text > MAX_JSON_RESULTS:
         raise InputError(
-            f"the outputs have {as_text} values, and the limit in JSON is {MOST_JSON_RESULTS}; "
+            f"the outputs have {as_text} values, and the limit in JSON is {MAX_JSON_RESULTS}; "
             f'set the parameter "binary_data_output"'
         )
     text = b"".join(_json_pieces(model, request, results))
@@ -58,12 +58,12 @@ def _json_pieces(
     yield b"]}"
 
 
-@lru_cache(maxsize=_MOST_REMEMBERED)
+@lru_cache(maxsize=_MAX_REMEMBERED)
 def _opening(model: str) -> bytes:
     return _unclosed({"model_name": model, "model_version": VERSION})
 
 
-@lru_cache(maxsize=_MOST_REMEMBERED)
+@lru_cache(maxsize=_MAX_REMEMBERED)
 def _description(name: str, dtype: str, shape: tuple[int, ...]) -> bytes:
     return _unclosed({"name": name, "datatype": DATATYPES[dtype], "shape": shape})
 

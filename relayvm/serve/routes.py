@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from importlib.metadata import version
 
 from starlette.exceptions import HTTPException
@@ -21,8 +20,7 @@ from relayvm.serve.admission import Admission
 from relayvm.serve.metrics import Metrics
 from relayvm.serve.models import VERSION, Model
 from relayvm.serve.refusals import json_response, listed, refusal, shown
-from relayvm.serve.repeats import RequestReader
-from relayvm.serve.requests import JSON_SIZE_HEADER
+from relayvm.serve.requests import JSON_SIZE_HEADER, read_request
 from relayvm.serve.responses import write_response
 
 # The status by which proxies count a client that left. Nobody receives it.
@@ -40,10 +38,6 @@ class Service:
     metrics: Metrics
     max_body_size: int
     transfer_timeout: float
-
-    @cached_property
-    def _readers(self) -> dict[str, RequestReader]:
-        return {name: RequestReader(model) for name, model in self.models.items()}
 
     def routes(self) -> list[Route]:
         server = {
@@ -98,7 +92,7 @@ class Service:
         def work() -> Response:
             waited = time.perf_counter() - queued
             plain = bodies.inflate(body, encoding, limit) if encoding else body
-            inference = self._readers[model.name].read(plain, json_size)
+            inference = read_request(model, plain, json_size)
             started = time.perf_counter()
             results = model.run(inference.inputs, runs_at_once=self.admission.runs_at_once)
             ran = time.perf_counter() - started

@@ -14,8 +14,8 @@ from relayvm.vm._native.core import NDArray, from_dlpack, from_gpu_dlpack, resol
 
 _Array = np.ndarray[Any, Any]
 _DLPACK_CUDA = 2
-_MOST_NUMBERS = 2**28
-_MOST_AXES = 64  # NumPy looks no deeper.
+_MAX_NUMBERS = 2**28
+_MAX_AXES = 64  # NumPy looks no deeper.
 
 
 def dense_array(given: object, dtype: str | None, where: str) -> _Array:
@@ -57,7 +57,7 @@ def on_gpu(given: Any, where: str) -> NDArray | None:
 @default_floats()
 def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:
     if _has_too_many_numbers(given):
-        raise InputError(f"{where} has over {_MOST_NUMBERS:,} items in its lists; pass an array")
+        raise InputError(f"{where} has over {_MAX_NUMBERS:,} items in its lists; pass an array")
     try:
         numbers = np.array(given, dtype=object)  # Python's own numbers, so none is rounded yet.
     except ValueError as error:
@@ -71,9 +71,9 @@ def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:
         raise InputError(f"{where} must have dtype {dtype}, but holds a float")
     if dtype in dtypes.FLOATS:
         return _as_floats(numbers, dtype, where)
-    least, greatest = dtypes.limits(dtype)
+    low, high = dtypes.limits(dtype)
     for number in (numbers.min(), numbers.max()) if numbers.size else ():
-        if not least <= int(number) <= greatest:
+        if not low <= int(number) <= high:
             raise _out_of_range(number, dtype, where)
     return numbers.astype(dtypes.to_numpy(dtype))
 
@@ -81,13 +81,13 @@ def _from_numbers(given: object, dtype: str | None, where: str) -> _Array:
 def _has_too_many_numbers(rows: object) -> bool:
     """A few lists that repeat their rows can stand for more than NumPy could read."""
     count = 1
-    for _ in range(_MOST_AXES):
+    for _ in range(_MAX_AXES):
         if not (isinstance(rows, list | tuple | range) and rows):
             break
         # The length of a range may not fit an int64.
-        count *= len(rows[: _MOST_NUMBERS + 1] if isinstance(rows, range) else rows)
+        count *= len(rows[: _MAX_NUMBERS + 1] if isinstance(rows, range) else rows)
         rows = rows[0]
-    return count > _MOST_NUMBERS
+    return count > _MAX_NUMBERS
 
 
 def _as_floats(numbers: _Array, dtype: str, where: str) -> _Array:

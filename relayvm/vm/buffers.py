@@ -1,4 +1,4 @@
-"""Results written into the caller's arrays. `_native/c_buffers.pxi` does the same for C hosts."""
+"""Results written into the caller's arrays. Unlike a C host's, they may have any layout."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from relayvm._text import counted
 from relayvm.errors import InputError
 from relayvm.vm._native.core import NDArray, from_dlpack, is_negated
 from relayvm.vm.executable import Port
@@ -15,7 +16,7 @@ from relayvm.vm.values import ADT
 _Array = np.ndarray[Any, Any]
 
 # Whether two strided arrays overlap is NP-hard to tell. Past this much work, they count as if so.
-_MOST_OVERLAP_WORK = 100_000
+_MAX_OVERLAP_WORK = 100_000
 
 
 class Buffers:
@@ -40,7 +41,7 @@ class Buffers:
                     raise InputError(f'{_label(name)} overlaps input "{port.name}"')
 
     def fill(self, result: NDArray | tuple[NDArray, ...]) -> None:
-        """Writes all of them or none."""
+        """Writes all the buffers or none."""
         results = result if isinstance(result, tuple) else (result,)
         for (name, array), found in zip(self._arrays, results, strict=True):
             if array.shape != found.shape:
@@ -67,7 +68,7 @@ def _in_order(ports: Sequence[Port], given: object) -> Sequence[object]:
         buffers = given if isinstance(given, tuple | list) else [given]
         if len(buffers) == len(names):
             return buffers
-        found = f"{len(buffers)} buffer{'' if len(buffers) == 1 else 's'}"
+        found = counted(len(buffers), "buffer")
     raise InputError(f"main has the outputs {names}, but was given {found}")
 
 
@@ -113,7 +114,7 @@ def _may_overlap_itself(array: _Array) -> bool:
 
 
 def _overlap(a: _Array, b: _Array) -> bool:
-    return np.may_share_memory(a, b, _MOST_OVERLAP_WORK)  # type: ignore[arg-type]
+    return np.may_share_memory(a, b, _MAX_OVERLAP_WORK)  # type: ignore[arg-type]
 
 
 def _arrays_in(root: object, *, is_nested: bool) -> Iterator[_Array]:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 from relayvm._files import note_source, replace_file
@@ -73,7 +74,7 @@ class Executable:
             **({"cpu_operators": _left_on_the_host(variant)} if variant.device_code else {}),
             "constants": len(self._program.constants),
             "machine_code_bytes": len(variant.machine_code),
-            "constant_bytes": self._reader.pool_bytes,
+            "constant_bytes": len(self._reader.pool),
             "file_bytes": len(memoryview(self._image)),
         }
 
@@ -92,22 +93,14 @@ class Executable:
 
     @cached_property
     def _ports(self) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
-        main = self._main()
-        inputs = tuple(_port(name, type_) for name, type_ in main.inputs)
-        types = main.result.parts if main.result.kind == "tuple" else (main.result,)
-        return inputs, tuple(map(_port, main.output_names, types))
+        for entry in self._entries:
+            if entry.name == "main":
+                return tuple(starmap(_port, entry.inputs)), tuple(starmap(_port, entry.outputs))
+        raise InputError(f'the executable has no function "main": {self!r}')
 
     @cached_property
     def _program(self) -> Program:
-        reader = self._reader
-        variant = reader.variant(self._image.variant)
-        return Program(reader.entries, reader.constructors, reader.constants, (variant,))
-
-    def _main(self) -> Entry:
-        for entry in self._entries:
-            if entry.name == "main":
-                return entry
-        raise InputError(f'the executable has no function "main": {self!r}')
+        return self._reader.program([self._image.variant])
 
 
 def load(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
+from relayvm._text import quoted
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.serialize.program import Entry
 from relayvm.target import Device, cpu, cuda
@@ -13,10 +14,10 @@ from relayvm.vm._native.core import Caller, Handle
 from relayvm.vm.buffers import Buffers
 from relayvm.vm.convert import to_python, to_vm
 from relayvm.vm.executable import Executable
-from relayvm.vm.profile import MOST_EVENTS, Profile
+from relayvm.vm.profile import MAX_EVENTS, Profile
 from relayvm.vm.values import Closure
 
-_LARGEST_SETTING = 2**63 - 1
+_MAX_SETTING = 2**63 - 1
 
 
 class VirtualMachine(Caller):
@@ -78,7 +79,7 @@ class VirtualMachine(Caller):
 
     def _profile(self, name: str, args: tuple[object, ...], inputs: dict[str, object]) -> Profile:
         [variant] = self._exe._program.variants
-        return Profile(variant, *self._record(name, args, inputs, MOST_EVENTS))
+        return Profile(variant, *self._record(name, args, inputs, MAX_EVENTS))
 
     def _convert_input(self, entry: Entry, index: int, given: object) -> Handle:
         name, type_ = entry.inputs[index]
@@ -112,25 +113,21 @@ class VirtualMachine(Caller):
             "missing": [name for name in names[len(args) :] if name not in inputs],
         }
         causes = [
-            f"{problem} input{'s' if len(which) > 1 else ''} {_quoted(which)}"
+            f"{problem} input{'s' if len(which) > 1 else ''} {quoted(which)}"
             for problem, which in problems.items()
             if which
         ]
         if len(args) > len(names):
             causes.append(f"too many inputs ({len(args)})")
-        return InputError(f"{'; '.join(causes)}: {entry.name} takes {_quoted(names) or 'none'}")
-
-
-def _quoted(names: Iterable[str]) -> str:
-    return ", ".join(f'"{name}"' for name in names)
+        return InputError(f"{'; '.join(causes)}: {entry.name} takes {quoted(names)}")
 
 
 def _setting(name: str, value: Any, kind: Any) -> Any:
-    """The native core takes 0 for None."""
+    """A checked setting for the native core, which takes 0 for None."""
     if value is None:
         return 0
     is_number = issubclass(type(value), kind) and type(value) is not bool
     if not (is_number and value > 0):
         noun = "integer" if kind is Integral else "number"
         raise InputError(f"{name} must be a positive {noun} or None, not {value!r}")
-    return min(value, _LARGEST_SETTING)
+    return min(value, _MAX_SETTING)

@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, TypeAlias
 
-from relayvm.serialize.disassembler import printable
+from relayvm._text import aligned, clipped, one_line, some
 from relayvm.serialize.opcodes import INVOKE_KERNEL
 from relayvm.serialize.program import Variant, Work
 
-MOST_EVENTS = 100_000
+MAX_EVENTS = 100_000
 
 _NAME_WIDTH = 36
 _SOURCES_WIDTH = 48
@@ -32,7 +32,7 @@ class KernelProfile:
     calls: int
     seconds: float
     flops: int  # 0 if it only moves data, or if its work depends on the data.
-    threads: int  # The most that a call used.
+    threads: int  # The maximum over the calls.
     sources: tuple[str, ...]
 
     @property
@@ -74,18 +74,18 @@ class Profile:
         for kernel in self.kernels:
             rows.append(
                 [
-                    _shortened(kernel.name, _NAME_WIDTH),
+                    clipped(kernel.name, _NAME_WIDTH),
                     f"{kernel.calls:,}",
                     *self._time_cells(kernel.seconds),
                     f"{kernel.gflops:.1f}" if kernel.flops else "-",
                     str(kernel.threads),
-                    _some_sources(kernel.sources),
+                    some(kernel.sources, 1, lambda source: clipped(source, _SOURCES_WIDTH)),
                 ]
             )
         calls = sum(kernel.calls for kernel in self.kernels)
         rows.append(["VM overhead", "", *self._time_cells(self.overhead_seconds), "", "", ""])
         rows.append(["total", f"{calls:,}", *self._time_cells(self.seconds), "", "", ""])
-        return _aligned(rows)
+        return "\n".join(aligned(rows, right=range(1, 6)))
 
     def json(self) -> str:
         """The totals, and each kernel's."""
@@ -103,7 +103,7 @@ class Profile:
         writer.writeheader()
         for kernel in self.kernels:
             # A spreadsheet would run a name that starts like a formula.
-            name = "'" * kernel.name.startswith(_FORMULA_STARTS) + printable(kernel.name)
+            name = "'" * kernel.name.startswith(_FORMULA_STARTS) + one_line(kernel.name)
             writer.writerow(_fields(kernel) | {"name": name, "sources": json.dumps(kernel.sources)})
         return text.getvalue()
 
@@ -154,23 +154,3 @@ def _fields(kernel: KernelProfile) -> dict[str, Any]:
 def _span(name: str, start: float, seconds: float, details: Mapping[str, Any]) -> dict[str, Any]:
     times = {"ts": start * 1e6, "dur": seconds * 1e6}
     return {"name": name, "ph": "X", "pid": 0, "tid": 0, **times, "args": details}
-
-
-def _some_sources(sources: Sequence[str]) -> str:
-    first = _shortened(sources[0], _SOURCES_WIDTH) if sources else ""
-    return f"{first} and {len(sources) - 1} more" if len(sources) > 1 else first
-
-
-def _shortened(name: str, width: int) -> str:
-    """Both ends are kept, since the names in a model tend to share their beginnings."""
-    name, half = printable(name), (width - 3) // 2
-    return name if len(name) <= width else f"{name[:half]}...{name[-half:]}"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    """The first and last columns are text, and those between are numbers."""
-    first_width, *widths, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        "  ".join([first.ljust(first_width), *map(str.rjust, numbers, widths), last]).rstrip()
-        for first, *numbers, last in rows
-    )

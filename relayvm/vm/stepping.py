@@ -98,12 +98,12 @@ class PausedRun:
 
     def step(self) -> None:
         """Runs one instruction. A call is entered."""
-        self.resume(most_frames=sys.maxsize)
+        self.resume(max_frames=sys.maxsize)
 
-    def resume(self, stops: Iterable[tuple[str, int]] = (), *, most_frames: int = 0) -> None:
+    def resume(self, stops: Iterable[tuple[str, int]] = (), *, max_frames: int = 0) -> None:
         """Runs at least one instruction, and on to the end or to a `(function, instruction)`.
 
-        It also stops once no more than `most_frames` are left: `frame_count` steps over a call.
+        It also stops once no more than `max_frames` are left: `frame_count` steps over a call.
         """
         numbered = []
         for function, instruction in stops:
@@ -111,7 +111,7 @@ class PausedRun:
                 raise InputError(f"the executable has no function @{function}")
             numbered.append((self._functions[function], instruction))
         try:
-            self._stepper.advance(numbered, most_frames)
+            self._stepper.advance(numbered, max_frames)
         except ExecutionError as failure:
             self._failure = failure
             raise

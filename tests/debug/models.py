@@ -48,7 +48,7 @@ def hostile():
 
 
 def countdown():
-    """Takes 1 from a vector in each trip, and adds up the square roots."""
+    """Takes 1 from a vector in each iteration, and adds up the square roots."""
     model = model_of(
         """countdown (int64 trips, float[n] start) => (float[n] left, float[n] total) {
             left, total = Loop(trips, "", start, start) <

@@ -65,7 +65,7 @@ def test_a_wrong_rewrite_is_named(plant_rule, tmp_path):
     assert debug.compare(mod, inputs).name == "SimplifyExpr"
 
 
-def test_a_rewrite_that_is_wrong_only_in_a_late_trip(plant_rule, tmp_path):
+def test_a_rewrite_that_is_wrong_only_in_a_late_iteration(plant_rule, tmp_path):
     plant_rule(lambda call, block: call.args[0] if call.op.name == "abs" else None)
     mod = relayvm.parse("""def @main(%x: float32, %total: float32) -> float32 {
         if (%x < -2f) { %total } else { let %size = abs(%x); @main(%x - 1f, %total + %size) }

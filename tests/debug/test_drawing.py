@@ -10,7 +10,7 @@ import pytest
 
 import relayvm
 from relayvm import debug, vm
-from relayvm.debug.text import one_line
+from relayvm._text import one_line
 from tests.debug import models
 
 needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")

@@ -98,7 +98,7 @@ def test_a_cut_keeps_its_sizes():
     assert run(debug.cut(mod, "count", "both"), [1, 1, 1, 1], [5, 0, 7], 2).numpy() == 4 + 2
 
 
-def test_a_cut_inside_a_loop_is_one_trip():
+def test_a_cut_inside_a_loop_is_one_iteration():
     assert run(debug.cut(models.countdown(), "root"), [10, 5]).numpy().tolist() == [3, 2]
 
 

@@ -74,11 +74,11 @@ def test_a_break_on_an_instruction_even_the_first(stepper):
 
 
 @pytest.mark.parametrize(("where", "stops"), [("Sqrt", 3), ("/after/Sub", 3), ("@loop", 4)])
-def test_a_break_in_a_loop_stops_in_each_trip(where, stops):
+def test_a_break_in_a_loop_stops_in_each_iteration(where, stops):
     stepper = debug.Stepper(vm.compile(models.countdown()), [3, [9, 5]])
     stepper.break_at(where)
-    for trip in range(stops):
-        assert holds(stepper.resume(), np.float32([9, 5]) - trip)
+    for iteration in range(stops):
+        assert holds(stepper.resume(), np.float32([9, 5]) - iteration)
     assert stepper.resume().is_finished
 
 

@@ -36,7 +36,7 @@ def test_every_value_is_the_one_that_onnx_runtime_gives():
 
 
 @pytest.mark.parametrize("stage", [0, -1])
-def test_a_nan_in_the_third_trip_is_found(stage):
+def test_a_nan_in_the_third_iteration_is_found(stage):
     mod = debug.passes(models.countdown())[stage].module
     traced = debug.trace(mod, [5, np.float32([9, 2.5])], stop_at="nonfinite")
     assert traced.stopped.name == "/root/Sqrt"
@@ -47,7 +47,7 @@ def test_a_nan_in_the_third_trip_is_found(stage):
     np.testing.assert_allclose(roots, [[8**0.5, 1.5**0.5], [7**0.5, 0.5**0.5], [6**0.5, np.nan]])
 
 
-def test_trips_of_nested_loops_and_infinities():
+def test_iterations_of_nested_loops_and_infinities():
     mod = relayvm.parse(NESTED)
     stopped = debug.trace(mod, stop_at="nonfinite").stopped
     assert (stopped.name, stopped.trips, stopped.trip, stopped.visit) == ("inverse", (1, 2), 2, 6)

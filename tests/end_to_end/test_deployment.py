@@ -67,4 +67,4 @@ def test_compiling_there_names_what_is_missing(bare_python, tmp_path):
     onnx.save(models.encoder(), tmp_path / "model.onnx")
     finished = bare_python("-m", "relayvm", "compile", "model.onnx", "-o", "new.rvm")
     assert finished.returncode == 1
-    assert finished.stderr.startswith("relayvm: error: compiling needs llvmlite, which is not")
+    assert finished.stderr.startswith("relayvm: error: this command needs llvmlite, which is not")

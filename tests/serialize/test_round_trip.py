@@ -5,11 +5,9 @@ import numpy as np
 import pytest
 
 from relayvm import dtypes
-from relayvm.errors import FormatError
 from relayvm.serialize.disassembler import disassemble
 from relayvm.serialize.opcodes import OPCODES
 from relayvm.serialize.program import Instruction, ValueType
-from relayvm.serialize.reader import read
 from relayvm.serialize.writer import write
 from tests.vm.assembly import (
     INT,
@@ -20,6 +18,7 @@ from tests.vm.assembly import (
     function_of,
     op,
     program,
+    read,
     tensor,
     tuple_of,
 )
@@ -81,13 +80,6 @@ def test_equal_constants_are_stored_once_and_copied_once():
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
-def test_the_reader_refuses_damage():
-    image = write(holding(np.ones(3)))
-    for damaged in (b"", image[:100], image[:-1] + b"!", image[:99] + b"!" + image[100:]):
-        with pytest.raises(FormatError):
-            read(damaged)
-
-
 def test_disassembly():
     code = [
         op("load_const", 1, 0, source="two\nlines"),
@@ -102,7 +94,7 @@ def test_disassembly():
         "// target: test",
         "",
         "@main(r0), 16 registers:",
-        '    0  load_const dst=r1 constant=#0:float64[2, 3]  // "two\\nlines"',
+        "    0  load_const dst=r1 constant=#0:float64[2, 3]  // two\\nlines",
         "    1  invoke_kernel kernel=add tasks=r0 cost=r0 scratch=r0 args=[r1, r1, r1] results=[]"
         ' faults=["index {} is past {}"]  // sum',
         "    2  load_scalar dst=r1 dtype=int64 bits=-1",

@@ -11,7 +11,7 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from relayvm.cli import main
-from relayvm.serve.limits import MOST_HEADER_BYTES
+from relayvm.serve.limits import MAX_HEADER_BYTES
 from relayvm.serve.server import listen
 from tests.serve.harness import (
     PATIENCE,
@@ -83,7 +83,7 @@ def test_options_and_a_shutdown_that_a_client_stalls(folder):
                 client.infer("sum", triton_inputs({"start": np.zeros(2**21, np.int64)}))
             assert client.is_server_ready()
         with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as endless:
-            endless.sendall(b"GET /v2 HTTP/1.1\r\nHost: " + b"a" * MOST_HEADER_BYTES)
+            endless.sendall(b"GET /v2 HTTP/1.1\r\nHost: " + b"a" * MAX_HEADER_BYTES)
             assert finish(endless).status == 400
         large = {"inputs": [tensor("n", "INT64", [1], [10**6])]}
         assert "memory_limit of 500000" in server.infer("zeros", large).error(422)

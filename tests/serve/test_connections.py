@@ -9,7 +9,7 @@ import pytest
 
 from relayvm.serve import create_app
 from relayvm.serve.connections import Connection
-from relayvm.serve.limits import MOST_HEADER_BYTES
+from relayvm.serve.limits import MAX_HEADER_BYTES
 from tests.serve.harness import PATIENCE, GatedMachine, count_request, finish, serving, wait_until
 
 OFFER = "Upgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\nConnection: Upgrade, HTTP2-Settings"
@@ -69,7 +69,7 @@ def test_malformed_bytes_do_not_take_the_answer_to_the_request_before_them(serve
 
 
 def test_headers_below_the_limit_do_not_add_up(server):
-    large = "Cookie: " + "x" * (MOST_HEADER_BYTES - 1000)
+    large = "Cookie: " + "x" * (MAX_HEADER_BYTES - 1000)
     connection = connect(server)
     connection.sendall(message(3, large) * 3 + message(4, "Connection: close"))
     assert first_totals(connection) == [13, 13, 13, 16]
@@ -85,7 +85,7 @@ def test_endless_headers_are_refused(server, start):
     with suppress(ConnectionError):
         connection.sendall(start)
         for _ in range(16):
-            connection.sendall(b"x" * MOST_HEADER_BYTES)
+            connection.sendall(b"x" * MAX_HEADER_BYTES)
     reply = finish(connection)
     assert reply.status == 400
     assert reply.body == b"the headers are larger than the limit of 65536 bytes"

@@ -18,6 +18,7 @@ from relayvm.serialize.program import (
     ValueType,
     Variant,
 )
+from relayvm.serialize.reader import Reader
 from relayvm.serialize.writer import write
 
 ARCHITECTURE = {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
@@ -89,6 +90,10 @@ def program(inputs, result, code, *, functions=(), kernels=(), constants=(), reg
     outputs = len(result.parts) if result.kind == "tuple" else 1
     entry = Entry("main", 0, tuple(inputs.items()), result, tuple(f"y{i}" for i in range(outputs)))
     return Program((entry,), CONSTRUCTORS, tuple(constants), (variant,))
+
+
+def read(image):
+    return Reader(memoryview(image)).program()
 
 
 def machine(program, **options):
@@ -168,16 +173,16 @@ KERNELS = {
         store i64 %w1, ptr %detail1
         ret i32 1""",
     ),
-    # p0[i] = the address of the thread's scratch, and p1[i] += 1, after w2 idle trips.
+    # p0[i] = the address of the thread's scratch, and p1[i] += 1, after w2 idle iterations.
     "visit": _kernel(
         3,
         """%scratch = load ptr, ptr %worker
         br label %wait
       wait:
-        %trip = phi i64 [0, %task], [%trips, %wait]
-        store volatile i64 %trip, ptr %scratch
-        %trips = add i64 %trip, 1
-        %again = icmp slt i64 %trips, %w2
+        %iteration = phi i64 [0, %task], [%iterations, %wait]
+        store volatile i64 %iteration, ptr %scratch
+        %iterations = add i64 %iteration, 1
+        %again = icmp slt i64 %iterations, %w2
         br i1 %again, label %wait, label %note
       note:
         %where = getelementptr ptr, ptr %p0, i64 %i

@@ -297,7 +297,7 @@ def test_running_imports_no_compiler(tmp_path):
     command = [sys.executable, "-c", script, tmp_path / "model.rvm"]
     modules = subprocess.check_output(command, text=True).split()
     rooms = {name.split(".")[1] for name in modules if name.startswith("relayvm.")}
-    assert rooms - {"_lazy", "_files", "_floats"} == {
+    assert rooms - {"_lazy", "_files", "_floats", "_text"} == {
         "errors",
         "dtypes",
         "target",

@@ -355,7 +355,9 @@ def test_timeout_and_interrupt_stop_a_long_kernel():
         op("ret", 1),
     ]
     # The kernel writes to this input, which shows how far it came.
-    slow = program({"visits": tensor("int64", None), "trips": INT}, INT, code, kernels=["visit"])
+    slow = program(
+        {"visits": tensor("int64", None), "iterations": INT}, INT, code, kernels=["visit"]
+    )
     visits = np.zeros(20_000, np.int64)
     with pytest.raises(ExecutionError, match=r"^slow: .*timeout"):
         machine(slow, threads=1, timeout=0.02).run(visits, 10**6)

@@ -10,8 +10,9 @@ import pytest
 
 import relayvm
 from relayvm import vm
-from relayvm.serialize import reader, writer
-from relayvm.vm.profile import MOST_EVENTS
+from relayvm.serialize import writer
+from relayvm.vm.profile import MAX_EVENTS
+from tests.vm.assembly import read
 
 LAYERS = """
 def @main(%x: Tensor[(n, 48), float32], %w: Tensor[(48, 48), float32]) {
@@ -24,8 +25,8 @@ def @main(%x: Tensor[(n, 48), float32], %w: Tensor[(48, 48), float32]) {
 """
 
 LOOP = """
-def @main(%x: Tensor[(n), float32], %trips: int64) -> Tensor[(n), float32] {
-  if (less(0i64, %trips)) { @main(add(%x, %x), subtract(%trips, 1i64)) } else { %x }
+def @main(%x: Tensor[(n), float32], %iterations: int64) -> Tensor[(n), float32] {
+  if (less(0i64, %iterations)) { @main(add(%x, %x), subtract(%iterations, 1i64)) } else { %x }
 }
 """
 
@@ -83,13 +84,13 @@ def test_broadcast_sizes_are_those_of_the_run():
 
 
 def test_totals_cover_a_loop_that_outruns_the_trace():
-    trips = MOST_EVENTS + 5
-    profile = machine_for(LOOP).profile(np.zeros(3, "float32"), trips)
-    assert flops(profile) == 3 * trips
+    iterations = MAX_EVENTS + 5
+    profile = machine_for(LOOP).profile(np.zeros(3, "float32"), iterations)
+    assert flops(profile) == 3 * iterations
     whole, *launches = json.loads(profile.chrome_trace())["traceEvents"]
-    assert len(launches) == MOST_EVENTS
+    assert len(launches) == MAX_EVENTS
     calls = sum(kernel.calls for kernel in profile.kernels)
-    assert whole["args"]["omitted_launches"] == calls - MOST_EVENTS
+    assert whole["args"]["omitted_launches"] == calls - MAX_EVENTS
 
 
 def test_the_trace_has_the_launches_in_order_within_the_call():
@@ -128,7 +129,7 @@ def test_bad_inputs_fail_as_in_a_run():
 
 @pytest.mark.parametrize("terms", [((1, 10**6),), ((1, -1),), ((),)])
 def test_malformed_terms_count_nothing(terms):
-    program = reader.read(vm.compile(relayvm.parse(LAYERS)).save())
+    program = read(vm.compile(relayvm.parse(LAYERS)).save())
     [variant] = program.variants
     [main] = variant.functions
     code = tuple(replace(step, work=replace(step.work, flops=terms)) for step in main.code)

@@ -44,7 +44,7 @@ def visitor(threads):
         op("alloc_tuple", 0, [5, 6]),
         op("ret", 0),
     ]
-    inputs = {"tasks": INT, "cost": INT, "trips": INT}
+    inputs = {"tasks": INT, "cost": INT, "iterations": INT}
     result = tuple_of(INTEGERS, INTEGERS)
     return machine(program(inputs, result, code, kernels=["clear", "visit"]), threads=threads)
 
@@ -81,7 +81,7 @@ def test_short_kernels_are_shared_only_once_they_add_up(threads, launches, most)
         *[op("invoke_kernel", 1, 0, 4, 2, [5, 6, 1], [], [])] * launches,
         op("ret", 6),
     ]
-    inputs = {"tasks": INT, "trips": INT}
+    inputs = {"tasks": INT, "iterations": INT}
     visiting = machine(program(inputs, INTEGERS, code, kernels=["clear", "visit"]), threads=threads)
     for _ in range(20):
         assert visiting.run(16, 1000).numpy().tolist() == [launches] * 16
@@ -106,7 +106,7 @@ def test_the_lowest_tasks_fault_is_reported():
 
 @pytest.mark.parametrize(("threads", "cost"), [(1, 1000), (3, 1000), (3, HEAVY)])
 def test_a_repeated_kernel_that_runs_backward_reports_the_same_fault(threads, cost):
-    """The bound falls by 45 on each trip, so that only the second fails."""
+    """The bound falls by 45 on each iteration, so that only the second fails."""
     code = [
         op("get_dim", 2, 0, 0),
         *(integer(register, value) for register, value in enumerate([cost, 0, 45], 3)),

@@ -70,7 +70,7 @@ def test_resume_stops_at_each_visit_and_shows_every_frames_registers():
     assert places(run) == [("main", 0), ("down", 3), ("down", 3), ("down", 3)]
     assert [int(run.register(frame, 0).numpy()) for frame in range(4)] == [3, 3, 2, 1]
     assert run.register(-1, 3).numpy() == 0 and run.register(-1, 4) is None
-    run.resume(most_frames=run.frame_count)
+    run.resume(max_frames=run.frame_count)
     assert places(run)[3:] == [("down", 4)]
     run.resume([("down", 3)])
     assert run.result.numpy() == 1

@@ -11,7 +11,7 @@ from relayvm import vm
 from relayvm.cli import main
 from relayvm.compiler.driver import compile_image
 from relayvm.errors import FormatError, InputError, UnsupportedError
-from relayvm.serialize.reader import read
+from tests.vm.assembly import read
 
 V3 = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v3"
 V4 = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v4"

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from relayvm._text import quoted
 from relayvm.cli import options
-from relayvm.cli.calls import open_function
-from relayvm.cli.generate import complete_inputs
 from relayvm.cli.inputs import read_inputs
-from relayvm.cli.text import print_table, quoted, seconds_text, tensor_text
+from relayvm.cli.made_up_inputs import complete_inputs
+from relayvm.cli.text import print_table, seconds_text, tensor_text
 from relayvm.errors import ExecutionError
 
 _WARM_UP_SHARE = 0.1
@@ -22,22 +22,10 @@ _WARM_UP_SHARE = 0.1
 
 def configure(parser: ArgumentParser) -> None:
     options.add_call(parser)
-    parser.add_argument(
-        "--size",
-        metavar="NAME=N",
-        type=_named_size,
-        action="append",
-        default=[],
-        help="a named size, such as batch=8 (repeat for each; default: 1)",
-    )
-    parser.add_argument(
-        "--shape",
-        metavar="NAME=SIZES",
-        type=options.named_shape,
-        action="append",
-        default=[],
-        help="the whole shape of a made-up input, such as x=1,3,224,224 (repeat for each)",
-    )
+    size = "a named size, such as batch=8 (repeat for each; default: 1)"
+    options.add_pairs(parser, "--size", "NAME=N", _named_size, size)
+    shape = "the whole shape of a made-up input, such as x=1,3,224,224 (repeat for each)"
+    options.add_pairs(parser, "--shape", "NAME=SIZES", options.named_shape, shape)
     parser.add_argument(
         "--duration",
         metavar="SECONDS",
@@ -48,7 +36,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> None:
-    machine, entry = open_function(args)
+    machine, entry = options.open_function(args)
     given = read_inputs(args.inputs, entry)
     sizes, shapes = options.by_name(args.size, "--size"), options.by_name(args.shape, "--shape")
     inputs = complete_inputs(entry, given, sizes, shapes)

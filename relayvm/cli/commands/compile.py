@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from relayvm._files import plan_output, replace_file
+from relayvm._text import one_line
 from relayvm.cli import options
-from relayvm.cli.text import bytes_text, printable
-from relayvm.errors import UnsupportedError
+from relayvm.cli.text import bytes_text
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -34,14 +34,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--opt-level", type=int, choices=range(4), default=3, help="0 fuses nothing (default: 3)"
     )
-    parser.add_argument(
-        "--shape",
-        metavar="NAME=SIZES",
-        type=options.named_shape,
-        action="append",
-        default=[],
-        help="an input's sizes, such as x=batch,3,?,? (repeat for each input)",
-    )
+    options.add_input_shapes(parser)
     parser.add_argument("--signature", metavar="NAME", help="which of a SavedModel's to compile")
     parser.add_argument(
         "--outputs",
@@ -55,22 +48,17 @@ def execute(args: Namespace) -> None:
     plan_output(args.output)
     shapes = options.by_name(args.shape, "--shape")
     start = time.perf_counter()
-    try:
-        from relayvm.compiler.driver import compile_image
-        from relayvm.frontend import import_model
+    from relayvm.compiler.driver import compile_image
+    from relayvm.frontend import import_model
 
-        with _progress() as report:
-            report(f"Importing {args.model}")
-            module = import_model(
-                args.model, shapes, signature=args.signature, outputs=args.outputs
-            )
-            image = compile_image(module, args.target or "llvm", None, args.opt_level, report)
-            replace_file(args.output, image)
-    except ModuleNotFoundError as error:
-        raise UnsupportedError(f"compiling needs {error.name}, which is not installed") from error
+    with _progress() as report:
+        report(f"Importing {args.model}")
+        module = import_model(args.model, shapes, signature=args.signature, outputs=args.outputs)
+        image = compile_image(module, args.target or "llvm", None, args.opt_level, report)
+        replace_file(args.output, image)
     if sys.stderr.isatty():
         facts = f"{bytes_text(len(image))} in {time.perf_counter() - start:.1f} s"
-        print(printable(f"Wrote {args.output}: {facts}"), file=sys.stderr)
+        print(one_line(f"Wrote {args.output}: {facts}"), file=sys.stderr)
 
 
 @contextmanager
@@ -86,4 +74,4 @@ def _progress() -> Iterator[Callable[[str], None]]:
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task("")
-        yield lambda stage: progress.update(task, description=printable(stage), refresh=True)
+        yield lambda stage: progress.update(task, description=one_line(stage), refresh=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from relayvm._files import plan_output
 from relayvm.cli import options
-from relayvm.errors import UnsupportedError
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -15,22 +14,13 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", type=Path, required=True, help="the .onnx file to write"
     )
-    parser.add_argument(
-        "--shape",
-        metavar="NAME=SIZES",
-        type=options.named_shape,
-        action="append",
-        default=[],
-        help="an input's sizes, such as x=batch,3,?,? (repeat for each input)",
-    )
+    options.add_input_shapes(parser)
 
 
 def execute(args: Namespace) -> None:
     plan_output(args.output)
     shapes = options.by_name(args.shape, "--shape")
-    try:
-        from relayvm.frontend import import_model
-        from relayvm.frontend.onnx.export import to_onnx
-    except ModuleNotFoundError as error:
-        raise UnsupportedError(f"exporting needs {error.name}, which is not installed") from error
+    from relayvm.frontend import import_model
+    from relayvm.frontend.onnx.export import to_onnx
+
     to_onnx(import_model(args.model, shapes), path=args.output)

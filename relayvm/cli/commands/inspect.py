@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from relayvm import vm
+from relayvm._text import one_line
 from relayvm.cli import options
-from relayvm.cli.text import bytes_text, print_table, printable, tensor_text
+from relayvm.cli.text import bytes_text, print_table, tensor_text
 from relayvm.serialize.program import Entry, ValueType
 from relayvm.vm.types import describe
 
@@ -25,7 +26,7 @@ def execute(args: Namespace) -> None:
         print()
     print_table(_facts(exe.stats))
     if args.bytecode:
-        print("", *map(printable, exe.bytecode.splitlines()), sep="\n")
+        print("", *map(one_line, exe.bytecode.splitlines()), sep="\n")
 
 
 def _facts(stats: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -39,12 +40,10 @@ def _facts(stats: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _print_signature(entry: Entry) -> None:
-    results = entry.result.parts if entry.result.kind == "tuple" else (entry.result,)
-    outputs = zip(entry.output_names, results, strict=True)
-    print(printable(entry.name))
+    print(one_line(entry.name))
     print_table(
         (f"  {role}", name, _type_text(type_))
-        for role, ports in (("input", entry.inputs), ("output", outputs))
+        for role, ports in (("input", entry.inputs), ("output", entry.outputs))
         for name, type_ in ports
     )
 

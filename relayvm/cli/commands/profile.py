@@ -9,10 +9,9 @@ from pathlib import Path
 
 from relayvm._files import plan_output, replace_file
 from relayvm.cli import options
-from relayvm.cli.calls import open_function
 from relayvm.cli.commands import bench
-from relayvm.cli.generate import complete_inputs
 from relayvm.cli.inputs import read_inputs
+from relayvm.cli.made_up_inputs import complete_inputs
 from relayvm.vm import Profile
 
 _FORMATS = {"table": Profile.table, "json": Profile.json, "csv": Profile.csv}
@@ -29,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> None:
-    machine, entry = open_function(args)
+    machine, entry = options.open_function(args)
     if args.trace:
         plan_output(args.trace)
     sizes, shapes = options.by_name(args.size, "--size"), options.by_name(args.shape, "--shape")

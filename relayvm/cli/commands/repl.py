@@ -5,8 +5,6 @@ from __future__ import annotations
 import sys
 from argparse import ArgumentParser, Namespace
 
-from relayvm.errors import UnsupportedError
-
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", nargs="?", help="a model, or a compiled file")
@@ -16,10 +14,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> None:
-    try:
-        from relayvm.cli.repl.prompt import converse
-        from relayvm.cli.repl.script import run_script
-    except ModuleNotFoundError as error:
-        raise UnsupportedError(f"the REPL needs {error.name}, which is not installed") from error
+    from relayvm.cli.repl.prompt import converse
+    from relayvm.cli.repl.script import run_script
+
     is_interactive = sys.stdin.isatty() and sys.stdout.isatty()
     (converse if is_interactive else run_script)(args.model, args.inputs)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from relayvm._files import plan_output
 from relayvm.cli import options
-from relayvm.cli.calls import open_function
 from relayvm.cli.inputs import read_inputs
 from relayvm.cli.outputs import name_outputs, print_outputs, save_outputs
 from relayvm.errors import InputError
@@ -21,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> None:
-    machine, entry = open_function(args)
+    machine, entry = options.open_function(args)
     if args.output:
         plan_output(args.output)
         if args.output.suffix.lower() != ".npz":

@@ -8,8 +8,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from relayvm import serve
+from relayvm._text import one_line, quoted
 from relayvm.cli import options
-from relayvm.cli.text import printable, quoted
 from relayvm.serve import limits
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
@@ -84,7 +84,7 @@ def execute(args: Namespace) -> None:
 
     with listen(args.host, args.port) as listener:
         server = Server(app, args.shutdown_timeout)
-        print(printable(f"Serving {quoted(files)} at {url_of(listener)}"), flush=True)
+        print(one_line(f"Serving {quoted(files)} at {url_of(listener)}"), flush=True)
         server.run(listener)
 
 

@@ -11,13 +11,13 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion, Path
 from prompt_toolkit.document import Document
 
 from relayvm import dtypes
+from relayvm._text import one_line
 from relayvm.cli.repl.commands import COMMANDS, command_named
 from relayvm.cli.repl.entries import is_command
 from relayvm.cli.repl.workspace import Workspace
 from relayvm.debug.bytecode import Bytecode
 from relayvm.debug.graph import graph_of
 from relayvm.debug.stages import passes
-from relayvm.debug.text import one_line
 from relayvm.errors import Error
 from relayvm.ir.op import all_ops
 from relayvm.ir.text.names import RESERVED, spell

@@ -6,7 +6,8 @@ import shutil
 import sys
 from collections import deque
 
-from relayvm.debug.text import Report, language_of, safe
+from relayvm._text import escaped
+from relayvm.debug.text import Report, language_of
 from relayvm.errors import InputError
 from relayvm.ir.display import Language, highlighted
 
@@ -28,7 +29,7 @@ class Screen:
         self.last, self._language = result, language_of(result)
         columns = shutil.get_terminal_size().columns if self.is_terminal else None
         text = result._fitted(columns) if isinstance(result, Report) else str(result)
-        self._waiting = deque(safe(text).rstrip("\n").split("\n"))
+        self._waiting = deque(escaped(text).rstrip("\n").split("\n"))
         self.more()
 
     def more(self) -> None:
@@ -67,4 +68,4 @@ class Screen:
             self.show(f"error: {message}")
             self.last = last
         else:
-            print(f"error: {safe(message)}", file=sys.stderr, flush=True)
+            print(f"error: {escaped(message)}", file=sys.stderr, flush=True)

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from relayvm._text import counted
 from relayvm.cli.repl.entries import Outline, is_command, is_unfinished
 from relayvm.cli.repl.shell import Shell
-from relayvm.debug.text import counted
 from relayvm.errors import InputError
 
 

@@ -9,8 +9,8 @@ from importlib import import_module
 from relayvm.cli.repl import evaluating
 from relayvm.cli.repl.commands import Context, command_named
 from relayvm.cli.repl.entries import Outline, is_command
+from relayvm.cli.repl.formatting import typed_value
 from relayvm.cli.repl.screen import Screen
-from relayvm.cli.repl.values import typed_value
 from relayvm.cli.repl.workspace import Workspace
 from relayvm.debug.stepping import frames_table
 from relayvm.debug.text import Text

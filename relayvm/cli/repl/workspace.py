@@ -9,11 +9,11 @@ from typing import Any
 
 from relayvm import vm
 from relayvm._files import Stamp, stamp
-from relayvm.cli.generate import complete_inputs
 from relayvm.cli.inputs import read_inputs
+from relayvm.cli.made_up_inputs import complete_inputs
 from relayvm.cli.repl.evaluating import Variable, defined, function_names, with_any_sizes
 from relayvm.compiler.emit.signatures import describe_entry
-from relayvm.debug.compiling import compiled
+from relayvm.debug.stages import compiled
 from relayvm.debug.stepping import Stepper
 from relayvm.debug.tracing import Trace, trace
 from relayvm.errors import InputError

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from relayvm import vm
+from relayvm._text import clipped
 from relayvm.cli.repl.actions.arguments import output_path, stage_key, stages_of, whole_number
 from relayvm.cli.repl.commands import COMMANDS, Context, command
 from relayvm.debug import drawing, lowering
 from relayvm.debug.bytecode import Bytecode
-from relayvm.debug.text import Table, Text, clipped
+from relayvm.debug.text import Table, Text
 from relayvm.errors import InputError
 
 _KERNEL_VIEWS = ("relay", "nest", "llvm", "assembly", "cuda")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from relayvm.cli.repl.actions.arguments import stage_key, stages_of, whole_number
 from relayvm.cli.repl.commands import Context, command
-from relayvm.cli.repl.values import elements
+from relayvm.cli.repl.formatting import elements
 from relayvm.debug import comparing, cutting, finding, tracing
 from relayvm.debug.text import Table, Text
 from relayvm.errors import InputError
@@ -54,7 +54,7 @@ def trace(c: Context, pattern: str | None = None) -> object:
 
 @command("value NODE [VISIT]")
 def value(c: Context, name: str, visit: str | None = None) -> object:
-    """Show a node's value, for each trip or call that it ran in."""
+    """Show a node's value, for each iteration or call that it ran in."""
     records = c.space.trace.records(name)
     if visit is None and len(records) > 1:
         return records

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from relayvm._text import counted
 from relayvm.cli.outputs import name_outputs
 from relayvm.cli.repl.commands import COMMANDS, Context, command, command_named
 from relayvm.cli.repl.evaluating import type_of
-from relayvm.cli.repl.values import elements
-from relayvm.debug.text import Table, counted
-from relayvm.debug.values import summary
+from relayvm.cli.repl.formatting import elements
+from relayvm.debug.summaries import summary
+from relayvm.debug.text import Table
 from relayvm.ir.text.names import spell
 from relayvm.vm.types import describe
 
@@ -34,9 +35,8 @@ def load(c: Context, file: str, *given: str) -> object:
     if not (c.space.has_model or file.lower().endswith(".rvm")):
         return f"Loaded {counted(len(c.space.module.definitions), 'function')}."
     entry = c.space.entry
-    results = entry.result.parts if entry.result.kind == "tuple" else (entry.result,)
     rows = [("  input", f"%{spell(name)}", describe(type_)) for name, type_ in entry.inputs]
-    rows += (("  output", n, describe(t)) for n, t in zip(entry.output_names, results, strict=True))
+    rows += (("  output", name, describe(type_)) for name, type_ in entry.outputs)
     signature = Table(rows, heading=f"@{entry.name}")
     c.screen.show(f"{signature}\n{inputs(c, *given)}" if given else signature)
     if c.screen.is_terminal and c.space.has_model:

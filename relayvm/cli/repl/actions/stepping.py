@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from relayvm.cli.repl.actions.arguments import whole_number
 from relayvm.cli.repl.commands import Context, command
-from relayvm.cli.repl.values import elements
+from relayvm.cli.repl.formatting import elements
 from relayvm.debug.bytecode import Bytecode, Stop
 from relayvm.debug.graph import graph_of
 from relayvm.debug.stepping import Stepper

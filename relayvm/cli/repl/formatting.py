@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from relayvm.debug.values import as_numbers, summary
+from relayvm.debug.summaries import as_numbers, fields_text, summary
 from relayvm.vm import NDArray
 
-_MOST_ELEMENTS, _MOST_FIELDS, _MOST_DEPTH = 40, 12, 6
+_MAX_ELEMENTS, _MAX_FIELDS, _MAX_DEPTH = 40, 12, 6
 
 
 def typed_value(value: Any, type_: object, name: str = "") -> str:
     """A tensor that needs several lines goes below its type."""
     text = _inline(value, 0)
-    if isinstance(value, np.ndarray | NDArray) and np.asarray(value).size > _MOST_FIELDS:
+    if isinstance(value, np.ndarray | NDArray) and np.asarray(value).size > _MAX_FIELDS:
         return f"{name}{name and ' = '}{elements(value)}"
     return f"{name}: {type_} = {text}" if name else f"{text} : {type_}"
 
@@ -27,14 +27,14 @@ def elements(value: Any) -> str:
         return summary(value)
     array = as_numbers(np.asarray(value))
     edge = 3 if sum(size > 1 for size in array.shape) <= 2 else 1
-    corners = np.array2string(array, 98, 5, threshold=_MOST_ELEMENTS, edgeitems=edge)
+    corners = np.array2string(array, 98, 5, threshold=_MAX_ELEMENTS, edgeitems=edge)
     return f"{summary(value)}\n{indent(corners, '  ')}"
 
 
 def _inline(value: Any, depth: int) -> str:
     if isinstance(value, np.ndarray | NDArray):
         array = as_numbers(np.asarray(value))
-        return f"<{summary(value)}>" if array.size > _MOST_FIELDS else _nested(array)
+        return f"<{summary(value)}>" if array.size > _MAX_FIELDS else _nested(array)
     if isinstance(value, list):
         return f"[{_fields(value, depth)}]"
     if isinstance(value, tuple):
@@ -51,8 +51,6 @@ def _nested(array: Any) -> str:
 
 
 def _fields(fields: Any, depth: int) -> str:
-    if depth == _MOST_DEPTH and fields:
+    if depth == _MAX_DEPTH and fields:
         return "..."
-    shown = [_inline(field, depth + 1) for field in fields[:_MOST_FIELDS]]
-    left = len(fields) - len(shown)
-    return ", ".join([*shown, f"and {left:,} more"] if left else shown)
+    return fields_text(fields, _MAX_FIELDS, lambda field: _inline(field, depth + 1))

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes
+from relayvm._text import quoted
 from relayvm.cli.options import Sizes
-from relayvm.cli.text import quoted
 from relayvm.errors import InputError
 from relayvm.serialize.program import Entry
 from relayvm.vm.arrays import dense_array

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from relayvm import dtypes
-from relayvm.debug.text import one_line
+from relayvm._text import one_line
 from relayvm.ir.values import Cell
 from relayvm.vm import NDArray
 from relayvm.vm.stepping import Address, ClosureCopy, ReferenceCopy
@@ -17,7 +17,7 @@ from relayvm.vm.values import Reference
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-_MOST_ELEMENTS, _MOST_FIELDS, _MOST_DEPTH = 8, 4, 3
+_MAX_ELEMENTS, _MAX_FIELDS, _MAX_DEPTH = 8, 4, 3
 
 
 def tensors_in(value: Any) -> Iterator[Array]:
@@ -69,18 +69,21 @@ def summary(value: Any, depth: int = 0) -> str:
     return "<reference>" if isinstance(value, Cell | Reference) else "<function>"
 
 
+def fields_text(fields: Sequence[Any], limit: int, show: Callable[[Any], str]) -> str:
+    shown, left = map(show, fields[:limit]), len(fields) - limit
+    return ", ".join([*shown, f"and {left:,} more"] if left > 0 else shown)
+
+
 def _fields(fields: Any, depth: int) -> str:
-    if depth == _MOST_DEPTH:
+    if depth == _MAX_DEPTH:
         return "..." if fields else ""
-    shown = [summary(field, depth + 1) for field in fields[:_MOST_FIELDS]]
-    left = len(fields) - len(shown)
-    return ", ".join([*shown, f"and {left:,} more"] if left else shown)
+    return fields_text(fields, _MAX_FIELDS, lambda field: summary(field, depth + 1))
 
 
 def _contents(array: Array) -> str:
     if array.size == 0:
         return ""
-    if array.size <= _MOST_ELEMENTS:
+    if array.size <= _MAX_ELEMENTS:
         elements = ", ".join(map(number_text, array.ravel().tolist()))
         return f"[{elements}]" if array.ndim else elements
     if array.dtype == bool:
