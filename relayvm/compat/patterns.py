@@ -246,7 +246,7 @@ def _type_of(expr: Expr) -> Type | None:
 
 
 class DFPatternCallback:
-    """Subclasses set `pattern` and override `callback`."""
+    """A rewrite rule. Subclasses set `pattern` and override `callback`."""
 
     pattern: DFPattern
 

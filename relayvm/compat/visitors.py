@@ -86,7 +86,7 @@ def parts_of(expr: Expr) -> tuple[Expr, ...]:
 
 
 class ExprVisitor(ExprFunctor):
-    """Every hook visits the node's parts, until a subclass overrides it."""
+    """A visitor whose hooks each visit the node's parts, until a subclass overrides them."""
 
     def _visit_parts(self, expr: Expr) -> None:
         for part in parts_of(expr):
@@ -99,7 +99,7 @@ class ExprVisitor(ExprFunctor):
 
 
 class ExprMutator(ExprFunctor):
-    """Every hook rebuilds the node from its visited parts, or keeps it if they did not change."""
+    """A visitor whose hooks each rebuild the node from its visited parts, if those changed."""
 
     def _rebuild(self, expr: Expr) -> Expr:
         old = parts_of(expr)

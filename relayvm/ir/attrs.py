@@ -65,7 +65,7 @@ def _freeze(value: Any) -> Any:
 
 
 def _key(value: Any) -> Any:
-    """Floats compare by their bits, so that 0.0 differs from -0.0 and NaN equals itself."""
+    """A key with floats as their bits, so that 0.0 differs from -0.0 and NaN equals itself."""
     if isinstance(value, tuple):
         return tuple(map(_key, value))
     return (float, value.hex()) if isinstance(value, float) else value

@@ -28,7 +28,7 @@ def located(error: TypeCheckError, name: str, node: Expr) -> TypeCheckError:
 def check_names(
     name: str, scopes: Scopes, functions: Container[str], data_types: Mapping[str, TypeData]
 ) -> None:
-    """Every variable is bound once, around its uses, and every global exists."""
+    """Check that every variable is bound once, around its uses, and that every global exists."""
     node: Expr
     try:
         for node in scopes.rebound:
@@ -50,7 +50,7 @@ def check_names(
 
 
 def check_typed(name: str, scopes: Scopes, data_types: Mapping[str, TypeData]) -> None:
-    """Types and attributes name only what is in scope, and patterns fit and leave nothing out."""
+    """Check that types and attributes name only what is in scope, and that matches are sound."""
     for node in scopes.nodes:
         try:
             if isinstance(node, Match):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Most nodes stay alive, so searching them for garbage would waste a quarter of the time."""
+    """Pauses the collector, which would waste a quarter of the time on nodes that stay alive."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

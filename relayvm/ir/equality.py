@@ -222,7 +222,7 @@ class _Reader:
         return self._type(type_)
 
     def _binders(self, params: Sequence[Var]) -> Hashable:
-        """Any parameter may bind a size that an earlier one uses."""
+        """The parameters' types. Any parameter may bind a size that an earlier one uses."""
         types = [param.type_annotation for param in params]
         self._number(params)
         self._bind_sizes(types)

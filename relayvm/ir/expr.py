@@ -332,7 +332,7 @@ class Call(Expr):
 
 @lru_cache(maxsize=1 << 12)
 def _operator_result(op: Callee, attrs: Attrs, args: tuple[Type, ...], *_keys: object) -> Type:
-    """Remembered, since a model makes a few kinds of call many times."""
+    """An operator's result type, cached since a model makes a few kinds of call many times."""
     return op.result_type(args, attrs)
 
 

@@ -52,7 +52,7 @@ def fold(value: Expr) -> Expr | None:
 
 
 def _stored(array: Any, dtype: str) -> Any:
-    """None if half precision would round it. The compiler then folds it as float32."""
+    """`array` as `dtype`, or None if that rounds it. The compiler then folds it as float32."""
     if array.dtype.name == dtype:
         return array
     with np.errstate(all="ignore"):

@@ -49,7 +49,7 @@ def with_types(expr: Expr, module: IRModule | None = None) -> Expr:
 
 
 def _untyped_functions(module: IRModule, scopes: Mapping[str, Scopes]) -> list[str]:
-    """Those that lack a type or rely on one that may change. Callees come before their callers."""
+    """The functions that lack a type or rely on one that may change, with callees first."""
     uses = {name: [n for n in s.nodes if isinstance(n, GlobalVar)] for name, s in scopes.items()}
     untyped: dict[str, None] = {}
     order = _callees_first({name: [use.name_hint for use in uses[name]] for name in uses})

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from relayvm import sizes
@@ -233,7 +234,7 @@ class Interpreter:
             if child not in frame.values:
                 yield self._evaluate(child, frame, known)
             operands.append(frame.values[child])
-        if _stores_its_operands(node):
+        if _calls_function(node) or isinstance(node, RefCreate | RefWrite):
             operands = list(map(self._stored, operands, (x.checked_type for x in node.children())))
         if isinstance(node, Call) and not isinstance(node.op, Op):
             if is_tail and not is_primitive(node.op):
@@ -241,13 +242,13 @@ class Interpreter:
             return (yield self._call(operands[0], operands[1:], frame.call))
         try:
             if isinstance(node, Call) and halves.involves_halves(node):
-                return halves.evaluate(node, operands, lambda *step: self._apply(*step, known))
+                return halves.evaluate(node, operands, partial(self._apply, known=known))
             return self._apply(node, operands, known)
         except (ExecutionError, TypeCheckError) as error:
             raise _failure(str(error), node) from None
 
     def _stored(self, value: Any, type_: Type) -> Any:
-        return halves.rounded(value, type_, lambda *step: self._apply(*step, {}))
+        return halves.rounded(value, type_, partial(self._apply, known={}))
 
     def _apply(self, node: Expr, operands: Sequence[Any], known: _Sizes) -> Any:
         match node:
@@ -276,17 +277,13 @@ class Interpreter:
         raise ExecutionError(node.message)
 
 
-def _stores_its_operands(node: Expr) -> bool:
-    if isinstance(node, Call):
-        return not (isinstance(node.op, Op) or is_primitive(node.op))
-    return isinstance(node, RefCreate | RefWrite)
+def _calls_function(node: Expr) -> bool:
+    return isinstance(node, Call) and not (isinstance(node.op, Op) or is_primitive(node.op))
 
 
 def _only_names_result(let: Let) -> bool:
-    """In A-normal form a loop ends in `let %r = @loop(...); %r`, which is still a tail call."""
-    value = let.value
-    is_call = isinstance(value, Call) and not (isinstance(value.op, Op) or is_primitive(value.op))
-    return let.body is let.var and (is_call or isinstance(value, If | Match))
+    """Whether it is `let %r = @loop(...); %r`, which is a tail call in A-normal form."""
+    return let.body is let.var and (_calls_function(let.value) or isinstance(let.value, If | Match))
 
 
 def _failure(message: str, node: Expr) -> ExecutionError:
@@ -346,6 +343,6 @@ def _stated(type_: Type, value: Any) -> Iterable[tuple[str, Size, int]]:
 
 
 def _wrapped(size: Size, dtype: str) -> Size:
-    """A formula for an int32 gives only its low bits."""
+    """The value of `size` as `dtype`. A formula for an int32 gives only its low bits."""
     is_formula = dtype == "int32" and not isinstance(size, int | Symbol)
     return (size + 2**31) % 2**32 - 2**31 if is_formula else size

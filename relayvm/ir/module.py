@@ -26,7 +26,7 @@ def _name(key: _Key) -> str:
 
 
 class IRModule(Displayed):
-    """Passes leave a module as it is, and return a new one."""
+    """Global functions and data types, by name. A pass returns a new module, and edits none."""
 
     def __init__(
         self,

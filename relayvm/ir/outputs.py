@@ -4,5 +4,5 @@ from __future__ import annotations
 
 
 def unnamed_output(position: int | str) -> str:
-    """As in TensorFlow's signatures. A position in a nested result is a path, such as `1.0`."""
+    """A result's name, as in TensorFlow. A position in a nested result is a path, such as `1.0`."""
     return f"output_{position}"

@@ -39,7 +39,7 @@ class PassInstrument:
         pass
 
     def should_run(self, mod: IRModule, info: PassInfo) -> bool:
-        """Asked for each pass of a pipeline that is neither required nor needed for compiling."""
+        """Whether to run a pass of a pipeline. Required and mandatory ones run unasked."""
         return True
 
     def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
@@ -115,7 +115,7 @@ class PassContext:
 
 
 class Pass:
-    """Calling a pass runs it, whatever its level and without its prerequisites."""
+    """A change to a module. Calling it runs it, whatever its level, without its prerequisites."""
 
     info: PassInfo
 
@@ -180,11 +180,11 @@ def each_pass(
             yield step, module
 
 
-def _check_level(level: Any, highest: int | None = None) -> None:
-    """Contexts and passes have no highest level: TVM's scripts use 4, and users their own."""
+def _check_level(level: Any, maximum: int | None = None) -> None:
+    """Refuse a bad level. Only the compiler has a maximum: TVM's scripts use 4, and others more."""
     is_integer = isinstance(level, Integral) and not isinstance(level, bool)
-    if not is_integer or level < 0 or (highest is not None and level > highest):
-        span = "from 0 up" if highest is None else f"from 0 to {highest}"
+    if not is_integer or level < 0 or (maximum is not None and level > maximum):
+        span = "from 0 up" if maximum is None else f"from 0 to {maximum}"
         raise InputError(f"opt_level must be an integer {span}, not {level!r}")
 
 

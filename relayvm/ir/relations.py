@@ -106,11 +106,7 @@ def call_result(callee: FuncType, args: Sequence[Type], type_args: Sequence[Type
     if len(chosen) < len(callee.type_params):
         return None
 
-    values: dict[Symbol, Dim] = {}
-    for declared, actual in zip(callee.arg_types, args, strict=True):
-        for size, given in size_pairs(declared, actual):
-            if isinstance(size, Symbol) and values.get(size) is None:
-                values[size] = given
+    values = choose_sizes(callee, args)
 
     # Sizes go first, so that a type argument's own symbols are not mistaken for the callee's.
     def instantiate(type_: Type) -> Type:
@@ -119,6 +115,15 @@ def call_result(callee: FuncType, args: Sequence[Type], type_args: Sequence[Type
     for position, (declared, actual) in enumerate(zip(callee.arg_types, args, strict=True)):
         require_fit(instantiate(declared), actual, f"argument {position}")
     return instantiate(callee.ret_type)
+
+
+def choose_sizes(callee: FuncType, args: Sequence[Type]) -> dict[Symbol, Dim]:
+    values: dict[Symbol, Dim] = {}
+    for declared, actual in zip(callee.arg_types, args, strict=True):
+        for size, given in size_pairs(declared, actual):
+            if isinstance(size, Symbol) and values.get(size) is None:
+                values[size] = given
+    return values
 
 
 def choose_types(callee: FuncType, args: Sequence[Type]) -> dict[TypeVar, Type]:

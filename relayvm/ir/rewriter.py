@@ -190,7 +190,7 @@ class _Builder(BlockBuilder):
 
 
 def _follows_from_operands(value: Expr) -> bool:
-    """Other steps keep their stated type. To narrow a reference would change its meaning."""
+    """Whether the type is inferred again. Others stay, as narrowing a reference changes it."""
     if isinstance(value, Call):
         return isinstance(value.op, Op) or is_primitive(value.op)
     return is_atom(value) or isinstance(value, Tuple | TupleGetItem | If)

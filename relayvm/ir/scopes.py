@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from relayvm.ir.adt import Constructor, Match
 from relayvm.ir.expr import Constant, Expr, Function, GlobalVar, Let, Var
+from relayvm.ir.nesting import Nested
 from relayvm.ir.relations import binds
 from relayvm.ir.traversal import post_order
 from relayvm.ir.types import TypeVar
@@ -17,42 +18,12 @@ from relayvm.sizes import Symbol
 Name: TypeAlias = Var | Symbol | TypeVar
 
 
-class Scope:
+class Scope(Nested):
     """The body of a function, a `let` or a clause."""
 
     def __init__(self, parent: Scope | None = None, function: Function | None = None) -> None:
-        self.parent: Scope = parent or self
-        self.depth: int = parent.depth + 1 if parent else 0
+        super().__init__(parent)
         self.function: Function | None = function or (parent.function if parent else None)
-        # Skew-binary jumps reach any ancestor in logarithmic time, however long a chain of lets.
-        self._jump: Scope = self.parent
-        near = self.parent._jump
-        if self.parent.depth - near.depth == near.depth - near._jump.depth:
-            self._jump = near._jump
-        # A scope shares its run with its first child, so most questions in a chain need no search.
-        self._has_child = False
-        self._run: Scope = self if parent is None or parent._has_child else parent._run
-        self.parent._has_child = parent is not None
-
-    def _ancestor(self, depth: int) -> Scope:
-        scope = self
-        while scope.depth > depth:
-            scope = scope._jump if scope._jump.depth >= depth else scope.parent
-        return scope
-
-    def encloses(self, other: Scope) -> bool:
-        if self._run is other._run:
-            return self.depth <= other.depth
-        return other._ancestor(self.depth) is self
-
-    def common(self, other: Scope) -> Scope:
-        """The innermost scope that encloses both."""
-        if self._run is other._run:
-            return self if self.depth <= other.depth else other
-        a, b = self._ancestor(other.depth), other._ancestor(self.depth)
-        while a is not b:
-            a, b = (a.parent, b.parent) if a._jump is b._jump else (a._jump, b._jump)
-        return a
 
 
 class Scopes:

@@ -154,7 +154,7 @@ class TypeCall(Type):
 
 @dataclass(frozen=True, repr=False)
 class FuncType(Type):
-    """Each call gives new values to `type_params` and to the symbols among `arg_types`."""
+    """A function's type. Each call binds `type_params`, and the symbols in `arg_types`, anew."""
 
     arg_types: Sequence[Type]
     ret_type: Type

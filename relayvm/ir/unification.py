@@ -33,7 +33,7 @@ def unknowns_in(type_: Type) -> list[IncompleteType]:
 
 
 class Unifier:
-    """Each tensor within a solution is the solution of an unknown of its own, which can widen."""
+    """Solves unknown types. Each tensor in a solution has its own unknown, and so can widen."""
 
     def __init__(self) -> None:
         self.changes = 0
@@ -65,11 +65,7 @@ class Unifier:
 
     def sizes_given(self, callee: FuncType, args: Sequence[Type]) -> dict[Symbol, Dim]:
         """What a call on `args` makes of the symbols that `callee`'s parameters bind."""
-        values: dict[Symbol, Dim] = {}
-        for declared, actual in zip(callee.arg_types, args, strict=True):
-            for size, given in relations.size_pairs(declared, self.resolve(actual)):
-                if isinstance(size, Symbol) and values.get(size) is None:
-                    values[size] = given
+        values = relations.choose_sizes(callee, list(map(self.resolve, args)))
         return {s: None for arg in callee.arg_types for s in relations.binds(arg)} | values
 
     def confine(self, type_: Type, is_visible: Callable[[Symbol], bool]) -> None:
@@ -121,7 +117,7 @@ class Unifier:
                     self._flow(expected_part, part)
 
     def _flow_function(self, source: FuncType, target: FuncType) -> None:
-        """As if whoever expects `target` called `source`."""
+        """Record the flows of a call of `source` by whoever expects `target`."""
         if source.type_params and target.type_params:
             *params, result = relations.parts_like(self.resolve(source), target)
             source = FuncType(params, result)

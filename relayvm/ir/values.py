@@ -75,7 +75,7 @@ class Returned:
 
 
 class Converter:
-    """Subclasses may choose other Python classes for the tensors and data that come out."""
+    """Converts values from and to Python's. Subclasses may choose the classes that come out."""
 
     def __init__(self, data_types: Mapping[str, TypeData], enter: Callable[..., Any]) -> None:
         self._enter = enter

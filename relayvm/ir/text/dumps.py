@@ -43,7 +43,7 @@ def describe(value: Any) -> str:
 
 
 def is_idle_mark(op: Op, attrs: Mapping[str, Any]) -> bool:
-    """TVM marks every value with a device that is an object of its own. Here the target decides."""
+    """Whether a call marks a value with one of TVM's device objects. Here the target decides."""
     return op.name in ("on_device", "device_copy") and any(map(is_opaque, attrs.values()))
 
 

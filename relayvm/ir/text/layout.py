@@ -6,15 +6,15 @@ from collections import Counter
 
 from relayvm.ir.blocks import operand_count
 from relayvm.ir.expr import Expr, Let
+from relayvm.ir.nesting import Nested
 from relayvm.ir.traversal import is_leaf, post_order
 
 
-class Block:
+class Block(Nested):
     """The lines between a pair of braces."""
 
     def __init__(self, parent: Block | None) -> None:
-        self.parent = parent
-        self.depth: int = parent.depth + 1 if parent else 0
+        super().__init__(parent)
         self.lines: list[str] = []
 
     @property
@@ -54,12 +54,4 @@ class Layout:
             self.uses[child] += 1
             # A leaf is written wherever it is used, so finding its block would only waste time.
             if not is_leaf(child):
-                self.home[child] = _around_both(self.home.get(child, block), block)
-
-
-def _around_both(a: Block, b: Block) -> Block:
-    while a is not b:
-        deeper, b = (a, b) if a.depth >= b.depth else (b, a)
-        assert deeper.parent is not None
-        a = deeper.parent
-    return a
+                self.home[child] = self.home.get(child, block).common(block)

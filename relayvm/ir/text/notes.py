@@ -19,7 +19,7 @@ _SPAN_NOTE = re.compile(rf' */\*(?>(?:[^"\n]|{STRING})*?span=)(?:({STRING})|(.*?
 
 
 class Notes:
-    """Each method looks at the comment after what has just been read."""
+    """Reads the types and spans in comments, each from the one after what has just been read."""
 
     def __init__(self, scanner: Scanner, types: TypeParser) -> None:
         self._scanner, self._types = scanner, types
@@ -46,7 +46,7 @@ class Notes:
             return scanner.span(start)
 
     def stand_in(self, name: str, start: int) -> Expr:
-        """For a constant whose data is lost: the elements in its type, or else a variable."""
+        """What replaces a constant whose data is lost: the elements in its type, or a variable."""
         scanner = self._scanner
         type_, span = self.type(), scanner.span(start)
         if not isinstance(type_, TensorType):

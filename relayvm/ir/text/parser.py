@@ -203,7 +203,7 @@ class _Parser:
         return constructor
 
     def _check_names(self) -> None:
-        """Functions and types may be used above their definitions, so this comes last."""
+        """Check that names are defined. This comes last, as a use may precede its definition."""
         for name, position in self._exprs.global_uses.items():
             if name not in self._functions and name not in self._given.definitions:
                 raise self._scanner.error(f"@{name} is not defined", position)

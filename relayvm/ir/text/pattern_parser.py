@@ -22,7 +22,7 @@ class PatternParser:
         self.constructors: dict[str, Constructor] = {}  # By spelling.
 
     def pattern(self, siblings: set[str]) -> Pattern:
-        """Declares its variables. `siblings` holds those of the whole pattern so far."""
+        """Read a pattern and declare its variables. `siblings` holds the earlier ones."""
         scanner, start = self._scanner, self._scanner.start
         if scanner.accept("_"):
             return PatternWildcard()
@@ -48,7 +48,7 @@ class PatternParser:
         return self.constructors[spelling]
 
     def constructor_name(self) -> tuple[str, str]:
-        """Its spelling too: a name in quotes does not hide the operator of that name."""
+        """Read a constructor's spelling and name. One in quotes hides no operator."""
         is_quoted = self._scanner.kind == "string"
         name = self._scanner.name("a constructor")
         return quote(name) if is_quoted else name, name

@@ -239,7 +239,7 @@ class _Printer:
 
 
 def format_attributes(call: Call) -> list[str]:
-    """Those that the call's text would show."""
+    """The attributes that the call's text would show."""
     defaults = call.op.defaults if isinstance(call.op, Op) else {}
     return _format_attrs(_without_defaults(call.attrs, defaults), TypePrinter())
 

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -66,6 +66,30 @@ class Operator(Op):
         self.attributes = tuple(p.name for p in attributes)
         self.python_defaults = {p.name: p.default for p in attributes if p.default is not p.empty}
         self._defaults = Attrs(self.python_defaults | dict(text_defaults or {}))
+
+    @classmethod
+    def defining(
+        cls,
+        name: str | None = None,
+        *,
+        reference: Callable[..., Any],
+        samples: Sequence[Sample],
+        text_defaults: Mapping[str, Any] | None = None,
+        weight_shapes: WeightShapes | None = None,
+    ) -> Callable[[Callable[..., Any]], Self]:
+        """`@op` and `@composite`, which register a function as an operator.
+
+        For `op`, it maps `Tensor`s to a `Tensor` or a tuple of them. For `composite`, it takes
+        `(block, /, inputs...)` and builds Relay from other operators.
+
+        `reference` is the same function in plain NumPy. `text_defaults` holds the attribute
+        defaults that differ between Relay text and Python. `weight_shapes(shape, attrs)` lets
+        inference type unannotated weights: given the first input's shape, it lists those of the
+        others, or none.
+        """
+        return lambda define: cls(
+            name or define.__name__, define, reference, samples, text_defaults, weight_shapes
+        )
 
     @property
     def defaults(self) -> Attrs:
@@ -210,37 +234,8 @@ class Composite(Operator):
         return block.finish(self.expand(block, operands, attrs)).checked_type
 
 
-def op(
-    name: str | None = None,
-    *,
-    reference: Callable[..., Any],
-    samples: Sequence[Sample],
-    text_defaults: Mapping[str, Any] | None = None,
-    weight_shapes: WeightShapes | None = None,
-) -> Callable[[Callable[..., Any]], Primitive]:
-    """Registers a function from `Tensor`s to a `Tensor`, or a tuple of them, as an operator.
-
-    `reference` is the same function in plain NumPy. `text_defaults` holds the attribute defaults
-    that differ between Relay text and Python. `weight_shapes(shape, attrs)` lets inference type
-    unannotated weights: given the first input's shape, it lists those of the others, or none.
-    """
-    return lambda define: Primitive(
-        name or define.__name__, define, reference, samples, text_defaults, weight_shapes
-    )
-
-
-def composite(
-    name: str | None = None,
-    *,
-    reference: Callable[..., Any],
-    samples: Sequence[Sample],
-    text_defaults: Mapping[str, Any] | None = None,
-    weight_shapes: WeightShapes | None = None,
-) -> Callable[[Callable[..., Any]], Composite]:
-    """Like `op`, for a function `(block, /, inputs...)` that builds Relay from other operators."""
-    return lambda define: Composite(
-        name or define.__name__, define, reference, samples, text_defaults, weight_shapes
-    )
+op = Primitive.defining
+composite = Composite.defining
 
 
 def _describe_input(name: str, hint: Any) -> _Input:

@@ -1,6 +1,6 @@
 import random
 
-from relayvm.ir.scopes import Scope
+from relayvm.ir.nesting import Nested
 
 
 def ancestors(scope):
@@ -11,9 +11,9 @@ def ancestors(scope):
 
 
 def test_jumps_agree_with_walking_up():
-    rng, scopes = random.Random(0), [Scope()]
+    rng, scopes = random.Random(0), [Nested()]
     for _ in range(300):
-        scopes.append(Scope(rng.choice(scopes[-4:])))
+        scopes.append(Nested(rng.choice(scopes[-4:])))
     for _ in range(500):
         a, b = rng.choices(scopes, k=2)
         assert a.common(b) is next(scope for scope in ancestors(a) if scope in ancestors(b))
