@@ -1,7 +1,7 @@
 """The passes under TVM's names, for scripts to run on any module.
 
 The compiler's passes need typed A-normal form. These bring a module to it, and give each function
-back in graph form unless it came in A-normal form.
+back in graph form unless it came in A-normal form. One that the compiler has too shares its level.
 """
 
 from __future__ import annotations
@@ -24,13 +24,12 @@ from relayvm.ir.graph_form import to_graph_form, uses_references
 from relayvm.ir.infer import infer_types, with_types
 from relayvm.ir.module import IRModule, without_unused
 from relayvm.ir.op import Op, all_ops
-from relayvm.ir.passes import CompilerPass, Pass, PassInfo
+from relayvm.ir.passes import Change, CompilerPass, Pass, PassInfo
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import post_order
 from relayvm.ir.types import Type, without_values
 from relayvm.ops.core.operator import Composite, Operator, Primitive
 
-_Change = Callable[[IRModule], IRModule]
 _sweep = cleanup.without_dead_code
 _FOR_TRAINING = ("nn.batch_norm", "nn.dropout", "nn.group_norm", "nn.instance_norm")
 
@@ -55,7 +54,7 @@ def InferTypeLocal(expr: Expr) -> Type:
 
 def ToANormalForm() -> Pass:
     """Name every operation with a `let`, and every unknown size with a symbol."""
-    return CompilerPass(PassInfo("ToANormalForm", 1), _normalized)
+    return CompilerPass(to_a_normal_form.info, _normalized)
 
 
 def ToGraphNormalForm() -> Pass:
@@ -65,22 +64,23 @@ def ToGraphNormalForm() -> Pass:
 
 def SimplifyInference() -> Pass:
     """Replace dropout and the batch, group and instance normalisations with simpler operators."""
-    return _pass("SimplifyInference", 0, _each(_InferenceExpander), _sweep)
+    return _pass(PassInfo("SimplifyInference", 0), _each(_InferenceExpander), _sweep)
 
 
 def SimplifyExpr() -> Pass:
     """Apply the algebraic rules, such as merging reshapes and transposes."""
-    return _pass("SimplifyExpr", 0, simplify.change, _sweep)
+    return _pass(simplify.info, simplify.change, _sweep)
 
 
 def FoldConstant(fold_qnn: bool = False) -> Pass:
     """Evaluate what depends only on constants. Quantised ones stay so unless `fold_qnn`."""
-    return _pass("FoldConstant", 2, _each(cleanup.Folder if fold_qnn else _FolderExceptQnn), _sweep)
+    folder = cleanup.Folder if fold_qnn else _FolderExceptQnn
+    return _pass(cleanup.fold_constants.info, _each(folder), _sweep)
 
 
 def DynamicToStatic() -> Pass:
     """Fold constants, and replace each `dyn.` operator whose sizes are then known."""
-    return _pass("DynamicToStatic", 2, _each(_StaticMaker), _sweep)
+    return _pass(PassInfo("DynamicToStatic", 2), _each(_StaticMaker), _sweep)
 
 
 def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
@@ -91,7 +91,7 @@ def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
             is_skipped = fskip is not None and isinstance(value, Call) and fskip(value)
             return Rewriter.step(self, value, name) if is_skipped else super().step(value, name)
 
-    return _pass("EliminateCommonSubexpr", 3, _each(Sharer))
+    return _pass(cleanup.eliminate_common_subexpressions.info, _each(Sharer))
 
 
 def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False) -> Pass:
@@ -102,7 +102,7 @@ def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False
     def inline(module: IRModule) -> IRModule:
         return _as_graphs(module, max_uses=1) if inline_once else module
 
-    return _pass("DeadCodeElimination", 1, _sweep, inline)
+    return _pass(cleanup.eliminate_dead_code.info, _sweep, inline)
 
 
 def RemoveUnusedFunctions(entry_functions: Iterable[str] | None = None) -> Pass:
@@ -114,23 +114,23 @@ def RemoveUnusedFunctions(entry_functions: Iterable[str] | None = None) -> Pass:
 
 def Inline() -> Pass:
     """Inline the globals that have the attribute `Inline`, unless recursive or polymorphic."""
-    return _pass("Inline", 1, inlining.inline_marked)
+    return _pass(PassInfo("Inline", 1), inlining.inline_marked)
 
 
 def LambdaLift() -> Pass:
     """Make each inner function a global that is passed what it captures."""
-    return _pass("LambdaLift", 1, lift_lambdas.change)
+    return _pass(lift_lambdas.info, lift_lambdas.change)
 
 
 def FuseOps(fuse_opt_level: int = -1) -> Pass:
     """Wrap each group of operators that can be one kernel, or at level 0 each operator."""
     fuse = _each(_Isolator) if fuse_opt_level == 0 else fuse_ops.change
-    return _pass("FuseOps", 0, expand_composites.change, fuse)
+    return _pass(fuse_ops.info, expand_composites.change, fuse)
 
 
 def DefuseOps() -> Pass:
     """Undo `FuseOps`."""
-    return _pass("DefuseOps", 3, inlining.defuse)
+    return _pass(PassInfo("DefuseOps", 3), inlining.defuse)
 
 
 def PrintIR(header: str = "", show_meta_data: bool = False) -> Pass:
@@ -149,7 +149,7 @@ def extract_fused_functions(mod: IRModule) -> dict[str, Function]:
     return {str(structural_hash(f)): f for f in groups if isinstance(f, Function)}
 
 
-def _pass(name: str, opt_level: int, *changes: _Change) -> Pass:
+def _pass(info: PassInfo, *changes: Change) -> Pass:
     def run(given: IRModule) -> IRModule:
         module = _normalized(given)
         for change in changes:
@@ -157,10 +157,10 @@ def _pass(name: str, opt_level: int, *changes: _Change) -> Pass:
         kept = [key for key, function in given.definitions.items() if _is_normal(function)]
         return _as_graphs(module, but=kept)
 
-    return CompilerPass(PassInfo(name, opt_level), run)
+    return CompilerPass(info, run)
 
 
-def _each(rewriter: Callable[[], Rewriter]) -> _Change:
+def _each(rewriter: Callable[[], Rewriter]) -> Change:
     return lambda module: module.map_functions(lambda function: rewriter().function(function))
 
 

@@ -8,11 +8,13 @@ from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 from relayvm._floats import default_floats
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.ir.module import IRModule
+
+Change: TypeAlias = Callable[[IRModule], IRModule]
 
 _MAX_COMPILER_LEVEL = 3
 
@@ -118,6 +120,7 @@ class Pass:
     """A change to a module. Calling it runs it, whatever its level, without its prerequisites."""
 
     info: PassInfo
+    is_mandatory = False  # Whether compiling needs it, and so runs it whatever its level.
 
     @default_floats()
     def __call__(self, mod: IRModule) -> IRModule:
@@ -143,22 +146,22 @@ class Pass:
 class CompilerPass(Pass):
     """One of relayvm's own passes. `change` is its work, for other passes to build on."""
 
-    def __init__(self, info: PassInfo, change: Callable[[IRModule], IRModule]) -> None:
-        self.info, self.change = info, change
+    def __init__(self, info: PassInfo, change: Change, is_mandatory: bool = False) -> None:
+        self.info, self.change, self.is_mandatory = info, change, is_mandatory
 
     def _run(self, module: IRModule, context: PassContext) -> IRModule:
         return self.change(module)
 
 
 def compiler_pass(
-    name: str, *, opt_level: int
-) -> Callable[[Callable[[IRModule], IRModule]], CompilerPass]:
+    name: str, *, opt_level: int, is_mandatory: bool = False
+) -> Callable[[Change], CompilerPass]:
     """Makes a function a pass, which pipelines run at `opt_level` and above."""
-    return lambda change: CompilerPass(PassInfo(name, opt_level), change)
+    return lambda change: CompilerPass(PassInfo(name, opt_level), change, is_mandatory)
 
 
 def run_passes(module: IRModule, passes: Sequence[Pass], opt_level: int) -> IRModule:
-    """Run a pipeline of the compiler, which cannot do without its passes of level 0."""
+    """Run a pipeline of the compiler, whose mandatory passes and those of level 0 always run."""
     for _, result in each_pass(module, passes, opt_level):
         module = result
     return module
@@ -172,7 +175,7 @@ def each_pass(
     context = PassContext.current()
     level = opt_level if context._cap is None else min(opt_level, context._cap)
     for step in passes:
-        is_mandatory = step.info.opt_level == 0
+        is_mandatory = step.is_mandatory or step.info.opt_level == 0
         if is_mandatory and step.info.name in context.disabled_pass:
             warnings.warn(f"compiling needs {step.info.name}, so it runs anyway", stacklevel=3)
         if is_mandatory or context.allows(step.info, module, level):

@@ -3,6 +3,8 @@ import pytest
 
 import relayvm as relay
 from relayvm import analysis, transform
+from relayvm.compiler.passes import pipeline
+from relayvm.compiler.target import parse_target
 from relayvm.ir.interpreter import Interpreter, interpret
 from tests.language import test_functions, test_references, test_sizes
 from tests.language.conftest import plain
@@ -162,3 +164,10 @@ def test_what_a_pass_gives_compiles(name, opt_level):
     data = np.linspace(-1, 1, 12, dtype="float32").reshape(3, 4)
     result = relay.vm.VirtualMachine(executable).run(data).numpy()
     np.testing.assert_allclose(result, np.exp(2 * abs(data)) + data, rtol=2e-5)
+
+
+def test_a_name_has_one_level():
+    shared = [step for step in pipeline(parse_target("llvm")) if hasattr(transform, step.info.name)]
+    assert {"FoldConstant", "FuseOps", "ToANormalForm"} <= {step.info.name for step in shared}
+    for step in shared:
+        assert getattr(transform, step.info.name)().info == step.info

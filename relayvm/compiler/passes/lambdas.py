@@ -23,7 +23,7 @@ from relayvm.ops.creation import from_sizes
 from relayvm.sizes import Symbol
 
 
-@compiler_pass("LambdaLift", opt_level=0)
+@compiler_pass("LambdaLift", opt_level=1, is_mandatory=True)
 def lift_lambdas(module: IRModule) -> IRModule:
     """Lifted functions have the attribute `Lifted`, and are not entry points."""
     lifter = _Lifter(module)

@@ -15,7 +15,7 @@ from relayvm.ir.traversal import post_order, transform
 from relayvm.ops.core.operator import Composite
 
 
-@compiler_pass("ToANormalForm", opt_level=0)
+@compiler_pass("ToANormalForm", opt_level=1, is_mandatory=True)
 def to_a_normal_form(module: IRModule) -> IRModule:
     """Name every operation with a `let`, and every unknown size with a symbol."""
     return module.map_functions(
