@@ -5,6 +5,7 @@ python -m benchmarks.long_chains
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -28,10 +29,11 @@ def layers(x: relay.Expr, position: int) -> relay.Expr:
 
 
 def stage_seconds(link: Callable[[relay.Expr, int], relay.Expr], length: int) -> list[float]:
-    x = last = relay.var("x", shape=("n", WIDTH))
+    x = relay.var("x", shape=("n", WIDTH))
+    last: relay.Expr = x
     for position in range(length):
         last = link(last, position)
-    stages = (relay.IRModule.astext, relay.parse, vm.compile)
+    stages: tuple[Callable[[Any], Any], ...] = (relay.IRModule.astext, relay.parse, vm.compile)
     value, seconds = relay.IRModule.from_expr(relay.Function([x], last)), []
     for stage in stages:
         start = time.process_time()
