@@ -45,13 +45,14 @@ def backend(
         return graph.forward  # type: ignore[no-any-return]
     # A random operator's decomposition may draw other numbers from the same seed.
     rules = {op: rule for op, rule in decompositions().items() if not is_random(op)}
+    is_freezing = settings["freezing"] and not torch.is_grad_enabled()  # As for Inductor.
     changed: list[int] = []  # The inputs that the graph writes to, counted from the end.
 
     def compile_lowered(lowered: Any, inputs: Sequence[Any]) -> Any:
         """It is of ATen operators, changes nothing in place, and takes the weights as inputs."""
         facts = torch._guards.TracingContext.get().fw_metadata
         changed.extend(n for n in range(-len(inputs), 0) if facts.input_info[n].mutates_data)
-        frozen = _weights(lowered, facts) if settings["freezing"] else set()
+        frozen = _weights(lowered, facts) if is_freezing else set()
         whole, parts = split(lowered)
         for name, part in parts.items():
             setattr(whole, name, Segment(part, frozen))
