@@ -65,6 +65,9 @@ class _Schedule:
                 self._tiles.panels, min(processor.cache_bytes // 4 // panel_bytes, 12)
             )
         self._per_block = max(_TILES_PER_TASK // self._span, 8)
+        if self._packed is None and not found.batch and len(found.product.total.axes) > 1:
+            # Each task packs its filters afresh. Windows overlap, so more of them stay cached.
+            self._per_block *= 4
 
     def emit(self) -> None:
         nest, rows, tiles, span = self._nest, self._rows, self._tiles, self._span
