@@ -10,7 +10,8 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.key_binding import KeyBindings
+from prompt_toolkit.key_binding.key_processor import KeyPressEvent
 from prompt_toolkit.lexers import Lexer
 
 from relayvm.cli.repl.completion import Completions
@@ -72,7 +73,7 @@ class _Colours(Lexer):
 
 
 def _history() -> History:
-    """In the folder for a user's state. Where that cannot be written, it lasts until the exit."""
+    """A file in the user's state folder or, if that cannot be written, a history in memory."""
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     path = Path(state, "relayvm", "history")
     try:
