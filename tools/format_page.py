@@ -22,7 +22,7 @@ def refresh(page: str) -> str:
 def _sections() -> str:
     def content(kind: layout.Section) -> str:
         if kind in layout.ROWS:
-            columns = layout.columns(layout.ROWS[kind]).items()
+            columns = layout.ROWS[kind].columns.items()
             return ", ".join(f"`[{n}]`" if letter.isupper() else f"`{n}`" for n, letter in columns)
         return "words" if kind in layout.WORD_SECTIONS else "bytes"
 

@@ -64,7 +64,7 @@ def _array_summary(array: _Array) -> str:
 
 
 def _statistics(array: _Array) -> str:
-    """The elements that are left out could hide a NaN, so those are counted."""
+    """The range and mean, and a count of what is not finite, which abridging could hide."""
     if array.dtype == bool:
         return f"{array.sum()} true"
     finite = array[np.isfinite(array)]

@@ -44,7 +44,7 @@ class Case(NamedTuple):
         )
 
     def on_tensors(self) -> Case:
-        """With the other inputs written into the program, since a .npz file holds only tensors."""
+        """This case with its other inputs in the program, since a .npz file holds only tensors."""
         main = self.module["main"]
         body, params, tensors = main.body, [], []
         for param, value in zip(main.params, self.arguments, strict=True):

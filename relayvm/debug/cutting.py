@@ -82,13 +82,13 @@ def cut_steps(graph: Graph, outputs: Sequence[Step], inputs: Sequence[Step]) -> 
 
 
 def dependencies(graph: Graph, step: Step) -> list[Step]:
-    """The steps whose values it uses, within its own blocks too."""
+    """The steps whose values `step` uses, within its own blocks too."""
     used = free_vars(step.value) if step.value is not None else []
     return [graph.of[var] for var in used if var is not step.var]
 
 
 def _visible_steps(outputs: Sequence[Step], inputs: Sequence[Step]) -> list[Step]:
-    """Those of the innermost block that has any of the ends, after those of the blocks around."""
+    """The steps of the innermost block with an output or input, after those of outer blocks."""
     deepest = max([*outputs, *inputs], key=lambda step: len(list(step.block.outward())))
     blocks = list(deepest.block.outward())
     for step in (*outputs, *inputs):
@@ -147,7 +147,7 @@ def _refuse_what_cannot_move(kept: Sequence[Step], outputs: Sequence[Step]) -> N
 
 
 def _input_name(graph: Graph, step: Step) -> str:
-    """That of its value where that finds it, since a foreign model's inputs are values."""
+    """The name of the step's value if that is unique, as a foreign model's inputs are values."""
     hint = step.var.name_hint
     is_own = hint and all(
         hint not in (other.name, other.var.name_hint) for other in graph.steps if other is not step

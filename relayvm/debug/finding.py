@@ -56,7 +56,7 @@ def node(mod: IRModule | Expr, name: str) -> Node:
 
 
 def short_type(type_: Type) -> str:
-    """As in `float32[batch, 3]`."""
+    """A type in brief, as in `float32[batch, 3]`."""
     if isinstance(type_, TupleType):
         return f"({', '.join(map(short_type, type_.fields))})"
     if isinstance(type_, TensorType) and type_.shape:
@@ -75,7 +75,7 @@ def constant_text(constant: Constant) -> str:
 
 
 def _blocks_near(step: Step) -> list[Block]:
-    """Its own block, and the arms that could hand it on unchanged."""
+    """A step's own block, and the arms that could return its value unchanged."""
     blocks = [step.block]
     for block in blocks:
         blocks += (inner for each in block.steps for inner in each.inner)

@@ -81,12 +81,12 @@ class Step:
 
     @property
     def source(self) -> str:
-        """The name of the node of a foreign graph that it came from, if any."""
+        """The name of the foreign node that this step came from, if any."""
         return self.span.source_name if self.span and not self.span.line else ""
 
     @property
     def stem(self) -> str:
-        """What the model calls it, which other steps may share."""
+        """The model's name for this step, which other steps may share."""
         place = os.path.basename(str(self.span or ""))
         return self.source or self.var.name_hint or place or self.operator
 
@@ -169,7 +169,7 @@ class Graph:
         return self.of.get(self._passed.get(var, var))
 
     def matching(self, pattern: str) -> list[Step]:
-        """Those with `pattern` in a name, or as their operator. A `*` stands for anything."""
+        """The steps with `pattern` in a name, or as their operator. `*` stands for anything."""
         search = matcher(pattern.removeprefix("%"))
         return [
             step

@@ -74,7 +74,7 @@ class Stage(Report):
 
 
 class Stages(Listing[Stage]):
-    """Indexed by number, or by a pass's name for the first time that it ran."""
+    """The stages, indexed by number, or by a pass's name for the first time that it ran."""
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):

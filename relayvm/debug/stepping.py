@@ -56,7 +56,7 @@ class Stepper(Report):
 
     @property
     def breakpoints(self) -> Listing[tuple[str, int]]:
-        """Each as a function and the number of an instruction."""
+        """The breakpoints, each as a function and the number of an instruction."""
         return self._listed(sorted(self._stops))
 
     def break_at(self, where: str | int) -> Listing[tuple[str, int]]:
@@ -96,7 +96,7 @@ class Stepper(Report):
         return Listing(self._run.frames, frames_table)
 
     def registers(self, frame: int = -1) -> Registers:
-        """`frame` indexes the `backtrace`."""
+        """The registers of one frame, which `frame` indexes in the `backtrace`."""
         count = self._code.function(self._run.frame(frame).function).registers
         return self._copies(frame, range(count))
 

@@ -106,7 +106,7 @@ class Trace(Report):
         return len(self._tallies)
 
     def records(self, name: str) -> Listing[Record]:
-        """One for each time that the node ran."""
+        """A record for each time that the node ran."""
         tally = self._tally(name)
         if self._is_full and len(tally.kept) < tally.visits:
             raise InputError(

@@ -93,7 +93,7 @@ def _shortest(
 
 
 def _cuts(graph: Graph, end: Step, place: Place, reach: int, as_graph: bool) -> Iterator[Case]:
-    """With `let`, as the compiler's passes need it, and perhaps without, as patterns do."""
+    """The cut in A-normal form, for the compiler's passes, and perhaps as a graph, for patterns."""
     inside, inputs, edge, distance = {end}, [], dependencies(graph, end), 1
     while edge := [step for step in dict.fromkeys(edge) if step not in inside]:
         inside.update(edge)

@@ -8,8 +8,7 @@ position in the `lists` section, which holds a count there and then that many it
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import cache
-from typing import Annotated, NamedTuple, get_type_hints
+from typing import NamedTuple
 
 MAGIC = int.from_bytes(b"\x89RVM\r\n\x1a\n", "little")
 VERSION = 1
@@ -25,125 +24,27 @@ FIRST_SYMBOL = -2
 
 TYPE_KINDS = ("tensor", "tuple", "data", "parameter", "function", "reference")
 
-Integer = Annotated[int, "i"]
-Index = Annotated[int, "n"]
-Dtype = Annotated[int, "t"]
-Device = Annotated[int, "d"]
-FunctionIndex = Annotated[int, "f"]
-String = Annotated[int, "s"]
-Type = Annotated[int, "y"]
-TypeKind = Annotated[int, "q"]
-Integers = Annotated[int, "I"]
-Indices = Annotated[int, "N"]
-Dtypes = Annotated[int, "T"]
-Strings = Annotated[int, "S"]
-Types = Annotated[int, "Y"]
-Sizes = Annotated[int, "Z"]
-
 
 class Header(NamedTuple):
-    magic: Integer
-    version: Integer
-    checksum: Integer
-    file_size: Integer
-    pool_offset: Integer
-    pool_checksum: Integer
-    sections: Integer
+    magic: int
+    version: int
+    checksum: int
+    file_size: int
+    pool_offset: int
+    pool_checksum: int
+    sections: int
 
 
 class SectionRow(NamedTuple):
-    kind: Integer
-    variant: Integer
-    required: Integer
-    offset: Integer
-    size: Integer
+    kind: int
+    variant: int
+    required: int
+    offset: int
+    size: int
 
 
-class StringRow(NamedTuple):
-    offset: Index
-    length: Index
-
-
-class SymbolRow(NamedTuple):
-    name: String
-
-
-class TypeRow(NamedTuple):
-    kind: TypeKind
-    name: String
-    dtype: Dtype
-    parts: Types
-    shape: Sizes
-    position: Integer
-
-
-class ConstructorRow(NamedTuple):
-    name: String
-    data_type: String
-    tag: Index
-    fields: Types
-
-
-class EntryRow(NamedTuple):
-    name: String
-    function: FunctionIndex
-    input_names: Strings
-    input_types: Types
-    result: Type
-    output_names: Strings
-
-
-class ConstantRow(NamedTuple):
-    dtype: Dtype
-    shape: Indices
-    offset: Index
-
-
-class VariantRow(NamedTuple):
-    target: String
-    architecture: String
-    features: Strings
-
-
-class FunctionRow(NamedTuple):
-    name: String
-    parameters: Index
-    registers: Index
-    start: Index
-    end: Index
-
-
-class KernelRow(NamedTuple):
-    name: String
-    offset: Index
-    arguments: Index
-    results: Dtypes
-    device: Device
-
-
-class FaultRow(NamedTuple):
-    source: String
-    message: String
-
-
-class SourceRow(NamedTuple):
-    start: Index
-    source: String
-
-
-class LaunchRow(NamedTuple):
-    start: Index
-    name: String
-    sources: Strings
-    flops: Integers
-
-
-class DeviceModuleRow(NamedTuple):
-    architecture: Index
-    is_ptx: Index
-    driver: Index
-    offset: Index
-    size: Index
+HEADER_BYTES = WORD_BYTES * len(Header._fields)
+SECTION_ROW_BYTES = WORD_BYTES * len(SectionRow._fields)
 
 
 class Section(IntEnum):
@@ -175,29 +76,60 @@ FIRST_OPTIONAL = Section.LAUNCHES
 
 # The sections that are not tables hold plain words, or else bytes.
 WORD_SECTIONS = (Section.LISTS, Section.CODE)
-ROWS: dict[Section, type[tuple[int, ...]]] = {
-    Section.STRINGS: StringRow,
-    Section.SYMBOLS: SymbolRow,
-    Section.TYPES: TypeRow,
-    Section.CONSTRUCTORS: ConstructorRow,
-    Section.ENTRIES: EntryRow,
-    Section.CONSTANTS: ConstantRow,
-    Section.VARIANTS: VariantRow,
-    Section.FUNCTIONS: FunctionRow,
-    Section.KERNELS: KernelRow,
-    Section.FAULTS: FaultRow,
-    Section.SOURCES: SourceRow,
-    Section.LAUNCHES: LaunchRow,
-    Section.DEVICE_MODULES: DeviceModuleRow,
+
+
+class Row(NamedTuple):
+    name: str  # Of its struct in the native core.
+    columns: dict[str, str]  # Each one's letter, by its name.
+
+
+def _row(name: str, /, **columns: str | list[str]) -> Row:
+    letters = {key: x[0].upper() if isinstance(x, list) else x for key, x in columns.items()}
+    return Row(name, letters)
+
+
+# The columns' letters. The first five mean what they do for an operand in opcodes.py.
+INTEGER, INDEX, DTYPE, DEVICE, FUNCTION = "i", "n", "t", "d", "f"
+STRING, TYPE, TYPE_KIND, SIZE = "s", "y", "q", "z"
+
+ROWS = {
+    Section.STRINGS: _row("StringRow", offset=INDEX, length=INDEX),
+    Section.SYMBOLS: _row("SymbolRow", name=STRING),
+    Section.TYPES: _row(
+        "TypeRow",
+        kind=TYPE_KIND,
+        name=STRING,
+        dtype=DTYPE,
+        parts=[TYPE],
+        shape=[SIZE],
+        position=INTEGER,
+    ),
+    Section.CONSTRUCTORS: _row(
+        "ConstructorRow", name=STRING, data_type=STRING, tag=INDEX, fields=[TYPE]
+    ),
+    Section.ENTRIES: _row(
+        "EntryRow",
+        name=STRING,
+        function=FUNCTION,
+        input_names=[STRING],
+        input_types=[TYPE],
+        result=TYPE,
+        output_names=[STRING],
+    ),
+    Section.CONSTANTS: _row("ConstantRow", dtype=DTYPE, shape=[INDEX], offset=INDEX),
+    Section.VARIANTS: _row("VariantRow", target=STRING, architecture=STRING, features=[STRING]),
+    Section.FUNCTIONS: _row(
+        "FunctionRow", name=STRING, parameters=INDEX, registers=INDEX, start=INDEX, end=INDEX
+    ),
+    Section.KERNELS: _row(
+        "KernelRow", name=STRING, offset=INDEX, arguments=INDEX, results=[DTYPE], device=DEVICE
+    ),
+    Section.FAULTS: _row("FaultRow", source=STRING, message=STRING),
+    Section.SOURCES: _row("SourceRow", start=INDEX, source=STRING),
+    Section.LAUNCHES: _row(
+        "LaunchRow", start=INDEX, name=STRING, sources=[STRING], flops=[INTEGER]
+    ),
+    Section.DEVICE_MODULES: _row(
+        "DeviceModuleRow", architecture=INDEX, is_ptx=INDEX, driver=INDEX, offset=INDEX, size=INDEX
+    ),
 }
-
-
-@cache
-def columns(row: type[tuple[int, ...]]) -> dict[str, str]:
-    """Each column's name and letter."""
-    hints = get_type_hints(row, include_extras=True)
-    return {name: hint.__metadata__[0] for name, hint in hints.items()}
-
-
-def row_bytes(row: type[tuple[int, ...]]) -> int:
-    return WORD_BYTES * len(row.__annotations__)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sized
 from itertools import islice
 from typing import Any
 
@@ -32,16 +32,15 @@ class Reader:
     """Decodes the parts of an image that are asked for. It checks nothing: the loader has."""
 
     def __init__(self, image: memoryview) -> None:
-        directory = layout.row_bytes(layout.Header)
-        header = layout.Header(*_words(image[:directory]))
-        end = directory + header.sections * layout.row_bytes(layout.SectionRow)
+        header = layout.Header(*_words(image[: layout.HEADER_BYTES]))
+        directory = image[layout.HEADER_BYTES :][: header.sections * layout.SECTION_ROW_BYTES]
         self.pool = image[header.pool_offset :]
         self._sections = {
-            (kind, variant): image[offset : offset + size]
-            for kind, variant, _, offset, size in _rows(image[directory:end], layout.SectionRow)
+            (row.kind, row.variant): image[row.offset : row.offset + row.size]
+            for row in map(layout.SectionRow._make, _rows(directory, layout.SectionRow._fields))
         }
         self._lists = _words(self._section(Section.LISTS))
-        self._strings = _rows(self._section(Section.STRINGS), layout.StringRow)
+        self._strings = _rows(self._section(Section.STRINGS), layout.ROWS[Section.STRINGS].columns)
         self._symbols = [row["name"] for row in self._table(Section.SYMBOLS)]
         self.types: list[ValueType] = []
         for row in self._table(Section.TYPES):  # A type's parts come before it.
@@ -104,8 +103,8 @@ class Reader:
 
     def _table(self, kind: Section, variant: int = layout.SHARED) -> Iterator[dict[str, Any]]:
         """Each row's values, by the names of their columns."""
-        columns = layout.columns(layout.ROWS[kind])
-        for words in _rows(self._section(kind, variant), layout.ROWS[kind]):
+        columns = layout.ROWS[kind].columns
+        for words in _rows(self._section(kind, variant), columns):
             yield dict(zip(columns, map(self._value, columns.values(), words), strict=True))
 
     def _value(self, letter: str, word: int) -> Any:
@@ -113,18 +112,18 @@ class Reader:
             items = self._lists[word + 1 : word + 1 + self._lists[word]]
             return tuple(self._value(letter.lower(), item) for item in items)
         match letter:
-            case "s":
+            case layout.STRING:
                 start, length = self._strings[word]
                 return str(self._section(Section.TEXT)[start : start + length], "utf-8", "replace")
-            case "t":
+            case layout.DTYPE:
                 return dtypes.ALL[word]
-            case "q":
+            case layout.TYPE_KIND:
                 return layout.TYPE_KINDS[word]
-            case "y":
+            case layout.TYPE:
                 return self.types[word]
-            case "z" if word <= layout.FIRST_SYMBOL:
+            case layout.SIZE if word <= layout.FIRST_SYMBOL:
                 return self._symbols[layout.FIRST_SYMBOL - word]
-            case "z" if word == layout.ANY_SIZE:
+            case layout.SIZE if word == layout.ANY_SIZE:
                 return None
         return word
 
@@ -157,5 +156,5 @@ def _words(content: memoryview) -> list[int]:
     return [word for (word,) in struct.iter_unpack("<q", content)]
 
 
-def _rows(content: memoryview, row: type[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    return list(struct.iter_unpack(f"<{len(row.__annotations__)}q", content))
+def _rows(content: memoryview, columns: Sized) -> list[tuple[int, ...]]:
+    return list(struct.iter_unpack(f"<{len(columns)}q", content))

@@ -36,7 +36,7 @@ def write(program: Program) -> bytes:
 
 def _head(sections: Sequence[tuple[Section, int, bytes]], pool: _Pool) -> bytes:
     """All that comes before the pool: header, directory and sections."""
-    start = layout.row_bytes(layout.Header) + len(sections) * layout.row_bytes(layout.SectionRow)
+    start = layout.HEADER_BYTES + len(sections) * layout.SECTION_ROW_BYTES
     directory = []
     body = bytearray()
     for kind, variant, content in sections:
@@ -124,7 +124,7 @@ class _Tables:
             Section.SOURCES: _pack_rows(sources),
             Section.MACHINE_CODE: variant.machine_code,
             Section.LAUNCHES: _pack_rows(launches),
-            **_device_sections(variant),
+            **self._device_sections(variant),
         }
 
     def shared_sections(self, program: Program, pool: _Pool) -> _Sections:
@@ -148,9 +148,22 @@ class _Tables:
         text = bytearray()
         for string in self._strings:
             encoded = string.encode(errors="backslashreplace")
-            rows.append(layout.StringRow(len(text), len(encoded)))
+            rows.append(self._row(Section.STRINGS, offset=len(text), length=len(encoded)))
             text += encoded + b"\0"
         return {Section.STRINGS: _pack_rows(rows), Section.TEXT: bytes(text)}
+
+    def _device_sections(self, variant: Variant) -> _Sections:
+        rows, code = [], b""
+        for each in variant.device_code:
+            size = len(each.content)
+            rows.append(self._row(Section.DEVICE_MODULES, each, offset=len(code), size=size))
+            code += each.content + _padding(size, layout.WORD_BYTES)
+        sections = {
+            Section.DEVICE_MODULES: _pack_rows(rows),
+            Section.DEVICE_CODE: code,
+            Section.DEVICE_SOURCE: variant.device_source.encode(),
+        }
+        return sections if rows else {}
 
     def _entry(self, entry: Entry) -> _Row:
         names, types = [name for name, _ in entry.inputs], [type_ for _, type_ in entry.inputs]
@@ -163,27 +176,27 @@ class _Tables:
         """A column that is not given is the attribute of `part` with the same name."""
         return tuple(
             self._word(letter, given[name] if name in given else getattr(part, name))
-            for name, letter in layout.columns(layout.ROWS[section]).items()
+            for name, letter in layout.ROWS[section].columns.items()
         )
 
     def _word(self, letter: str, value: Any) -> int:
         if letter.isupper():
             return self._list(self._word(letter.lower(), item) for item in value)
         match letter:
-            case "s":
+            case layout.STRING:
                 return self._strings.setdefault(value, len(self._strings))
-            case "t":
+            case layout.DTYPE:
                 return dtypes.ALL.index(value)
-            case "q":
+            case layout.TYPE_KIND:
                 return layout.TYPE_KINDS.index(value)
-            case "y":
+            case layout.TYPE:
                 dtype = value.name if value.kind == "tensor" else dtypes.ALL[0]
                 row = self._row(Section.TYPES, value, dtype=dtype)
                 return self._types.setdefault(row, len(self._types))
-            case "z" if isinstance(value, str):
+            case layout.SIZE if isinstance(value, str):
                 row = self._row(Section.SYMBOLS, name=value)
                 return layout.FIRST_SYMBOL - self._symbols.setdefault(row, len(self._symbols))
-            case "z" if value is None:
+            case layout.SIZE if value is None:
                 return layout.ANY_SIZE
         return int(value)
 
@@ -193,20 +206,6 @@ class _Tables:
             self._lists[key] = len(self._list_words)
             self._list_words += (len(key), *key)
         return self._lists[key]
-
-
-def _device_sections(variant: Variant) -> _Sections:
-    rows, code = [], b""
-    for each in variant.device_code:
-        place = len(code), len(each.content)
-        rows.append(layout.DeviceModuleRow(each.architecture, each.is_ptx, each.driver, *place))
-        code += each.content + _padding(len(each.content), layout.WORD_BYTES)
-    sections = {
-        Section.DEVICE_MODULES: _pack_rows(rows),
-        Section.DEVICE_CODE: code,
-        Section.DEVICE_SOURCE: variant.device_source.encode(),
-    }
-    return sections if rows else {}
 
 
 def _encode(function: Function, start: int) -> Iterable[list[int]]:

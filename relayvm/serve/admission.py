@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 
 
 class Admission:
-    """Has one place for each worker and `max_queue` more.
+    """The places for requests: one for each worker, and `max_queue` more.
 
     Threads start with the first requests and end when this is collected, so it needs no lifespan,
     and a process may fork after making it.

@@ -67,7 +67,7 @@ def create_app(
 
 
 def _processors(model: Model) -> int:
-    """A machine knows how many the process's affinity and quota allow."""
+    """How many processors the process's affinity and quota allow, which a machine knows."""
     return VirtualMachine(model.exe).threads
 
 

@@ -70,7 +70,7 @@ class Connection(HttpToolsProtocol):
 
 
 class _Flow(FlowControl):
-    """Reads no further while pipelined requests wait."""
+    """Flow control that reads no further while pipelined requests wait."""
 
     def __init__(self, transport: Transport, waiting: Sized) -> None:
         super().__init__(transport)
@@ -82,7 +82,7 @@ class _Flow(FlowControl):
 
 
 class _Parser(HttpRequestParser):
-    """Stops for good at the end of an offer's headers, and keeps what follows them."""
+    """A parser that stops after the headers of an offer to upgrade, and keeps what follows."""
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)

@@ -17,7 +17,7 @@ _BUCKETS = (0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 
 
 
 class Metrics:
-    """Has its own registry, so that apps in one process do not clash.
+    """An app's metrics, in a registry of their own, so that apps in one process do not clash.
 
     A label never holds a client's text: any model that is not served counts as "".
     """
@@ -47,7 +47,7 @@ class Metrics:
         self._counter(model if model in self._models else "", status).inc()
 
     def record_times(self, model: str, *, request: float, queue: float, run: float) -> None:
-        """For requests that succeed, since quick refusals would flatter the figures."""
+        """Records only requests that succeed, since quick refusals would flatter the figures."""
         for histogram, seconds in zip(self._times(model), (request, queue, run), strict=True):
             histogram.observe(seconds)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,39 +19,33 @@ _Array = np.ndarray[Any, Any]
 _MAX_OVERLAP_WORK = 100_000
 
 
-class Buffers:
-    """One array for each output, checked as far as it can be before the run."""
+def fill_buffers(
+    given: object,
+    ports: Sequence[Port],
+    inputs: Iterable[tuple[Port, object]],
+    run: Callable[[], NDArray | tuple[NDArray, ...]],
+) -> None:
+    """Checks the buffers as far as it can, calls `run`, and then writes all of them or none."""
+    buffers = _in_order(ports, given)
+    arrays = list(map(_writable_array, ports, buffers))
+    taken = [(f'input "{port.name}"', a) for port, value in inputs for a in _arrays_in(port, value)]
+    for port, array in zip(ports, arrays, strict=True):
+        for owner, other in taken:
+            if np.may_share_memory(array, other, _MAX_OVERLAP_WORK):  # type: ignore[arg-type]
+                raise InputError(f"{_label(port.name)} overlaps {owner}")
+        taken.append((f'the one for "{port.name}"', array))
 
-    def __init__(self, ports: Sequence[Port], given: object) -> None:
-        self._arrays: list[tuple[str, _Array]] = []
-        self._negated: list[_Array] = []
-        for port, buffer in zip(ports, _in_order(ports, given), strict=True):
-            array = _writable_array(port, buffer)
-            for name, other in self._arrays:
-                if _overlap(array, other):
-                    raise InputError(f'{_label(port.name)} overlaps the one for "{name}"')
-            self._arrays.append((port.name, array))
-            if is_negated(buffer):
-                self._negated.append(array)
+    result = run()
+    results = result if isinstance(result, tuple) else (result,)
+    for port, array, found in zip(ports, arrays, results, strict=True):
+        if array.shape != found.shape:
+            raise _wrong_shape(port, array, found.shape)
+    for buffer, array, found in zip(buffers, arrays, results, strict=True):
+        array[...] = -found.numpy() if is_negated(buffer) else found.numpy()
 
-    def check_apart_from(self, port: Port, given: object) -> None:
-        for source in _arrays_in(given, is_nested=port.shape is None):
-            for name, array in self._arrays:
-                if _overlap(array, source):
-                    raise InputError(f'{_label(name)} overlaps input "{port.name}"')
 
-    def fill(self, result: NDArray | tuple[NDArray, ...]) -> None:
-        """Writes all the buffers or none."""
-        results = result if isinstance(result, tuple) else (result,)
-        for (name, array), found in zip(self._arrays, results, strict=True):
-            if array.shape != found.shape:
-                raise InputError(
-                    f"{_label(name)} has shape {array.shape}, but the result has {found.shape}"
-                )
-        for (_, array), found in zip(self._arrays, results, strict=True):
-            array[...] = found.numpy()
-        for array in self._negated:
-            np.negative(array, out=array)
+def _wrong_shape(port: Port, array: _Array, needed: object) -> InputError:
+    return InputError(f"{_label(port.name)} has shape {array.shape}, but the result has {needed}")
 
 
 def _label(name: str) -> str:
@@ -86,7 +80,7 @@ def _writable_array(port: Port, given: object) -> _Array:
         raise InputError(f"{label} must have dtype {port.dtype}, but has {array.dtype.name}")
     sizes = zip(port.shape, array.shape, strict=False)
     if array.ndim != len(port.shape) or any(isinstance(a, int) and a != b for a, b in sizes):
-        raise InputError(f"{label} has shape {array.shape}, but the result has {port.shape}")
+        raise _wrong_shape(port, array, port.shape)
     if not array.flags.writeable:
         raise InputError(f"{label} is read-only")
     if not array.flags.forc and _may_overlap_itself(array):
@@ -113,16 +107,12 @@ def _may_overlap_itself(array: _Array) -> bool:
     return False
 
 
-def _overlap(a: _Array, b: _Array) -> bool:
-    return np.may_share_memory(a, b, _MAX_OVERLAP_WORK)  # type: ignore[arg-type]
-
-
-def _arrays_in(root: object, *, is_nested: bool) -> Iterator[_Array]:
+def _arrays_in(port: Port, root: object) -> Iterator[_Array]:
     pending, seen = [root], set()
     while pending:
         value = pending.pop()
         if isinstance(value, tuple | list | ADT):
-            if is_nested and id(value) not in seen:
+            if port.shape is None and id(value) not in seen:
                 seen.add(id(value))
                 pending += value
             continue

@@ -11,7 +11,7 @@ from relayvm.errors import InputError, UnsupportedError
 from relayvm.serialize.program import Entry
 from relayvm.target import Device, cpu, cuda
 from relayvm.vm._native.core import Caller, Handle
-from relayvm.vm.buffers import Buffers
+from relayvm.vm.buffers import fill_buffers
 from relayvm.vm.convert import to_python, to_vm
 from relayvm.vm.executable import Executable
 from relayvm.vm.profile import MAX_EVENTS, Profile
@@ -67,11 +67,11 @@ class VirtualMachine(Caller):
         have its result's dtype and shape, and overlap no input or other output. After a failure,
         none has been written.
         """
-        buffers = Buffers(self._exe.outputs, outputs)
-        for index, port in enumerate(self._exe.inputs):
-            given = args[index] if index < len(args) else inputs.get(port.name)
-            buffers.check_apart_from(port, given)
-        buffers.fill(self.run(*args, **inputs))
+        given = (
+            (port, args[index] if index < len(args) else inputs.get(port.name))
+            for index, port in enumerate(self._exe.inputs)
+        )
+        fill_buffers(outputs, self._exe.outputs, given, lambda: self.run(*args, **inputs))
 
     def profile(self, /, *args: object, **inputs: object) -> Profile:
         """Calls `main` once, as `run` does, and times each kernel. A first call is cold."""

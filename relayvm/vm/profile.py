@@ -37,7 +37,7 @@ class KernelProfile:
 
     @property
     def gflops(self) -> float:
-        """Billions of operations a second."""
+        """The kernel's rate, in billions of operations a second."""
         return self.flops / self.seconds / 1e9 if self.seconds else 0.0
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from relayvm.errors import ExecutionError, Frame, InputError
@@ -54,24 +55,21 @@ class PausedRun:
         self._stepper = Stepper(machine, name, tuple(args), dict(inputs or {}))
         [variant] = machine._exe._program.variants
         self._functions = {function.name: n for n, function in enumerate(variant.functions)}
-        self._outcome: list[Any] = []
         self._failure: ExecutionError | None = None
 
     @property
     def is_finished(self) -> bool:
-        """Whether it has returned or failed."""
+        """Whether the call has returned or failed."""
         return self._stepper.is_finished
 
-    @property
+    @cached_property
     def result(self) -> Any:
         """What the call returned. If it failed, this raises the same error."""
         if self._failure:
             raise self._failure
         if not self.is_finished:
             raise InputError("the run has no result yet")
-        if not self._outcome:
-            self._outcome.append(self._stepper.export_result())
-        return self._outcome[0]
+        return self._stepper.export_result()
 
     @property
     def frame_count(self) -> int:
@@ -121,7 +119,7 @@ class PausedRun:
 
 
 class _Copier(Outward):
-    """Exporting or sharing a value, as a result's conversion does, would change the run."""
+    """Copies values. To export or share one, as a result's conversion does, changes the run."""
 
     def __init__(self, machine: VirtualMachine, stepper: Stepper) -> None:
         super().__init__(machine)

@@ -45,7 +45,7 @@ class Variable(NamedTuple):
 
     @staticmethod
     def of(value: Any, type_: Type | None) -> Variable:
-        """With the sizes that the value has, whatever its type leaves open."""
+        """A variable whose type has the value's sizes, whatever `type_` leaves open."""
         if isinstance(value, np.ndarray):
             return Variable(value, TensorType(value.shape, value.dtype.name))
         if isinstance(value, tuple) and isinstance(type_, TupleType):

@@ -58,23 +58,24 @@ def _format() -> Iterator[str]:
     yield from _enum({name: getattr(layout, name) for name in _CONSTANTS})
     yield from _enum({"THREADS_PER_BLOCK": THREADS_PER_BLOCK})
     yield from _numbered("TYPE", layout.TYPE_KINDS)
-    for row in (layout.Header, layout.SectionRow, *layout.ROWS.values()):
-        yield f"cdef struct {row.__name__}:"
-        yield from (f"    int64_t {name}" for name in layout.columns(row))
+    head = [(row.__name__, row._fields) for row in (layout.Header, layout.SectionRow)]
+    for name, columns in (*head, *layout.ROWS.values()):
+        yield f"cdef struct {name}:"
+        yield from (f"    int64_t {column}" for column in columns)
 
 
 def _sections() -> Iterator[str]:
     items = {
         **dict.fromkeys(Section, "char"),
         **dict.fromkeys(layout.WORD_SECTIONS, "int64_t"),
-        **{kind: row.__name__ for kind, row in layout.ROWS.items()},
+        **{kind: row.name for kind, row in layout.ROWS.items()},
     }
     yield from _numbered("SECTION", [kind.name for kind in Section])
     yield "cdef struct Tables:"
     yield from (f"    {items[kind]}* {kind.name.lower()}" for kind in Section)
     yield from _lookup("const char*", "section_name", {k: f'"{k.name.lower()}"' for k in Section})
     yield from _lookup("int64_t", "item_bytes", {k: f"sizeof({items[k]})" for k in Section})
-    letters = {kind: "".join(layout.columns(row).values()) for kind, row in layout.ROWS.items()}
+    letters = {kind: "".join(row.columns.values()) for kind, row in layout.ROWS.items()}
     yield from _lookup("const char*", "column_letters", {k: f'"{v}"' for k, v in letters.items()})
 
 
