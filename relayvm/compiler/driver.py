@@ -9,8 +9,9 @@ from relayvm._floats import default_floats
 from relayvm.compiler.emit.functions import emit_function
 from relayvm.compiler.emit.signatures import describe_constructors, describe_entry
 from relayvm.compiler.emit.tables import Tables
-from relayvm.compiler.kernels import KernelLibrary
+from relayvm.compiler.kernels import compile_table, lower
 from relayvm.compiler.passes import pipeline
+from relayvm.compiler.plan import make_plan
 from relayvm.compiler.target import Target, parse_target
 from relayvm.errors import InputError
 from relayvm.ir.collector import collector_paused
@@ -74,12 +75,14 @@ def _compile_for(
     module = run_passes(module, pipeline(target), opt_level)
 
     report("Scheduling kernels")
-    tables = Tables(module, KernelLibrary(target))
-    tables.constants = constants
-    functions = tuple(emit_function(name, f, tables) for name, f in module.definitions.items())
+    plan = make_plan(module, target)
+    wanted = dict.fromkeys((launch.instance.group, launch.device) for launch in plan.launches())
+    groups = {(group, device): lower(group, device, target) for group, device in wanted}
 
     report("Generating machine code")
-    kernels, machine_code = tables.kernels.compile()
+    kernels = compile_table(groups.values(), target)
+    tables = Tables(module, groups, kernels.numbers, constants)
+    functions = tuple(emit_function(function, tables) for function in plan.functions)
     entries = tuple(
         describe_entry(name, tables.functions[name], function)
         for name, function in module.definitions.items()
@@ -90,10 +93,11 @@ def _compile_for(
         processor.architecture,
         processor.features,
         functions,
-        kernels,
+        kernels.entries,
         tuple(tables.faults),
-        machine_code,
-        *tables.kernels.compile_for_gpu(),
+        kernels.machine_code,
+        kernels.gpu_source,
+        kernels.gpu_code,
     )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from relayvm import sizes
 from relayvm.ir.expr import Call
 from relayvm.kernel import traversal
@@ -21,6 +23,7 @@ def count_flops(call: Call) -> Size:
     return sum(_count(result) for result in results if not isinstance(result, Filled))
 
 
+@lru_cache(maxsize=1 << 10)  # A model's layers repeat a few calls.
 def _count(result: Tensor) -> Size:
     """Each operation counts once for every value of the indices that it depends on."""
     index, nodes = result.index, list(traversal.walk(result.body))

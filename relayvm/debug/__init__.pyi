@@ -9,6 +9,7 @@ from relayvm.debug.finding import node as node
 from relayvm.debug.lowering import Kernel as Kernel
 from relayvm.debug.lowering import kernel as kernel
 from relayvm.debug.lowering import kernels as kernels
+from relayvm.debug.lowering import plan as plan
 from relayvm.debug.stages import Stage as Stage
 from relayvm.debug.stages import Stages as Stages
 from relayvm.debug.stages import passes as passes

@@ -14,10 +14,9 @@ from pathlib import Path
 
 from relayvm._files import replace_file
 from relayvm._text import clipped, counted, one_line
-from relayvm.compiler.kernels import operator_calls
 from relayvm.debug.finding import constant_text, operation_text, short_type
 from relayvm.debug.graph import Block, Graph, Step, graph_of
-from relayvm.debug.lowering import kernel_name, kernel_site
+from relayvm.debug.lowering import launches
 from relayvm.debug.stages import passes
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.ir.expr import Expr, Function, Tuple, TupleGetItem
@@ -90,7 +89,7 @@ def draw(
         raise InputError("profile must be what VirtualMachine.profile returns")
     is_compiled = fused or profile is not None
     graph = graph_of(passes(mod, target, opt_level=opt_level)[-1].module if is_compiled else mod)
-    seconds = _kernel_seconds(graph, profile) if profile else {}
+    seconds = _kernel_seconds(graph, target, profile) if profile else {}
     picture = _Picture(graph, seconds)
     if around is not None:
         picture.keep_near(_counterpart(graph_of(mod).named(around), graph), reach)
@@ -221,7 +220,7 @@ class _Picture:
         return f"#ff{round(248 - 128 * heat):02x}{round(240 - 150 * heat):02x}"
 
 
-def _kernel_seconds(graph: Graph, profile: Profile) -> dict[Step, float]:
+def _kernel_seconds(graph: Graph, target: str, profile: Profile) -> dict[Step, float]:
     """A profile totals each kernel over its uses. Its first launches say how those share it."""
     totals: dict[str, float] = defaultdict(float)
     for kernel in profile.kernels:
@@ -230,12 +229,9 @@ def _kernel_seconds(graph: Graph, profile: Profile) -> dict[Step, float]:
     for event in json.loads(profile.chrome_trace())["traceEvents"][1:]:
         sampled[event["name"], *event["args"]["sources"]] += event["dur"]
 
-    keys = {}
-    for step in graph.steps:
-        if site := kernel_site(step):
-            spans = dict.fromkeys(call.span for call in operator_calls(site.group) if call.span)
-            sources = (str(span) if span.line else span.source_name for span in spans)
-            keys[step] = (kernel_name(site), *sources)
+    keys = {
+        step: (x.instance.group.name, *x.sources) for step, x in launches(graph, target).items()
+    }
     if sampled.keys() - keys.values():
         raise InputError("the profile is of another module, or of another target or opt_level")
     sharers = Counter(keys.values())

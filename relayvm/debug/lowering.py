@@ -1,4 +1,4 @@
-"""Each kernel of a model, from its fused operators down to its assembly."""
+"""A model's plan, and each of its kernels from the fused operators down to the assembly."""
 
 from __future__ import annotations
 
@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from relayvm._text import clipped, counted, one_line
-from relayvm.compiler.emit.steps import KernelStep, block_steps
-from relayvm.compiler.kernels import KernelLibrary, Launch, operator_calls, operator_name
+from relayvm.compiler import kernels as lowering
 from relayvm.compiler.llvm.machine import assembly_text, module_text
-from relayvm.compiler.target import parse_target
+from relayvm.compiler.plan import make_plan
+from relayvm.compiler.plan.data import Launch
+from relayvm.compiler.plan.text import format_plan
+from relayvm.compiler.target import Target, parse_target
 from relayvm.debug.finding import short_type
-from relayvm.debug.graph import Step, graph_of
+from relayvm.debug.graph import Graph, Step, graph_of
 from relayvm.debug.memo import remembered
 from relayvm.debug.stages import passes, settings
 from relayvm.debug.text import Listing, Report, Table, Text
 from relayvm.errors import InputError
-from relayvm.ir.expr import Call, Expr, Let
+from relayvm.ir.expr import Expr
 from relayvm.ir.module import IRModule
 from relayvm.kernel.text import format_nest
+from relayvm.ops.devices import DEVICES
 from relayvm.serialize.program import GPU, HOST
 
 _MOST_NAME = 40
@@ -27,46 +30,49 @@ _MOST_NAME = 40
 class Kernel(Report):
     """One place where a kernel runs. `name` is the one that profiles and the bytecode show."""
 
-    def __init__(self, number: int, step: Step, site: KernelStep, library: KernelLibrary) -> None:
-        self._step, self._site, self._library = step, site, library
-        self.number, self.name = number, kernel_name(site)
+    def __init__(self, number: int, step: Step, launch: Launch, target: Target) -> None:
+        self._step, self._launch, self._target = step, launch, target
+        self.number, self.name = number, launch.instance.group.name
+        self.device = DEVICES[launch.device]
         self.nodes = tuple(dict.fromkeys(member.stem for member in self._members()))
 
     @property
     def relay(self) -> Text:
         """The fused operators, as a function."""
-        return Text(str(self._site.group))
+        return Text(str(self._launch.group))
 
     @property
     def nest(self) -> Text:
         """The loops, as scheduled."""
-        return Text("\n\n".join(format_nest(launch.nest) for launch in self._launches))
+        return Text(
+            "\n\n".join(format_nest(k.nest, self._launch.instance.sizes) for k in self._kernels)
+        )
 
     @property
     def llvm(self) -> Text:
         """The LLVM IR, as it is handed to LLVM."""
-        return Text(module_text([each.code for each in self._on(HOST)], self._library.target))
+        return Text(module_text([each.code for each in self._on(HOST)], self._target))
 
     @cached_property
     def assembly(self) -> Text:
-        return Text(assembly_text([each.code for each in self._on(HOST)], self._library.target))
+        return Text(assembly_text([each.code for each in self._on(HOST)], self._target))
 
     @property
     def cuda(self) -> Text:
         """The CUDA C, without the helpers that all kernels share."""
-        return Text("\n".join(f"kernel{launch.code.body}" for launch in self._on(GPU)))
+        return Text("\n".join(f"kernel{each.code.body}" for each in self._on(GPU)))
 
-    def _on(self, device: int) -> Sequence[Launch]:
-        if self._launches[0].device != device:
+    def _on(self, device: int) -> Sequence[lowering.Kernel]:
+        if self._launch.device != device:
             place = "the GPU: see its cuda" if device == HOST else "the CPU: see its llvm"
             raise InputError(f"kernel {self.number} runs on {place}")
-        return self._launches
+        return self._kernels
 
-    @property
-    def _launches(self) -> Sequence[Launch]:
-        library, group = self._library, self._site.group
-        device = library.best_device(group) if library.target.gpu else HOST
-        return library.lower(group, device).launches
+    @cached_property
+    def _kernels(self) -> Sequence[lowering.Kernel]:
+        return lowering.lower(
+            self._launch.instance.group, self._launch.device, self._target
+        ).kernels
 
     def _members(self) -> list[Step]:
         step = self._step
@@ -81,14 +87,19 @@ class Kernel(Report):
         return Table(rows, heading=f"{heading}, of {counted(len(rows), 'operator')}:")
 
 
+def plan(mod: IRModule | Expr, target: str = "llvm", *, opt_level: int = 3) -> Text:
+    """What `vm.compile` would run where, what would share memory, and when it would be released."""
+    module = passes(mod, target, opt_level=opt_level)[-1].module
+    return Text(format_plan(make_plan(module, parse_target(target))))
+
+
 def kernels(mod: IRModule | Expr, target: str = "llvm", *, opt_level: int = 3) -> Listing[Kernel]:
     """The kernels that `vm.compile` would make, in the order of the program."""
 
     def collect(_: IRModule) -> Listing[Kernel]:
-        library = KernelLibrary(parse_target(target))
-        steps = graph_of(passes(mod, target, opt_level=opt_level)[-1].module).steps
-        sites = [(step, site) for step in steps if (site := kernel_site(step))]
-        return Listing((Kernel(n, *site, library) for n, site in enumerate(sites)), _table)
+        graph = graph_of(passes(mod, target, opt_level=opt_level)[-1].module)
+        sites, chosen = enumerate(launches(graph, target).items()), parse_target(target)
+        return Listing((Kernel(n, *site, chosen) for n, site in sites), _table)
 
     return remembered(mod, (kernels, *settings(target, opt_level)), collect)
 
@@ -114,16 +125,10 @@ def kernel(
     return found[-1]
 
 
-def kernel_site(step: Step) -> KernelStep | None:
-    """The group that `step` runs as, unless it needs no kernel or is only a part of one."""
-    if not isinstance(step.value, Call) or step.block.is_group:
-        return None
-    emitted, _ = block_steps(Let(step.var, step.value, step.var))
-    return emitted[0] if isinstance(emitted[0], KernelStep) else None
-
-
-def kernel_name(site: KernelStep) -> str:
-    return "_".join(operator_name(call).rpartition(".")[2] for call in operator_calls(site.group))
+def launches(graph: Graph, target: str) -> dict[Step, Launch]:
+    """The steps of a last stage that run kernels, each with what the plan makes of it."""
+    planned = {each.var: each for each in make_plan(graph.module, parse_target(target)).launches()}
+    return {step: planned[step.var] for step in graph.steps if step.var in planned}
 
 
 def _table(listed: Sequence[Kernel]) -> Table:

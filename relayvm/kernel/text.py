@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from relayvm import sizes
 from relayvm.kernel.nest import (
@@ -38,26 +38,34 @@ _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "and": "&
 _INFIX |= {"less": "<", "less_equal": "<=", "equal": "=="}
 
 
+class Names:
+    """A different name for each thing, made from its hint."""
+
+    def __init__(self) -> None:
+        self._names: dict[object, str] = {}
+        self._uses: Counter[str] = Counter()
+
+    def of(self, owner: object, hint: str) -> str:
+        if owner not in self._names:
+            self._names[owner] = hint + str(self._uses[hint] or "")
+            self._uses[hint] += 1
+        return self._names[owner]
+
+
 def format_scalar(value: Scalar) -> str:
-    return _Printer().scalar(value)
+    return _Printer({}).scalar(value)
 
 
-def format_nest(nest: Nest) -> str:
-    printer = _Printer()
+def format_nest(nest: Nest, shown: Mapping[Symbol, Size] | None = None) -> str:
+    """`shown` has the sizes to write in place of some symbols."""
+    printer = _Printer(shown or {})
     head = f"for {printer.size(nest.task)} in parallel({printer.size(extent_of(nest.task))}):"
     return "\n".join([head, *printer.block(nest.body, "  ")])
 
 
 class _Printer:
-    def __init__(self) -> None:
-        self._names: dict[object, str] = {}
-        self._uses: Counter[str] = Counter()
-
-    def _name(self, owner: object, hint: str) -> str:
-        if owner not in self._names:
-            self._names[owner] = hint + str(self._uses[hint] or "")
-            self._uses[hint] += 1
-        return self._names[owner]
+    def __init__(self, shown: Mapping[Symbol, Size]) -> None:
+        self._name, self._shown = Names().of, shown
 
     def size(self, size: Size) -> str:
         def symbol(atom: Symbol) -> str:
@@ -65,7 +73,7 @@ class _Printer:
                 self.scalar(atom.value) if isinstance(atom, Lookup) else self._name(atom, atom.name)
             )
 
-        return sizes.format_size(size, symbol)
+        return sizes.format_size(sizes.substitute(size, self._shown), symbol)
 
     def scalar(self, value: Scalar) -> str:
         match value:

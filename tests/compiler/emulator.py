@@ -5,13 +5,15 @@ import unicorn
 from unicorn import arm64_const as arm
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.kernels import KernelLibrary
+from relayvm.compiler.kernels import compile_table, lower
 from relayvm.compiler.passes import pipeline
+from relayvm.compiler.passes.canonical import canonicalize
 from relayvm.compiler.target import parse_target
 from relayvm.ir.blocks import is_primitive, split_block
 from relayvm.ir.expr import Call, Constant, Tuple, TupleGetItem
 from relayvm.ir.passes import run_passes
 from relayvm.kernel.scalar import Buffer
+from relayvm.serialize.program import HOST
 
 _PAGE = 4096
 _RETURN = _PAGE  # Any address that holds no code.
@@ -52,13 +54,13 @@ class EmulatedProgram:
     def __init__(self, module):
         target = parse_target("llvm -mtriple=aarch64-linux-gnu")
         self._main = run_passes(module, pipeline(target), 3)["main"]
-        library = KernelLibrary(target)
         calls = [step for _, step in split_block(self._main.body)[0] if isinstance(step, Call)]
-        self._groups = {step: library.lower(step.op) for step in calls if is_primitive(step.op)}
-        self._kernels, code = library.compile()
-        assert self._kernels
+        self._instances = {step: canonicalize(step.op) for step in calls if is_primitive(step.op)}
+        self._groups = {s: lower(each.group, HOST, target) for s, each in self._instances.items()}
+        self._table = compile_table(self._groups.values(), target)
+        assert self._table.entries
         self._processor = _Processor()
-        self._code = self._processor.place(code)
+        self._code = self._processor.place(self._table.machine_code)
 
     def run(self, *inputs):
         values = dict(zip(self._main.params, inputs, strict=True))
@@ -78,7 +80,9 @@ class EmulatedProgram:
                 case TupleGetItem():
                     return value_of(expr.tuple_value)[expr.index]
                 case Call() if expr in self._groups:
-                    return self._run_group(self._groups[expr], map(value_of, expr.args), known)
+                    own = self._instances[expr].sizes.items()
+                    at = {symbol: sizes.substitute(size, known) for symbol, size in own}
+                    return self._run_group(self._groups[expr], map(value_of, expr.args), at)
                 case Call():
                     args = list(map(value_of, expr.args))
                     return expr.op.evaluate(args, expr.attrs.substitute(known))
@@ -106,14 +110,14 @@ class EmulatedProgram:
         for buffer in outputs:
             room = number(buffer.size) * dtypes.itemsize(buffer.dtype)
             addresses[buffer] = processor.place(bytes(room))
-        for launch in group.launches:
+        for kernel in group.kernels:
             words = [
                 addresses[arg] if isinstance(arg, Buffer) else number(arg)
-                for arg in launch.code.arguments
+                for arg in kernel.code.arguments
             ]
-            scratch = processor.place(bytes(number(launch.code.scratch_bytes)))
-            start = self._code + self._kernels[launch.number].offset
-            tasks = number(launch.nest.task.extent)
+            scratch = processor.place(bytes(number(kernel.code.scratch_bytes)))
+            start = self._code + self._table.entries[self._table.numbers[kernel.identity]].offset
+            tasks = number(kernel.nest.task.extent)
             assert processor.call(start, place_words(*words), place_words(scratch), 0, tasks) == 0
         results = [processor.read(addresses[b], [*map(number, b.shape)], b.dtype) for b in outputs]
         return results[0] if len(results) == 1 else tuple(results)

@@ -51,10 +51,9 @@ class Frame:
             int.from_bytes(atom.data.tobytes(), "little", signed=is_signed), atom.dtype
         )
 
-    def move_to(self, device: int, register: int) -> None:
-        """The copy takes the original's place, so that later uses and trips find it there."""
-        if self.tables.kernels.target.gpu:
-            self.code.emit(opcodes.DEVICE_COPY, register, register, device)
+    def copy_to(self, device: int, register: int) -> None:
+        """The copy takes the original's place, so that later uses and iterations find it there."""
+        self.code.emit(opcodes.DEVICE_COPY, register, register, device)
 
     def operands(self, atoms: Iterable[Expr]) -> list[int]:
         return [self.operand(atom) for atom in atoms]

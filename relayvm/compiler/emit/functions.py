@@ -1,17 +1,15 @@
-"""Emitting a function's control flow. A call in tail position is a jump, so loops need no stack."""
+"""A planned function's opcodes. A call in tail position is a jump, so loops need no stack."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 
 from relayvm.compiler.emit.assembler import Assembler, Label
 from relayvm.compiler.emit.frame import Frame, Held
-from relayvm.compiler.emit.loops import find_loop, is_call_of, is_function_call, tail_calls
-from relayvm.compiler.emit.placement import is_mark, marked_devices, place
-from relayvm.compiler.emit.regions import emit_region, ends_region
-from relayvm.compiler.emit.steps import OtherStep, Step, block_steps, is_size_scalar, last_uses
+from relayvm.compiler.emit.regions import emit_region
 from relayvm.compiler.emit.tables import Tables
+from relayvm.compiler.plan import data as plan
+from relayvm.compiler.plan.loops import is_function_call, tail_calls
 from relayvm.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
 from relayvm.ir.blocks import is_atom
 from relayvm.ir.expr import (
@@ -20,7 +18,6 @@ from relayvm.ir.expr import (
     Fatal,
     Function,
     GlobalVar,
-    If,
     RefCreate,
     RefRead,
     RefWrite,
@@ -28,109 +25,83 @@ from relayvm.ir.expr import (
     TupleGetItem,
 )
 from relayvm.ir.types import TensorType, Type, map_type
+from relayvm.ops.devices import MARKS
 from relayvm.ops.random import entropy
-from relayvm.ops.shape import append
 from relayvm.serialize import opcodes, program
 
 
-def emit_function(name: str, function: Function, tables: Tables) -> program.Function:
-    return _FunctionEmitter(name, function, tables).code.finish(name)
+def emit_function(function: plan.Function, tables: Tables) -> program.Function:
+    return _FunctionEmitter(function, tables).code.finish(function.name)
 
 
 class _FunctionEmitter:
-    """A block's `target` is the register for its value, or None to return that value."""
-
-    def __init__(self, name: str, function: Function, tables: Tables) -> None:
-        self._name, self._params, self._tables = name, function.params, tables
+    def __init__(self, function: plan.Function, tables: Tables) -> None:
+        self._function, self._tables, loop = function, tables, function.loop
         self.code = Assembler(len(function.params))
         self._frame = frame = Frame(self.code, tables)
-        is_entry_only = name not in tables.called
         params = [
-            Held(param, n, _checked_at_entry(param.checked_type) if is_entry_only else None)
+            Held(param, n, None if function.is_called else _checked_at_entry(param.checked_type))
             for n, param in enumerate(function.params)
         ]
-        loop = find_loop(name, function)
-        self._changing = loop.changing if loop else list(range(len(params)))
-        changing = [params[n] for n in self._changing]
-        frame.bind(param for param in params if param not in changing)
+        carried = [param for param in params if param.var in function.owned]
+        frame.bind(param for param in params if param not in carried)
         if loop and loop.keeps_sizes:
             with self.code.scope():
-                frame.bind(changing)
+                frame.bind(carried)
         self._top = self.code.start_loop() if loop else None
-        frame.bind(changing, check=not (loop and loop.keeps_sizes))
-        self._block(function.body, {param.var for param in changing}, None)
+        frame.bind(carried, check=not (loop and loop.keeps_sizes))
+        self._block(function.body, None)
 
-    def _block(self, block: Expr, owned: set[Expr], target: int | None) -> None:
-        """`owned` holds the outer variables that nothing needs after this block."""
+    def _block(self, block: plan.Block, target: int | None) -> None:
+        """`target` is the register for the block's result, or None to return that."""
         frame, code = self._frame, self.code
-        steps, result = block_steps(block)
-        steps = place(steps, self._tables.kernels)
-        last_use = last_uses(steps, result)
-        frame.release(var for var in owned if var not in last_use)
-        owned = {var for var in owned if var in last_use}
-        position = 0
-        while position < len(steps):
-            step = steps[position]
-            if not isinstance(step, OtherStep) or is_size_scalar(step.value):
-                end = position + 1
-                while (
-                    end < len(steps)
-                    and not ends_region(steps[end - 1])
-                    and _is_in_region(steps[end])
-                ):
-                    end += 1
-                emit_region(frame, steps[position:end], position, last_use, owned)
-                position = end
-                continue
-            (var,) = step.defines
-            dying = {use for use in step.uses if use in owned and last_use[use] == position}
-            owned -= dying
-            code.source = str(step.value.span or "")
-            if (
-                target is None
-                and var is result
-                and position == len(steps) - 1
-                and self._tail(step.value, dying)
-            ):
-                return
-            known = None if _is_unchecked(step.value) else step.value.checked_type
-            frame.bind([Held(var, self._value(step.value, dying), known)])
-            if last_use[var] == position:
-                frame.release([var])
+        for item in block.items:
+            if isinstance(item, plan.Region):
+                emit_region(frame, item)
+            elif isinstance(item, plan.Release):
+                frame.release(item.values)
             else:
-                owned.add(var)
-            position += 1
-        if target is None:
-            code.emit(opcodes.RET, frame.operand(result))
-        else:
-            code.emit(opcodes.MOVE, target, frame.operand(result))
-            frame.release(owned)
+                code.source = str(item.value.span or "")
+                if (register := self._step(item)) is not None:
+                    known = None if _is_unchecked(item.value) else item.value.checked_type
+                    frame.bind([Held(item.outputs[0], register, known)])
+        if block.result is not None and target is None:
+            code.emit(opcodes.RET, frame.operand(block.result))
+        elif block.result is not None and target is not None:
+            code.emit(opcodes.MOVE, target, frame.operand(block.result))
+            frame.release(block.releases)
 
-    def _tail(self, value: Expr, dying: set[Expr]) -> bool:
-        """Emit a last step so that it leaves the function itself, if it can."""
-        frame = self._frame
-        if isinstance(value, If | Match):
-            self._branch(value, dying, None)
-        elif not is_function_call(value):
-            return False
-        elif is_call_of(self._name, value):
-            self._repeat(value.args, dying)
-        elif isinstance(value.op, GlobalVar):
-            self.code.emit(
-                opcodes.TAIL_INVOKE,
-                self._tables.functions[value.op.name_hint],
-                frame.operands(value.args),
-            )
-        else:
-            self.code.emit(
-                opcodes.TAIL_INVOKE_CLOSURE, frame.operand(value.op), frame.operands(value.args)
-            )
-        return True
+    def _step(self, step: plan.Step) -> int | None:
+        """The register of the step's output, if it has one."""
+        frame, code, register = self._frame, self.code, None
+        match step:
+            case plan.Iterate():
+                self._iterate(step)
+            case plan.TailCall(value=Call(op=GlobalVar(name_hint=name), args=args)):
+                code.emit(opcodes.TAIL_INVOKE, self._tables.functions[name], frame.operands(args))
+            case plan.TailCall(value=Call(op=callee, args=args)):
+                code.emit(opcodes.TAIL_INVOKE_CLOSURE, frame.operand(callee), frame.operands(args))
+            case plan.Branch():
+                self._branch(step, register := code.register() if step.outputs else None)
+            case plan.Append(inputs=(stack, row)):
+                frame.check_requirements(step.value)
+                register = frame.operand(stack)
+                if not step.is_in_place:
+                    register = code.result(opcodes.MOVE, register)
+                code.emit(opcodes.APPEND, register, frame.operand(row), frame.shape(row.shape))
+                frame.release(step.releases)
+            case plan.Operation():
+                register = self._value(step.value)
+                if step.device is not None:
+                    frame.copy_to(step.device, register)
+                frame.release(step.releases)
+        return register
 
-    def _repeat(self, args: Sequence[Expr], dying: set[Expr]) -> None:
+    def _iterate(self, step: plan.Iterate) -> None:
         """Give the parameters their next values, all at once, and jump to the top."""
-        frame, code = self._frame, self.code
-        sources = {position: frame.operand(args[position]) for position in self._changing}
+        frame, code, params = self._frame, self.code, self._function.params
+        carried = [n for n, param in enumerate(params) if param in self._function.owned]
+        sources = {position: frame.operand(step.value.args[position]) for position in carried}
         moves = {target: source for target, source in sources.items() if source != target}
         uses = Counter(moves.values())
         saved = {source: code.result(opcodes.MOVE, source) for source in uses if source in moves}
@@ -139,24 +110,14 @@ class _FunctionEmitter:
                 code.emit(opcodes.MOVE, target, saved.get(source, source))
             else:
                 code.hand_over(target, source)
-        frame.release(var for var in dying if frame.registers[var] >= len(self._params))
+        # A parameter's register has its next value by now.
+        frame.release(var for var in step.releases if frame.registers[var] >= len(params))
         if saved:
             code.emit(opcodes.KILL, sorted(saved.values()))
         assert self._top is not None
         code.emit(opcodes.GOTO, self._top)
 
-    def _value(self, value: Expr, dying: set[Expr]) -> int:
-        if isinstance(value, If | Match):
-            target = self.code.register()
-            self._branch(value, dying, target)
-            return target
-        if isinstance(value, Call) and value.op is append:
-            return self._append(value, dying)
-        register = self._simple_value(value)
-        self._frame.release(dying)
-        return register
-
-    def _simple_value(self, value: Expr) -> int:
+    def _value(self, value: Expr) -> int:
         frame, code, tables = self._frame, self.code, self._tables
         match value:
             case Tuple():
@@ -165,10 +126,8 @@ class _FunctionEmitter:
                 return code.result(opcodes.GET_FIELD, frame.operand(value.tuple_value), value.index)
             case Call() if value.op is entropy:
                 return code.result(opcodes.ENTROPY)
-            case Call(args=[marked]) if is_mark(value):
-                register = code.result(opcodes.MOVE, frame.operand(marked))
-                frame.move_to(marked_devices(value)[-1], register)
-                return register
+            case Call(args=[marked]) if value.op in MARKS:
+                return code.result(opcodes.MOVE, frame.operand(marked))
             case Call(op=Constructor() as constructor):
                 number = tables.constructors[constructor.belong_to, constructor.tag]
                 return code.result(opcodes.ALLOC_ADT, number, frame.operands(value.args))
@@ -202,24 +161,10 @@ class _FunctionEmitter:
         assert is_atom(value), value
         return code.result(opcodes.MOVE, frame.operand(value))
 
-    def _append(self, call: Call, dying: set[Expr]) -> int:
-        """A stack that nothing else needs keeps its register. With one owner, it can grow."""
-        frame, (stack, row) = self._frame, call.args
-        frame.check_requirements(call)
-        register = (
-            frame.operand(stack)
-            if stack in dying
-            else self.code.result(opcodes.MOVE, frame.operand(stack))
-        )
-        self.code.emit(opcodes.APPEND, register, frame.operand(row), frame.shape(row.shape))
-        frame.release(dying - {stack})
-        return register
-
-    def _branch(self, branch: If | Match, dying: set[Expr], target: int | None) -> None:
-        code, done = self.code, Label()
+    def _branch(self, step: plan.Branch, target: int | None) -> None:
+        code, done, branch = self.code, Label(), step.value
         subject = self._frame.operand(branch.children()[0])
-        arms = branch.children()[1:]
-        for position, arm in enumerate(arms):
+        for position, arm in enumerate(step.arms):
             following = Label()
             with code.scope():
                 bound: list[Held] = []
@@ -228,7 +173,7 @@ class _FunctionEmitter:
                 elif position == 0:
                     code.emit(opcodes.GOTO_UNLESS, subject, following)
                 self._frame.bind(bound)
-                self._block(arm, dying | {var for var, _, _ in bound}, target)
+                self._block(arm, target)
             if target is not None and (isinstance(branch, Match) or position == 0):
                 code.emit(opcodes.GOTO, done)
             code.place(following)
@@ -257,10 +202,6 @@ class _FunctionEmitter:
                     field = code.result(opcodes.GET_FIELD, subject, index)
                     self._test(inner, field, fails, bound)
                     code.emit(opcodes.KILL, [field])
-
-
-def _is_in_region(step: Step) -> bool:
-    return not isinstance(step, OtherStep) or is_size_scalar(step.value)
 
 
 def _is_unchecked(value: Expr) -> bool:

@@ -1,137 +1,108 @@
-"""Emitting a region: kernels and views in a row, whose sizes are all known at its start."""
+"""A region's opcodes: its checks, its arena, and then each launch, view and size."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.emit.frame import Frame, Held
-from relayvm.compiler.emit.memory import plan_arena
-from relayvm.compiler.emit.steps import KernelStep, OtherStep, Step, ViewStep, is_size_scalar
-from relayvm.compiler.kernels import Launch, operator_calls, operator_name
-from relayvm.ir.expr import Call, Expr
-from relayvm.ir.types import TensorType, walk_type
+from relayvm.compiler.flops import count_flops
+from relayvm.compiler.kernels import Kernel
+from relayvm.compiler.plan.data import Launch, Region, SizeScalar
+from relayvm.ir.types import TensorType
 from relayvm.kernel.scalar import Buffer, extent_of
 from relayvm.serialize import opcodes
 from relayvm.serialize.program import Work
+from relayvm.sizes import Size
 
 
-def ends_region(step: Step) -> bool:
-    """Whether the sizes of later steps may depend on this one's data."""
-    if isinstance(step, KernelStep):
-        types = (t for call in operator_calls(step.group) for t in walk_type(call.checked_type))
-        return any(isinstance(t, TensorType) and None in t.shape for t in types)
-    return not (isinstance(step, ViewStep) or is_size_scalar(step.value))
-
-
-def emit_region(
-    frame: Frame, region: Sequence[Step], first: int, last_use: Mapping[Expr, int], owned: set[Expr]
-) -> None:
-    """`owned` holds the variables that this block must release. It is kept up to date."""
+def emit_region(frame: Frame, region: Region) -> None:
     code = frame.code
     # Checks come first, since the arena's size means nothing if one of them fails.
-    for step in region:
-        for call in _calls(step):
-            frame.check_requirements(call)
-    trimmed = set(region[-1].defines) if ends_region(region[-1]) else set()
-    arena = plan_arena(region, first, last_use, trimmed)
-    if arena.slots:
-        code.source = str(_calls(region[0])[-1].span or "")
-        slots = [code.register() for _ in arena.slot_sizes]
-        storage = code.result(
-            opcodes.ALLOC_STORAGE, arena.device, frame.shape(arena.slot_sizes), slots
-        )
+    for call in region.calls():
+        frame.check_requirements(call)
+    if arena := region.arena:
+        code.source = str(region.steps[0].calls[-1].span or "")
+        slots = [code.register() for _ in arena.slot_bytes]
+        slot_bytes = frame.shape(arena.slot_bytes)
+        storage = code.result(opcodes.ALLOC_STORAGE, arena.device, slot_bytes, slots)
         frame.registers.update({var: slots[slot] for var, slot in arena.slots.items()})
 
-    for position, step in enumerate(region, first):
-        code.source = str(_calls(step)[-1].span or "")
-        if isinstance(step, KernelStep):
-            for use in dict.fromkeys(step.uses):
-                if use.rank and use not in arena.slots:
-                    frame.move_to(step.device, frame.operand(use))
-            _run_group(frame, step)
-        elif isinstance(step, OtherStep):
-            frame.registers[step.defines[0]] = code.typed_size(
-                _calls(step)[0].attrs["values"][0], step.value.dtype
-            )
-        elif step.defines:
-            viewed = frame.operand(step.uses[0])
-            frame.registers[step.defines[0]] = code.result(
-                opcodes.RESHAPE_TENSOR, viewed, frame.shape(step.call.shape)
-            )
-        owned.update(var for var in step.defines if var not in arena.slots)
-        finished = {
-            var for var in (*step.uses, *step.defines) if var in owned and last_use[var] == position
-        }
-        owned -= finished
-        frame.release(finished)
-    if arena.slots:
+    for step in region.steps:
+        code.source = str(step.calls[-1].span or "")
+        if isinstance(step, Launch):
+            _launch(frame, step)
+        elif isinstance(step, SizeScalar):
+            (size,) = step.value.attrs["values"]
+            frame.registers[step.outputs[0]] = code.typed_size(size, step.value.dtype)
+        elif step.outputs:
+            viewed, shape = frame.operand(step.inputs[0]), frame.shape(step.value.shape)
+            frame.registers[step.outputs[0]] = code.result(opcodes.RESHAPE_TENSOR, viewed, shape)
+        frame.release(step.releases)
+    if arena:
         code.emit(opcodes.KILL, [storage])
 
 
-def _calls(step: Step) -> list[Call]:
-    if isinstance(step, KernelStep):
-        return operator_calls(step.group)
-    call = step.call if isinstance(step, ViewStep) else step.value
-    assert isinstance(call, Call)
-    return [call]
+def _launch(frame: Frame, launch: Launch) -> None:
+    code, lowered = frame.code, frame.tables.groups[launch.instance.group, launch.device]
+    for tensor in (x for x in dict.fromkeys(launch.inputs) if x.rank):
+        register = frame.operand(tensor)
+        if tensor in launch.copies:
+            frame.copy_to(launch.device, register)
+    inputs = dict(zip(lowered.inputs, launch.inputs, strict=True))
+    outputs = list(zip(lowered.outputs, launch.outputs, strict=True))
+    registers = {out.buffer: frame.registers[var] for out, var in outputs if var in frame.registers}
 
+    def register_of(buffer: Buffer) -> int:
+        return frame.operand(inputs[buffer]) if buffer in inputs else registers[buffer]
 
-def _run_group(frame: Frame, step: KernelStep) -> None:
-    code, lowered = frame.code, frame.tables.kernels.lower(step.group, step.device)
-    inputs = dict(zip(lowered.inputs, step.uses, strict=True))
-    outputs = zip(lowered.outputs, step.defines, strict=True)
-    registers = {
-        output.buffer: frame.registers[var] for output, var in outputs if var in frame.registers
-    }
-    for launch in lowered.launches:
-        for buffer in launch.nest.outputs:
-            if buffer in registers:
-                continue
-            if not buffer.shape:
-                registers[buffer] = code.register()
+    for kernel in lowered.kernels:
+        for buffer in (each for each in kernel.nest.outputs if each not in registers):
+            if buffer.shape:
+                dtype, shape = dtypes.ALL.index(buffer.dtype), _sizes(frame, launch, buffer.shape)
+                registers[buffer] = code.result(opcodes.ALLOC_TENSOR, launch.device, dtype, shape)
             else:
-                dtype = dtypes.ALL.index(buffer.dtype)
-                registers[buffer] = code.result(
-                    opcodes.ALLOC_TENSOR, step.device, dtype, frame.shape(buffer.shape)
-                )
-        _launch(
-            frame,
-            launch,
-            operator_calls(step.group),
-            lambda b: frame.operand(inputs[b]) if b in inputs else registers[b],
-        )
+                registers[buffer] = code.register()
+        # Kernels that only prepare a part are not counted beside the one that gives the results.
+        is_counted = kernel.nest.outputs == lowered.kernels[-1].nest.outputs
+        _invoke(frame, launch, kernel, register_of, is_counted)
 
-    for output, var in zip(lowered.outputs, step.defines, strict=True):
+    for output, var in outputs:
         register = frame.registers[var] = registers[output.buffer]
         if output.rows is not None:
-            shape = [registers[output.rows], *frame.shape(output.buffer.shape[1:])]
+            shape = [registers[output.rows], *_sizes(frame, launch, output.buffer.shape[1:])]
             code.emit(opcodes.RESHAPE_TENSOR, register, register, shape)
             frame.bind([Held(var, register, TensorType((None, *var.shape[1:]), var.dtype))])
 
 
-def _launch(
-    frame: Frame, launch: Launch, calls: Sequence[Call], register_of: Callable[[Buffer], int]
+def _sizes(frame: Frame, launch: Launch, values: Iterable[Size]) -> list[int]:
+    """Registers for sizes that are in terms of the canonical group's."""
+    return frame.shape(sizes.substitute(value, launch.instance.sizes) for value in values)
+
+
+def _invoke(
+    frame: Frame,
+    launch: Launch,
+    kernel: Kernel,
+    register_of: Callable[[Buffer], int],
+    is_counted: bool,
 ) -> None:
-    code, kernel = frame.code, launch.code
+    nest, code, tables = kernel.nest, kernel.code, frame.tables
     args = [
-        register_of(arg) if isinstance(arg, Buffer) else code.size(arg) for arg in kernel.arguments
+        register_of(arg) if isinstance(arg, Buffer) else _sizes(frame, launch, [arg])[0]
+        for arg in code.arguments
     ]
     faults = []
-    for origin, message in kernel.faults:
-        call = calls[origin or 0]
-        faults.append(frame.tables.fault(call.span, f"{operator_name(call)}: {message}"))
-    tasks = frame.shape([extent_of(launch.nest.task), launch.nest.cost, kernel.scratch_bytes])
-    results = [register_of(result) for result in kernel.results]
-    work = _work(frame, launch, calls)
-    code.emit(opcodes.INVOKE_KERNEL, launch.number, *tasks, args, results, faults, work=work)
+    for origin, message in code.faults:
+        name = launch.instance.group.operators[origin or 0].op.name
+        faults.append(tables.fault(launch.calls[origin or 0].span, f"{name}: {message}"))
+    tasks = _sizes(frame, launch, [extent_of(nest.task), nest.cost, code.scratch_bytes])
+    results = list(map(register_of, code.results))
 
-
-def _work(frame: Frame, launch: Launch, calls: Sequence[Call]) -> Work:
-    """For the profiler, which multiplies the terms out. Their factors are sizes of tensors."""
-    spans = dict.fromkeys(call.span for call in calls if call.span)
-    sources = tuple(str(span) if span.line else span.source_name for span in spans)
-    is_known = all(map(frame.code.is_bound, sizes.symbols(launch.flops)))
-    terms = sizes.sorted_terms(launch.flops if is_known else 0)
-    flops = tuple((c, *frame.shape(factors)) for factors, c in terms if abs(c) < 2**63)
-    return Work(launch.name, sources, flops)
+    # The profiler multiplies the terms out. Their factors are sizes of tensors.
+    flops = sum(map(count_flops, launch.calls)) if is_counted else 0
+    is_known = all(map(frame.code.is_bound, sizes.symbols(flops)))
+    terms = sizes.sorted_terms(flops if is_known else 0)
+    counts = tuple((c, *frame.shape(factors)) for factors, c in terms if abs(c) < 2**63)
+    work, number = Work(kernel.name, launch.sources, counts), tables.kernels[kernel.identity]
+    frame.code.emit(opcodes.INVOKE_KERNEL, number, *tasks, args, results, faults, work=work)

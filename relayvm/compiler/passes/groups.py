@@ -54,6 +54,10 @@ def primitive_call(members: Sequence[Binding], outputs: Sequence[Var]) -> Call:
     return Call(function, list(params), span=members[-1].value.span)
 
 
+def operator_calls(group: Function) -> list[Call]:
+    return [value for _, value in split_block(group.body)[0] if isinstance(value, Call)]
+
+
 def is_one_kernel(function: Function) -> bool:
     """Whether it has the form that `primitive_call` gives, which is all that a schedule takes."""
     steps, result = split_block(to_normal_form(function).body)

@@ -26,6 +26,14 @@ def diff(c: Context, first: str, second: str | None = None) -> object:
     return stages_of(c).diff(stage_key(c, first), None if second is None else stage_key(c, second))
 
 
+@command("plan")
+def plan(c: Context) -> object:
+    """Show which kernels run where, what shares memory, and when it is released."""
+    return lowering.plan(
+        c.space.model, c.space.settings.target, opt_level=c.space.settings.opt_level
+    )
+
+
 @command(f"kernel [NUMBER|NODE] [{'|'.join(_KERNEL_VIEWS)}]", short="k")
 def kernel(c: Context, which: str | None = None, view: str | None = None) -> object:
     """List the kernels, or show one: relay, nest, llvm, assembly or cuda."""

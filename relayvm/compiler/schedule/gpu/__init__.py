@@ -22,11 +22,6 @@ from relayvm.ops.core.scans import Scan
 from relayvm.ops.nn.sparse_dense import SparseProduct
 
 
-def has_schedule(result: Tensor) -> bool:
-    """Every definition has one. An operator written as a nest has one only by its pattern."""
-    return not isinstance(result, Filled) or isinstance(result.pattern, Scan | SparseProduct)
-
-
 def schedule(results: Sequence[Tensor], gpu: Gpu) -> list[Nest]:
     """Nests whose outputs are `results`, which all have one shape. Sizes choose which run."""
     outputs = [Buffer(f"out{n}", each.shape, each.dtype, True) for n, each in enumerate(results)]

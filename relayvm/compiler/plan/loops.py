@@ -1,12 +1,12 @@
-"""Functions that call themselves in tail position, and what each trip must check again."""
+"""Functions that call themselves in tail position, and what each iteration must check again."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeGuard
 
 from relayvm import sizes
+from relayvm.compiler.plan.data import Loop
 from relayvm.ir.adt import Constructor, Match
 from relayvm.ir.blocks import split_block
 from relayvm.ir.expr import Call, Expr, Function, GlobalVar, If, Var
@@ -14,12 +14,6 @@ from relayvm.ir.op import Op
 from relayvm.ir.relations import binds, size_pairs
 from relayvm.ir.types import TensorType
 from relayvm.sizes import Size, Symbol
-
-
-@dataclass(frozen=True)
-class Loop:
-    changing: list[int]  # The parameters that a trip may give new values.
-    keeps_sizes: bool  # Whether those values are proven to have the sizes that are stated.
 
 
 def find_loop(name: str, function: Function) -> Loop | None:
@@ -30,12 +24,12 @@ def find_loop(name: str, function: Function) -> Loop | None:
     fixed = [
         p for n, p in enumerate(params) if all(_passes_on(p, call.args[n]) for call in repeats)
     ]
-    # What no trip changes is checked once, unless that needs the sizes of what does change.
+    # What no iteration changes is checked once, unless that needs the sizes of what does change.
     bound = {symbol for param in fixed for symbol in binds(param.checked_type)}
     if not all(sizes.symbols(size) <= bound for size, _ in _pairs(fixed, fixed)):
         fixed, bound = [], set()
-    changing = [n for n, param in enumerate(params) if param not in fixed]
-    return Loop(changing, all(_keeps_sizes(params, call.args, bound) for call in repeats))
+    carried = tuple(param for param in params if param not in fixed)
+    return Loop(carried, all(_keeps_sizes(params, call.args, bound) for call in repeats))
 
 
 def is_function_call(value: Expr) -> TypeGuard[Call]:

@@ -1,0 +1,97 @@
+"""Which device runs each kernel, when the target has a GPU.
+
+Where a value is, on the other hand, is known only at run time: `device_copy` moves it if it has to.
+So calls, data types and closures need no devices in their types.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from relayvm import sizes
+from relayvm.compiler.passes.canonical import CanonicalGroup, compose
+from relayvm.compiler.plan.data import Block, Item, Launch, Operation, Plan, Region, Step, View
+from relayvm.errors import UnsupportedError
+from relayvm.ir.expr import Call, Expr
+from relayvm.kernel.nest import Filled
+from relayvm.ops.devices import DEVICES, MARKS
+from relayvm.serialize.program import GPU, HOST
+
+_MAX_HOST_ELEMENTS = 16
+_MAX_GPU_INPUTS = 200  # A kernel's parameters, sizes among them, must fit in 4 KB.
+
+
+def place_kernels(plan: Plan) -> Plan:
+    """Put each kernel on the GPU, unless it is better off, or marked, on the host."""
+    best_device = cache(_best_device)
+
+    def change(block: Block) -> Block:
+        marked = _marked(list(block.steps()))
+
+        def placed(launch: Launch) -> Launch:
+            is_on_host = HOST in map(marked.get, launch.outputs)
+            device = HOST if is_on_host else best_device(launch.instance.group)
+            tensors = tuple(x for x in dict.fromkeys(launch.inputs) if x.rank)
+            return replace(launch, device=device, copies=tensors)
+
+        def with_devices(item: Item) -> Item:
+            if isinstance(item, Region):
+                steps = (placed(step) if isinstance(step, Launch) else step for step in item.steps)
+                return replace(item, steps=tuple(steps))
+            if isinstance(item, Operation) and (devices := _named_devices(item)):
+                return replace(item, device=devices[-1])
+            return item
+
+        return replace(block, items=tuple(map(with_devices, block.items)))
+
+    return plan.map_blocks(change)
+
+
+def _best_device(group: CanonicalGroup) -> int:
+    """The GPU, but for work on a few scalars, and for nests that are written for the CPU alone."""
+    inputs, results = compose(group)
+    is_tiny = all(sizes.prove(result.size <= _MAX_HOST_ELEMENTS) for result in results)
+    is_scalar_work = is_tiny and not any(buffer.shape for buffer in inputs)
+    is_serial = any(isinstance(result, Filled) and result.pattern is None for result in results)
+    return HOST if is_scalar_work or is_serial or len(inputs) > _MAX_GPU_INPUTS else GPU
+
+
+def _named_devices(step: Step) -> list[int]:
+    """For a mark, the device of its operand, and then that of its result if it names one."""
+    if not (isinstance(mark := step.value, Call) and mark.op in MARKS):
+        return []
+    names = ("virtual_device", "src_virtual_device", "dst_virtual_device")
+    return [DEVICES.index(mark.attrs[name]) for name in names if name in mark.attrs]
+
+
+def _marked(steps: Sequence[Step]) -> dict[Expr, int]:
+    """As in TVM, a mark holds for all operators that are connected without a mark between them."""
+    marks = list(filter(_named_devices, steps))
+    if not marks:
+        return {}
+    links: dict[Expr, list[Expr]] = {m.outputs[0]: [] for m in marks if _named_devices(m)[1:]}
+    for step in steps:
+        if isinstance(step, Launch | View) and step.outputs:
+            first, *others = step.outputs
+            links |= {var: [] for var in step.outputs}
+            for other in (*others, *(x for x in step.inputs if x in links and x.rank)):
+                links[first].append(other)
+                links[other].append(first)
+
+    found: dict[Expr, int] = {}
+    for mark in marks:
+        ends = mark.value.children()[0], mark.outputs[0]
+        pending = list(zip(ends, _named_devices(mark), strict=False))
+        while pending:
+            value, device = pending.pop()
+            if value in links and value not in found:
+                found[value] = device
+                pending += [(other, device) for other in links[value]]
+            elif found.get(value, device) != device:
+                raise UnsupportedError(
+                    "connected operators are marked for both devices; put a device_copy between "
+                    f"them\n  at {mark.value.span or 'a mark'}"
+                )
+    return found
