@@ -1,4 +1,4 @@
-"""Fits the coefficients in relayvm/compiler/maths.py, and prints them.
+"""Fits the coefficients in relayvm/compiler/kernels/maths.py, and prints them.
 
 Each is a weighted least-squares fit at Chebyshev points, reweighted toward the minimax solution.
 """

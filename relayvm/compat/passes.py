@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 
 from relayvm.compat import inlining
 from relayvm.compat.operators import build
+from relayvm.compiler.analysis.groups import primitive_call
+from relayvm.compiler.fusion.policy import fuse_ops
 from relayvm.compiler.passes import cleanup
-from relayvm.compiler.passes.fusion import fuse_ops
-from relayvm.compiler.passes.groups import primitive_call
 from relayvm.compiler.passes.lambdas import lift_lambdas
 from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
 from relayvm.compiler.passes.simplify import simplify

@@ -9,8 +9,8 @@ from relayvm._floats import default_floats
 from relayvm.compiler.emit.functions import emit_function
 from relayvm.compiler.emit.signatures import describe_constructors, describe_entry
 from relayvm.compiler.emit.tables import Tables
-from relayvm.compiler.kernels import compile_table, lower
-from relayvm.compiler.passes import pipeline
+from relayvm.compiler.kernels.lowering import compile_table, lower
+from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.plan import make_plan
 from relayvm.compiler.target import Target, parse_target
 from relayvm.errors import InputError

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from relayvm._text import clipped, counted, one_line
-from relayvm.compiler import kernels as lowering
-from relayvm.compiler.llvm.machine import assembly_text, module_text
+from relayvm.compiler.kernels import lowering
+from relayvm.compiler.kernels.llvm.machine import assembly_text, module_text
 from relayvm.compiler.plan import make_plan
 from relayvm.compiler.plan.data import Launch
 from relayvm.compiler.plan.text import format_plan

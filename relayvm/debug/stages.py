@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from relayvm._text import one_line, some
-from relayvm.compiler.passes import pipeline
+from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.target import parse_target
 from relayvm.compiling import compile as compile_module
 from relayvm.debug.diffing import module_diff

@@ -5,9 +5,9 @@ import unicorn
 from unicorn import arm64_const as arm
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.kernels import compile_table, lower
-from relayvm.compiler.passes import pipeline
-from relayvm.compiler.passes.canonical import canonicalize
+from relayvm.compiler.analysis.canonical import canonicalize
+from relayvm.compiler.kernels.lowering import compile_table, lower
+from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.target import parse_target
 from relayvm.ir.blocks import is_primitive, split_block
 from relayvm.ir.expr import Call, Constant, Tuple, TupleGetItem

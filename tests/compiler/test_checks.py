@@ -7,7 +7,7 @@ import pytest
 
 import relayvm
 from relayvm import vm
-from relayvm.compiler.llvm import machine
+from relayvm.compiler.kernels.llvm import machine
 from relayvm.errors import ExecutionError
 from tests.compiler.witnesses import Witnesses, call, module_of, tensor
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from relayvm.compiler.passes import pipeline
+from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.target import parse_target
 from relayvm.ir.expr import Call, const
 from relayvm.ir.op import Op

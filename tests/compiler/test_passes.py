@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import relayvm
+from relayvm.compiler.analysis.groups import operator_calls
+from relayvm.compiler.fusion.policy import fuse_ops
 from relayvm.compiler.passes.cleanup import (
     eliminate_common_subexpressions,
     eliminate_dead_code,
     fold_constants,
 )
-from relayvm.compiler.passes.fusion import fuse_ops
-from relayvm.compiler.passes.groups import operator_calls
 from relayvm.compiler.passes.invariants import hoist_invariants
 from relayvm.compiler.passes.lambdas import lift_lambdas
 from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form

@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from relayvm.compiler.schedule import cpu
+from relayvm.compiler.kernels import cpu
 from tests.frontend.oracle import check, model_of, normal
 
 # The activation and the skip connection both need the first convolution.

@@ -6,7 +6,7 @@ import scipy.sparse
 
 import relayvm
 from relayvm import dtypes
-from relayvm.compiler.schedule.gpu import contraction
+from relayvm.compiler.kernels.gpu import contraction
 from relayvm.ir.interpreter import Interpreter
 from tests.frontend.oracle import normal
 

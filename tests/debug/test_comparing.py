@@ -5,8 +5,8 @@ import pytest
 
 import relayvm
 from relayvm import debug, vm
-from relayvm.compiler import maths
 from relayvm.compiler.emit import functions
+from relayvm.compiler.kernels import maths
 from relayvm.compiler.passes.simplify import RULES, Rule, producer
 from relayvm.dataflow_pattern import DFPatternCallback, is_op, rewrite, wildcard
 from relayvm.debug.differences import Judge

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from relayvm.compiler.passes import pipeline
+from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.target import parse_target
 from relayvm.serialize.opcodes import OPCODES
 from tests.manual.reader import PAGES

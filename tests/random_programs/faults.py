@@ -5,14 +5,16 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from relayvm import sizes, vm
-from relayvm.compiler import kernels, passes
+from relayvm.compiler import passes
 from relayvm.compiler.emit import memory, regions
-from relayvm.compiler.llvm import render
-from relayvm.compiler.llvm.memory import Memory
-from relayvm.compiler.passes import cleanup, packing
+from relayvm.compiler.kernels import evaluate
+from relayvm.compiler.kernels import lowering as kernels
+from relayvm.compiler.kernels.cpu import loops, tiles
+from relayvm.compiler.kernels.llvm import render
+from relayvm.compiler.kernels.llvm.memory import Memory
+from relayvm.compiler.layout import packing
+from relayvm.compiler.passes import cleanup
 from relayvm.compiler.passes.simplify import RULES, Rule
-from relayvm.compiler.schedule import evaluate
-from relayvm.compiler.schedule.cpu import loops, tiles
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.onnx.export import rules
 from relayvm.ir.expr import Call, Constant

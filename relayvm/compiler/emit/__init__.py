@@ -1,1 +1,1 @@
-"""Bytecode emission, with tail calls and the memory plan."""
+"""From a plan to bytecode. All that is chosen here is registers."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from relayvm import dtypes, sizes
+from relayvm.compiler.analysis.flops import count_flops
 from relayvm.compiler.emit.frame import Frame, Held
-from relayvm.compiler.flops import count_flops
-from relayvm.compiler.kernels import Kernel
+from relayvm.compiler.kernels.lowering import Kernel
 from relayvm.compiler.plan.data import Launch, Region, SizeScalar
 from relayvm.ir.types import TensorType
 from relayvm.kernel.scalar import Buffer, extent_of

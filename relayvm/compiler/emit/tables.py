@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 
-from relayvm.compiler.kernels import LoweredGroup
-from relayvm.compiler.passes.canonical import CanonicalGroup
+from relayvm.compiler.analysis.canonical import CanonicalGroup
+from relayvm.compiler.kernels.lowering import LoweredGroup
 from relayvm.ir.expr import Constant, Span
 from relayvm.ir.module import IRModule
 from relayvm.serialize.program import Fault

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from relayvm.compiler.passes.groups import is_one_kernel
+from relayvm.compiler.analysis.groups import is_one_kernel
 from relayvm.ir import halves
 from relayvm.ir.adt import Match
 from relayvm.ir.blocks import BlockBuilder, is_atom, is_primitive, operand_count, split_block

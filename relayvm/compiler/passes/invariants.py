@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from relayvm.compiler.passes.access import Kind, access_of
+from relayvm.compiler.analysis.access import Kind, access_of
 from relayvm.compiler.passes.simplify import cannot_fail, producer
 from relayvm.ir.blocks import BlockBuilder, flatten, split_block
 from relayvm.ir.expr import Call, Constant, Expr, Function, If, Tuple, Var

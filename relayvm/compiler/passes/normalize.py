@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeGuard, cast
 
-from relayvm.compiler.passes.groups import is_one_kernel
+from relayvm.compiler.analysis.groups import is_one_kernel
 from relayvm.ir.blocks import is_primitive
 from relayvm.ir.expr import Call, Expr, Function
 from relayvm.ir.module import IRModule

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.passes.access import Kind, access_of
+from relayvm.compiler.analysis.access import Kind, access_of
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Call, Constant, Expr, Tuple
 from relayvm.ir.module import IRModule

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from relayvm.compiler.passes.access import Kind, access_of
-from relayvm.compiler.passes.groups import primitive_call
+from relayvm.compiler.analysis.access import Kind, access_of
+from relayvm.compiler.analysis.groups import primitive_call
 from relayvm.compiler.plan.data import (
     Append,
     Block,

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from relayvm.compiler.passes.canonical import Instance, canonicalize
-from relayvm.compiler.passes.groups import operator_calls
+from relayvm.compiler.analysis.canonical import Instance, canonicalize
+from relayvm.compiler.analysis.groups import operator_calls
 from relayvm.ir import expr
 from relayvm.ir.adt import Match
 from relayvm.ir.expr import Call, Expr, If, Var

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache
 
 from relayvm import sizes
-from relayvm.compiler.passes.canonical import CanonicalGroup, compose
+from relayvm.compiler.analysis.canonical import CanonicalGroup, compose
 from relayvm.compiler.plan.data import Block, Item, Launch, Operation, Plan, Region, Step, View
 from relayvm.errors import UnsupportedError
 from relayvm.ir.expr import Call, Expr

@@ -1,0 +1,1 @@
+"""What the stages need to know of operators and groups, all read from their definitions."""

@@ -1,0 +1,132 @@
+"""The loop patterns that the schedules of both back ends recognise in a space."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from relayvm import sizes
+from relayvm.compiler.analysis.space import Space, reductions_in
+from relayvm.kernel import traversal
+from relayvm.kernel.scalar import Apply, Guard, Lane, Load, Reduce, Scalar, extent_of
+from relayvm.sizes import Symbol
+
+_PRODUCTS = ("multiply", "multiply_pairs", "multiply_quads")
+
+
+@dataclass(frozen=True)
+class Product:
+    """`total` sums `left` times `right`. Only `right` depends on `column`."""
+
+    total: Reduce
+    left: Scalar
+    right: Scalar
+    column: Symbol
+
+    @classmethod
+    def of(cls, total: Reduce, column: Symbol) -> Product | None:
+        term = total.body
+        if (
+            total.operation != "add"
+            or not isinstance(term, Apply)
+            or term.operation not in _PRODUCTS
+        ):
+            return None
+        left, right = sorted(term.args, key=lambda factor: column in factor.symbols)
+        is_product = column in right.symbols and column not in left.symbols
+        return cls(total, left, right, column) if is_product else None
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A product along a space's last axis. Its right operand is the same for all `rows`."""
+
+    product: Product
+    batch: tuple[Symbol, ...]
+    rows: tuple[Symbol, ...]
+
+    @classmethod
+    def of(cls, space: Space, total: Reduce) -> Contraction | None:
+        always = traversal.walk(*space.values, enter=lambda node: not isinstance(node, Guard))
+        if (
+            not space.axes
+            or total not in always
+            or (product := Product.of(total, space.axes[-1])) is None
+        ):
+            return None
+        batch = tuple(axis for axis in space.axes[:-1] if axis in product.right.symbols)
+        return cls(product, batch, tuple(axis for axis in space.axes[:-1] if axis not in batch))
+
+
+def find_contraction(space: Space) -> Contraction | None:
+    reductions = reductions_in(*space.values)
+    found = Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
+    return found if found and (found.rows or packed_panels(found.product) is not None) else None
+
+
+def packed_panels(product: Product) -> Load | None:
+    """The right operand's load, if that reads whole panels, which go on past the last column."""
+    right, column = product.right, product.column
+    while isinstance(right, Apply) and right.operation == "cast":
+        (right,) = right.args
+    width = right.buffer.shape[-1] if isinstance(right, Load) else 0
+    if not (
+        isinstance(right, Load) and isinstance(width, int) and width >= 16
+    ) or traversal.lookups(right.offset):
+        return None
+    lane = Lane(width)
+    start = sizes.substitute(
+        right.offset - column % width, {column: Symbol("panel") * width + lane}
+    )
+    is_aligned = sizes.divide_exactly(start, width) is not None
+    return right if is_aligned and lane not in sizes.symbols(start) else None
+
+
+@dataclass(frozen=True)
+class Attention:
+    """`mix`'s left operand is `weights`, a function of the rows of `scores`."""
+
+    scores: Product
+    weights: Scalar
+    mix: Contraction
+    batch: tuple[Symbol, ...]
+    rows: tuple[Symbol, ...]
+
+
+def find_attention(space: Space) -> Attention | None:
+    reductions = reductions_in(*space.values)
+    mix = Contraction.of(space, reductions[-1]) if len(reductions) > 2 else None
+    if mix is None or len(mix.product.total.axes) != 1 or reductions_in(mix.product.right):
+        return None
+    (key,) = mix.product.total.axes
+    (weights,) = on_one_axis([mix.product.left], key)
+    # Each pass along the row made the scores afresh. On one axis, they are one node again.
+    copies = [node for node in reductions_in(weights) if key in node.symbols]
+    if not copies or any(len(copy.axes) != 1 or reductions_in(copy.body) for copy in copies):
+        return None
+    (depth,) = copies[0].axes
+    if any(traversal.substitute(c.body, {c.axes[0]: depth}) is not copies[0].body for c in copies):
+        return None
+    # The weights take the place of the scores, and both products go by tiles of one height.
+    if (scores := Product.of(copies[0], key)) is None or scores.total.dtype != reductions[-1].dtype:
+        return None
+    rows = tuple(axis for axis in mix.rows if axis not in scores.right.symbols)
+    batch = tuple(axis for axis in space.axes[:-1] if axis not in rows)
+    return Attention(
+        scores, traversal.replace(weights, dict.fromkeys(copies, copies[0])), mix, batch, rows
+    )
+
+
+def on_one_axis(values: Sequence[Scalar], axis: Symbol) -> list[Scalar]:
+    """Give every pass along the row the same index, so that what two share is the same node."""
+    bound = {axis, *(own for reduction in reductions_in(*values) for own in reduction.axes)}
+
+    def rename(node: Scalar) -> Scalar:
+        if not isinstance(node, Reduce) or not node.symbols.isdisjoint(bound):
+            return node
+        if [extent_of(own) for own in node.axes] != [extent_of(axis)]:
+            return node
+        body = traversal.substitute(node.body, {node.axes[0]: axis})
+        return Reduce(node.operation, (axis,), body, node.dtype)
+
+    return [traversal.transform(value, rename) for value in values]

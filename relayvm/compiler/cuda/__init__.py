@@ -1,1 +1,0 @@
-"""The CUDA back end: schedules for blocks of threads, CUDA C, and NVRTC."""

@@ -1,0 +1,196 @@
+"""The schedule for maps, reductions and row normalisations, which can run any definition.
+
+The axes that reductions depend on are the outer loops, so that no reduction runs twice. Vectors lie
+along the last axis, or else along the reductions' own axes, whichever reads memory in order.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from relayvm import sizes
+from relayvm.compiler.analysis.space import Space, reductions_in, values_of, volume
+from relayvm.compiler.kernels.cpu.rows import needed_next, reduce_rows
+from relayvm.compiler.kernels.cpu.stencils import NEIGHBOURS, is_stencil, side_by_side, written_out
+from relayvm.compiler.kernels.evaluate import (
+    Evaluator,
+    contiguous_loads,
+    cost_of,
+    unrolling,
+    vector_steps,
+    vector_width,
+)
+from relayvm.kernel import traversal
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Apply, Choice, Guard, Lane, Scalar, extent_of, lane_of
+from relayvm.kernel.tensor import unflatten
+from relayvm.sizes import Size, Symbol
+from relayvm.target import Processor
+
+# A task is about this many instructions: enough to hide the divisions that find its place.
+_TASK_SIZE = 8192
+# So many cache lines stay in the first-level cache until all their elements have been read.
+_TRANSPOSED_RUN = 32
+
+
+def schedule_loops(nest: NestBuilder, space: Space, processor: Processor) -> None:
+    space, chosen = space.with_choices_apart()
+    space = space.without_divisions()
+    reductions = reductions_in(*space.values)
+    outer = [a for a in space.axes if not reductions or any(a in r.symbols for r in reductions)]
+    is_last_outer = bool(outer) and outer[-1] is space.axes[-1]
+    space, (outer, inner) = space.merged([outer, [a for a in space.axes if a not in outer]])
+
+    loops = _Loops(Evaluator(nest, processor), chosen)
+    if is_last_outer and _reads_best_along(space, outer[-1]):
+        loops.vector_axis = outer[-1]
+    elif inner and not is_last_outer:
+        loops.vector_axis = inner[-1]
+        loops.row_axis = inner[0] if len(inner) == 1 else None
+    if loops.vector_axis is not None:
+        loops.width = vector_width(space.values, loops.vector_axis, processor)
+    cost = volume(inner) * (4 * len(reductions) + 12) if inner else cost_of(*space.values)
+    if (
+        len(outer) > 1
+        and loops.vector_axis is outer[-1]
+        and not inner
+        and is_stencil(space, outer[-2])
+    ):
+        loops.stencil_axis, space = outer[-2], space.with_values(written_out)
+    if chosen or loops.stencil_axis is not None:
+        # These hold many values at once, so each gets only one register.
+        loops.width = min(loops.width, processor.vector_bytes // 4)
+    fixed = {} if loops.stencil_axis is None else {loops.stencil_axis: 16 * NEIGHBOURS}
+    if not reductions and _transposes(space):
+        fixed[space.axes[-1]] = _TRANSPOSED_RUN
+    loops.ranges = _share_out(nest, outer, cost, loops.width if is_last_outer else 1, fixed)
+    loops.emit(space)
+
+
+def _reads_best_along(space: Space, axis: Symbol) -> bool:
+    for reduction in reductions_in(*space.values):
+        is_long = not sizes.prove(volume(reduction.axes) < 8)
+        scattered = min(contiguous_loads([reduction.body], own)[1] for own in reduction.axes)
+        if is_long and scattered < contiguous_loads([reduction.body], axis)[1]:
+            return False
+    return True
+
+
+def _transposes(space: Space) -> bool:
+    """Whether a load jumps along the last axis, and steps to a neighbour along the one before."""
+    if len(space.axes) < 2:
+        return False
+    *_, before, last = space.axes
+    return any(
+        contiguous_loads([load], last) == (0, 1) and contiguous_loads([load], before) == (1, 0)
+        for load in traversal.loads(*space.values)
+    )
+
+
+def _share_out(
+    nest: NestBuilder, axes: Sequence[Symbol], cost: Size, width: int, fixed: Mapping[Symbol, int]
+) -> dict[Symbol, tuple[Size, Size]]:
+    """Cut the axes into tasks. Returns the start and length of each axis in the running task.
+
+    `cost` is for one step of the last axis, which covers `width` elements. `fixed` has the lengths
+    that are already chosen.
+    """
+    lengths: dict[Symbol, Size] = {}
+    for axis in reversed(axes):
+        extent, cost = extent_of(axis), sizes.maximum(cost, 1)
+        is_full = sum(length != extent_of(inner) for inner, length in lengths.items()) == 2
+        length = width * (1 if is_full else sizes.maximum(_TASK_SIZE // cost, 1))
+        length = fixed.get(axis, length)
+        lengths[axis] = extent if sizes.prove(extent <= length) else length
+        cost, width = cost * sizes.ceil_divide(sizes.minimum(extent, length), width), 1
+
+    counts = [
+        1 if lengths[a] == extent_of(a) else sizes.ceil_divide(extent_of(a), lengths[a])
+        for a in axes
+    ]
+    blocks = unflatten(nest.tasks(sizes.product(counts), sizes.ceil_divide(cost, 2)), counts)
+    ranges: dict[Symbol, tuple[Size, Size]] = {}
+    for axis, count, block in zip(axes, counts, blocks, strict=True):
+        extent, length = extent_of(axis), lengths[axis]
+        start = nest.define(block, count) * length
+        if length != extent and sizes.divide_exactly(extent, length) is None:
+            length = nest.define(sizes.minimum(length, extent - start))
+        ranges[axis] = start, length
+    return ranges
+
+
+@dataclass
+class _Loops:
+    evaluator: Evaluator
+    chosen: Sequence[Symbol]  # The axes that are unrolled, innermost.
+    ranges: dict[Symbol, tuple[Size, Size]] = field(default_factory=dict)
+    vector_axis: Symbol | None = None
+    width: int = 1
+    row_axis: Symbol | None = None
+    stencil_axis: Symbol | None = None
+
+    def emit(self, space: Space) -> None:
+        evaluator, nest = self.evaluator, self.evaluator.nest
+        if not space.axes:
+            self._store(space)
+            return
+        axis, *inner = space.axes
+        values: Sequence[Scalar] = space.values
+        if axis is self.row_axis:
+            values = reduce_rows(evaluator, values, axis, needed_next(space, axis))
+        values = evaluator.hoist(values, [*space.axes, *self.chosen])
+        space = replace(space, axes=tuple(inner), values=values)
+        start, length = self.ranges.get(axis, (0, extent_of(axis)))
+        if axis is self.vector_axis and self.width > 1:
+            with evaluator.in_vector():
+                for position in vector_steps(nest, Lane(self.width), start, length):
+                    self.emit(space.substitute({axis: position}, inner))
+            return
+        if axis is self.stencil_axis:
+            with nest.loop(length // NEIGHBOURS) as step:
+                self.emit(side_by_side(space, axis, start + step * NEIGHBOURS))
+            start, length = start + length - length % NEIGHBOURS, length % NEIGHBOURS
+        is_small = length == 1 or (not inner and sizes.prove(cost_of(*space.values) < 16))
+        copies = unrolling(length) if is_small else 1
+        with nest.loop(start + length, start=start, index=axis, unroll=copies):
+            self.emit(space)
+
+    def _store(self, space: Space) -> None:
+        if not self.chosen:
+            self.evaluator.store(space)
+            return
+        nest = self.evaluator.nest
+        if (around := _select_around_choices(space, self.chosen)) is not None:
+            # One branch serves the whole block, and the arm with no choice needs no unrolling.
+            then, otherwise = (
+                space.with_values(partial(traversal.replace, nodes={around: arm}))
+                for arm in around.args[1:]
+            )
+            with nest.if_(around.args[0]), nest.loops_over(self.chosen), nest.if_(space.exists):
+                self.evaluator.store(then)
+            with nest.else_():
+                self._store(otherwise)
+            return
+        space = replace(space, values=self.evaluator.hoist(space.values, self.chosen))
+        for index in itertools.product(*map(values_of, self.chosen)):
+            each = space.substitute(dict(zip(self.chosen, index, strict=True)))
+            with nest.if_(each.exists):
+                self.evaluator.store(each)
+
+
+def _select_around_choices(space: Space, chosen: Sequence[Symbol]) -> Apply | None:
+    """A selection whose test is the same for the whole block, and whose choices are in its else."""
+
+    def has_choices(value: Scalar) -> bool:
+        return any(isinstance(node, Choice) for node in traversal.walk(value))
+
+    for node in traversal.walk(*space.values, enter=lambda node: not isinstance(node, Guard)):
+        match node:
+            case Apply("select", (test, then, otherwise)) if test.symbols.isdisjoint(chosen):
+                is_uniform = lane_of(test) is None and not reductions_in(test)
+                if is_uniform and has_choices(otherwise) and not has_choices(then):
+                    return node
+    return None

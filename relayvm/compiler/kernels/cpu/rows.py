@@ -1,0 +1,62 @@
+"""Row normalisations: several passes along one row, in which later ones reuse earlier work."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relayvm import dtypes, sizes
+from relayvm.compiler.analysis.patterns import on_one_axis
+from relayvm.compiler.analysis.space import Space, direct_loads, reductions_in, stride_of
+from relayvm.compiler.kernels.evaluate import Evaluator, cost_of
+from relayvm.kernel import traversal
+from relayvm.kernel.scalar import Guard, Load, Reduce, Scalar, extent_of
+from relayvm.sizes import Symbol
+
+# Anything that takes this many instructions is cheaper to store and load than to compute again.
+_WORTH_KEEPING = 4
+
+
+def reduce_rows(
+    evaluator: Evaluator, values: Sequence[Scalar], axis: Symbol, ahead: Sequence[Load] = ()
+) -> list[Scalar]:
+    """Run the reductions that cover the row of `axis`. Returns the values without them.
+
+    The last pass, which has the most arithmetic to hide it behind, prefetches `ahead`.
+    """
+    if any(isinstance(node, Guard) and reductions_in(node) for node in traversal.walk(*values)):
+        return list(values)
+    values = on_one_axis(values, axis)
+    while passes := [node for node in reductions_in(*values) if node.axes == (axis,)]:
+        kept: list[tuple[Load, Scalar]] = []
+        replacements: dict[Scalar, Scalar] = {}
+        for shared in _shared_with_later_passes(passes[0], values, axis):
+            place = Load(evaluator.nest.scratch([extent_of(axis)], shared.dtype), axis)
+            kept.append((place, shared))
+            replacements[shared] = place
+        replacements[passes[0]] = evaluator.reduce(
+            passes[0], kept, ahead if len(passes) == 1 else ()
+        )
+        values = [traversal.replace(value, replacements) for value in values]
+    return values
+
+
+def needed_next(space: Space, axis: Symbol) -> list[Load]:
+    """The places of this row, and what is likely to be the row after it."""
+    bound = {own for r in reductions_in(*space.values) for own in r.axes}
+    following = [
+        Load(load.buffer, load.offset + extent_of(axis))
+        for load in traversal.loads(*space.values)
+        if load.buffer.size == space.places[0].buffer.size and load.symbols.isdisjoint(bound)
+    ]
+    wanted = direct_loads(*space.places, *following)
+    return [load for load in wanted if stride_of(load.offset, axis) == 1]
+
+
+def _shared_with_later_passes(
+    reduction: Reduce, values: Sequence[Scalar], axis: Symbol
+) -> list[Scalar]:
+    always = traversal.walk(reduction.body, enter=lambda node: not isinstance(node, Guard | Reduce))
+    # Storing half precision would round it, and the passes would no longer agree.
+    made = {node for node in always if axis in node.symbols and node.dtype not in dtypes.HALVES}
+    later = traversal.walk(*values, enter=lambda node: node is not reduction and node not in made)
+    return [node for node in later if node in made and sizes.prove(cost_of(node) >= _WORTH_KEEPING)]

@@ -1,0 +1,177 @@
+"""Register tiles, the inner loop of every matrix product.
+
+A tile of the result, some rows high and one panel wide, stays in registers for the whole sum. Each
+step loads one row of the panel and broadcasts one element for each row of the tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+
+from relayvm import dtypes, sizes
+from relayvm.compiler.analysis.patterns import Product
+from relayvm.compiler.analysis.space import Space, at_row, volume
+from relayvm.compiler.kernels.evaluate import Evaluator, combine, unrolling
+from relayvm.kernel import traversal
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Apply, Buffer, Lane, Load, Scalar, Variable, extent_of, guard
+from relayvm.sizes import Size, Symbol
+from relayvm.target import Processor
+
+_UNROLL = 4
+_PART = 512  # The steps of a long float32 sum that stay in registers.
+
+
+class Tiles:
+    """Emits the parts of one product."""
+
+    def __init__(
+        self, nest: NestBuilder, product: Product, processor: Processor, width: int | None = None
+    ) -> None:
+        self._nest, self._product, self._processor = nest, product, processor
+        self.lane = Lane(width or processor.panel_width)
+        self.dtype = "float32" if product.total.dtype in dtypes.HALVES else product.total.dtype
+        registers = self.lane.width * max(dtypes.itemsize(self.dtype), 4) // processor.vector_bytes
+        # A tile needs a row of the panel, a broadcast and a product too, and quads need their ones.
+        assert isinstance(product.total.body, Apply)
+        self._operation = product.total.body.operation
+        spare = 3 if self._operation == "multiply_quads" else 2
+        self.height = min(max((processor.vector_registers - spare) // registers - 1, 1), 8)
+        self._columns = extent_of(product.column)
+        self.panels = sizes.ceil_divide(self._columns, self.lane.width)
+
+    def right(self, panel: Size, at: Mapping[Symbol, Size]) -> Scalar:
+        column = panel * self.lane.width + self.lane
+        return traversal.substitute(self._product.right, {**at, self._product.column: column})
+
+    def new_panels(self, count: Size) -> Buffer:
+        depths = map(extent_of, self._product.total.axes)
+        return self._nest.scratch([count, *depths, self.lane.width], self.dtype)
+
+    def pack(self, panels: Buffer, slot: Size, panel: Size, at: Mapping[Symbol, Size]) -> None:
+        """Copy a panel of the right operand, in the order that tiles read it."""
+        nest, axes = self._nest, self._product.total.axes
+        right = self.right(panel, at).astype(self.dtype)
+        for is_active in self._active_lanes(panel):
+            with nest.loops_over(axes):
+                nest.store(panels, (slot, *axes, self.lane), guard(is_active, right, 0))
+
+    def packed(self, panels: Buffer, slot: Size) -> Scalar:
+        return panels[(slot, *self._product.total.axes, self.lane)]
+
+    def _active_lanes(self, panel: Size) -> Iterator[Size]:
+        """Yields which lanes are columns: all in a whole panel, and then only some in the last."""
+        is_active = self.lane < self._columns - panel * self.lane.width
+        if self._columns % self.lane.width == 0 or self.panels == 1:
+            yield 1 if self._columns % self.lane.width == 0 else is_active
+            return
+        with self._nest.if_((panel + 1) * self.lane.width <= self._columns):
+            yield 1
+        with self._nest.else_():
+            yield is_active
+
+    def multiply(
+        self, pairs: Sequence[tuple[Scalar, Scalar]], ahead: Sequence[tuple[Load, int]] = ()
+    ) -> list[Scalar]:
+        """The sum for each pair of a left and a right operand.
+
+        Each step prefetches so many elements from each place in `ahead`.
+        """
+        nest, last = self._nest, self._product.total.axes[-1]
+        copies = _UNROLL if self.dtype in dtypes.FLOATS else _UNROLL // 2
+        if unrolling(extent_of(last)) > 1:
+            copies = unrolling(extent_of(last))
+        if len(pairs) < self.height - 1 and len({left for left, _ in pairs}) > 1:
+            copies = 1  # Short tiles are too rare to be worth the code.
+        sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
+        with self._steps(sums, copies):
+            for load, length in ahead:
+                nest.prefetch(load.buffer, load.offset, length * copies)
+            loaded = {
+                right: nest.let(right.astype(self.dtype))
+                for right in dict.fromkeys(r for _, r in pairs)
+            }
+            for partial, (left, right) in zip(sums, pairs, strict=True):
+                term = Apply(self._operation, (left.astype(self.dtype), loaded[right]), self.dtype)
+                nest.assign(partial, combine("add", partial, term))
+        return list(sums)
+
+    @contextmanager
+    def _steps(self, sums: Sequence[Variable], copies: int) -> Iterator[None]:
+        """The loops of the sum, with `copies` of the innermost one's body.
+
+        A large float32 total would round most of each term away. So a long sum is cut into parts
+        along one axis, and those are added up in float64.
+        """
+        nest, axes = self._nest, self._product.total.axes
+
+        if self.dtype != "float32" or sizes.prove(volume(axes) <= 2 * _PART):
+            with self._loops(axes, 0, extent_of(axes[0]), copies):
+                yield
+            return
+        cut = max(n for n in range(len(axes)) if not sizes.prove(volume(axes[n:]) <= _PART))
+        extent = extent_of(axes[cut])
+        length = _PART // int(max(sizes.bounds(volume(axes[cut + 1 :]))[1], 1))
+        count = sizes.ceil_divide(extent, length)
+        has_parts = volume(axes[:cut]) * count > 1
+        totals = nest.scratch([len(sums), self.lane.width], "float64")
+        with nest.if_(has_parts), nest.loop(len(sums)) as row:
+            nest.store(totals, (row, self.lane), 0)
+        with nest.loops_over(axes[:cut]), nest.loop(count) as part:
+            is_even = sizes.divide_exactly(extent, length) is not None
+            rest = length if is_even else nest.define(sizes.minimum(length, extent - part * length))
+            with self._loops(axes[cut:], part * length, rest, copies):
+                yield
+            with nest.if_(has_parts):
+                self._move_into(totals, sums)
+        with nest.if_(has_parts):
+            for row, partial in enumerate(sums):
+                nest.assign(partial, totals[row, self.lane].astype(self.dtype))
+
+    @contextmanager
+    def _loops(
+        self, axes: Sequence[Symbol], start: Size, length: Size, copies: int
+    ) -> Iterator[None]:
+        """Visits a range of the first axis, and all of the others."""
+        axis, *inner = axes
+        with (
+            self._nest.loop(start + length, start=start, index=axis, unroll=1 if inner else copies),
+            self._loops(inner, 0, extent_of(inner[0]), copies) if inner else nullcontext(),
+        ):
+            yield
+
+    def _move_into(self, totals: Buffer, sums: Sequence[Variable]) -> None:
+        nest = self._nest
+        self.keep(sums, tile := nest.scratch(totals.shape, self.dtype))
+        with nest.loop(len(sums)) as row:
+            at = row, self.lane
+            nest.store(totals, at, totals[at] + tile[at].astype(totals.dtype))
+        for partial in sums:
+            nest.assign(partial, 0)
+
+    def keep(self, sums: Sequence[Scalar], tile: Buffer) -> None:
+        """Put a tile in memory, so that one short loop can finish its rows."""
+        for row, partial in enumerate(sums):
+            self._nest.store(tile, (row, self.lane), partial)
+
+    def finish(
+        self,
+        space: Space,
+        total: Scalar,
+        rows: Sequence[Symbol],
+        row: Size,
+        panel: Size,
+        at: Mapping[Symbol, Size],
+    ) -> None:
+        """Apply what follows the product to one row of a panel, and store that."""
+        product = self._product
+        total = total.astype(product.total.dtype)
+        space = space.with_values(lambda value: traversal.replace(value, {product.total: total}))
+        index = at_row(rows, row, *space.places, *space.values)
+        space = space.substitute(
+            {**at, **index, product.column: panel * self.lane.width + self.lane}
+        )
+        for is_active in self._active_lanes(panel):
+            with self._nest.if_(is_active):
+                Evaluator(self._nest, self._processor).store(space)

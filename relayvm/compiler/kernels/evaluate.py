@@ -1,0 +1,249 @@
+"""Statements that evaluate definitions: reductions become loops, and invariants leave loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from relayvm import dtypes, sizes
+from relayvm.compiler.analysis.space import Space, reductions_in, stride_of, volume
+from relayvm.kernel import traversal
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import (
+    MUTABLE,
+    Apply,
+    Guard,
+    Lane,
+    Literal,
+    Load,
+    Reduce,
+    Scalar,
+    SizeValue,
+    Variable,
+    apply,
+    extent_of,
+    identity_of,
+    lane_of,
+)
+from relayvm.sizes import Size, Symbol
+from relayvm.target import Processor
+
+_MOST_UNROLLED = 9  # A 3 x 3 window.
+_PART = 128  # Steps of a long sum.
+_CYCLES = {
+    "divide": 4,
+    "sqrt": 4,
+    "decay": 12,
+    "exp": 16,
+    "log": 20,
+    "tanh": 14,
+    "erf": 16,
+    "pow": 200,
+}
+
+
+def cost_of(*values: Scalar) -> Size:
+    """Roughly the instructions that evaluating the values takes, for one vector."""
+    total: Size = 0
+    for node in traversal.walk(*values, enter=lambda node: not isinstance(node, Reduce)):
+        if isinstance(node, Reduce):
+            own = traversal.replace(
+                node.body, {r: identity_of("add", r.dtype) for r in reductions_in(node.body)}
+            )
+            total += volume(node.axes) * (cost_of(own) + 1)
+        elif not isinstance(node, Literal):
+            total += _CYCLES.get(node.operation, 1) if isinstance(node, Apply) else 1
+    return total
+
+
+def contiguous_loads(values: Sequence[Scalar], axis: Symbol) -> tuple[int, int]:
+    """Of the loads that move along `axis`, how many are contiguous in it, and how many are not."""
+    strides = [
+        stride_of(load.offset, axis) for load in traversal.loads(*values) if axis in load.symbols
+    ]
+    count = sum(
+        stride is not None and sizes.bounds(stride) in ((1, 1), (0, 1)) for stride in strides
+    )
+    return count, len(strides) - count
+
+
+def vector_width(values: Sequence[Scalar], axis: Symbol, processor: Processor) -> int:
+    """Two registers of float32, unless the axis is shorter or the code would be long."""
+    is_wide = any(
+        dtypes.itemsize(node.dtype) == 8 and axis in node.symbols
+        for node in traversal.walk(*values)
+    )
+    is_simple = not is_wide and contiguous_loads(values, axis)[1] == 0
+    width = processor.vector_bytes // 4 * (2 if is_simple else 1)
+    extent = extent_of(axis)
+    if isinstance(extent, int) and extent < width:
+        return 1 if extent < 8 and extent != 4 else 1 << (extent.bit_length() - 1)
+    return width
+
+
+def unrolling(extent: Size) -> int:
+    return extent if isinstance(extent, int) and 0 < extent <= _MOST_UNROLLED else 1
+
+
+def vector_steps(nest: NestBuilder, lane: Lane, start: Size, length: Size) -> Iterator[Size]:
+    """Yields a position twice: in a loop over whole vectors, and under a mask for what is left."""
+    whole = length // lane.width
+    if whole != 0:
+        with nest.loop(whole) as step:
+            yield start + step * lane.width + lane
+    if length % lane.width != 0:
+        with nest.if_(lane < length % lane.width):
+            yield start + whole * lane.width + lane
+
+
+class Evaluator:
+    def __init__(self, nest: NestBuilder, processor: Processor | None) -> None:
+        """Without a processor, nothing is vectorised."""
+        self.nest, self.processor = nest, processor
+        self._is_in_vector = False
+
+    @contextmanager
+    def in_vector(self) -> Iterator[None]:
+        """Lanes do not nest, so reductions in here are not vectorised by themselves."""
+        was, self._is_in_vector = self._is_in_vector, True
+        yield
+        self._is_in_vector = was
+
+    def store(self, space: Space) -> None:
+        for load in space.ahead:
+            first: dict[Symbol, Size] = {} if (lane := lane_of(load)) is None else {lane: 0}
+            self.nest.prefetch(load.buffer, sizes.substitute(load.offset, first))
+        values = [self.nest.let(value) for value in self.evaluate(space.values)]
+        for place, value in zip(space.places, values, strict=True):
+            self.nest.store_flat(place.buffer, place.offset, value)
+
+    def hoist(self, values: Sequence[Scalar], axes: Sequence[Symbol]) -> tuple[Scalar, ...]:
+        """Evaluate here whatever is certain to be needed and does not depend on `axes`."""
+        varying = {*axes, MUTABLE}
+        found: dict[Scalar, None] = {}
+        seen: set[Scalar] = set()
+
+        def search(node: Scalar, inner: set[Symbol]) -> None:
+            if node in seen or isinstance(node, Literal | SizeValue | Variable):
+                return
+            seen.add(node)
+            if node.symbols.isdisjoint(inner):
+                found[node] = None
+                return
+            children = [node.condition] if isinstance(node, Guard) else traversal.children(node)
+            for child in children:
+                search(child, inner | set(node.axes) if isinstance(node, Reduce) else inner)
+
+        for value in values:
+            search(value, varying)
+        named = dict(zip(found, map(self.nest.let, self.evaluate(list(found))), strict=True))
+        return tuple(traversal.replace(value, named) for value in values)
+
+    def evaluate(self, values: Sequence[Scalar]) -> list[Scalar]:
+        """The values with their reductions done, each just once."""
+        values = list(values)
+        while (node := _next_to_run(values)) is not None:
+            result = self._guarded(node) if isinstance(node, Guard) else self.reduce(node)
+            values = [traversal.replace(value, {node: result}) for value in values]
+        return values
+
+    def _guarded(self, node: Guard) -> Scalar:
+        result = self.nest.variable(0, node.dtype, lane_of(node))
+        with self.nest.if_(*self.evaluate([node.condition])):
+            self.nest.assign(result, *self.evaluate([node.then]))
+        with self.nest.else_():
+            self.nest.assign(result, *self.evaluate([node.otherwise]))
+        return self.nest.let(result)
+
+    def reduce(
+        self, node: Reduce, kept: Sequence[tuple[Load, Scalar]] = (), ahead: Sequence[Load] = ()
+    ) -> Scalar:
+        """Run a reduction, and store each of `kept`'s values at its place along the way."""
+        axes, lane = list(node.axes), None
+        best = max(reversed(axes), key=lambda axis: contiguous_loads([node.body], axis)[0])
+        if (
+            self.processor is not None
+            and not self._is_in_vector
+            and (width := vector_width([node.body], best, self.processor)) > 1
+        ):
+            axes, lane = [*(axis for axis in axes if axis is not best), best], Lane(width)
+        start = identity_of(node.operation, node.dtype)
+        total = self.nest.variable(start, lane=lane_of(node) if lane is None else lane)
+        places, values = (
+            tuple(place for place, _ in kept),
+            (*(value for _, value in kept), node.body),
+        )
+        self._accumulate(
+            node.operation, total, Space(tuple(axes), places, values, ahead=tuple(ahead)), lane
+        )
+        return self.nest.let(
+            total if lane is None else Reduce(node.operation, (lane,), total, node.dtype)
+        )
+
+    def _accumulate(self, operation: str, total: Variable, space: Space, lane: Lane | None) -> None:
+        """The last of the space's values is the term, and has no place."""
+        if not space.axes:
+            *kept, term = self.evaluate(space.values)
+            kept, updated = (
+                list(map(self.nest.let, kept)),
+                self.nest.let(combine(operation, total, term)),
+            )
+            self.nest.assign(total, updated)
+            self.store(replace(space, values=tuple(kept)))
+            return
+        axis, *inner = space.axes
+        space = replace(space, axes=tuple(inner), values=self.hoist(space.values, space.axes))
+        if lane is not None and not inner:
+            for part, start, length in self._parts(operation, total, axis, lane.width * _PART):
+                with self.in_vector():
+                    for position in vector_steps(self.nest, lane, start, length):
+                        self._accumulate(operation, part, space.substitute({axis: position}), lane)
+            return
+        is_small = unrolling(volume([axis, *inner])) > 1 and sizes.prove(
+            cost_of(*space.values) < 16
+        )
+        copies = unrolling(extent_of(axis)) if is_small else 1
+        within = sizes.ceil_divide(volume(inner), 1 if lane is None else lane.width)
+        most = sizes.maximum(_PART // sizes.maximum(within, 1), 1)
+        for part, start, length in self._parts(operation, total, axis, most):
+            with self.nest.loop(start + length, start=start, index=axis, unroll=copies):
+                self._accumulate(operation, part, space, lane)
+
+    def _parts(
+        self, operation: str, total: Variable, axis: Symbol, most: Size
+    ) -> Iterator[tuple[Variable, Size, Size]]:
+        """Yields what to add to, for a start and a length along `axis`.
+
+        A large total rounds most of each term away, so a long sum is a float64 sum of short ones.
+        A GPU's threads share a sum out by themselves.
+        """
+        nest, extent = self.nest, extent_of(axis)
+        is_rounded = operation == "add" and total.dtype == "float32"
+        if not is_rounded or self.processor is None or sizes.prove(extent <= most):
+            yield total, 0, extent
+            return
+        most, parts = nest.define(most), nest.variable(0, "float64", lane_of(total))
+        with nest.loop(sizes.ceil_divide(extent, most)) as number:
+            part, start = nest.variable(0, total.dtype, lane_of(total)), number * most
+            yield part, start, nest.define(sizes.minimum(most, extent - start))
+            nest.assign(parts, parts + part.astype("float64"))
+        nest.assign(total, total + parts.astype(total.dtype))
+
+
+def combine(operation: str, total: Scalar, term: Scalar) -> Scalar:
+    if operation == "add" and isinstance(term, Apply) and term.operation == "multiply":
+        return apply("multiply_add", *term.args, total)
+    return apply(operation, total, term)
+
+
+def _next_to_run(values: Sequence[Scalar]) -> Reduce | Guard | None:
+    """The first reduction that can run now, or a guard that hides one."""
+    blocked: set[Symbol] = set()
+    for node in traversal.walk(*values, enter=lambda node: not isinstance(node, Guard)):
+        blocked.update(node.axes if isinstance(node, Reduce) else ())
+    for node in traversal.walk(*values, enter=lambda node: not isinstance(node, Guard)):
+        needs_loops = isinstance(node, Reduce) or (isinstance(node, Guard) and reductions_in(node))
+        if needs_loops and isinstance(node, Reduce | Guard) and node.symbols.isdisjoint(blocked):
+            return node
+    return None

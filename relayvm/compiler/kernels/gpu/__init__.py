@@ -1,0 +1,49 @@
+"""GPU schedules. As on the CPU, each serves a loop pattern, not an operator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relayvm import dtypes
+from relayvm.compiler.analysis.patterns import find_attention
+from relayvm.compiler.analysis.space import Space, reductions_in
+from relayvm.compiler.kernels.gpu.attention import plan_attention
+from relayvm.compiler.kernels.gpu.contraction import plan_contraction
+from relayvm.compiler.kernels.gpu.grid import Grid, Plan
+from relayvm.compiler.kernels.gpu.long_reductions import plan_any_reductions
+from relayvm.compiler.kernels.gpu.maps import plan_map
+from relayvm.compiler.kernels.gpu.scans import plan_scan
+from relayvm.compiler.kernels.gpu.sparse import plan_sparse_product
+from relayvm.compiler.target import Gpu
+from relayvm.kernel.nest import Filled, Nest
+from relayvm.kernel.scalar import Buffer
+from relayvm.kernel.tensor import Tensor
+from relayvm.ops.core.scans import Scan
+from relayvm.ops.nn.sparse_dense import SparseProduct
+
+
+def schedule(results: Sequence[Tensor], gpu: Gpu) -> list[Nest]:
+    """Nests whose outputs are `results`, which all have one shape. Sizes choose which run."""
+    outputs = [Buffer(f"out{n}", each.shape, each.dtype, True) for n, each in enumerate(results)]
+    nests = []
+    for plan in _plans(results, outputs, gpu):
+        grid = Grid(plan.fills or outputs)
+        plan.emit(grid, grid.tasks(plan.blocks, 0))
+        nests.append(grid.finish())
+    return nests
+
+
+def _plans(results: Sequence[Tensor], outputs: Sequence[Buffer], gpu: Gpu) -> list[Plan]:
+    match results[0]:
+        case Filled(pattern=Scan() as scan):
+            return plan_scan(scan, *outputs)
+        case Filled(pattern=SparseProduct() as product):
+            return [plan_sparse_product(product, *outputs)]
+    space = Space.of(results, outputs)
+    if not reductions_in(*space.values):
+        return [plan_map(space)]
+    # Tiles of eight-byte weights would not fit in shared memory.
+    if (attention := find_attention(space)) and dtypes.itemsize(attention.scores.total.dtype) <= 4:
+        return [plan_attention(space, attention, gpu)]
+    space = space.without_divisions()
+    return plan_contraction(space, gpu) or plan_any_reductions(space)

@@ -1,0 +1,137 @@
+"""Matrix products and convolutions, in any layout, with whatever follows them fused in.
+
+The axes that only one operand depends on are rows or columns, and a block computes one tile of
+those. A convolution's windows are gathered while they are staged, so they are never stored.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from relayvm import dtypes, sizes
+from relayvm.compiler.analysis.patterns import Contraction, Product
+from relayvm.compiler.analysis.space import Space, reductions_in, volume
+from relayvm.compiler.kernels.gpu import tensor_cores
+from relayvm.compiler.kernels.gpu.grid import Grid, Plan, either, wide
+from relayvm.compiler.kernels.gpu.matrices import Matrices
+from relayvm.compiler.kernels.gpu.reductions import plan_reductions
+from relayvm.compiler.kernels.gpu.staging import Operand
+from relayvm.compiler.kernels.gpu.tiles import Sums, Tiling
+from relayvm.compiler.target import Gpu
+from relayvm.kernel.scalar import Apply, Scalar
+from relayvm.kernel.tensor import MAX_PLAIN_SUM
+from relayvm.sizes import Size, Symbol
+
+_LEAST_SIDE = 8  # A thinner product is bound by memory, and runs as a reduction.
+_LARGE = Tiling((128, 128), each=(8, 8), step=16, slots=3)
+_MEDIUM = Tiling((64, 64), each=(8, 4), step=32, slots=3)
+_SMALL = Tiling((32, 32), each=(8, 4), step=64, slots=3)
+# Larger tiles are a little faster, but only if there are enough to keep a large GPU evenly busy.
+_LEAST_TILES = {_LARGE: 512, _MEDIUM: 192}
+_FOR_EIGHT_BYTES = Tiling((64, 64), each=(4, 4), step=16, slots=2)
+
+
+def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
+    """Nothing, if the space is no product."""
+    reductions = reductions_in(*space.values)
+    found = Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
+    if found is None or not found.rows or not _is_plain(found.product.total.body):
+        return []
+    product = found.product
+    batch = tuple(axis for axis in found.batch if axis in product.left.symbols)
+    columns = (*(axis for axis in found.batch if axis not in batch), product.column)
+    matrices = Matrices(space, product.total, batch, found.rows, columns)
+    side = sizes.minimum(volume(found.rows), volume(columns))
+
+    def on_cores(tiling: Tiling, *smaller: Tiling) -> list[Plan]:
+        count = matrices.count(tiling.shape)
+        plans = [Plan(count, partial(_on_cores, matrices, product, tiling))]
+        if not smaller:
+            return plans
+        is_filled = (count >= _LEAST_TILES[tiling]) & (side > min(tiling.shape) // 2)
+        return either(is_filled, lambda: plans, partial(on_cores, *smaller))
+
+    def in_tiles() -> list[Plan]:
+        if _suits_tensor_cores(product, gpu):
+            count = matrices.count(tensor_cores.SHAPE)
+            return [Plan(count, partial(_on_tensor_cores, matrices, product))]
+        if dtypes.itemsize(product.total.dtype) == 8:
+            return on_cores(_FOR_EIGHT_BYTES)
+        operands = (
+            Operand(value, axes, 0, product.total.axes)
+            for value, axes in ((product.left, found.rows), (product.right, columns))
+        )
+        # Large tiles leave no registers for the addresses of single elements.
+        has_room = gpu.is_recent and all(operand.width > 1 for operand in operands)
+        return on_cores(*[_LARGE] * has_room, _MEDIUM, _SMALL)
+
+    def in_parts() -> list[Plan]:
+        emit = partial(_on_cores, matrices, product, _SMALL, is_long=True)
+        return [Plan(matrices.count(_SMALL.shape), emit)]
+
+    is_long = matrices.depth > MAX_PLAIN_SUM if wide(product.total.dtype) == "float32" else 0
+    return either(
+        _is_thin(found.rows) | _is_thin(columns),
+        partial(plan_reductions, space),
+        partial(either, is_long, in_parts, in_tiles),
+    )
+
+
+def _is_thin(axes: Sequence[Symbol]) -> Size:
+    """An empty product is not worth a kernel of its own."""
+    known = math.prod(axis.extent for axis in axes if isinstance(axis.extent, int))
+    return volume(axes) < _LEAST_SIDE if known < _LEAST_SIDE else 0
+
+
+def _on_cores(
+    matrices: Matrices,
+    product: Product,
+    tiling: Tiling,
+    grid: Grid,
+    block: Size,
+    *,
+    is_long: bool = False,
+) -> None:
+    tile, dtype = matrices.tile(grid, block, tiling.shape), wide(product.total.dtype)
+    with grid.borrowing():
+        left = tiling.stage(grid, 0, tile.left(product.left, product.total.axes), dtype)
+        right = tiling.stage(grid, 1, tile.right(product.right, product.total.axes), dtype)
+        sums = Sums(grid, tiling, left, right, dtype)
+        if is_long:
+            sums.add_in_parts(matrices.depth)
+        else:
+            sums.add(0, matrices.depth)
+    tile.finish(sums.shared())
+
+
+def _on_tensor_cores(matrices: Matrices, product: Product, grid: Grid, block: Size) -> None:
+    tile = matrices.tile(grid, block, tensor_cores.SHAPE)
+    operands = [_uncast(x) if _has_halves(product) else x for x in (product.left, product.right)]
+    left = tile.left(operands[0], product.total.axes)
+    right = tile.right(operands[1], product.total.axes)
+    tile.finish(tensor_cores.multiply(grid, left, right, matrices.depth))
+
+
+def _is_plain(term: Scalar) -> bool:
+    """Products of bundles are the CPU's layout, and get no tiles here."""
+    return isinstance(term, Apply) and term.operation == "multiply"
+
+
+def _uncast(value: Scalar) -> Scalar:
+    """A half-precision operand, before it is widened for a float32 result."""
+    match value:
+        case Apply("cast", (source,), "float32") if source.dtype in dtypes.HALVES:
+            return source
+    return value
+
+
+def _suits_tensor_cores(product: Product, gpu: Gpu) -> bool:
+    """Tensor cores round what is not stored in half precision, which the target must allow."""
+    return gpu.is_recent if _has_halves(product) else gpu.tf32 and product.total.dtype == "float32"
+
+
+def _has_halves(product: Product) -> bool:
+    left, right = _uncast(product.left), _uncast(product.right)
+    return left.dtype == right.dtype and left.dtype in dtypes.HALVES

@@ -1,0 +1,133 @@
+"""Loads and stores, in the cheapest form that an offset's dependence on the lane allows."""
+
+from __future__ import annotations
+
+from relayvm import sizes
+from relayvm.compiler.kernels.llvm.indices import IndexRenderer
+from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer, type_of
+from relayvm.kernel.scalar import Lane, lane_of
+from relayvm.sizes import Size
+
+
+class Memory:
+    """One buffer, whose elements have the LLVM type `element`."""
+
+    def __init__(
+        self, f: FunctionWriter, indices: IndexRenderer, base: Value, element: str
+    ) -> None:
+        self._f, self._indices, self._base, self._element = f, indices, base, element
+
+    def address(self, offset: Size) -> Value:
+        offset = self._indices.from_first_copy(offset)
+        constant = sizes.terms(offset).get((), 0)
+        # The constant goes last, where it folds into the instruction that uses the address.
+        steps = self._indices.summands(offset - constant) + [integer(constant)] * (constant != 0)
+        pointer = self._base
+        for step in steps:
+            text = f"getelementptr {self._element}, {pointer}, {step}"
+            pointer = self._f.pure(text, "ptr", max(pointer.lanes, step.lanes), pointer, step)
+        return pointer
+
+    def load(self, offset: Size) -> Value:
+        lane = lane_of(offset)
+        if lane is None:
+            return self._load_at(self.address(offset), 1)
+        line = sizes.split_linear(offset, lane)
+        if line is None:
+            return self._gather(offset, lane)
+        stride, start = line
+        if stride == 1:
+            return self._load_run(start, lane)
+        if sizes.bounds(stride) == (0, 1):
+            return self._load_broadcast(stride, start, lane)
+        if self._f.mask is not None:
+            return self._gather(offset, lane)
+        return self._f.pack(
+            [self.load(start + stride * position) for position in range(lane.width)]
+        )
+
+    def _load_at(self, pointer: Value, lanes: int) -> Value:
+        text = f"load {type_of(self._element, lanes)}, {pointer}, align 1"
+        return self._f.emit(text, self._element, lanes)
+
+    def _load_run(self, start: Size, lane: Lane) -> Value:
+        f = self._f
+        if f.mask is None:
+            return self._load_at(self.address(start), lane.width)
+        return f.concatenate(
+            [
+                self._masked_load("load", self.address(start + part[0]), f.shuffle(f.mask, part))
+                for part in self._parts(lane)
+            ]
+        )
+
+    def _parts(self, lane: Lane) -> list[range]:
+        """The lanes of each masked access.
+
+        For AVX-512, LLVM 22 widens the mask of eight bytes by an instruction that it then takes for
+        a copy, and drops if the mask is spilled. Eight more bytes would be touched at random.
+        """
+        step = 4 if (self._element, lane.width) == ("i8", 8) else lane.width
+        return [range(first, first + step) for first in range(0, lane.width, step)]
+
+    def _load_broadcast(self, stride: Size, start: Size, lane: Lane) -> Value:
+        """An operand that may or may not be broadcast keeps its vector path, behind a branch."""
+        slot = self._f.slot(self._element, lane.width)
+        for is_contiguous in self._f.branches(self._indices.condition(stride)):
+            self._f.write(slot, self._load_run(start, lane) if is_contiguous else self.load(start))
+        return self._f.read(slot)
+
+    def _gather(self, offset: Size, lane: Lane) -> Value:
+        return self._masked_load("gather", self.address(offset), self._mask(lane))
+
+    def _mask(self, lane: Lane) -> Value:
+        return self._f.mask or self._f.splat(integer(1, "i1"), lane.width)
+
+    def _masked_load(self, name: str, pointer: Value, mask: Value) -> Value:
+        zeros, mask = Value("zeroinitializer", self._element, mask.lanes), self._opaque(mask)
+        text = self._f.call(
+            f"masked.{name}.{zeros.suffix}.{pointer.suffix}", zeros.type, pointer, mask, zeros
+        )
+        return self._f.emit(text, self._element, mask.lanes)
+
+    def _opaque(self, mask: Value) -> Value:
+        """`mask`, in a form that LLVM can neither evaluate nor match with another.
+
+        LLVM 22 drops a load's mask in two cases: for AVX2, if it is false for a whole register;
+        for AVX-512, if it has merged the load into arithmetic under that mask and then parts them.
+        """
+        f = self._f
+        if mask.is_constant:
+            return mask
+        never = f.binary("icmp slt", Value("%first", "i64"), integer(0))
+        return f.binary("or", mask, never)
+
+    def store(self, offset: Size, value: Value) -> None:
+        f, lane = self._f, lane_of(offset)
+        if lane is None:
+            # A vector gets here only if a size of 0 has cancelled its lane, and then never runs.
+            f.line(f"store {f.lane(value, integer(0))}, {self.address(offset)}, align 1")
+            return
+        value = f.splat(value, lane.width)
+        line = sizes.split_linear(offset, lane)
+        is_contiguous = line is not None and line[0] == 1
+        if not is_contiguous:
+            self._masked_store("scatter", value, self.address(offset), self._mask(lane))
+        elif f.mask is None:
+            f.line(f"store {value}, {self.address(offset - lane)}, align 1")
+        else:
+            for part in self._parts(lane):
+                pointer = self.address(offset - lane + part[0])
+                self._masked_store(
+                    "store", f.shuffle(value, part), pointer, f.shuffle(f.mask, part)
+                )
+
+    def _masked_store(self, name: str, value: Value, pointer: Value, mask: Value) -> None:
+        name = f"masked.{name}.{value.suffix}.{pointer.suffix}"
+        self._f.line(self._f.call(name, "void", value, pointer, mask))
+
+    def prefetch(self, offset: Size) -> None:
+        # For reading, into the second-level cache, as data.
+        self._f.line(
+            self._f.call("prefetch.p0", "void", self.address(offset), "i32 0", "i32 2", "i32 1")
+        )

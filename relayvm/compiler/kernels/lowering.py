@@ -1,0 +1,119 @@
+"""From canonical groups to kernels: a schedule makes each nest, and a renderer its code."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from relayvm.compiler.analysis.canonical import CanonicalGroup, compose
+from relayvm.compiler.kernels import cpu, gpu
+from relayvm.compiler.kernels.cuda import render as cuda_render
+from relayvm.compiler.kernels.cuda.nvrtc import compile_source
+from relayvm.compiler.kernels.llvm.machine import compile_kernels
+from relayvm.compiler.kernels.llvm.render import render
+from relayvm.compiler.kernels.rendered import RenderedKernel
+from relayvm.compiler.target import Target
+from relayvm.kernel.nest import Filled, Nest
+from relayvm.kernel.scalar import Buffer
+from relayvm.kernel.tensor import Tensor
+from relayvm.serialize import program
+from relayvm.serialize.program import GPU, HOST
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    device: int
+    nest: Nest
+    code: RenderedKernel
+
+    @property
+    def identity(self) -> Hashable:
+        """Groups of other operators or sizes can still come to the same code."""
+        return self.code.body, tuple(result.dtype for result in self.code.results)
+
+
+class Output(NamedTuple):
+    buffer: Buffer
+    rows: Buffer | None = None  # Says how much of a worst-case buffer was filled.
+
+
+@dataclass(frozen=True)
+class LoweredGroup:
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Output, ...]
+    kernels: tuple[Kernel, ...]  # In the order that they run.
+
+
+def lower(group: CanonicalGroup, device: int, target: Target) -> LoweredGroup:
+    """A pure function, so its calls can be remembered, or made side by side."""
+    inputs, results = compose(group)
+    outputs, nests = _schedule(results, device, target)
+    kernels = []
+    for nest in nests:
+        code = render(nest, target.processor) if device == HOST else cuda_render.render(nest)
+        kernels.append(Kernel(group.name, device, nest, code))
+    return LoweredGroup(inputs, outputs, tuple(kernels))
+
+
+def _schedule(
+    results: Sequence[Tensor], device: int, target: Target
+) -> tuple[tuple[Output, ...], list[Nest]]:
+    """Results that have one shape, or one nest, share a kernel."""
+    together: dict[Hashable, list[int]] = {}
+    for position, result in enumerate(results):
+        key = result.builder if isinstance(result, Filled) else result.shape
+        together.setdefault(key, []).append(position)
+    outputs: dict[int, Output] = {}
+    nests: list[Nest] = []
+    for positions in together.values():
+        tensors = [results[position] for position in positions]
+        filled = [tensor for tensor in tensors if isinstance(tensor, Filled)]
+        if filled and device == HOST:
+            nests.append(filled[0].builder.finish())
+            made = [Output(tensor.buffer, tensor.rows) for tensor in filled]
+        else:
+            if device == GPU and target.gpu:
+                nests += gpu.schedule(tensors, target.gpu)
+            else:
+                nests.append(cpu.schedule(tensors, target.processor))
+            made = [Output(buffer) for buffer in nests[-1].outputs]
+        outputs.update(zip(positions, made, strict=True))
+    return tuple(outputs[position] for position in range(len(results))), nests
+
+
+@dataclass(frozen=True)
+class KernelTable:
+    """A program's kernels, with each different one compiled once."""
+
+    numbers: Mapping[Hashable, int]  # By identity.
+    entries: tuple[program.Kernel, ...]
+    machine_code: bytes
+    gpu_source: str = ""
+    gpu_code: tuple[program.DeviceCode, ...] = ()
+
+
+def compile_table(groups: Iterable[LoweredGroup], target: Target) -> KernelTable:
+    distinct: dict[Hashable, Kernel] = {}
+    for kernel in (kernel for group in groups for kernel in group.kernels):
+        distinct.setdefault(kernel.identity, kernel)
+    on_host, on_gpu = ([k for k in distinct.values() if k.device == each] for each in (HOST, GPU))
+    machine_code, offsets = compile_kernels([kernel.code for kernel in on_host], target)
+    places = {HOST: iter(offsets), GPU: itertools.count()}
+    entries = tuple(
+        program.Kernel(
+            each.name,
+            next(places[each.device]),
+            len(each.code.arguments),
+            tuple(result.dtype for result in each.code.results),
+            each.device,
+        )
+        for each in distinct.values()
+    )
+    numbers = {identity: number for number, identity in enumerate(distinct)}
+    if target.gpu is None:
+        return KernelTable(numbers, entries, machine_code)
+    source = cuda_render.module_text([(kernel.name, kernel.code) for kernel in on_gpu])
+    return KernelTable(numbers, entries, machine_code, source, compile_source(source, target.gpu))

@@ -1,0 +1,42 @@
+"""The passes from Relay to fused Relay, in order. All but the first take and give A-normal form."""
+
+from __future__ import annotations
+
+from relayvm.compiler.fusion.policy import fuse_ops
+from relayvm.compiler.layout.channels_last import choose_layouts
+from relayvm.compiler.passes import window_rules  # noqa: F401  # It adds to `simplify`.
+from relayvm.compiler.passes.cleanup import (
+    eliminate_common_subexpressions,
+    eliminate_dead_code,
+    fold_constants,
+)
+from relayvm.compiler.passes.convolutions import fold_scales, restore_dilation
+from relayvm.compiler.passes.halves import widen_halves
+from relayvm.compiler.passes.invariants import hoist_invariants
+from relayvm.compiler.passes.lambdas import lift_lambdas
+from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
+from relayvm.compiler.passes.promises import check_promises
+from relayvm.compiler.passes.simplify import simplify
+from relayvm.compiler.target import Target
+from relayvm.ir.passes import Pass
+
+
+def pipeline(target: Target) -> list[Pass]:
+    tidy = [fold_constants, simplify, eliminate_common_subexpressions, eliminate_dead_code]
+    # The GPU's schedules stage their operands, and so take any layout.
+    layouts = [] if target.gpu else [choose_layouts(target.processor)]
+    return [
+        to_a_normal_form,
+        widen_halves,
+        check_promises,
+        restore_dilation,
+        expand_composites,
+        *tidy,
+        fold_scales,
+        *layouts,
+        *tidy,
+        hoist_invariants,
+        eliminate_dead_code,
+        lift_lambdas,
+        fuse_ops,
+    ]
