@@ -47,15 +47,6 @@ class Processor:
         """For packed weights, AVX-512 also has panels of one register and of four."""
         return (16, 32, 64) if self.vector_bytes == 64 else (self.panel_width,)
 
-    @property
-    def has_quads(self) -> bool:
-        """Whether it multiplies four uint8 by four int8, where a pair's sum may saturate."""
-        return "avx2" in self.features
-
-    @property
-    def has_exact_quads(self) -> bool:
-        return "avx512vnni" in self.features
-
 
 _V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "popcnt", "sse4.2")
 _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")

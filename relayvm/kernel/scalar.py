@@ -214,7 +214,7 @@ class Load(Scalar, metaclass=_Interned):
 
 
 class Apply(Scalar, metaclass=_Interned):
-    """One of `OPERATIONS`, a `cast`, a `reinterpret` or a `select`."""
+    """One of `OPERATIONS` or of `dots.DOTS`, a `cast`, a `reinterpret` or a `select`."""
 
     operation: str
     args: tuple[Scalar, ...]
@@ -375,8 +375,6 @@ OPERATIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("minimum", "maximum", *_COMPARISONS), ("bool", *dtypes.NUMBERS)),
     **dict.fromkeys(("and", "or", "xor", "not"), _BITS),
     "decay": dtypes.FLOATS,  # `exp` of what is not positive. A denormal result may be 0.
-    "multiply_pairs": ("int32",),  # Each operand holds two int16. The two products are added.
-    "multiply_quads": ("int32",),  # Four uint8 by four int8. See `Processor.has_quads`.
     **dict.fromkeys(("shift_left", "shift_right"), dtypes.INTEGERS),
     **dict.fromkeys(("sqrt", "floor", "ceil", "trunc", "round_even", "copysign"), dtypes.FLOATS),
     **dict.fromkeys(("exp", "expm1", "log", "log1p", "log2", "log10", "erf", "pow"), dtypes.FLOATS),

@@ -21,6 +21,6 @@ g (float[1, 16, {sizes}] x) => (float[1, 16, {sizes}] y) {{
 def test_a_convolution_with_two_users_is_tiled(sizes, window):
     model = model_of(RESIDUAL_BLOCK.format(sizes=sizes), w=normal(16, 16, *window) / 16)
     feeds = [{"x": normal(1, 16, *[side] * len(window))} for side in (2, 19)]
-    with mock.patch.object(cpu, "schedule_contraction", wraps=cpu.schedule_contraction) as tiled:
+    with mock.patch.object(cpu, "ContractionSchedule", wraps=cpu.ContractionSchedule) as tiled:
         check(model, *feeds)
     assert tiled.call_count == 2

@@ -10,7 +10,7 @@ from itertools import accumulate
 from weakref import WeakKeyDictionary
 
 from relayvm import sizes
-from relayvm.compiler.analysis.patterns import find_contraction
+from relayvm.compiler.analysis.patterns import find_contraction, find_product
 from relayvm.compiler.analysis.space import Space, reductions_in, stride_of, volume
 from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Call, Expr
@@ -54,6 +54,7 @@ class Access:
     keeps_rows: bool = True  # Whether a move's last axis is contiguous in its operand.
     rearranges_rows: bool = False  # Whether it only permutes or splits the axes before the last.
     is_elementwise: bool = False  # Whether it means the same in any order of axes.
+    is_product: bool = False  # Whether it is one sum of products, even with a single row.
     can_fail: bool = False  # On some data, such as an index that is out of range.
     outer_axes: frozenset[int] = frozenset()  # The result's axes that its reductions depend on.
 
@@ -91,7 +92,7 @@ def _analyze(trace: Trace) -> Access:
     if reductions:
         space = Space.of([result], [Buffer("", result.shape, result.dtype)])
         kind = Kind.CONTRACTION if find_contraction(space) else Kind.REDUCTION
-        return Access(kind, reads, outer_axes=outer)
+        return Access(kind, reads, is_product=find_product(space) is not None, outer_axes=outer)
     nodes = list(traversal.walk(body))
     if any(isinstance(node, Choice) for node in nodes):
         return Access(Kind.TRANSFORM, reads)

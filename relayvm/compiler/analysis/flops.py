@@ -7,6 +7,7 @@ from functools import lru_cache
 from relayvm import sizes
 from relayvm.ir.expr import Call
 from relayvm.kernel import traversal
+from relayvm.kernel.dots import DOTS
 from relayvm.kernel.nest import Filled
 from relayvm.kernel.scalar import OPERATIONS, Apply, Choice, Reduce, Scalar, extent_of
 from relayvm.kernel.tensor import Tensor, axes_of
@@ -44,6 +45,6 @@ def _count(result: Tensor) -> Size:
 def _operations(node: Scalar) -> int:
     if node.dtype in _CONDITIONS_AND_INDICES:
         return 0
-    if isinstance(node, Apply) and node.operation in OPERATIONS:
+    if isinstance(node, Apply) and (node.operation in OPERATIONS or node.operation in DOTS):
         return 2 if node.operation == "multiply_add" else 1
     return int(isinstance(node, Reduce))

@@ -20,7 +20,7 @@ class Group:
     shape: tuple[Size, ...]  # That of all its outputs.
     outputs: list[Var]
     members: dict[int, Binding] = field(default_factory=dict)  # By position.
-    anchor: Access | None = None  # Its contraction, or one of its reductions.
+    root: Access | None = None  # Its contraction, or one of its reductions.
 
     def in_order(self) -> list[Binding]:
         return [self.members[position] for position in sorted(self.members)]

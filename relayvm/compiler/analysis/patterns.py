@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from relayvm import sizes
 from relayvm.compiler.analysis.space import Space, reductions_in
 from relayvm.kernel import traversal
+from relayvm.kernel.dots import DOTS
 from relayvm.kernel.scalar import Apply, Guard, Lane, Load, Reduce, Scalar, extent_of
 from relayvm.sizes import Symbol
 
-_PRODUCTS = ("multiply", "multiply_pairs", "multiply_quads")
+_PRODUCTS = ("multiply", *DOTS)
+_MIN_PANEL_WIDTH = 16
 
 
 @dataclass(frozen=True)
@@ -58,21 +60,30 @@ class Contraction:
         return cls(product, batch, tuple(axis for axis in space.axes[:-1] if axis not in batch))
 
 
-def find_contraction(space: Space) -> Contraction | None:
+def find_product(space: Space) -> Contraction | None:
+    """The space's only reduction, if that is a product."""
     reductions = reductions_in(*space.values)
-    found = Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
+    return Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
+
+
+def find_contraction(space: Space) -> Contraction | None:
+    """A product that is worth tiles, because it has rows or comes packed."""
+    found = find_product(space)
     return found if found and (found.rows or packed_panels(found.product) is not None) else None
+
+
+def stored_operand(value: Scalar) -> Load | None:
+    """The load that an operand is, but for its dtype, unless data decides its address."""
+    while isinstance(value, Apply) and value.operation == "cast":
+        (value,) = value.args
+    return value if isinstance(value, Load) and not traversal.lookups(value.offset) else None
 
 
 def packed_panels(product: Product) -> Load | None:
     """The right operand's load, if that reads whole panels, which go on past the last column."""
-    right, column = product.right, product.column
-    while isinstance(right, Apply) and right.operation == "cast":
-        (right,) = right.args
-    width = right.buffer.shape[-1] if isinstance(right, Load) else 0
-    if not (
-        isinstance(right, Load) and isinstance(width, int) and width >= 16
-    ) or traversal.lookups(right.offset):
+    right, column = stored_operand(product.right), product.column
+    width = 0 if right is None else right.buffer.shape[-1]
+    if right is None or not isinstance(width, int) or width < _MIN_PANEL_WIDTH:
         return None
     lane = Lane(width)
     start = sizes.substitute(

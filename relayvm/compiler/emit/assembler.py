@@ -15,7 +15,9 @@ from relayvm.sizes import Atom, Compound, Size, Symbol
 from relayvm.sizes.polynomial import from_terms
 
 _NO_WORK = program.Work()
-_MOST_LOOKED_BACK = 32  # In a longer trip, a move does not show.
+# The instructions searched for a value's maker. In a longer loop body, one move costs too little
+# to matter.
+_MAX_LOOKBACK = 32
 
 
 class Label:
@@ -54,7 +56,7 @@ class _Pending:
 
 
 class Assembler:
-    """A function that loops has a preamble, where what no trip changes is computed once."""
+    """A function that loops has a preamble, where what no iteration changes is computed once."""
 
     def __init__(self, parameters: int) -> None:
         self.source = ""
@@ -84,7 +86,7 @@ class Assembler:
 
         If it can, the instruction that made the value writes `target` instead, and no move runs.
         """
-        for position in range(len(self._code))[::-1][:_MOST_LOOKED_BACK]:
+        for position in range(len(self._code))[::-1][:_MAX_LOOKBACK]:
             item = self._code[position]
             if isinstance(item, Label) or item.operands_of(Kind.LABEL):
                 break

@@ -1,17 +1,22 @@
-"""Finding the groups that make up attention, which then become one kernel."""
+"""Merging the three groups of an attention: scores, weights, and the weighted mix of values.
+
+This only proposes neighbours. `find_attention` decides, on their composed definition, so whatever
+is merged here is also what a schedule will recognise.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
-from relayvm import dtypes, sizes
+from relayvm import dtypes
 from relayvm.compiler.analysis.access import Kind, access_of
-from relayvm.compiler.analysis.groups import Group
-from relayvm.ir.expr import Call, Constant, Expr
-from relayvm.ops.nn.matmul import batch_matmul, broadcast_matmul, dense, matmul
-
-_MATMULS = (batch_matmul, broadcast_matmul, dense, matmul)
-_WIDENING = ("", "float32")  # The second is for keys and values that are stored as halves.
+from relayvm.compiler.analysis.canonical import CanonicalGroup, canonicalize, compose
+from relayvm.compiler.analysis.groups import Group, primitive_call
+from relayvm.compiler.analysis.patterns import find_attention
+from relayvm.compiler.analysis.space import Space
+from relayvm.ir.expr import Constant, Expr, Function
+from relayvm.kernel.scalar import Buffer
 
 
 def attention_parts(
@@ -21,69 +26,40 @@ def attention_parts(
 
     `private_source(value, user)` is the group that makes only `value`, and only for `user`.
     """
-    product = _plain_product(mix)
-    if product is None:
-        return []
-    weights = product.children()[0]
-    rows = private_source(weights, mix)
-    if rows is None or rows.anchor is None or weights.shape[:-1] != product.shape[:-1]:
-        return []
-    along_last = {axis for axis, size in enumerate(weights.shape[:-1]) if size != 1}
-    if rows.anchor.kind is not Kind.REDUCTION or rows.anchor.outer_axes != along_last:
-        return []
-    for value in rows.inputs():
-        scores = private_source(value, rows)
-        first = scores and _plain_product(scores)
-        if first and first.dtype != product.dtype:
-            return []
-        if scores and first and first.shape == value.shape and _is_read_in_place(value, rows):
-            operands = {_under_moves(operand, scores) for operand in first.children()}
-            scalings = [private_source(operand, scores) for operand in operands]
-            return [rows, scores, *(group for group in scalings if group and _is_scaling(group))]
+
+    def sources(group: Group, values: list[Expr]) -> Iterator[Group]:
+        return filter(None, (private_source(value, group) for value in dict.fromkeys(values)))
+
+    for rows in sources(mix, _factors(mix)[:1]):
+        is_reduction = rows.root is not None and rows.root.kind is Kind.REDUCTION
+        for scores in sources(rows, rows.inputs() if is_reduction else []):
+            if factors := _factors(scores):
+                parts = [rows, scores, *filter(_is_scaling, sources(scores, factors))]
+                members = {at: step for part in (mix, *parts) for at, step in part.members.items()}
+                merged = primitive_call([members[at] for at in sorted(members)], mix.outputs).op
+                assert isinstance(merged, Function)
+                if _is_attention(canonicalize(merged).group):
+                    return parts
     return []
 
 
-def _plain_product(group: Group) -> Call | None:
-    """The group's matrix product, if that is of two float tensors that are made at run time."""
-    for _, value in group.members.values():
-        if isinstance(value, Call) and value.op in _MATMULS and value.dtype in dtypes.FLOATS:
-            is_plain = not value.attrs.get("transpose_a") and value.attrs.out_dtype in _WIDENING
-            is_dynamic = not any(isinstance(operand, Constant) for operand in value.args)
-            return (
-                value
-                if is_plain and is_dynamic and access_of(value).kind is Kind.CONTRACTION
-                else None
-            )
-    return None
+@lru_cache(maxsize=1 << 6)  # A model's layers are alike.
+def _is_attention(group: CanonicalGroup) -> bool:
+    _, results = compose(group)
+    outputs = [Buffer("", result.shape, result.dtype) for result in results]
+    return find_attention(Space.of(results, outputs)) is not None
 
 
-def _is_read_in_place(scores: Expr, rows: Group) -> bool:
-    """Whether each weight depends only on its own score and on sums or extremes of that row."""
-    pairs = zip(scores.shape, rows.shape, strict=False)
-    if scores.rank != len(rows.shape) or any(
-        a != b and sizes.prove(sizes.equal(a, 1)) for a, b in pairs
-    ):
-        return False
-    derived = {scores}
-    for var, value in rows.in_order():
-        access = access_of(value)
-        if derived.intersection(access.operands(value)):
-            is_row_wise = access.kind is Kind.REDUCTION and all(
-                r.is_aligned for r in access.reads[:1]
-            )
-            if not (access.is_elementwise or is_row_wise):
-                return False
-            derived.add(var)
-    return True
-
-
-def _under_moves(operand: Expr, group: Group) -> Expr:
-    """The input of `group` that a product's operand is a view or move of."""
+def _factors(group: Group) -> list[Expr]:
+    """The inputs that the group's product reads, if it is of floats that are made at run time."""
+    found: list[Expr] = []
     for var, value in reversed(group.in_order()):
         access = access_of(value)
-        if var is operand and access.kind in (Kind.VIEW, Kind.MOVE):
-            operand = access.operands(value)[access.source]
-    return operand
+        if access.is_product and not found and var.dtype in dtypes.FLOATS:
+            found = access.operands(value)
+        elif access.kind in (Kind.VIEW, Kind.MOVE):
+            found = [access.operands(value)[access.source] if x is var else x for x in found]
+    return [] if any(isinstance(factor, Constant) for factor in found) else found
 
 
 def _is_scaling(group: Group) -> bool:

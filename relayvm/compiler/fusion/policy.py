@@ -1,8 +1,18 @@
 """Fusion: grouping the steps of a block into kernels.
 
-Steps are visited from last to first, and each joins the group of its earliest user unless that
-would repeat work. A group runs where its last step stood. Schedules can run any group, so these
-rules decide only speed.
+Steps are visited from last to first. Each tries to join the groups that use it, and otherwise
+starts a group of its own, which runs where its last step stood. A group has at most one *root*: a
+contraction, a block transform, or reductions along the same rows. By its kind, a step joins
+
+    view, move, generator   all its users, since it is only index arithmetic; but under a loop that
+                            reads it again and again, only if it adds no division or stride there
+    map                     a user that evaluates each of its elements at most once
+    reduction               a user that reads it row by row, and has no root of other rows
+    contraction, transform  a user that has no root, and reads all of it in place: its epilogue
+
+What a contraction reads is never computed inside it. A step with several users can still join the
+first, as one more of its outputs. Last, the groups of each attention are merged. Schedules can run
+any group, so these rules decide only speed.
 """
 
 from __future__ import annotations
@@ -60,18 +70,19 @@ class _Use:
 
     counts: dict[Hashable, Size] = field(default_factory=dict)
     depth: int = 0
-    within: set[Kind] = field(default_factory=set)  # The kinds of anchor that read it repeatedly.
+    within: set[Kind] = field(default_factory=set)  # The kinds of root that read it repeatedly.
 
     def is_at(self, *indices: str) -> bool:
         return len(self.counts) == 1 and next(iter(self.counts)) in indices
 
 
 def _accepts(group: Group, var: Var, access: Access, use: _Use) -> bool:
+    """Applies the table at the top of this file."""
     if use.depth > _MOST_DEPTH or len(group.members) >= _MOST_MEMBERS:
         return False
     if Kind.CONTRACTION in use.within:
         return access.kind in (Kind.VIEW, Kind.MOVE) and access.is_affine
-    anchor = group.anchor
+    root = group.root
     match access.kind:
         case Kind.VIEW | Kind.GENERATOR:
             return access.is_affine or not use.within
@@ -80,14 +91,14 @@ def _accepts(group: Group, var: Var, access: Access, use: _Use) -> bool:
         case Kind.MAP:
             is_read_once = sum(use.counts.values()) <= sizes.product(var.shape)
             return use.is_at(_ALIGNED) or bool(sizes.prove(is_read_once))
-        case Kind.REDUCTION if anchor is not None:
-            is_same_rows = anchor.kind is Kind.REDUCTION and anchor.outer_axes == access.outer_axes
+        case Kind.REDUCTION if root is not None:
+            is_same_rows = root.kind is Kind.REDUCTION and root.outer_axes == access.outer_axes
             return use.is_at(_ALIGNED) and is_same_rows
         case Kind.REDUCTION:
             return use.is_at(_ALIGNED)
     is_rearranged = use.is_at(_REARRANGED) and access.kind is Kind.CONTRACTION
     is_whole = is_rearranged or (use.is_at(_ALIGNED) and var.shape == group.shape)
-    return is_whole and anchor is None
+    return is_whole and root is None
 
 
 class _Fuser:
@@ -100,12 +111,9 @@ class _Fuser:
         for position in reversed(range(len(bindings))):
             self._place(position, bindings[position])
         for group in list(self.groups.values()):
-            for part in (
-                attention_parts(group, self._private_source)
-                if group.position in self.groups
-                else ()
-            ):
-                group.members |= self.groups.pop(part.position).members
+            if group.position in self.groups:
+                for part in attention_parts(group, self._private_source):
+                    group.members |= self.groups.pop(part.position).members
 
     def _private_source(self, value: Expr, user: Group) -> Group | None:
         group = self._made_by.get(value)
@@ -148,7 +156,7 @@ class _Fuser:
         is_in_time = access.kind is not Kind.VIEW and (outside is None or outside > first.position)
         use = uses[first]
         # A mask that all layers share would keep the first one's attention from becoming a kernel.
-        is_mask = var.dtype == "bool" and first.anchor is not None and access.kind is Kind.MAP
+        is_mask = var.dtype == "bool" and first.root is not None and access.kind is Kind.MAP
         if (
             is_in_time
             and not is_mask
@@ -164,9 +172,9 @@ class _Fuser:
     def _join(self, group: Group, position: int, binding: Binding, use: _Use) -> None:
         (var, value), access = binding, access_of(binding.value)
         group.members[position] = binding
-        is_anchor = access.kind in (Kind.REDUCTION, Kind.CONTRACTION, Kind.TRANSFORM)
-        if is_anchor:
-            group.anchor = access
+        is_root = access.kind in (Kind.REDUCTION, Kind.CONTRACTION, Kind.TRANSFORM)
+        if is_root:
+            group.root = access
         for number, operand in enumerate(access.operands(value)):
             found, reads = self._uses[operand][group], access.reads[number]
             found.depth = max(found.depth, use.depth + 1)
@@ -177,9 +185,7 @@ class _Fuser:
                     found.counts[same] = count if same == _ALIGNED else evaluations
                     continue
                 total = found.counts[index, var, number] = evaluations * reads.per_element
-                if access.kind is Kind.CONTRACTION or (
-                    is_anchor and not sizes.prove(total <= count)
-                ):
+                if access.kind is Kind.CONTRACTION or (is_root and not sizes.prove(total <= count)):
                     found.within.add(access.kind)
 
 

@@ -14,9 +14,8 @@ from relayvm.compiler.layout.channel_groups import follow_groups, groups_channel
 from relayvm.compiler.layout.packing import (
     packed_convolution,
     packed_product,
-    suits_winograd,
-    winograd_convolution,
 )
+from relayvm.compiler.layout.winograd import winograd_convolution
 from relayvm.compiler.passes.simplify import viewed
 from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Call, Constant, Expr
@@ -81,7 +80,7 @@ class _Layout(Rewriter):
     def __init__(self, processor: Processor) -> None:
         super().__init__()
         self._processor = processor
-        self._twins: dict[Expr, Expr] = {}  # A channel-first value's channel-last form.
+        self._images: dict[Expr, Expr] = {}  # A channel-first value's channel-last form.
         self._grouped: dict[Expr, Expr] = {}  # The same, for a view that puts channels in groups.
 
     def rewrite(self, value: Expr) -> Expr:
@@ -96,30 +95,30 @@ class _Layout(Rewriter):
         if value.op in CONVOLUTIONS.values():
             return self._convolution(value)
         operands = flatten(value.args)
-        if value.op is transpose and value.rank > 2 and operands[0] not in self._twins:
+        if value.op is transpose and value.rank > 2 and operands[0] not in self._images:
             order = permutation(value.attrs.axes, value.rank)
             if order[1] == value.rank - 1:
-                twin = transpose(operands[0], [order[axis] for axis in _to_last(value.rank)])
-                return self._restore(twin, _to_first(value.rank))
+                image = transpose(operands[0], [order[axis] for axis in _to_last(value.rank)])
+                return self._restore(image, _to_first(value.rank))
         source = viewed(value)
-        if source is not None and (image := self._twins.get(source, self._grouped.get(source))):
+        if source is not None and (image := self._images.get(source, self._grouped.get(source))):
             return self._view(value, image)
         image = self._grouped.get(operands[0]) if operands else None
         if image and (changed := follow_groups(value, image)):
             whole = self._restore(changed, _to_first(image.rank))
-            return self._view(reshape(whole, value.shape, allowzero=True), self._twins[whole])
-        if isinstance(value.checked_type, TensorType) and any(x in self._twins for x in operands):
+            return self._view(reshape(whole, value.shape, allowzero=True), self._images[whole])
+        if isinstance(value.checked_type, TensorType) and any(x in self._images for x in operands):
             return self._follow(value, value.op) or value
         return value
 
-    def _view(self, view: Expr, twin: Expr) -> Expr:
-        """`view` has the elements of the channel-first form of `twin`, in order."""
-        if view.rank > 2 and view.shape[:2] == (twin.shape[0], twin.shape[-1]):
+    def _view(self, view: Expr, image: Expr) -> Expr:
+        """`view` has the elements of the channel-first form of `image`, in order."""
+        if view.rank > 2 and view.shape[:2] == (image.shape[0], image.shape[-1]):
             shape = [view.shape[axis] for axis in _to_last(view.rank)]
-            return self._restore(reshape(twin, shape, allowzero=True), _to_first(view.rank))
-        if not groups_channels(view, twin):
+            return self._restore(reshape(image, shape, allowzero=True), _to_first(view.rank))
+        if not groups_channels(view, image):
             return view
-        self._grouped[result := self.block.emit(view)] = twin
+        self._grouped[result := self.block.emit(view)] = image
         return result
 
     def _matmul(self, call: Call) -> Expr:
@@ -146,19 +145,19 @@ class _Layout(Rewriter):
             # With one filter to a group, as when depthwise, there is no panel to fill.
             layouts = {"data_layout": last, "kernel_layout": f"{letters}IO", "out_layout": ""}
             result: Expr = Call(call.op, [data, weight], {**attrs, **layouts})
-        elif isinstance(weight, Constant) and suits_winograd(weight, attrs):
-            size = tuple(call.shape[out_layout.index(letter)] for letter in letters)
-            result = winograd_convolution(data, weight, attrs, size, self._processor)
         else:
-            result = packed_convolution(data, weight, attrs, self._processor)
+            size = tuple(call.shape[out_layout.index(letter)] for letter in letters)
+            result = winograd_convolution(
+                data, weight, attrs, size, self._processor
+            ) or packed_convolution(data, weight, attrs, self._processor)
         return self._restore(result, layout_order(last, out_layout))
 
     def _restore(self, channel_last: Expr, order: Sequence[int]) -> Expr:
         """The value in the layout that the program asked for. Unused, it is dropped."""
-        twin = self.block.emit(channel_last)
-        result = self.block.emit(transpose(twin, order))
-        if list(order) == _to_first(twin.rank):
-            self._twins[result] = twin
+        image = self.block.emit(channel_last)
+        result = self.block.emit(transpose(image, order))
+        if list(order) == _to_first(image.rank):
+            self._images[result] = image
         return result
 
     def _last(self, operand: Expr, rank: int) -> Expr:
@@ -171,7 +170,7 @@ class _Layout(Rewriter):
         """The call on channel-last operands, for the operators that can run so."""
         attrs, rank = dict(call.attrs), max(x.rank for x in flatten(call.args))
         place = _to_first(rank)  # Where each channel-first axis now is.
-        if not any(x in self._twins and x.rank == rank for x in flatten(call.args)):
+        if not any(x in self._images and x.rank == rank for x in flatten(call.args)):
             return None
         if op in _POOLS and attrs["layout"].startswith("NC") and not attrs["out_layout"]:
             attrs["layout"] = f"N{attrs['layout'][2:]}C"

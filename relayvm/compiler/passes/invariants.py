@@ -1,4 +1,4 @@
-"""Moving work out of loops: what every trip would compute, and products of successive rows."""
+"""Moving work out of loops: what every iteration would compute, and products of successive rows."""
 
 from __future__ import annotations
 

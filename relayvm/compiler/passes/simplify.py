@@ -154,7 +154,7 @@ def drop_neutral_operand(call: Call, block: BlockBuilder) -> Expr | None:
 
 @rule(witness="multiply(transpose(reshape(add(%x, %x), newshape=[0, 24])), 3f)")
 def scale_before_moving(call: Call, block: BlockBuilder) -> Expr | None:
-    """There it can join the kernel that made the values, as when queries are scaled."""
+    """Before the moves, a factor can join the kernel that made the values, as for queries."""
     if call.op is not multiply or not isinstance(factor := call.args[1], Constant) or factor.rank:
         return None
     moves = [block.definition(call.args[0])]
@@ -174,7 +174,7 @@ def scale_before_moving(call: Call, block: BlockBuilder) -> Expr | None:
     "newshape=[0, 0, 2, 3]), 2f)"
 )
 def add_bias_before_splitting(call: Call, block: BlockBuilder) -> Expr | None:
-    """There it joins the product's kernel, as when a projection is split into heads."""
+    """Before the view, a bias joins its product's kernel, as when a projection is split."""
     if call.op is not add or not isinstance(bias := call.args[1], Constant):
         return None
     product = viewed(block.definition(call.args[0]))

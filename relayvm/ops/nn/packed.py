@@ -4,8 +4,8 @@ Output channels are cut into panels as wide as a tile, so that a kernel reads ea
 in one sweep. The last panel is filled out with zeros. Panels have the shape
 (groups, panels, inputs..., width).
 
-Small integers are multiplied in bundles that fill an int32: two int16, or four uint8 of the data by
-four int8 of the weights. On x86 without VNNI, no pair of those four products may overflow an int16.
+With a `bundle` above 1, both operands are int32 words that hold so many small integers each, and
+the dot product of that depth multiplies them. Its instructions may limit the weights' magnitudes.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from relayvm import sizes
-from relayvm.kernel.scalar import apply
+from relayvm.kernel.dots import DOTS
 from relayvm.ops.core import (
     Array,
     Index,
@@ -36,6 +36,8 @@ from relayvm.ops.nn.convolution import convolve_reference
 from relayvm.ops.nn.matmul import for_products, product_term
 from relayvm.ops.nn.windows import PerAxis, Window, make_windows, positions
 from relayvm.sizes import Size
+
+_DOTS = {dot.depth: dot for dot in DOTS.values()}
 
 
 def _pad_last(array: Array, length: int) -> Array:
@@ -66,17 +68,17 @@ def pack_panels(weight: Tensor, *, width: int) -> Tensor:
     return compute((groups, sizes.ceil_divide(units, width), *inputs, width), element)
 
 
-def _bundle_reference(data: Array, count: int) -> Any:
+def _words_reference(data: Array, count: int) -> Any:
     parts = np.split(_pad_last(data, -(-data.shape[-1] // count) * count), count, -1)
     return np.stack(parts, -1).astype(f"<i{4 // count}", order="C").view("<i4")[..., 0]
 
 
 @op(
     "vm.bundle",
-    reference=_bundle_reference,
+    reference=_words_reference,
     samples=[case("i8[n, k]", count=2), case("u8[n, 64]", count=4), case("i8[2, k]", count=4)],
 )
-def bundled(data: Integers, *, count: int) -> Tensor:
+def pack_words(data: Integers, *, count: int) -> Tensor:
     """Cuts each row in 2 or 4 parts, and puts one element of each part in an int32."""
     require(count in (2, 4), "takes a count of 2 or 4")
     length, bits = data.shape[-1], 32 // count
@@ -98,10 +100,11 @@ def _term(
     weight = panels[(at[0], unit // width, *at[1:], unit % width)]
     if bundle == 1:
         return product_term(value, weight, out_dtype)
-    return apply("multiply_pairs" if bundle == 2 else "multiply_quads", value, weight)
+    return _DOTS[bundle](value, weight)
 
 
-def _require_panels(panels: Tensor, rank: int, units: Size) -> None:
+def _require_panels(panels: Tensor, rank: int, units: Size, bundle: int) -> None:
+    require(bundle in (1, *_DOTS), f"has no dot product of {bundle} elements")
     require_rank(panels, rank, "panels")
     require(units <= panels.shape[1] * panels.shape[-1], "has too few panels for {} units", units)
 
@@ -109,12 +112,12 @@ def _require_panels(panels: Tensor, rank: int, units: Size) -> None:
 def _operands(
     data: Array, panels: Array, units: int, out_dtype: str, bundle: int
 ) -> list[tuple[Array, Array]]:
-    """The data and the unpacked weights, for each place in a bundle."""
+    """The data and the unpacked weights, for each place in a word."""
     groups, count, *inputs, width = panels.shape
     weight = np.moveaxis(panels, 1, -2).reshape(groups, *inputs, count * width)[..., :units]
     if bundle == 1:
         return [(for_products(data, out_dtype), for_products(weight, out_dtype))]
-    kinds = ("<i2", "<i2") if bundle == 2 else ("u1", "i1")
+    kinds = _DOTS[bundle].left, _DOTS[bundle].right
     left, right = (
         x[..., None].copy().view(kind).astype(int)
         for x, kind in zip((data, weight), kinds, strict=True)
@@ -153,7 +156,7 @@ def packed_matmul(
     data: Numbers, panels: Numbers, *, units: Size, out_dtype: str = "", bundle: int = 1
 ) -> Tensor:
     """`data` times a packed matrix. Several groups lie along the first axis of `data`."""
-    _require_panels(panels, 4, units)
+    _require_panels(panels, 4, units, bundle)
     groups, depth = panels.shape[0], same_size(data.shape[-1], panels.shape[2], "inner sizes")
     if groups != 1:
         same_size(data.shape[0], groups, "numbers of groups")
@@ -211,7 +214,7 @@ def packed_conv(
 
     The result's last axis is one group's units. With several groups, they have the axis before it.
     """
-    _require_panels(panels, data.rank + 2, units)
+    _require_panels(panels, data.rank + 2, units, bundle)
     batch, *lengths, channels = data.shape
     groups, _, *window, inputs, _ = panels.shape
     same_size(channels, groups * inputs, "channels in the data and the weight")

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relayvm.compiler.analysis.patterns import find_attention, find_contraction
+from relayvm import sizes
+from relayvm.compiler.analysis.patterns import find_attention, find_contraction, find_product
 from relayvm.compiler.analysis.space import Space
-from relayvm.compiler.kernels.cpu.attention import schedule_attention
-from relayvm.compiler.kernels.cpu.contraction import schedule_contraction
-from relayvm.compiler.kernels.cpu.few_rows import find_lone_row
-from relayvm.compiler.kernels.cpu.loops import schedule_loops
+from relayvm.compiler.kernels.cpu.attention import AttentionSchedule
+from relayvm.compiler.kernels.cpu.contraction import ContractionSchedule
+from relayvm.compiler.kernels.cpu.few_rows import plain_matrix
+from relayvm.compiler.kernels.cpu.loops import LoopSchedule
+from relayvm.compiler.kernels.cpu.tasks import Schedule
 from relayvm.kernel.nest import Nest, NestBuilder
-from relayvm.kernel.tensor import Tensor
+from relayvm.kernel.tensor import Tensor, unflatten
 from relayvm.target import Processor
 
 
@@ -19,10 +21,16 @@ def schedule(results: Sequence[Tensor], processor: Processor) -> Nest:
     """A nest whose outputs are `results`, which all have one shape."""
     nest = NestBuilder()
     space = Space.of(results, [nest.output(result.shape, result.dtype) for result in results])
-    if contraction := find_contraction(space) or find_lone_row(space):
-        schedule_contraction(nest, space, contraction, processor)
-    elif attention := find_attention(space):
-        schedule_attention(nest, space, attention, processor)
-    else:
-        schedule_loops(nest, space, processor)
+    chosen = choose_schedule(nest, space, processor)
+    counts, cost = chosen.tasks
+    chosen.emit(unflatten(nest.tasks(sizes.product(counts), cost), counts))
     return nest.finish()
+
+
+def choose_schedule(nest: NestBuilder, space: Space, processor: Processor) -> Schedule:
+    product = find_product(space)
+    if product and (find_contraction(space) or plain_matrix(product) is not None):
+        return ContractionSchedule(nest, space, product, processor)
+    if attention := find_attention(space):
+        return AttentionSchedule(nest, space, attention, processor)
+    return LoopSchedule(nest, space, processor)

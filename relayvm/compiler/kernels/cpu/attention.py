@@ -6,16 +6,18 @@ or scales, so it serves however an exporter spells them.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from relayvm import sizes
 from relayvm.compiler.analysis.patterns import Attention
 from relayvm.compiler.analysis.space import Space, at_row, volume
 from relayvm.compiler.kernels.cpu.rows import reduce_rows
+from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.tiles import Tiles
 from relayvm.compiler.kernels.evaluate import Evaluator, vector_steps
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, extent_of, guard
-from relayvm.kernel.tensor import unflatten
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
@@ -24,13 +26,7 @@ _TILES_PER_BLOCK = 8
 _FEW_ROWS = 3  # Up to this many, as when decoding, packing costs more than it saves.
 
 
-def schedule_attention(
-    nest: NestBuilder, space: Space, found: Attention, processor: Processor
-) -> None:
-    _Schedule(nest, space, found, processor).emit()
-
-
-class _Schedule:
+class AttentionSchedule:
     def __init__(
         self, nest: NestBuilder, space: Space, found: Attention, processor: Processor
     ) -> None:
@@ -43,18 +39,20 @@ class _Schedule:
         self._batch: dict[Symbol, Size] = {}
         width = self._score_tiles.panels * self._score_tiles.lane.width
         self._scores = nest.scratch([self._block, width], self._score_tiles.dtype)
+        self.tasks = self._choose_tasks()
 
-    def emit(self) -> None:
-        nest, found, rows = self._nest, self._found, volume(self._found.rows)
-        parts = sizes.ceil_divide(rows, _ROWS_PER_TASK)
-        counts = [*map(extent_of, found.batch), parts]
-        per_score = (
-            sizes.ceil_divide(extent_of(self._depth) + extent_of(found.mix.product.column), 16) + 2
-        )
+    def _choose_tasks(self) -> Tasks:
+        found, rows = self._found, volume(self._found.rows)
+        # A vector takes 16 steps of either product at once, and the passes take about two cycles.
+        steps = extent_of(self._depth) + extent_of(found.mix.product.column)
+        per_score = sizes.ceil_divide(steps, 16) + 2
         cost = (sizes.minimum(rows, _ROWS_PER_TASK) + 2) * extent_of(self._key) * per_score
-        *batch, part = map(
-            nest.define, unflatten(nest.tasks(sizes.product(counts), cost), counts), counts
-        )
+        return Tasks([*map(extent_of, found.batch), sizes.ceil_divide(rows, _ROWS_PER_TASK)], cost)
+
+    def emit(self, index: Sequence[Size]) -> None:
+        nest, found, rows = self._nest, self._found, volume(self._found.rows)
+        *batch, part = map(nest.define, index, self.tasks.counts)
+        parts = self.tasks.counts[-1]
         self._batch = dict(zip(found.batch, batch, strict=True))
         first = nest.define(sizes.floor_divide(part * rows, parts))
         end = nest.define(sizes.floor_divide((part + 1) * rows, parts))

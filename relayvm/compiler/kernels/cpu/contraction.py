@@ -1,40 +1,50 @@
-"""The schedule for matrix products and convolutions, with whatever follows them fused in."""
+"""The schedule for matrix products and convolutions, with whatever follows them fused in.
+
+The right operand is cut into panels of columns, and the rows into tiles that fit the registers.
+
+    for each task: a batch, a block of tiles and a span of panels
+        pack the panel into scratch, unless the weights came packed
+        for each tile of the block
+            for each panel of the span
+                sums = 0                                  (height x panel width, in registers)
+                for each step k of the depth
+                    prefetch a little of the next task's panel
+                    sums[row] += left[row, k] * panel[k]  (for each row of the tile)
+                for each row: store epilogue(sums[row])
+
+A *thin* product has too few rows for that, and is bound by memory. One row by packed weights goes
+through several panels at once. A few rows by a plain matrix are left to `few_rows`. Where the
+number of rows is known only at run time, both ways are emitted, and the task grid follows it.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from relayvm import sizes
 from relayvm.compiler.analysis.patterns import Contraction, packed_panels
 from relayvm.compiler.analysis.space import Space, at_row, direct_loads, stride_of, volume
 from relayvm.compiler.kernels.cpu.few_rows import FewRows, plain_matrix
+from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.tiles import Tiles
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import (
-    Load,
-    Scalar,
-    extent_of,
-    flat_index,
-)
-from relayvm.kernel.tensor import unflatten
+from relayvm.kernel.scalar import Load, Scalar, extent_of, flat_index
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 _TILES_PER_TASK = 24  # The rows of these stay in the second-level cache while panels pass by.
-_LONGEST_TINY_SUM = 32
-_LONGEST_SHORT_SUM = 512
+_MIN_TILES_PER_TASK, _MAX_SPAN = 8, 12
+_MAX_TINY_DEPTH, _MAX_SHORT_DEPTH = 32, 512
+# For a task's cost: a tile's set-up and stores in steps of depth, and a panel's first read in rows.
+_OVERHEAD_STEPS, _OVERHEAD_ROWS = 8, 2
+_WEIGHTS_PER_CYCLE = 8  # From the cache, which bounds a thin product.
 _MAX_PREFETCHED_PAGES = 1024  # More would overflow the TLB, and each hint would stall.
 _PANELS_FOR_ONE_ROW = 4  # One row needs several panels to keep the multipliers and memory busy.
 
 
-def schedule_contraction(
-    nest: NestBuilder, space: Space, found: Contraction, processor: Processor
-) -> None:
-    _Schedule(nest, space, found, processor).emit()
-
-
-class _Schedule:
+class ContractionSchedule:
     def __init__(
         self, nest: NestBuilder, space: Space, found: Contraction, processor: Processor
     ) -> None:
@@ -52,67 +62,77 @@ class _Schedule:
         self._matrix = self._packed if width else matrix
         self._batch: dict[Symbol, Size] = {}
         self._tile_count = sizes.ceil_divide(self._rows, self._tiles.height)
-        # A task covers a block of tiles by a span of panels. After a short sum, storing is the main
-        # cost, and goes fastest along whole rows, so the span fills a quarter of the cache.
-        self._span = 1
-        if (
-            self._packed is not None
-            and isinstance(self._depth, int)
-            and self._depth <= _LONGEST_SHORT_SUM
-        ):
-            panel_bytes = max(self._depth, 1) * self._tiles.lane.width * 4
-            self._span = _even_share(
-                self._tiles.panels, min(processor.cache_bytes // 4 // panel_bytes, 12)
-            )
-        self._per_block = max(_TILES_PER_TASK // self._span, 8)
-        if self._packed is None and not found.batch and len(found.product.total.axes) > 1:
-            # Each task packs its filters afresh. Windows overlap, so more of them stay cached.
-            self._per_block *= 4
-
-    def emit(self) -> None:
-        nest, rows, tiles, span = self._nest, self._rows, self._tiles, self._span
-        group = 1 if self._packed is None else _panels_for_one_row(tiles)
-        blocks = sizes.ceil_divide(self._tile_count, self._per_block)
-        is_thin = sizes.equal(rows, 1) if group > 1 else 0
-        # Only a lone row makes a tile of one, unless no tile is taller than two.
-        shortest = 2 if group > 1 and tiles.height > 2 else 1
-        if self._few:
-            group, is_thin = self._few.panels, 1 - sizes.less(self._few.max_rows, rows)
-            blocks = sizes.select(is_thin, 1, blocks)
-            # Tiles are of even heights, so more rows than those never make a very short one.
-            fewest = self._few.max_rows
-            shortest = max(tiles.height * fewest // (fewest + tiles.height), 1)
-        steps = sizes.select(is_thin, *(sizes.ceil_divide(tiles.panels, n) for n in (group, span)))
         # The groups of a convolution share cache lines, so they take turns on one block of rows.
-        axes, first_rows = self._space.axes, self._found.rows[:1]
-        place = sum(axes.index(a) < axes.index(r) for a in self._found.batch for r in first_rows)
-        counts = [*map(extent_of, self._found.batch), steps]
-        counts.insert(place, blocks)
-        vectors = span * (sizes.minimum(rows, self._per_block * tiles.height) + 2)
-        # One row is bound by the cache, which gives about eight weights in a cycle.
-        thin = group * tiles.lane.width // 8 * (rows // 2 + 1 if self._few else 1)
-        cost = (self._depth + 8) * sizes.select(is_thin, thin, vectors)
-        task = nest.tasks(sizes.product(counts), cost)
-        *batch, step = map(nest.define, unflatten(task, counts), counts)
-        block = batch.pop(place)
+        place = space.axes.index
+        self._block_axis = sum(place(a) < place(r) for a in found.batch for r in found.rows[:1])
+        self._span = self._choose_span(processor)
+        self._thin_span, self._is_thin, self._min_height = self._choose_thin()
+        self.tasks = self._choose_tasks()
+
+    def _choose_span(self, processor: Processor) -> int:
+        """After a short sum, storing is the main cost, and it goes fastest along whole rows.
+
+        So a task then takes as many panels as fill a quarter of the cache.
+        """
+        depth, tiles = self._depth, self._tiles
+        if self._packed is None or not isinstance(depth, int) or depth > _MAX_SHORT_DEPTH:
+            return 1
+        fitting = processor.cache_bytes // 4 // (max(depth, 1) * tiles.lane.width * 4)
+        return _even_share(tiles.panels, min(fitting, _MAX_SPAN))
+
+    def _choose_thin(self) -> tuple[int, Size, int]:
+        """A thin task's panels, whether the product is thin, and the shortest tile if it is not."""
+        height = self._tiles.height
+        if few := self._few:
+            # Tiles are of even heights, so more rows than those never make a very short one.
+            shortest = max(height * few.max_rows // (few.max_rows + height), 1)
+            return few.panels, 1 - sizes.less(few.max_rows, self._rows), shortest
+        if self._packed is None or (panels := _panels_for_one_row(self._tiles)) == 1:
+            return 1, 0, 1
+        # Only a lone row makes a tile of one, unless no tile is taller than two.
+        return panels, sizes.equal(self._rows, 1), 2 if height > 2 else 1
+
+    def _choose_tasks(self) -> Tasks:
+        rows, tiles, is_thin = self._rows, self._tiles, self._is_thin
+        per_block = max(_TILES_PER_TASK // self._span, _MIN_TILES_PER_TASK)
+        if (
+            self._packed is None
+            and not self._found.batch
+            and len(self._found.product.total.axes) > 1
+        ):
+            # Each task packs its filters afresh. Windows overlap, so more of them stay cached.
+            per_block *= 4
+        blocks = sizes.ceil_divide(self._tile_count, per_block)
+        spans = (sizes.ceil_divide(tiles.panels, span) for span in (self._thin_span, self._span))
+        counts = [*map(extent_of, self._found.batch), sizes.select(is_thin, *spans)]
+        counts.insert(self._block_axis, sizes.select(is_thin, 1, blocks) if self._few else blocks)
+        thin = self._thin_span * tiles.lane.width // _WEIGHTS_PER_CYCLE
+        tiled = self._span * (sizes.minimum(rows, per_block * tiles.height) + _OVERHEAD_ROWS)
+        per_step = sizes.select(is_thin, thin * (rows // 2 + 1 if self._few else 1), tiled)
+        return Tasks(counts, (self._depth + _OVERHEAD_STEPS) * per_step)
+
+    def emit(self, index: Sequence[Size]) -> None:
+        nest, is_thin, counts = self._nest, self._is_thin, self.tasks.counts
+        *batch, span = map(nest.define, index, counts)
+        block = batch.pop(self._block_axis)
         self._batch = dict(zip(self._found.batch, batch, strict=True))
         if is_thin != 0:
             with nest.if_(is_thin):
                 if self._few:
-                    self._few.emit(step * group, self._finish)
+                    self._few.emit(span * self._thin_span, self._finish)
                 else:
-                    self._one_row(step * group, group)
+                    self._one_row(span * self._thin_span)
         if is_thin != 1:
             with nest.if_(1 - is_thin):
                 # Blocks are all nearly the same size, and so are tiles: short ones are slow.
                 first, end = (
-                    nest.define(sizes.floor_divide(b * self._tile_count, blocks))
+                    nest.define(sizes.floor_divide(b * self._tile_count, counts[self._block_axis]))
                     for b in (block, block + 1)
                 )
-                self._many_rows(first, end, step * span, shortest)
+                self._many_rows(first, end, span * self._span)
 
-    def _one_row(self, first: Size, group: int) -> None:
-        nest, tiles = self._nest, self._tiles
+    def _one_row(self, first: Size) -> None:
+        nest, tiles, group = self._nest, self._tiles, self._thin_span
         # A last group that is short repeats its last panel, and drops those results.
         panels = [nest.define(sizes.minimum(first + i, tiles.panels - 1)) for i in range(group)]
         kept = nest.scratch([group, tiles.lane.width], tiles.dtype)
@@ -121,7 +141,7 @@ class _Schedule:
         with nest.loop(nest.define(sizes.minimum(group, tiles.panels - first))) as i:
             self._finish(kept[i, tiles.lane], 0, first + i)
 
-    def _many_rows(self, first: Size, end: Size, leftmost: Size, shortest: int) -> None:
+    def _many_rows(self, first: Size, end: Size, leftmost: Size) -> None:
         nest, tiles, span = self._nest, self._tiles, self._span
         if self._packed is None:
             tiles.pack(copy := tiles.new_panels(1), 0, leftmost, self._batch)
@@ -131,8 +151,8 @@ class _Schedule:
         panel = Symbol("panel", extent=tiles.panels)
         right = tiles.packed(copy, 0) if self._packed is None else tiles.right(panel, self._batch)
         kept = nest.scratch([tiles.height, tiles.lane.width], tiles.dtype)
-        # After a tiny sum, even a trip through memory shows, so whole tiles finish in place.
-        direct = tiles.height if sizes.prove(self._depth <= _LONGEST_TINY_SUM) else 0
+        # After a tiny sum, even a detour through memory shows, so whole tiles finish in place.
+        direct = tiles.height if sizes.prove(self._depth <= _MAX_TINY_DEPTH) else 0
         with nest.loop(end, start=first) as tile:
             start = nest.define(tile * base + sizes.minimum(tile, taller))
             height = base + (tile < taller)
@@ -144,7 +164,7 @@ class _Schedule:
                     self._fetch_epilogue(start, height, panel)
                     row = nest.define(start + height + (panel - leftmost) % tiles.height)
                     ahead += [(load, 1) for load in direct_loads(self._left(row))]
-                for option in range(shortest, tiles.height + 1):
+                for option in range(self._min_height, tiles.height + 1):
                     if sizes.prove(is_chosen := sizes.equal(height, option)) is not False:
                         with nest.if_(is_chosen):
                             pairs = [(self._left(start + row), right) for row in range(option)]

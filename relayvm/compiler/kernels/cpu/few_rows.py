@@ -10,12 +10,12 @@ import math
 from collections.abc import Callable
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.analysis.patterns import Contraction
-from relayvm.compiler.analysis.space import Space, at_row, reductions_in, stride_of, volume
+from relayvm.compiler.analysis.patterns import Contraction, stored_operand
+from relayvm.compiler.analysis.space import at_row, stride_of, volume
 from relayvm.compiler.kernels.evaluate import combine, contiguous_loads, vector_steps
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Apply, Lane, Load, Reduce, Scalar, extent_of
+from relayvm.kernel.scalar import Lane, Load, Reduce, Scalar, extent_of
 from relayvm.sizes import Size
 from relayvm.target import Processor
 
@@ -29,26 +29,17 @@ _MAX_ROWS_BY_DOTS, _MAX_ROWS_BY_BANDS = 48, 14
 
 def plain_matrix(found: Contraction) -> Load | None:
     """The right operand's load, if it is one large matrix of floats with a contiguous axis."""
-    product, right = found.product, found.product.right
-    while isinstance(right, Apply) and right.operation == "cast":
-        (right,) = right.args
+    product, right = found.product, stored_operand(found.product.right)
     if found.batch or len(product.total.axes) != 1 or product.total.dtype not in dtypes.FLOATS:
         return None
     (step,) = product.total.axes
     sides = extent_of(step), extent_of(product.column)
     is_large = all(isinstance(side, int) and side >= _MIN_SIDE for side in sides)
-    if not is_large or not isinstance(right, Load) or traversal.lookups(right.offset):
+    if not is_large or right is None:
         return None
     down, across = stride_of(right.offset, step), stride_of(right.offset, product.column)
     suits_dots = down == 1 and contiguous_loads([product.left], step)[1] == 0
     return right if None not in (down, across) and (across == 1 or suits_dots) else None
-
-
-def find_lone_row(space: Space) -> Contraction | None:
-    """A vector times such a matrix, which has no axis of rows to make it a contraction."""
-    reductions = reductions_in(*space.values)
-    found = Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
-    return found if found and plain_matrix(found) is not None else None
 
 
 class FewRows:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from relayvm import sizes
 from relayvm.compiler.analysis.space import Space, reductions_in, values_of, volume
 from relayvm.compiler.kernels.cpu.rows import needed_next, reduce_rows
 from relayvm.compiler.kernels.cpu.stencils import NEIGHBOURS, is_stencil, side_by_side, written_out
+from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.evaluate import (
     Evaluator,
     contiguous_loads,
@@ -26,7 +27,6 @@ from relayvm.compiler.kernels.evaluate import (
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Apply, Choice, Guard, Lane, Scalar, extent_of, lane_of
-from relayvm.kernel.tensor import unflatten
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
@@ -36,38 +36,100 @@ _TASK_SIZE = 8192
 _TRANSPOSED_RUN = 32
 
 
-def schedule_loops(nest: NestBuilder, space: Space, processor: Processor) -> None:
-    space, chosen = space.with_choices_apart()
-    space = space.without_divisions()
-    reductions = reductions_in(*space.values)
-    outer = [a for a in space.axes if not reductions or any(a in r.symbols for r in reductions)]
-    is_last_outer = bool(outer) and outer[-1] is space.axes[-1]
-    space, (outer, inner) = space.merged([outer, [a for a in space.axes if a not in outer]])
+class LoopSchedule:
+    def __init__(self, nest: NestBuilder, space: Space, processor: Processor) -> None:
+        self._evaluator = Evaluator(nest, processor)
+        space, self._chosen = space.with_choices_apart()  # Those axes are unrolled, innermost.
+        space = space.without_divisions()
+        reductions = reductions_in(*space.values)
+        outer = [a for a in space.axes if not reductions or any(a in r.symbols for r in reductions)]
+        is_last_outer = bool(outer) and outer[-1] is space.axes[-1]
+        space, (outer, inner) = space.merged([outer, [a for a in space.axes if a not in outer]])
 
-    loops = _Loops(Evaluator(nest, processor), chosen)
-    if is_last_outer and _reads_best_along(space, outer[-1]):
-        loops.vector_axis = outer[-1]
-    elif inner and not is_last_outer:
-        loops.vector_axis = inner[-1]
-        loops.row_axis = inner[0] if len(inner) == 1 else None
-    if loops.vector_axis is not None:
-        loops.width = vector_width(space.values, loops.vector_axis, processor)
-    cost = volume(inner) * (4 * len(reductions) + 12) if inner else cost_of(*space.values)
-    if (
-        len(outer) > 1
-        and loops.vector_axis is outer[-1]
-        and not inner
-        and is_stencil(space, outer[-2])
-    ):
-        loops.stencil_axis, space = outer[-2], space.with_values(written_out)
-    if chosen or loops.stencil_axis is not None:
-        # These hold many values at once, so each gets only one register.
-        loops.width = min(loops.width, processor.vector_bytes // 4)
-    fixed = {} if loops.stencil_axis is None else {loops.stencil_axis: 16 * NEIGHBOURS}
-    if not reductions and _transposes(space):
-        fixed[space.axes[-1]] = _TRANSPOSED_RUN
-    loops.ranges = _share_out(nest, outer, cost, loops.width if is_last_outer else 1, fixed)
-    loops.emit(space)
+        self._vector_axis = self._row_axis = self._stencil_axis = None
+        if is_last_outer and _reads_best_along(space, outer[-1]):
+            self._vector_axis = outer[-1]
+        elif inner and not is_last_outer:
+            self._vector_axis, self._row_axis = inner[-1], inner[0] if len(inner) == 1 else None
+        self._width = 1
+        if self._vector_axis is not None:
+            self._width = vector_width(space.values, self._vector_axis, processor)
+        cost = volume(inner) * (4 * len(reductions) + 12) if inner else cost_of(*space.values)
+        is_map = len(outer) > 1 and self._vector_axis is outer[-1] and not inner
+        if is_map and is_stencil(space, outer[-2]):
+            self._stencil_axis, space = outer[-2], space.with_values(written_out)
+        if self._chosen or self._stencil_axis is not None:
+            # These hold many values at once, so each gets only one register.
+            self._width = min(self._width, processor.vector_bytes // 4)
+
+        fixed = {} if self._stencil_axis is None else {self._stencil_axis: 16 * NEIGHBOURS}
+        if not reductions and _transposes(space):
+            fixed[space.axes[-1]] = _TRANSPOSED_RUN
+        lengths, cost = _task_lengths(outer, cost, self._width if is_last_outer else 1, fixed)
+        self._space, self._lengths = space, {axis: lengths[axis] for axis in outer}
+        counts = [
+            1 if length == extent_of(axis) else sizes.ceil_divide(extent_of(axis), length)
+            for axis, length in self._lengths.items()
+        ]
+        self.tasks = Tasks(counts, sizes.ceil_divide(cost, 2))
+        self._ranges: dict[Symbol, tuple[Size, Size]] = {}  # The start and length, in the task.
+
+    def emit(self, index: Sequence[Size]) -> None:
+        nest, pieces = self._evaluator.nest, zip(self.tasks.counts, index, strict=True)
+        for (axis, length), (count, piece) in zip(self._lengths.items(), pieces, strict=True):
+            extent, start = extent_of(axis), nest.define(piece, count) * length
+            if length != extent and sizes.divide_exactly(extent, length) is None:
+                length = nest.define(sizes.minimum(length, extent - start))
+            self._ranges[axis] = start, length
+        self._loops(self._space)
+
+    def _loops(self, space: Space) -> None:
+        evaluator, nest = self._evaluator, self._evaluator.nest
+        if not space.axes:
+            self._store(space)
+            return
+        axis, *inner = space.axes
+        values: Sequence[Scalar] = space.values
+        if axis is self._row_axis:
+            values = reduce_rows(evaluator, values, axis, needed_next(space, axis))
+        values = evaluator.hoist(values, [*space.axes, *self._chosen])
+        space = replace(space, axes=tuple(inner), values=values)
+        start, length = self._ranges.get(axis, (0, extent_of(axis)))
+        if axis is self._vector_axis and self._width > 1:
+            with evaluator.in_vector():
+                for position in vector_steps(nest, Lane(self._width), start, length):
+                    self._loops(space.substitute({axis: position}, inner))
+            return
+        if axis is self._stencil_axis:
+            with nest.loop(length // NEIGHBOURS) as step:
+                self._loops(side_by_side(space, axis, start + step * NEIGHBOURS))
+            start, length = start + length - length % NEIGHBOURS, length % NEIGHBOURS
+        is_small = length == 1 or (not inner and sizes.prove(cost_of(*space.values) < 16))
+        copies = unrolling(length) if is_small else 1
+        with nest.loop(start + length, start=start, index=axis, unroll=copies):
+            self._loops(space)
+
+    def _store(self, space: Space) -> None:
+        if not self._chosen:
+            self._evaluator.store(space)
+            return
+        nest = self._evaluator.nest
+        if (around := _select_around_choices(space, self._chosen)) is not None:
+            # One branch serves the whole block, and the arm with no choice needs no unrolling.
+            then, otherwise = (
+                space.with_values(partial(traversal.replace, nodes={around: arm}))
+                for arm in around.args[1:]
+            )
+            with nest.if_(around.args[0]), nest.loops_over(self._chosen), nest.if_(space.exists):
+                self._evaluator.store(then)
+            with nest.else_():
+                self._store(otherwise)
+            return
+        space = replace(space, values=self._evaluator.hoist(space.values, self._chosen))
+        for index in itertools.product(*map(values_of, self._chosen)):
+            each = space.substitute(dict(zip(self._chosen, index, strict=True)))
+            with nest.if_(each.exists):
+                self._evaluator.store(each)
 
 
 def _reads_best_along(space: Space, axis: Symbol) -> bool:
@@ -90,10 +152,10 @@ def _transposes(space: Space) -> bool:
     )
 
 
-def _share_out(
-    nest: NestBuilder, axes: Sequence[Symbol], cost: Size, width: int, fixed: Mapping[Symbol, int]
-) -> dict[Symbol, tuple[Size, Size]]:
-    """Cut the axes into tasks. Returns the start and length of each axis in the running task.
+def _task_lengths(
+    axes: Sequence[Symbol], cost: Size, width: int, fixed: Mapping[Symbol, int]
+) -> tuple[dict[Symbol, Size], Size]:
+    """How much of each axis one task covers, and what that costs.
 
     `cost` is for one step of the last axis, which covers `width` elements. `fixed` has the lengths
     that are already chosen.
@@ -106,79 +168,7 @@ def _share_out(
         length = fixed.get(axis, length)
         lengths[axis] = extent if sizes.prove(extent <= length) else length
         cost, width = cost * sizes.ceil_divide(sizes.minimum(extent, length), width), 1
-
-    counts = [
-        1 if lengths[a] == extent_of(a) else sizes.ceil_divide(extent_of(a), lengths[a])
-        for a in axes
-    ]
-    blocks = unflatten(nest.tasks(sizes.product(counts), sizes.ceil_divide(cost, 2)), counts)
-    ranges: dict[Symbol, tuple[Size, Size]] = {}
-    for axis, count, block in zip(axes, counts, blocks, strict=True):
-        extent, length = extent_of(axis), lengths[axis]
-        start = nest.define(block, count) * length
-        if length != extent and sizes.divide_exactly(extent, length) is None:
-            length = nest.define(sizes.minimum(length, extent - start))
-        ranges[axis] = start, length
-    return ranges
-
-
-@dataclass
-class _Loops:
-    evaluator: Evaluator
-    chosen: Sequence[Symbol]  # The axes that are unrolled, innermost.
-    ranges: dict[Symbol, tuple[Size, Size]] = field(default_factory=dict)
-    vector_axis: Symbol | None = None
-    width: int = 1
-    row_axis: Symbol | None = None
-    stencil_axis: Symbol | None = None
-
-    def emit(self, space: Space) -> None:
-        evaluator, nest = self.evaluator, self.evaluator.nest
-        if not space.axes:
-            self._store(space)
-            return
-        axis, *inner = space.axes
-        values: Sequence[Scalar] = space.values
-        if axis is self.row_axis:
-            values = reduce_rows(evaluator, values, axis, needed_next(space, axis))
-        values = evaluator.hoist(values, [*space.axes, *self.chosen])
-        space = replace(space, axes=tuple(inner), values=values)
-        start, length = self.ranges.get(axis, (0, extent_of(axis)))
-        if axis is self.vector_axis and self.width > 1:
-            with evaluator.in_vector():
-                for position in vector_steps(nest, Lane(self.width), start, length):
-                    self.emit(space.substitute({axis: position}, inner))
-            return
-        if axis is self.stencil_axis:
-            with nest.loop(length // NEIGHBOURS) as step:
-                self.emit(side_by_side(space, axis, start + step * NEIGHBOURS))
-            start, length = start + length - length % NEIGHBOURS, length % NEIGHBOURS
-        is_small = length == 1 or (not inner and sizes.prove(cost_of(*space.values) < 16))
-        copies = unrolling(length) if is_small else 1
-        with nest.loop(start + length, start=start, index=axis, unroll=copies):
-            self.emit(space)
-
-    def _store(self, space: Space) -> None:
-        if not self.chosen:
-            self.evaluator.store(space)
-            return
-        nest = self.evaluator.nest
-        if (around := _select_around_choices(space, self.chosen)) is not None:
-            # One branch serves the whole block, and the arm with no choice needs no unrolling.
-            then, otherwise = (
-                space.with_values(partial(traversal.replace, nodes={around: arm}))
-                for arm in around.args[1:]
-            )
-            with nest.if_(around.args[0]), nest.loops_over(self.chosen), nest.if_(space.exists):
-                self.evaluator.store(then)
-            with nest.else_():
-                self._store(otherwise)
-            return
-        space = replace(space, values=self.evaluator.hoist(space.values, self.chosen))
-        for index in itertools.product(*map(values_of, self.chosen)):
-            each = space.substitute(dict(zip(self.chosen, index, strict=True)))
-            with nest.if_(each.exists):
-                self.evaluator.store(each)
+    return lengths, cost
 
 
 def _select_around_choices(space: Space, chosen: Sequence[Symbol]) -> Apply | None:

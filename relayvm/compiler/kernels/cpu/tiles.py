@@ -14,6 +14,7 @@ from relayvm.compiler.analysis.patterns import Product
 from relayvm.compiler.analysis.space import Space, at_row, volume
 from relayvm.compiler.kernels.evaluate import Evaluator, combine, unrolling
 from relayvm.kernel import traversal
+from relayvm.kernel.dots import DOTS
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Apply, Buffer, Lane, Load, Scalar, Variable, extent_of, guard
 from relayvm.sizes import Size, Symbol
@@ -33,10 +34,11 @@ class Tiles:
         self.lane = Lane(width or processor.panel_width)
         self.dtype = "float32" if product.total.dtype in dtypes.HALVES else product.total.dtype
         registers = self.lane.width * max(dtypes.itemsize(self.dtype), 4) // processor.vector_bytes
-        # A tile needs a row of the panel, a broadcast and a product too, and quads need their ones.
         assert isinstance(product.total.body, Apply)
         self._operation = product.total.body.operation
-        spare = 3 if self._operation == "multiply_quads" else 2
+        instruction = (dot := DOTS.get(self._operation)) and dot.instruction(processor.features)
+        # Beside its sums, a tile needs registers for a row of the panel, a broadcast and a product.
+        spare = 2 + (instruction.constants if instruction else 0)
         self.height = min(max((processor.vector_registers - spare) // registers - 1, 1), 8)
         self._columns = extent_of(product.column)
         self.panels = sizes.ceil_divide(self._columns, self.lane.width)

@@ -13,8 +13,7 @@ from relayvm.kernel.scalar import Literal
 
 _INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _INFIX |= {"equal": "==", "less": "<", "less_equal": "<=", "and": "&", "or": "|", "xor": "^"}
-_HELPERS: tuple[str, ...] = ("minimum", "maximum", "shift_left", "shift_right", "shuffle")
-_HELPERS += ("multiply_pairs", "multiply_quads")
+_HELPERS = ("minimum", "maximum", "shift_left", "shift_right", "shuffle")
 _LIBRARY = {"abs": "fabs", "round_even": "rint", "remainder": "fmod", "multiply_add": "fma"}
 _LIBRARY |= {"decay": "exp"}
 _ON_INTEGERS = {

@@ -40,16 +40,6 @@ INLINE i64 floor_divide(i64 a, i64 b) {
     return quotient - (rest != 0 && (rest < 0) != (b < 0));
 }
 
-// Bundles of two int16, or of four uint8 and four int8.
-INLINE i32 multiply_pairs(i32 a, i32 b) {
-    return (u32)((i16)a * (i16)b) + (u32)((a >> 16) * (b >> 16));
-}
-INLINE i32 multiply_quads(i32 a, i32 b) {
-    i32 sum = 0;
-    for (int shift = 0; shift < 32; shift += 8) sum += (u8)(a >> shift) * (i8)(b >> shift);
-    return sum;
-}
-
 // These pass a NaN on.
 template <class T> INLINE T minimum(T a, T b) { return a != a || a < b ? a : b; }
 template <class T> INLINE T maximum(T a, T b) { return a != a || a > b ? a : b; }

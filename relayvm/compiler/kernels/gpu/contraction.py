@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.analysis.patterns import Contraction, Product
-from relayvm.compiler.analysis.space import Space, reductions_in, volume
+from relayvm.compiler.analysis.patterns import Product, find_product
+from relayvm.compiler.analysis.space import Space, volume
 from relayvm.compiler.kernels.gpu import tensor_cores
 from relayvm.compiler.kernels.gpu.grid import Grid, Plan, either, wide
 from relayvm.compiler.kernels.gpu.matrices import Matrices
@@ -35,8 +35,7 @@ _FOR_EIGHT_BYTES = Tiling((64, 64), each=(4, 4), step=16, slots=2)
 
 def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
     """Nothing, if the space is no product."""
-    reductions = reductions_in(*space.values)
-    found = Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
+    found = find_product(space)
     if found is None or not found.rows or not _is_plain(found.product.total.body):
         return []
     product = found.product
@@ -115,7 +114,7 @@ def _on_tensor_cores(matrices: Matrices, product: Product, grid: Grid, block: Si
 
 
 def _is_plain(term: Scalar) -> bool:
-    """Products of bundles are the CPU's layout, and get no tiles here."""
+    """Dots of packed words are the CPU's format, and get no tiles here."""
     return isinstance(term, Apply) and term.operation == "multiply"
 
 

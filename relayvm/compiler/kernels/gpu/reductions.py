@@ -128,27 +128,27 @@ class _Team:
         grid, axes = self._grid, row.axes
         width = whole_run_width(accesses, axes[-1]) if axes and not self._is_spread else 1
         runs = volume(axes) // width
-        trips, step = sizes.ceil_divide(runs, self._size), self._symbol("step", width, runs)
+        iterations, step = sizes.ceil_divide(runs, self._size), self._symbol("step", width, runs)
 
         def at(run: Size) -> Space:
             return row.substitute(at_run(axes, run * width, step, *row.places, *row.values))
 
-        if isinstance(trips, int) and 0 < trips <= _MOST_UNROLLED:
-            trip = self._symbol("trip", trips, runs)
-            run = trip * self._size + self._member
-            with grid.unrolled(trips, trip), grid.if_(run < runs):
-                yield self._from_registers(at(run), trip, step), step
+        if isinstance(iterations, int) and 0 < iterations <= _MOST_UNROLLED:
+            iteration = self._symbol("iteration", iterations, runs)
+            run = iteration * self._size + self._member
+            with grid.unrolled(iterations, iteration), grid.if_(run < runs):
+                yield self._from_registers(at(run), iteration, step), step
         else:
             own = sizes.ceil_divide(runs - self._member, self._size)
-            with grid.loop(own, unroll=4 if width > 1 else _MOST_UNROLLED) as trip:
-                yield at(grid.define(trip * self._size + self._member, runs)), step
+            with grid.loop(own, unroll=4 if width > 1 else _MOST_UNROLLED) as iteration:
+                yield at(grid.define(iteration * self._size + self._member, runs)), step
 
-    def _from_registers(self, run: Space, trip: Symbol, step: Symbol) -> Space:
+    def _from_registers(self, run: Space, iteration: Symbol, step: Symbol) -> Space:
         """A short row is read only once."""
         for load in certain_loads(*run.values):
             if load not in self._kept and is_run(load, step, width_of(step)):
-                buffer = self._grid.scratch([extent_of(trip), width_of(step)], load.dtype)
-                self._kept[load] = held = Load(buffer, buffer.offset((trip, step)))
+                buffer = self._grid.scratch([extent_of(iteration), width_of(step)], load.dtype)
+                self._kept[load] = held = Load(buffer, buffer.offset((iteration, step)))
                 copy_run(self._grid, held, load, step)
         return run.with_values(partial(traversal.replace, nodes=self._kept))
 

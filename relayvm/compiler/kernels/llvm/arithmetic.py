@@ -70,10 +70,6 @@ def operate(f: FunctionWriter, operation: str, dtype: str, *args: Value) -> Valu
             return f.intrinsic("smax", a, f.binary("sub", zero, a)) if is_signed else a
         case "minimum" | "maximum":
             return f.intrinsic(("s" if is_signed else "u") + operation[:3], a, b)
-        case "multiply_pairs":
-            return _multiply_pairs(f, *f.align(a, b))
-        case "multiply_quads":
-            return _multiply_quads(f, *f.align(a, b))
         case "multiply_add":
             return f.binary("add", f.binary("mul", a, args[1]), b)
     instruction = _INSTRUCTIONS[operation][1 if is_signed else 2]
@@ -98,47 +94,6 @@ def _on_floats(f: FunctionWriter, operation: str, *args: Value) -> Value:
     if (name := _LIBRARY_NAMES.get(operation, operation)) in MATH_FUNCTIONS:
         return _call_library(f, name, *args)
     return f.binary(_INSTRUCTIONS[operation][0], a, b)
-
-
-def _multiply_pairs(f: FunctionWriter, a: Value, b: Value) -> Value:
-    """Spelled the way that LLVM recognises as x86's pmaddwd."""
-    count = 2 * a.lanes
-    halves = [f.pure(f"bitcast {x} to <{count} x i16>", "i16", count, x) for x in (a, b)]
-    products = f.binary("mul", *(f.convert("sext", half, "i32") for half in halves))
-    return f.binary("add", *(f.shuffle(products, range(start, count, 2)) for start in (0, 1)))
-
-
-def _multiply_quads(f: FunctionWriter, a: Value, b: Value) -> Value:
-    """Spelled the way that LLVM recognises as x86's pmaddubsw, and then pmaddwd by ones."""
-    count = 4 * a.lanes
-    left, right = (f.pure(f"bitcast {x} to <{count} x i8>", "i8", count, x) for x in (a, b))
-    products = [
-        f.binary(
-            "mul",
-            f.convert("zext", f.shuffle(left, half), "i32"),
-            f.convert("sext", f.shuffle(right, half), "i32"),
-        )
-        for half in (range(0, count, 2), range(1, count, 2))
-    ]
-    held = f.intrinsic("smax", f.binary("add", *products), integer(-(2**15), "i32"))
-    pairs = f.convert("trunc", f.intrinsic("smin", held, integer(2**15 - 1, "i32")), "i16")
-    packed = f.pure(f"bitcast {pairs} to {a.type}", "i32", a.lanes, pairs)
-    return _multiply_pairs(f, packed, f.splat(integer(0x10001, "i32"), a.lanes))
-
-
-def add_quads(f: FunctionWriter, total: Value, a: Value, b: Value) -> Value:
-    """AVX-512's vpdpbusd, which LLVM does not recognise, and takes for 16 lanes at a time."""
-    lanes = max(x.lanes for x in (total, a, b))
-    parts = []
-    for start in range(0, lanes, 16):
-        positions = [(start + n) % lanes for n in range(16)]
-        so_far, *pair = (
-            f.splat(x, 16) if x.lanes == 1 else f.shuffle(x, positions) for x in (total, a, b)
-        )
-        quads = [f.pure(f"bitcast {x} to <64 x i8>", "i8", 64, x) for x in pair]
-        text = f.call("x86.avx512.vpdpbusd.512", so_far.type, so_far, *quads)
-        parts.append(f.pure(text, "i32", 16, so_far, *quads))
-    return f.shuffle(f.concatenate(parts), range(lanes))
 
 
 def _divide(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:

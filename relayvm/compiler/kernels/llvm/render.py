@@ -4,14 +4,26 @@ from __future__ import annotations
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.kernels import maths
-from relayvm.compiler.kernels.llvm import arithmetic
+from relayvm.compiler.kernels.llvm import arithmetic, dots
 from relayvm.compiler.kernels.llvm.arithmetic import bits_type, memory_type, operate, register_type
 from relayvm.compiler.kernels.llvm.indices import IndexRenderer
 from relayvm.compiler.kernels.llvm.memory import Memory
 from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer
 from relayvm.compiler.kernels.rendered import RenderedKernel
 from relayvm.kernel import scalar
-from relayvm.kernel.nest import Assign, Block, Define, For, If, Nest, Prefetch, Store, While
+from relayvm.kernel.dots import DOTS
+from relayvm.kernel.nest import (
+    Assign,
+    Block,
+    Define,
+    For,
+    If,
+    Intrinsic,
+    Nest,
+    Prefetch,
+    Store,
+    While,
+)
 from relayvm.kernel.scalar import (
     MUTABLE,
     Apply,
@@ -43,7 +55,9 @@ def render(nest: Nest, processor: Processor) -> RenderedKernel:
 
 class _Renderer:
     def __init__(self, nest: Nest, processor: Processor) -> None:
-        self._nest, self._has_exact_quads = nest, processor.has_exact_quads
+        self._nest = nest
+        found = {name: dot.instruction(processor.features) for name, dot in DOTS.items()}
+        self._instructions = {name: each.name for name, each in found.items() if each}
         self._f = FunctionWriter()
         self._indices = IndexRenderer(self._f, self._symbol)
         self._arguments: list[Buffer | Symbol] = []
@@ -156,6 +170,8 @@ class _Renderer:
                 case If(condition, then, otherwise):
                     for holds in f.branches(self._scalar(condition)):
                         self._block(then if holds else otherwise)
+                case Intrinsic(name):
+                    raise AssertionError(f"{name} is not a routine of the CPU")
             self._epoch += 1
 
     def _slot(self, variable: Variable) -> Value:
@@ -244,12 +260,20 @@ class _Renderer:
                 return self._scalar(node.value)
             case Reduce():
                 return self._across_lanes(node)
-            case Apply("add", (total, Apply("multiply_quads", pair))) if self._has_exact_quads:
-                return arithmetic.add_quads(f, *map(self._scalar, (total, *pair)))
-            case Apply("multiply_quads", pair) if self._has_exact_quads:
-                return arithmetic.add_quads(f, integer(0, "i32"), *map(self._scalar, pair))
+            case Apply("add", (total, Apply(dot, pair))) if dot in self._instructions:
+                if accumulate := dots.ACCUMULATING.get(self._instructions[dot]):
+                    return accumulate(f, *map(self._scalar, (total, *pair)))
+            case Apply(dot, (a, b)) if dot in DOTS:
+                return self._dot(dot, a, b)
         assert isinstance(node, Apply)
         return self._apply(node)
+
+    def _dot(self, dot: str, a: Scalar, b: Scalar) -> Value:
+        if (name := self._instructions.get(dot)) is None:
+            return self._scalar(DOTS[dot].meaning(a, b))
+        if name in dots.ACCUMULATING:
+            return self._scalar(0 + DOTS[dot](a, b))
+        return dots.PRODUCTS[name](self._f, self._scalar(a), self._scalar(b))
 
     def _apply(self, node: Apply) -> Value:
         f, first = self._f, node.args[0]

@@ -16,6 +16,7 @@ from relayvm.frontend.onnx.export.checks import PASSED, passes
 from relayvm.frontend.onnx.export.graph import Graph, Value
 from relayvm.frontend.onnx.export.scope import Scope
 from relayvm.kernel import scalar
+from relayvm.kernel.dots import DOTS
 from relayvm.kernel.scalar import (
     Apply,
     Buffer,
@@ -180,17 +181,11 @@ def _log_in(base: float, x: Scalar) -> Scalar:
     return scalar.log(x) / math.log(base)
 
 
-def _multiply_quads(a: Scalar, b: Scalar) -> Scalar:
-    first, *others = ((a >> n & 255) * (b << 24 - n >> 24) for n in (0, 8, 16, 24))
-    return sum(others, first)
-
-
 # The operations that ONNX lacks, in terms of those that it has.
 _FORMULAS: Mapping[str, Callable[..., Scalar]] = {
     "decay": scalar.exp,
     "multiply_add": lambda a, b, c: a * b + c,
-    "multiply_pairs": lambda a, b: (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16),
-    "multiply_quads": _multiply_quads,
+    **{name: dot.meaning for name, dot in DOTS.items()},
     "trunc": lambda x: scalar.apply("copysign", scalar.floor(abs(x)), x),
     "copysign": lambda x, y: abs(x) * select(_is_negative(y), scalar.as_scalar(-1, x.dtype), 1),
     "expm1": lambda x: scalar.tanh(x / 2) * (scalar.exp(x) + 1),

@@ -1,0 +1,64 @@
+"""Convolution by Winograd's method.
+
+The tiles on which it would be inexact, usually none, are gathered into a batch of their own and
+convolved directly.
+"""
+
+from __future__ import annotations
+
+from relayvm import sizes
+from relayvm.compiler.layout.packing import in_panels
+from relayvm.ir.attrs import Attrs
+from relayvm.ir.expr import Constant, Expr, TupleGetItem
+from relayvm.ops.cumulative import cumsum
+from relayvm.ops.elementwise import where
+from relayvm.ops.indexing import argwhere
+from relayvm.ops.nn.packed import packed_conv, packed_matmul
+from relayvm.ops.nn.windows import make_windows
+from relayvm.ops.nn.winograd import transform_filters, winograd_input, winograd_output
+from relayvm.ops.nn.winograd_guard import (
+    channel_scales,
+    inexact_tiles,
+    patches_at,
+    pixel_magnitudes,
+    replace_tiles,
+)
+from relayvm.ops.shape import expand_dims, reshape
+from relayvm.sizes import Size
+from relayvm.target import Processor
+
+# With fewer channels, Winograd's transforms cost more than it saves.
+_LEAST_WINOGRAD_CHANNELS = 32
+# Tiles of 4 make the filters four times as large. Filters above this size belong to images so
+# small that reading them would be the main cost, and get tiles of 2.
+_MOST_FOR_LARGE_TILES = 256 * 256
+
+
+def winograd_convolution(
+    data: Expr, weight: Expr, attrs: Attrs, size: tuple[Size, ...], processor: Processor
+) -> Expr | None:
+    """Like `packed_convolution`, given the result's height and width, if the method suits."""
+    if not isinstance(weight, Constant) or weight.shape[:-2] != (3, 3) or weight.dtype != "float32":
+        return None
+    windows = make_windows((3, 3), attrs.strides, attrs.dilation, attrs.padding)
+    is_plain = attrs.groups == 1 and attrs.out_dtype in ("", "float32")
+    is_dense = all(window.stride == window.dilation == 1 for window in windows)
+    is_wide = min(weight.data.shape[-2:]) >= _LEAST_WINOGRAD_CHANNELS
+    if not (is_plain and is_dense and is_wide and (scales := channel_scales(weight.data))):
+        return None
+    inputs, outputs = weight.data.shape[-2:]
+    tile = 4 if inputs * outputs <= _MOST_FOR_LARGE_TILES else 2
+    before = [window.before for window in windows]
+    counts = [sizes.ceil_divide(length, tile) for length in size]
+
+    magnitudes = pixel_magnitudes(data, scales.for_mass, scales.for_peak)
+    mass, peak = TupleGetItem(magnitudes, 0), TupleGetItem(magnitudes, 1)
+    is_inexact = inexact_tiles(mass, peak, tile, before, size)
+    running = reshape(cumsum(is_inexact, dtype="int64"), is_inexact.shape, allowzero=True)
+    patches = patches_at(data, argwhere(is_inexact, "int64"), tile, before, counts)
+    direct = packed_conv(patches, in_panels(expand_dims(weight, 0), processor), outputs)
+
+    panels = in_panels(Constant(transform_filters(weight.data, tile)), processor)
+    products = packed_matmul(winograd_input(data, tile, before, counts), panels, outputs)
+    images = winograd_output(products, tile, size)
+    return replace_tiles(where(is_inexact, running, 0), direct, images, tile)
