@@ -70,6 +70,15 @@ def test_imports_point_one_way():
     assert wrong == EXCEPTIONS
 
 
+def test_the_compilers_stages_import_only_from_earlier_ones():
+    order = ["__init__", "target", "analysis", "passes", "layout", "fusion", "pipeline"]
+    order += ["plan", "kernels", "emit", "driver"]
+    for path in PACKAGE.glob("compiler/**/*.py"):
+        stage = path.relative_to(PACKAGE).parts[1].removesuffix(".py")
+        used = {name.split(".")[1] for name in imported_names(path) if name.startswith("compiler.")}
+        assert used <= set(order[: order.index(stage) + 1]), path
+
+
 def test_only_printing_and_the_prelude_close_cycles_in_ir():
     files = {
         ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path

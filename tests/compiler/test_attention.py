@@ -97,8 +97,10 @@ def test_shapes(options):
     assert_fused_and_right(attention("additive mask", **options), one=1, d=5)
 
 
-def test_a_fixed_single_query():
-    witnesses = Witnesses(attention("repaired", mask_shape=["m"], queries=1), levels=[3])
+@pytest.mark.parametrize("spelling", WEIGHTS)
+def test_a_fixed_single_query(spelling):
+    witnesses = Witnesses(attention(spelling, mask_shape=["m"], queries=1), levels=[3])
+    assert launches(witnesses.optimised) == 1
     for _, m in LENGTHS:
         witnesses.agree_at(b=2, m=m)
 

@@ -110,13 +110,13 @@ def test_a_wrong_kernel_is_named(level, monkeypatch, tmp_path):
 
 
 def test_wrong_bytecode_is_blamed_on_no_pass_or_kernel(monkeypatch, tmp_path):
-    right = functions._FunctionEmitter._simple_value
+    right = functions._FunctionEmitter._value
 
     def first_field(self, value):
         is_field = isinstance(value, relayvm.TupleGetItem)
         return right(self, relayvm.TupleGetItem(value.tuple_value, 0) if is_field else value)
 
-    monkeypatch.setattr(functions._FunctionEmitter, "_simple_value", first_field)
+    monkeypatch.setattr(functions._FunctionEmitter, "_value", first_field)
     mod = relayvm.parse("""type Box { Box((int32, int32)) }
         def @main() { 0 }
         def @second(%box: Box) { match (%box) { Box(%pair) => %pair.1 } }""")

@@ -5,20 +5,20 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from relayvm import sizes, vm
-from relayvm.compiler import passes
-from relayvm.compiler.emit import memory, regions
-from relayvm.compiler.kernels import evaluate
-from relayvm.compiler.kernels import lowering as kernels
+from relayvm.compiler import pipeline
+from relayvm.compiler.kernels import evaluate, lowering
 from relayvm.compiler.kernels.cpu import loops, tiles
 from relayvm.compiler.kernels.llvm import render
 from relayvm.compiler.kernels.llvm.memory import Memory
-from relayvm.compiler.layout import packing
+from relayvm.compiler.layout import winograd
 from relayvm.compiler.passes import cleanup
 from relayvm.compiler.passes.simplify import RULES, Rule
+from relayvm.compiler.plan import arenas
+from relayvm.compiler.plan.data import Arena
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.onnx.export import rules
+from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Call, Constant
-from relayvm.ir.traversal import transform
 from relayvm.kernel.nest import NestBuilder
 from relayvm.ops import cumulative
 from relayvm.ops.elementwise import multiply, zeros_like
@@ -45,8 +45,8 @@ def read_past_the_end():
 
 def slot_reused_too_early():
     """An arena's slot goes to a new tensor while its last one is still to be read."""
-    take_slot = memory._take_slot
-    memory._take_slot = lambda slots, free, needed: take_slot(
+    take_slot = arenas._take_slot
+    arenas._take_slot = lambda slots, free, needed: take_slot(
         slots, free or [0][: len(slots)], needed
     )
 
@@ -105,13 +105,17 @@ def index_check_lost():
 
 def index_check_lost_in_fusion():
     """The same, but only where `take` feeds another operator of its kernel."""
-    compose = kernels.compose
+    compose = lowering.compose
+
+    def wrapping(step):
+        is_checked = step.op is take and step.attrs.mode == "raise"
+        return step._replace(attrs=Attrs({**step.attrs, "mode": "wrap"})) if is_checked else step
 
     def unchecked(group):
-        inner = kernels.operator_calls(group)[:-1]
-        return compose(transform(group, lambda x: (x in inner and _wrapping(x)) or x))
+        *inner, last = group.operators
+        return compose(replace(group, operators=(*map(wrapping, inner), last)))
 
-    kernels.compose = unchecked
+    lowering.compose = unchecked
 
 
 def size_check_lost():
@@ -121,8 +125,8 @@ def size_check_lost():
 
 def winograd_unguarded():
     """Every tile goes through Winograd's method, whatever its data."""
-    inexact_tiles = packing.inexact_tiles
-    packing.inexact_tiles = lambda *args: zeros_like(inexact_tiles(*args))
+    inexact_tiles = winograd.inexact_tiles
+    winograd.inexact_tiles = lambda *args: zeros_like(inexact_tiles(*args))
 
 
 def winograd_guard_too_lax():
@@ -147,7 +151,7 @@ def running_total_in_float32():
 
 def halves_rounded_between_kernels():
     """The compiler stores each value in the dtype that the program states."""
-    patch.object(passes, "widen_halves", passes.to_a_normal_form).start()
+    patch.object(pipeline, "widen_halves", pipeline.to_a_normal_form).start()
 
 
 def _only_without_guards(fault):
@@ -180,12 +184,11 @@ def _only_without_guards(fault):
 def slots_overlap_without_guards():
     """The usual layout starts each slot of an arena halfway through the one before it."""
 
-    def overlapping(*arguments):
-        arena = memory.plan_arena(*arguments)
-        halves = [size // 2 for size in arena.slot_sizes[:-1]]
-        return replace(arena, slot_sizes=[*halves, sum(arena.slot_sizes)][: len(arena.slot_sizes)])
+    def overlapping(device, slot_bytes, slots):
+        halves = [size // 2 for size in slot_bytes[:-1]]
+        return Arena(device, (*halves, sum(slot_bytes)), slots)
 
-    _only_without_guards(patch.object(regions, "plan_arena", overlapping))
+    _only_without_guards(patch.object(arenas, "Arena", overlapping))
 
 
 def shared_kernel_loses_a_task():

@@ -57,9 +57,9 @@ class _Printer:
             yield f"  check {self._sizes([need.condition])}"
         for step in region.steps:
             places = [arena.slots[x] for x in step.outputs if x in arena.slots] if arena else []
-            yield f"  {self._step(step)}{''.join(f'; into slot {slot}' for slot in places)}"
+            yield f"  {self._step(step, ''.join(f' in slot {slot}' for slot in places))}"
 
-    def _step(self, step: data.Step) -> str:
+    def _step(self, step: data.Step, place: str = "") -> str:
         value, inputs = step.value, self._atoms(step.inputs)
         match step:
             case data.Launch():
@@ -79,7 +79,7 @@ class _Printer:
                 text = "tail " * isinstance(step, data.TailCall) + self._value(value, inputs)
                 if isinstance(step, data.Operation) and step.device is not None:
                     text += f" on {DEVICES[step.device]}"
-        outputs = f"{self._atoms(step.outputs)} = " if step.outputs else ""
+        outputs = f"{self._atoms(step.outputs)}{place} = " if step.outputs else ""
         return outputs + text + self._releases(step.releases)
 
     def _value(self, value: Expr, inputs: str) -> str:
