@@ -98,8 +98,8 @@ class _Layout(Rewriter):
         if value.op is transpose and value.rank > 2 and operands[0] not in self._images:
             order = permutation(value.attrs.axes, value.rank)
             if order[1] == value.rank - 1:
-                image = transpose(operands[0], [order[axis] for axis in _to_last(value.rank)])
-                return self._restore(image, _to_first(value.rank))
+                moved = transpose(operands[0], [order[axis] for axis in _to_last(value.rank)])
+                return self._restore(moved, _to_first(value.rank))
         source = viewed(value)
         if source is not None and (image := self._images.get(source, self._grouped.get(source))):
             return self._view(value, image)

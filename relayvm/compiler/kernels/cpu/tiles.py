@@ -128,8 +128,8 @@ class Tiles:
             with nest.if_(has_parts):
                 self._move_into(totals, sums)
         with nest.if_(has_parts):
-            for row, partial in enumerate(sums):
-                nest.assign(partial, totals[row, self.lane].astype(self.dtype))
+            for number, partial in enumerate(sums):
+                nest.assign(partial, totals[number, self.lane].astype(self.dtype))
 
     @contextmanager
     def _loops(
