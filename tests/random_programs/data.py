@@ -54,6 +54,14 @@ def _with_regions(rng, values):
     return values
 
 
+def _with_a_stuck_channel(rng, values):
+    """One slice along the longest axis holds one large value, as from a broken sensor."""
+    if values.size:
+        channels = np.moveaxis(values, np.argmax(values.shape), 0)
+        channels[rng.integers(len(channels))] = rng.choice([-9999.0, 65535.0])
+    return values
+
+
 def _scaled(rng, values):
     """Each slice along one axis is in units of its own."""
     axis = rng.integers(values.ndim)
@@ -67,6 +75,8 @@ _INEXACT = {
     "wide": lambda rng, x: x * 10 ** rng.uniform(-6, 6, x.shape),
     "regions": _with_regions,
     "spikes": lambda rng, x: _sprinkled(rng, x, (30.0, -300.0, 1e4, 1e9, np.nan, np.inf)),
+    "stuck": _with_a_stuck_channel,
+    "sparse": lambda rng, x: x * (rng.random(x.shape) < 0.05),
     "scaled": _scaled,
     "pruned": lambda rng, x: x * (rng.random(x.shape) < rng.choice([0.1, 0.5])),
     "positive": lambda rng, x: np.abs(x),

@@ -57,7 +57,15 @@ def export(module, counts):
             return _refusing(error)
         raise
     names = [port.name for port in model.graph.input]
-    return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+    has_loops = b"Loop" in model.SerializeToString()  # At any depth.
+
+    def run(inputs):
+        """None if it would take too long: a sort's or a scan's loop copies its result each trip."""
+        if has_loops and any(array.size > _MOST_FOR_A_LOOP for array in inputs):
+            return None
+        return session.run(None, dict(zip(names, inputs, strict=True)))
+
+    return run
 
 
 def _refusing(error):
@@ -66,13 +74,7 @@ def _refusing(error):
 
 
 def can_witness(steps):
-    return not any(_is_left_open(step) or _is_too_slow(step) for step in steps)
-
-
-def _is_too_slow(step):
-    """These are exported as loops that copy their whole result for each element."""
-    is_loop = re.search("cumprod|logcumsumexp|sort|unique", step.name)
-    return is_loop and step.operands[0].size > _MOST_FOR_A_LOOP
+    return not any(map(_is_left_open, steps))
 
 
 def _is_left_open(step):

@@ -142,7 +142,8 @@ class Trial:
 
     def _check_export(self, onnx_model, module, inputs, expected):
         self.announce("ONNX Runtime")
-        results = onnx_model(inputs)
+        if (results := onnx_model(inputs)) is None:
+            return
         if any(want.mismatch(got) for got, want in zip(results, expected, strict=True)):
             oracle = Oracle(module, ONNX_RUNTIME)  # It promises less than relayvm does.
             try:

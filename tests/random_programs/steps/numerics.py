@@ -4,7 +4,7 @@ from relayvm import dtypes
 from tests.random_programs.draft import K, M, N
 from tests.random_programs.steps.products import epilogue
 
-_UNEVEN = ("regions", "regions", "regions", "spikes", "wide", "real")
+_UNEVEN = ("regions", "regions", "regions", "spikes", "stuck", "sparse", "wide", "real")
 _ONE_SIGN = ("level", "level", "level", "positive")
 _MOST_TERMS = 300_000
 
