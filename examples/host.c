@@ -10,7 +10,7 @@
 
 #include "relayvm.h"
 
-enum { THREADS = 4, CALLS = 20, MOST_PORTS = 16, MOST_AXES = 8 };
+enum { THREADS = 4, CALLS = 20, MAX_PORTS = 16, MAX_AXES = 8 };
 
 typedef struct {
     RelayvmExecutable *executable;
@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     const Model *model;
     int64_t size; /* For every axis that the model leaves open. */
-    double squares[MOST_PORTS];
+    double squares[MAX_PORTS];
     RelayvmError error;
 } Request;
 
@@ -37,7 +37,7 @@ static int64_t count_elements(const DLTensor *tensor) {
 }
 
 static void show_port(const Model *model, const char *role, int index, const RelayvmPort *port) {
-    if (index == MOST_PORTS || port->rank > MOST_AXES) give_up("the model is too wide for this");
+    if (index == MAX_PORTS || port->rank > MAX_AXES) give_up("the model is too wide for this");
     if (port->dtype.code != kDLFloat || port->dtype.bits != 32) give_up("a port is not float32");
     printf("%s %s", role, port->name);
     for (int axis = 0; axis < port->rank; axis++) {
@@ -74,9 +74,9 @@ static double sum_of_squares(const DLTensor *tensor) {
 static void *serve(void *argument) {
     Request *request = argument;
     const Model *model = request->model;
-    int64_t shapes[MOST_PORTS][MOST_AXES];
-    DLTensor inputs[MOST_PORTS];
-    DLManagedTensorVersioned *outputs[MOST_PORTS];
+    int64_t shapes[MAX_PORTS][MAX_AXES];
+    DLTensor inputs[MAX_PORTS];
+    DLManagedTensorVersioned *outputs[MAX_PORTS];
 
     for (int i = 0; i < model->inputs; i++) inputs[i] = make_input(request, i, shapes[i]);
     for (int call = 0; call < CALLS; call++) {

@@ -86,12 +86,12 @@ def DynamicToStatic() -> Pass:
 def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
     """Compute equal calls once, except those that `fskip` picks."""
 
-    class Sharer(cleanup.Sharer):
+    class Eliminator(cleanup.CommonSubexprEliminator):
         def step(self, value: Expr, name: str) -> Expr:
             is_skipped = fskip is not None and isinstance(value, Call) and fskip(value)
             return Rewriter.step(self, value, name) if is_skipped else super().step(value, name)
 
-    return _pass(cleanup.eliminate_common_subexpressions.info, _each(Sharer))
+    return _pass(cleanup.eliminate_common_subexpressions.info, _each(Eliminator))
 
 
 def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False) -> Pass:

@@ -127,9 +127,7 @@ def product_of(layout, batch, m, k, n, dtype):
 @pytest.mark.parametrize(("m", "k", "n"), [(132, 68, 72), (67, 21, 129)], ids=["runs", "elements"])
 @pytest.mark.sample(3)
 def test_each_tiling(gpu, layout, m, k, n, monkeypatch):
-    monkeypatch.setattr(
-        contraction, "_LEAST_TILES", {contraction._LARGE: 6, contraction._MEDIUM: 12}
-    )
+    monkeypatch.setattr(contraction, "_MIN_TILES", {contraction._LARGE: 6, contraction._MEDIUM: 12})
     module, feeds = product_of(layout, (1, 2, 3), m, k, n, "float32")
     machine = relayvm.vm.VirtualMachine(exe := agrees(gpu, module, feeds))
     assert exe.stats["kernels"] == 2 + (k % 4 == 0)

@@ -33,8 +33,8 @@ from relayvm.ir.traversal import free_vars
 from relayvm.sizes import Size
 
 # Longer chains gain nothing, and would nest expressions too deeply to render.
-_MOST_DEPTH = 32
-_MOST_MEMBERS = 128
+_MAX_DEPTH = 32
+_MAX_MEMBERS = 128
 
 # The index at which a group stores its results, and that with its leading axes rearranged.
 _ALIGNED, _REARRANGED = "aligned", "rearranged"
@@ -78,7 +78,7 @@ class _Use:
 
 def _accepts(group: Group, var: Var, access: Access, use: _Use) -> bool:
     """Applies the table at the top of this file."""
-    if use.depth > _MOST_DEPTH or len(group.members) >= _MOST_MEMBERS:
+    if use.depth > _MAX_DEPTH or len(group.members) >= _MAX_MEMBERS:
         return False
     if Kind.CONTRACTION in use.within:
         return access.kind in (Kind.VIEW, Kind.MOVE) and access.is_affine

@@ -29,7 +29,7 @@ from relayvm.kernel.scalar import (
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
-_MOST_UNROLLED = 9  # A 3 x 3 window.
+_MAX_UNROLLED = 9  # A 3 x 3 window.
 _PART = 128  # Steps of a long sum.
 _CYCLES = {
     "divide": 4,
@@ -83,7 +83,7 @@ def vector_width(values: Sequence[Scalar], axis: Symbol, processor: Processor) -
 
 
 def unrolling(extent: Size) -> int:
-    return extent if isinstance(extent, int) and 0 < extent <= _MOST_UNROLLED else 1
+    return extent if isinstance(extent, int) and 0 < extent <= _MAX_UNROLLED else 1
 
 
 def vector_steps(nest: NestBuilder, lane: Lane, start: Size, length: Size) -> Iterator[Size]:
@@ -205,13 +205,13 @@ class Evaluator:
         )
         copies = unrolling(extent_of(axis)) if is_small else 1
         within = sizes.ceil_divide(volume(inner), 1 if lane is None else lane.width)
-        most = sizes.maximum(_PART // sizes.maximum(within, 1), 1)
-        for part, start, length in self._parts(operation, total, axis, most):
+        max_steps = sizes.maximum(_PART // sizes.maximum(within, 1), 1)
+        for part, start, length in self._parts(operation, total, axis, max_steps):
             with self.nest.loop(start + length, start=start, index=axis, unroll=copies):
                 self._accumulate(operation, part, space, lane)
 
     def _parts(
-        self, operation: str, total: Variable, axis: Symbol, most: Size
+        self, operation: str, total: Variable, axis: Symbol, max_steps: Size
     ) -> Iterator[tuple[Variable, Size, Size]]:
         """Yields what to add to, for a start and a length along `axis`.
 
@@ -220,13 +220,13 @@ class Evaluator:
         """
         nest, extent = self.nest, extent_of(axis)
         is_rounded = operation == "add" and total.dtype == "float32"
-        if not is_rounded or self.processor is None or sizes.prove(extent <= most):
+        if not is_rounded or self.processor is None or sizes.prove(extent <= max_steps):
             yield total, 0, extent
             return
-        most, parts = nest.define(most), nest.variable(0, "float64", lane_of(total))
-        with nest.loop(sizes.ceil_divide(extent, most)) as number:
-            part, start = nest.variable(0, total.dtype, lane_of(total)), number * most
-            yield part, start, nest.define(sizes.minimum(most, extent - start))
+        max_steps, parts = nest.define(max_steps), nest.variable(0, "float64", lane_of(total))
+        with nest.loop(sizes.ceil_divide(extent, max_steps)) as number:
+            part, start = nest.variable(0, total.dtype, lane_of(total)), number * max_steps
+            yield part, start, nest.define(sizes.minimum(max_steps, extent - start))
             nest.assign(parts, parts + part.astype("float64"))
         nest.assign(total, total + parts.astype(total.dtype))
 

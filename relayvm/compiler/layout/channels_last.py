@@ -52,7 +52,7 @@ _POOLS += (pooling.global_max_pool2d, pooling.global_avg_pool2d)
 _POOLS += (*ADAPTIVE_MAX_POOLS.values(), *ADAPTIVE_AVG_POOLS.values())
 _REDUCTIONS = (reduction.sum_, reduction.mean, reduction.max_, reduction.min_)
 # A lone filter over fewer channels fills no vector, and is faster in a panel that is nearly empty.
-_LEAST_VECTOR_CHANNELS = 16
+_MIN_VECTOR_CHANNELS = 16
 
 
 def choose_layouts(processor: Processor) -> Pass:
@@ -140,7 +140,7 @@ class _Layout(Rewriter):
         outputs = weight.shape[-1]
         if not isinstance(outputs, int) or outputs == 0:
             return call
-        is_thin = outputs == 1 and sizes.prove(data.shape[-1] < _LEAST_VECTOR_CHANNELS)
+        is_thin = outputs == 1 and sizes.prove(data.shape[-1] < _MIN_VECTOR_CHANNELS)
         if outputs == attrs.groups and not is_thin:
             # With one filter to a group, as when depthwise, there is no panel to fill.
             layouts = {"data_layout": last, "kernel_layout": f"{letters}IO", "out_layout": ""}

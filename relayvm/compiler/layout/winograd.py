@@ -28,10 +28,10 @@ from relayvm.sizes import Size
 from relayvm.target import Processor
 
 # With fewer channels, Winograd's transforms cost more than it saves.
-_LEAST_WINOGRAD_CHANNELS = 32
+_MIN_WINOGRAD_CHANNELS = 32
 # Tiles of 4 make the filters four times as large. Filters above this size belong to images so
 # small that reading them would be the main cost, and get tiles of 2.
-_MOST_FOR_LARGE_TILES = 256 * 256
+_MAX_CHANNEL_PAIRS_FOR_LARGE_TILES = 256 * 256
 
 
 def winograd_convolution(
@@ -43,11 +43,11 @@ def winograd_convolution(
     windows = make_windows((3, 3), attrs.strides, attrs.dilation, attrs.padding)
     is_plain = attrs.groups == 1 and attrs.out_dtype in ("", "float32")
     is_dense = all(window.stride == window.dilation == 1 for window in windows)
-    is_wide = min(weight.data.shape[-2:]) >= _LEAST_WINOGRAD_CHANNELS
+    is_wide = min(weight.data.shape[-2:]) >= _MIN_WINOGRAD_CHANNELS
     if not (is_plain and is_dense and is_wide and (scales := channel_scales(weight.data))):
         return None
     inputs, outputs = weight.data.shape[-2:]
-    tile = 4 if inputs * outputs <= _MOST_FOR_LARGE_TILES else 2
+    tile = 4 if inputs * outputs <= _MAX_CHANNEL_PAIRS_FOR_LARGE_TILES else 2
     before = [window.before for window in windows]
     counts = [sizes.ceil_divide(length, tile) for length in size]
 

@@ -64,10 +64,10 @@ class Folder(Rewriter):
 @compiler_pass("EliminateCommonSubexpr", opt_level=2)
 def eliminate_common_subexpressions(module: IRModule) -> IRModule:
     """Compute once what several steps compute from the same operands."""
-    return module.map_functions(lambda function: Sharer().function(function))
+    return module.map_functions(lambda function: CommonSubexprEliminator().function(function))
 
 
-class Sharer(Rewriter):
+class CommonSubexprEliminator(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self._seen: list[dict[Hashable, Expr]] = []

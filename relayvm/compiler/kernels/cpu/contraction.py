@@ -221,14 +221,14 @@ class ContractionSchedule:
 
 def _panels_for_one_row(tiles: Tiles) -> int:
     """If there is more than one task, two threads get as many each."""
-    panels, most = tiles.panels, _PANELS_FOR_ONE_ROW // (2 if tiles.lane.width > 32 else 1)
-    if isinstance(panels, int) and panels > most:
+    panels, limit = tiles.panels, _PANELS_FOR_ONE_ROW // (2 if tiles.lane.width > 32 else 1)
+    if isinstance(panels, int) and panels > limit:
         panels = math.ceil(panels / 2)
-    return _even_share(panels, most)
+    return _even_share(panels, limit)
 
 
-def _even_share(count: Size, most: int) -> int:
-    """The size of the fewest equal parts of `count` that are at most `most`."""
+def _even_share(count: Size, limit: int) -> int:
+    """The size of the fewest equal parts of `count` that are at most `limit`."""
     if not isinstance(count, int) or count == 0:
-        return most
-    return math.ceil(count / math.ceil(count / most))
+        return limit
+    return math.ceil(count / math.ceil(count / limit))

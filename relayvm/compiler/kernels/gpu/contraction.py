@@ -24,12 +24,12 @@ from relayvm.kernel.scalar import Apply, Scalar
 from relayvm.kernel.tensor import MAX_PLAIN_SUM
 from relayvm.sizes import Size, Symbol
 
-_LEAST_SIDE = 8  # A thinner product is bound by memory, and runs as a reduction.
+_MIN_SIDE = 8  # A thinner product is bound by memory, and runs as a reduction.
 _LARGE = Tiling((128, 128), each=(8, 8), step=16, slots=3)
 _MEDIUM = Tiling((64, 64), each=(8, 4), step=32, slots=3)
 _SMALL = Tiling((32, 32), each=(8, 4), step=64, slots=3)
 # Larger tiles are a little faster, but only if there are enough to keep a large GPU evenly busy.
-_LEAST_TILES = {_LARGE: 512, _MEDIUM: 192}
+_MIN_TILES = {_LARGE: 512, _MEDIUM: 192}
 _FOR_EIGHT_BYTES = Tiling((64, 64), each=(4, 4), step=16, slots=2)
 
 
@@ -49,7 +49,7 @@ def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
         plans = [Plan(count, partial(_on_cores, matrices, product, tiling))]
         if not smaller:
             return plans
-        is_filled = (count >= _LEAST_TILES[tiling]) & (side > min(tiling.shape) // 2)
+        is_filled = (count >= _MIN_TILES[tiling]) & (side > min(tiling.shape) // 2)
         return either(is_filled, lambda: plans, partial(on_cores, *smaller))
 
     def in_tiles() -> list[Plan]:
@@ -81,7 +81,7 @@ def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
 def _is_thin(axes: Sequence[Symbol]) -> Size:
     """An empty product is not worth a kernel of its own."""
     known = math.prod(axis.extent for axis in axes if isinstance(axis.extent, int))
-    return volume(axes) < _LEAST_SIDE if known < _LEAST_SIDE else 0
+    return volume(axes) < _MIN_SIDE if known < _MIN_SIDE else 0
 
 
 def _on_cores(

@@ -13,8 +13,8 @@ from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Buffer, Load, Reduce, Scalar, extent_of, guard, identity_of
 from relayvm.sizes import Symbol
 
-_MOST_RESULTS = 64
-_LEAST_LENGTH = 1 << 16
+_MAX_RESULTS = 64
+_MIN_LENGTH = 1 << 16
 _PART = 1 << 13
 
 
@@ -23,8 +23,8 @@ def plan_any_reductions(space: Space) -> list[Plan]:
     # A normalisation has as many results as terms.
     if not lengths or any(extent_of(axis) in lengths for axis in space.axes):
         return plan_reductions(space)
-    is_long = reduce(sizes.maximum, lengths) >= _LEAST_LENGTH
-    are_few = volume(space.axes) <= _MOST_RESULTS
+    is_long = reduce(sizes.maximum, lengths) >= _MIN_LENGTH
+    are_few = volume(space.axes) <= _MAX_RESULTS
     return either(is_long & are_few, partial(_in_parts, space), partial(plan_reductions, space))
 
 

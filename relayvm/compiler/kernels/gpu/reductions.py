@@ -38,10 +38,10 @@ from relayvm.kernel.scalar import (
 )
 from relayvm.sizes import Size, Symbol
 
-_MOST_FOR_A_THREAD = 32
-_MOST_FOR_A_WARP = 1024
+_MAX_THREAD_TERMS = 32
+_MAX_WARP_TERMS = 1024
 _SPREAD_TEAM = 16
-_MOST_UNROLLED = 8
+_MAX_UNROLLED = 8
 _PART = 1024
 
 
@@ -53,7 +53,7 @@ def plan_reductions(space: Space) -> list[Plan]:
     if not found:
         return [plan_elements(space)]
     length = reduce(sizes.maximum, [volume(node.axes) for node in found])
-    if sizes.prove(length * volume(inner) <= _MOST_FOR_A_THREAD):
+    if sizes.prove(length * volume(inner) <= _MAX_THREAD_TERMS):
         return [plan_elements(space)]
 
     def plan(size: int, is_spread: bool = False) -> list[Plan]:
@@ -64,7 +64,7 @@ def plan_reductions(space: Space) -> list[Plan]:
 
     if outer and _runs_along(found[-1], outer[-1]):
         return plan(_SPREAD_TEAM, is_spread=True)
-    return either(length <= _MOST_FOR_A_WARP, partial(plan, WARP), partial(plan, THREADS))
+    return either(length <= _MAX_WARP_TERMS, partial(plan, WARP), partial(plan, THREADS))
 
 
 def shareable(values: Sequence[Scalar]) -> list[Reduce]:
@@ -133,14 +133,14 @@ class _Team:
         def at(run: Size) -> Space:
             return row.substitute(at_run(axes, run * width, step, *row.places, *row.values))
 
-        if isinstance(iterations, int) and 0 < iterations <= _MOST_UNROLLED:
+        if isinstance(iterations, int) and 0 < iterations <= _MAX_UNROLLED:
             iteration = self._symbol("iteration", iterations, runs)
             run = iteration * self._size + self._member
             with grid.unrolled(iterations, iteration), grid.if_(run < runs):
                 yield self._from_registers(at(run), iteration, step), step
         else:
             own = sizes.ceil_divide(runs - self._member, self._size)
-            with grid.loop(own, unroll=4 if width > 1 else _MOST_UNROLLED) as iteration:
+            with grid.loop(own, unroll=4 if width > 1 else _MAX_UNROLLED) as iteration:
                 yield at(grid.define(iteration * self._size + self._member, runs)), step
 
     def _from_registers(self, run: Space, iteration: Symbol, step: Symbol) -> Space:

@@ -25,7 +25,7 @@ from relayvm.kernel.scalar import (
 )
 from relayvm.sizes import Size, Symbol
 
-_MOST_STRIDE = 3
+_MAX_STRIDE = 3
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Operand:
         if not self.axes:
             return True
         strides = [stride_of(load.offset, self.axes[-1]) for load in traversal.loads(self.value)]
-        return not any(x not in (None, 0) and sizes.prove(x <= _MOST_STRIDE) for x in strides)
+        return not any(x not in (None, 0) and sizes.prove(x <= _MAX_STRIDE) for x in strides)
 
     @property
     def width(self) -> int:

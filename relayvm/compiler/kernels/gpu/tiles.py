@@ -15,7 +15,7 @@ from relayvm.sizes import Size
 
 RUN = 4
 _PART = 4096  # Of a long sum, which the slices of a block share.
-_MOST_SUMS_TO_UNROLL = 32  # Beside runs along the depth of both operands, more would spill.
+_MAX_SUMS_TO_UNROLL = 32  # Beside runs along the depth of both operands, more would spill.
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Sums:
         """Add the products from one depth up to another."""
         grid, tiling = self._grid, self._tiling
         runs = tiling.step // tiling.slices // RUN
-        is_crowded = self._has_depths_last and len(self._sums) > _MOST_SUMS_TO_UNROLL
+        is_crowded = self._has_depths_last and len(self._sums) > _MAX_SUMS_TO_UNROLL
 
         def multiply(part: Size) -> None:
             with grid.loop(runs, unroll=1 if is_crowded else runs) as number:

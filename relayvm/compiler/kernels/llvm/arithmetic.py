@@ -110,13 +110,13 @@ def _divide(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:
 
 
 def _shift(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:
-    most = integer(int(a.element[1:]) - 1, a.element)
-    if b.is_constant and b.lanes == 1 and 0 <= int(b.text) <= int(most.text):
+    last_bit = integer(int(a.element[1:]) - 1, a.element)
+    if b.is_constant and b.lanes == 1 and 0 <= int(b.text) <= int(last_bit.text):
         return f.binary(instruction, a, b)
-    shifted = f.binary(instruction, a, f.intrinsic("umin", b, most))
+    shifted = f.binary(instruction, a, f.intrinsic("umin", b, last_bit))
     if instruction == "ashr":
         return shifted
-    return f.select(f.binary("icmp ugt", b, most), integer(0, a.element), shifted)
+    return f.select(f.binary("icmp ugt", b, last_bit), integer(0, a.element), shifted)
 
 
 def _call_library(f: FunctionWriter, name: str, *args: Value) -> Value:

@@ -45,7 +45,7 @@ from relayvm.kernel.traversal import lookups, walk
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
-_MOST_STACK_BYTES = 16 * 1024
+_MAX_STACK_BYTES = 16 * 1024
 _CACHE_LINE = 64
 
 
@@ -124,7 +124,7 @@ class _Renderer:
             word = self._word(buffer)
             return f.pure(f"load ptr, {word}", "ptr", 1) if buffer.shape else word
         size = sizes.ceil_divide(buffer.size * dtypes.itemsize(buffer.dtype), 64) * 64
-        if isinstance(size, int) and self._stack_bytes + size <= _MOST_STACK_BYTES:
+        if isinstance(size, int) and self._stack_bytes + size <= _MAX_STACK_BYTES:
             self._stack_bytes += size
             return Value(f.slot("i8", count=max(size, 64)).text, "ptr")
         start, offset = (
