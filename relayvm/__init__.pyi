@@ -37,8 +37,8 @@ from relayvm.errors import OutOfMemoryError as OutOfMemoryError
 from relayvm.errors import ParseError as ParseError
 from relayvm.errors import TypeCheckError as TypeCheckError
 from relayvm.errors import UnsupportedError as UnsupportedError
+from relayvm.export import to_onnx as to_onnx
 from relayvm.frontend import import_model as import_model
-from relayvm.frontend.onnx.export import to_onnx as to_onnx
 from relayvm.ir.adt import Clause as Clause
 from relayvm.ir.adt import Constructor as Constructor
 from relayvm.ir.adt import Match as Match

@@ -18,7 +18,7 @@ ROWS = [
     ["ir"],
     ["kernel"],
     ["ops"],
-    ["frontend"],
+    ["frontend", "export"],
     ["compiler"],
     ["vm"],
     ["compiling"],

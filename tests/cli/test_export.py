@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from tests.end_to_end import models
-from tests.frontend.onnx.export.runtime import runner
+from tests.export.runtime import runner
 
 
 def test_the_exported_file_runs_in_onnx_runtime(shell):

@@ -16,7 +16,7 @@ from relayvm.cli.commands import inspect
 from relayvm.compiler import driver
 from relayvm.debug import comparing
 from relayvm.debug.cases import Case
-from relayvm.frontend.onnx.export import storage
+from relayvm.export import storage
 from tests.frontend.oracle import model_of, normal
 
 REFUSAL = "is also being read"

@@ -16,7 +16,7 @@ from relayvm.compiler.passes.simplify import RULES, Rule
 from relayvm.compiler.plan import arenas
 from relayvm.compiler.plan.data import Arena
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.onnx.export import rules
+from relayvm.export import rules
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Call, Constant
 from relayvm.kernel.nest import NestBuilder

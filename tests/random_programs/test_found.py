@@ -7,7 +7,7 @@ import relayvm
 from relayvm import vm
 from relayvm.errors import ExecutionError, TypeCheckError
 from tests.compiler.witnesses import Witnesses, call, module_of, tensor, weight, whole_numbers
-from tests.frontend.onnx.export.runtime import check as check_export
+from tests.export.runtime import check as check_export
 from tests.random_programs.generator import Program
 from tests.random_programs.worker import Worker
 

@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> None:
     plan_output(args.output)
     shapes = options.by_name(args.shape, "--shape")
+    from relayvm.export import to_onnx
     from relayvm.frontend import import_model
-    from relayvm.frontend.onnx.export import to_onnx
 
     to_onnx(import_model(args.model, shapes), path=args.output)

@@ -13,20 +13,20 @@ from onnx import helper
 
 from relayvm import sizes
 from relayvm.errors import InputError, UnsupportedError
-from relayvm.frontend.onnx.export.frame import Frame
-from relayvm.frontend.onnx.export.graph import (
+from relayvm.export.frame import Frame
+from relayvm.export.graph import (
     BIT_CAST_VERSIONS,
     VERSIONS,
     Graph,
     Value,
     require_dtype,
 )
-from relayvm.frontend.onnx.export.items import Failure, Item, tensors
-from relayvm.frontend.onnx.export.program import Program
-from relayvm.frontend.onnx.export.scope import Scope
-from relayvm.frontend.onnx.export.storage import store
-from relayvm.frontend.onnx.export.walk import Walk
-from relayvm.frontend.onnx.export.writer import Port, write_graph
+from relayvm.export.items import Failure, Item, tensors
+from relayvm.export.program import Program
+from relayvm.export.scope import Scope
+from relayvm.export.storage import store
+from relayvm.export.walk import Walk
+from relayvm.export.writer import Port, write_graph
 from relayvm.ir.expr import Expr, Function
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule

@@ -9,7 +9,7 @@ from relayvm.errors import UnsupportedError
 from relayvm.ir.expr import Function, TupleGetItem, Var, const
 from relayvm.ir.module import IRModule
 from relayvm.ir.types import TensorType, scalar_type
-from tests.frontend.onnx.export.runtime import check, flat, nodes, runner
+from tests.export.runtime import check, flat, nodes, runner
 from tests.frontend.oracle import model_of, normal, reference
 from tests.ops.samples import assert_agree
 

@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from relayvm import dtypes, sizes
-from relayvm.frontend.onnx.export import arithmetic
-from relayvm.frontend.onnx.export.graph import Value
-from relayvm.frontend.onnx.export.rules.table import exports
-from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.export import arithmetic
+from relayvm.export.graph import Value
+from relayvm.export.rules.table import exports
+from relayvm.export.scope import Scope
 from relayvm.frontend.onnx.tensors import element_type_of
 from relayvm.ir.types import TensorType, Type
 from relayvm.ops.reduction import Axes, reduced_axes

@@ -8,11 +8,11 @@ import pytest
 
 import relayvm
 from relayvm.errors import InputError, UnsupportedError
-from relayvm.frontend.onnx.export import storage
+from relayvm.export import storage
 from relayvm.ir.expr import Constant, Function, Tuple, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.types import TensorType
-from tests.frontend.onnx.export.runtime import check, runner
+from tests.export.runtime import check, runner
 from tests.frontend.oracle import model_of, normal
 from tests.ops.samples import assert_agree
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from relayvm import sizes
-from relayvm.frontend.onnx.export.definitions import from_definition
-from relayvm.frontend.onnx.export.graph import Value, require_dtype
-from relayvm.frontend.onnx.export.nests import from_nest
-from relayvm.frontend.onnx.export.rules import RULES
-from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.export.definitions import from_definition
+from relayvm.export.graph import Value, require_dtype
+from relayvm.export.nests import from_nest
+from relayvm.export.rules import RULES
+from relayvm.export.scope import Scope
 from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Call, Tuple
 from relayvm.ir.types import TensorType, Type

@@ -8,8 +8,8 @@ from functools import partial, reduce
 
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.onnx.export import arithmetic
-from relayvm.frontend.onnx.export.graph import Graph, Value
+from relayvm.export import arithmetic
+from relayvm.export.graph import Graph, Value
 from relayvm.ir.types import TensorType
 from relayvm.sizes import Atom, Compound, Size, Symbol
 

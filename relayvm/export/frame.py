@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from relayvm.frontend.onnx.export.graph import Graph, Value
-from relayvm.frontend.onnx.export.items import Closure, Item
-from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.export.graph import Graph, Value
+from relayvm.export.items import Closure, Item
+from relayvm.export.scope import Scope
 from relayvm.ir.expr import Expr, Var
 from relayvm.ir.types import TensorType, TupleType, Type
 

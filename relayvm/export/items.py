@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.onnx.export.graph import Graph, Value
+from relayvm.export.graph import Graph, Value
 from relayvm.ir.adt import Constructor
 from relayvm.ir.expr import Expr, Function
 from relayvm.sizes import Atom

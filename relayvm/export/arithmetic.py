@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from relayvm import dtypes
-from relayvm.frontend.onnx.export.graph import Graph, Value
+from relayvm.export.graph import Graph, Value
 
 # ONNX defines few operators for these dtypes, and runtimes implement fewer.
 _WIDER = {

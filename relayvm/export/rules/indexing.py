@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes, sizes
-from relayvm.frontend.onnx.export import arithmetic
-from relayvm.frontend.onnx.export.graph import Value
-from relayvm.frontend.onnx.export.rules.table import exports
-from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.export import arithmetic
+from relayvm.export.graph import Value
+from relayvm.export.rules.table import exports
+from relayvm.export.scope import Scope
 from relayvm.ir.types import TensorType, Type
 from relayvm.sizes import Size
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from relayvm import sizes
-from relayvm.frontend.onnx.export import arithmetic, bits
-from relayvm.frontend.onnx.export.checks import PASSED, passes
-from relayvm.frontend.onnx.export.graph import Graph, Value
-from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.export import arithmetic, bits
+from relayvm.export.checks import PASSED, passes
+from relayvm.export.graph import Graph, Value
+from relayvm.export.scope import Scope
 from relayvm.kernel import scalar
 from relayvm.kernel.dots import DOTS
 from relayvm.kernel.scalar import (

@@ -5,7 +5,7 @@ import pytest
 
 import relayvm
 from benchmarks.corpus import folder_of
-from tests.frontend.onnx.export.runtime import runner
+from tests.export.runtime import runner
 
 MODELS = sorted(folder_of("").glob("*/model.onnx"))
 

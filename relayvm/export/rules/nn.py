@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 from relayvm import dtypes, sizes
-from relayvm.frontend.onnx.export import arithmetic
-from relayvm.frontend.onnx.export.graph import Value
-from relayvm.frontend.onnx.export.rules.numeric import mean_over
-from relayvm.frontend.onnx.export.rules.table import exports
-from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.export import arithmetic
+from relayvm.export.graph import Value
+from relayvm.export.rules.numeric import mean_over
+from relayvm.export.rules.table import exports
+from relayvm.export.scope import Scope
 from relayvm.ir.types import TensorType, Type
 from relayvm.ops.core.requirements import collect_requirements
 from relayvm.ops.core.shapes import normalize_axes

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import onnx
 from onnx import helper
 
-from relayvm.frontend.onnx.export.graph import Graph, Node, Value
+from relayvm.export.graph import Graph, Node, Value
 from relayvm.frontend.onnx.tensors import Array, element_type_of
 
 

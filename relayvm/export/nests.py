@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from relayvm.frontend.onnx.export.checks import recording
-from relayvm.frontend.onnx.export.definitions import Grid
-from relayvm.frontend.onnx.export.graph import Graph, Value
-from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.export.checks import recording
+from relayvm.export.definitions import Grid
+from relayvm.export.graph import Graph, Value
+from relayvm.export.scope import Scope
 from relayvm.kernel.nest import Assign, Block, Define, Filled, For, If, Statement, Store, While
 from relayvm.kernel.scalar import Buffer, Scalar, Variable, extent_of, lane_of
 from relayvm.sizes import Atom, Size

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.onnx.export import data, loops
-from relayvm.frontend.onnx.export.frame import Activation, Frame
-from relayvm.frontend.onnx.export.graph import Value
-from relayvm.frontend.onnx.export.items import Closure, Failure, Item, branch, leaves
-from relayvm.frontend.onnx.export.operators import export_call
-from relayvm.frontend.onnx.export.program import Program, split_tail
+from relayvm.export import data, loops
+from relayvm.export.frame import Activation, Frame
+from relayvm.export.graph import Value
+from relayvm.export.items import Closure, Failure, Item, branch, leaves
+from relayvm.export.operators import export_call
+from relayvm.export.program import Program, split_tail
 from relayvm.ir.adt import Clause, Constructor, Match
 from relayvm.ir.blocks import Binding, flatten
 from relayvm.ir.expr import (

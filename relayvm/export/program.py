@@ -6,8 +6,8 @@ from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from relayvm import sizes
-from relayvm.frontend.onnx.export.items import Closure, Item, leaves
-from relayvm.frontend.onnx.export.rules import RULES
+from relayvm.export.items import Closure, Item, leaves
+from relayvm.export.rules import RULES
 from relayvm.ir.adt import Constructor, Match
 from relayvm.ir.blocks import Binding, split_block
 from relayvm.ir.expr import Call, Expr, GlobalVar, If, Var

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.onnx.export.graph import Graph, Value
-from relayvm.frontend.onnx.export.items import Item
+from relayvm.export.graph import Graph, Value
+from relayvm.export.items import Item
 from relayvm.ir.adt import (
     Constructor,
     Pattern,

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from relayvm import sizes
-from relayvm.frontend.onnx.export import arithmetic
-from relayvm.frontend.onnx.export.graph import Value
-from relayvm.frontend.onnx.export.rules.table import exports
-from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.export import arithmetic
+from relayvm.export.graph import Value
+from relayvm.export.rules.table import exports
+from relayvm.export.scope import Scope
 from relayvm.ir.types import TensorType, TupleType, Type
 from relayvm.ops.core.shapes import normalize_axes
 from relayvm.ops.nn.padding import fold_inside

@@ -15,7 +15,7 @@ from relayvm.ir.expr import Function, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.op import get_op
 from relayvm.ir.types import UNIT, TensorType, walk_type
-from tests.frontend.onnx.export.runtime import check, flat, nodes, runner
+from tests.export.runtime import check, flat, nodes, runner
 from tests.frontend.oracle import onnxruntime
 from tests.ops.samples import assert_agree, sample_calls
 

@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 
 from relayvm import dtypes
-from relayvm.frontend.onnx.export.graph import Value
-from relayvm.frontend.onnx.export.scope import Scope
+from relayvm.export.graph import Value
+from relayvm.export.scope import Scope
 
 
 def reinterpret(scope: Scope, value: Value, dtype: str) -> Value:

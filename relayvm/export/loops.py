@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from relayvm.frontend.onnx.export.frame import Activation, Frame, OpenLoop
-from relayvm.frontend.onnx.export.graph import Graph, Value
-from relayvm.frontend.onnx.export.items import (
+from relayvm.export.frame import Activation, Frame, OpenLoop
+from relayvm.export.graph import Graph, Value
+from relayvm.export.items import (
     Closure,
     Failure,
     Item,
@@ -19,8 +19,8 @@ from relayvm.frontend.onnx.export.items import (
     tensors,
     union,
 )
-from relayvm.frontend.onnx.export.program import Program, split_tail
-from relayvm.frontend.onnx.export.rules.shape import extended
+from relayvm.export.program import Program, split_tail
+from relayvm.export.rules.shape import extended
 from relayvm.ir.blocks import Binding, flatten
 from relayvm.ir.expr import Call, Expr, Function, If, Var
 from relayvm.ir.trampoline import Steps
@@ -28,7 +28,7 @@ from relayvm.ir.traversal import free_vars
 from relayvm.ops.shape import append, concatenate
 
 if TYPE_CHECKING:
-    from relayvm.frontend.onnx.export.walk import Walk
+    from relayvm.export.walk import Walk
 
 
 def export_loop(walk: Walk, frame: Frame, activation: Activation, args: tuple[Item, ...]) -> Steps:

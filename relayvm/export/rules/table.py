@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
-from relayvm.frontend.onnx.export.graph import Value
+from relayvm.export.graph import Value
 
 Rule: TypeAlias = Callable[..., Value | Sequence[Value] | None]
 _Rule = TypeVar("_Rule", bound=Rule)
