@@ -25,7 +25,8 @@ from relayvm.ir.blocks import Binding, flatten
 from relayvm.ir.expr import Call, Expr, Function, If, Var
 from relayvm.ir.trampoline import Steps
 from relayvm.ir.traversal import free_vars
-from relayvm.ops.shape import append, concatenate
+from relayvm.ops.shape import concatenate
+from relayvm.ops.vm.sequences import append
 
 if TYPE_CHECKING:
     from relayvm.export.walk import Walk

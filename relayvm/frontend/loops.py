@@ -17,7 +17,8 @@ from relayvm.ir.relations import join
 from relayvm.ir.types import FuncType, TensorType, TupleType, Type, scalar_type, without_values
 from relayvm.ops.creation import from_sizes, zeros
 from relayvm.ops.elementwise import logical_and
-from relayvm.ops.shape import append, expand_dims, reshape
+from relayvm.ops.shape import expand_dims, reshape
+from relayvm.ops.vm.sequences import append
 from relayvm.sizes import Size, Symbol
 
 TRUE = Constant(np.array(True))

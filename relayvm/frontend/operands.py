@@ -17,9 +17,10 @@ from relayvm.ir.expr import Constant, Expr, TupleGetItem
 from relayvm.ir.types import TupleType
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes
+from relayvm.ops.helpers import in_shape
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_shape
-from relayvm.ops.shape import squeeze, strided_slice, transpose
+from relayvm.ops.shape import squeeze, transpose
+from relayvm.ops.slices import strided_slice
 from relayvm.sizes import Size
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from relayvm import dtypes
 from relayvm.ir.expr import Expr
-from relayvm.ops.nn.composing import in_dtype, widened
+from relayvm.ops.helpers import in_dtype, widened
 
 
 def in_floats(function: Callable[[Expr], Expr], data: Expr) -> Expr:

@@ -19,7 +19,7 @@ from relayvm.ir.expr import Call, Expr
 from relayvm.ir.relations import join
 from relayvm.ir.types import TensorType, Type, without_values
 from relayvm.ops.creation import from_sizes, zeros
-from relayvm.ops.shape import append
+from relayvm.ops.vm.sequences import append
 from relayvm.sizes import Size
 
 

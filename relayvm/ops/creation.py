@@ -11,7 +11,6 @@ from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
 from relayvm.kernel.scalar import flat_index
-from relayvm.ops.checks import check
 from relayvm.ops.core import (
     Array,
     Index,
@@ -20,7 +19,6 @@ from relayvm.ops.core import (
     Tensor,
     as_scalar,
     case,
-    checked,
     composite,
     compute,
     normalize_axis,
@@ -30,6 +28,8 @@ from relayvm.ops.core import (
     same_size,
     select,
 )
+from relayvm.ops.vm.checks import check
+from relayvm.ops.vm.sequences import count_steps
 from relayvm.sizes import Size, Symbol
 
 _N = Symbol.named("n")
@@ -120,40 +120,9 @@ def iota(*, length: Size, dtype: str = "int64") -> Tensor:
     return compute([length], lambda i: as_scalar(i[0], dtype))
 
 
-def _count_steps(start: Array, stop: Array, step: Array) -> int:
-    if step == 0:
-        raise ValueError("needs a step that is not 0")
-    if start.dtype.name in dtypes.FLOATS:
-        return int(
-            np.clip(np.nan_to_num(np.ceil((float(stop) - float(start)) / float(step))), 0, 2**62)
-        )
-    return len(range(int(start), int(stop), int(step)))
-
-
-@op(
-    "vm.count_steps",
-    reference=_count_steps,
-    samples=[case("f32[]", "f32[] in 5..9", "f32[] in 1..2")],
-)
-def count_steps(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
-    """The length of `arange(start, stop, step)`."""
-
-    def element(i: Index) -> Scalar:
-        wide = "float64" if start.dtype in dtypes.FLOATS else "int64"
-        span, stride = stop[()].astype(wide) - start[()].astype(wide), step[()].astype(wide)
-        stride = checked(stride, ~scalar.equal(stride, 0), "needs a step that is not 0")
-        if wide == "float64":
-            return scalar.maximum(scalar.ceil(span / stride).astype("int64"), 0)
-        return scalar.maximum((span + stride - select(stride > 0, 1, -1)) / stride, 0)
-
-    for bound in (start, stop, step):
-        require_rank(bound, 0, "bounds and a step")
-    return compute((), element)
-
-
 @composite(
     reference=lambda start, stop, step, dtype: (
-        start + np.arange(_count_steps(start, stop, step)) * step
+        start + np.arange(count_steps.reference(start, stop, step)) * step
     ),
     samples=[
         case("f32[]", "f32[] in 5..9", "f32[] in 1..2"),

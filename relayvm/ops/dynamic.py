@@ -17,7 +17,7 @@ from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.ir.types import MAX_AXES
 from relayvm.kernel.scalar import equal
-from relayvm.ops import arranging, creation, sorting, sparse
+from relayvm.ops import creation, slices, sorting, sparse
 from relayvm.ops import shape as shaping
 from relayvm.ops.core import (
     Array,
@@ -150,7 +150,7 @@ def broadcast_to(block: BlockBuilder, /, data: Expr, shape: Expr) -> Expr:
 @composite("dyn.tile", reference=np.tile, samples=[case("f32[n, 2]", "i32[3] in 1..4")])
 def tile(block: BlockBuilder, /, data: Expr, reps: Expr) -> Expr:
     """`tile`, with a tensor in place of the attribute."""
-    return arranging.tile(data, block.read_sizes(reps, "reps", signed=False))
+    return shaping.tile(data, block.read_sizes(reps, "reps", signed=False))
 
 
 @composite(
@@ -244,7 +244,7 @@ def one_hot(
 
 @composite(
     "dyn.strided_slice",
-    reference=lambda data, *bounds, slice_mode: shaping.strided_slice.reference(
+    reference=lambda data, *bounds, slice_mode: slices.strided_slice.reference(
         data, *(bound.tolist() for bound in bounds), None, slice_mode
     ),
     samples=[
@@ -265,11 +265,11 @@ def strided_slice(
 ) -> Expr:
     """`strided_slice`, on the first axes."""
     bounds = [block.read_sizes(bound) for bound in (begin, end, strides)]
-    return shaping.strided_slice(data, *bounds, slice_mode=slice_mode)
+    return slices.strided_slice(data, *bounds, slice_mode=slice_mode)
 
 
 @composite(
-    reference=lambda data, v, *bounds: shaping.set_slice.reference(
+    reference=lambda data, v, *bounds: slices.set_slice.reference(
         data, v, *(bound.tolist() for bound in bounds)
     ),
     samples=[
@@ -281,7 +281,7 @@ def strided_set(
     block: BlockBuilder, /, data: Expr, v: Expr, begin: Expr, end: Expr, strides: Expr
 ) -> Expr:
     """`data` with `v` in place of a slice, whose bounds are tensors."""
-    return shaping.set_slice(data, v, *(block.read_sizes(bound) for bound in (begin, end, strides)))
+    return slices.set_slice(data, v, *(block.read_sizes(bound) for bound in (begin, end, strides)))
 
 
 @composite(

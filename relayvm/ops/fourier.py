@@ -12,7 +12,6 @@ from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.kernel import scalar
 from relayvm.kernel.scalar import Buffer
-from relayvm.ops.arranging import sliding_window, stack
 from relayvm.ops.core import (
     Array,
     Floats,
@@ -31,7 +30,8 @@ from relayvm.ops.core import (
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.elementwise import ceil, cos, floor_mod, left_shift, log2, minimum, sin, zeros_like
 from relayvm.ops.nn.padding import pad
-from relayvm.ops.shape import reshape, strided_slice, transpose
+from relayvm.ops.shape import reshape, stack, transpose
+from relayvm.ops.slices import sliding_window, strided_slice
 from relayvm.sizes import Size
 
 _Real = TypeVar("_Real", Expr, Scalar)

@@ -268,3 +268,22 @@ def unravel_index(indices: Integers, shape: Integers) -> Tensor:
         return scalar.apply("remainder", rest, extent).astype(indices.dtype)
 
     return compute((rank, *indices.shape), element)
+
+
+def _non_negative_reference(indices: Array) -> Array:
+    if (indices < 0).any():
+        raise IndexError(f"index {indices.min()} is negative")
+    return indices
+
+
+@op(
+    reference=_non_negative_reference,
+    samples=[case("i32[n, m] in 0..9"), case("i64[n] in -9..0"), case("u8[]")],
+)
+def non_negative(indices: Integers) -> Tensor:
+    """`indices` as they are. A negative one fails the run."""
+
+    def element(i: Index) -> Scalar:
+        return checked(indices[i], indices[i] >= 0, "index {} is negative", indices[i])
+
+    return compute(indices.shape, element)

@@ -12,26 +12,32 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from relayvm import dtypes, sizes
+from relayvm.ir.blocks import BlockBuilder
+from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
 from relayvm.kernel.scalar import flat_index
 from relayvm.ops.core import (
     Array,
     Floats,
     Index,
+    Numbers,
     Scalar,
     Tensor,
     case,
+    composite,
     compute,
     elementwise,
     normalize_axes,
     op,
     reduce,
+    reduce_over,
     require,
     require_positions,
     select,
 )
 from relayvm.ops.core.operator import Primitive
-from relayvm.sizes import Size
+from relayvm.ops.core.shapes import require_broadcast
+from relayvm.sizes import Size, Symbol
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -203,3 +209,53 @@ def variance(
     total = reduce("add", elementwise(lambda x: x * x, gaps), axes, keepdims=keepdims)
     count = count_along(data, axes) - unbiased
     return elementwise(lambda x: (x / count).astype(data.dtype), total)
+
+
+def _collapse_reference(data: Array, shape: Sequence[int]) -> Any:
+    padded = (1,) * (data.ndim - len(shape)) + tuple(shape)
+    axes = tuple(axis for axis, length in enumerate(padded) if length == 1)
+    wide = data.astype(float) if data.dtype.name in dtypes.FLOATS else data
+    return wide.sum(axes).reshape(shape)
+
+
+@op(
+    reference=_collapse_reference,
+    samples=[
+        case("f32[2, n, m]", shape=(Symbol.named("n"), 1)),
+        case("i32[19, m]", shape=(Symbol.named("k"), 1)),
+    ],
+)
+def collapse_sum(data: Numbers, *, shape: Sequence[Size]) -> Tensor:
+    """`data`, summed down to a shape that broadcasts to it."""
+    dropped = data.rank - len(shape)
+    require(dropped >= 0, f"cannot raise the rank from {data.rank} to {len(shape)}")
+    spans = list(data.shape[:dropped])
+    for length, to in zip(data.shape[dropped:], shape, strict=True):
+        require_broadcast(to, length)
+        spans.append(1 if to == length else sizes.select(sizes.equal(to, 1), length, 1))
+
+    def element(i: Index) -> Scalar:
+        first = (0,) * dropped + i
+        return reduce_over(
+            "add", spans, lambda k: data[[a + b for a, b in zip(first, k, strict=True)]]
+        )
+
+    return compute(shape, element)
+
+
+@composite(
+    reference=lambda data, like: _collapse_reference(data, like.shape),
+    samples=[case("f32[n, 3, m]", "f32[1, m]")],
+)
+def collapse_sum_like(block: BlockBuilder, /, data: Expr, collapse_type: Expr) -> Expr:
+    """`data`, summed down to the shape of another tensor that broadcasts to it."""
+    return collapse_sum(data, collapse_type.shape)
+
+
+@composite(
+    reference=_collapse_reference,
+    samples=[case("f32[n, 3, m]", np.array([3, 1])), case("i32[n, 2]", "i32[1] in 1..3")],
+)
+def collapse_sum_to(block: BlockBuilder, /, data: Expr, shape: Expr) -> Expr:
+    """`collapse_sum`, with a tensor in place of the attribute."""
+    return collapse_sum(data, block.read_sizes(shape, signed=False))

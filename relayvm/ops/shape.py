@@ -1,8 +1,9 @@
-"""Operators that rearrange elements without looking at them."""
+"""Operators that reshape, transpose, join, repeat or reverse elements without looking at them."""
 
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,16 +13,21 @@ import numpy as np
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.attrs import Attrs
-from relayvm.ir.expr import Call
-from relayvm.ir.types import MAX_AXES, MAX_PARTS
+from relayvm.ir.blocks import BlockBuilder
+from relayvm.ir.expr import Call, Expr
+from relayvm.ir.types import MAX_AXES
+from relayvm.kernel import scalar
 from relayvm.kernel.scalar import flat_index
 from relayvm.ops.core import (
     Array,
     Index,
+    Integers,
     Scalar,
     Tensor,
+    as_index,
     broadcast_index,
     case,
+    composite,
     compute,
     guard,
     normalize_axes,
@@ -31,6 +37,7 @@ from relayvm.ops.core import (
     require,
     require_rank,
     same_size,
+    select,
     unflatten,
 )
 from relayvm.ops.core.operator import Primitive
@@ -307,193 +314,214 @@ def concatenate(data: Sequence[Tensor], *, axis: int = 0) -> Tensor:
     return concatenated(data, normalize_axis(axis, data[0].rank))
 
 
-def sliced(data: Tensor, axis: int, start: Size, length: Size, step: Size = 1) -> Tensor:
-    """Evenly spaced elements along an axis, all of which must exist."""
-    shape = replaced(data.shape, axis, length)
-    return compute(shape, lambda i: data[replaced(i, axis, start + i[axis] * step)])
+@op(
+    reference=np.stack,
+    samples=[case(["f32[n, 3]", "f32[n, 3]"], axis=-1), case(["i64[]", "i64[]", "i64[]"])],
+)
+def stack(data: Sequence[Tensor], *, axis: int = 0) -> Tensor:
+    """The tensors joined along a new axis."""
+    axis = normalize_axis(axis, data[0].rank + 1)
+    return concatenated([reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in data], axis)
 
 
 @op(
-    reference=np.split,
+    reference=np.repeat,
+    samples=[case("f32[m, 2]", repeats=_N, axis=0), case("i8[n, 3]", repeats=2, axis=None)],
+)
+def repeat(data: Tensor, *, repeats: Size, axis: int | None) -> Tensor:
+    """`data` with each element repeated along an axis. With no axis, it is flattened first."""
+    if axis is None:
+        data, axis = reshaped(data, [data.size]), 0
+    at = normalize_axis(axis, data.rank)
+    require(repeats >= 0, "cannot repeat {} times", repeats)
+    shape = replaced(data.shape, at, data.shape[at] * repeats)
+    return compute(shape, lambda i: data[replaced(i, at, sizes.floor_divide(i[at], repeats))])
+
+
+@op(
+    reference=lambda data, reps: np.tile(data, reps),
     samples=[
-        case("f32[n, 6]", indices_or_sections=3, axis=1),
-        case("f32[n, 2]", indices_or_sections=(1, 3)),
+        case("f32[m, 3]", reps=(2, _N, 1)),
+        case("i8[n, m]", reps=(3,)),
+        case("f32[]", reps=()),
     ],
 )
-def split(
-    data: Tensor, *, indices_or_sections: int | Sequence[Size], axis: int = 0
-) -> list[Tensor]:
-    """`data` in that many equal parts, or cut at those positions."""
-    axis = normalize_axis(axis, data.rank)
-    length = data.shape[axis]
-    if isinstance(indices_or_sections, int):
-        count = indices_or_sections
-        require(count > 0, "needs at least one part")
-        require(count <= MAX_PARTS, "cannot cut as many as {} parts", count)
-        require(
-            sizes.equal(length % count, 0), f"cannot cut size {{}} in {count} equal parts", length
-        )
-        cuts = [length // count * part for part in range(count + 1)]
-    else:
-        cuts = [0, *indices_or_sections, length]
-        require(cuts[1] >= 0, "cannot cut at {}", cuts[1])
-    return [sliced(data, axis, start, end - start) for start, end in itertools.pairwise(cuts)]
-
-
-# Exporters write "to the end" as the largest integer. No axis is this long.
-_FAR = 2**62
-
-
-def _slice_bound(bound: Size, length: Size, low: Size, high: Size) -> Size:
-    if isinstance(bound, int) and abs(bound) >= _FAR:
-        return high if bound > 0 else low
-    if sizes.prove(bound < 0):
-        return sizes.maximum(bound + length, low)
-    return sizes.clamp(bound + length * (bound < 0), low, high)
-
-
-def slice_range(length: Size, begin: Size, end: Size, step: Size) -> tuple[Size, Size]:
-    """The first index and the count of Python's `[begin:end:step]`."""
-    require(1 - sizes.equal(step, 0), "needs a stride that is not 0")
-    backward = step < 0
-    # An axis's length is not negative, though its formula may not show that.
-    known = length if sizes.prove(length >= 0) else Symbol("length")
-    low, high = -backward, known - backward
-    start, stop = (_slice_bound(bound, known, low, high) for bound in (begin, end))
-    span = sizes.maximum(sizes.select(backward, start - stop, stop - start), 0)
-    stride = sizes.minimum(sizes.maximum(step, -step), _FAR)
-    actual = {known: length} if isinstance(known, Symbol) else {}
-    return sizes.substitute(start, actual), sizes.substitute(
-        sizes.ceil_divide(span, stride), actual
+def tile(data: Tensor, *, reps: Sequence[Size]) -> Tensor:
+    """Copies of the whole of `data`, that many along each of the last axes."""
+    new = max(len(reps) - data.rank, 0)
+    lengths, counts = (1,) * new + data.shape, (1,) * (data.rank - len(reps)) + tuple(reps)
+    for count in reps:
+        require(count >= 0, "cannot repeat {} times", count)
+    return compute(
+        [length * count for length, count in zip(lengths, counts, strict=True)],
+        lambda i: data[
+            [p - sizes.floor_divide(p, n) * n for p, n in zip(i[new:], data.shape, strict=True)]
+        ],
     )
 
 
-def slice_bounds(
-    begin: Sequence[Size],
-    end: Sequence[Size],
-    strides: Sequence[Size] | None,
-    count: int,
-    mode: str,
-) -> list[tuple[Size, Size, Size]]:
-    """A begin, an end and a step for each of `count` axes."""
-    if mode not in ("end", "size"):
-        raise TypeCheckError(f'takes slice_mode "end" or "size", but got "{mode}"')
-    found = []
-    for axis in range(count):
-        step = strides[axis] if strides and axis < len(strides) and mode == "end" else 1
-        far = sizes.select(step < 0, -_FAR, _FAR)
-        start = begin[axis] if axis < len(begin) else -far
-        stop = end[axis] if axis < len(end) else far
-        if mode == "size" and axis < len(end):
-            reaches_end = (stop < 0) | ((start < 0) & (start + stop >= 0))
-            stop = sizes.select(reaches_end, _FAR, start + stop)
-        found.append((start, stop, step))
-    return found
-
-
-def _strided_slice_reference(
-    data: Array,
-    begin: Sequence[int],
-    end: Sequence[int],
-    strides: Sequence[int] | None,
-    axes: Sequence[int] | None,
-    slice_mode: str,
-) -> Array:
-    index = [slice(None)] * data.ndim
-    axes = range(data.ndim) if axes is None else axes
-    for axis, bounds in zip(
-        axes, slice_bounds(begin, end, strides, len(axes), slice_mode), strict=True
-    ):
-        index[axis] = slice(*bounds)
-    return data[tuple(index)]
-
-
 @op(
-    reference=_strided_slice_reference,
-    samples=[
-        case("f32[n, m]", begin=(1, -3), end=(2**63 - 1, -1)),
-        case("f32[n, m]", begin=(-1,), end=(-(2**63),), strides=(-2,), axes=(1,)),
-        case("i32[n, 5]", begin=(4, 1), end=(1, 9), strides=(-1, 3)),
-        case("f32[n, 9]", begin=(1, 2), end=(-1, 3), slice_mode="size"),
-        case("f32[m]", begin=(_N - 3,), end=(2 * _N,), strides=(_N - 2,)),
-    ],
+    reference=lambda data, indexing: np.meshgrid(*data, indexing=indexing),
+    samples=[case(["f32[n]", "f32[m]", "f32[]"]), case(["i32[n]", "i32[3]"], indexing="xy")],
 )
-def strided_slice(
-    data: Tensor,
-    *,
-    begin: Sequence[Size],
-    end: Sequence[Size],
-    strides: Sequence[Size] | None = None,
-    axes: Sequence[int] | None = None,
-    slice_mode: str = "end",
-) -> Tensor:
-    """Python's slicing. In mode "size", `end` holds lengths, and -1 means the rest."""
-    axes = normalize_axes(range(data.rank) if axes is None else axes, data.rank)
-    require(max(len(begin), len(end)) <= len(axes), "has more bounds than axes")
-    for axis, (first, last, step) in zip(
-        axes, slice_bounds(begin, end, strides, len(axes), slice_mode), strict=True
-    ):
-        start, length = slice_range(data.shape[axis], first, last, step)
-        data = sliced(data, axis, start, length, step)
-    return data
+def meshgrid(data: Sequence[Tensor], *, indexing: str = "ij") -> list[Tensor]:
+    """Each vector, spread along its own axis of one grid. Indexing "xy" swaps the first two."""
+    if indexing not in ("ij", "xy"):
+        raise TypeCheckError(f'takes indexing "ij" or "xy", but got "{indexing}"')
+    require(all(x.rank <= 1 for x in data), "needs scalars or vectors")
+    axes = list(range(len(data)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    shape = [data[axis].size for axis in axes]
+
+    def spread(x: Tensor, axis: int) -> Tensor:
+        return compute(shape, lambda i: x[i[axis : axis + x.rank]])
+
+    return list(map(spread, data, axes))
 
 
-def _set_slice_reference(
-    data: Array, v: Array, begin: Sequence[int], end: Sequence[int], strides: Sequence[int]
+@op(reference=np.flip, samples=[case("f32[n, m]", axis=-1), case("i16[n, 3]", axis=0)])
+def reverse(data: Tensor, *, axis: int) -> Tensor:
+    """`data` in the opposite order along an axis."""
+    at = normalize_axis(axis, data.rank)
+    return compute(data.shape, lambda i: data[replaced(i, at, data.shape[at] - 1 - i[at])])
+
+
+def _reverse_sequence_reference(
+    data: Array, seq_lengths: Array, seq_axis: int, batch_axis: int
 ) -> Array:
     result = data.copy()
-    window = _strided_slice_reference(result, begin, end, strides, None, "end")
-    if window.shape != v.shape:
-        raise ValueError(f"cannot write shape {v.shape} to a slice of shape {window.shape}")
-    window[...] = v
+    sequences = np.moveaxis(result, (batch_axis, seq_axis), (0, 1))
+    for sequence, length in zip(sequences, np.maximum(seq_lengths, 0), strict=True):
+        sequence[:length] = sequence[:length][::-1]
     return result
 
 
 @op(
-    reference=_set_slice_reference,
+    reference=_reverse_sequence_reference,
     samples=[
-        case("f32[n, 7]", "f32[n, 3]", begin=(0, -2), end=(_N, 0), strides=(1, -2)),
-        case("i8[m, 2]", "i8[2, 2]", begin=(1,), end=(3,), strides=()),
+        case("f32[n, m]", "i32[n] in -1..9"),
+        case("i8[m, 2, n]", "i64[n] in 0..m", seq_axis=0, batch_axis=-1),
     ],
 )
-def set_slice(
-    data: Tensor, v: Tensor, *, begin: Sequence[Size], end: Sequence[Size], strides: Sequence[Size]
+def reverse_sequence(
+    data: Tensor, seq_lengths: Integers, *, seq_axis: int = 1, batch_axis: int = 0
 ) -> Tensor:
-    """`data` with `v` in place of a slice, whose bounds are those of `strided_slice`."""
-    require_rank(v, data.rank, "a replacement")
-    require(max(len(begin), len(end)) <= data.rank, "has more bounds than axes")
-    walks = []
-    for axis, (first, last, step) in enumerate(slice_bounds(begin, end, strides, data.rank, "end")):
-        start, length = slice_range(data.shape[axis], first, last, step)
-        same_size(length, v.shape[axis], f"sizes for the slice and its replacement on axis {axis}")
-        walks.append((start, step))
+    """`data` with the first elements of each sequence reversed. The lengths are clamped."""
+    time, batch = (normalize_axis(axis, data.rank) for axis in (seq_axis, batch_axis))
+    require(time != batch, "needs different axes for sequences and batches")
+    require_rank(seq_lengths, 1, "lengths")
+    same_size(seq_lengths.shape[0], data.shape[batch], "numbers of lengths and sequences")
 
     def element(i: Index) -> Scalar:
-        source: list[Size] = []
-        is_inside: Size = 1
-        for position, (start, step), length in zip(i, walks, v.shape, strict=True):
-            source.append((position - start) // step)
-            is_on_step = sizes.equal(start + source[-1] * step, position)
-            is_inside &= is_on_step & (source[-1] >= 0) & (source[-1] < length)
-        return guard(is_inside, v[source], data[i])
+        length = scalar.minimum(seq_lengths[i[batch]].astype("int64"), data.shape[time])
+        source = select(length > i[time], length - 1 - i[time], i[time])
+        return data[replaced(i, time, as_index(source))]
 
     return compute(data.shape, element)
 
 
-@op(
-    "vm.append",
-    reference=lambda stack, row: np.concatenate([stack, row[None]]) if len(stack) else row[None],
-    samples=[case("f32[n, m]", "f32[k]"), case("f32[n, 3]", "f32[3]"), case("i8[n]", "i8[]")],
-)
-def append(stack: Tensor, row: Tensor) -> Tensor:
-    """`stack` with one more row. An empty stack takes a row of any sizes.
+def _parse_layout(layout: str) -> dict[str, int]:
+    """The letters of a layout in order, each with its block's size, or 0 if it is a capital."""
+    parts = re.findall(r"([1-9]\d*(?=[a-z]))?([A-Za-z])", layout)
+    letters = {letter: int(block or 0) for block, letter in parts}
+    is_valid = all(c.isupper() or (n and c.upper() in letters) for c, n in letters.items())
+    if not is_valid or "".join(f"{n or ''}{c}" for c, n in letters.items()) != layout:
+        raise TypeCheckError(f'needs a layout such as "NCHW" or "NCHW8c", but got "{layout}"')
+    return letters
 
-    The VM grows the stack in place, so a loop that collects its results takes linear time.
-    """
-    require_rank(stack, row.rank + 1, "a stack")
-    count = stack.shape[0]
-    for old, new in zip(stack.shape[1:], row.shape, strict=True):
-        require(
-            sizes.equal(count, 0) | sizes.equal(old, new), "cannot stack size {} on {}", new, old
-        )
-    return compute((count + 1, *row.shape), lambda i: guard(i[0] < count, stack[i], row[i[1:]]))
+
+def _layout_transform_reference(data: Array, src_layout: str, dst_layout: str) -> Array:
+    source, target = _parse_layout(src_layout), _parse_layout(dst_layout)
+    capitals = [letter for letter in source if letter.isupper()]
+    paired = [c for capital in capitals for c in (capital, capital.lower())]
+    lengths = dict(zip(source, data.shape, strict=True))
+    plain = data.transpose([list(source).index(c) for c in paired if c in source])
+    plain = plain.reshape([lengths[c] * lengths.get(c.lower(), 1) for c in capitals])
+    blocks = [target.get(c.lower(), 1) for c in capitals]
+    plain = np.pad(plain, [(0, -n % block) for n, block in zip(plain.shape, blocks, strict=True)])
+    lengths = {c: n // block for c, n, block in zip(capitals, plain.shape, blocks, strict=True)}
+    order = [c for c in paired if c in target]
+    blocked = plain.reshape([target[c] or lengths[c] for c in order])
+    return blocked.transpose([order.index(c) for c in target])
+
+
+@op(
+    reference=_layout_transform_reference,
+    samples=[
+        case("f32[n, 3, m, 2]", src_layout="NCHW", dst_layout="NHWC"),
+        case("f32[2, n, 3]", src_layout="NCW", dst_layout="NCW4c"),
+        case("i8[n, m, 4]", src_layout="CW4c", dst_layout="W2cC"),
+    ],
+)
+def layout_transform(data: Tensor, *, src_layout: str, dst_layout: str) -> Tensor:
+    """`data` in another layout. In "NCHW8c", `8c` is a block of 8 from axis C, padded with 0."""
+    source, target = _parse_layout(src_layout), _parse_layout(dst_layout)
+    require_rank(data, len(source), f"{src_layout} data")
+    capitals = sorted(filter(str.isupper, source))
+    if capitals != sorted(filter(str.isupper, target)):
+        raise TypeCheckError(f"needs the same axes in {src_layout} and {dst_layout}")
+    lengths = dict(zip(source, data.shape, strict=True))
+    for letter in filter(str.islower, source):
+        same_size(lengths[letter], source[letter], f"sizes for block {letter} and its axis")
+    totals = {c: lengths[c] * source.get(c.lower(), 1) for c in capitals}
+
+    def element(i: Index) -> Scalar:
+        given, found = dict(zip(target, i, strict=True)), dict[str, Size]()
+        is_inside: Size = 1
+        for outer in capitals:
+            inner = outer.lower()
+            position = given[outer] * target.get(inner, 1) + given.get(inner, 0)
+            found[outer], found[inner] = unflatten(position, (lengths[outer], source.get(inner, 1)))
+            is_inside &= position < totals[outer]
+        return guard(is_inside, data[[found[letter] for letter in source]], 0)
+
+    return compute(
+        [n or sizes.ceil_divide(totals[c], target.get(c.lower(), 1)) for c, n in target.items()],
+        element,
+    )
+
+
+def _spliced(
+    shape: Sequence[Size],
+    other: Sequence[Size],
+    lhs_begin: int,
+    lhs_end: int | None,
+    rhs_begin: int,
+    rhs_end: int | None,
+) -> list[Any]:
+    result = list(shape)
+    result[lhs_begin:lhs_end] = other[rhs_begin:rhs_end]
+    return result
+
+
+@composite(
+    reference=lambda data, like, **ends: data.reshape(_spliced(data.shape, like.shape, **ends)),
+    samples=[
+        case("f32[n, 6]", "i8[3, n, 2]"),
+        case("f32[n, 6, 2]", "f32[5, 2, 3]", lhs_begin=1, lhs_end=-1, rhs_begin=1),
+    ],
+)
+def reshape_like(
+    block: BlockBuilder,
+    /,
+    data: Expr,
+    shape_like: Expr,
+    *,
+    lhs_begin: int = 0,
+    lhs_end: int | None = None,
+    rhs_begin: int = 0,
+    rhs_end: int | None = None,
+) -> Expr:
+    """`data` reshaped, with a range of its sizes replaced by a range of `shape_like`'s."""
+    shape = _spliced(data.shape, shape_like.shape, lhs_begin, lhs_end, rhs_begin, rhs_end)
+    return reshape(data, shape, allowzero=True)
+
+
+@composite(
+    reference=lambda data, like: np.broadcast_to(data, like.shape),
+    samples=[case("f32[n, 1]", "i8[2, n, m]")],
+)
+def broadcast_to_like(block: BlockBuilder, /, data: Expr, broadcast_type: Expr) -> Expr:
+    """`data`, broadcast to the shape of another tensor."""
+    return broadcast_to(data, broadcast_type.shape)

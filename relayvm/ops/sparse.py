@@ -1,23 +1,30 @@
-"""Operators on tensors that are given as coordinates and values."""
+"""Operators on sparse tensors, given as coordinates and values or as compressed rows."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
+from relayvm.kernel import scalar
+from relayvm.kernel.scalar import Lane, Variable, apply
+from relayvm.kernel.tensor import sum_dtype
 from relayvm.ops.core import (
     Array,
     Index,
     Integers,
+    NestBuilder,
+    Numbers,
     Scalar,
     Tensor,
+    as_index,
     as_scalar,
     case,
     checked,
@@ -27,10 +34,12 @@ from relayvm.ops.core import (
     require,
     require_rank,
     same_size,
+    unflatten,
 )
 from relayvm.ops.creation import from_sizes, full, zeros
 from relayvm.ops.elementwise import equal, ones_like
 from relayvm.ops.indexing import argwhere, take, unravel_index
+from relayvm.ops.nn.matmul import for_products
 from relayvm.ops.scatter import scatter_elements, scatter_nd
 from relayvm.ops.shape import (
     broadcast_to,
@@ -169,3 +178,304 @@ def sparse_fill_empty_rows(
     values = concatenate([old_values, full(reshape(default_value, ()), [added])])
     order = block.emit(argsort(take(indices, np.int64(0), axis=1), dtype="int64"))
     return [take(indices, order, axis=0), take(values, order, axis=0), is_empty]
+
+
+_INDICES, _INDPTR = np.array([2, 0, 1, 2, 2], "int32"), np.array([0, 2, 2, 5], "int32")
+
+
+def _row_count(data: Tensor, indices: Tensor, indptr: Tensor) -> Size:
+    require_rank(data, 1, "data")
+    return row_count(data.shape[0], indices, indptr)
+
+
+def row_count(values: Size, indices: Tensor, indptr: Tensor) -> Size:
+    for vector in (indices, indptr):
+        require_rank(vector, 1, "indices and indptr")
+    same_size(values, indices.shape[0], "numbers of values and indices")
+    require(indptr.shape[0] > 0, "needs at least one element in indptr")
+    return indptr.shape[0] - 1
+
+
+@contextmanager
+def entries(
+    nest: NestBuilder, indices: Tensor, indptr: Tensor, row: Size, columns: Size
+) -> Iterator[tuple[Size, Size]]:
+    """Visit the number and the column of each entry in a row, both of them checked."""
+    start, stop = (nest.let(indptr[row + step].astype("int64")) for step in (0, 1))
+    is_ordered = (start >= 0) & (start <= stop) & (stop <= indices.shape[0])
+    nest.check(is_ordered, "has a row from entry {} to {} of {}", start, stop, indices.shape[0])
+    with nest.loop(as_index(stop), start=as_index(start)) as entry:
+        column = nest.let(indices[entry].astype("int64"))
+        nest.check((column >= 0) & (column < columns), "has no column {} among {}", column, columns)
+        yield entry, as_index(column)
+
+
+def reference_rows(indices: Array, indptr: Array, columns: int) -> Array:
+    """The row of each entry."""
+    if indptr[0] != 0 or indptr[-1] != len(indices) or ((indices < 0) | (indices >= columns)).any():
+        raise IndexError("the sparse matrix is malformed")
+    return np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+
+
+def check_span(nest: NestBuilder, indices: Tensor, indptr: Tensor) -> None:
+    first, last, count = (
+        indptr[0].astype("int64"),
+        indptr[indptr.shape[0] - 1].astype("int64"),
+        indices.shape[0],
+    )
+    covers_all = scalar.equal(first, 0) & scalar.equal(last, count)
+    nest.check(covers_all, "needs indptr to run from 0 to {}, but got {} to {}", count, first, last)
+
+
+def _transpose_reference(data: Array, indices: Array, indptr: Array) -> tuple[Array, ...]:
+    rows, order = (
+        reference_rows(indices, indptr, len(indptr) - 1),
+        np.argsort(indices, stable=True),
+    )
+    return data[order], rows[order], np.searchsorted(indices[order], np.arange(len(indptr)))
+
+
+@op(
+    "nn.sparse_transpose",
+    reference=_transpose_reference,
+    samples=[case("f32[5]", _INDICES, _INDPTR), case("f32[5]", "i32[5] in 3..9", _INDPTR)],
+)
+def sparse_transpose(data: Tensor, indices: Integers, indptr: Integers) -> list[Tensor]:
+    """The transpose of a square matrix, as its data, indices and indptr."""
+    count = _row_count(data, indices, indptr)
+    nest = NestBuilder()
+    values, rows, starts = (nest.output(x.shape, x.dtype) for x in (data, indices, indptr))
+    cursors = nest.scratch([count], "int64")
+    check_span(nest, indices, indptr)
+    with nest.loop(count) as column:
+        nest.store(cursors, column, 0)
+    with nest.loop(count) as row, entries(nest, indices, indptr, row, count) as (_, at):
+        nest.store(cursors, at, cursors[at] + 1)
+
+    total = nest.variable(0)
+    nest.store(starts, 0, 0)
+    with nest.loop(count) as column:
+        length = nest.let(cursors[column])
+        nest.store(cursors, column, total)
+        nest.assign(total, total + length)
+        nest.store(starts, column + 1, total.astype(indptr.dtype))
+
+    with nest.loop(count) as row, entries(nest, indices, indptr, row, count) as (entry, at):
+        slot = nest.index(cursors[at])
+        nest.store(values, slot, data[entry])
+        nest.store(rows, slot, row)
+        nest.store(cursors, at, slot + 1)
+    return [nest.result(output) for output in (values, rows, starts)]
+
+
+def _add_reference(dense: Array, data: Array, indices: Array, indptr: Array) -> Array:
+    total = dense.copy()
+    np.add.at(total, (reference_rows(indices, indptr, dense.shape[1]), indices), data)
+    return total
+
+
+@op(
+    "nn.sparse_add",
+    reference=_add_reference,
+    samples=[case("f32[3, n]", "f32[5]", _INDICES, _INDPTR)],
+)
+def sparse_add(dense: Numbers, data: Numbers, indices: Integers, indptr: Integers) -> Tensor:
+    """The sum of a dense and a sparse matrix."""
+    require_rank(dense, 2, "a dense matrix")
+    rows, columns = dense.shape
+    same_size(rows, _row_count(data, indices, indptr), "numbers of rows")
+    nest = NestBuilder()
+    total = nest.output(dense.shape, dense.dtype)
+    row = nest.tasks(rows, columns)
+    check_span(nest, indices, indptr)
+    with nest.loop(columns) as column:
+        nest.store(total, (row, column), dense[row, column])
+    with entries(nest, indices, indptr, row, columns) as (entry, at):
+        nest.store(total, (row, at), total[row, at] + data[entry])
+    return nest.result(total)
+
+
+_TILE_BYTES = 384  # The sums that stay in registers: twelve of AVX2's sixteen.
+
+# What one task covers. The weights of these blocks stay in the second-level cache.
+_BLOCK_ROWS_PER_TASK = 16
+_TILES_PER_TASK = 24
+_ROWS_PER_PANEL = 1024  # Enough to pay for transposing the panel.
+
+
+def _product_reference(
+    dense: Array, data: Array, indices: Array, indptr: Array, sparse_lhs: bool
+) -> Array:
+    blocks = for_products(data if data.ndim == 3 else data[:, None, None], "")
+    _, height, width = blocks.shape
+    block_rows = reference_rows(indices, indptr, dense.shape[1] // width)
+    columns = for_products(dense, "").T.reshape(dense.shape[1] // width, width, len(dense))
+    total = np.zeros((len(indptr) - 1, height, len(dense)), blocks.dtype)
+    np.add.at(total, block_rows, blocks @ columns[indices])
+    product = total.reshape(len(total) * height, len(dense))
+    return product if sparse_lhs else product.T
+
+
+@op(
+    "nn.sparse_dense",
+    reference=_product_reference,
+    samples=[
+        case("f32[n, 3]", "f32[5]", _INDICES, _INDPTR),
+        case("f32[n, 4]", "f32[5, 16, 1]", "i64[5] in 0..4", _INDPTR),
+        case("f64[n, 6]", "f64[5, 3, 2]", _INDICES, _INDPTR, sparse_lhs=True),
+        case("f16[n, 3]", "f16[5, 8, 1]", _INDICES, _INDPTR, sparse_lhs=True),
+        case("i32[n, 6]", "i32[5, r, 2]", _INDICES, _INDPTR),
+        case("f32[2, 3]", "f32[5]", "i32[5] in 3..9", _INDPTR),
+    ],
+)
+def sparse_dense(
+    dense: Numbers, data: Numbers, indices: Integers, indptr: Integers, *, sparse_lhs: bool = False
+) -> Tensor:
+    """`dense` times the transpose of a sparse matrix, or with `sparse_lhs` the transpose of that.
+
+    The layout is SciPy's: CSR if `data` has rank 1, and BSR if it is (blocks, height, width).
+    """
+    if dense.rank != 2 or data.rank not in (1, 3):
+        raise TypeCheckError("needs a dense matrix of rank 2, and data of rank 1 or 3")
+    if dense.dtype != data.dtype:
+        raise TypeCheckError(f"needs one dtype, but got {dense.dtype} and {data.dtype}")
+    blocks = data if data.rank == 3 else compute((data.shape[0], 1, 1), lambda i: data[i[0]])
+    return _Product(dense, blocks, indices, indptr, sparse_lhs).result()
+
+
+class SparseProduct(NamedTuple):
+    dense: Tensor
+    blocks: Tensor
+    indices: Tensor
+    indptr: Tensor
+    is_transposed: bool
+
+
+class _Product:
+    """A `row` is one of the dense matrix, and a `unit` is a row of the sparse one."""
+
+    def __init__(
+        self, dense: Tensor, blocks: Tensor, indices: Tensor, indptr: Tensor, sparse_lhs: bool
+    ) -> None:
+        self._dense, self._blocks, self._indices, self._indptr = dense, blocks, indices, indptr
+        self._pattern = SparseProduct(dense, blocks, indices, indptr, sparse_lhs)
+        self._rows, self._depth = dense.shape
+        count, self._height, self._width = blocks.shape
+        self._block_rows = row_count(count, indices, indptr)
+        require(self._width > 0, "needs blocks of one column or more")
+        require(
+            sizes.equal(self._depth % self._width, 0),
+            "cannot cut {} columns into blocks of {}",
+            self._depth,
+            self._width,
+        )
+        self._entries_per_row = count // sizes.maximum(self._block_rows, 1) + 1
+        self._sum_dtype = sum_dtype(dense.dtype, self._depth)
+        self._tile_size = _TILE_BYTES // max(dtypes.itemsize(self._sum_dtype), 4)
+        self._order = -1 if sparse_lhs else 1
+        self._nest = NestBuilder()
+        shape = (self._rows, self._block_rows * self._height)
+        self._output = self._nest.output(shape[:: self._order], dense.dtype)
+
+    def result(self) -> Tensor:
+        is_tall = self._width == 1 and self._height % 8 == 0
+        if is_tall and self._output.size != 0:
+            self._down_blocks(Lane(16 if self._height % 16 == 0 else 8))
+        else:
+            self._across_rows()
+        return self._nest.result(self._output, pattern=self._pattern)
+
+    def _down_blocks(self, lane: Lane) -> None:
+        """A tile of dense rows stays in the first-level cache while the blocks pass by."""
+        nest, tall = self._nest, min(self._tile_size // lane.width, 8)
+        if isinstance(self._rows, int):
+            tall = max(min(tall, self._rows), 1)
+        vectors = self._height // lane.width
+        tiles, block_rows = self._share_out(
+            (sizes.ceil_divide(self._rows, tall), _TILES_PER_TASK),
+            (self._block_rows, _BLOCK_ROWS_PER_TASK),
+            cost=self._entries_per_row * vectors * tall,
+        )
+        with nest.loop(tiles[1], start=tiles[0]) as tile:
+            # A last tile that is short repeats the last row.
+            rows = [
+                nest.define(sizes.minimum(tile * tall + i, self._rows - 1)) for i in range(tall)
+            ]
+            with (
+                nest.loop(block_rows[1], start=block_rows[0]) as block_row,
+                nest.loop(vectors) as vector,
+            ):
+                within = vector * lane.width + lane
+                totals = [nest.variable(0, self._sum_dtype, lane) for _ in rows]
+                with self._columns(block_row) as (entry, offset, column):
+                    weights = nest.let(self._blocks[entry, within, offset])
+                    for total, row in zip(totals, rows, strict=True):
+                        self._add_product(total, self._dense[row, column], weights)
+                for total, row in zip(totals, rows, strict=True):
+                    self._store(row, block_row * self._height + within, total)
+
+    def _across_rows(self) -> None:
+        """A panel of dense rows is transposed, so that each column of it is one vector."""
+        nest, height = self._nest, self._height
+        tall = max(n for n in range(1, self._tile_size // 16 + 1) if height % n == 0)
+        # Too few sums would each wait for their own last step.
+        lane = Lane(32 if tall <= 2 and not sizes.prove(self._rows <= 16) else 16)
+        per_task = max(_ROWS_PER_PANEL // height, 1) if isinstance(height, int) and height else 64
+        (number, _), block_rows = self._share_out(
+            (sizes.ceil_divide(self._rows, lane.width), 1),
+            (self._block_rows, per_task),
+            cost=self._entries_per_row * height * self._width * 2,
+        )
+        first = nest.define(number * lane.width)
+        count = nest.define(sizes.minimum(self._rows - first, lane.width))
+        panel = nest.scratch([self._depth, lane.width], self._sum_dtype)
+        with nest.loop(self._depth) as k:
+            nest.store(panel, (k, lane), 0)
+            with nest.loop(count) as row:
+                nest.store(panel, (k, row), self._dense[first + row, k].astype(self._sum_dtype))
+
+        sums = nest.scratch([tall, lane.width], self._sum_dtype)
+        with (
+            nest.loop(block_rows[1], start=block_rows[0]) as block_row,
+            nest.loop(height // tall) as part,
+        ):
+            totals = [nest.variable(0, self._sum_dtype, lane) for _ in range(tall)]
+            with self._columns(block_row) as (entry, offset, column):
+                values = nest.let(panel[column, lane])
+                for i, total in enumerate(totals):
+                    self._add_product(total, self._blocks[entry, part * tall + i, offset], values)
+            for i, total in enumerate(totals):
+                nest.store(sums, (i, lane), total)
+            with nest.loop(count) as row:
+                for i in range(tall):
+                    self._store(first + row, block_row * height + part * tall + i, sums[i, row])
+
+    def _share_out(self, *axes: tuple[Size, int], cost: Size) -> list[tuple[Size, Size]]:
+        """Cut each extent into pieces of a length. Returns the running task's starts and stops."""
+        nest = self._nest
+        counts = [sizes.ceil_divide(extent, length) for extent, length in axes]
+        steps = sizes.product(sizes.minimum(extent, length) for extent, length in axes)
+        task = nest.tasks(sizes.product(counts), steps * cost)
+        check_span(nest, self._indices, self._indptr)
+        pieces = map(nest.define, unflatten(task, counts), counts)
+        return [
+            (piece * length, nest.define(sizes.minimum((piece + 1) * length, extent)))
+            for piece, (extent, length) in zip(pieces, axes, strict=True)
+        ]
+
+    @contextmanager
+    def _columns(self, block_row: Size) -> Iterator[tuple[Size, Size, Size]]:
+        """Visit each stored column: its block, its place in that, and its place in the matrix."""
+        nest, width = self._nest, self._width
+        stored = entries(nest, self._indices, self._indptr, block_row, self._depth // width)
+        with stored as (entry, block_column), nest.loop(width) as offset:
+            yield entry, offset, block_column * width + offset
+
+    def _add_product(self, total: Variable, a: Scalar, b: Scalar) -> None:
+        factors = (factor.astype(total.dtype) for factor in (a, b))
+        self._nest.assign(total, apply("multiply_add", *factors, total))
+
+    def _store(self, row: Size, unit: Size, total: Scalar) -> None:
+        self._nest.store(
+            self._output, (row, unit)[:: self._order], total.astype(self._output.dtype)
+        )

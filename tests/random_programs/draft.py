@@ -11,7 +11,7 @@ from relayvm.ir.blocks import BlockBuilder, flatten
 from relayvm.ir.expr import Call, Constant, TupleGetItem, Var, const
 from relayvm.ir.op import get_op
 from relayvm.ir.types import TensorType, TupleType, walk_type
-from relayvm.ops.checks import requirements_of
+from relayvm.ops.vm.checks import requirements_of
 from relayvm.sizes import Symbol
 from tests.random_programs import data
 from tests.random_programs.rounding import rules

@@ -23,7 +23,7 @@ from relayvm.kernel.nest import NestBuilder
 from relayvm.ops import cumulative
 from relayvm.ops.elementwise import multiply, zeros_like
 from relayvm.ops.indexing import take
-from relayvm.ops.nn import winograd_guard
+from relayvm.ops.vm import winograd_guard
 from relayvm.vm._native import core
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from relayvm import dtypes, sizes
 from relayvm.ir.traversal import post_order
 from relayvm.ir.types import TensorType, walk_type
-from relayvm.ops.checks import requirements_of
+from relayvm.ops.vm.checks import requirements_of
 from tests.random_programs import data
 from tests.random_programs.draft import NAMED, OR_ONE, TWINS, K, M, N
 

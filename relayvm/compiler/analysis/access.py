@@ -22,7 +22,7 @@ from relayvm.kernel.tensor import Stored, Tensor, axes_of
 from relayvm.ops.core.operator import Primitive, Trace
 from relayvm.ops.core.shapes import Elementwise
 from relayvm.ops.devices import MARKS
-from relayvm.ops.shape import append
+from relayvm.ops.vm.sequences import append
 from relayvm.sizes import Size
 
 

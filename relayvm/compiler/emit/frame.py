@@ -11,7 +11,7 @@ from relayvm.compiler.emit.tables import Tables
 from relayvm.ir.expr import Call, Constant, Expr, GlobalVar, Var
 from relayvm.ir.relations import size_pairs
 from relayvm.ir.types import Dim, TensorType, TupleType, Type
-from relayvm.ops.checks import asker_of, requirements_of
+from relayvm.ops.vm.checks import asker_of, requirements_of
 from relayvm.serialize import opcodes
 from relayvm.serialize.opcodes import Opcode
 from relayvm.sizes import Size, Symbol

@@ -25,26 +25,20 @@ from relayvm.ir.passes import Pass, compiler_pass
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.types import TensorType
 from relayvm.ops import reduction
-from relayvm.ops.checks import checks_of
 from relayvm.ops.core import normalize_axes, normalize_axis
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.image.resizing import resample
 from relayvm.ops.indexing import take
 from relayvm.ops.nn import pooling
-from relayvm.ops.nn.adaptive_pooling import ADAPTIVE_AVG_POOLS, ADAPTIVE_MAX_POOLS
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.matmul import dense, matmul
 from relayvm.ops.nn.normalization import standardize
 from relayvm.ops.nn.padding import pad
+from relayvm.ops.nn.pooling import ADAPTIVE_AVG_POOLS, ADAPTIVE_MAX_POOLS
 from relayvm.ops.nn.windows import layout_order, spatial_letters
-from relayvm.ops.shape import (
-    broadcast_to,
-    concatenate,
-    permutation,
-    reshape,
-    strided_slice,
-    transpose,
-)
+from relayvm.ops.shape import broadcast_to, concatenate, permutation, reshape, transpose
+from relayvm.ops.slices import strided_slice
+from relayvm.ops.vm.checks import checks_of
 from relayvm.target import Processor
 
 _POOLS = (*pooling.MAX_POOLS.values(), *pooling.AVG_POOLS.values())

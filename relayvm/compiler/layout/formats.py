@@ -13,8 +13,8 @@ from typing import NamedTuple
 from relayvm import dtypes
 from relayvm.ir.expr import Constant, Expr
 from relayvm.kernel.dots import DOT2_INT16, DOT4_BYTES, Dot
-from relayvm.ops.nn.packed import pack_words
 from relayvm.ops.shape import transpose
+from relayvm.ops.vm.packed import pack_words
 from relayvm.target import Processor
 
 

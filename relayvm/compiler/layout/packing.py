@@ -8,10 +8,10 @@ from relayvm import dtypes
 from relayvm.compiler.layout.formats import PLAIN, choose_format
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Expr, const
-from relayvm.ops.nn.packed import pack_panels, packed_conv, packed_matmul
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import make_windows
 from relayvm.ops.shape import expand_dims, reshape, transpose
+from relayvm.ops.vm.packed import pack_panels, packed_conv, packed_matmul
 from relayvm.target import Processor
 
 # A panel of one register needs a load for each multiplication.

@@ -13,17 +13,17 @@ from relayvm.ir.expr import Constant, Expr, TupleGetItem
 from relayvm.ops.cumulative import cumsum
 from relayvm.ops.elementwise import where
 from relayvm.ops.indexing import argwhere
-from relayvm.ops.nn.packed import packed_conv, packed_matmul
 from relayvm.ops.nn.windows import make_windows
-from relayvm.ops.nn.winograd import transform_filters, winograd_input, winograd_output
-from relayvm.ops.nn.winograd_guard import (
+from relayvm.ops.shape import expand_dims, reshape
+from relayvm.ops.vm.packed import packed_conv, packed_matmul
+from relayvm.ops.vm.winograd import transform_filters, winograd_input, winograd_output
+from relayvm.ops.vm.winograd_guard import (
     channel_scales,
     inexact_tiles,
     patches_at,
     pixel_magnitudes,
     replace_tiles,
 )
-from relayvm.ops.shape import expand_dims, reshape
 from relayvm.sizes import Size
 from relayvm.target import Processor
 

@@ -28,8 +28,8 @@ from relayvm.ir.relations import binds, size_pairs
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import free_vars, mentioned_symbols
 from relayvm.ir.types import TensorType, type_symbols
-from relayvm.ops.checks import checks_of
 from relayvm.ops.creation import from_sizes
+from relayvm.ops.vm.checks import checks_of
 from relayvm.sizes import Symbol
 
 

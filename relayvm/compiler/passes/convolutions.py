@@ -21,8 +21,8 @@ from relayvm.ir.traversal import post_order
 from relayvm.ops.core import normalize_axis, replaced
 from relayvm.ops.elementwise import add, multiply
 from relayvm.ops.nn.blocks import batch_to_space_nd, space_to_batch_nd
-from relayvm.ops.nn.composing import padded
 from relayvm.ops.nn.convolution import CONVOLUTIONS, windows_of
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.nn.windows import spatial_letters
 from relayvm.ops.shape import expand_dims, squeeze
 

@@ -14,7 +14,7 @@ from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import free_vars
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.matmul import dense, matmul
-from relayvm.ops.nn.packed import packed_matmul
+from relayvm.ops.vm.packed import packed_matmul
 from relayvm.sizes import Size
 
 

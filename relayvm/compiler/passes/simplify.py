@@ -16,12 +16,13 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.rewriter import Rewriter
-from relayvm.ops.checks import requirements_of
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.elementwise import add, clip, divide, multiply
 from relayvm.ops.nn.matmul import dense, matmul
-from relayvm.ops.shape import concatenate, permutation, reshape, split, strided_slice, transpose
+from relayvm.ops.shape import concatenate, permutation, reshape, transpose
+from relayvm.ops.slices import split, strided_slice
+from relayvm.ops.vm.checks import requirements_of
 
 
 @dataclass(frozen=True)

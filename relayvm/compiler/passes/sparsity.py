@@ -21,10 +21,9 @@ from relayvm.ir.relations import fits
 from relayvm.ir.traversal import post_order, transform
 from relayvm.ir.types import TensorType
 from relayvm.ops.core import Array
-from relayvm.ops.matching import reshape_like
 from relayvm.ops.nn.matmul import broadcast_matmul, dense, matmul
-from relayvm.ops.nn.sparse_dense import sparse_dense
-from relayvm.ops.shape import reshape
+from relayvm.ops.shape import reshape, reshape_like
+from relayvm.ops.sparse import sparse_dense
 
 
 class _Compressed(NamedTuple):

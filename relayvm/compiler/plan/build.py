@@ -33,7 +33,7 @@ from relayvm.ir.types import TensorType, TupleType, walk_type
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.devices import MARKS
-from relayvm.ops.shape import append
+from relayvm.ops.vm.sequences import append
 
 
 def build_plan(module: IRModule) -> Plan:

@@ -10,8 +10,8 @@ from relayvm.ir.adt import Constructor, Match
 from relayvm.ir.expr import Call, Constant, Expr, GlobalVar, TupleGetItem, Var
 from relayvm.ir.op import Op
 from relayvm.kernel.text import Names
-from relayvm.ops.checks import requirements_of
 from relayvm.ops.devices import DEVICES
+from relayvm.ops.vm.checks import requirements_of
 from relayvm.sizes import Size
 
 

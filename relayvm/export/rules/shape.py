@@ -17,7 +17,8 @@ from relayvm.ops.nn.windows import (
     PerAxis,
 )
 from relayvm.ops.reduction import Axes
-from relayvm.ops.shape import permutation, slice_bounds
+from relayvm.ops.shape import permutation
+from relayvm.ops.slices import slice_bounds
 from relayvm.sizes import Size, Symbol
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from relayvm import dtypes
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
-from relayvm.ops.nn.composing import cast_to, expect_choice
+from relayvm.ops.core import require_choice
+from relayvm.ops.helpers import cast_to
 
 # What to add to the bits of a float64 so that clearing its fraction rounds it to a power of 2.
 _FRACTION = (1 << 52) - 1
@@ -25,7 +26,7 @@ def saturating_cast(x: Expr, dtype: str) -> Expr:
 
 def cast(x: Expr, dtype: str, saturate: bool, round_mode: str) -> Expr:
     if dtype == "float8_e8m0fnu":
-        expect_choice(round_mode, list(_CARRIES), "round_mode")
+        require_choice(round_mode, list(_CARRIES), "round_mode")
         wide = elementwise.abs_(cast_to(x, "float64"))
         bits = elementwise.reinterpret(wide, "int64") + _CARRIES[round_mode]
         power = elementwise.reinterpret(elementwise.bitwise_and(bits, ~_FRACTION), "float64")

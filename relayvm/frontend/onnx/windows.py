@@ -9,7 +9,7 @@ from relayvm import sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.recipes.windows import Steps, same_padding, spatial_rank
 from relayvm.ir.expr import Expr
-from relayvm.ops.nn.composing import padded
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.nn.windows import Window, make_windows
 from relayvm.sizes import Size
 

@@ -14,18 +14,19 @@ from relayvm.errors import ParseError
 from relayvm.frontend.operands import constant
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
-from relayvm.ops.core import replaced
+from relayvm.ops.core import replaced, require_rank
 from relayvm.ops.creation import iota
-from relayvm.ops.nn.composing import expect_rank, in_dtype, in_shape, size_value, widened
+from relayvm.ops.helpers import in_dtype, in_shape, size_value, widened
 from relayvm.ops.nn.matmul import broadcast_matmul
 from relayvm.ops.reduction import max_
-from relayvm.ops.shape import broadcast_to, concatenate, expand_dims, strided_slice, transpose
+from relayvm.ops.shape import broadcast_to, concatenate, expand_dims, transpose
+from relayvm.ops.slices import strided_slice
 from relayvm.sizes import Size
 
 
 def split_heads(x: Expr, heads: Size | None) -> Expr:
     """(batch, positions, heads * features) with an axis for the heads."""
-    expect_rank(x, 3, "an operand")
+    require_rank(x, 3, "an operand")
     if heads is None or (isinstance(heads, int) and heads < 1):
         raise ParseError("an operand of rank 3 needs a positive number of heads")
     return transpose(in_shape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
@@ -72,7 +73,7 @@ def scaled_scores(query: Expr, key: Expr, scale: float | None) -> Expr:
     group, so that nothing is copied. `by_head` merges it away.
     """
     for operand in (query, key):
-        expect_rank(operand, 4, "queries and keys")
+        require_rank(operand, 4, "queries and keys")
     heads, shared = query.shape[1], key.shape[1]
     left, right = widened(query), transpose(widened(key), (0, 1, 3, 2))
     if shared not in (heads, 1):
@@ -113,7 +114,7 @@ def biased(scores: Expr, bias: Expr | None) -> Expr:
 
 def weighted(probabilities: Expr, value: Expr) -> Expr:
     """The values mixed for each query, at the precision of the probabilities."""
-    expect_rank(value, 4, "values")
+    require_rank(value, 4, "values")
     value = in_dtype(value, probabilities.dtype)
     shared = value if probabilities.rank == 4 else expand_dims(value, 2)
     return by_head(broadcast_matmul(probabilities, shared))

@@ -7,7 +7,7 @@ import numpy as np
 from relayvm import dtypes
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import expand_dims
 

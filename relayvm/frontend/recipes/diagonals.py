@@ -5,7 +5,7 @@ from __future__ import annotations
 from relayvm import sizes
 from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Expr
-from relayvm.ops import einsum
+from relayvm.ops import linalg
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.elementwise import equal
 from relayvm.ops.shape import expand_dims
@@ -17,7 +17,7 @@ def diagonal(data: Expr, offset: int) -> Expr:
     top, left = sizes.minimum(max(-offset, 0), rows), sizes.minimum(max(offset, 0), columns)
     length = sizes.minimum(rows - top, columns - left)
     square = narrow(narrow(data, -2, top, length), -1, left, length)
-    return einsum.diagonal(square, -2, -1)
+    return linalg.diagonal(square, -2, -1)
 
 
 def eye(rows: Size, columns: Size, offset: int = 0) -> Expr:

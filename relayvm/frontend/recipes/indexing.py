@@ -6,8 +6,8 @@ from relayvm import dtypes, sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import move_axis
 from relayvm.ir.expr import Expr
-from relayvm.ops import indexing, strict
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops import indexing
+from relayvm.ops.helpers import in_shape
 
 
 def from_start(indices: Expr) -> Expr:
@@ -15,7 +15,7 @@ def from_start(indices: Expr) -> Expr:
     known = indices.tensor_type.values
     if indices.dtype in dtypes.UNSIGNED or (known and all(sizes.prove(i >= 0) for i in known)):
         return indices
-    return strict.non_negative(indices)
+    return indexing.non_negative(indices)
 
 
 def coordinates_first(indices: Expr) -> Expr:

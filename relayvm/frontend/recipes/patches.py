@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from relayvm import sizes
 from relayvm.ir.expr import Expr
-from relayvm.ops.arranging import sliding_window
-from relayvm.ops.nn.composing import padded
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.nn.windows import Window
-from relayvm.ops.shape import strided_slice
+from relayvm.ops.slices import sliding_window, strided_slice
 
 
 def patches(data: Expr, windows: Sequence[Window]) -> Expr:

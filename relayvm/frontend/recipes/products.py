@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from relayvm import sizes
 from relayvm.ir.expr import Constant, Expr
-from relayvm.ops.einsum import einsum
+from relayvm.ops.helpers import in_shape
+from relayvm.ops.linalg import einsum
 from relayvm.ops.nn import matmul
-from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.shape import broadcast_to, squeeze
 
 

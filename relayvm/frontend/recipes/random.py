@@ -11,7 +11,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.cumulative import cumsum
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
 from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.random import fractions
 from relayvm.ops.sorting import argsort, searchsorted

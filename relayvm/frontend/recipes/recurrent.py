@@ -11,7 +11,7 @@ from relayvm.frontend.operands import flip, take_one
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import sigmoid, tanh, where
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.matmul import matmul
 from relayvm.ops.shape import concatenate
 from relayvm.sizes import Size

@@ -9,7 +9,7 @@ from relayvm.frontend.operands import flip
 from relayvm.frontend.precision import in_floats
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
-from relayvm.ops.nn.composing import in_dtype, in_shape, widened
+from relayvm.ops.helpers import in_dtype, in_shape, widened
 
 Axes: TypeAlias = tuple[int, ...]
 Rule: TypeAlias = Callable[[Expr, Axes, bool], Expr]

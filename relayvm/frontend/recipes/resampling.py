@@ -15,14 +15,13 @@ from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.arranging import repeat
 from relayvm.ops.creation import iota
-from relayvm.ops.image.interpolation import cubic_far, cubic_near
+from relayvm.ops.helpers import in_dtype, size_value
 from relayvm.ops.image.resizing import resample
+from relayvm.ops.image.sampling import cubic_far, cubic_near
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_dtype, size_value
 from relayvm.ops.reduction import sum_
-from relayvm.ops.shape import expand_dims
+from relayvm.ops.shape import expand_dims, repeat
 from relayvm.sizes import Size
 
 # Positions in float32 can fall short of a whole pixel when the factor is above this.

@@ -8,7 +8,7 @@ from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.ir.expr import Expr
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.helpers import in_shape
 from relayvm.ops.shape import broadcast_to, size_left, transpose
 from relayvm.sizes import Compound, Size
 

@@ -9,7 +9,7 @@ from relayvm import sizes
 from relayvm.frontend.builder import Builder
 from relayvm.ir.expr import Expr
 from relayvm.ops import shape as ops
-from relayvm.ops import strict
+from relayvm.ops import slices
 from relayvm.ops.core import normalize_axis
 from relayvm.sizes import Size
 
@@ -22,8 +22,8 @@ def narrow(data: Expr, axis: int, start: Size, length: Size) -> Expr:
     if start == 0 and length == data.shape[axis]:
         return data
     if sizes.prove((start >= 0) & (length >= 0) & (start + length <= data.shape[axis])):
-        return ops.strided_slice(data, [start], [start + length], [1], [axis])
-    return strict.narrow(data, axis, start, length)
+        return slices.strided_slice(data, [start], [start + length], [1], [axis])
+    return slices.narrow(data, axis, start, length)
 
 
 def split(block: Builder, data: Expr, lengths: Sequence[Size], axis: int) -> Expr:
@@ -31,7 +31,7 @@ def split(block: Builder, data: Expr, lengths: Sequence[Size], axis: int) -> Exp
     *cuts, total = itertools.accumulate(lengths)
     message = f"the sizes of the {len(lengths)} parts must add up to the axis"
     fits = sizes.equal(total, data.shape[normalize_axis(axis, data.rank)])
-    return block.emit(ops.split(block.checked(data, fits, message), cuts, axis))
+    return block.emit(slices.split(block.checked(data, fits, message), cuts, axis))
 
 
 def concatenate(parts: Sequence[Expr], axis: int) -> Expr:

@@ -10,11 +10,11 @@ from relayvm.frontend.operands import move_axis
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import iota
 from relayvm.ops.elementwise import isnan, where
+from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.reduction import any_
 from relayvm.ops.shape import concatenate, expand_dims
-from relayvm.ops.unique import group_rows
+from relayvm.ops.sorting import group_rows
 
 
 class Distinct(NamedTuple):

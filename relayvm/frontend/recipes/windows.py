@@ -8,7 +8,7 @@ from typing import TypedDict
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.ir.expr import Expr
-from relayvm.ops.nn.composing import in_shape, size_value
+from relayvm.ops.helpers import in_shape, size_value
 from relayvm.ops.nn.pooling import AVG_POOLS
 from relayvm.ops.nn.windows import Window, make_windows
 from relayvm.sizes import Size

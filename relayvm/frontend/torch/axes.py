@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import normalize_axis
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.helpers import in_shape
 
 
 def axis_of(x: Expr, dim: int) -> int:

@@ -17,7 +17,7 @@ from relayvm.errors import UnsupportedError
 from relayvm.ir.expr import Constant, Expr, const
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import abs_, where
-from relayvm.ops.nn.composing import cast_to, in_dtype
+from relayvm.ops.helpers import cast_to, in_dtype
 from relayvm.sizes import Size, Symbolic
 
 # What ATen's schemas call a Scalar. Some of their Tensors arrive as one too.

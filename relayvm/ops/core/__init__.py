@@ -4,7 +4,7 @@ from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Scalar, as_index, as_scalar, checked, guard, select
 from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over, unflatten
 from relayvm.ops.core.operator import Floats, Integers, Numbers, composite, op
-from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.requirements import require, require_choice, same_size
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.scans import scan
 from relayvm.ops.core.shapes import (
@@ -48,6 +48,7 @@ __all__ = [
     "reduce_over",
     "replaced",
     "require",
+    "require_choice",
     "require_positions",
     "require_rank",
     "same_size",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -40,6 +40,11 @@ def require(condition: Size, message: str, *details: Size) -> None:
         raise TypeCheckError(message.format(*details))
     if proof is None:
         _collected.get().append(Requirement(condition, message, details))
+
+
+def require_choice(value: str, choices: Collection[str], what: str) -> None:
+    if value not in choices:
+        raise TypeCheckError(f'takes a {what} among {", ".join(choices)}, but got "{value}"')
 
 
 def same_size(a: Size, b: Size, what: str) -> Size:

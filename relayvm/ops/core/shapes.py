@@ -9,6 +9,7 @@ import numpy as np
 
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
+from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
 from relayvm.kernel.scalar import Scalar
 from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
@@ -40,7 +41,7 @@ def normalize_axes(axes: int | Sequence[int], rank: int) -> tuple[int, ...]:
     return found
 
 
-def require_rank(tensor: Tensor, rank: int, what: str, *, or_more: bool = False) -> None:
+def require_rank(tensor: Tensor | Expr, rank: int, what: str, *, or_more: bool = False) -> None:
     if tensor.rank < rank or (tensor.rank > rank and not or_more):
         wanted = f"{rank} or more" if or_more else rank
         raise TypeCheckError(f"needs {what} of rank {wanted}, but got rank {tensor.rank}")

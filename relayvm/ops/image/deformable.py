@@ -26,8 +26,8 @@ from relayvm.ops.core import (
     same_size,
     unflatten,
 )
-from relayvm.ops.image.interpolation import sample, sample_reference, working_dtype
-from relayvm.ops.nn.composing import checked_shape, in_layout, in_shape
+from relayvm.ops.helpers import checked_shape, in_layout, in_shape
+from relayvm.ops.image.sampling import sample, sample_reference, working_dtype
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.windows import PerAxis, layout_order, make_windows, per_axis, positions
 from relayvm.sizes import Size

@@ -30,13 +30,14 @@ from relayvm.ops.core import (
     compute,
     op,
     require,
+    require_choice,
     require_rank,
     same_size,
     select,
     unflatten,
 )
 from relayvm.ops.elementwise import round_, round_away
-from relayvm.ops.image.interpolation import (
+from relayvm.ops.image.sampling import (
     Tap,
     sample,
     sample_reference,
@@ -44,7 +45,6 @@ from relayvm.ops.image.interpolation import (
     whole_index,
     working_dtype,
 )
-from relayvm.ops.nn.composing import expect_choice
 from relayvm.ops.nn.windows import PerAxis, layout_order, per_axis, relayout
 from relayvm.sizes import Size
 
@@ -126,7 +126,7 @@ def crop_and_resize(
     out_dtype: str | None = None,
 ) -> Tensor:
     """Each box (y1, x1, y2, x2), from 0 to 1, cut from its image and resized to `crop_size`."""
-    expect_choice(method, ("bilinear", "nearest_neighbor"), "method")
+    require_choice(method, ("bilinear", "nearest_neighbor"), "method")
     images, shape = _images(data, layout, boxes, 4), per_axis(crop_size, 2, "crop_size")
     require_rank(box_indices, 1, "box indices")
     count = same_size(boxes.shape[0], box_indices.shape[0], "numbers of boxes and indices")
@@ -314,7 +314,7 @@ def roi_align(
     Without a `sample_ratio`, a bin has about one sample per pixel. `aligned` puts the centres of
     the pixels at half coordinates. Mode "max_corner" is ONNX's "max": the greatest weighted pixel.
     """
-    expect_choice(mode, ("avg", "max", "max_corner"), "mode")
+    require_choice(mode, ("avg", "max", "max_corner"), "mode")
     bins = _Bins(data, rois, pooled_size, layout)
     nest = bins.nest
 

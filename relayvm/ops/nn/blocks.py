@@ -10,8 +10,9 @@ import numpy as np
 from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
-from relayvm.ops.core import Array, case, composite
-from relayvm.ops.nn.composing import expect_choice, expect_rank, in_layout, in_shape, padded
+from relayvm.ops.core import Array, case, composite, require_choice, require_rank
+from relayvm.ops.helpers import in_layout, in_shape
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.nn.windows import layout_order
 from relayvm.ops.shape import transpose
 from relayvm.sizes import Size
@@ -21,7 +22,7 @@ _DEPTH_ORDERS = {"DCR": "yxC", "CRD": "Cyx"}
 
 
 def _deep_layout(block_size: int, mode: str) -> str:
-    expect_choice(mode, list(_DEPTH_ORDERS), "mode")
+    require_choice(mode, list(_DEPTH_ORDERS), "mode")
     if block_size < 1:
         raise TypeCheckError(f"needs a positive block_size, but got {block_size}")
     return f"N{_DEPTH_ORDERS[mode]}HW"
@@ -101,7 +102,7 @@ def _edges(
     data: Expr, block_shape: Sequence[int], edges: Sequence[Sequence[Size]], sign: int
 ) -> list[tuple[Size, Size]]:
     """Widths for all axes, from those of the axes that have blocks."""
-    expect_rank(data, 1 + len(block_shape), "data", or_more=True)
+    require_rank(data, 1 + len(block_shape), "data", or_more=True)
     if len(edges) != len(block_shape) or min(block_shape, default=1) < 1:
         raise TypeCheckError("needs a positive block size and a pair of widths for each axis")
     widths = [(0, 0), *((sign * before, sign * after) for before, after in edges)]

@@ -9,10 +9,10 @@ import numpy as np
 from relayvm import sizes
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
-from relayvm.ops.core import Floats, Tensor, case, composite, elementwise, op, select
+from relayvm.ops.core import Floats, Tensor, case, composite, elementwise, op, require_rank, select
 from relayvm.ops.elementwise import ones_like, where
+from relayvm.ops.helpers import in_shape, on_axis, on_axis_reference
 from relayvm.ops.nn import weights
-from relayvm.ops.nn.composing import expect_rank, in_shape, on_axis, on_axis_reference
 
 
 @composite(
@@ -67,5 +67,5 @@ def dropout(block: BlockBuilder, /, data: Expr, *, rate: float = 0.5) -> tuple[E
 )
 def batch_flatten(block: BlockBuilder, /, data: Expr) -> Expr:
     """`data` with all axes but the first merged."""
-    expect_rank(data, 1, "data", or_more=True)
+    require_rank(data, 1, "data", or_more=True)
     return in_shape(data, (data.shape[0], sizes.product(data.shape[1:])))

@@ -23,18 +23,12 @@ from relayvm.ops.core import (
     compute,
     guard,
     op,
+    require_choice,
     require_rank,
     same_size,
 )
 from relayvm.ops.elementwise import log
-from relayvm.ops.nn.composing import (
-    checked_shape,
-    expect_choice,
-    expect_rank,
-    in_dtype,
-    size_value,
-    widened,
-)
+from relayvm.ops.helpers import checked_shape, in_dtype, size_value, widened
 from relayvm.ops.reduction import sum_
 
 
@@ -118,7 +112,7 @@ def nll_loss(
     ignore_index: int | None = -100,
 ) -> Expr:
     """Minus the weighted prediction for each target's class, which is on axis 1."""
-    expect_choice(reduction, ("mean", "sum", "none"), "reduction")
+    require_choice(reduction, ("mean", "sum", "none"), "reduction")
     pair = weighted_losses(widened(predictions), targets, widened(weights), ignore_index)
     result: Expr = TupleGetItem(pair, 0)
     if reduction != "none":
@@ -137,7 +131,7 @@ def nll_loss(
 )
 def cross_entropy_with_logits(block: BlockBuilder, /, predictions: Expr, targets: Expr) -> Expr:
     """The mean over the rows of `-sum(predictions * targets)`, for log-probabilities."""
-    expect_rank(predictions, 2, "predictions")
+    require_rank(predictions, 2, "predictions")
     total = sum_(
         widened(predictions) * widened(checked_shape(targets, predictions.shape, "targets"))
     )

@@ -1,4 +1,4 @@
-"""Operators that rescale a tensor by statistics of its own rows."""
+"""Softmax and the normalisations, which rescale a tensor by statistics or norms."""
 
 from __future__ import annotations
 
@@ -7,25 +7,38 @@ from typing import Any
 
 import numpy as np
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
+from relayvm.errors import TypeCheckError
+from relayvm.ir.blocks import BlockBuilder
+from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
+from relayvm.kernel.scalar import apply
 from relayvm.ops.core import (
     Array,
     Floats,
+    Index,
     Scalar,
     Tensor,
     case,
+    composite,
     compute,
     elementwise,
+    guard,
     normalize_axes,
     normalize_axis,
     op,
     reduce,
+    reduce_over,
+    replaced,
+    require,
     require_rank,
     same_size,
 )
+from relayvm.ops.elementwise import maximum, rsqrt
+from relayvm.ops.helpers import in_dtype, in_shape, on_axis, on_axis_reference, widened
 from relayvm.ops.nn import weights
-from relayvm.ops.reduction import mean_along
+from relayvm.ops.nn.windows import is_inside
+from relayvm.ops.reduction import Axes, mean_along, reduced_axes, sum_
 
 _ROW_SAMPLES = [
     case("f32[n, m] in -50..50"),
@@ -148,3 +161,215 @@ def layer_norm(
     if center:
         result = elementwise(lambda x, b: x + b, result, along(beta, data, axis, "beta"))
     return result
+
+
+def _affine_reference(
+    data: Array, gamma: Array, beta: Array, axis: int, center: bool, scale: bool
+) -> Any:
+    scaled = data * on_axis_reference(gamma, data, axis) if scale else data
+    return scaled + on_axis_reference(beta, data, axis) if center else scaled
+
+
+def _affine(data: Expr, gamma: Expr, beta: Expr, axis: int, center: bool, scale: bool) -> Expr:
+    scaled = data * on_axis(widened(gamma), data, axis, "gamma") if scale else data
+    return scaled + on_axis(widened(beta), data, axis, "beta") if center else scaled
+
+
+def _batch_norm_reference(
+    data: Array, gamma: Array, beta: Array, mean: Array, variance: Array, **attrs: Any
+) -> Any:
+    shift, spread = (
+        on_axis_reference(x.astype(float), data, attrs["axis"]) for x in (mean, variance)
+    )
+    standard = (data.astype(float) - shift) / np.sqrt(spread + attrs.pop("epsilon"))
+    return _affine_reference(standard, gamma, beta, **attrs), mean, variance
+
+
+@composite(
+    "nn.batch_norm",
+    reference=_batch_norm_reference,
+    samples=[
+        case("f32[n, c, 5]", "f32[c]", "f32[c]", "f32[c]", "f32[c] in 1..3"),
+        case("f16[n, 3]", *["f16[3] in 1..3"] * 4, axis=-1, center=False, scale=False),
+    ],
+    weight_shapes=weights.per_channel,
+)
+def batch_norm(
+    block: BlockBuilder,
+    /,
+    data: Expr,
+    gamma: Expr,
+    beta: Expr,
+    moving_mean: Expr,
+    moving_var: Expr,
+    *,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> tuple[Expr, Expr, Expr]:
+    """`data` normalised with the given statistics, followed by those statistics.
+
+    Each channel gets one factor and one shift, so an infinite factor may give NaN.
+    """
+
+    def per_channel(vector: Expr, what: str) -> Expr:
+        return on_axis(widened(vector), data, axis, what)
+
+    # Both fold into the weights of a convolution.
+    factor = rsqrt(per_channel(moving_var, "a variance") + epsilon)
+    if scale:
+        factor = factor * per_channel(gamma, "gamma")
+    shift = -(per_channel(moving_mean, "a mean") * factor)
+    if center:
+        shift = shift + per_channel(beta, "beta")
+    return in_dtype(widened(data) * factor + shift, data.dtype), moving_mean, moving_var
+
+
+def _instance_norm_reference(
+    data: Array, gamma: Array, beta: Array, epsilon: float, **attrs: Any
+) -> Any:
+    axes = [axis for axis in range(1, data.ndim) if axis != attrs["axis"] % data.ndim]
+    return _affine_reference(standardize_reference(data, axes, epsilon), gamma, beta, **attrs)
+
+
+@composite(
+    "nn.instance_norm",
+    reference=_instance_norm_reference,
+    samples=[
+        case("f32[n, c, 3, m]", "f32[c]", "f32[c]"),
+        case("f32[2, m, 3]", "f32[3]", "f32[3]", axis=-1, scale=False),
+    ],
+    weight_shapes=weights.per_channel,
+)
+def instance_norm(
+    block: BlockBuilder,
+    /,
+    data: Expr,
+    gamma: Expr,
+    beta: Expr,
+    *,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> Expr:
+    """Each channel of each image standardised, then scaled and shifted."""
+    axis = normalize_axis(axis, data.rank)
+    standard = standardize(widened(data), [a for a in range(1, data.rank) if a != axis], epsilon)
+    return in_dtype(_affine(standard, gamma, beta, axis, center, scale), data.dtype)
+
+
+def _group_norm_reference(
+    data: Array, gamma: Array, beta: Array, num_groups: int, epsilon: float, **attrs: Any
+) -> Any:
+    groups = np.split(data, num_groups, attrs["axis"])
+    standard = [standardize_reference(group, range(1, data.ndim), epsilon) for group in groups]
+    return _affine_reference(np.concatenate(standard, attrs["axis"]), gamma, beta, **attrs)
+
+
+@composite(
+    "nn.group_norm",
+    reference=_group_norm_reference,
+    samples=[
+        case("f32[n, 6, m]", "f32[6]", "f32[6]", num_groups=2),
+        case("f32[2, m, 6]", "f32[6]", "f32[6]", num_groups=3, axis=-1, center=False),
+    ],
+    weight_shapes=weights.per_channel,
+)
+def group_norm(
+    block: BlockBuilder,
+    /,
+    data: Expr,
+    gamma: Expr,
+    beta: Expr,
+    *,
+    num_groups: int,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> Expr:
+    """Each group of channels of each image standardised, then scaled and shifted by channel."""
+    axis = normalize_axis(axis, data.rank)
+    channels = data.shape[axis]
+    if num_groups < 1 or sizes.prove(channels % num_groups > 0):
+        raise TypeCheckError(f"cannot share {channels} channels among {num_groups} groups")
+    groups = in_shape(widened(data), replaced(data.shape, axis, num_groups, channels // num_groups))
+    standard = standardize(groups, [a for a in range(1, groups.rank) if a != axis], epsilon)
+    result = _affine(in_shape(standard, data.shape), gamma, beta, axis, center, scale)
+    return in_dtype(result, data.dtype)
+
+
+def _lrn_reference(
+    data: Array, size: int, axis: int, bias: float, alpha: float, beta: float, before: int | None
+) -> Any:
+    rows = np.moveaxis(data.astype(float), axis, -1)
+    distance = np.subtract.outer(*[np.arange(rows.shape[-1])] * 2) + (
+        size // 2 if before is None else before
+    )
+    squares = rows**2 @ ((distance >= 0) & (distance < size))
+    return np.moveaxis(rows / (bias + alpha * squares / size) ** beta, -1, axis)
+
+
+@op(
+    "nn.lrn",
+    reference=_lrn_reference,
+    samples=[
+        case("f32[2, n, m]", alpha=0.5),
+        case("f32[n, 9]", size=4, axis=-1, alpha=1.0, before=1),
+    ],
+    text_defaults={"alpha": 1e-4},
+)
+def lrn(
+    data: Floats,
+    *,
+    size: int = 5,
+    axis: int = 1,
+    bias: float = 2,
+    alpha: float = 1e-5,
+    beta: float = 0.75,
+    before: int | None = None,
+) -> Tensor:
+    """`data / (bias + alpha * mean square of a window) ** beta`.
+
+    The window starts `before` elements early, by default `size // 2`.
+    """
+    axis, early = normalize_axis(axis, data.rank), size // 2 if before is None else before
+    require(size > 0, "needs a positive size, but got {}", size)
+    wide = "float32" if data.dtype in dtypes.HALVES else data.dtype
+
+    def element(i: Index) -> Scalar:
+        def square(k: Index) -> Scalar:
+            at = i[axis] + k[0] - early
+            value = guard(is_inside((at,), [data.shape[axis]]), data[replaced(i, axis, at)], 0)
+            return value.astype(wide) * value.astype(wide)
+
+        base = bias + alpha / size * reduce_over("add", [size], square)
+        return (data[i].astype(wide) * apply("pow", base, -beta)).astype(data.dtype)
+
+    return compute(data.shape, element)
+
+
+def _l2_reference(data: Array, eps: float, axis: Axes) -> Any:
+    wide = data.astype(float)
+    return wide / np.sqrt(
+        np.maximum((wide**2).sum(reduced_axes(axis, False, data.ndim), keepdims=True), eps)
+    )
+
+
+@composite(
+    "nn.l2_normalize",
+    reference=_l2_reference,
+    samples=[case("f32[n, m]", eps=1e-6, axis=[1]), case("f16[n, 3]", eps=9.0)],
+)
+def l2_normalize(block: BlockBuilder, /, data: Expr, *, eps: float, axis: Axes = None) -> Expr:
+    """`data / sqrt(max(sum of squares, eps))`."""
+    wide = widened(data)
+    return in_dtype(wide * rsqrt(maximum(sum_(wide * wide, axis, keepdims=True), eps)), data.dtype)
+
+
+@composite("nn.fast_softmax", reference=softmax.reference, samples=[case("f32[n, m]")])
+def fast_softmax(block: BlockBuilder, /, data: Expr, *, axis: int = -1) -> Expr:
+    """Another name for `nn.softmax`."""
+    return softmax(data, axis)

@@ -1,31 +1,40 @@
-"""Pooling over sliding windows, and over whole images."""
+"""Pooling over sliding windows, over whole images, and to a given size."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from relayvm import dtypes, sizes
-from relayvm.kernel.scalar import identity_of
+from relayvm.kernel.scalar import flat_index, identity_of, is_nan
 from relayvm.ops.core import (
     Array,
     Floats,
     Index,
+    NestBuilder,
     Scalar,
     Tensor,
+    as_scalar,
     case,
     compute,
+    guard,
     op,
     reduce,
     reduce_over,
+    require,
+    require_rank,
+    unflatten,
 )
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.core.samples import Sample
 from relayvm.ops.nn.windows import (
     PerAxis,
     Window,
+    is_inside,
     layout_order,
     make_windows,
     per_axis,
@@ -75,7 +84,9 @@ def _windows(count: int, attrs: dict[str, Any]) -> list[Window]:
     return make_windows(shape, attrs["strides"], attrs["dilation"], attrs["padding"])
 
 
-def _reference(data: Array, layout: str, out_layout: str, ceil_mode: bool, **attrs: Any) -> Any:
+def _pool_reference(
+    data: Array, layout: str, out_layout: str, ceil_mode: bool, **attrs: Any
+) -> Any:
     first = f"NC{spatial_letters(data.ndim - 2)}"
     data = data.transpose(layout_order(layout, first))
     windows = _windows(data.ndim - 2, attrs)
@@ -124,7 +135,9 @@ def _max_pool(count: int) -> Primitive:
         result = _pooled("maximum", relayout(data, layout, first), windows, ceil_mode)
         return relayout(result, first, out_layout or layout)
 
-    return op(f"nn.max_pool{count}d", reference=_reference, samples=_samples(count))(definition)
+    return op(f"nn.max_pool{count}d", reference=_pool_reference, samples=_samples(count))(
+        definition
+    )
 
 
 def _avg_pool(count: int) -> Primitive:
@@ -163,9 +176,9 @@ def _avg_pool(count: int) -> Primitive:
         ceil_mode=True,
         count_include_pad=True,
     )
-    return op(f"nn.avg_pool{count}d", reference=_reference, samples=[*_samples(count), padded])(
-        definition
-    )
+    return op(
+        f"nn.avg_pool{count}d", reference=_pool_reference, samples=[*_samples(count), padded]
+    )(definition)
 
 
 MAX_POOLS = {count: _max_pool(count) for count in (1, 2, 3)}
@@ -195,3 +208,151 @@ global_max_pool2d = _global_pool(
 global_avg_pool2d = _global_pool(
     "nn.global_avg_pool2d", mean_along, lambda x: x.sum((2, 3)) / (x.shape[2] * x.shape[3])
 )
+
+
+def _indices_reference(
+    data: Array, pool_size: Sequence[int], ceil_mode: bool, column_major: bool, **steps: Any
+) -> Any:
+    windows, spatial = make_windows(pool_size, **steps), range(2, data.ndim)
+    order = [0, 1, *(reversed(spatial) if column_major else spatial)]
+    numbers = np.arange(data.size).reshape(data.transpose(order).shape).transpose(order)
+    values, places = (
+        np.stack([view for _, view in reference_views(array, windows, fill, ceil_mode=ceil_mode)])
+        for array, fill in ((data.astype(float), -np.inf), (numbers, -1))
+    )
+    # Padding ranks below every element, even one that is minus infinity.
+    best = np.where(places < 0, -np.inf, np.maximum(values, np.finfo(float).min)).argmax(0)
+    return np.take_along_axis(places, best[None], 0)[0]
+
+
+@op(
+    "nn.max_pool_indices",
+    reference=_indices_reference,
+    samples=[
+        case("f32[n, 2, m]", pool_size=(3,), strides=2, padding=1),
+        case(
+            "i8[2, 2, h, 5] in 0..3", pool_size=(2, 2), strides=2, ceil_mode=True, column_major=True
+        ),
+    ],
+)
+def max_pool_indices(
+    data: Tensor,
+    *,
+    pool_size: Sequence[Size],
+    strides: PerAxis = 1,
+    dilation: PerAxis = 1,
+    padding: PerAxis = 0,
+    ceil_mode: bool = False,
+    column_major: bool = False,
+) -> Tensor:
+    """The flat position in channel-first `data` of each window's first greatest element.
+
+    With `column_major`, the first axis of an image varies fastest. An empty window gives -1.
+    """
+    require_rank(data, 2 + len(pool_size), "data")
+    windows, lengths = make_windows(pool_size, strides, dilation, padding), data.shape[2:]
+    counts = [w.count(n, ceil_mode=ceil_mode) for w, n in zip(windows, lengths, strict=True)]
+    order = slice(None, None, -1 if column_major else 1)
+
+    nest = NestBuilder()
+    found = nest.output((*data.shape[:2], *counts), "int64")
+    task = nest.tasks(sizes.product(data.shape[:2]), 4 * sizes.product([*counts, *pool_size]))
+    image = unflatten(task, data.shape[:2])
+    with nest.loops(counts) as place:
+        best, chosen = nest.variable(0, data.dtype), nest.variable(-1)
+        with nest.loops(pool_size) as offset:
+            at = positions(windows, place, offset)
+            with nest.if_(is_inside(at, lengths)):
+                value = nest.let(data[image + at])
+                with nest.if_((chosen < 0) | ~(is_nan(best) | (value <= best))):
+                    position = task * sizes.product(lengths) + flat_index(at[order], lengths[order])
+                    nest.assign(best, value)
+                    nest.assign(chosen, as_scalar(position, "int64"))
+        nest.store(found, image + place, chosen)
+    return nest.result(found)
+
+
+def _output_shape(lengths: Sequence[Size], output_size: PerAxis | None) -> tuple[Size, ...]:
+    if output_size is None or output_size == ():
+        return tuple(lengths)
+    return per_axis(output_size, len(lengths), "output_size")
+
+
+def _start(place: Size, length: Size, count: Size) -> Size:
+    return sizes.floor_divide(place * length, count)
+
+
+def _width(place: Size, length: Size, count: Size) -> Size:
+    return sizes.ceil_divide((place + 1) * length, count) - _start(place, length, count)
+
+
+def _greatest_width(length: Size, count: Size) -> Size:
+    exact = sizes.divide_exactly(length, count)
+    return length // sizes.maximum(count, 1) + 2 if exact is None else exact
+
+
+def _adaptively_pooled(data: Tensor, counts: Sequence[Size], is_mean: bool) -> Tensor:
+    lengths, operation = data.shape[2:], "add" if is_mean else "maximum"
+    wide = "float32" if data.dtype in dtypes.HALVES else data.dtype
+
+    def element(i: Index) -> Scalar:
+        starts = list(map(_start, i[2:], lengths, counts))
+        widths = list(map(_width, i[2:], lengths, counts))
+
+        def term(k: Index) -> Scalar:
+            at = [start + offset for start, offset in zip(starts, k, strict=True)]
+            value = data[(*i[:2], *at)].astype(wide)
+            return guard(
+                sizes.product(map(sizes.less, k, widths)), value, identity_of(operation, wide)
+            )
+
+        total = reduce_over(operation, list(map(_greatest_width, lengths, counts)), term)
+        return (total / sizes.product(widths) if is_mean else total).astype(data.dtype)
+
+    return compute((*data.shape[:2], *counts), element)
+
+
+def _adaptive_pool(kind: str, count: int) -> Primitive:
+    letters = spatial_letters(count)
+    first = f"NC{letters}"
+
+    def definition(
+        data: Floats,
+        *,
+        output_size: PerAxis | None = None,
+        layout: str = first,
+        out_layout: str = "",
+    ) -> Tensor:
+        """`data` pooled to `output_size`, which by default is its own size."""
+        data = relayout(data, layout, first)
+        counts = _output_shape(data.shape[2:], output_size)
+        for length, wanted in zip(data.shape[2:], counts, strict=True):
+            require((length > 0) | sizes.equal(wanted, 0), "cannot pool an empty axis")
+        return relayout(
+            _adaptively_pooled(data, counts, kind == "avg"), first, out_layout or layout
+        )
+
+    def reference(data: Array, output_size: PerAxis | None, layout: str, out_layout: str) -> Any:
+        data = data.transpose(layout_order(layout, first)).astype(float)
+        counts: Any = _output_shape(data.shape[2:], output_size)
+        result = np.empty((*data.shape[:2], *counts))
+        for place in np.ndindex(counts):
+            window = [
+                slice(math.floor(at * length / n), math.ceil((at + 1) * length / n))
+                for at, length, n in zip(place, data.shape[2:], counts, strict=True)
+            ]
+            part, axes = data[:, :, *window], tuple(range(2, data.ndim))
+            result[:, :, *place] = part.mean(axes) if kind == "avg" else part.max(axes)
+        return result.transpose(layout_order(first, out_layout or layout))
+
+    others = ", 4" * (count - 1)
+    samples = [
+        case(f"f32[n, 2, m{others}]", output_size=3),
+        case(f"f32[1, m{others}, 9]", output_size=1, layout=f"N{letters}C"),
+        case(f"f16[1, 2, m{others}]"),
+    ]
+    return op(f"nn.adaptive_{kind}_pool{count}d", reference=reference, samples=samples)(definition)
+
+
+ADAPTIVE_MAX_POOLS = {count: _adaptive_pool("max", count) for count in (1, 2, 3)}
+ADAPTIVE_AVG_POOLS = {count: _adaptive_pool("avg", count) for count in (1, 2, 3)}

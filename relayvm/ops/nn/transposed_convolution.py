@@ -29,10 +29,11 @@ from relayvm.ops.core import (
 )
 from relayvm.ops.core.operator import Composite
 from relayvm.ops.core.samples import Sample
+from relayvm.ops.helpers import checked_shape, in_layout, in_shape
 from relayvm.ops.nn import weights
-from relayvm.ops.nn.composing import checked_shape, in_layout, in_shape, padded
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.matmul import for_products
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.nn.windows import (
     PerAxis,
     Window,
@@ -42,7 +43,8 @@ from relayvm.ops.nn.windows import (
     per_axis,
     spatial_letters,
 )
-from relayvm.ops.shape import strided_slice, transpose
+from relayvm.ops.shape import transpose
+from relayvm.ops.slices import strided_slice
 from relayvm.sizes import Size
 
 

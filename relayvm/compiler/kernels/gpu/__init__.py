@@ -19,7 +19,7 @@ from relayvm.kernel.nest import Filled, Nest
 from relayvm.kernel.scalar import Buffer
 from relayvm.kernel.tensor import Tensor
 from relayvm.ops.core.scans import Scan
-from relayvm.ops.nn.sparse_dense import SparseProduct
+from relayvm.ops.sparse import SparseProduct
 
 
 def schedule(results: Sequence[Tensor], gpu: Gpu) -> list[Nest]:

@@ -10,8 +10,8 @@ from relayvm import sizes
 from relayvm.compiler.kernels.gpu.grid import THREAD, THREADS, Grid, Plan
 from relayvm.kernel.scalar import Buffer, apply
 from relayvm.kernel.tensor import sum_dtype, unflatten
-from relayvm.ops.nn import csr
-from relayvm.ops.nn.sparse_dense import SparseProduct
+from relayvm.ops import sparse
+from relayvm.ops.sparse import SparseProduct
 from relayvm.sizes import Size
 
 _ROWS_PER_THREAD = 8
@@ -25,12 +25,12 @@ def plan_sparse_product(product: SparseProduct, result: Buffer) -> Plan:
 
     def emit(grid: Grid, block: Size) -> None:
         with grid.within(block * THREADS + THREAD, sizes.product(counts)) as position:
-            csr.check_span(grid, indices, indptr)
+            sparse.check_span(grid, indices, indptr)
             group, block_row, within = map(grid.define, unflatten(position, counts), counts)
             wanted = [group * _ROWS_PER_THREAD + n for n in range(_ROWS_PER_THREAD)]
             held = [grid.clamped(row, rows) for row in wanted]
             totals = [grid.variable(0, dtype) for _ in wanted]
-            entries = csr.entries(grid, indices, indptr, block_row, depth // width)
+            entries = sparse.entries(grid, indices, indptr, block_row, depth // width)
             with entries as (entry, block_column), grid.loop(width) as offset:
                 weight = grid.let(blocks[entry, within, offset].astype(dtype))
                 for total, row in zip(totals, held, strict=True):

@@ -10,7 +10,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import one_hot
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.helpers import in_shape
 from relayvm.ops.reduction import argmax
 
 

@@ -12,9 +12,11 @@ from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.recipes import attention as steps
 from relayvm.frontend.recipes.indexing import look_up
 from relayvm.ir.expr import Expr
+from relayvm.ops.core import require_rank
 from relayvm.ops.creation import iota
-from relayvm.ops.nn.composing import expect_rank, in_dtype, padded, size_value
+from relayvm.ops.helpers import in_dtype, size_value
 from relayvm.ops.nn.normalization import softmax
+from relayvm.ops.nn.padding import padded
 from relayvm.sizes import Size
 
 
@@ -122,7 +124,7 @@ def rotary_embedding(
     if position_ids is not None:
         cos, sin = (look_up(table, position_ids) for table in (cos, sin))
     for table in (cos, sin):
-        expect_rank(table, 3, "angles for each batch entry and position")
+        require_rank(table, 3, "angles for each batch entry and position")
     width = heads.shape[3] if rotary_embedding_dim == 0 else rotary_embedding_dim
     result = steps.rotated(heads, cos, sin, bool(interleaved), width)
     return result if x.rank == 4 else steps.merge_heads(result)

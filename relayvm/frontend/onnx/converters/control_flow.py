@@ -17,9 +17,9 @@ from relayvm.ir.expr import Constant, Expr, Tuple
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes, zeros
 from relayvm.ops.elementwise import logical_and, logical_not
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.padding import pad
-from relayvm.ops.shape import strided_slice
+from relayvm.ops.slices import strided_slice
 from relayvm.sizes import Size
 
 # Exporters write "no limit" as the largest integer.

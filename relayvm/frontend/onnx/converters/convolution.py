@@ -9,9 +9,9 @@ from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.windows import OptionalInts, explicit_steps, is_same, window_steps
 from relayvm.frontend.recipes.windows import biased, halved, spatial_rank
 from relayvm.ir.expr import Expr
+from relayvm.ops.helpers import checked_shape, in_shape
 from relayvm.ops.image import deformable
 from relayvm.ops.nn import transposed_convolution
-from relayvm.ops.nn.composing import checked_shape, in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.windows import Window, make_windows, per_axis
 

@@ -18,7 +18,7 @@ from relayvm.frontend.precision import in_floats
 from relayvm.frontend.recipes.bits import same_bits
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.nn.composing import in_dtype, widened
+from relayvm.ops.helpers import in_dtype, widened
 
 
 def _unary(op_type: str, operator: Callable[[Expr], Expr]) -> None:

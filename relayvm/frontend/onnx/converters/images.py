@@ -5,16 +5,16 @@ from __future__ import annotations
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
 from relayvm.ir.expr import Expr
-from relayvm.ops.image import grids
+from relayvm.ops.core import require_rank
+from relayvm.ops.image import sampling
 from relayvm.ops.nn import blocks
-from relayvm.ops.nn.composing import expect_rank
 from relayvm.ops.shape import transpose
 
 
 @converts("GridSample")
 def grid_sample(x: Expr, grid: Expr, *, align_corners: bool, mode: str, padding_mode: str) -> Expr:
-    expect_rank(grid, 3, "a grid", or_more=True)
-    return grids.grid_sample(
+    require_rank(grid, 3, "a grid", or_more=True)
+    return sampling.grid_sample(
         x,
         transpose(grid, [0, -1, *range(1, grid.rank - 1)]),
         method={"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode),
@@ -25,7 +25,9 @@ def grid_sample(x: Expr, grid: Expr, *, align_corners: bool, mode: str, padding_
 
 @converts("AffineGrid")
 def affine_grid(block: Builder, /, theta: Expr, size: Expr, *, align_corners: bool) -> Expr:
-    grid = grids.affine_grid(theta, block.read_sizes(size, signed=False)[2:], bool(align_corners))
+    grid = sampling.affine_grid(
+        theta, block.read_sizes(size, signed=False)[2:], bool(align_corners)
+    )
     return transpose(grid, [0, *range(2, grid.rank), 1])
 
 

@@ -15,7 +15,7 @@ from relayvm.ops import creation, detection, indexing, scatter, sorting
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.elementwise import floor_mod, where
-from relayvm.ops.nn.composing import in_dtype, in_shape
+from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.shape import broadcast_to, expand_dims, transpose
 
 

@@ -13,9 +13,9 @@ from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.recipes.normalization import inverse_rms, moments
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise, reduction
-from relayvm.ops.core import normalize_axis
-from relayvm.ops.nn import channel_normalization, norms
-from relayvm.ops.nn.composing import expect_rank, in_dtype, in_shape, widened
+from relayvm.ops.core import normalize_axis, require_rank
+from relayvm.ops.helpers import in_dtype, in_shape, widened
+from relayvm.ops.nn import normalization
 from relayvm.ops.nn.normalization import standardize
 from relayvm.ops.shape import broadcast_to, expand_dims
 
@@ -30,7 +30,7 @@ def _normalized(
         in_shape(in_dtype(v, wide.dtype), [sizes.product(v.shape)])
         for v in (scale, bias, mean, variance)
     ]
-    result = TupleGetItem(channel_normalization.batch_norm(merged, *vectors, epsilon=epsilon), 0)
+    result = TupleGetItem(normalization.batch_norm(merged, *vectors, epsilon=epsilon), 0)
     return in_dtype(in_shape(result, x.shape), x.dtype)
 
 
@@ -55,7 +55,7 @@ def batch_normalization(
         return _normalized(x, scale, bias, mean, variance, epsilon)
     if not spatial:
         raise UnsupportedError("training needs spatial=1; export the model in evaluation mode")
-    expect_rank(x, 2, "data", or_more=True)
+    require_rank(x, 2, "data", or_more=True)
     current = [in_shape(m, x.shape[1:2]) for m in moments(widened(x), [0, *range(2, x.rank)])]
     running = [
         old * momentum + in_dtype(new, old.dtype) * (1 - momentum)
@@ -68,7 +68,7 @@ def batch_normalization(
 
 @converts("InstanceNormalization", since=6)
 def instance_normalization(x: Expr, scale: Expr, bias: Expr, *, epsilon: float) -> Expr:
-    return channel_normalization.instance_norm(x, scale, bias, epsilon=epsilon)
+    return normalization.instance_norm(x, scale, bias, epsilon=epsilon)
 
 
 @converts("GroupNormalization")
@@ -84,13 +84,13 @@ def group_normalization(
     stash_type: int = 1,
 ) -> Expr:
     """Statistics are never less precise than float32, whatever `stash_type` allows."""
-    expect_rank(x, 2, "data", or_more=True)
+    require_rank(x, 2, "data", or_more=True)
     if node.opset < 21:  # The scale and the bias had one value for each group.
         shape = (num_groups, x.shape[1] // max(num_groups, 1))
         scale, bias = (
             in_shape(broadcast_to(expand_dims(v, 1), shape), x.shape[1:2]) for v in (scale, bias)
         )
-    return channel_normalization.group_norm(x, scale, bias, num_groups, epsilon=epsilon)
+    return normalization.group_norm(x, scale, bias, num_groups, epsilon=epsilon)
 
 
 @converts("LayerNormalization")
@@ -139,4 +139,4 @@ def mean_variance_normalization(x: Expr, *, axes: Sequence[int], epsilon: float 
 
 @converts("LRN")
 def lrn(x: Expr, *, alpha: float, beta: float, bias: float, size: int) -> Expr:
-    return norms.lrn(x, size, 1, bias, alpha, beta, before=(size - 1) // 2)
+    return normalization.lrn(x, size, 1, bias, alpha, beta, before=(size - 1) // 2)

@@ -13,20 +13,14 @@ from relayvm.frontend.onnx.windows import OptionalInts, explicit_steps, is_same,
 from relayvm.frontend.recipes.windows import Steps, spatial_rank, window_sums
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
+from relayvm.ops.core import require_choice, require_rank
 from relayvm.ops.creation import iota, zeros
+from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, widened
 from relayvm.ops.image import regions
 from relayvm.ops.indexing import take
 from relayvm.ops.nn import pooling
-from relayvm.ops.nn.composing import (
-    checked_shape,
-    expect_choice,
-    expect_rank,
-    in_dtype,
-    in_shape,
-    padded,
-    widened,
-)
-from relayvm.ops.nn.pool_indices import max_pool_indices
+from relayvm.ops.nn.padding import padded
+from relayvm.ops.nn.pooling import max_pool_indices
 from relayvm.ops.nn.windows import Window, make_windows
 from relayvm.ops.scatter import scatter_elements
 from relayvm.ops.shape import concatenate, expand_dims
@@ -179,7 +173,7 @@ def max_unpool(
     strides: OptionalInts = None,
 ) -> Expr:
     if output_shape is None:
-        expect_rank(x, 2 + len(kernel_shape), "data")
+        require_rank(x, 2 + len(kernel_shape), "data")
         windows = make_windows(kernel_shape, **explicit_steps(x.rank - 2, pads, strides, None))
         lengths = [
             w.span(n) - w.before - w.after for w, n in zip(windows, x.shape[2:], strict=True)
@@ -211,8 +205,8 @@ def roi_align(
     spatial_scale: float,
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Expr:
-    expect_choice(mode, ("avg", "max"), "mode")
-    expect_choice(
+    require_choice(mode, ("avg", "max"), "mode")
+    require_choice(
         coordinate_transformation_mode,
         ("half_pixel", "output_half_pixel"),
         "coordinate_transformation_mode",

@@ -14,12 +14,12 @@ from relayvm.frontend.onnx.windows import OptionalInts, window_steps
 from relayvm.frontend.operands import as_scalar, constant
 from relayvm.frontend.recipes.windows import per_channel, spatial_rank
 from relayvm.ir.expr import Expr
-from relayvm.ops import elementwise, reduction
+from relayvm.ops import elementwise, qnn, reduction
 from relayvm.ops.core import normalize_axis, replaced
+from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, widened
 from relayvm.ops.nn import matmul
-from relayvm.ops.nn.composing import checked_shape, in_dtype, in_shape, padded, widened
 from relayvm.ops.nn.convolution import CONVOLUTIONS
-from relayvm.ops.qnn import conversion, products
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.shape import expand_dims, squeeze
 
 
@@ -33,7 +33,7 @@ def _with_parameters(
 ) -> Expr:
     """`rule(x, scale, zero)`, with parameters for the tensor, for an axis or for blocks on one."""
     if not block_size:
-        return rule(x, *(conversion.per_channel(p, x, axis) for p in (scale, zero)))
+        return rule(x, *(qnn.per_channel(p, x, axis) for p in (scale, zero)))
     if block_size < 0:
         raise ParseError(f"block_size cannot be {block_size}")
     axis = normalize_axis(axis, x.rank)
@@ -108,7 +108,7 @@ def dequantize_linear(
 ) -> Expr:
     def rule(x: Expr, scale: Expr, zero: Expr) -> Expr:
         steps = x.astype("float32")
-        if zero_point is not None and not products.is_zero(zero_point):
+        if zero_point is not None and not qnn.is_zero(zero_point):
             steps = steps - zero.astype("float32")
         return steps * in_dtype(scale, "float32")
 
@@ -144,10 +144,10 @@ def mat_mul_integer(
         return squeeze(mat_mul_integer(a, expand_dims(b, 1), a_zero, b_zero), [-1])
     multiply = matmul.matmul if b.rank == 2 else matmul.broadcast_matmul
     none = constant(0, "int32")
-    return products.with_zero_points(
+    return qnn.with_zero_points(
         multiply(a, b, out_dtype="int32"),
         a,
-        none if a_zero is None or products.is_zero(a_zero) else _per_row(a_zero),
+        none if a_zero is None or qnn.is_zero(a_zero) else _per_row(a_zero),
         reduction.sum_(b.astype("int32"), -2, keepdims=b.rank > 2),
         none if b_zero is None else b_zero,
     )
@@ -199,8 +199,8 @@ def conv_integer(
 ) -> Expr:
     x, steps = window_steps(x, kernel_shape or weight.shape[2:], auto_pad, pads, strides, dilations)
     return CONVOLUTIONS[spatial_rank(x)](
-        x if x_zero is None else products.centred(x, x_zero, 1),
-        weight if weight_zero is None else products.centred(weight, weight_zero, 0),
+        x if x_zero is None else qnn.centred(x, x_zero, 1),
+        weight if weight_zero is None else qnn.centred(weight, weight_zero, 0),
         groups=group,
         kernel_size=kernel_shape,
         out_dtype="int32",
@@ -242,5 +242,5 @@ def q_linear_conv(
     if bias is not None:
         total = total + per_channel(bias, total)
     return _requantized(
-        total, as_scalar(x_scale), conversion.per_channel(weight_scale, total, 1), y_scale, y_zero
+        total, as_scalar(x_scale), qnn.per_channel(weight_scale, total, 1), y_scale, y_zero
     )

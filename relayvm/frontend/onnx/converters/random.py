@@ -14,7 +14,7 @@ from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of, element_type_of
 from relayvm.frontend.recipes import random
 from relayvm.ir.expr import Constant, Expr
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
 from relayvm.ops.random import entropy, fractions
 from relayvm.sizes import Size
 

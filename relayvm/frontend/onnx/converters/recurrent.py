@@ -23,9 +23,10 @@ from relayvm.frontend.recipes.recurrent import (
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, zeros
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
 from relayvm.ops.reduction import all_
-from relayvm.ops.shape import expand_dims, split, strided_slice
+from relayvm.ops.shape import expand_dims
+from relayvm.ops.slices import split, strided_slice
 
 # Each activation, and the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {

@@ -22,7 +22,7 @@ from relayvm.frontend.recipes.reductions import (
 )
 from relayvm.ir.expr import Expr
 from relayvm.ops import cumulative, elementwise, reduction
-from relayvm.ops.determinant import det
+from relayvm.ops.linalg import det
 
 
 def _reduction(op_type: str, rule: Rule) -> None:

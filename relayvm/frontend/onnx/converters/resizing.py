@@ -16,11 +16,11 @@ from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes.resampling import is_exact, scaled_length
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise, reduction
-from relayvm.ops.core import normalize_axis
+from relayvm.ops.core import normalize_axis, require_choice
 from relayvm.ops.creation import from_sizes, full
+from relayvm.ops.helpers import checked_shape
 from relayvm.ops.image.resizing import NOTHING, resize
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import checked_shape, expect_choice
 from relayvm.sizes import Size, equal, product
 
 _METHODS = {
@@ -45,7 +45,7 @@ def _by_scales(
 def _by_sizes(
     block: Builder, lengths: Sequence[Size], wanted: Expr, policy: str
 ) -> tuple[Sequence[Size], Expr]:
-    expect_choice(policy, ("stretch", "not_larger", "not_smaller"), "keep_aspect_ratio_policy")
+    require_choice(policy, ("stretch", "not_larger", "not_smaller"), "keep_aspect_ratio_policy")
     wanted = checked_shape(wanted, (len(lengths),), "the sizes")
     if policy == "stretch":
         return block.read_sizes(wanted, "size", signed=False), NOTHING
@@ -90,7 +90,7 @@ def resize_11(
     axes: Sequence[int] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Expr:
-    expect_choice(mode, list(_METHODS), "mode")
+    require_choice(mode, list(_METHODS), "mode")
     axes = range(x.rank) if axes is None else [normalize_axis(axis, x.rank) for axis in axes]
     lengths = [x.shape[axis] for axis in axes]
     if _is_given(sizes):

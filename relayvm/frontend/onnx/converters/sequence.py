@@ -18,8 +18,9 @@ from relayvm.ir.expr import Expr
 from relayvm.ir.types import Dim, TensorType, scalar_type
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes
-from relayvm.ops.nn.composing import in_shape
-from relayvm.ops.shape import concatenate, expand_dims, strided_slice
+from relayvm.ops.helpers import in_shape
+from relayvm.ops.shape import concatenate, expand_dims
+from relayvm.ops.slices import strided_slice
 from relayvm.sizes import Size
 
 

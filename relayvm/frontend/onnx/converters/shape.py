@@ -16,10 +16,11 @@ from relayvm.frontend.onnx.tensors import Array, dtype_of, supported
 from relayvm.frontend.operands import as_scalar, check_axes, constant, spread, with_axes
 from relayvm.frontend.recipes import diagonals, reshaping, slicing
 from relayvm.ir.expr import Constant, Expr
-from relayvm.ops import arranging, creation, masking
+from relayvm.ops import creation, masking, slices
 from relayvm.ops import shape as ops
+from relayvm.ops import shape as shaping
+from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.nn import padding
-from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.sizes import Size
 
 
@@ -137,12 +138,12 @@ def tile(block: Builder, /, data: Expr, repeats: Expr) -> Expr:
     counts = block.read_sizes(repeats, "repeats", signed=False)
     if len(counts) != data.rank:
         raise TypeCheckError(f"expected a count for each of {data.rank} axes, not {len(counts)}")
-    return arranging.tile(data, counts)
+    return shaping.tile(data, counts)
 
 
 @converts("ReverseSequence")
 def reverse_sequence(data: Expr, lengths: Expr, *, batch_axis: int, time_axis: int) -> Expr:
-    return arranging.reverse_sequence(data, lengths, time_axis, batch_axis)
+    return shaping.reverse_sequence(data, lengths, time_axis, batch_axis)
 
 
 @converts("Trilu")
@@ -173,9 +174,11 @@ def split(
             raise TypeCheckError(f"expected a size for each of {count} parts, not {len(lengths)}")
         return slicing.split(block, data, lengths, axis)
     if num_outputs is None:
-        return ops.split(data, count, axis)
+        return slices.split(data, count, axis)
     part = sizes.ceil_divide(length, num_outputs)
-    return ops.split(data, [sizes.minimum(part * i, length) for i in range(1, num_outputs)], axis)
+    return slices.split(
+        data, [sizes.minimum(part * i, length) for i in range(1, num_outputs)], axis
+    )
 
 
 def _slice_end(end: Size, step: Size) -> Size:
@@ -211,7 +214,7 @@ def slice_(
         if not sizes.prove(step > 0) and first != -1:
             is_before = (step < 0) & (sizes.minimum(first, 0) < -data.shape[axis])
             begin_all[axis] = sizes.select(is_before, 0, first)
-    return ops.strided_slice(data, begin_all, end_all, strides_all)
+    return slices.strided_slice(data, begin_all, end_all, strides_all)
 
 
 @converts("Pad", since=2)

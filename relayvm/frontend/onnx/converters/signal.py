@@ -13,12 +13,12 @@ from relayvm.frontend.operands import as_scalar, constant, move_axis, take_one, 
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import fourier
-from relayvm.ops.arranging import sliding_window, stack
 from relayvm.ops.creation import from_sizes, iota
+from relayvm.ops.helpers import in_dtype
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.nn.padding import pad
-from relayvm.ops.shape import expand_dims, strided_slice
+from relayvm.ops.shape import expand_dims, stack
+from relayvm.ops.slices import sliding_window, strided_slice
 from relayvm.sizes import Size
 
 

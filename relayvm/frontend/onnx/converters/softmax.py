@@ -7,9 +7,9 @@ from collections.abc import Callable
 from relayvm import sizes
 from relayvm.frontend.onnx.registry import converts
 from relayvm.ir.expr import Expr
-from relayvm.ops.core import normalize_axis
+from relayvm.ops.core import normalize_axis, require_rank
 from relayvm.ops.creation import ones
-from relayvm.ops.nn.composing import expect_rank, in_shape
+from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.losses import nll_loss
 from relayvm.ops.nn.normalization import log_softmax, softmax
 
@@ -39,7 +39,7 @@ def negative_log_likelihood_loss(
     reduction: str,
     ignore_index: int | None = None,
 ) -> Expr:
-    expect_rank(x, 2, "scores", or_more=True)
+    require_rank(x, 2, "scores", or_more=True)
     weights = ones(x.shape[1:2], x.dtype) if weight is None else weight
     return nll_loss(x, target, weights, reduction, ignore_index)
 

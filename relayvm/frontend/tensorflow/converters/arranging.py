@@ -19,7 +19,7 @@ from relayvm.frontend.recipes import slicing
 from relayvm.frontend.recipes.reshaping import permuted
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
-from relayvm.ops import arranging
+from relayvm.ops import shape
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import logical_and
@@ -36,12 +36,12 @@ def transpose(x: Expr, perm: Expr) -> Expr:
 @converts("Tile")
 def tile(block: Builder, /, x: Expr, multiples: Expr) -> Expr:
     counts = block.read_sizes(block.expect(multiples, [x.rank]), "repeats", signed=False)
-    return x if set(counts) <= {1} else arranging.tile(x, counts)
+    return x if set(counts) <= {1} else shape.tile(x, counts)
 
 
 def _reversed(x: Expr, axes: Sequence[int]) -> Expr:
     for axis in axes:
-        x = arranging.reverse(x, axis)
+        x = shape.reverse(x, axis)
     return x
 
 
@@ -64,7 +64,7 @@ def reverse_sequence(
     longest = from_sizes([x.shape[normalize_axis(seq_dim, x.rank)]], (), lengths.dtype)
     fits = all_(logical_and(lengths >= 0, lengths <= longest))
     x = block.checked(x, fits, "a length is negative, or longer than its sequence")
-    return arranging.reverse_sequence(x, lengths, seq_dim, batch_dim)
+    return shape.reverse_sequence(x, lengths, seq_dim, batch_dim)
 
 
 @converts("Roll")

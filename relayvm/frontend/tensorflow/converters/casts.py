@@ -8,7 +8,7 @@ from relayvm.frontend.recipes.bits import join_bits, same_bits, split_bits
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.expr import Expr
-from relayvm.ops.nn.composing import cast_to
+from relayvm.ops.helpers import cast_to
 
 
 @converts("Cast")

@@ -15,7 +15,7 @@ from relayvm.ir.expr import Constant, Expr, If, Tuple
 from relayvm.ir.types import Type
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import greater, logical_or
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
 
 _Arm = Callable[[], list[Expr]]
 

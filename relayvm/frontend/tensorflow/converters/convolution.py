@@ -12,10 +12,12 @@ from relayvm.frontend.recipes.windows import spatial_rank
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.windows import only_spatial, spatial, window_steps
 from relayvm.ir.expr import Expr
+from relayvm.ops.core import require_rank
+from relayvm.ops.helpers import checked_shape, in_layout, in_shape
 from relayvm.ops.image.morphology import dilation2d
-from relayvm.ops.nn.composing import checked_shape, expect_rank, in_layout, in_shape, padded
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.layers import bias_add
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.nn.transposed_convolution import TRANSPOSED_CONVOLUTIONS
 from relayvm.ops.nn.windows import Window, make_windows, spatial_letters
 from relayvm.ops.shape import transpose
@@ -39,7 +41,7 @@ def _groups(channels: Size, weight: Expr) -> int:
 
 def _by_channel(weight: Expr, channels: Size) -> tuple[Expr, int]:
     """Depthwise filters as those of a grouped convolution, and the number of groups."""
-    expect_rank(weight, 4, "filters")
+    require_rank(weight, 4, "filters")
     known = [n for n in (weight.shape[2], channels) if isinstance(n, int)]
     if not known:
         raise UnsupportedError("a depthwise convolution needs a known number of channels")
@@ -65,7 +67,7 @@ def convolve(
     use_cudnn_on_gpu: bool = True,
 ) -> Expr:
     count, kernel = spatial_rank(x), weight.shape[:-2]
-    expect_rank(weight, x.rank, "filters")
+    require_rank(weight, x.rank, "filters")
     return CONVOLUTIONS[count](
         x,
         weight,
@@ -147,7 +149,7 @@ def _transposed(names: Sequence[str], *, is_depthwise: bool = False) -> None:
     ) -> Expr:
         """The attributes are those of the convolution that turns the result's shape into `x`'s."""
         count, layout, kernel = spatial_rank(x), data_format, weight.shape[:-2]
-        expect_rank(weight, x.rank, "filters")
+        require_rank(weight, x.rank, "filters")
         shape = block.read_sizes(result_sizes, "size", signed=False)
         if len(shape) == count:
             rest = {"N": x.shape[0], "C": weight.shape[-2]}
@@ -189,7 +191,7 @@ def dilate(
 ) -> Expr:
     if x.dtype not in dtypes.FLOATS and padding == "SAME":
         raise UnsupportedError("a dilation of integers must have VALID padding")
-    expect_rank(weight, 3, "filters")
+    require_rank(weight, 3, "filters")
     steps = window_steps(x.shape, "NHWC", weight.shape[:2], strides, padding, rates)
     widths = [(w.before, w.after) for w in make_windows(weight.shape[:2], **steps)]
     x = padded(x, [(0, 0), *widths, (0, 0)], dtypes.limits(x.dtype)[0])

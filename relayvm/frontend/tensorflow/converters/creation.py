@@ -10,7 +10,7 @@ from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation
 from relayvm.ops import elementwise as ops
-from relayvm.ops.nn.composing import in_dtype, widened
+from relayvm.ops.helpers import in_dtype, widened
 
 
 @converts("Fill")

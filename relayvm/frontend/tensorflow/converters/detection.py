@@ -12,20 +12,15 @@ from relayvm.frontend.operands import constant, take_one
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr, Tuple
 from relayvm.ops import elementwise as ops
+from relayvm.ops.core import require_rank
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.detection import keep_boxes
+from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, size_value, widened
 from relayvm.ops.indexing import gather, take
-from relayvm.ops.nn.composing import (
-    checked_shape,
-    expect_rank,
-    in_dtype,
-    in_shape,
-    padded,
-    size_value,
-    widened,
-)
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.reduction import any_, argmax, prod, sum_
-from relayvm.ops.shape import broadcast_to, expand_dims, split, strided_slice, transpose
+from relayvm.ops.shape import broadcast_to, expand_dims, transpose
+from relayvm.ops.slices import split, strided_slice
 from relayvm.ops.sorting import argsort
 from relayvm.sizes import Size
 
@@ -175,8 +170,8 @@ def suppress_combined(
     clip_boxes: bool,
 ) -> list[Expr]:
     """`boxes` is (batch, box, class or 1, 4), and `scores` is (batch, box, class)."""
-    expect_rank(boxes, 4, "boxes")
-    expect_rank(scores, 3, "scores")
+    require_rank(boxes, 4, "boxes")
+    require_rank(scores, 3, "scores")
     batch, count, classes = scores.shape
     limit, total = _limit(block, most_per_class), _limit(block, most)
     total = sizes.minimum(total, limit * classes) if pad_per_class else total

@@ -11,10 +11,11 @@ from relayvm.frontend.recipes.reshaping import flat
 from relayvm.frontend.recipes.slicing import FAR
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
-from relayvm.ops import arranging, creation, masking
+from relayvm.ops import creation, masking
 from relayvm.ops.elementwise import where
-from relayvm.ops.nn.composing import in_dtype, in_shape
+from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.nn.padding import pad
+from relayvm.ops.shape import stack
 
 
 def _band(k: Expr | None) -> tuple[int, int]:
@@ -81,7 +82,7 @@ def diagonals(
         gap = longest - row.shape[-1]
         widths = (gap, 0) if _at_right(align)[offset < 0] else (0, gap)
         rows.append(pad(row, padding, [*[(0, 0)] * (row.rank - 1), widths]))
-    return arranging.stack(rows, -2)
+    return stack(rows, -2)
 
 
 @converts("Diag")

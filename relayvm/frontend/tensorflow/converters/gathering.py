@@ -10,7 +10,7 @@ from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import indexing, sorting
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
 
 
 @converts("Gather")

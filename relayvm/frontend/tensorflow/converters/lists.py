@@ -20,9 +20,9 @@ from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ir.types import Dim
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.cumulative import cumsum
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
 from relayvm.ops.reduction import sum_
-from relayvm.ops.shape import strided_slice
+from relayvm.ops.slices import strided_slice
 from relayvm.sizes import Size
 
 _Hint = Sequence[Dim] | None

@@ -12,7 +12,7 @@ from relayvm.frontend.tensorflow.converters.elementwise import binary, unary
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.helpers import in_shape
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import expand_dims
 

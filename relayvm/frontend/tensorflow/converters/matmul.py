@@ -11,8 +11,8 @@ from relayvm.frontend.recipes.products import contraction, product
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.expr import Expr
-from relayvm.ops.determinant import det
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
+from relayvm.ops.linalg import det
 from relayvm.ops.nn.matmul import matmul
 from relayvm.sizes import Size
 

@@ -10,9 +10,8 @@ from relayvm.frontend.recipes.normalization import moments
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.windows import spatial
 from relayvm.ir.expr import Expr, TupleGetItem
-from relayvm.ops.nn.channel_normalization import batch_norm
-from relayvm.ops.nn.composing import checked_shape, in_dtype, size_value
-from relayvm.ops.nn.norms import lrn
+from relayvm.ops.helpers import checked_shape, in_dtype, size_value
+from relayvm.ops.nn.normalization import batch_norm, lrn
 
 
 @converts("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")

@@ -13,9 +13,8 @@ from relayvm.frontend.tensorflow.windows import only_spatial, spatial, window_st
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import replaced
 from relayvm.ops.elementwise import floor_divide, floor_mod
-from relayvm.ops.nn.composing import in_dtype, in_layout, in_shape, size_value
-from relayvm.ops.nn.pool_indices import max_pool_indices
-from relayvm.ops.nn.pooling import AVG_POOLS, MAX_POOLS
+from relayvm.ops.helpers import in_dtype, in_layout, in_shape, size_value
+from relayvm.ops.nn.pooling import AVG_POOLS, MAX_POOLS, max_pool_indices
 from relayvm.ops.reduction import max_
 from relayvm.sizes import Size
 

@@ -14,8 +14,8 @@ from relayvm.frontend.recipes import random
 from relayvm.frontend.tensorflow.graph import Node
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
+from relayvm.ops.helpers import in_dtype
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.random import entropy, fractions
 
 

@@ -15,7 +15,8 @@ from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops.elementwise import clip, sigmoid, tanh
 from relayvm.ops.nn.matmul import matmul
-from relayvm.ops.shape import concatenate, split, strided_slice
+from relayvm.ops.shape import concatenate
+from relayvm.ops.slices import split, strided_slice
 from relayvm.sizes import Size
 
 

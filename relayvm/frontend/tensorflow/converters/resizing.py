@@ -13,16 +13,10 @@ from relayvm.frontend.recipes.resampling import Filter, filtered
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
+from relayvm.ops.core import require_choice, require_rank
 from relayvm.ops.creation import iota
+from relayvm.ops.helpers import checked_shape, in_dtype, on_axis, size_value
 from relayvm.ops.image import regions
-from relayvm.ops.nn.composing import (
-    checked_shape,
-    expect_choice,
-    expect_rank,
-    in_dtype,
-    on_axis,
-    size_value,
-)
 from relayvm.ops.reduction import all_
 from relayvm.sizes import Size
 
@@ -30,7 +24,7 @@ _CUBIC_STEPS = 1024  # TensorFlow looks its cubic weights up in a table of this 
 
 
 def _new_sizes(block: Builder, x: Expr, size: Expr) -> tuple[Size, ...]:
-    expect_rank(x, 4, "images")
+    require_rank(x, 4, "images")
     return block.read_sizes(checked_shape(size, [2], "the size"), "size", signed=False)
 
 
@@ -127,7 +121,7 @@ def scale_and_translate(
     kernel_type: str,
     antialias: bool,
 ) -> Expr:
-    expect_choice(kernel_type.lower(), list(_FILTERS), "kernel_type")
+    require_choice(kernel_type.lower(), list(_FILTERS), "kernel_type")
     weight, radius = _FILTERS[kernel_type.lower()]
     scale = block.checked(scale, all_(scale > 0), "the scales must be positive")
 

@@ -16,8 +16,8 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import scatter, sparse
 from relayvm.ops.creation import from_sizes, full, iota, ones, zeros
+from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.reduction import all_, max_
 from relayvm.ops.shape import expand_dims
 

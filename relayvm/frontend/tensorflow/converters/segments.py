@@ -12,8 +12,8 @@ from relayvm.frontend.recipes.indexing import from_start
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
+from relayvm.ops.helpers import in_dtype
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.reduction import max_
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Min": "min", "Max": "max"}

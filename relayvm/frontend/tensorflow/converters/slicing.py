@@ -15,16 +15,16 @@ from relayvm.frontend.recipes.slicing import FAR
 from relayvm.frontend.tensorflow.graph import Node
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
-from relayvm.ops import arranging
-from relayvm.ops import shape as ops
+from relayvm.ops import slices as ops
 from relayvm.ops.core import normalize_axis
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.helpers import in_shape
+from relayvm.ops.shape import stack
 from relayvm.sizes import Size
 
 
 @converts("Pack")
 def pack(values: Sequence[Expr], *, axis: int) -> Expr:
-    return arranging.stack(values, axis)
+    return stack(values, axis)
 
 
 @converts("Unpack")

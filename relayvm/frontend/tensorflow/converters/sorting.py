@@ -12,8 +12,8 @@ from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr, Tuple
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes
+from relayvm.ops.helpers import in_dtype
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_dtype
 from relayvm.ops.reduction import all_, sum_
 from relayvm.ops.shape import expand_dims
 from relayvm.ops.sorting import searchsorted, topk

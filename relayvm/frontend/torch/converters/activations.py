@@ -13,10 +13,10 @@ from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise as ops
-from relayvm.ops.nn.composing import in_dtype, in_shape, widened
+from relayvm.ops.helpers import in_dtype, in_shape, widened
 from relayvm.ops.nn.normalization import log_softmax, softmax
 from relayvm.ops.reduction import all_
-from relayvm.ops.shape import split
+from relayvm.ops.slices import split
 
 unary("hardsigmoid", lambda x: in_floats(activations.hard_sigmoid, x))
 unary("hardswish", activations.hard_swish)

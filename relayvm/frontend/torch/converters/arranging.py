@@ -14,9 +14,9 @@ from relayvm.frontend.torch.axes import at_least_1d, axis_of
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
-from relayvm.ops import arranging
+from relayvm.ops import shape, slices
+from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn import blocks, padding
-from relayvm.ops.nn.composing import in_shape
 from relayvm.sizes import Size
 
 
@@ -48,13 +48,13 @@ def move_dim(x: Expr, source: int, target: int) -> Expr:
 
 @converts("repeat", "tile")
 def repeat(x: Expr, counts: Sequence[Size]) -> Expr:
-    return arranging.tile(x, counts)
+    return shape.tile(x, counts)
 
 
 @converts("flip")
 def flip(x: Expr, dims: Sequence[int]) -> Expr:
     for dim in dims if x.rank else ():
-        x = arranging.reverse(x, dim)
+        x = shape.reverse(x, dim)
     return x
 
 
@@ -70,7 +70,7 @@ def roll(x: Expr, shifts: Sequence[Size], dims: Sequence[int]) -> Expr:
 @converts("unfold")
 def unfold(x: Expr, dim: int, size: Size, step: Size) -> Expr:
     axis = axis_of(x, dim)
-    windows = arranging.sliding_window(move_axis(at_least_1d(x), axis, -1), -1, [size], [step])
+    windows = slices.sliding_window(move_axis(at_least_1d(x), axis, -1), -1, [size], [step])
     return move_axis(windows, -2, axis) if x.rank else in_shape(windows, [size])
 
 

@@ -9,7 +9,7 @@ from relayvm.frontend.torch.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import replaced
 from relayvm.ops.creation import iota
-from relayvm.ops.nn.composing import in_dtype, in_shape, widened
+from relayvm.ops.helpers import in_dtype, in_shape, widened
 from relayvm.ops.nn.matmul import broadcast_matmul
 from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.shape import broadcast_to, expand_dims, transpose

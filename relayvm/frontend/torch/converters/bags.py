@@ -9,10 +9,11 @@ from relayvm.frontend.torch.registry import Node, converts, name_of
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, iota
+from relayvm.ops.helpers import in_dtype, widened
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_dtype, widened
 from relayvm.ops.reduction import all_
-from relayvm.ops.shape import expand_dims, strided_slice
+from relayvm.ops.shape import expand_dims
+from relayvm.ops.slices import strided_slice
 from relayvm.ops.sorting import searchsorted
 
 _MODES = ("add", "mean", "max")

@@ -9,7 +9,7 @@ from relayvm.frontend.recipes.bits import join_bits, same_bits, split_bits
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import cast
 from relayvm.ir.expr import Expr
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.helpers import in_shape
 
 
 @converts("_to_copy", "to.dtype", "to.dtype_layout", "to.device", "type_as")

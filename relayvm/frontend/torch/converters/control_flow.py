@@ -12,7 +12,7 @@ from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.frontend.torch.walk import Subgraph
 from relayvm.ir.expr import Expr, Tuple
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
 from relayvm.sizes import Size
 
 

@@ -11,8 +11,8 @@ from relayvm.frontend.recipes.windows import biased, same_padding, spatial_rank
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.windows import batched, window_steps
 from relayvm.ir.expr import Expr
+from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn import transposed_convolution
-from relayvm.ops.nn.composing import in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.windows import PerAxis, Window, make_windows, per_axis
 from relayvm.ops.shape import transpose

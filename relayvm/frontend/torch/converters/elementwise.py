@@ -12,7 +12,7 @@ from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import special
-from relayvm.ops.nn.composing import in_dtype, widened
+from relayvm.ops.helpers import in_dtype, widened
 
 
 def unary(names: str, operator: Callable[[Expr], Expr]) -> None:

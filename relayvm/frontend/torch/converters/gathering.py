@@ -12,11 +12,12 @@ from relayvm.frontend.torch.axes import at_least_1d
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.subscripts import read_subscript
 from relayvm.ir.expr import Expr
-from relayvm.ops import arranging, indexing
+from relayvm.ops import indexing
 from relayvm.ops.creation import iota
 from relayvm.ops.cumulative import cumsum
-from relayvm.ops.nn.composing import in_dtype, in_shape
+from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.reduction import sum_
+from relayvm.ops.shape import repeat
 from relayvm.ops.sorting import searchsorted
 from relayvm.sizes import Size
 
@@ -86,7 +87,7 @@ def repeat_interleave(
     block: Builder, /, x: Expr, repeats: Expr | Size, dim: int | None, *, output_size: Size | None
 ) -> Expr:
     if not isinstance(repeats, Expr):
-        return arranging.repeat(x, repeats, dim)
+        return repeat(x, repeats, dim)
     x, axis = (flat(x), 0) if dim is None else (x, dim)
     counts = expanded(repeats, [x.shape[axis]])
     return indexing.take(x, repeated_positions(block, counts, output_size=output_size), axis)

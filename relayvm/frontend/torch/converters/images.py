@@ -16,8 +16,8 @@ from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, iota
-from relayvm.ops.image import grids
-from relayvm.ops.nn.composing import size_value, widened
+from relayvm.ops.helpers import size_value, widened
+from relayvm.ops.image import sampling
 from relayvm.ops.nn.windows import spatial_letters
 from relayvm.sizes import Size
 
@@ -134,7 +134,7 @@ _upsampling("_upsample_lanczos2d_aa", partial(_antialiased, resampling.lanczos(3
 
 @converts("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
 def grid_sampler(x: Expr, grid: Expr, method: int, padding: int, align_corners: bool) -> Expr:
-    return grids.grid_sample(
+    return sampling.grid_sample(
         x,
         move_axis(grid, -1, 1),
         method=("bilinear", "nearest", "bicubic")[method],
@@ -149,5 +149,5 @@ def affine_grid(theta: Expr, size: Sequence[Size], align_corners: bool) -> Expr:
     if align_corners:  # PyTorch puts the only point of an axis at 0, where Relay puts it at -1.
         is_spread = [sizes.less(1, length) for length in reversed(size[2:])]
         theta = theta * from_sizes([*is_spread, 1], [len(size) - 1]).astype(theta.dtype)
-    grid = grids.affine_grid(theta, size[2:], align_corners)
+    grid = sampling.affine_grid(theta, size[2:], align_corners)
     return move_axis(grid, 1, -1)

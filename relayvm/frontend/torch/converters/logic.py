@@ -9,7 +9,7 @@ from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
 
 
 def _comparison(name: str, operator: Callable[[Expr, Expr], Expr]) -> None:

@@ -12,8 +12,8 @@ from relayvm.frontend.torch.registry import converts
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops.creation import zeros
 from relayvm.ops.elementwise import rsqrt
-from relayvm.ops.nn import channel_normalization
-from relayvm.ops.nn.composing import checked_shape, in_dtype, in_shape, widened
+from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, widened
+from relayvm.ops.nn import normalization
 from relayvm.ops.nn.normalization import standardize
 from relayvm.sizes import Size
 
@@ -80,7 +80,7 @@ def group_norm(
     eps: float,
     cudnn_enabled: bool = False,
 ) -> Expr:
-    norm = channel_normalization.group_norm
+    norm = normalization.group_norm
     return _weighted(norm, x, weight, bias, num_groups=groups, epsilon=eps)
 
 
@@ -103,7 +103,7 @@ def native_group_norm(
 def _with_statistics(
     x: Expr, weight: Expr | None, bias: Expr | None, mean: Expr, variance: Expr, eps: float
 ) -> Expr:
-    norm = channel_normalization.batch_norm
+    norm = normalization.batch_norm
     result = _weighted(norm, x, weight, bias, moving_mean=mean, moving_var=variance, epsilon=eps)
     return TupleGetItem(result, 0)
 
@@ -185,4 +185,4 @@ def instance_norm(
     if not use_input_stats and mean is not None and variance is not None:
         return _with_statistics(x, weight, bias, mean, variance, eps)
     _refuse_updates(mean, variance)
-    return _weighted(channel_normalization.instance_norm, x, weight, bias, epsilon=eps)
+    return _weighted(normalization.instance_norm, x, weight, bias, epsilon=eps)

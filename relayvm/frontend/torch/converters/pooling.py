@@ -10,11 +10,16 @@ from relayvm.frontend.torch.windows import batched, window_steps
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import iota
+from relayvm.ops.helpers import in_shape, size_value
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.adaptive_pooling import ADAPTIVE_AVG_POOLS, ADAPTIVE_MAX_POOLS
-from relayvm.ops.nn.composing import in_shape, size_value
-from relayvm.ops.nn.pool_indices import max_pool_indices
-from relayvm.ops.nn.pooling import AVG_POOLS, MAX_POOLS, global_avg_pool2d
+from relayvm.ops.nn.pooling import (
+    ADAPTIVE_AVG_POOLS,
+    ADAPTIVE_MAX_POOLS,
+    AVG_POOLS,
+    MAX_POOLS,
+    global_avg_pool2d,
+    max_pool_indices,
+)
 from relayvm.ops.nn.windows import PerAxis, per_axis
 from relayvm.ops.reduction import max_, mean, min_
 from relayvm.ops.shape import expand_dims

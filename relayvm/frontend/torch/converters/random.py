@@ -11,7 +11,7 @@ from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.nn.composing import in_dtype, in_shape
+from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.random import entropy, fractions
 from relayvm.ops.sorting import topk
 from relayvm.sizes import Size

@@ -12,7 +12,8 @@ from relayvm.frontend.recipes.recurrent import Cell, gru_step, one_way, stacked,
 from relayvm.frontend.torch.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops.elementwise import relu, sigmoid, tanh
-from relayvm.ops.shape import concatenate, split
+from relayvm.ops.shape import concatenate
+from relayvm.ops.slices import split
 
 
 class _Weights(NamedTuple):

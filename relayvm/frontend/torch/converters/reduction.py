@@ -26,8 +26,8 @@ from relayvm.ops import cumulative, reduction
 from relayvm.ops import elementwise as ops
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import iota
+from relayvm.ops.helpers import in_dtype, in_shape, widened
 from relayvm.ops.indexing import argwhere, take
-from relayvm.ops.nn.composing import in_dtype, in_shape, widened
 from relayvm.ops.shape import expand_dims
 
 _Dims: TypeAlias = int | Sequence[int] | None

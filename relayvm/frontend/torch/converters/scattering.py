@@ -17,11 +17,10 @@ from relayvm.frontend.torch.subscripts import is_mask, read_subscript
 from relayvm.frontend.torch.values import Number, as_tensor, cast
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.arranging import stack
 from relayvm.ops.creation import full
-from relayvm.ops.nn.composing import in_dtype, in_shape
+from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.scatter import scatter_elements, scatter_nd
-from relayvm.ops.shape import expand_dims
+from relayvm.ops.shape import expand_dims, stack
 
 _REDUCTIONS = {
     "add": "add",

@@ -15,7 +15,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import creation
 from relayvm.ops import shape as ops
 from relayvm.ops.core import normalize_axis
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.helpers import in_shape
 from relayvm.sizes import Size
 
 

@@ -15,10 +15,11 @@ from relayvm.frontend.recipes.slicing import FAR
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import cast
 from relayvm.ir.expr import Expr
-from relayvm.ops import arranging
 from relayvm.ops import shape as ops
+from relayvm.ops import shape as shaping
+from relayvm.ops import slices
 from relayvm.ops.core import normalize_axis
-from relayvm.ops.nn.composing import in_dtype
+from relayvm.ops.helpers import in_dtype
 from relayvm.sizes import Size
 
 
@@ -36,7 +37,7 @@ def slice_(
         return x
     if step == 1 and _is_unclamped(node, dim):
         return slicing.narrow(x, dim, start, end - start)
-    return ops.strided_slice(x, [start], [end], [step], [dim])
+    return slices.strided_slice(x, [start], [end], [step], [dim])
 
 
 def _is_unclamped(node: Node, dim: int) -> bool:
@@ -69,7 +70,7 @@ def slice_scatter(
     x: Expr, source: Expr, dim: int, start: Size | None, end: Size | None, step: Size
 ) -> Expr:
     bounds = [(0, FAR, 1)] * normalize_axis(dim, x.rank) + [_bounds(start, end, step)]
-    return ops.set_slice(x, cast(source, x.dtype), *zip(*bounds, strict=True))
+    return slices.set_slice(x, cast(source, x.dtype), *zip(*bounds, strict=True))
 
 
 @converts("select_scatter")
@@ -89,7 +90,7 @@ def cat(node: Node, /, parts: Sequence[Expr], dim: int) -> Expr:
 
 @converts("stack")
 def stack(node: Node, /, parts: Sequence[Expr], dim: int) -> Expr:
-    return arranging.stack([in_dtype(part, node.dtype) for part in parts], dim)
+    return shaping.stack([in_dtype(part, node.dtype) for part in parts], dim)
 
 
 @converts("split_with_sizes")
@@ -103,13 +104,13 @@ def split(block: Builder, node: Node, /, x: Expr, length: Size, dim: int) -> Exp
     last = x.shape[dim] - (count - 1) * length
     fits = (last <= length) & (last >= int(count > 1))
     x = block.checked(x, fits, f"the program was exported for sizes that give {count} parts")
-    return block.emit(ops.split(x, [length * part for part in range(1, count)], dim))
+    return block.emit(slices.split(x, [length * part for part in range(1, count)], dim))
 
 
 @converts("chunk")
 def chunk(block: Builder, node: Node, /, x: Expr, chunks: int, dim: int) -> Expr:
     if x.shape[dim] == 0:
-        return block.emit(ops.split(x, chunks, dim))
+        return block.emit(slices.split(x, chunks, dim))
     return split(block, node, x, sizes.ceil_divide(x.shape[dim], chunks), dim)
 
 

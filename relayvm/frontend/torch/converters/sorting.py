@@ -12,8 +12,8 @@ from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise as ops
 from relayvm.ops import sorting
+from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.indexing import gather
-from relayvm.ops.nn.composing import in_dtype, in_shape
 from relayvm.ops.reduction import any_
 from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size

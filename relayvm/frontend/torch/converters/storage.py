@@ -11,11 +11,10 @@ from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import cast
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import from_sizes, iota
-from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_shape
+from relayvm.ops.helpers import in_shape
+from relayvm.ops.indexing import non_negative, take
 from relayvm.ops.scatter import scatter_elements
 from relayvm.ops.shape import expand_dims
-from relayvm.ops.strict import non_negative
 from relayvm.sizes import Size
 
 

@@ -17,9 +17,10 @@ from relayvm.frontend.recipes import attention as steps
 from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise
+from relayvm.ops.core import require_rank
 from relayvm.ops.creation import iota
+from relayvm.ops.helpers import in_dtype, size_value
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import expect_rank, in_dtype, size_value
 from relayvm.ops.nn.matmul import matmul
 from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.shape import concatenate, expand_dims
@@ -98,7 +99,7 @@ def attention(
 ) -> list[Expr | None]:
     if do_rotary or past_present_share_buffer:
         raise UnsupportedError("do_rotary and past_present_share_buffer are not supported")
-    expect_rank(weights, 2, "weights")
+    require_rank(weights, 2, "weights")
     widths: Sequence[Size] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     if len(widths) != 3:
         raise ParseError(f"qkv_hidden_sizes needs 3 values, but has {len(widths)}")
@@ -110,7 +111,7 @@ def attention(
         steps.split_heads(steps.features(projected, *cut), num_heads) for cut in cuts
     )
     if past is not None:
-        expect_rank(past, 5, "a past")
+        require_rank(past, 5, "a past")
         key, value = (
             steps.after_past(take(past, constant(at, "int64"), 0, mode="raise"), new)
             for at, new in enumerate((key, value))
@@ -151,7 +152,7 @@ def multi_head_attention(
 ) -> list[Expr]:
     if key is None or value is None:
         raise UnsupportedError("queries, keys and values must be separate inputs, not packed")
-    expect_rank(query, 3, "queries")
+    require_rank(query, 3, "queries")
     width = query.shape[2]
 
     def as_heads(x: Expr, start: Size) -> Expr:

@@ -14,18 +14,14 @@ from relayvm.frontend.recipes.indexing import look_up
 from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
+from relayvm.ops.core import require_rank
 from relayvm.ops.creation import iota
+from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, size_value
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import (
-    checked_shape,
-    expect_rank,
-    in_dtype,
-    in_shape,
-    padded,
-    size_value,
-)
 from relayvm.ops.nn.normalization import softmax
-from relayvm.ops.shape import broadcast_to, concatenate, split
+from relayvm.ops.nn.padding import padded
+from relayvm.ops.shape import broadcast_to, concatenate
+from relayvm.ops.slices import split
 from relayvm.sizes import Size
 
 
@@ -44,8 +40,8 @@ def rotary_embedding(
 ) -> Expr:
     if is_packed_batching or scale != 1:
         raise UnsupportedError("is_packed_batching and a scale are not supported")
-    expect_rank(x, 3, "data", or_more=True)
-    expect_rank(cos, 2, "a table of cosines")
+    require_rank(x, 3, "data", or_more=True)
+    require_rank(cos, 2, "a table of cosines")
     if position_ids.rank < 2:  # It is the position of the first token.
         position_ids = in_shape(position_ids, (1, 1)) + iota(x.shape[-2], position_ids.dtype)
     if rotary_embedding_dim:
@@ -154,7 +150,7 @@ def group_query_attention(
     if do_rotary == 1:
         if cos is None or sin is None:
             raise ParseError("do_rotary needs the tables of cosines and sines")
-        expect_rank(cos, 2, "a table of cosines")
+        require_rank(cos, 2, "a table of cosines")
         positions, width = _positions(position_ids, start, count, is_prompt), 2 * cos.shape[1]
 
         def rotated(x: Expr, *tables: Expr) -> Expr:
@@ -179,7 +175,7 @@ def group_query_attention(
         conditions.append(keys > end - local_window_size)
     scores = steps.capped(steps.scaled_scores(query, key, scale or None), softcap)
     if attention_bias is not None:
-        expect_rank(attention_bias, 4, "a bias")
+        require_rank(attention_bias, 4, "a bias")
         given = checked_shape(attention_bias, (*attention_bias.shape[:3], total), "the bias")
         widths = [(0, 0)] * 3 + [(0, capacity - total)]
         attention_bias = padded(in_dtype(given, scores.dtype), widths)

@@ -9,9 +9,10 @@ from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation, elementwise
+from relayvm.ops.helpers import in_dtype, in_shape, widened
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.composing import in_dtype, in_shape, padded, widened
 from relayvm.ops.nn.matmul import dense
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.shape import concatenate, expand_dims, transpose
 
 

@@ -9,8 +9,8 @@ from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.recipes.indexing import look_up
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
+from relayvm.ops.core import require_rank
 from relayvm.ops.creation import iota, zeros
-from relayvm.ops.nn.composing import expect_rank
 
 
 @converts("SkipLayerNormalization", domain=DOMAIN)
@@ -52,7 +52,7 @@ def embed_layer_normalization(
     mask_index_type: int = 1,
 ) -> list[Expr]:
     """`mask_index_type` only tells whether the graph uses the second output."""
-    expect_rank(input_ids, 2, "input_ids")
+    require_rank(input_ids, 2, "input_ids")
     batch, length = input_ids.shape
     positions = iota(length) if position_ids is None else position_ids
     total = look_up(word_embedding, input_ids) + look_up(position_embedding, positions)

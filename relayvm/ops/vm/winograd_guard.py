@@ -34,7 +34,7 @@ from relayvm.ops.core import (
     select,
 )
 from relayvm.ops.nn.windows import read_padded
-from relayvm.ops.nn.winograd import tile_patches
+from relayvm.ops.vm.winograd import tile_patches
 from relayvm.sizes import Size, Symbol
 
 # Both are relative to the mass of a tile's lightest window. Within them, errors stay at about 1e-5

@@ -5,26 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm import dtypes, sizes
-from relayvm.errors import TypeCheckError
 from relayvm.ir.expr import Expr, const
-from relayvm.ops.core import Array, Tensor, case, compute, normalize_axis, op, require, require_rank
+from relayvm.ops.core import (
+    Array,
+    Tensor,
+    case,
+    compute,
+    normalize_axis,
+    op,
+    require,
+    require_rank,
+)
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import implicit_cast
-from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import layout_order
 from relayvm.ops.shape import reshape, transpose
 from relayvm.sizes import Size, Symbol
-
-
-def expect_rank(operand: Expr, rank: int, what: str, *, or_more: bool = False) -> None:
-    if operand.rank < rank or (operand.rank > rank and not or_more):
-        wanted = f"{rank} or more" if or_more else rank
-        raise TypeCheckError(f"needs {what} of rank {wanted}, but got rank {operand.rank}")
-
-
-def expect_choice(value: str, choices: Sequence[str], what: str) -> None:
-    if value not in choices:
-        raise TypeCheckError(f'takes a {what} among {", ".join(choices)}, but got "{value}"')
 
 
 def in_shape(data: Expr, shape: Sequence[Size]) -> Expr:
@@ -51,13 +47,6 @@ def checked_shape(data: Expr, shape: Sequence[Size], what: str) -> Expr:
     return data if data.shape == tuple(shape) else _checked_shape(data, tuple(shape), what)
 
 
-def padded(data: Expr, widths: Sequence[tuple[Size, Size]], value: float = 0) -> Expr:
-    """`data` with `value` added around each axis. A negative width crops."""
-    if all(width == (0, 0) for width in widths):
-        return data
-    return pad(data, const(value, data.dtype), widths)
-
-
 def size_value(size: Size, dtype: str) -> Expr:
     """A size as a tensor of rank 0."""
     return const(size, dtype) if isinstance(size, int) else from_sizes([size]).astype(dtype)
@@ -75,7 +64,7 @@ def cast_to(data: Expr, dtype: str) -> Expr:
 
 
 def in_layout(data: Expr, source: str, target: str) -> Expr:
-    expect_rank(data, len(source), f"an operand in layout {source}")
+    require_rank(data, len(source), f"an operand in layout {source}")
     return data if source == target else transpose(data, layout_order(source, target))
 
 
@@ -86,7 +75,7 @@ def widened(data: Expr) -> Expr:
 
 def on_axis(vector: Expr, data: Expr, axis: int, what: str) -> Expr:
     """A vector with a value for each position on an axis of `data`, shaped to broadcast."""
-    expect_rank(vector, 1, what)
+    require_rank(vector, 1, what)
     axis = normalize_axis(axis, data.rank)
     return in_shape(vector, (data.shape[axis], *[1] * (data.rank - axis - 1)))
 

@@ -1,4 +1,4 @@
-"""Einstein summation, as transposes and matrix products."""
+"""Linear algebra: Einstein summation, as transposes and matrix products, and determinants."""
 
 from __future__ import annotations
 
@@ -12,7 +12,22 @@ from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
-from relayvm.ops.core import Array, Tensor, case, composite, compute, normalize_axes, op, same_size
+from relayvm.kernel.scalar import equal, is_nan
+from relayvm.ops.core import (
+    Array,
+    Floats,
+    NestBuilder,
+    Tensor,
+    case,
+    composite,
+    compute,
+    normalize_axes,
+    op,
+    require_rank,
+    same_size,
+    select,
+    unflatten,
+)
 from relayvm.ops.nn.matmul import broadcast_matmul
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import broadcast_to, reshape, transpose
@@ -104,13 +119,13 @@ def _contracted(a: _Operand, b: _Operand, needed: Collection[str]) -> _Operand:
     return _Operand(reshape(product, shape, allowzero=True), batch + rows + columns)
 
 
-def _reference(data: Sequence[Array], equation: str) -> Array:
+def _einsum_reference(data: Sequence[Array], equation: str) -> Array:
     wide = [x.astype(float) if x.dtype.name in dtypes.FLOATS else x for x in data]
     return np.asarray(np.einsum(equation, *wide))
 
 
 @composite(
-    reference=_reference,
+    reference=_einsum_reference,
     samples=[
         case(["f32[b, n, k]", "f32[b, m, k]"], equation="bik, bjk -> bji"),
         case(["f32[2, 1, n, 3]", "f32[m, 3, 2]"], equation="...ij,...jk"),
@@ -134,3 +149,40 @@ def einsum(block: BlockBuilder, /, data: Sequence[Expr], *, equation: str) -> Ex
         value, labels = _contracted(first, second, set(output).union(*(x.labels for x in waiting)))
         first = _Operand(block.emit(value), labels)
     return first.arranged(output)
+
+
+@op(
+    reference=lambda data: np.linalg.det(data.astype(float)),
+    samples=[case("f32[m, n, n]"), case("f64[3, 3]"), case(np.array([[0.0, 1], [0, 2]]))],
+)
+def det(data: Floats) -> Tensor:
+    """The determinant of each matrix, by elimination with partial pivoting in float64."""
+    require_rank(data, 2, "matrices", or_more=True)
+    batch = data.shape[:-2]
+    side = same_size(data.shape[-2], data.shape[-1], "numbers of rows and columns")
+    nest = NestBuilder()
+    result, matrix = nest.output(batch, data.dtype), nest.scratch((side, side), "float64")
+    which = unflatten(nest.tasks(sizes.product(batch), cost=side * side * side), batch)
+    with nest.loops((side, side)) as index:
+        nest.store(matrix, index, data[which + index].astype("float64"))
+
+    product = nest.variable(1, "float64")
+    with nest.loop(side) as step:
+        best = nest.variable(step)
+        with nest.loop(side, start=step + 1) as row:
+            is_larger = abs(matrix[row, step]) > abs(matrix[nest.index(best), step])
+            nest.assign(best, select(is_larger | is_nan(matrix[row, step]), row, best))
+        pivot_row = nest.index(best)
+        with nest.loop(side, start=step) as column:
+            moved = nest.let(matrix[pivot_row, column])
+            nest.store(matrix, (pivot_row, column), matrix[step, column])
+            nest.store(matrix, (step, column), moved)
+        pivot = nest.let(matrix[step, step])
+        nest.assign(product, product * select(equal(best, step), pivot, -pivot))
+        with nest.if_(~equal(pivot, 0)), nest.loop(side, start=step + 1) as row:
+            factor = nest.let(matrix[row, step] / pivot)
+            with nest.loop(side, start=step + 1) as column:
+                reduced = matrix[row, column] - factor * matrix[step, column]
+                nest.store(matrix, (row, column), reduced)
+    nest.store(result, which, product.astype(data.dtype))
+    return nest.result(result)

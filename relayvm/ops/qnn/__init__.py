@@ -1,1 +1,0 @@
-"""Quantised operators. An integer `q` stands for `scale * (q - zero_point)`."""

@@ -1,0 +1,1 @@
+"""The operators that the compiler makes for itself, whose names begin with `vm.`."""

@@ -1,0 +1,72 @@
+"""The operators with which a range finds its length, and a loop collects its results."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from relayvm import dtypes, sizes
+from relayvm.kernel import scalar
+from relayvm.ops.core import (
+    Array,
+    Index,
+    Scalar,
+    Tensor,
+    case,
+    checked,
+    compute,
+    guard,
+    op,
+    require,
+    require_rank,
+    select,
+)
+
+
+@op(
+    "vm.append",
+    reference=lambda stack, row: np.concatenate([stack, row[None]]) if len(stack) else row[None],
+    samples=[case("f32[n, m]", "f32[k]"), case("f32[n, 3]", "f32[3]"), case("i8[n]", "i8[]")],
+)
+def append(stack: Tensor, row: Tensor) -> Tensor:
+    """`stack` with one more row. An empty stack takes a row of any sizes.
+
+    The VM grows the stack in place, so a loop that collects its results takes linear time.
+    """
+    require_rank(stack, row.rank + 1, "a stack")
+    count = stack.shape[0]
+    for old, new in zip(stack.shape[1:], row.shape, strict=True):
+        require(
+            sizes.equal(count, 0) | sizes.equal(old, new), "cannot stack size {} on {}", new, old
+        )
+    return compute((count + 1, *row.shape), lambda i: guard(i[0] < count, stack[i], row[i[1:]]))
+
+
+def _count_reference(start: Array, stop: Array, step: Array) -> int:
+    if step == 0:
+        raise ValueError("needs a step that is not 0")
+    if start.dtype.name in dtypes.FLOATS:
+        return int(
+            np.clip(np.nan_to_num(np.ceil((float(stop) - float(start)) / float(step))), 0, 2**62)
+        )
+    return len(range(int(start), int(stop), int(step)))
+
+
+@op(
+    "vm.count_steps",
+    reference=_count_reference,
+    samples=[case("f32[]", "f32[] in 5..9", "f32[] in 1..2")],
+)
+def count_steps(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    """The length of `arange(start, stop, step)`."""
+
+    def element(i: Index) -> Scalar:
+        wide = "float64" if start.dtype in dtypes.FLOATS else "int64"
+        span, stride = stop[()].astype(wide) - start[()].astype(wide), step[()].astype(wide)
+        stride = checked(stride, ~scalar.equal(stride, 0), "needs a step that is not 0")
+        if wide == "float64":
+            return scalar.maximum(scalar.ceil(span / stride).astype("int64"), 0)
+        return scalar.maximum((span + stride - select(stride > 0, 1, -1)) / stride, 0)
+
+    for bound in (start, stop, step):
+        require_rank(bound, 0, "bounds and a step")
+    return compute((), element)
