@@ -20,7 +20,7 @@ from relayvm.sizes import Size
 from relayvm.target import Processor
 
 _MIN_SIDE = 32  # A smaller matrix is soon packed.
-_PART = 8192  # Of a long sum. Lanes or bands share it out, and parts are added up in float64.
+_PART = 4096  # Of a long sum. Lanes or bands share it out, and parts are added up in float64.
 _COLUMNS, _ROWS = 4, 3  # The dot products that run together, which fill 16 registers.
 _BAND = 8
 _MAX_BAND_COLUMNS = 512
