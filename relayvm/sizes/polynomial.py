@@ -249,6 +249,12 @@ def split_linear(size: Size, atom: Atom) -> tuple[Size, Size] | None:
     return from_terms(slope), from_terms(rest)
 
 
+def sides_of(gap: Size) -> tuple[Size, Size]:
+    """`(a, b)` with `gap == a - b`. Comparing them cannot overflow as subtracting might."""
+    plus = from_terms({monomial: c for monomial, c in terms(gap).items() if c > 0})
+    return plus, plus - gap
+
+
 def _add(a: Size, b: Size, sign: int) -> Size:
     if b == 0:
         return a

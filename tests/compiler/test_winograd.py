@@ -104,6 +104,15 @@ def test_large_values_that_a_filter_ignores(ignored):
     assert_within_bound(machine, images, filters)
 
 
+@pytest.mark.parametrize("pruned", [0.1, 0.5])
+def test_pruned_filters(pruned):
+    is_kept = np.random.default_rng(0).random((32, CHANNELS, 3, 3)) > pruned
+    filters = normal(32, CHANNELS, 3, 3, seed=1) * is_kept
+    machine = vm.VirtualMachine(vm.compile(convolution(filters)))
+    for images in (with_values(np.s_[:, 3], 65535), np.maximum(IMAGES["normal"] - 1.6, 0)):
+        assert_within_bound(machine, images, filters)
+
+
 def test_small_integers_stay_exact():
     filters, images = np.rint(3 * normal(32, CHANNELS, 3, 3)), np.rint(9 * IMAGES["normal"])
     assert_within_bound(vm.VirtualMachine(vm.compile(convolution(filters))), images, filters, 0)

@@ -210,3 +210,9 @@ def test_an_empty_axis_cannot_grow_even_if_the_result_is_empty(method):
     witnesses = Witnesses(module_of([x], call("image.resize2d", x, size=size, method=method)))
     witnesses.agree_at(n=2)
     witnesses.refuse(np.zeros((1, 2, 0, 0), "float32"))
+
+
+def test_a_kernel_compares_the_least_int64_as_the_vm_does():
+    x, k = tensor("x", "m", dtype="int8"), tensor("k", 1, dtype="int64")
+    witnesses = Witnesses(module_of([x, k], call("dyn.topk", x, k, ret_type="values")))
+    assert witnesses.agree(np.int8([1, 3, 2]), np.int64([-(2**63)])).tolist() == [3, 2, 1]

@@ -12,7 +12,7 @@ from relayvm import dtypes, sizes
 from relayvm.serialize import opcodes, program
 from relayvm.serialize.opcodes import Kind, Opcode
 from relayvm.sizes import Atom, Compound, Size, Symbol
-from relayvm.sizes.polynomial import from_terms
+from relayvm.sizes.polynomial import from_terms, sides_of
 
 _NO_WORK = program.Work()
 # The instructions searched for a value's maker. In a longer loop body, one move costs too little
@@ -176,9 +176,9 @@ class Assembler:
         assert isinstance(atom, Compound), f"the size {atom} is not in scope"
         match atom.operation, atom.args:
             case "is_negative", (gap,):
-                return opcodes.LESS, *_sides(gap)
+                return opcodes.LESS, *sides_of(gap)
             case "is_zero", (gap,):
-                return opcodes.EQUAL, *_sides(gap)
+                return opcodes.EQUAL, *sides_of(gap)
             case "broadcast", (first, *others):
                 rest = reduce(lambda b, a: sizes.select(a - 1, a, b), reversed(others))
                 return opcodes.SELECT, first - 1, first, rest
@@ -216,9 +216,3 @@ class Assembler:
             for p in pending
         )
         return program.Function(name, self._parameters, self._registers, tuple(code))
-
-
-def _sides(gap: Size) -> tuple[Size, Size]:
-    """`(a, b)` with `gap == a - b`. Comparing them cannot overflow as subtracting might."""
-    plus = from_terms({monomial: c for monomial, c in sizes.terms(gap).items() if c > 0})
-    return plus, plus - gap

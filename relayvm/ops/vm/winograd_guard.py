@@ -44,6 +44,7 @@ _MAX_PEAK_SHARE = 0.25
 
 # A filter whose weights for one channel or one tap are below this share of the usual ignores it.
 _IGNORED_CHANNEL, _IGNORED_TAP = 1 / 64, 1 / 16
+_MAX_PRUNED = 0.05  # With more weights near 0, sparse data could meet only those.
 _EXACT_BITS = 12
 
 # Values below the peak over the scale, times the gain and the transforms' own, cannot overflow.
@@ -70,8 +71,12 @@ def channel_scales(filters: Array) -> ChannelScales | None:
     scales = magnitudes.mean((0, 1, 3))
     relative = magnitudes / np.maximum(scales, np.finfo("float32").tiny)[:, None]
     relative /= relative.mean((0, 1, 2))
-    is_used_by_all = relative.mean((0, 1)).min(-1) >= _IGNORED_CHANNEL
+    # At an image's corner, only four taps meet data.
+    corners = np.lib.stride_tricks.sliding_window_view(relative, (2, 2), (0, 1)).mean((-2, -1))
+    is_used_by_all = corners.min((0, 1, 3)) >= _IGNORED_CHANNEL
     if not (is_used_by_all.mean() > 0.5 and relative.mean(2).min() >= _IGNORED_TAP):
+        return None
+    if (relative[:, :, is_used_by_all] < _IGNORED_CHANNEL).mean() > _MAX_PRUNED:
         return None
     scales /= scales.max()
     return ChannelScales(scales * is_used_by_all, np.maximum(scales, _MIN_SCALE))

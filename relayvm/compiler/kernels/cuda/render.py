@@ -36,6 +36,7 @@ from relayvm.kernel.scalar import (
 from relayvm.kernel.traversal import lookups
 from relayvm.serialize.program import THREADS_PER_BLOCK
 from relayvm.sizes import Atom, Compound, Size, Symbol
+from relayvm.sizes.polynomial import sides_of
 
 
 def render(nest: Nest) -> RenderedKernel:
@@ -220,6 +221,9 @@ class _Renderer:
         return self._known[key]
 
     def _compound(self, atom: Compound) -> str:
+        if atom.operation == "is_negative" and any(symbol.signed for symbol in atom.symbols):
+            # A size from data may be at int64's limit, and the VM has compared it exactly.
+            return "{} < {}".format(*map(self._size, sides_of(*atom.args)))
         args = list(map(self._size, atom.args))
         match atom.operation:
             case "floor_divide" if all(sizes.prove(arg >= 0) for arg in atom.args):

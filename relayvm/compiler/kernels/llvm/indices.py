@@ -10,6 +10,7 @@ from relayvm.compiler.kernels.llvm.arithmetic import operate
 from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer, sequence
 from relayvm.kernel.scalar import MUTABLE, Lane, lane_of
 from relayvm.sizes import Atom, Compound, Size, Symbol
+from relayvm.sizes.polynomial import sides_of
 
 
 class IndexRenderer:
@@ -108,7 +109,9 @@ class IndexRenderer:
         f, lane = self._f, lane_of(gap)
         line = None if lane is None else sizes.split_linear(gap, lane)
         if lane is None or line is None or not isinstance(line[0], int) or abs(line[0]) > 2**16:
-            return f.binary(instruction, self.value(gap), integer(0))
+            # A size from data may be at int64's limit, and the VM has compared it exactly.
+            is_signed = any(symbol.signed for symbol in sizes.symbols(gap))
+            return f.binary(instruction, *map(self.value, sides_of(gap) if is_signed else (gap, 0)))
         # Masks are compared in 32 bits, which takes half the registers.
         slope, rest = line[0], self.value(-line[1])
         held = f.intrinsic("smin", f.intrinsic("smax", rest, integer(-(2**30))), integer(2**30))
