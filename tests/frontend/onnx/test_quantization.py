@@ -4,8 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from relayvm import import_model, vm
 from tests.frontend.onnx.nodes import Fixed, check_node, floats, integers
-from tests.frontend.oracle import normal
+from tests.frontend.oracle import model_of, normal
 
 # ONNX Runtime's products of uint8 and int8 saturate on some processors unless weights have 7 bits.
 SEVEN_BITS = {"low": -64, "high": 64}
@@ -29,6 +30,27 @@ def test_stored_4_bit_weights():
         integers("int8", *shape, low=-8, high=8).astype(ml_dtypes.int4) for shape in ((5, 3), (5,))
     )
     check_node("DequantizeLinear", Fixed(weight), normal(5), Fixed(zero), axis=0)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "codes", "scales"),
+    [
+        ("w = DequantizeLinear(codes, scales)  y = MatMul(x, w)", (512, 512), (512,)),
+        (
+            "y = com.microsoft.MatMulNBits<K=512, N=512, block_size=32>(x, codes, scales)",
+            (512, 16, 16),
+            (512, 16),
+        ),
+    ],
+)
+def test_dequantised_float16_weights_take_two_bytes_each(nodes, codes, scales):
+    model = model_of(
+        f"g (float16[n, 512] x) => (float16[n, 512] y) {{ {nodes} }}",
+        opset=21,
+        codes=integers("uint8", *codes),
+        scales=normal(*scales, dtype="float16"),
+    )
+    assert len(vm.compile(import_model(model)).save()) < 2.5 * 512 * 512
 
 
 @pytest.mark.parametrize("x", [normal(3, 50), abs(normal(7)), -abs(normal(7)), floats(0, 0)])

@@ -4,7 +4,7 @@ import pytest
 import relayvm
 from relayvm.ir.blocks import split_block
 from relayvm.ir.expr import Call
-from tests.frontend.tensorflow.oracle import case, check, each, normal, tf, traced
+from tests.frontend.tensorflow.oracle import case, check, each, normal, runners, tf, traced
 
 
 def i32(*values):
@@ -40,6 +40,22 @@ CASES = [
 @each(CASES)
 def test_shapes(case):
     case.check()
+
+
+@pytest.mark.parametrize("measure", [tf.shape, tf.size, lambda x, **how: tf.shape_n([x], **how)[0]])
+def test_a_size_that_int32_cannot_hold_fails(measure):
+    def measured(out_type):
+        return lambda n: measure(tf.broadcast_to(0.0, [n]), out_type=out_type)
+
+    # Only compiled code is run, which never fills the tensor.
+    narrow, wide = (
+        runners(traced(measured(dtype), [np.int64(1)], dynamic=True))[1]
+        for dtype in (tf.int32, tf.int64)
+    )
+    assert narrow(np.int64(2**31 - 1))[0] == 2**31 - 1
+    assert wide(np.int64(2**31))[0] == 2**31
+    with pytest.raises(relayvm.Error, match="cannot give 2147483648 as int32"):
+        narrow(np.int64(2**31))
 
 
 def test_a_shape_from_data_may_hold_one_minus_one():

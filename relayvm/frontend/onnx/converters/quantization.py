@@ -16,7 +16,7 @@ from relayvm.frontend.recipes.windows import per_channel, spatial_rank
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, qnn, reduction
 from relayvm.ops.core import normalize_axis, replaced
-from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, widened
+from relayvm.ops.helpers import cast_to, checked_shape, in_dtype, in_shape, widened
 from relayvm.ops.nn import matmul
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.padding import padded
@@ -115,7 +115,7 @@ def dequantize_linear(
     zero = constant(0, "float32") if zero_point is None else zero_point
     result = _with_parameters(rule, x, scale, zero, axis, block_size)
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    return in_dtype(result, dtype if dtype in dtypes.FLOATS else "float32")
+    return cast_to(result, dtype if dtype in dtypes.FLOATS else "float32")
 
 
 @converts("DynamicQuantizeLinear")

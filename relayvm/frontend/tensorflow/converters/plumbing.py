@@ -13,7 +13,6 @@ from relayvm.frontend.operands import as_scalar
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import Opaque, as_value
 from relayvm.ir.expr import Expr
-from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import isfinite
 from relayvm.ops.reduction import all_
 
@@ -52,11 +51,6 @@ def no_op() -> list[Expr]:
 def read_variable(variable: Expr, *, dtype: str) -> Expr:
     """A variable's handle stands for its value."""
     return variable
-
-
-@converts("VariableShape")
-def variable_shape(variable: Expr, *, out_type: str) -> Expr:
-    return from_sizes(variable.shape, [variable.rank], out_type)
 
 
 @converts("EnsureShape")

@@ -11,23 +11,25 @@ from relayvm.frontend.operands import with_axis
 from relayvm.frontend.recipes import reshaping
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
+from relayvm.ops import creation
 from relayvm.ops import shape as ops
 from relayvm.ops.creation import from_sizes
 
 
-@converts("Shape")
-def shape_of(x: Expr, *, out_type: str) -> Expr:
-    return from_sizes(x.shape, [x.rank], out_type)
+@converts("Shape", "VariableShape")
+def shape_of(block: Builder, /, x: Expr, *, out_type: str) -> Expr:
+    """It is expanded here, as folding the operator to sizes would lose its check that they fit."""
+    return creation.shape_of.expand(block, [x], {"dtype": out_type})
 
 
 @converts("ShapeN")
-def shapes_of(values: Sequence[Expr], *, out_type: str) -> list[Expr]:
-    return [shape_of(x, out_type=out_type) for x in values]
+def shapes_of(block: Builder, /, values: Sequence[Expr], *, out_type: str) -> list[Expr]:
+    return [shape_of(block, x, out_type=out_type) for x in values]
 
 
 @converts("Size")
-def size(x: Expr, *, out_type: str) -> Expr:
-    return from_sizes([sizes.product(x.shape)], (), out_type)
+def size(block: Builder, /, x: Expr, *, out_type: str) -> Expr:
+    return creation.ndarray_size.expand(block, [x], {"dtype": out_type})
 
 
 @converts("Rank")

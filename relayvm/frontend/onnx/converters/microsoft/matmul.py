@@ -9,7 +9,7 @@ from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation, elementwise
-from relayvm.ops.helpers import in_dtype, in_shape, widened
+from relayvm.ops.helpers import cast_to, in_dtype, in_shape, widened
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.matmul import dense
 from relayvm.ops.nn.padding import padded
@@ -94,5 +94,5 @@ def mat_mul_n_bits(
         groups = take(g_idx, creation.iota(K), 0, mode="raise")
         zeros, scales = (take(x, groups, 1, mode="raise") for x in (zeros, scales))
         weight = (padded(codes, cropping) - zeros) * scales
-    product = dense(a, in_dtype(weight, a.dtype))
+    product = dense(a, cast_to(weight, a.dtype))
     return product if bias is None else product + bias
