@@ -38,9 +38,8 @@ from relayvm.ops.core import (
 )
 from relayvm.ops.creation import from_sizes, full, zeros
 from relayvm.ops.elementwise import equal, ones_like
-from relayvm.ops.indexing import argwhere, take, unravel_index
+from relayvm.ops.indexing import argwhere, scatter_elements, scatter_nd, take, unravel_index
 from relayvm.ops.nn.matmul import for_products
-from relayvm.ops.scatter import scatter_elements, scatter_nd
 from relayvm.ops.shape import (
     broadcast_to,
     concatenate,

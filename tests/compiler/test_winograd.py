@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import relayvm
 from relayvm import vm
-from relayvm.ops.vm.winograd_guard import channel_scales, inexact_tiles, pixel_magnitudes
+from relayvm.ops.vm.winograd import channel_scales, inexact_tiles, pixel_magnitudes
 from tests.compiler.test_windows import agree_on_images
 from tests.compiler.witnesses import Witnesses, call, module_of, tensor
 

@@ -23,7 +23,6 @@ from relayvm.kernel.nest import NestBuilder
 from relayvm.ops import cumulative
 from relayvm.ops.elementwise import multiply, zeros_like
 from relayvm.ops.indexing import take
-from relayvm.ops.vm import winograd_guard
 from relayvm.vm._native import core
 
 
@@ -131,7 +130,7 @@ def winograd_unguarded():
 
 def winograd_guard_too_lax():
     """A tile goes through it if nothing in it could overflow, however uneven it is."""
-    patch.multiple(winograd_guard, _MAX_TILE_MASS=1e9, _MAX_PEAK_SHARE=1e9).start()
+    patch.multiple("relayvm.ops.vm.winograd", _MAX_TILE_MASS=1e9, _MAX_PEAK_SHARE=1e9).start()
 
 
 def product_in_one_total():

@@ -16,13 +16,15 @@ from relayvm.ops.indexing import argwhere
 from relayvm.ops.nn.windows import make_windows
 from relayvm.ops.shape import expand_dims, reshape
 from relayvm.ops.vm.packed import packed_conv, packed_matmul
-from relayvm.ops.vm.winograd import transform_filters, winograd_input, winograd_output
-from relayvm.ops.vm.winograd_guard import (
+from relayvm.ops.vm.winograd import (
     channel_scales,
     inexact_tiles,
     patches_at,
     pixel_magnitudes,
     replace_tiles,
+    transform_filters,
+    winograd_input,
+    winograd_output,
 )
 from relayvm.sizes import Size
 from relayvm.target import Processor

@@ -14,8 +14,8 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, full, ones, zeros
 from relayvm.ops.helpers import in_dtype, widened
+from relayvm.ops.indexing import scatter_nd
 from relayvm.ops.reduction import all_
-from relayvm.ops.scatter import scatter_nd
 from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size
 

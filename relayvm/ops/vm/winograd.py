@@ -1,7 +1,13 @@
 """Winograd's way to convolve with 3 x 3 filters, in up to four times fewer multiplications.
 
 An image is cut into overlapping tiles. Tiles and filters are evaluated as polynomials at a few
-points, multiplied there, and interpolated back. The compiler makes these operators.
+points, multiplied there, and interpolated back.
+
+The method mixes all of a tile's pixels and lets them cancel again. So its rounding error is in
+proportion to the whole tile's *mass*, the sum of its magnitudes, where a plain sum's is in
+proportion to the mass of one window. The two are alike if no window is much lighter than its tile,
+and if a window's mass is spread over enough elements for the filters to weigh it about evenly.
+Other tiles, and those with a NaN or an infinity, are found here and convolved directly.
 """
 
 from __future__ import annotations
@@ -19,13 +25,20 @@ from relayvm.ops.core import (
     Array,
     Floats,
     Index,
+    Integers,
     Scalar,
     Tensor,
+    as_index,
     case,
+    checked_index,
     compute,
+    guard,
     op,
+    reduce_over,
     require,
+    require_rank,
     same_size,
+    select,
 )
 from relayvm.ops.nn.windows import read_padded
 from relayvm.sizes import Size, Symbol
@@ -154,3 +167,192 @@ def winograd_output(products: Floats, *, tile: int, size: Sequence[Size]) -> Ten
         return choose(row % tile, [choose(column % tile, values) for values in results])
 
     return compute((batch, *size, channels), element)
+
+
+# Both are relative to the mass of a tile's lightest window. Within them, errors stay at about 1e-5
+# of an output's own terms, and ResNet-50's tiles on photographs stay within them.
+_MAX_TILE_MASS = 10
+_MAX_PEAK_SHARE = 0.25
+
+# A filter whose weights for one channel or one tap are below this share of the usual ignores it.
+_IGNORED_CHANNEL, _IGNORED_TAP = 1 / 64, 1 / 16
+_MAX_PRUNED = 0.05  # With more weights near 0, sparse data could meet only those.
+_EXACT_BITS = 12
+
+# Values below the peak over the scale, times the gain and the transforms' own, cannot overflow.
+_MAX_PEAK, _MIN_SCALE, _MAX_GAIN = 2.0**48, 2.0**-40, 2.0**22
+
+
+class ChannelScales(NamedTuple):
+    """How much a value in each channel counts, so that features may be in any units."""
+
+    for_mass: Array  # 0 where some filter ignores the channel, which then cannot vouch for others.
+    for_peak: Array
+
+
+def channel_scales(filters: Array) -> ChannelScales | None:
+    """For filters of shape (3, 3, inputs, outputs), unless no tile could be trusted with them."""
+    magnitudes = abs(filters)
+    if not (top := float(magnitudes.max())) * filters.shape[2] <= _MAX_GAIN:
+        return None
+    steps = np.ldexp(magnitudes, _EXACT_BITS - np.frexp(top)[1])
+    if (steps == np.rint(steps)).all():
+        return None  # A plain sum of small integers is exact.
+    magnitudes = magnitudes[..., magnitudes.any((0, 1, 2))] / top
+    magnitudes /= magnitudes.mean((0, 1, 2))
+    scales = magnitudes.mean((0, 1, 3))
+    relative = magnitudes / np.maximum(scales, np.finfo("float32").tiny)[:, None]
+    relative /= relative.mean((0, 1, 2))
+    # At an image's corner, only four taps meet data.
+    corners = np.lib.stride_tricks.sliding_window_view(relative, (2, 2), (0, 1)).mean((-2, -1))
+    is_used_by_all = corners.min((0, 1, 3)) >= _IGNORED_CHANNEL
+    if not (is_used_by_all.mean() > 0.5 and relative.mean(2).min() >= _IGNORED_TAP):
+        return None
+    if (relative[:, :, is_used_by_all] < _IGNORED_CHANNEL).mean() > _MAX_PRUNED:
+        return None
+    scales /= scales.max()
+    return ChannelScales(scales * is_used_by_all, np.maximum(scales, _MIN_SCALE))
+
+
+@op(
+    "vm.pixel_magnitudes",
+    reference=lambda data, for_mass, for_peak: (
+        (abs(data).astype(float) * for_mass).sum(-1),
+        (abs(data) * for_peak).max(-1, initial=-np.inf),
+    ),
+    samples=[case("f32[2, h, w, 19]", "f32[19] in 0..1", "f32[19] in 0..1")],
+)
+def pixel_magnitudes(data: Floats, for_mass: Floats, for_peak: Floats) -> list[Tensor]:
+    """The sum and the maximum of the scaled magnitudes along the last axis."""
+    *pixels, channels = data.shape
+
+    def combined(operation: str, scales: Tensor) -> Tensor:
+        require_rank(scales, 1, "scales")
+        count = same_size(channels, scales.shape[0], "numbers of channels")
+        return compute(
+            pixels,
+            lambda i: reduce_over(operation, [count], lambda k: abs(data[i + k]) * scales[k]),
+        )
+
+    return [combined("add", for_mass), combined("maximum", for_peak)]
+
+
+def _inexact_reference(
+    mass: Array, peak: Array, tile: int, before: Sequence[int], size: Sequence[int]
+) -> Any:
+    tiles = [-(-length // tile) for length in size]
+    masses, peaks = (tile_patches(x[..., None], tile, before, tiles)[..., 0] for x in (mass, peak))
+    windows = np.lib.stride_tricks.sliding_window_view(masses, (3, 3), (3, 4)).sum((-2, -1))
+    rows, columns = (
+        np.arange(n * tile).reshape(n, tile) < m for n, m in zip(tiles, size, strict=True)
+    )
+    exists = rows[:, None, :, None] & columns[:, None, :]
+    lightest = np.where(exists, windows, np.inf).min((-2, -1))
+    is_even = masses.sum((-2, -1)) <= _MAX_TILE_MASS * lightest
+    return ~(is_even & (peaks.max((-2, -1)) <= np.minimum(_MAX_PEAK_SHARE * lightest, _MAX_PEAK)))
+
+
+@op(
+    "vm.winograd_inexact",
+    reference=_inexact_reference,
+    samples=[
+        case(
+            np.arange(60, dtype="float32").reshape(2, 5, 6) % 13,
+            np.full((2, 5, 6), 9, "float32"),
+            tile=2,
+            before=(1, 0),
+            size=(5, Symbol.named("n")),
+        )
+    ],
+)
+def inexact_tiles(
+    mass: Floats, peak: Floats, *, tile: int, before: Sequence[Size], size: Sequence[Size]
+) -> Tensor:
+    """Whether each tile of a result of this size needs a plain sum, from its pixels' magnitudes."""
+    require_rank(mass, 3, "masses")
+    require_rank(peak, 3, "peaks")
+    batch = same_size(mass.shape[0], peak.shape[0], "numbers of images")
+
+    def element(i: Index) -> Scalar:
+        def over(operation: str, pixels: Tensor, side: int, at: Index = (0, 0)) -> Scalar:
+            top, left = (n * tile + a - b for n, a, b in zip(i[1:], at, before, strict=True))
+            return reduce_over(
+                operation,
+                [side, side],
+                lambda k: read_padded(pixels, (i[0], top + k[0], left + k[1]), 1, 2, 0),
+            )
+
+        def window(at: Index) -> Scalar:
+            exists = (i[1] * tile + at[0] < size[0]) & (i[2] * tile + at[1] < size[1])
+            return guard(exists, over("add", mass, 3, at), np.inf)
+
+        lightest = reduce_over("minimum", [tile, tile], window)
+        highest = over("maximum", peak, tile + 2)
+        is_even = over("add", mass, tile + 2) <= _MAX_TILE_MASS * lightest
+        return ~(is_even & (highest <= _MAX_PEAK_SHARE * lightest) & (highest <= _MAX_PEAK))
+
+    return compute((batch, *(sizes.ceil_divide(length, tile) for length in size)), element)
+
+
+def _patches_reference(
+    data: Array, places: Array, tile: int, before: Sequence[int], tiles: Sequence[int]
+) -> Any:
+    return tile_patches(data, tile, before, tiles)[tuple(places.T)]
+
+
+@op(
+    "vm.winograd_patches",
+    reference=_patches_reference,
+    samples=[case("f32[2, h, 5, 9]", "i64[n, 3] in 0..2", tile=2, before=(1, 0), tiles=(2, 3))],
+)
+def patches_at(
+    data: Floats, places: Integers, *, tile: int, before: Sequence[Size], tiles: Sequence[Size]
+) -> Tensor:
+    """The pixels that some tiles read. A place is an image, a row of tiles and a column of them."""
+    require_rank(data, 4, "images")
+    require_rank(places, 2, "places")
+    same_size(places.shape[1], 3, "numbers of coordinates")
+
+    def element(i: Index) -> Scalar:
+        extents = enumerate((data.shape[0], *tiles))
+        image, down, across = (checked_index(places[i[0], axis], n) for axis, n in extents)
+        at = (image, down * tile + i[1] - before[0], across * tile + i[2] - before[1], i[3])
+        return read_padded(data, at, 1, 2, 0)
+
+    return compute((places.shape[0], tile + 2, tile + 2, data.shape[3]), element)
+
+
+def _replace_reference(numbers: Array, tiles: Array, images: Array, tile: int) -> Any:
+    result = images.copy()
+    for image, down, across in np.argwhere((numbers > 0) & (numbers <= len(tiles))):
+        place = result[image, down * tile :, across * tile :][:tile, :tile]
+        place[...] = tiles[numbers[image, down, across] - 1, : place.shape[0], : place.shape[1]]
+    return result
+
+
+@op(
+    "vm.replace_tiles",
+    reference=_replace_reference,
+    samples=[case("i64[n, 2, 3] in -3..5", "f32[3, 2, 2, 9]", "f32[n, 3, 6, 9]", tile=2)],
+)
+def replace_tiles(numbers: Integers, tiles: Floats, images: Floats, *, tile: int) -> Tensor:
+    """Channel-last images, in which a tile whose number counts from 1 to one of `tiles` is that."""
+    for operand, rank, what in (
+        (images, 4, "images"),
+        (tiles, 4, "tiles"),
+        (numbers, 3, "numbers"),
+    ):
+        require_rank(operand, rank, what)
+    batch, *size, channels = images.shape
+    wanted = (tile, tile, channels, batch, *(sizes.ceil_divide(length, tile) for length in size))
+    for found, length in zip(tiles.shape[1:] + numbers.shape, wanted, strict=True):
+        same_size(found, length, "sizes of tiles")
+
+    def element(i: Index) -> Scalar:
+        image, row, column, channel = i
+        number = numbers[image, row // tile, column // tile].astype("int64")
+        is_replaced = (number > 0) & (number <= tiles.shape[0])
+        new = tiles[as_index(number) - 1, row % tile, column % tile, channel]
+        return select(is_replaced, guard(is_replaced, new, 0), images[i])
+
+    return compute(images.shape, element)

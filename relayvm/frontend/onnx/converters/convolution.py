@@ -10,8 +10,7 @@ from relayvm.frontend.onnx.windows import OptionalInts, explicit_steps, is_same,
 from relayvm.frontend.recipes.windows import biased, halved, spatial_rank
 from relayvm.ir.expr import Expr
 from relayvm.ops.helpers import checked_shape, in_shape
-from relayvm.ops.image import deformable
-from relayvm.ops.nn import transposed_convolution
+from relayvm.ops.nn import convolution
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.windows import Window, make_windows, per_axis
 
@@ -67,7 +66,7 @@ def conv_transpose(
         if output_shape:  # As in ONNX Runtime, auto_pad alone only ever trims the result.
             pairs = zip(extras, excess, strict=True)
             extras = tuple(extra - sizes.minimum(total, 0) for extra, total in pairs)
-    result = transposed_convolution.TRANSPOSED_CONVOLUTIONS[count](
+    result = convolution.TRANSPOSED_CONVOLUTIONS[count](
         x, weight, groups=group, kernel_size=kernel_shape, output_padding=extras, **steps
     )
     return biased(result, bias)
@@ -91,10 +90,10 @@ def deform_conv(
     kernel = kernel_shape or weight.shape[2:]
     weight = checked_shape(weight, (*weight.shape[:2], *kernel), "the weight")
     steps = explicit_steps(spatial_rank(x), pads, strides, dilations)
-    taps = deformable.deformed_taps(x, offset, kernel, groups=offset_group, **steps)
+    taps = convolution.deformed_taps(x, offset, kernel, groups=offset_group, **steps)
     if mask is not None:
         taps = taps * in_shape(mask, (*taps.shape[:2], 1, *taps.shape[3:]))
-    return biased(deformable.convolve_taps(taps, weight, group), bias)
+    return biased(convolution.convolve_taps(taps, weight, group), bias)
 
 
 @converts("Col2Im")
@@ -114,6 +113,4 @@ def col2im(
         raise ParseError(f"a block of {len(kernel)} axes does not fit an image of {len(image)}")
     steps = explicit_steps(len(image), pads, strides, dilations)
     counts = map(block.name_size, map(Window.places, make_windows(kernel, **steps), image))
-    return transposed_convolution.col2im(
-        in_shape(x, (*x.shape[:2], *counts)), image, kernel, **steps
-    )
+    return convolution.col2im(in_shape(x, (*x.shape[:2], *counts)), image, kernel, **steps)

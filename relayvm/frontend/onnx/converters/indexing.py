@@ -11,7 +11,7 @@ from relayvm.frontend.recipes import scattering
 from relayvm.frontend.recipes.indexing import coordinates_first, positions
 from relayvm.frontend.recipes.unique import distinct
 from relayvm.ir.expr import Expr
-from relayvm.ops import creation, detection, indexing, scatter, sorting
+from relayvm.ops import creation, detection, indexing, sorting
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.elementwise import floor_mod, where
@@ -43,7 +43,7 @@ def scatter_elements(
     data: Expr, indices: Expr, updates: Expr, *, axis: int, reduction: str = "none"
 ) -> Expr:
     def write(target: Expr, values: Expr, how: str) -> Expr:
-        return scatter.scatter_elements(target, indices, values, axis, how)
+        return indexing.scatter_elements(target, indices, values, axis, how)
 
     return _scattered(write, data, updates, reduction)
 
@@ -51,7 +51,7 @@ def scatter_elements(
 @converts("ScatterND")
 def scatter_nd(data: Expr, indices: Expr, updates: Expr, *, reduction: str = "none") -> Expr:
     def write(target: Expr, values: Expr, how: str) -> Expr:
-        return scatter.scatter_nd(target, coordinates_first(indices), values, how)
+        return indexing.scatter_nd(target, coordinates_first(indices), values, how)
 
     return _scattered(write, data, updates, reduction)
 
@@ -68,7 +68,7 @@ def tensor_scatter(
         places += expand_dims(write_indices, 1, update.rank - 1)
     if mode == "circular":
         places = floor_mod(places, from_sizes([cache.shape[axis]]))
-    return scatter.scatter_elements(cache, broadcast_to(places, update.shape), update, axis)
+    return indexing.scatter_elements(cache, broadcast_to(places, update.shape), update, axis)
 
 
 @converts("OneHot", since=9)

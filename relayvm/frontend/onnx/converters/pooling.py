@@ -17,12 +17,11 @@ from relayvm.ops.core import require_choice, require_rank
 from relayvm.ops.creation import iota, zeros
 from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, widened
 from relayvm.ops.image import regions
-from relayvm.ops.indexing import take
+from relayvm.ops.indexing import scatter_elements, take
 from relayvm.ops.nn import pooling
 from relayvm.ops.nn.padding import padded
 from relayvm.ops.nn.pooling import max_pool_indices
 from relayvm.ops.nn.windows import Window, make_windows
-from relayvm.ops.scatter import scatter_elements
 from relayvm.ops.shape import concatenate, expand_dims
 from relayvm.sizes import Size
 

@@ -16,7 +16,7 @@ from relayvm.frontend.onnx.tensors import Array, dtype_of, supported
 from relayvm.frontend.operands import as_scalar, check_axes, constant, spread, with_axes
 from relayvm.frontend.recipes import diagonals, reshaping, slicing
 from relayvm.ir.expr import Constant, Expr
-from relayvm.ops import creation, masking, slices
+from relayvm.ops import creation, slices
 from relayvm.ops import shape as ops
 from relayvm.ops import shape as shaping
 from relayvm.ops.helpers import in_dtype, in_shape
@@ -148,7 +148,7 @@ def reverse_sequence(data: Expr, lengths: Expr, *, batch_axis: int, time_axis: i
 
 @converts("Trilu")
 def trilu(data: Expr, k: Expr | None = None, *, upper: bool) -> Expr:
-    return masking.trilu(data, k or constant(0, "int64"), bool(upper))
+    return slices.trilu(data, k or constant(0, "int64"), bool(upper))
 
 
 @converts("Concat")

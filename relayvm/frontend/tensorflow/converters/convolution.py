@@ -14,11 +14,10 @@ from relayvm.frontend.tensorflow.windows import only_spatial, spatial, window_st
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import require_rank
 from relayvm.ops.helpers import checked_shape, in_layout, in_shape
-from relayvm.ops.image.morphology import dilation2d
-from relayvm.ops.nn.convolution import CONVOLUTIONS
+from relayvm.ops.nn.convolution import CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS
 from relayvm.ops.nn.layers import bias_add
 from relayvm.ops.nn.padding import padded
-from relayvm.ops.nn.transposed_convolution import TRANSPOSED_CONVOLUTIONS
+from relayvm.ops.nn.pooling import dilation2d
 from relayvm.ops.nn.windows import Window, make_windows, spatial_letters
 from relayvm.ops.shape import transpose
 from relayvm.sizes import Size

@@ -11,7 +11,7 @@ from relayvm.frontend.recipes.reshaping import flat
 from relayvm.frontend.recipes.slicing import FAR
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
-from relayvm.ops import creation, masking
+from relayvm.ops import creation, slices
 from relayvm.ops.elementwise import where
 from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.nn.padding import pad
@@ -35,7 +35,7 @@ def _at_right(align: str) -> list[bool]:
 def set_diagonals(
     x: Expr, values: Expr, k: Expr | None = None, *, align: str = "LEFT_LEFT"
 ) -> Expr:
-    return masking.matrix_set_diag(x, values, *_band(k), *_at_right(align))
+    return slices.matrix_set_diag(x, values, *_band(k), *_at_right(align))
 
 
 @converts("MatrixDiag")
@@ -102,4 +102,4 @@ def band_part(x: Expr, num_lower: Expr, num_upper: Expr) -> Expr:
     """A negative number keeps the whole of that triangle."""
     counts = [in_dtype(as_scalar(count), "int64") for count in (num_lower, num_upper)]
     lower, upper = (where(count < 0, constant(FAR, "int64"), count) for count in counts)
-    return masking.trilu(masking.trilu(x, -lower, upper=True), upper, upper=False)
+    return slices.trilu(slices.trilu(x, -lower, upper=True), upper, upper=False)

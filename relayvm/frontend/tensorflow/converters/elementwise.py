@@ -15,7 +15,6 @@ from relayvm.frontend.recipes.activations import gelu
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops import special
 
 
 def unary(names: str, operator: Callable[[Expr], Expr]) -> None:
@@ -50,11 +49,11 @@ unary("Ceil", ops.ceil)
 unary("Cos", ops.cos)
 unary("Cosh", ops.cosh)
 unary("Erf", ops.erf)
-unary("Erfc", special.erfc)
+unary("Erfc", ops.erfc)
 unary("Exp", ops.exp)
 unary("Expm1", ops.expm1)
 unary("Floor", ops.floor)
-unary("Lgamma", special.lgamma)
+unary("Lgamma", ops.lgamma)
 unary("Log", ops.log)
 unary("Log1p", ops.log1p)
 unary("Neg", ops.negative)
@@ -71,7 +70,7 @@ unary("Tan", ops.tan)
 unary("Tanh", ops.tanh)
 
 binary("Add AddV2", ops.add)
-binary("Atan2", special.atan2)
+binary("Atan2", ops.atan2)
 binary("Div RealDiv", ops.divide)
 binary("DivNoNan", lambda x, y: _unless_zero(y, x / y))
 binary("FloorDiv", ops.floor_divide)
@@ -93,7 +92,7 @@ binary("Xlogy", lambda x, y: _unless_zero(x, x * ops.log(y)))
 def multiply(block: Builder, /, x: Expr, y: Expr) -> Expr:
     """TensorFlow spells GELU as `0.5 * x * erfc(-x * sqrt(0.5))`, and `erf` is far quicker."""
     halved = _scaled_by(block, x, 0.5)
-    negated = _scaled_by(block, _operand_of(block, y, special.erfc), math.sqrt(0.5))
+    negated = _scaled_by(block, _operand_of(block, y, ops.erfc), math.sqrt(0.5))
     if halved is not None and halved is _operand_of(block, negated, ops.negative):
         return gelu(halved)
     return x * y

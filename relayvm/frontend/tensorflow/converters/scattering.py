@@ -14,7 +14,7 @@ from relayvm.frontend.recipes.slicing import concatenate
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops import scatter, sparse
+from relayvm.ops import indexing, sparse
 from relayvm.ops.creation import from_sizes, full, iota, ones, zeros
 from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.indexing import take
@@ -25,7 +25,7 @@ from relayvm.ops.shape import expand_dims
 def _written(x: Expr, indices: Expr, updates: Expr, how: str) -> Expr:
     """A vector of indices has one coordinate for each update."""
     rows = from_start(indices if indices.rank > 1 else expand_dims(indices, 1))
-    return scatter.scatter_nd(x, coordinates_first(rows), updates, how)
+    return indexing.scatter_nd(x, coordinates_first(rows), updates, how)
 
 
 @converts("ScatterNd")
@@ -53,7 +53,7 @@ def tensor_scatter_sub(x: Expr, indices: Expr, updates: Expr) -> Expr:
 
 @converts("InvertPermutation")
 def invert_permutation(block: Builder, /, x: Expr) -> Expr:
-    inverse = scatter.invert_permutation(from_start(x))
+    inverse = indexing.invert_permutation(from_start(x))
     is_valid = all_(ops.equal(take(inverse, x, 0), iota(x.shape[0], x.dtype)))
     return block.checked(inverse, is_valid, "a value occurs twice in a permutation")
 
@@ -75,7 +75,7 @@ def sparse_to_dense(
     if validate_indices:
         require_rising(block, places, "the indices are out of order, or repeated", strictly=True)
     blank = full(as_scalar(default), [sizes.product(shape)])
-    written = scatter.scatter_elements(blank, places, expanded(values, places.shape))
+    written = indexing.scatter_elements(blank, places, expanded(values, places.shape))
     return in_shape(written, shape)
 
 

@@ -12,8 +12,7 @@ from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.windows import batched, window_steps
 from relayvm.ir.expr import Expr
 from relayvm.ops.helpers import in_shape
-from relayvm.ops.nn import transposed_convolution
-from relayvm.ops.nn.convolution import CONVOLUTIONS
+from relayvm.ops.nn.convolution import CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS, col2im
 from relayvm.ops.nn.windows import PerAxis, Window, make_windows, per_axis
 from relayvm.ops.shape import transpose
 from relayvm.sizes import Size
@@ -42,7 +41,7 @@ def convolution(
     def convolve(images: Expr) -> Expr:
         if not transposed:
             return biased(CONVOLUTIONS[count](images, weight, groups=groups, **steps), bias)
-        spread = transposed_convolution.TRANSPOSED_CONVOLUTIONS[count]
+        spread = TRANSPOSED_CONVOLUTIONS[count]
         result = spread(images, weight, groups=groups, output_padding=output_padding, **steps)
         return biased(result, bias)
 
@@ -102,6 +101,6 @@ def col2im(
 
     def images(columns: Expr) -> Expr:
         blocks = in_shape(columns, (*columns.shape[:2], *counts))
-        return transposed_convolution.col2im(blocks, output_size, window, **steps)
+        return col2im(blocks, output_size, window, **steps)
 
     return batched(images, x, 1)

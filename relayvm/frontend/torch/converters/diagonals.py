@@ -7,19 +7,19 @@ from relayvm.frontend.recipes.reshaping import inverse, permuted
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.values import as_tensor, cast
 from relayvm.ir.expr import Expr
-from relayvm.ops import creation, masking
+from relayvm.ops import creation, slices
 from relayvm.ops.core import normalize_axis
 from relayvm.sizes import Size
 
 
 @converts("tril")
 def tril(x: Expr, diagonal: Size) -> Expr:
-    return masking.trilu(x, as_tensor(diagonal, "int64"), upper=False)
+    return slices.trilu(x, as_tensor(diagonal, "int64"), upper=False)
 
 
 @converts("triu")
 def triu(x: Expr, diagonal: Size) -> Expr:
-    return masking.trilu(x, as_tensor(diagonal, "int64"), upper=True)
+    return slices.trilu(x, as_tensor(diagonal, "int64"), upper=True)
 
 
 def _matrices_last(rank: int, dim1: int, dim2: int) -> list[int]:
@@ -34,7 +34,7 @@ def diagonal(x: Expr, offset: int, dim1: int, dim2: int) -> Expr:
 
 def _with_diagonal(matrices: Expr, values: Expr, offset: int, order: list[int]) -> Expr:
     if values.shape[-1] != 0:
-        matrices = masking.matrix_set_diag(matrices, values, offset, offset)
+        matrices = slices.matrix_set_diag(matrices, values, offset, offset)
     return permuted(matrices, inverse(order))
 
 

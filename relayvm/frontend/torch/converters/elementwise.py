@@ -11,7 +11,6 @@ from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops import special
 from relayvm.ops.helpers import in_dtype, widened
 
 
@@ -55,12 +54,12 @@ unary("ceil", ops.ceil)
 unary("cos", ops.cos)
 unary("cosh", ops.cosh)
 unary("erf", ops.erf)
-unary("erfc", special.erfc)
+unary("erfc", ops.erfc)
 unary("exp", ops.exp)
 unary("exp2", lambda x: ops.power(2, x))
 unary("expm1", ops.expm1)
 unary("floor", ops.floor)
-unary("lgamma", special.lgamma)
+unary("lgamma", ops.lgamma)
 unary("log", ops.log)
 unary("log10", ops.log10)
 unary("log1p", ops.log1p)
@@ -79,8 +78,8 @@ unary("tan", ops.tan)
 unary("tanh", ops.tanh)
 unary("trunc", ops.trunc)
 
-binary("atan2", special.atan2)
-binary("copysign.Tensor copysign.Scalar", special.copysign)
+binary("atan2", ops.atan2)
+binary("copysign.Tensor copysign.Scalar", ops.copysign)
 binary("fmax", _ignoring_nan(ops.maximum))
 binary("fmin", _ignoring_nan(ops.minimum))
 binary("fmod.Tensor fmod.Scalar", ops.trunc_mod)

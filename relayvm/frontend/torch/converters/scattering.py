@@ -19,7 +19,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import full
 from relayvm.ops.helpers import in_dtype, in_shape
-from relayvm.ops.scatter import scatter_elements, scatter_nd
+from relayvm.ops.indexing import scatter_elements, scatter_nd
 from relayvm.ops.shape import expand_dims, stack
 
 _REDUCTIONS = {

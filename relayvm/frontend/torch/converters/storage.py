@@ -12,8 +12,7 @@ from relayvm.frontend.torch.values import cast
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.helpers import in_shape
-from relayvm.ops.indexing import non_negative, take
-from relayvm.ops.scatter import scatter_elements
+from relayvm.ops.indexing import non_negative, scatter_elements, take
 from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size
 
