@@ -12,7 +12,8 @@ from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.windows import batched, window_steps
 from relayvm.ir.expr import Expr
 from relayvm.ops.helpers import in_shape
-from relayvm.ops.nn.convolution import CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS, col2im
+from relayvm.ops.nn.convolution import CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS
+from relayvm.ops.nn.convolution import col2im as sum_blocks
 from relayvm.ops.nn.windows import PerAxis, Window, make_windows, per_axis
 from relayvm.ops.shape import transpose
 from relayvm.sizes import Size
@@ -101,6 +102,6 @@ def col2im(
 
     def images(columns: Expr) -> Expr:
         blocks = in_shape(columns, (*columns.shape[:2], *counts))
-        return col2im(blocks, output_size, window, **steps)
+        return sum_blocks(blocks, output_size, window, **steps)
 
     return batched(images, x, 1)
