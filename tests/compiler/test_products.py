@@ -136,3 +136,11 @@ def test_pairing_still_checks_the_inner_size():
     )
     witnesses.agree_at(k=8)
     witnesses.refuse(np.ones((2, 7), np.int8), match="nn.dense needs equal inner sizes")
+
+
+@pytest.mark.parametrize("window", [1, 3])
+def test_variable_filters_on_images_of_one_block_and_of_several(window):
+    x, w = tensor("x", 1, 33, "h", "h"), tensor("w", 37, 33, window, window)
+    witnesses = Witnesses(module_of([x, w], call("nn.conv2d", x, w, padding=window // 2)), [3])
+    for h in (1, 3, 7, 35):
+        witnesses.agree_at(h=h)
