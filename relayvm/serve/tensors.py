@@ -43,9 +43,7 @@ def from_binary(data: memoryview, shape: list[int], dtype: str, where: str) -> A
     # Kernels rely on a truth value being 0 or 1.
     if dtype == "bool" and (byte := np.frombuffer(data, np.uint8).max(initial=0)) > 1:
         raise InputError(f"{where} holds the byte {byte}, but a BOOL must be 0 or 1")
-    array = np.ndarray(shape, dtypes.to_numpy(dtype), data)
-    # The JSON before it has any length. A machine would copy too, but by a longer way.
-    return array if array.flags.aligned else array.copy()
+    return np.ndarray(shape, dtypes.to_numpy(dtype), data)
 
 
 def to_binary(array: Array) -> memoryview:

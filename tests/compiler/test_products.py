@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.compiler.witnesses import Witnesses, call, launches, module_of, tensor, weight
+from tests.compiler.witnesses import (
+    Witnesses,
+    call,
+    launches,
+    module_of,
+    tensor,
+    weight,
+    whole_numbers,
+)
 
 EDGES = (0, 1, 2, 3, 4, 5, 6, 7, 15, 16, 17, 23, 24, 25, 143, 144, 145, 383, 384, 385)
 KINDS = {
@@ -144,3 +152,21 @@ def test_variable_filters_on_images_of_one_block_and_of_several(window):
     witnesses = Witnesses(module_of([x, w], call("nn.conv2d", x, w, padding=window // 2)), [3])
     for h in (1, 3, 7, 35):
         witnesses.agree_at(h=h)
+
+
+@pytest.mark.parametrize("offset", [1, 2, 3])
+def test_inputs_are_read_at_any_address(offset):
+    """As weights are that PyTorch has mapped from a file."""
+
+    def shifted(array):
+        moved = np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + offset), offset)
+        moved[...] = array
+        return moved
+
+    x, w, shift = tensor("x", "n", 40), tensor("w", 33, 40), tensor("shift", dtype="int32")
+    module = module_of([x, w, shift], call("nn.dense", x, w) + shift.astype("float32"))
+    machine = Witnesses(module, levels=[3]).machines[0]
+    for n in (1, 60):
+        inputs = whole_numbers((n, 40)), whole_numbers((33, 40)), np.array(-7, "int32")
+        got = machine.run(*map(shifted, inputs)).numpy()
+        np.testing.assert_array_equal(got, inputs[0] @ inputs[1].T - 7)

@@ -18,7 +18,7 @@ def epilogue(draft, x):
 
 
 def quantised(draft, x, shape):
-    """Operands of 8 or 16 bits, which are multiplied in bundles. Small weights go by fours."""
+    """Operands of 8 or 16 bits, which are packed in words. Small weights go by fours."""
     dice = draft.dice
     x = draft.call("cast", x, dice.one("uint8", "uint8", "int8", "int16"))
     within = dice.one((-64, 65), (-128, 128), (-65, 66), (127, 128))
@@ -44,6 +44,16 @@ def dense(draft, x):
         product = draft.call("reshape", product, [*product.shape[:-1], 2, rest], allowzero=True)
         product = draft.call("add", product, draft.weight([2, rest], product.dtype))
     return epilogue(draft, product)
+
+
+def by_variable_matrix(draft, x):
+    """A matrix that is large enough to be read where it lies, by a few rows or by many."""
+    dice, dtype = draft.dice, as_float(draft, x).dtype
+    depth, units = (dice.one(32, 33, 40, 47, 67) for _ in range(2))
+    rows = draft.input([dice.one(1, 2, 4, 15, 49, draft.size()), depth], dtype)
+    if dice.chance(0.5):
+        return epilogue(draft, draft.call("nn.dense", rows, draft.input([units, depth], dtype)))
+    return epilogue(draft, draft.call("nn.matmul", rows, draft.input([depth, units], dtype)))
 
 
 def batched(draft, x):
@@ -99,4 +109,4 @@ def attention(draft, x):
     return epilogue(draft, draft.call("nn.broadcast_matmul", weights, values))
 
 
-STEPS = {dense: 8, batched: 4, spelled_out: 1, attention: 4}
+STEPS = {dense: 8, by_variable_matrix: 2, batched: 4, spelled_out: 1, attention: 4}

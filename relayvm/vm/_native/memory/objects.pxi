@@ -203,15 +203,20 @@ cdef inline int64_t scalar_dtype(Value value) noexcept nogil:
 
 
 cdef Value scalar_at(int64_t dtype, const char* address) noexcept nogil:
-    cdef int64_t bits
+    """An input's address need not be aligned."""
+    cdef int64_t bits = 0
+    cdef int32_t word = 0
+    cdef int16_t half = 0
     size = dtype_bytes(dtype)
     cdef bint is_signed = DTYPE_INT8 <= dtype <= DTYPE_INT64
     if size == 8:
-        bits = (<int64_t*>address)[0]
+        memcpy(&bits, address, 8)
     elif size == 4:
-        bits = <int64_t>(<int32_t*>address)[0] if is_signed else <int64_t>(<uint32_t*>address)[0]
+        memcpy(&word, address, 4)
+        bits = <int64_t>word if is_signed else <int64_t><uint32_t>word
     elif size == 2:
-        bits = <int64_t>(<int16_t*>address)[0] if is_signed else <int64_t>(<uint16_t*>address)[0]
+        memcpy(&half, address, 2)
+        bits = <int64_t>half if is_signed else <int64_t><uint16_t>half
     else:
         bits = <int64_t>(<int8_t*>address)[0] if is_signed else <int64_t>(<uint8_t*>address)[0]
     return scalar(dtype, bits != 0 if dtype == DTYPE_BOOL else bits)

@@ -12,7 +12,8 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef inline int64_t borrowable_dtype(cnp.ndarray array) except -2:
     """The array's dtype, or UNKNOWN_DTYPE if kernels cannot read its memory as it is."""
-    if not cnp.PyArray_ISCARRAY_RO(array):  # Dense, aligned and in the host's byte order.
+    # It need not be aligned: weights that are mapped from a safetensors file may start anywhere.
+    if not (cnp.PyArray_IS_C_CONTIGUOUS(array) and cnp.PyArray_ISNOTSWAPPED(array)):
         return UNKNOWN_DTYPE
     number = cnp.PyArray_TYPE(array)
     if number < 32:
