@@ -80,7 +80,7 @@ def _annotated(function: Callable[..., Any], op: object) -> tuple[list[str], str
 
 def _types(op: Operator) -> Iterator[tuple[str, str]]:
     """The definition's annotations, widened to all that `operators.build` takes."""
-    stated = op.define.__annotations__
+    stated = {name: parameter.annotation for name, parameter in op.parameters.items()}
     dynamic = all_ops().get(f"dyn.{op.name}")
     computed = {x.name for x in dynamic.inputs} if isinstance(dynamic, Operator) else set()
     for input_ in op.inputs:
@@ -92,7 +92,7 @@ def _types(op: Operator) -> Iterator[tuple[str, str]]:
             yield name, f"Expr | {stated[name]}"
         else:
             yield name, "Device | str" if name.endswith("virtual_device") else stated[name]
-    if stated["return"].startswith(("list", "tuple")):
+    if op.define.__annotations__["return"].startswith(("list", "tuple")):
         yield "return", "TupleWrapper"
     else:  # The attributes of some, such as `topk`, decide whether there are several results.
         yield "return", "Any" if op.name in operators.RESULT_COUNTS else "Expr"

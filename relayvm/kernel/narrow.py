@@ -27,8 +27,8 @@ class _Format(NamedTuple):
     width: int
     fraction: int
     bias: int
-    greatest: int
-    overflow: int  # What a larger value becomes: infinity, NaN, or the greatest value.
+    max_finite: int
+    overflow: int  # What a larger value becomes: infinity, NaN, or the largest finite value.
     nan: int | None
 
     @property
@@ -84,7 +84,7 @@ def _decode(code: Scalar, dtype: str) -> Scalar:
     steps = magnitude - ((exponent - 1) << form.fraction)
     value = steps.astype("float64") * _power_of_two(exponent - form.bias - form.fraction)
     if form.nan is not None:
-        value = select((magnitude > form.greatest) | equal(code, form.nan), math.nan, value)
+        value = select((magnitude > form.max_finite) | equal(code, form.nan), math.nan, value)
         if form.overflow != form.nan:
             value = select(equal(magnitude, form.overflow), math.inf, value)
     return select(equal(code & form.sign, 0), value, -value)

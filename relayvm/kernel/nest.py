@@ -41,7 +41,7 @@ class Assign:
 
 @dataclass(frozen=True)
 class Define:
-    """Gives an index its value for the rest of the block."""
+    """A statement that gives an index its value for the rest of the block."""
 
     index: Symbol
     value: Size
@@ -56,7 +56,7 @@ class Store:
 
 @dataclass(frozen=True)
 class For:
-    """Runs `body` for each `index` from `start` up to `stop`, which are evaluated once."""
+    """A loop over `index` from `start` up to `stop`, which are evaluated once."""
 
     index: Symbol
     start: Size
@@ -101,7 +101,7 @@ class Intrinsic:
 
 @dataclass(frozen=True)
 class Nest:
-    """`body` is one task. Tasks are independent, so threads may share them out."""
+    """A kernel as independent tasks, which threads may share out. `body` is one task."""
 
     task: Symbol  # Its extent is the number of tasks.
     cost: Size  # Roughly the cycles that one task takes.
@@ -111,7 +111,7 @@ class Nest:
 
 
 class NestBuilder:
-    """Collects statements. Its loops and branches are `with` blocks."""
+    """A builder of a nest's statements. Its loops and branches are `with` blocks."""
 
     def __init__(self) -> None:
         self._blocks: list[list[Statement]] = [[]]

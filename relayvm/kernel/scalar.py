@@ -59,6 +59,14 @@ def flat_index(index: Sequence[Size], shape: Sequence[Size]) -> Size:
     return offset
 
 
+def _method(operation: str) -> Callable[[Scalar, Operand], Scalar]:
+    return lambda self, other: apply(operation, self, other)
+
+
+def _reflected(operation: str) -> Callable[[Scalar, Operand], Scalar]:
+    return lambda self, other: apply(operation, other, self)
+
+
 class Scalar:
     """The base of scalar expressions. Python's operators build new ones; use `equal` for `==`."""
 
@@ -85,29 +93,17 @@ class Scalar:
             return ~equal(self, 0)
         return Apply("cast", (self,), dtype)
 
-    def __add__(self, other: Operand) -> Scalar:
-        return apply("add", self, other)
-
-    def __radd__(self, other: Operand) -> Scalar:
-        return apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> Scalar:
-        return apply("subtract", self, other)
-
-    def __rsub__(self, other: Operand) -> Scalar:
-        return apply("subtract", other, self)
-
-    def __mul__(self, other: Operand) -> Scalar:
-        return apply("multiply", self, other)
-
-    def __rmul__(self, other: Operand) -> Scalar:
-        return apply("multiply", other, self)
-
-    def __truediv__(self, other: Operand) -> Scalar:
-        return apply("divide", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Scalar:
-        return apply("divide", other, self)
+    __add__, __radd__ = _method("add"), _reflected("add")
+    __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
+    __lt__, __gt__ = _method("less"), _reflected("less")
+    __le__, __ge__ = _method("less_equal"), _reflected("less_equal")
+    __and__ = __rand__ = _method("and")
+    __or__ = __ror__ = _method("or")
+    __xor__ = _method("xor")
+    __lshift__ = _method("shift_left")
+    __rshift__ = _method("shift_right")
 
     def __neg__(self) -> Scalar:
         return apply("negative", self)
@@ -115,37 +111,8 @@ class Scalar:
     def __abs__(self) -> Scalar:
         return apply("abs", self)
 
-    def __and__(self, other: Operand) -> Scalar:
-        return apply("and", self, other)
-
-    def __or__(self, other: Operand) -> Scalar:
-        return apply("or", self, other)
-
-    def __xor__(self, other: Operand) -> Scalar:
-        return apply("xor", self, other)
-
-    __rand__, __ror__ = __and__, __or__
-
     def __invert__(self) -> Scalar:
         return apply("not", self)
-
-    def __lshift__(self, other: Operand) -> Scalar:
-        return apply("shift_left", self, other)
-
-    def __rshift__(self, other: Operand) -> Scalar:
-        return apply("shift_right", self, other)
-
-    def __lt__(self, other: Operand) -> Scalar:
-        return apply("less", self, other)
-
-    def __le__(self, other: Operand) -> Scalar:
-        return apply("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> Scalar:
-        return apply("less", other, self)
-
-    def __ge__(self, other: Operand) -> Scalar:
-        return apply("less_equal", other, self)
 
     def __bool__(self) -> bool:
         raise TypeError("a kernel's values are not known until it runs; use select() or guard()")
@@ -230,7 +197,7 @@ class Apply(Scalar, metaclass=_Interned):
 
 
 class Guard(Scalar, metaclass=_Interned):
-    """Evaluates only the arm that is chosen, so the other may read out of bounds."""
+    """A choice that evaluates only one arm, so the other may read out of bounds."""
 
     condition: Scalar
     then: Scalar
@@ -348,9 +315,7 @@ def as_scalar(value: Operand, dtype: str) -> Scalar:
     if isinstance(value, Scalar):
         return value
     if isinstance(value, Symbolic):
-        return (
-            SizeValue(value, "bool") if dtype == "bool" else SizeValue(value, "int64").astype(dtype)
-        )
+        return SizeValue(value, "bool" if dtype == "bool" else "int64").astype(dtype)
     with np.errstate(all="ignore"):
         return Literal(np.array(value).astype(dtypes.to_numpy(dtype)).tobytes(), dtype)
 
@@ -428,11 +393,9 @@ def guard(condition: Operand, then: Operand, otherwise: Operand) -> Scalar:
 
 def choose(index: Size, options: Sequence[Scalar]) -> Scalar:
     """`options[index]`. All of them may be evaluated."""
-    return (
-        options[index]
-        if isinstance(index, int)
-        else Choice(index, tuple(options), options[0].dtype)
-    )
+    if isinstance(index, int):
+        return options[index]
+    return Choice(index, tuple(options), options[0].dtype)
 
 
 def checked(value: Scalar, condition: Operand, message: str, *details: Operand) -> Scalar:

@@ -10,24 +10,12 @@ from relayvm import dtypes, sizes
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
-from relayvm.kernel.scalar import flat_index
-from relayvm.ops.core import (
-    Array,
-    Index,
-    Integers,
-    Scalar,
-    Tensor,
-    as_scalar,
-    case,
-    composite,
-    compute,
-    normalize_axis,
-    op,
-    replaced,
-    require_rank,
-    same_size,
-    select,
-)
+from relayvm.kernel.scalar import Scalar, as_scalar, flat_index, select
+from relayvm.kernel.tensor import Index, Tensor, compute
+from relayvm.ops.core.operator import Integers, composite, op
+from relayvm.ops.core.requirements import same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, normalize_axis, replaced, require_rank
 from relayvm.ops.vm.checks import check
 from relayvm.ops.vm.sequences import count_steps
 from relayvm.sizes import Size, Symbol
@@ -80,9 +68,8 @@ def from_sizes(
     def element(i: Index) -> Scalar:
         result = as_scalar(values[-1] if values else 0, dtype)
         for position, value in enumerate(values[:-1]):
-            result = select(
-                sizes.equal(flat_index(i, shape), position), as_scalar(value, dtype), result
-            )
+            is_here = sizes.equal(flat_index(i, shape), position)
+            result = select(is_here, as_scalar(value, dtype), result)
         return result
 
     return compute(shape, element)
@@ -94,24 +81,23 @@ def from_sizes(
 )
 def shape_of(block: BlockBuilder, /, data: Expr, *, dtype: str = "int32") -> Expr:
     """The sizes of `data`'s axes."""
-    return from_sizes(_held_by(dtype, data.shape, block, "shape_of"), (data.rank,), dtype)
+    _check_fit(block, data.shape, dtype, "shape_of")
+    return from_sizes(data.shape, (data.rank,), dtype)
 
 
 @composite(reference=lambda data, dtype: data.size, samples=[case("f32[n, 3, m]")])
 def ndarray_size(block: BlockBuilder, /, data: Expr, *, dtype: str = "int32") -> Expr:
     """The number of elements in `data`."""
-    return from_sizes(
-        _held_by(dtype, [sizes.product(data.shape)], block, "ndarray_size"), (), dtype
-    )
+    _check_fit(block, [sizes.product(data.shape)], dtype, "ndarray_size")
+    return from_sizes([sizes.product(data.shape)], (), dtype)
 
 
-def _held_by(dtype: str, values: Sequence[Size], block: BlockBuilder, asker: str) -> Sequence[Size]:
-    """`values`, with a check that none of them wraps as `dtype`."""
-    most = int(dtypes.limits(dtype)[1]) if dtype in dtypes.INTEGERS else 2**63
-    for value in values if most < 2**63 - 1 else ():
-        if not sizes.prove(value <= most):
-            block.emit(check(value <= most, asker, f"cannot give {{}} as {dtype}", [value]))
-    return values
+def _check_fit(block: BlockBuilder, values: Sequence[Size], dtype: str, asker: str) -> None:
+    """Add a check that none of `values` wraps as `dtype`."""
+    max_value = int(dtypes.limits(dtype)[1]) if dtype in dtypes.INTEGERS else 2**63
+    for value in values if max_value < 2**63 - 1 else ():
+        if not sizes.prove(value <= max_value):
+            block.emit(check(value <= max_value, asker, f"cannot give {{}} as {dtype}", [value]))
 
 
 @op(reference=lambda length, dtype: np.arange(length), samples=[case(length=_N, dtype="float32")])

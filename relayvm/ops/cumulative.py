@@ -10,7 +10,12 @@ import numpy as np
 
 from relayvm import dtypes
 from relayvm.kernel import scalar
-from relayvm.ops.core import Array, Floats, Scalar, Tensor, case, elementwise, op, scan, select
+from relayvm.kernel.scalar import Scalar, select
+from relayvm.kernel.tensor import Tensor
+from relayvm.ops.core.operator import Floats, op
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.scans import scan
+from relayvm.ops.core.shapes import Array, elementwise
 
 _SAMPLES = [
     case("f32[n, m] in -1..1", axis=1),
@@ -27,9 +32,9 @@ def _total_dtype(dtype: str) -> str:
 
 def _totals(
     data: Tensor,
-    axis: int | None,
     combine: Callable[[Scalar, Scalar], Scalar],
     start: float,
+    axis: int | None,
     exclusive: bool | None,
     dtype: str | None = None,
 ) -> Tensor:
@@ -61,19 +66,13 @@ def cumsum(
     exclusive: bool | None = None,
 ) -> Tensor:
     """The running sum in `dtype` along an axis, or along all of the elements if there is none."""
-    return _totals(data, axis, operator.add, 0, exclusive, dtype)
+    return _totals(data, operator.add, 0, axis, exclusive, dtype)
 
 
-@op(reference=_running(np.multiply), samples=_SAMPLES)
-def cumprod(
-    data: Tensor,
-    *,
-    axis: int | None = None,
-    dtype: str | None = None,
-    exclusive: bool | None = None,
-) -> Tensor:
+@op(reference=_running(np.multiply), samples=_SAMPLES, like=cumsum)
+def cumprod(data: Tensor, **attrs: Any) -> Tensor:
     """The running product, with the attributes of `cumsum`."""
-    return _totals(data, axis, operator.mul, 1, exclusive, dtype)
+    return _totals(data, operator.mul, 1, **attrs)
 
 
 def _log_add_exp(a: Scalar, b: Scalar) -> Scalar:
@@ -87,4 +86,4 @@ def _log_add_exp(a: Scalar, b: Scalar) -> Scalar:
 )
 def logcumsumexp(data: Floats, *, axis: int | None = None, exclusive: bool = False) -> Tensor:
     """`log(cumsum(exp(data)))`, without overflow."""
-    return _totals(data, axis, _log_add_exp, -np.inf, exclusive)
+    return _totals(data, _log_add_exp, -np.inf, axis, exclusive)

@@ -12,27 +12,18 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.kernel import scalar
-from relayvm.kernel.scalar import Buffer, Lane, Reduce, maximum, minimum
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    Integers,
-    NestBuilder,
-    Scalar,
-    Tensor,
-    case,
-    composite,
-    op,
-    require,
-    require_rank,
-    same_size,
-    select,
-    unflatten,
-)
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, maximum, minimum, select
+from relayvm.kernel.tensor import Tensor, unflatten
+from relayvm.ops.core.operator import Floats, Integers, composite, op
 from relayvm.ops.core.ranking import Ranking, sort_key
+from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, require_rank
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.dynamic import read_size
 from relayvm.ops.elementwise import floor_divide, where
+from relayvm.ops.image.sampling import working_dtype
 from relayvm.ops.indexing import gather
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.reduction import sum_
@@ -68,7 +59,7 @@ def overlap(a: Box, b: Box) -> Scalar:
 
 
 def _measurable(boxes: Array) -> Array:
-    """Half precision is measured in float32."""
+    """`boxes` in the dtype that overlaps are measured in, which is float32 for half precision."""
     return boxes.astype(np.promote_types(boxes.dtype, np.float32))
 
 
@@ -134,7 +125,7 @@ def keep_boxes(
     same_size(boxes.shape[2], 4, "numbers of coordinates")
     length = same_size(boxes.shape[1], scores.shape[2], "numbers of boxes and scores")
     groups, room = scores.shape[:2], sizes.clamp(limit, 0, length)
-    real = "float64" if boxes.dtype == "float64" else "float32"
+    real = working_dtype(boxes)
 
     nest = NestBuilder()
     kept, counts = nest.output((*groups, room), "int64"), nest.output(groups, "int64")
@@ -147,7 +138,7 @@ def keep_boxes(
             candidates.append(sort_key(score, ascending=False), position)
     candidates.sort()
 
-    most_overlap = nest.let(maximum(iou_threshold[()].astype(real), 0))
+    max_overlap = nest.let(maximum(iou_threshold[()].astype(real), 0))
     lane = Lane(8)  # A box meets this many rivals at once, so the last step reads past the end.
     kept_boxes = nest.scratch((len(Box._fields), room + lane.width), real)
     count, rank = nest.variable(0), nest.variable(0)
@@ -159,7 +150,7 @@ def keep_boxes(
         with nest.while_(~is_covered & (rival < count)):
             at = nest.index(rival) + lane
             other = Box(*(kept_boxes[field, at] for field in range(len(box))))
-            covers = nest.let((count > at) & (overlap(box, other) > most_overlap))
+            covers = nest.let((count > at) & (overlap(box, other) > max_overlap))
             nest.assign(is_covered, Reduce("or", (lane,), covers, "bool"))
             nest.assign(rival, rival + lane.width)
         with nest.if_(~is_covered):
@@ -201,21 +192,18 @@ def list_boxes(kept: Integers) -> Tensor:
     return nest.result(found, rows=rows)
 
 
+_NO_LIMIT = np.int64(2**63 - 1)
+
+
 @composite(
     "vision.select_boxes",
-    reference=lambda boxes, scores, limit, iou, least, **attrs: _list_boxes_reference(
-        _keep_boxes_reference(boxes, scores, iou, least, int(limit), **attrs)[0]
+    reference=lambda boxes, scores, limit, iou, min_score, **attrs: _list_boxes_reference(
+        _keep_boxes_reference(boxes, scores, iou, min_score, int(limit), **attrs)[0]
     ),
     samples=[
         case("f32[b, n, 4]", "f32[b, c, n]", "i64[] in 2..9", np.float32(0.1), np.float32(0)),
         case(
-            *(
-                "f32[1, n, 4] in 0..3",
-                "f32[1, 2, n]",
-                np.int64(2**63 - 1),
-                "f32[] in 0..1",
-                "f32[]",
-            ),
+            *("f32[1, n, 4] in 0..3", "f32[1, 2, n]", _NO_LIMIT, "f32[] in 0..1", "f32[]"),
             center_point_box=True,
             use_score_threshold=False,
         ),
@@ -316,7 +304,7 @@ def get_valid_counts(
     return [nest.result(output) for output in (counts, rows, indices)]
 
 
-def _survivors(rows: Array, most: int, threshold: float, **attrs: Any) -> list[tuple[int, int]]:
+def _survivors(rows: Array, max_kept: int, threshold: float, **attrs: Any) -> list[tuple[int, int]]:
     """The rank and the index of each row of one batch that is kept."""
     if not threshold > 0:
         return list(enumerate(range(len(rows))))
@@ -328,18 +316,20 @@ def _survivors(rows: Array, most: int, threshold: float, **attrs: Any) -> list[t
         scored = [other for _, other in kept if scores[other] > 0]
         rivals = [r for r in scored if attrs["force_suppress"] or classes[r] == classes[row]]
         overlaps = [overlap_reference(corners[row], corners[r]) for r in rivals if classes[r] >= 0]
-        if len(scored) != most and not (scores[row] > 0 and any(x >= threshold for x in overlaps)):
+        if len(scored) != max_kept and not (
+            scores[row] > 0 and any(x >= threshold for x in overlaps)
+        ):
             kept.append((rank, row))
     return kept
 
 
 def _suppression_reference(
-    data: Array, valid_count: Array, indices: Array, most: Array, threshold: Array, **attrs: Any
+    data: Array, valid_count: Array, indices: Array, max_kept: Array, threshold: Array, **attrs: Any
 ) -> Any:
     rows, found = np.full_like(data, -1), np.full(indices.shape, -1)
     counts = np.zeros((len(data), 1))
     for batch, count in enumerate(np.maximum(valid_count, 0)):
-        kept = _survivors(data[batch, :count], most.item(), threshold.item(), **attrs)
+        kept = _survivors(data[batch, :count], max_kept.item(), threshold.item(), **attrs)
         for place, (rank, row) in enumerate(kept):
             rows[batch, place if attrs["invalid_to_bottom"] else rank] = data[batch, row]
             found[batch, place] = indices[batch, row]
@@ -399,15 +389,14 @@ def non_max_suppression(
     same_size(valid_count.shape[0], batches, "numbers of counts and batches")
     same_size(indices.shape[0], batches, "batch sizes")
     same_size(indices.shape[1], length, "numbers of indices and rows")
-    real = "float64" if data.dtype == "float64" else "float32"
+    real = working_dtype(data)
     threshold = _only(iou_threshold, "thresholds").astype(real)
-    most = select(threshold > 0, _only(max_output_size, "limits").astype("int64"), -1)
+    max_kept = select(threshold > 0, _only(max_output_size, "limits").astype("int64"), -1)
 
     nest = NestBuilder()
     batch = nest.tasks(batches, cost=200 * length)
-    result = nest.output(
-        *((indices.shape, "int32") if return_indices else (data.shape, data.dtype))
-    )
+    shape, dtype = (indices.shape, "int32") if return_indices else (data.shape, data.dtype)
+    result = nest.output(shape, dtype)
     _blank(nest, result, batch)
 
     def box_at(row: Size) -> Box:
@@ -422,28 +411,23 @@ def non_max_suppression(
         order.append(select(threshold > 0, key, 0), row)
     order.sort()
     if top_k > 0:
-        nest.assign(
-            order.count, select(threshold > 0, scalar.minimum(order.count, top_k), order.count)
-        )
+        best = scalar.minimum(order.count, top_k)
+        nest.assign(order.count, select(threshold > 0, best, order.count))
 
     rivals = nest.scratch([length], "int64")
     rank, scored, count = (nest.variable(0) for _ in range(3))
-    with nest.while_((rank < order.count) & ~scalar.equal(scored, most)):
+    with nest.while_((rank < order.count) & ~scalar.equal(scored, max_kept)):
         chosen = order.position(rank)
         box, is_covered = box_at(chosen), nest.variable(0, "bool")
         takes_part = nest.let((threshold > 0) & (data[batch, chosen, score_index] > 0))
         with nest.if_(takes_part), nest.loop(nest.index(scored)) as k:
             rival = nest.index(rivals[k])
-            competes = (class_at(rival) >= 0) & (
-                scalar.equal(class_at(rival), class_at(chosen)) | force_suppress
-            )
-            with nest.if_(competes & ~is_covered):
+            is_alike = scalar.equal(class_at(rival), class_at(chosen)) | force_suppress
+            with nest.if_((class_at(rival) >= 0) & is_alike & ~is_covered):
                 nest.assign(is_covered, overlap(box, box_at(rival)) >= threshold)
         with nest.if_(~is_covered):
             if return_indices:
-                nest.store(
-                    result, (batch, nest.index(count)), indices[batch, chosen].astype("int32")
-                )
+                nest.store(result, (batch, nest.index(count)), indices[batch, chosen].astype(dtype))
             else:
                 place = nest.index(count if invalid_to_bottom else rank)
                 _copy_row(nest, data, result, batch, chosen, place)
@@ -460,12 +444,12 @@ def non_max_suppression(
 
 
 def _all_class_reference(
-    boxes: Array, scores: Array, most: Array, iou: Array, least: Array, output_format: str
+    boxes: Array, scores: Array, max_kept: Array, iou: Array, min_score: Array, output_format: str
 ) -> Sequence[Any]:
     batches, classes, length = scores.shape
-    limit = length if most.item() < 0 else most.item()
+    limit = length if max_kept.item() < 0 else max_kept.item()
     iou = np.asarray(np.inf if iou.item() < 0 else iou.item())
-    kept, counts = keep_boxes.reference(boxes, scores, iou, least.item(), limit, False, True)
+    kept, counts = keep_boxes.reference(boxes, scores, iou, min_score.item(), limit, False, True)
     rows = list_boxes.reference(kept)
     if output_format == "onnx":
         return np.pad(rows, [(0, scores.size - len(rows)), (0, 0)]), [len(rows)]
@@ -520,11 +504,11 @@ def all_class_non_max_suppression(
     """
     if output_format not in ("onnx", "tensorflow"):
         raise TypeCheckError(f'takes output_format "onnx" or "tensorflow", not "{output_format}"')
-    require(scores.rank == 3, f"needs scores of rank 3, but got rank {scores.rank}")
-    most = read_size(block, max_output_boxes_per_class, "limit")
-    iou, least = reshape(iou_threshold, ()), reshape(score_threshold, ())
-    limit = sizes.select(most < 0, scores.shape[2], most)
-    found = block.emit(keep_boxes(boxes, scores, where(iou < 0, np.inf, iou), least, limit))
+    require_rank(scores, 3, "scores")
+    max_kept = read_size(block, max_output_boxes_per_class, "limit")
+    iou, min_score = reshape(iou_threshold, ()), reshape(score_threshold, ())
+    limit = sizes.select(max_kept < 0, scores.shape[2], max_kept)
+    found = block.emit(keep_boxes(boxes, scores, where(iou < 0, np.inf, iou), min_score, limit))
     kept, counts = (block.emit(TupleGetItem(found, field)) for field in range(2))
     if output_format == "tensorflow":
         return [*_by_batch(block, kept, scores), sum_(counts, 1)]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from relayvm.errors import TypeCheckError
-from relayvm.ops.core import Tensor, case, compute, op
+from relayvm.kernel.tensor import Tensor, compute
+from relayvm.ops.core.operator import op
+from relayvm.ops.core.samples import case
 
 DEVICES = ("cpu", "cuda")  # In the order of their numbers in bytecode.
 

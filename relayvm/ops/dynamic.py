@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,25 +17,14 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.ir.types import MAX_AXES
-from relayvm.kernel.scalar import equal
+from relayvm.kernel.scalar import Scalar, checked, equal, select
+from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over, unflatten
 from relayvm.ops import creation, slices, sorting, sparse
 from relayvm.ops import shape as shaping
-from relayvm.ops.core import (
-    Array,
-    Index,
-    Integers,
-    Scalar,
-    Tensor,
-    case,
-    checked,
-    composite,
-    compute,
-    op,
-    reduce_over,
-    require,
-    select,
-    unflatten,
-)
+from relayvm.ops.core.operator import Integers, composite, op
+from relayvm.ops.core.requirements import require
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array
 from relayvm.sizes import Size
 
 
@@ -225,6 +215,7 @@ def full(block: BlockBuilder, /, fill_value: Expr, shape: Expr, *, dtype: str = 
         indices, on, off, depth.item(), **attrs
     ),
     samples=[case("i32[n] in 0..6", "f32[]", "f32[]", "i32[] in 3..6", axis=0)],
+    like=creation.one_hot,
 )
 def one_hot(
     block: BlockBuilder,
@@ -233,13 +224,10 @@ def one_hot(
     on_value: Expr,
     off_value: Expr,
     depth: Expr,
-    *,
-    axis: int = -1,
-    dtype: str = "",
+    **attrs: Any,
 ) -> Expr:
     """`one_hot`, with a tensor in place of the attribute."""
-    length = read_size(block, depth, "depth")
-    return creation.one_hot(indices, on_value, off_value, length, axis, dtype)
+    return creation.one_hot(indices, on_value, off_value, read_size(block, depth, "depth"), **attrs)
 
 
 @composite(

@@ -16,23 +16,12 @@ from relayvm import dtypes
 from relayvm.errors import TypeCheckError
 from relayvm.kernel import scalar
 from relayvm.kernel.narrow import convert
-from relayvm.kernel.scalar import Literal, apply, function
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    Integers,
-    Numbers,
-    Scalar,
-    Tensor,
-    as_scalar,
-    case,
-    checked,
-    elementwise,
-    op,
-    require,
-    select,
-)
-from relayvm.ops.core.operator import Primitive
+from relayvm.kernel.scalar import Literal, Scalar, apply, as_scalar, checked, function, select
+from relayvm.kernel.tensor import Tensor
+from relayvm.ops.core.operator import Floats, Integers, Numbers, Primitive, op
+from relayvm.ops.core.requirements import require
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, elementwise
 
 
 def _unary(
@@ -100,7 +89,7 @@ sigmoid.__doc__ = "`1 / (1 + exp(-data))`."
 def _rounding(
     name: str, rule: Callable[[Scalar], Scalar], reference: Callable[[Array], Array]
 ) -> Primitive:
-    """Integers are whole already."""
+    """An operator that rounds floats, and leaves integers as they are."""
     return _unary(
         name,
         lambda x: rule(x) if x.dtype in dtypes.FLOATS else x,
@@ -170,18 +159,15 @@ logical_xor = _logical("xor", np.logical_xor)
 bitwise_and = _binary("bitwise_and", lambda a, b: a & b, np.bitwise_and, "i32", "u8")
 bitwise_or = _binary("bitwise_or", lambda a, b: a | b, np.bitwise_or, "i32", "u8")
 bitwise_xor = _binary("bitwise_xor", lambda a, b: a ^ b, np.bitwise_xor, "i32", "u8")
-left_shift = _binary(
-    "left_shift", lambda a, b: a << b, np.left_shift, "i32", "u8", right=" in 0..40"
-)
-right_shift = _binary(
-    "right_shift", lambda a, b: a >> b, np.right_shift, "i32", "u8", right=" in 0..40"
-)
+_SHIFTS = " in 0..40"
+left_shift = _binary("left_shift", Scalar.__lshift__, np.left_shift, "i32", "u8", right=_SHIFTS)
+right_shift = _binary("right_shift", Scalar.__rshift__, np.right_shift, "i32", "u8", right=_SHIFTS)
 
 
 def _division(
     name: str, rule: Callable[[Scalar, Scalar], Scalar], reference: Callable[[Array, Array], Array]
 ) -> Primitive:
-    """An integer divisor of 0 fails the run."""
+    """An operator that fails the run on an integer divisor of 0."""
 
     def checked_rule(a: Scalar, b: Scalar) -> Scalar:
         if b.dtype in dtypes.FLOATS or (isinstance(b, Literal) and b.value != 0):
@@ -224,19 +210,17 @@ def _divide_reference(a: Array, b: Array) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
 
 
-def _rounded_quotient(
-    rounding: Callable[..., Array], on_integers: Callable[..., Array]
-) -> Callable[..., Array]:
-    return lambda a, b: on_integers(a, b) if a.dtype.kind in "iu" else rounding(a / b)
+def _floor_divide_reference(a: Array, b: Array) -> Array:
+    return np.asarray(a // b if a.dtype.kind in "iu" else np.floor(a / b))
+
+
+def _trunc_divide_reference(a: Array, b: Array) -> Array:
+    return _divide_reference(a, b) if a.dtype.kind in "iu" else np.trunc(a / b)
 
 
 divide = _division("divide", lambda a, b: a / b, _divide_reference)
-floor_divide = _division(
-    "floor_divide", _floor_divide, _rounded_quotient(np.floor, np.floor_divide)
-)
-trunc_divide = _division(
-    "trunc_divide", _trunc_divide, _rounded_quotient(np.trunc, _divide_reference)
-)
+floor_divide = _division("floor_divide", _floor_divide, _floor_divide_reference)
+trunc_divide = _division("trunc_divide", _trunc_divide, _trunc_divide_reference)
 mod = _division("mod", function("remainder"), np.fmod)
 trunc_mod = _division("trunc_mod", function("remainder"), np.fmod)
 floor_mod = _division("floor_mod", _floor_mod, np.mod)
@@ -247,12 +231,9 @@ floor_mod.__doc__ = "The remainder that has the sign of `rhs`, as in Python."
 
 
 def _power(base: Scalar, exponent: Scalar) -> Scalar:
-    if (
-        isinstance(exponent, Literal)
-        and exponent.value in (1, 2, 3, 4)
-        and base.dtype == exponent.dtype
-    ):
-        return math.prod([base] * (int(exponent.value) - 1), start=base)
+    count = exponent.value if isinstance(exponent, Literal) else 0
+    if count in (1, 2, 3, 4) and base.dtype == exponent.dtype:
+        return math.prod([base] * (int(count) - 1), start=base)
     if base.dtype in dtypes.FLOATS:
         return apply("pow", base, exponent)
     # Squaring is exact where a float is not. Any even base has wrapped to 0 by the power 64.
@@ -318,21 +299,19 @@ def _cast_reference(data: Array, dtype: str) -> Array:
     return result
 
 
-_CASTS = [
-    ("f32[n] in -300..300", "int8"),
-    ("i64[n]", "float32"),
-    ("f32[n]", "bool"),
-    ("bool[n]", "int32"),
-]
-_CASTS += [
-    ("f64[n]", "float16"),
-    ("f32[n]", "bfloat16"),
-    ("bf16[n]", "float64"),
-    ("i8[n]", "uint32"),
-]
-
-
-@op(reference=_cast_reference, samples=[case(data, dtype=dtype) for data, dtype in _CASTS])
+@op(
+    reference=_cast_reference,
+    samples=[
+        case("f32[n] in -300..300", dtype="int8"),
+        case("i64[n]", dtype="float32"),
+        case("f32[n]", dtype="bool"),
+        case("bool[n]", dtype="int32"),
+        case("f64[n]", dtype="float16"),
+        case("f32[n]", dtype="bfloat16"),
+        case("bf16[n]", dtype="float64"),
+        case("i8[n]", dtype="uint32"),
+    ],
+)
 def cast(data: Tensor, *, dtype: str) -> Tensor:
     """`data` as another dtype. A float saturates as an integer, and NaN becomes 0."""
     return elementwise(lambda x: convert(x, dtype), data)
@@ -407,13 +386,9 @@ def _fixed_point_reference(data: Array, multiplier: int, shift: int) -> Array:
 def fixed_point_multiply(data: Integers, *, multiplier: int, shift: int) -> Tensor:
     """`data * multiplier * 2**(shift - 31)`, rounded to the nearest integer, with halves up."""
     require(-31 <= shift <= 30, f"needs a shift from -31 to 30, but got {shift}")
-    dropped = 31 - shift
-    return elementwise(
-        lambda x: ((x.astype("int64") * multiplier + 2 ** (dropped - 1)) >> dropped).astype(
-            x.dtype
-        ),
-        data,
-    )
+    dropped, half = 31 - shift, 2 ** (30 - shift)
+    product = elementwise(lambda x: x.astype("int64") * multiplier, data)
+    return elementwise(lambda x: ((x + half) >> dropped).astype(data.dtype), product)
 
 
 _PAIRS = [case("f32[n, 1]", "f32[m]"), case("f64[n]", "f64[n]")]
@@ -436,7 +411,7 @@ def copysign(lhs: Floats, rhs: Floats) -> Tensor:
 
 
 def _erf_for_narrow_floats(x: Scalar) -> Scalar:
-    """Good to 1e-11 up to 2.5, without a float64 `erf`, which ONNX Runtime lacks."""
+    """`erf`, good to 1e-11 up to 2.5, without a float64 `erf`, which ONNX Runtime lacks."""
     near = scalar.maximum(x, -2.5)
     series = scalar.as_scalar(1, x.dtype)
     for n in range(30, 0, -1):

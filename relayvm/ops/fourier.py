@@ -11,22 +11,13 @@ from relayvm import dtypes, sizes
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.kernel import scalar
-from relayvm.kernel.scalar import Buffer
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    NestBuilder,
-    Scalar,
-    Tensor,
-    as_scalar,
-    case,
-    composite,
-    op,
-    require,
-    require_rank,
-    same_size,
-    unflatten,
-)
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Buffer, Scalar, as_scalar
+from relayvm.kernel.tensor import Tensor, unflatten
+from relayvm.ops.core.operator import Floats, composite, op
+from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, require_rank
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.elementwise import ceil, cos, floor_mod, left_shift, log2, minimum, sin, zeros_like
 from relayvm.ops.nn.padding import pad
@@ -133,15 +124,15 @@ def _chirp(positions: Expr, length: Size, sign: int) -> _Complex:
     return cos(fraction * math.tau), sin(fraction * (sign * math.tau))
 
 
-def _power_of_two_from(block: BlockBuilder, least: Size) -> Size:
-    if isinstance(least, int):
-        return 1 << (least - 1).bit_length()
-    exponent = ceil(log2(from_sizes([least], dtype="float64"))).astype("int64")
+def _power_of_two_from(block: BlockBuilder, min_length: Size) -> Size:
+    if isinstance(min_length, int):
+        return 1 << (min_length - 1).bit_length()
+    exponent = ceil(log2(from_sizes([min_length], dtype="float64"))).astype("int64")
     return block.read_sizes(left_shift(1, exponent), "length", signed=False)[0]
 
 
 def _bluestein(block: BlockBuilder, data: _Complex, inverse: bool) -> _Complex:
-    """A transform of any length is a convolution with a chirp, which a longer `fft` can do."""
+    """A transform of any length, as a convolution with a chirp, which a longer `fft` can do."""
     *rows, length = data[0].shape
     sign = 1 if inverse else -1
     longer = _power_of_two_from(block, sizes.maximum(2 * length - 1, 1))
@@ -178,21 +169,13 @@ def dft(block: BlockBuilder, /, re_data: Expr, im_data: Expr, *, inverse: bool =
     return [part.astype(re_data.dtype) for part in _bluestein(block, wide, inverse)]
 
 
-def _stft_reference(
-    data: Array,
-    window: Array,
-    n_fft: int,
-    hop_length: int,
-    win_length: int,
-    normalized: bool,
-    onesided: bool,
-) -> Array:
+def _stft_reference(data: Array, window: Array, n_fft: int, win_length: int, **attrs: Any) -> Array:
     padded = np.zeros(n_fft)
     padded[(n_fft - win_length) // 2 :][:win_length] = window
-    starts = range(0, data.shape[1] - n_fft + 1, hop_length)
+    starts = range(0, data.shape[1] - n_fft + 1, attrs["hop_length"])
     frames = np.stack([data[:, start : start + n_fft] * padded for start in starts], -1)
-    norm: Any = "ortho" if normalized else None
-    spectra = (np.fft.rfft if onesided else np.fft.fft)(frames, axis=1, norm=norm)
+    norm: Any = "ortho" if attrs["normalized"] else None
+    spectra = (np.fft.rfft if attrs["onesided"] else np.fft.fft)(frames, axis=1, norm=norm)
     return np.stack([spectra.real, spectra.imag], -1)
 
 
@@ -226,7 +209,7 @@ def stft(
 
     A window that is shorter than `n_fft` is centred in its frame.
     """
-    require(data.rank == 2, f"needs data of rank 2, but got rank {data.rank}")
+    require_rank(data, 2, "data")
     require(win_length <= n_fft, f"cannot fit a window of {win_length} in a frame of {n_fft}")
     margin = n_fft - win_length
     weights = pad(reshape(window, [win_length]), 0, [(margin // 2, margin - margin // 2)])

@@ -6,16 +6,11 @@ from collections.abc import Sequence
 
 from relayvm import dtypes, sizes
 from relayvm.ir.expr import Expr, const
-from relayvm.ops.core import (
-    Array,
-    Tensor,
-    case,
-    compute,
-    normalize_axis,
-    op,
-    require,
-    require_rank,
-)
+from relayvm.kernel.tensor import Tensor, compute
+from relayvm.ops.core.operator import op
+from relayvm.ops.core.requirements import require
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, normalize_axis, require_rank
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import implicit_cast
 from relayvm.ops.nn.windows import layout_order

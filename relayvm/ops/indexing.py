@@ -14,32 +14,22 @@ from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.ir.types import MAX_AXES
 from relayvm.kernel import scalar
-from relayvm.kernel.scalar import Buffer
-from relayvm.ops.core import (
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Buffer, Scalar, as_index, as_scalar, checked, select
+from relayvm.kernel.tensor import Index, Tensor, compute, unflatten
+from relayvm.ops.core.operator import Integers, composite, op
+from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import (
     Array,
-    Index,
-    Integers,
-    NestBuilder,
-    Scalar,
-    Tensor,
-    as_index,
-    as_scalar,
     broadcast_index,
     broadcast_shapes,
-    case,
-    checked,
+    checked_below,
     checked_index,
-    composite,
-    compute,
     normalize_axis,
-    op,
     replaced,
-    require,
     require_positions,
     require_rank,
-    same_size,
-    select,
-    unflatten,
 )
 from relayvm.ops.creation import iota, zeros
 from relayvm.ops.elementwise import zeros_like
@@ -66,9 +56,7 @@ def _take_reference(
     if axis is None:
         data, axis = data.ravel(), 0
     axis, batch_dims = axis % data.ndim, batch_dims + indices.ndim * (batch_dims < 0)
-    result = np.empty(
-        data.shape[:axis] + indices.shape[batch_dims:] + data.shape[axis + 1 :], data.dtype
-    )
+    result = np.empty(replaced(data.shape, axis, *indices.shape[batch_dims:]), data.dtype)
     numpy_mode = {"fast": "raise"}.get(mode, mode)
     if mode == "wrap" and data.shape[axis]:
         indices = indices.astype(np.int64) % data.shape[axis]  # NumPy wraps one length at a time.
@@ -113,7 +101,7 @@ def take(
         position = _take_position(indices[i[:shared] + i[at:end]], data.shape[at], mode)
         return data[(*i[:at], position, *i[end:])]
 
-    return compute(data.shape[:at] + indices.shape[shared:] + data.shape[at + 1 :], element)
+    return compute(replaced(data.shape, at, *indices.shape[shared:]), element)
 
 
 def require_within(indices: Tensor, data: Tensor, axis: int) -> None:
@@ -150,7 +138,7 @@ def gather(data: Tensor, indices: Integers, *, axis: int) -> Tensor:
     )
 
 
-def coordinate_count(indices: Tensor, most: int, stated: int | None = None) -> int:
+def coordinate_count(indices: Tensor, max_count: int, stated: int | None = None) -> int:
     """How many coordinates `indices` holds along its first axis."""
     require_rank(indices, 1, "indices", or_more=True)
     count = indices.shape[0]
@@ -158,7 +146,7 @@ def coordinate_count(indices: Tensor, most: int, stated: int | None = None) -> i
         count = same_size(count, stated, "numbers of coordinates")
     if not isinstance(count, int):
         raise TypeCheckError("needs to know the number of coordinates in an index when compiling")
-    require(count <= most, f"has {count} coordinates for {most} axes")
+    require(count <= max_count, f"has {count} coordinates for {max_count} axes")
     return count
 
 
@@ -268,9 +256,7 @@ def unravel_index(indices: Integers, shape: Integers) -> Tensor:
     count = math.prod(extents, start=as_scalar(1, "int64"))
 
     def element(i: Index) -> Scalar:
-        position = indices[i[1:]].astype("int64")
-        message = "index {} is out of range for {} elements"
-        rest = checked(position, (position >= 0) & (position < count), message, position, count)
+        rest = checked_below(indices[i[1:]], count, "index {} is out of range for {} elements")
         for axis in range(1, rank):
             rest = select(i[0] < axis, rest / scalar.maximum(extents[axis], 1), rest)
         extent = scalar.maximum(shape[i[0]].astype("int64"), 1)
@@ -382,10 +368,8 @@ def scatter_elements(
 
 
 def _scatter_nd_reference(data: Array, indices: Array, updates: Array, mode: str) -> Any:
-    index = (
-        np.zeros(indices.shape[1:], int),
-        *indices,
-    )  # A new axis serves rows of no coordinates.
+    # A new axis serves rows of no coordinates.
+    index = (np.zeros(indices.shape[1:], int), *indices)
     return _scatter_reference(data[None], index, updates, mode)[0]
 
 
@@ -462,7 +446,7 @@ def _invert_reference(data: Array) -> Array:
     reference=_invert_reference,
     samples=[case(np.array([3, 4, 0, 2, 1], "int32")), case("i64[n] in 0..n")],
 )
-def invert_permutation(block: BlockBuilder, /, data: Expr) -> Expr:
+def invert_permutation(data: Expr) -> Expr:
     """The vector that holds `i` at position `data[i]`."""
     require(data.rank == 1, f"needs a vector, but got rank {data.rank}")
     return scatter_elements(zeros_like(data), data, iota(data.shape[0], data.dtype))

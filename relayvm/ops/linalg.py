@@ -8,26 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relayvm import dtypes, sizes
+from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
-from relayvm.kernel.scalar import equal, is_nan
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    NestBuilder,
-    Tensor,
-    case,
-    composite,
-    compute,
-    normalize_axes,
-    op,
-    require_rank,
-    same_size,
-    select,
-    unflatten,
-)
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import equal, is_nan, select
+from relayvm.kernel.tensor import Tensor, compute, unflatten
+from relayvm.ops.core.operator import Floats, composite, op
+from relayvm.ops.core.requirements import same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, exact, normalize_axes, require_rank
 from relayvm.ops.nn.matmul import broadcast_matmul
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import broadcast_to, reshape, transpose
@@ -120,8 +111,7 @@ def _contracted(a: _Operand, b: _Operand, needed: Collection[str]) -> _Operand:
 
 
 def _einsum_reference(data: Sequence[Array], equation: str) -> Array:
-    wide = [x.astype(float) if x.dtype.name in dtypes.FLOATS else x for x in data]
-    return np.asarray(np.einsum(equation, *wide))
+    return np.asarray(np.einsum(equation, *map(exact, data)))
 
 
 @composite(

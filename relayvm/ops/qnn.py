@@ -11,13 +11,14 @@ import numpy as np
 
 from relayvm import dtypes
 from relayvm.errors import TypeCheckError
-from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Constant, Expr
-from relayvm.ops.core import Array, case, composite, normalize_axis, require_choice, require_rank
+from relayvm.ops.core.operator import composite
+from relayvm.ops.core.requirements import require_choice
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, normalize_axis, require_rank
 from relayvm.ops.elementwise import floor, round_
 from relayvm.ops.helpers import in_dtype, in_shape, on_axis_reference, size_value, widened
 from relayvm.ops.nn import convolution, matmul, weights
-from relayvm.ops.nn.windows import PerAxis
 from relayvm.ops.reduction import sum_
 from relayvm.sizes import Size
 
@@ -27,16 +28,15 @@ def per_channel(values: Expr, data: Expr, axis: int) -> Expr:
     if all(size == 1 for size in values.shape):
         return in_shape(values, ())
     require_rank(values, 1, "a scale or zero point")
-    return in_shape(
-        values, (*values.shape, *[1] * (data.rank - normalize_axis(axis, data.rank) - 1))
-    )
+    later_axes = data.rank - normalize_axis(axis, data.rank) - 1
+    return in_shape(values, (*values.shape, *[1] * later_axes))
 
 
 def per_channel_reference(values: Array, data: Array, axis: int) -> Array:
     return values.reshape(()) if values.size == 1 else on_axis_reference(values, data, axis)
 
 
-def _expect_floats(*reals: Expr) -> None:
+def _require_floats(*reals: Expr) -> None:
     if found := [each.dtype for each in reals if each.dtype not in dtypes.FLOATS]:
         raise TypeCheckError(f"needs floats for scales and real values, but got {found[0]}")
 
@@ -67,8 +67,6 @@ def _quantize_reference(data: Array, scale: Array, zero: Array, axis: int, out_d
     ],
 )
 def quantize(
-    block: BlockBuilder,
-    /,
     data: Expr,
     output_scale: Expr,
     output_zero_point: Expr,
@@ -77,7 +75,7 @@ def quantize(
     out_dtype: str = "int8",
 ) -> Expr:
     """`round(data / scale) + zero_point`, saturated."""
-    _expect_floats(data, output_scale)
+    _require_floats(data, output_scale)
     data = widened(data)
     scale, zero = (
         in_dtype(per_channel(x, data, axis), data.dtype) for x in (output_scale, output_zero_point)
@@ -85,7 +83,7 @@ def quantize(
     return _saturated(round_(data / scale) + zero, out_dtype)
 
 
-def _centred(data: Expr, zero_point: Expr, axis: int) -> Expr:
+def _less_zero_point(data: Expr, zero_point: Expr, axis: int) -> Expr:
     wide = "int64" if dtypes.itemsize(data.dtype) > 2 else "int32"
     return in_dtype(data, wide) - in_dtype(per_channel(zero_point, data, axis), wide)
 
@@ -104,8 +102,6 @@ def _real_reference(data: Array, scale: Array, zero: Array, axis: int) -> Any:
     ],
 )
 def dequantize(
-    block: BlockBuilder,
-    /,
     data: Expr,
     input_scale: Expr,
     input_zero_point: Expr,
@@ -114,19 +110,17 @@ def dequantize(
     out_dtype: str = "float32",
 ) -> Expr:
     """`(data - zero_point) * scale`."""
-    _expect_floats(input_scale)
+    _require_floats(input_scale)
     scale = widened(per_channel(input_scale, data, axis))
-    return in_dtype(_centred(data, input_zero_point, axis).astype(scale.dtype) * scale, out_dtype)
+    steps = _less_zero_point(data, input_zero_point, axis).astype(scale.dtype)
+    return in_dtype(steps * scale, out_dtype)
 
 
 def _requantize_reference(data: Array, *parameters: Array, **attrs: Any) -> Any:
     real = _real_reference(data, parameters[0], parameters[1], attrs["axis"])
     scale, zero = (per_channel_reference(x, data, attrs["axis"]) for x in parameters[2:])
-    rounded = (
-        round_.reference(real / scale)
-        if attrs["rounding"] == "TONEAREST"
-        else np.floor(real / scale + 0.5)
-    )
+    steps = real / scale
+    rounded = round_.reference(steps) if attrs["rounding"] == "TONEAREST" else np.floor(steps + 0.5)
     return _saturated_reference(rounded + zero, attrs["out_dtype"])
 
 
@@ -142,8 +136,6 @@ def _requantize_reference(data: Array, *parameters: Array, **attrs: Any) -> Any:
     ],
 )
 def requantize(
-    block: BlockBuilder,
-    /,
     data: Expr,
     input_scale: Expr,
     input_zero_point: Expr,
@@ -160,7 +152,7 @@ def requantize(
     Halves round up, or with "TONEAREST" away from zero. The arithmetic is in float64 unless
     `compute_dtype` is "float32".
     """
-    _expect_floats(input_scale, output_scale)
+    _require_floats(input_scale, output_scale)
     require_choice(rounding, ("None", "UPWARD", "TONEAREST"), "rounding")
     require_choice(compute_dtype, ("None", "int64", "float32", "float64"), "compute_dtype")
     dtype = "float32" if compute_dtype == "float32" else "float64"
@@ -168,10 +160,9 @@ def requantize(
         in_dtype(per_channel(x, data, axis), dtype)
         for x in (input_scale, output_scale, output_zero_point)
     )
-    exact = _centred(data, input_zero_point, axis).astype(dtype) * (old / new)
-    return _saturated(
-        (round_(exact) if rounding == "TONEAREST" else floor(exact + 0.5)) + zero, out_dtype
-    )
+    exact = _less_zero_point(data, input_zero_point, axis).astype(dtype) * (old / new)
+    whole = round_(exact) if rounding == "TONEAREST" else floor(exact + 0.5)
+    return _saturated(whole + zero, out_dtype)
 
 
 def is_zero(values: Expr) -> bool:
@@ -223,8 +214,6 @@ def _centred_reference(data: Array, zero_point: Array, axis: int) -> Any:
     weight_shapes=weights.matrix,
 )
 def dense(
-    block: BlockBuilder,
-    /,
     data: Expr,
     weight: Expr,
     input_zero_point: Expr,
@@ -253,31 +242,21 @@ def _conv2d_reference(data: Array, weight: Array, *parameters: Array, **attrs: A
     reference=_conv2d_reference,
     samples=[
         case(
-            "u8[1, 2, h, 5] in 0..256",
-            "i8[3, 2, 3, 2]",
-            "i32[] in 100..150",
-            "i32[3]",
-            "f32[]",
-            "f32[3]",
+            *("u8[1, 2, h, 5] in 0..256", "i8[3, 2, 3, 2]"),
+            *("i32[] in 100..150", "i32[3]", "f32[]", "f32[3]"),
             padding=1,
         ),
         case(
-            "i8[n, 4, 4, 4]",
-            "i8[2, 2, 2, 6]",
-            "i32[]",
-            np.int32(0),
-            "f32[]",
-            "f32[]",
+            *("i8[n, 4, 4, 4]", "i8[2, 2, 2, 6]"),
+            *("i32[]", np.int32(0), "f32[]", "f32[]"),
             groups=2,
-            data_layout="NHWC",
-            kernel_layout="HWIO",
+            **convolution.CHANNELS_LAST,
         ),
     ],
     weight_shapes=weights.filters,
+    like=convolution.conv2d,
 )
 def conv2d(
-    block: BlockBuilder,
-    /,
     data: Expr,
     weight: Expr,
     input_zero_point: Expr,
@@ -285,32 +264,13 @@ def conv2d(
     input_scale: Expr,
     kernel_scale: Expr,
     *,
-    strides: PerAxis = (1, 1),
-    padding: PerAxis = (0, 0),
-    dilation: PerAxis = (1, 1),
-    groups: int = 1,
-    channels: Size | None = None,
-    kernel_size: PerAxis | None = None,
-    data_layout: str = "NCHW",
-    kernel_layout: str = "OIHW",
-    out_layout: str = "",
     out_dtype: str = "int32",
+    **attrs: Any,
 ) -> Expr:
     """`nn.conv2d` of the operands less their zero points. Its scale is the product of theirs.
 
     A zero point must be a value of its operand's dtype.
     """
-    return convolution.conv2d(
-        centred(data, input_zero_point, data_layout.find("C")),
-        centred(weight, kernel_zero_point, kernel_layout.find("O")),
-        strides=strides,
-        padding=padding,
-        dilation=dilation,
-        groups=groups,
-        channels=channels,
-        kernel_size=kernel_size,
-        data_layout=data_layout,
-        kernel_layout=kernel_layout,
-        out_layout=out_layout,
-        out_dtype=out_dtype,
-    )
+    data = centred(data, input_zero_point, attrs["data_layout"].find("C"))
+    weight = centred(weight, kernel_zero_point, attrs["kernel_layout"].find("O"))
+    return convolution.conv2d(data, weight, out_dtype=out_dtype, **attrs)

@@ -10,26 +10,17 @@ import numpy as np
 
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.types import Type, scalar_type
-from relayvm.kernel.scalar import flat_index
-from relayvm.ops.core import (
-    Array,
-    Index,
-    Integers,
-    Scalar,
-    Tensor,
-    as_scalar,
-    case,
-    compute,
-    op,
-    require,
-    require_rank,
-)
-from relayvm.ops.core.operator import Operator
+from relayvm.kernel.scalar import Scalar, as_scalar, flat_index
+from relayvm.kernel.tensor import Index, Tensor, compute
+from relayvm.ops.core.operator import Integers, Operator, op
+from relayvm.ops.core.requirements import require
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, require_rank
 from relayvm.sizes import Size, Symbol
 
 
 class _Entropy(Operator):
-    """The VM has an instruction for this, in place of a kernel."""
+    """An operator for which the VM has an instruction, in place of a kernel."""
 
     is_pure = False
 
@@ -42,7 +33,7 @@ def _fresh_key() -> int:
     return secrets.randbits(64) - 2**63
 
 
-entropy = _Entropy("random.entropy", _fresh_key, _fresh_key, samples=(), text_defaults=None)
+entropy = _Entropy("random.entropy", _fresh_key, _fresh_key, samples=())
 
 # The constants of the SplitMix64 generator.
 _GOLDEN, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB

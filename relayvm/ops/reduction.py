@@ -6,6 +6,7 @@ description have NumPy's meanings, except that they keep the dtype.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -15,28 +16,20 @@ from relayvm import dtypes, sizes
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
-from relayvm.kernel.scalar import flat_index
-from relayvm.ops.core import (
+from relayvm.kernel.scalar import Scalar, flat_index, select
+from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
+from relayvm.ops.core.operator import Floats, Numbers, Primitive, composite, op
+from relayvm.ops.core.requirements import require
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import (
     Array,
-    Floats,
-    Index,
-    Numbers,
-    Scalar,
-    Tensor,
-    case,
-    composite,
-    compute,
     elementwise,
+    exact,
     normalize_axes,
-    op,
     reduce,
-    reduce_over,
-    require,
+    require_broadcast,
     require_positions,
-    select,
 )
-from relayvm.ops.core.operator import Primitive
-from relayvm.ops.core.shapes import require_broadcast
 from relayvm.sizes import Size, Symbol
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -57,16 +50,10 @@ def mean_along(data: Tensor, axes: Sequence[int], *, keepdims: bool = True) -> T
     if data.dtype not in dtypes.FLOATS:
         require(count > 0, "cannot average no integers")
     # A count need not be a value of a narrow dtype.
-    wide = (
-        data.dtype
-        if data.dtype in ("float32", "float64", "uint64")
-        else _WIDE[data.dtype in dtypes.FLOATS]
-    )
+    wide = "float32" if data.dtype in dtypes.FLOATS else "int64"
+    wide = data.dtype if data.dtype in ("float64", "uint64") else wide
     total = reduce("add", elementwise(lambda x: x.astype(wide), data), axes, keepdims=keepdims)
     return elementwise(lambda x: (x / count).astype(data.dtype), total)
-
-
-_WIDE = {True: "float32", False: "int64"}
 
 
 def _reduction(
@@ -92,32 +79,23 @@ def _by(operation: str) -> Callable[..., Tensor]:
     return lambda data, axes, keepdims: reduce(operation, data, axes, keepdims=keepdims)
 
 
-def _widened(data: Array) -> Array:
-    return data.astype(float) if data.dtype.name in dtypes.FLOATS else data
-
-
 def _mean_reference(data: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
-    total, count = (
-        _widened(data).sum(axis, keepdims=keepdims),
-        int(np.prod([data.shape[a] for a in axis])),
-    )
-    return (
-        total / count
-        if data.dtype.name in dtypes.FLOATS
-        else (total - np.fmod(total, count)) // count
-    )
+    total, count = exact(data).sum(axis, keepdims=keepdims), math.prod(data.shape[a] for a in axis)
+    if data.dtype.name in dtypes.FLOATS:
+        return total / count
+    return (total - np.fmod(total, count)) // count
+
+
+def _exactly(combine: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda data, **axes: combine(exact(data), **axes)
 
 
 def _extreme(pick: Callable[..., Any], start: int) -> Callable[..., Any]:
     return lambda data, **axes: pick(data, initial=dtypes.limits(data.dtype.name)[start], **axes)
 
 
-sum_ = _reduction(
-    "sum", _by("add"), lambda data, **axes: np.sum(_widened(data), **axes), "f32", "i32", "f16"
-)
-prod = _reduction(
-    "prod", _by("multiply"), lambda data, **axes: np.prod(_widened(data), **axes), "f64", "i64"
-)
+sum_ = _reduction("sum", _by("add"), _exactly(np.sum), "f32", "i32", "f16")
+prod = _reduction("prod", _by("multiply"), _exactly(np.prod), "f64", "i64")
 mean = _reduction("mean", mean_along, _mean_reference, "f32", "i32")
 max_ = _reduction("max", _by("maximum"), _extreme(np.max, 0), "f32", "i8", "bool")
 min_ = _reduction("min", _by("minimum"), _extreme(np.min, 1), "f32", "u8")
@@ -142,14 +120,13 @@ def _position_of(name: str, operation: str, find: Callable[..., Any]) -> Primiti
         require_positions(count, dtype)
         best = reduce(operation, data, axes)
         counter = "int32" if sizes.prove(count < 2**31) else "int64"  # Twice as many fit a vector.
+        never = -1 if select_last_index else count
 
         def candidate(i: Index) -> Scalar:
             wanted = best[[0 if a in axes else position for a, position in enumerate(i)]]
             position = flat_index([i[a] for a in axes], [data.shape[a] for a in axes])
             is_best = scalar.equal(data[i], wanted) | scalar.is_nan(data[i])
-            return select(
-                is_best, scalar.as_scalar(position, counter), -1 if select_last_index else count
-            )
+            return select(is_best, scalar.as_scalar(position, counter), never)
 
         pick = "maximum" if select_last_index else "minimum"
         chosen = reduce(pick, compute(data.shape, candidate), axes, keepdims=keepdims)
@@ -182,7 +159,7 @@ def _variance_reference(
 ) -> Any:
     axes = reduced_axes(axis, exclude, data.ndim)
     count = np.prod([data.shape[a] for a in axes]) - unbiased
-    return np.square(_widened(data) - _widened(mean)).sum(axes, keepdims=keepdims) / count
+    return np.square(exact(data) - exact(mean)).sum(axes, keepdims=keepdims) / count
 
 
 @op(
@@ -214,8 +191,7 @@ def variance(
 def _collapse_reference(data: Array, shape: Sequence[int]) -> Any:
     padded = (1,) * (data.ndim - len(shape)) + tuple(shape)
     axes = tuple(axis for axis, length in enumerate(padded) if length == 1)
-    wide = data.astype(float) if data.dtype.name in dtypes.FLOATS else data
-    return wide.sum(axes).reshape(shape)
+    return exact(data).sum(axes).reshape(shape)
 
 
 @op(
@@ -247,7 +223,7 @@ def collapse_sum(data: Numbers, *, shape: Sequence[Size]) -> Tensor:
     reference=lambda data, like: _collapse_reference(data, like.shape),
     samples=[case("f32[n, 3, m]", "f32[1, m]")],
 )
-def collapse_sum_like(block: BlockBuilder, /, data: Expr, collapse_type: Expr) -> Expr:
+def collapse_sum_like(data: Expr, collapse_type: Expr) -> Expr:
     """`data`, summed down to the shape of another tensor that broadcasts to it."""
     return collapse_sum(data, collapse_type.shape)
 

@@ -13,36 +13,23 @@ import numpy as np
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.attrs import Attrs
-from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Call, Expr
 from relayvm.ir.types import MAX_AXES
 from relayvm.kernel import scalar
-from relayvm.kernel.scalar import flat_index
-from relayvm.ops.core import (
+from relayvm.kernel.scalar import Scalar, as_index, flat_index, guard, select
+from relayvm.kernel.tensor import Index, Tensor, compute, unflatten
+from relayvm.ops.core.operator import Integers, Primitive, composite, op
+from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.samples import Sample, case
+from relayvm.ops.core.shapes import (
     Array,
-    Index,
-    Integers,
-    Scalar,
-    Tensor,
-    as_index,
     broadcast_index,
-    case,
-    composite,
-    compute,
-    guard,
     normalize_axes,
     normalize_axis,
-    op,
     replaced,
-    require,
+    require_broadcast,
     require_rank,
-    same_size,
-    select,
-    unflatten,
 )
-from relayvm.ops.core.operator import Primitive
-from relayvm.ops.core.samples import Sample
-from relayvm.ops.core.shapes import require_broadcast
 from relayvm.sizes import Size, Symbol
 
 _N = Symbol.named("n")
@@ -136,7 +123,7 @@ def _fill_in(shape: list[Size], stated: Sequence[Size], source: Sequence[Size]) 
 
 
 class _Reshape(Primitive):
-    """Resolves its codes before sizes get values, lest one that is 0 pass for a code."""
+    """A reshape resolves its codes before sizes get values, lest a size of 0 pass for a code."""
 
     def attrs_at(self, call: Call, values: Mapping[Symbol, Size], args: Sequence[Any]) -> Attrs:
         attrs, stated = call.attrs, call.args[0].tensor_type.shape
@@ -161,7 +148,7 @@ def _reshaping(
     def reference(data: Array, newshape: Any, allowzero: bool) -> Array:
         return data.reshape(resolve(data.shape, _codes(newshape), allowzero))
 
-    return lambda define: _Reshape(define.__name__, define, reference, samples, None)
+    return lambda define: _Reshape(define.__name__, define, reference, samples)
 
 
 def _codes(newshape: Size | Sequence[Size]) -> Sequence[Size]:
@@ -189,12 +176,8 @@ def reshape(data: Tensor, *, newshape: Size | Sequence[Size], allowzero: bool = 
     """
     shape = resolve_newshape(data.shape, _codes(newshape), allowzero)
     count = sizes.product(shape)
-    require(
-        sizes.equal(data.size, count),
-        "cannot fit {} elements in a shape that holds {}",
-        data.size,
-        count,
-    )
+    message = "cannot fit {} elements in a shape that holds {}"
+    require(sizes.equal(data.size, count), message, data.size, count)
     return reshaped(data, shape)
 
 
@@ -482,29 +465,20 @@ def layout_transform(data: Tensor, *, src_layout: str, dst_layout: str) -> Tenso
     )
 
 
-def _spliced(
-    shape: Sequence[Size],
-    other: Sequence[Size],
-    lhs_begin: int,
-    lhs_end: int | None,
-    rhs_begin: int,
-    rhs_end: int | None,
-) -> list[Any]:
-    result = list(shape)
-    result[lhs_begin:lhs_end] = other[rhs_begin:rhs_end]
-    return result
+def _reshape_like_reference(data: Array, like: Array, **ends: int | None) -> Array:
+    shape = list(data.shape)
+    shape[ends["lhs_begin"] : ends["lhs_end"]] = like.shape[ends["rhs_begin"] : ends["rhs_end"]]
+    return data.reshape(shape)
 
 
 @composite(
-    reference=lambda data, like, **ends: data.reshape(_spliced(data.shape, like.shape, **ends)),
+    reference=_reshape_like_reference,
     samples=[
         case("f32[n, 6]", "i8[3, n, 2]"),
         case("f32[n, 6, 2]", "f32[5, 2, 3]", lhs_begin=1, lhs_end=-1, rhs_begin=1),
     ],
 )
 def reshape_like(
-    block: BlockBuilder,
-    /,
     data: Expr,
     shape_like: Expr,
     *,
@@ -514,7 +488,8 @@ def reshape_like(
     rhs_end: int | None = None,
 ) -> Expr:
     """`data` reshaped, with a range of its sizes replaced by a range of `shape_like`'s."""
-    shape = _spliced(data.shape, shape_like.shape, lhs_begin, lhs_end, rhs_begin, rhs_end)
+    shape = list(data.shape)
+    shape[lhs_begin:lhs_end] = shape_like.shape[rhs_begin:rhs_end]
     return reshape(data, shape, allowzero=True)
 
 
@@ -522,6 +497,6 @@ def reshape_like(
     reference=lambda data, like: np.broadcast_to(data, like.shape),
     samples=[case("f32[n, 1]", "i8[2, n, m]")],
 )
-def broadcast_to_like(block: BlockBuilder, /, data: Expr, broadcast_type: Expr) -> Expr:
+def broadcast_to_like(data: Expr, broadcast_type: Expr) -> Expr:
     """`data`, broadcast to the shape of another tensor."""
     return broadcast_to(data, broadcast_type.shape)

@@ -11,25 +11,12 @@ import numpy as np
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.types import MAX_PARTS
-from relayvm.ops.core import (
-    Array,
-    Index,
-    Integers,
-    Numbers,
-    Scalar,
-    Tensor,
-    case,
-    compute,
-    guard,
-    normalize_axes,
-    normalize_axis,
-    op,
-    replaced,
-    require,
-    require_rank,
-    same_size,
-    select,
-)
+from relayvm.kernel.scalar import Scalar, guard, select
+from relayvm.kernel.tensor import Index, Tensor, compute
+from relayvm.ops.core.operator import Integers, Numbers, op
+from relayvm.ops.core.requirements import require, require_multiple, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, normalize_axes, normalize_axis, replaced, require_rank
 from relayvm.ops.shape import _N
 from relayvm.sizes import Size, Symbol
 
@@ -57,9 +44,7 @@ def split(
         count = indices_or_sections
         require(count > 0, "needs at least one part")
         require(count <= MAX_PARTS, "cannot cut as many as {} parts", count)
-        require(
-            sizes.equal(length % count, 0), f"cannot cut size {{}} in {count} equal parts", length
-        )
+        require_multiple(length, count, f"cannot cut size {{}} in {count} equal parts")
         cuts = [length // count * part for part in range(count + 1)]
     else:
         cuts = [0, *indices_or_sections, length]
@@ -90,9 +75,8 @@ def slice_range(length: Size, begin: Size, end: Size, step: Size) -> tuple[Size,
     span = sizes.maximum(sizes.select(backward, start - stop, stop - start), 0)
     stride = sizes.minimum(sizes.maximum(step, -step), _FAR)
     actual = {known: length} if isinstance(known, Symbol) else {}
-    return sizes.substitute(start, actual), sizes.substitute(
-        sizes.ceil_divide(span, stride), actual
-    )
+    count = sizes.ceil_divide(span, stride)
+    return sizes.substitute(start, actual), sizes.substitute(count, actual)
 
 
 def slice_bounds(
@@ -128,10 +112,9 @@ def _strided_slice_reference(
 ) -> Array:
     index = [slice(None)] * data.ndim
     axes = range(data.ndim) if axes is None else axes
-    for axis, bounds in zip(
-        axes, slice_bounds(begin, end, strides, len(axes), slice_mode), strict=True
-    ):
-        index[axis] = slice(*bounds)
+    bounds = slice_bounds(begin, end, strides, len(axes), slice_mode)
+    for axis, each in zip(axes, bounds, strict=True):
+        index[axis] = slice(*each)
     return data[tuple(index)]
 
 
@@ -157,9 +140,8 @@ def strided_slice(
     """Python's slicing. In mode "size", `end` holds lengths, and -1 means the rest."""
     axes = normalize_axes(range(data.rank) if axes is None else axes, data.rank)
     require(max(len(begin), len(end)) <= len(axes), "has more bounds than axes")
-    for axis, (first, last, step) in zip(
-        axes, slice_bounds(begin, end, strides, len(axes), slice_mode), strict=True
-    ):
+    bounds = slice_bounds(begin, end, strides, len(axes), slice_mode)
+    for axis, (first, last, step) in zip(axes, bounds, strict=True):
         start, length = slice_range(data.shape[axis], first, last, step)
         data = sliced(data, axis, start, length, step)
     return data
@@ -256,8 +238,8 @@ def slice_like(data: Tensor, shape_like: Tensor, *, axes: Sequence[int] | None =
     """`data`, cropped to the sizes of `shape_like` on some axes, or on all that they share."""
     for axis in normalize_axes(axes or range(min(data.rank, shape_like.rank)), data.rank):
         require(axis < shape_like.rank, f"has no size for axis {axis}")
-        length, most = shape_like.shape[axis], data.shape[axis]
-        require(length <= most, "cannot crop size {} to {}", most, length)
+        length, extent = shape_like.shape[axis], data.shape[axis]
+        require(length <= extent, "cannot crop size {} to {}", extent, length)
         data = sliced(data, axis, 0, length)
     return data
 
@@ -306,12 +288,8 @@ def sequence_mask(
     require_rank(data, 2, "data", or_more=True)
     require_rank(valid_length, 1, "lengths")
     same_size(valid_length.shape[0], data.shape[1 - axis], "numbers of lengths and sequences")
-    return compute(
-        data.shape,
-        lambda i: select(
-            valid_length[i[1 - axis]].astype("float64") > i[axis], data[i], mask_value
-        ),
-    )
+    is_valid = compute(data.shape, lambda i: valid_length[i[1 - axis]].astype("float64") > i[axis])
+    return compute(data.shape, lambda i: select(is_valid[i], data[i], mask_value))
 
 
 def _trilu_reference(data: Array, k: Array, upper: bool) -> Array:
@@ -337,19 +315,12 @@ def trilu(data: Tensor, k: Integers, *, upper: bool = True) -> Tensor:
     )
 
 
-def _set_diag_reference(
-    data: Array,
-    diagonal: Array,
-    k1: int,
-    k2: int,
-    super_diag_right_align: bool,
-    sub_diag_right_align: bool,
-) -> Any:
+def _set_diag_reference(data: Array, diagonal: Array, k1: int, k2: int, **aligns: bool) -> Any:
     result = data.copy()
     for k in range(k1, k2 + 1):
         rows, columns = np.nonzero(np.eye(data.shape[-2], data.shape[-1], k))
         values = diagonal if k1 == k2 else diagonal[..., k2 - k, :]
-        is_right = super_diag_right_align if k >= 0 else sub_diag_right_align
+        is_right = aligns["super_diag_right_align" if k >= 0 else "sub_diag_right_align"]
         start = values.shape[-1] - len(rows) if is_right else 0
         result[..., rows, columns] = values[..., start : start + len(rows)]
     return result

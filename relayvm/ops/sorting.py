@@ -13,25 +13,14 @@ from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
-from relayvm.kernel.scalar import Buffer, equal
-from relayvm.ops.core import (
-    Array,
-    NestBuilder,
-    Tensor,
-    as_scalar,
-    case,
-    composite,
-    normalize_axis,
-    op,
-    replaced,
-    require,
-    require_positions,
-    require_rank,
-    same_size,
-    select,
-    unflatten,
-)
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Buffer, as_scalar, equal, select
+from relayvm.kernel.tensor import Tensor, unflatten
+from relayvm.ops.core.operator import composite, op
 from relayvm.ops.core.ranking import Ranking, sort_key
+from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, normalize_axis, replaced, require_positions, require_rank
 from relayvm.ops.indexing import take
 from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size, Symbol
@@ -203,7 +192,7 @@ def searchsorted(
 
 
 def _sort_rows(nest: NestBuilder, rows: Tensor) -> Ranking:
-    """Stable sorts from the last column to the first put rows in dictionary order."""
+    """The rows in dictionary order, by stable sorts from the last column to the first."""
     count, width = rows.shape
     order = Ranking(nest, count, rows.dtype)
     with nest.loop(count) as row:

@@ -14,32 +14,16 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
-from relayvm.kernel.scalar import Lane, Variable, apply
-from relayvm.kernel.tensor import sum_dtype
-from relayvm.ops.core import (
-    Array,
-    Index,
-    Integers,
-    NestBuilder,
-    Numbers,
-    Scalar,
-    Tensor,
-    as_index,
-    as_scalar,
-    case,
-    checked,
-    composite,
-    compute,
-    op,
-    require,
-    require_rank,
-    same_size,
-    unflatten,
-)
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Lane, Scalar, Variable, apply, as_index, as_scalar
+from relayvm.kernel.tensor import Index, Tensor, compute, sum_dtype, unflatten
+from relayvm.ops.core.operator import Integers, Numbers, composite, op
+from relayvm.ops.core.requirements import require, require_multiple, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import OUT_OF_RANGE, Array, checked_below, exact, require_rank
 from relayvm.ops.creation import from_sizes, full, zeros
 from relayvm.ops.elementwise import equal, ones_like
 from relayvm.ops.indexing import argwhere, scatter_elements, scatter_nd, take, unravel_index
-from relayvm.ops.nn.matmul import for_products
 from relayvm.ops.shape import (
     broadcast_to,
     concatenate,
@@ -69,13 +53,7 @@ def _sparse_to_dense_reference(
     ],
 )
 def sparse_to_dense(
-    block: BlockBuilder,
-    /,
-    sparse_indices: Expr,
-    sparse_values: Expr,
-    default_value: Expr,
-    *,
-    output_shape: Sequence[Size],
+    sparse_indices: Expr, sparse_values: Expr, default_value: Expr, *, output_shape: Sequence[Size]
 ) -> Expr:
     """A tensor with a value at each row of coordinates, and `default_value` elsewhere."""
     require(sparse_indices.rank <= 2, "needs indices of rank 2 or less")
@@ -98,11 +76,7 @@ def ravel_rows(indices: Integers, *, shape: Sequence[Size], count: Size) -> Tens
     def element(i: Index) -> Scalar:
         position = as_scalar(0, "int64")
         for axis, extent in enumerate(shape):
-            at = indices[i[0], axis].astype("int64")
-            message = "index {} is out of range for an axis of size {}"
-            position = position * extent + checked(
-                at, (at >= 0) & (at < extent), message, at, extent
-            )
+            position = position * extent + checked_below(indices[i[0], axis], extent, OUT_OF_RANGE)
         return position
 
     return compute(indices.shape[:1], element)
@@ -166,9 +140,8 @@ def sparse_fill_empty_rows(
     count, width = sparse_indices.shape
     (height,) = block.read_sizes(take(dense_shape, np.int64(0), mode="raise"), signed=False)
     rows = take(sparse_indices, np.int64(0), axis=1)
-    is_empty = block.emit(
-        equal(scatter_elements(zeros([height], rows.dtype), rows, ones_like(rows)), 0)
-    )
+    is_used = scatter_elements(zeros([height], rows.dtype), rows, ones_like(rows))
+    is_empty = block.emit(equal(is_used, 0))
     empty = block.emit(argwhere(is_empty, rows.dtype))
     added = empty.shape[0]
     new_indices = concatenate([empty, zeros([added, width - 1], rows.dtype)], axis=1)
@@ -182,15 +155,11 @@ def sparse_fill_empty_rows(
 _INDICES, _INDPTR = np.array([2, 0, 1, 2, 2], "int32"), np.array([0, 2, 2, 5], "int32")
 
 
-def _row_count(data: Tensor, indices: Tensor, indptr: Tensor) -> Size:
-    require_rank(data, 1, "data")
-    return row_count(data.shape[0], indices, indptr)
-
-
-def row_count(values: Size, indices: Tensor, indptr: Tensor) -> Size:
+def _row_count(data: Tensor, indices: Tensor, indptr: Tensor, rank: int = 1) -> Size:
+    require_rank(data, rank, "data")
     for vector in (indices, indptr):
         require_rank(vector, 1, "indices and indptr")
-    same_size(values, indices.shape[0], "numbers of values and indices")
+    same_size(data.shape[0], indices.shape[0], "numbers of values and indices")
     require(indptr.shape[0] > 0, "needs at least one element in indptr")
     return indptr.shape[0] - 1
 
@@ -209,7 +178,7 @@ def entries(
         yield entry, as_index(column)
 
 
-def reference_rows(indices: Array, indptr: Array, columns: int) -> Array:
+def _reference_rows(indices: Array, indptr: Array, columns: int) -> Array:
     """The row of each entry."""
     if indptr[0] != 0 or indptr[-1] != len(indices) or ((indices < 0) | (indices >= columns)).any():
         raise IndexError("the sparse matrix is malformed")
@@ -217,20 +186,15 @@ def reference_rows(indices: Array, indptr: Array, columns: int) -> Array:
 
 
 def check_span(nest: NestBuilder, indices: Tensor, indptr: Tensor) -> None:
-    first, last, count = (
-        indptr[0].astype("int64"),
-        indptr[indptr.shape[0] - 1].astype("int64"),
-        indices.shape[0],
-    )
+    first, last = (indptr[at].astype("int64") for at in (0, indptr.shape[0] - 1))
+    count = indices.shape[0]
     covers_all = scalar.equal(first, 0) & scalar.equal(last, count)
     nest.check(covers_all, "needs indptr to run from 0 to {}, but got {} to {}", count, first, last)
 
 
 def _transpose_reference(data: Array, indices: Array, indptr: Array) -> tuple[Array, ...]:
-    rows, order = (
-        reference_rows(indices, indptr, len(indptr) - 1),
-        np.argsort(indices, stable=True),
-    )
+    rows = _reference_rows(indices, indptr, len(indptr) - 1)
+    order = np.argsort(indices, stable=True)
     return data[order], rows[order], np.searchsorted(indices[order], np.arange(len(indptr)))
 
 
@@ -269,7 +233,7 @@ def sparse_transpose(data: Tensor, indices: Integers, indptr: Integers) -> list[
 
 def _add_reference(dense: Array, data: Array, indices: Array, indptr: Array) -> Array:
     total = dense.copy()
-    np.add.at(total, (reference_rows(indices, indptr, dense.shape[1]), indices), data)
+    np.add.at(total, (_reference_rows(indices, indptr, dense.shape[1]), indices), data)
     return total
 
 
@@ -305,10 +269,10 @@ _ROWS_PER_PANEL = 1024  # Enough to pay for transposing the panel.
 def _product_reference(
     dense: Array, data: Array, indices: Array, indptr: Array, sparse_lhs: bool
 ) -> Array:
-    blocks = for_products(data if data.ndim == 3 else data[:, None, None], "")
+    blocks = exact(data if data.ndim == 3 else data[:, None, None])
     _, height, width = blocks.shape
-    block_rows = reference_rows(indices, indptr, dense.shape[1] // width)
-    columns = for_products(dense, "").T.reshape(dense.shape[1] // width, width, len(dense))
+    block_rows = _reference_rows(indices, indptr, dense.shape[1] // width)
+    columns = exact(dense).T.reshape(dense.shape[1] // width, width, len(dense))
     total = np.zeros((len(indptr) - 1, height, len(dense)), blocks.dtype)
     np.add.at(total, block_rows, blocks @ columns[indices])
     product = total.reshape(len(total) * height, len(dense))
@@ -339,7 +303,7 @@ def sparse_dense(
     if dense.dtype != data.dtype:
         raise TypeCheckError(f"needs one dtype, but got {dense.dtype} and {data.dtype}")
     blocks = data if data.rank == 3 else compute((data.shape[0], 1, 1), lambda i: data[i[0]])
-    return _Product(dense, blocks, indices, indptr, sparse_lhs).result()
+    return _Product(SparseProduct(dense, blocks, indices, indptr, sparse_lhs)).result()
 
 
 class SparseProduct(NamedTuple):
@@ -351,30 +315,26 @@ class SparseProduct(NamedTuple):
 
 
 class _Product:
-    """A `row` is one of the dense matrix, and a `unit` is a row of the sparse one."""
+    """The nest of `sparse_dense`. A `row` is the dense matrix's, and a `unit` the sparse one's.
 
-    def __init__(
-        self, dense: Tensor, blocks: Tensor, indices: Tensor, indptr: Tensor, sparse_lhs: bool
-    ) -> None:
-        self._dense, self._blocks, self._indices, self._indptr = dense, blocks, indices, indptr
-        self._pattern = SparseProduct(dense, blocks, indices, indptr, sparse_lhs)
-        self._rows, self._depth = dense.shape
-        count, self._height, self._width = blocks.shape
-        self._block_rows = row_count(count, indices, indptr)
+    Vectors run down a block if that is one tall column. Otherwise they run across the dense rows.
+    """
+
+    def __init__(self, pattern: SparseProduct) -> None:
+        self._pattern = pattern
+        self._dense, self._blocks, self._indices, self._indptr, sparse_lhs = pattern
+        self._rows, self._depth = self._dense.shape
+        count, self._height, self._width = self._blocks.shape
+        self._block_rows = _row_count(self._blocks, self._indices, self._indptr, rank=3)
         require(self._width > 0, "needs blocks of one column or more")
-        require(
-            sizes.equal(self._depth % self._width, 0),
-            "cannot cut {} columns into blocks of {}",
-            self._depth,
-            self._width,
-        )
+        require_multiple(self._depth, self._width, "cannot cut {} columns into blocks of {}")
         self._entries_per_row = count // sizes.maximum(self._block_rows, 1) + 1
-        self._sum_dtype = sum_dtype(dense.dtype, self._depth)
+        self._sum_dtype = sum_dtype(self._dense.dtype, self._depth)
         self._tile_size = _TILE_BYTES // max(dtypes.itemsize(self._sum_dtype), 4)
         self._order = -1 if sparse_lhs else 1
         self._nest = NestBuilder()
         shape = (self._rows, self._block_rows * self._height)
-        self._output = self._nest.output(shape[:: self._order], dense.dtype)
+        self._output = self._nest.output(shape[:: self._order], self._dense.dtype)
 
     def result(self) -> Tensor:
         is_tall = self._width == 1 and self._height % 8 == 0
@@ -385,7 +345,7 @@ class _Product:
         return self._nest.result(self._output, pattern=self._pattern)
 
     def _down_blocks(self, lane: Lane) -> None:
-        """A tile of dense rows stays in the first-level cache while the blocks pass by."""
+        """Vectorise down each block, while a tile of dense rows stays in the first-level cache."""
         nest, tall = self._nest, min(self._tile_size // lane.width, 8)
         if isinstance(self._rows, int):
             tall = max(min(tall, self._rows), 1)
@@ -414,7 +374,7 @@ class _Product:
                     self._store(row, block_row * self._height + within, total)
 
     def _across_rows(self) -> None:
-        """A panel of dense rows is transposed, so that each column of it is one vector."""
+        """Vectorise across a panel of dense rows, transposed so that a column is one vector."""
         nest, height = self._nest, self._height
         tall = max(n for n in range(1, self._tile_size // 16 + 1) if height % n == 0)
         # Too few sums would each wait for their own last step.

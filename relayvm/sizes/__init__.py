@@ -5,6 +5,8 @@ conditions. `a == b` compares structure. `a < b` gives a condition, which is a s
 and `prove(condition)` answers yes, no or unknown.
 """
 
+# ruff: noqa: F401
+# mypy: implicit-reexport
 from relayvm.sizes.arithmetic import (
     broadcast,
     ceil_divide,
@@ -35,32 +37,3 @@ from relayvm.sizes.polynomial import (
 )
 from relayvm.sizes.proofs import prove
 from relayvm.sizes.text import format_size
-
-__all__ = [
-    "Atom",
-    "Compound",
-    "Polynomial",
-    "Size",
-    "Symbol",
-    "Symbolic",
-    "atoms",
-    "bounds",
-    "broadcast",
-    "ceil_divide",
-    "clamp",
-    "divide_exactly",
-    "equal",
-    "floor_divide",
-    "format_size",
-    "less",
-    "maximum",
-    "minimum",
-    "product",
-    "prove",
-    "select",
-    "sorted_terms",
-    "split_linear",
-    "substitute",
-    "symbols",
-    "terms",
-]

@@ -15,8 +15,8 @@ from relayvm.errors import TypeCheckError
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Bounds: TypeAlias = tuple[float, float]
 
-# Far above any model. Without them, repeated squaring would never end.
-_MOST_FACTORS, _MOST_PRODUCTS = 256, 10_000
+# These limits are far above any model's needs. Without them, repeated squaring would never end.
+_MAX_FACTORS, _MAX_PRODUCTS = 256, 10_000
 
 _serials = itertools.count(1)
 
@@ -273,7 +273,7 @@ def _multiply(a: Size, b: Size) -> Size:
         for right, y in rights.items():
             monomial = left + right
             if left and right:
-                if len(monomial) > _MOST_FACTORS or len(lefts) * len(rights) > _MOST_PRODUCTS:
+                if len(monomial) > _MAX_FACTORS or len(lefts) * len(rights) > _MAX_PRODUCTS:
                     raise TypeCheckError("a size is too large a product to multiply out")
                 monomial = tuple(sorted(monomial, key=lambda atom: atom.order))
             total[monomial] = total.get(monomial, 0) + x * y

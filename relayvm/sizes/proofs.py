@@ -4,18 +4,10 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from relayvm.sizes.polynomial import (
-    Atom,
-    Compound,
-    Size,
-    Symbol,
-    bounds,
-    split_linear,
-    terms,
-)
+from relayvm.sizes.polynomial import Atom, Compound, Size, Symbol, bounds, split_linear, terms
 
 # Each step of a proof removes one atom and may fork. Giving up only costs a run-time check.
-_MOST_STEPS = 6
+_MAX_STEPS = 6
 
 
 def prove(condition: Size) -> bool | None:
@@ -26,7 +18,7 @@ def prove(condition: Size) -> bool | None:
     return bool(condition) if isinstance(condition, int) else None
 
 
-def never_negative(size: Size, steps: int = _MOST_STEPS) -> bool:
+def never_negative(size: Size, steps: int = _MAX_STEPS) -> bool:
     low, high = bounds(size)
     if low >= 0 or high < 0 or steps == 0:
         return low >= 0
@@ -35,7 +27,7 @@ def never_negative(size: Size, steps: int = _MOST_STEPS) -> bool:
 
 @lru_cache(maxsize=1 << 14)
 def _never_negative_without_an_atom(size: Size, steps: int) -> bool:
-    """Replace one atom by whatever makes `size` least, and go on from there."""
+    """Replace one atom by whatever minimises `size`, and go on from there."""
     factors = {atom for monomial in terms(size) for atom in monomial}
     # Symbols go first, since an index's extent may cancel other atoms exactly.
     for atom in sorted(factors, key=lambda a: (isinstance(a, Symbol), a.order), reverse=True):

@@ -1,4 +1,4 @@
-"""What operators are made from. A definition imports all that it needs from here."""
+"""What operators are made from, gathered for those that are defined outside this package."""
 
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Scalar, as_index, as_scalar, checked, guard, select

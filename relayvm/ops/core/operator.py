@@ -51,17 +51,20 @@ class Operator(Op):
         definition: Callable[..., Any],
         reference: Callable[..., Any],
         samples: Sequence[Sample],
-        text_defaults: Mapping[str, Any] | None,
+        text_defaults: Mapping[str, Any] | None = None,
         weight_shapes: WeightShapes | None = None,
+        like: Operator | None = None,
     ) -> None:
         super().__init__(name)
         self._weight_shapes = weight_shapes
         self.define, self.reference, self.samples = definition, reference, tuple(samples)
         self.__doc__ = definition.__doc__
         hints = typing.get_type_hints(definition, include_extras=True)
-        found = inspect.signature(definition).parameters.values()
-        found_inputs = [p for p in found if p.kind is p.POSITIONAL_OR_KEYWORD]
-        attributes = [p for p in found if p.kind is p.KEYWORD_ONLY]
+        own = dict(inspect.signature(definition).parameters)
+        self._takes_block = any(p.kind is p.POSITIONAL_ONLY for p in own.values())
+        self.parameters: dict[str, inspect.Parameter] = like.parameters | own if like else own
+        found_inputs = [p for p in own.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
+        attributes = [p for p in self.parameters.values() if p.kind is p.KEYWORD_ONLY]
         self.inputs = tuple(_describe_input(p.name, hints.get(p.name)) for p in found_inputs)
         self.attributes = tuple(p.name for p in attributes)
         self.python_defaults = {p.name: p.default for p in attributes if p.default is not p.empty}
@@ -76,19 +79,21 @@ class Operator(Op):
         samples: Sequence[Sample],
         text_defaults: Mapping[str, Any] | None = None,
         weight_shapes: WeightShapes | None = None,
+        like: Operator | None = None,
     ) -> Callable[[Callable[..., Any]], Self]:
         """`@op` and `@composite`, which register a function as an operator.
 
-        For `op`, it maps `Tensor`s to a `Tensor` or a tuple of them. For `composite`, it takes
-        `(block, /, inputs...)` and builds Relay from other operators.
+        For `op`, it maps `Tensor`s to a `Tensor` or a tuple of them. For `composite`, it builds
+        Relay from other operators, and takes `block, /` before its inputs if it needs to add steps.
 
         `reference` is the same function in plain NumPy. `text_defaults` holds the attribute
         defaults that differ between Relay text and Python. `weight_shapes(shape, attrs)` lets
         inference type unannotated weights: given the first input's shape, it lists those of the
-        others, or none.
+        others, or none. With `like`, `**attrs` stands for the attributes of that operator, but for
+        those that the function names itself.
         """
         return lambda define: cls(
-            name or define.__name__, define, reference, samples, text_defaults, weight_shapes
+            name or define.__name__, define, reference, samples, text_defaults, weight_shapes, like
         )
 
     @property
@@ -223,7 +228,7 @@ class Composite(Operator):
 
     def expand(self, block: BlockBuilder, args: Sequence[Expr], attrs: Attrs) -> Expr:
         opened = [arg.fields if isinstance(arg, Tuple) else arg for arg in args]
-        result = self.define(block, *opened, **attrs)
+        result = self.define(*([block] if self._takes_block else []), *opened, **attrs)
         return Tuple(result) if isinstance(result, Sequence) else typing.cast(Expr, result)
 
     def _result_type(self, args: Sequence[Type], attrs: Attrs) -> Type:

@@ -47,6 +47,11 @@ def require_choice(value: str, choices: Collection[str], what: str) -> None:
         raise TypeCheckError(f'takes a {what} among {", ".join(choices)}, but got "{value}"')
 
 
+def require_multiple(size: Size, factor: Size, message: str) -> None:
+    """Require that `factor` divides `size`. `message` may quote `size`, and then `factor`."""
+    require(sizes.equal(size % factor, 0), message, *(size, factor)[: message.count("{}")])
+
+
 def same_size(a: Size, b: Size, what: str) -> Size:
     """Require two sizes to be equal, and return the simpler."""
     require(sizes.equal(a, b), f"needs equal {what}, but got {{}} and {{}}", a, b)

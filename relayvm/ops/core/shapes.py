@@ -19,6 +19,8 @@ from relayvm.sizes import Size
 Array: TypeAlias = np.ndarray[Any, Any]
 _Item = TypeVar("_Item")
 
+OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
+
 # Each float has all whole numbers up to this one.
 _WHOLE_FLOATS = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 
@@ -103,9 +105,20 @@ def reduce(operation: str, data: Tensor, axes: Sequence[int], *, keepdims: bool 
 
 def require_positions(count: Size, dtype: str) -> None:
     """Every position below `count` must be a value of `dtype`."""
-    most = _WHOLE_FLOATS.get(dtype) or int(dtypes.limits(dtype)[1])
-    if most < 2**63 - 1:
-        require(count <= most + 1, f"cannot number {{}} elements in {dtype}", count)
+    max_position = _WHOLE_FLOATS.get(dtype) or int(dtypes.limits(dtype)[1])
+    if max_position < 2**63 - 1:
+        require(count <= max_position + 1, f"cannot number {{}} elements in {dtype}", count)
+
+
+def checked_below(value: Scalar, limit: Scalar | Size, message: str) -> Scalar:
+    """`value` as an int64 from 0 up to `limit`, or else a failed run. `message` quotes both."""
+    wide = value.astype("int64")
+    return scalar.checked(wide, (wide >= 0) & (wide < limit), message, wide, limit)
+
+
+def exact(data: Array) -> Array:
+    """Floats as float64, so that a reference is at least as exact as a kernel."""
+    return data.astype(float) if data.dtype.name in dtypes.FLOATS else data
 
 
 def checked_index(index: Scalar, extent: Size) -> Size:
@@ -113,5 +126,4 @@ def checked_index(index: Scalar, extent: Size) -> Size:
     wide = index.astype("int64")
     position = wide if index.dtype.startswith("u") else scalar.select(wide < 0, wide + extent, wide)
     in_range = (position >= 0) & (position < extent)
-    message = "index {} is out of range for an axis of size {}"
-    return scalar.as_index(scalar.checked(position, in_range, message, wide, extent))
+    return scalar.as_index(scalar.checked(position, in_range, OUT_OF_RANGE, wide, extent))

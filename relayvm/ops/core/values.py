@@ -1,4 +1,4 @@
-"""Working out a small integer result as sizes, from the operator's own definition.
+"""Small integer results, worked out as sizes from the operator's own definition.
 
 This is what makes an exporter's Shape, Gather, Concat, Reshape chains vanish.
 """
@@ -127,30 +127,27 @@ def _value(node: Scalar, inputs: Mapping[Buffer, tuple[Size, ...]], at: dict[Sym
             ]
             for term in found if node.operation not in _WRAPPING else ():
                 _require_unwrapped(term, node.dtype)
-            total = reduce(operations[node.operation], found) if found else None
-            return (
-                of(identity_of(node.operation, node.dtype))
-                if total is None
-                else _exact(total, node.dtype)
-            )
+            if not found:
+                return of(identity_of(node.operation, node.dtype))
+            return _exact(reduce(operations[node.operation], found), node.dtype)
     raise _UnknownError
 
 
 def _require_unwrapped(value: Size, dtype: str) -> None:
-    """A lone symbol is taken to fit, which spares a loop's counter a check at each trip."""
+    """An int32 must not wrap. A lone symbol is taken to fit, so a loop's counter needs no check."""
     if dtype == "int32" and not isinstance(value, Symbol):
         fits = (value >= -(2**31)) & (value < 2**31)
         require(fits, "gets the size {}, which overflows int32; compute it in int64", value)
 
 
 def _exact(value: Size, dtype: str) -> Size:
-    """Kernels wrap and sizes do not, so keep only what looks like arithmetic on sizes."""
+    """`value`, if it fits or looks like arithmetic on sizes. Kernels wrap, and sizes do not."""
     low, high = dtypes.limits(dtype)
     if dtype == "bool" or (low <= sizes.bounds(value)[0] and sizes.bounds(value)[1] <= high):
         return int(value) if isinstance(value, int) else value
-    most = 2**24 if dtype == "int64" else 2**12
+    limit = 2**24 if dtype == "int64" else 2**12
     terms = sizes.terms(value).items()
-    is_modest = all(abs(c) <= most and len(set(factors)) == len(factors) for factors, c in terms)
+    is_modest = all(abs(c) <= limit and len(set(factors)) == len(factors) for factors, c in terms)
     is_from_shapes = not any(symbol.signed for symbol in sizes.symbols(value))
     if isinstance(value, int) or not (is_modest and is_from_shapes and dtype in ("int32", "int64")):
         raise _UnknownError

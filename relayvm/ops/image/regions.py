@@ -13,29 +13,13 @@ import numpy as np
 
 from relayvm import sizes
 from relayvm.kernel import scalar
-from relayvm.kernel.scalar import Operand
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    Index,
-    Integers,
-    NestBuilder,
-    Numbers,
-    Scalar,
-    Tensor,
-    as_index,
-    as_scalar,
-    case,
-    checked,
-    compute,
-    op,
-    require,
-    require_choice,
-    require_rank,
-    same_size,
-    select,
-    unflatten,
-)
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Operand, Scalar, as_index, as_scalar, select
+from relayvm.kernel.tensor import Index, Tensor, compute, unflatten
+from relayvm.ops.core.operator import Floats, Integers, Numbers, op
+from relayvm.ops.core.requirements import require, require_choice, same_size
+from relayvm.ops.core.samples import Sample, case
+from relayvm.ops.core.shapes import Array, checked_below, require_rank
 from relayvm.ops.elementwise import round_, round_away
 from relayvm.ops.image.sampling import (
     Tap,
@@ -48,14 +32,14 @@ from relayvm.ops.image.sampling import (
 from relayvm.ops.nn.windows import PerAxis, layout_order, per_axis, relayout
 from relayvm.sizes import Size
 
-_ROIS = np.array([[0, 1, 0.5, 9, 6.5], [1, -3, 2, 4, 30], [1, 5, 5, 5.2, 4]], "float32")
+
+def _on_rois(data: str, pooled_size: PerAxis, spatial_scale: float, **attrs: Any) -> Sample:
+    rois = np.array([[0, 1, 0.5, 9, 6.5], [1, -3, 2, 4, 30], [1, 5, 5, 5.2, 4]], "float32")
+    return case(data, rois, pooled_size=pooled_size, spatial_scale=spatial_scale, **attrs)
 
 
 def _image_number(number: Scalar, batch: Size) -> Scalar:
-    number = number.astype("int64")
-    return checked(
-        number, (number >= 0) & (number < batch), "has no image {} among {}", number, batch
-    )
+    return checked_below(number, batch, "has no image {} among {}")
 
 
 def _image_reference(data: Array, layout: str, number: Any) -> Any:
@@ -80,9 +64,8 @@ def _crop_reference(data: Array, boxes: Array, box_indices: Array, **attrs: Any)
         image = _image_reference(data, attrs["layout"], box_indices[box])
         last = np.array(image.shape[1:]) - 1
         start, end = boxes[box].reshape(2, 2) * last
-        at = start + (end - start) * [
-            p / (n - 1) if n > 1 else 0.5 for p, n in zip(place, shape, strict=True)
-        ]
+        along = [p / (n - 1) if n > 1 else 0.5 for p, n in zip(place, shape, strict=True)]
+        at = start + (end - start) * along
         if (at < 0).any() or (at > last).any():
             result[box, :, *place] = attrs["extrapolation_value"]
         else:
@@ -144,9 +127,8 @@ def crop_and_resize(
         if method == "bilinear":
             value = sample(images, image, (y, x), "linear", "edge")
         else:
-            value = sample(
-                images, image, (scalar.floor(y + 0.5), scalar.floor(x + 0.5)), "nearest", "edge"
-            )
+            nearest = scalar.floor(y + 0.5), scalar.floor(x + 0.5)
+            value = sample(images, image, nearest, "nearest", "edge")
         return select(inside, value.astype(out_dtype or data.dtype), extrapolation_value)
 
     return relayout(compute((count, images.shape[1], *shape), element), "NCHW", layout)
@@ -159,26 +141,20 @@ class _Bins:
     """
 
     def __init__(self, data: Tensor, rois: Tensor, pooled_size: PerAxis, layout: str) -> None:
-        self.images, self.shape = (
-            _images(data, layout, rois, 5),
-            per_axis(pooled_size, 2, "pooled_size"),
-        )
+        self.images = _images(data, layout, rois, 5)
+        self.shape = per_axis(pooled_size, 2, "pooled_size")
         self.nest, self.dtype = NestBuilder(), working_dtype(data)
         batch, self.channels = self.images.shape[:2]
         self._order = layout_order("NCHW", layout)
         extents = (rois.shape[0], *self.shape)
-        self.roi, *self.place = unflatten(
-            self.nest.tasks(sizes.product(extents), 30 * self.channels), extents
-        )
-        self._result = self.nest.output(
-            self._in_layout((extents[0], self.channels, *self.shape)), data.dtype
-        )
+        task = self.nest.tasks(sizes.product(extents), 30 * self.channels)
+        self.roi, *self.place = unflatten(task, extents)
+        shape = self._in_layout((rois.shape[0], self.channels, *self.shape))
+        self._result = self.nest.output(shape, data.dtype)
         self._totals = self.nest.scratch([self.channels], self.dtype)
         self._image = self.nest.index(_image_number(rois[self.roi, 0], batch))
-        self.edges = [
-            [rois[self.roi, column].astype(self.dtype) for column in pair]
-            for pair in ((2, 4), (1, 3))
-        ]
+        x1, y1, x2, y2 = (rois[self.roi, column].astype(self.dtype) for column in range(1, 5))
+        self.edges = [(y1, y2), (x1, x2)]
 
     def _in_layout(self, index: Index) -> Index:
         return tuple(index[axis] for axis in self._order)
@@ -207,9 +183,7 @@ def _bins_reference(
     for roi, *place in np.ndindex(len(rois), *shape):
         start, end = (rois[roi, 1:] * attrs["spatial_scale"]).reshape(2, 2)[:, ::-1]
         image = _image_reference(data, attrs["layout"], rois[roi, 0])
-        result[roi, :, *place] = pool(
-            image, start, end, np.array(place, start.dtype), np.array(shape, start.dtype)
-        )
+        result[roi, :, *place] = pool(image, start, end, *np.array([place, shape], start.dtype))
     return result.transpose(layout_order("NCHW", attrs["layout"]))
 
 
@@ -227,24 +201,16 @@ def _align_reference(data: Array, rois: Array, **attrs: Any) -> Array:
 
     def pool(image: Array, start: Array, end: Array, place: Array, shape: Array) -> Any:
         size = (end - start if attrs["aligned"] else np.maximum(end - start, 1)) / shape
-        counts = [
-            attrs["sample_ratio"] if attrs["sample_ratio"] > 0 else max(math.ceil(s), 0)
-            for s in size
-        ]
+        ratio = attrs["sample_ratio"]
+        counts = [ratio if ratio > 0 else max(math.ceil(s), 0) for s in size]
         first = start - 0.5 * attrs["aligned"] + place * size
-        found = np.array(
-            [
-                weighted_corners(image, first + np.add(k, 0.5) * size / counts)
-                for k in np.ndindex(*counts)
-            ]
-        )
-        if not len(found):
+        points = [first + np.add(k, 0.5) * size / counts for k in np.ndindex(*counts)]
+        if not points:
             return 0
-        return {
-            "avg": found.sum(1).mean(0),
-            "max": found.sum(1).max(0),
-            "max_corner": found.max((0, 1)),
-        }[attrs["mode"]]
+        found = np.array([weighted_corners(image, at) for at in points])
+        if attrs["mode"] == "max_corner":
+            return found.max((0, 1))
+        return found.sum(1).mean(0) if attrs["mode"] == "avg" else found.sum(1).max(0)
 
     return _bins_reference(data, rois, attrs, pool)
 
@@ -263,9 +229,8 @@ class _Samples:
         """Visit the two pixels of each position. Far outside the image, they have no weight."""
         dtype, last = self.start.dtype, self.length - 1
         with nest.loop(as_index(self.count)) as number:
-            at = self.start + (as_scalar(number, dtype) + 0.5) * self.size / self.count.astype(
-                dtype
-            )
+            middle = as_scalar(number, dtype) + 0.5
+            at = self.start + middle * self.size / self.count.astype(dtype)
             is_near = (at >= -1) & (at <= self.length)
             found = taps_at(nest.let(scalar.minimum(scalar.maximum(at, 0), last)), "linear")
             yield [
@@ -278,24 +243,9 @@ class _Samples:
     "vision.roi_align",
     reference=_align_reference,
     samples=[
-        case("f32[2, c, h, 6]", _ROIS, pooled_size=(2, 3), spatial_scale=0.5),
-        case(
-            "f32[2, 5, 6, c]",
-            _ROIS,
-            pooled_size=2,
-            spatial_scale=1.0,
-            sample_ratio=2,
-            layout="NHWC",
-            mode="max",
-        ),
-        case(
-            "f32[n, 2, 8, 6]",
-            _ROIS,
-            pooled_size=2,
-            spatial_scale=0.75,
-            mode="max_corner",
-            aligned=True,
-        ),
+        _on_rois("f32[2, c, h, 6]", (2, 3), 0.5),
+        _on_rois("f32[2, 5, 6, c]", 2, 1.0, sample_ratio=2, layout="NHWC", mode="max"),
+        _on_rois("f32[n, 2, 8, 6]", 2, 0.75, mode="max_corner", aligned=True),
     ],
 )
 def roi_align(
@@ -321,37 +271,26 @@ def roi_align(
     def samples(axis: int) -> _Samples:
         start, end = (edge * spatial_scale for edge in bins.edges[axis])
         length = bins.images.shape[2 + axis]
-        size = nest.let(
-            (end - start if aligned else scalar.maximum(end - start, 1)) / bins.shape[axis]
-        )
+        extent = end - start if aligned else scalar.maximum(end - start, 1)
+        size = nest.let(extent / bins.shape[axis])
         count = as_scalar(sample_ratio, "int64")
         if sample_ratio <= 0:
             count = nest.let(scalar.maximum(scalar.ceil(size).astype("int64"), 0))
             # A wild coordinate would otherwise keep the kernel busy for ever.
-            nest.check(
-                count <= 1024 + 4 * length,
-                "has a bin of {} pixels in an image of {}",
-                count,
-                length,
-            )
-        return _Samples(
-            nest.let(start - 0.5 * aligned + size * bins.place[axis]), size, count, length
-        )
+            message = "has a bin of {} pixels in an image of {}"
+            nest.check(count <= 1024 + 4 * length, message, count, length)
+        first = nest.let(start - 0.5 * aligned + size * bins.place[axis])
+        return _Samples(first, size, count, length)
 
     rows, columns = samples(0), samples(1)
     combine = Scalar.__add__ if mode == "avg" else scalar.maximum
+    combine_corners = scalar.maximum if mode == "max_corner" else Scalar.__add__
     bins.update(lambda channel, total: 0 if mode == "avg" else -math.inf)
     with rows.taps(nest) as ys, columns.taps(nest) as xs:
 
         def add_sample(channel: Size, total: Scalar) -> Scalar:
-            corners = [
-                y.weight * x.weight * bins.pixel(channel, y.position, x.position)
-                for y in ys
-                for x in xs
-            ]
-            return combine(
-                total, reduce(combine if mode == "max_corner" else Scalar.__add__, corners)
-            )
+            corners = [v * u * bins.pixel(channel, y, x) for y, v in ys for x, u in xs]
+            return combine(total, reduce(combine_corners, corners))
 
         bins.update(add_sample)
     count = (rows.count * columns.count).astype(bins.dtype)
@@ -364,9 +303,8 @@ def _pool_reference(data: Array, rois: Array, **attrs: Any) -> Array:
     def pool(image: Array, start: Array, end: Array, place: Array, shape: Array) -> Any:
         start, end = round_.reference(start), round_.reference(end)
         size = np.maximum(end - start + 1, 1) / shape
-        first, last = np.maximum(
-            [start + np.floor(place * size), start + np.ceil((place + 1) * size)], 0
-        ).astype(int)
+        edges = [start + np.floor(place * size), start + np.ceil((place + 1) * size)]
+        first, last = np.maximum(edges, 0).astype(int)
         window = image[:, first[0] : last[0], first[1] : last[1]]
         return window.max((1, 2)) if window.size else 0
 
@@ -377,8 +315,8 @@ def _pool_reference(data: Array, rois: Array, **attrs: Any) -> Array:
     "vision.roi_pool",
     reference=_pool_reference,
     samples=[
-        case("f32[2, c, h, 6]", _ROIS, pooled_size=(2, 3), spatial_scale=0.5),
-        case("f32[n, 9, 8, 3]", _ROIS, pooled_size=2, spatial_scale=1.0, layout="NHWC"),
+        _on_rois("f32[2, c, h, 6]", (2, 3), 0.5),
+        _on_rois("f32[n, 9, 8, 3]", 2, 1.0, layout="NHWC"),
     ],
 )
 def roi_pool(
@@ -392,10 +330,8 @@ def roi_pool(
         start, end = (round_away(edge * spatial_scale) for edge in bins.edges[axis])
         size, place = scalar.maximum(end - start + 1, 1) / bins.shape[axis], bins.place[axis]
         edges = start + scalar.floor(size * place), start + scalar.ceil(size * (place + 1))
-        return [
-            nest.index(sizes.clamp(whole_index(edge), 0, bins.images.shape[2 + axis]))
-            for edge in edges
-        ]
+        length = bins.images.shape[2 + axis]
+        return [nest.index(sizes.clamp(whole_index(edge), 0, length)) for edge in edges]
 
     (top, bottom), (left, right) = span(0), span(1)
     bins.update(lambda channel, total: -math.inf)

@@ -15,29 +15,12 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Constant, Expr, const
 from relayvm.kernel import scalar
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    Index,
-    Integers,
-    Scalar,
-    Tensor,
-    as_index,
-    case,
-    composite,
-    compute,
-    normalize_axes,
-    normalize_axis,
-    op,
-    reduce_over,
-    replaced,
-    require,
-    require_choice,
-    require_rank,
-    same_size,
-    select,
-)
-from relayvm.ops.core.operator import Composite
+from relayvm.kernel.scalar import Scalar, as_index, select
+from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
+from relayvm.ops.core.operator import Composite, Floats, Integers, composite, op
+from relayvm.ops.core.requirements import require, require_choice, same_size
+from relayvm.ops.core.samples import Sample, case
+from relayvm.ops.core.shapes import Array, normalize_axes, normalize_axis, replaced, require_rank
 from relayvm.ops.creation import iota
 from relayvm.ops.elementwise import abs_, ceil, floor, logical_and, maximum, minimum, round_, where
 from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, on_axis, size_value
@@ -139,17 +122,16 @@ class _Axis:
         centre = self.unscaled(pixel + 0.5)
         if transform == "tf_half_pixel_for_nn":
             return centre
-        return (
-            (centre - 0.5) * (1 - is_single) if transform == "pytorch_half_pixel" else centre - 0.5
-        )
+        if transform == "pytorch_half_pixel":
+            return (centre - 0.5) * (1 - is_single)
+        return centre - 0.5
 
     def reach(self, radius: int) -> Size:
         """A bound on how far a filter reaches once it is stretched against aliasing."""
         # With a scale, the size was rounded, and may stand for half a pixel less.
         halves = 2 * self.size - (self.scale is not None)
-        return sizes.maximum(
-            sizes.ceil_divide(2 * radius * self.length, sizes.maximum(halves, 1)), radius
-        )
+        stretched = sizes.ceil_divide(2 * radius * self.length, sizes.maximum(halves, 1))
+        return sizes.maximum(stretched, radius)
 
 
 def _real(size: Size) -> Expr:
@@ -164,18 +146,16 @@ def _repeats(axis: _Axis, method: str, transform: str, rounding: str) -> int | N
         return 1
     factor = sizes.divide_exactly(axis.size, axis.length)
     is_centred = "half_pixel" in transform and rounding.startswith("round")
-    is_plain = method == "nearest_neighbor" and (
-        is_centred or (transform, rounding) == ("asymmetric", "floor")
-    )
+    is_floored = (transform, rounding) == ("asymmetric", "floor")
+    is_plain = method == "nearest_neighbor" and (is_centred or is_floored)
     return factor if is_plain and isinstance(factor, int) else None
 
 
 def _repeated(data: Expr, axis: _Axis, times: int) -> Expr:
     if times == 1:
         return data
-    copies = broadcast_to(
-        expand_dims(data, axis.number + 1), replaced(data.shape, axis.number, axis.length, times)
-    )
+    shape = replaced(data.shape, axis.number, axis.length, times)
+    copies = broadcast_to(expand_dims(data, axis.number + 1), shape)
     return in_shape(copies, replaced(data.shape, axis.number, axis.size))
 
 
@@ -197,9 +177,8 @@ def _filtered(
     if method == "linear":
         weights = maximum(1 - distance, 0)
     else:
-        weights = where(
-            distance < 1, cubic_near(distance, alpha), cubic_far(minimum(distance, 2), alpha)
-        )
+        near, far = cubic_near(distance, alpha), cubic_far(minimum(distance, 2), alpha)
+        weights = where(distance < 1, near, far)
     if exclude_outside:
         weights = where(logical_and(pixels >= 0, pixels < _real(axis.length)), weights, 0)
     if exclude_outside or antialias:
@@ -233,7 +212,7 @@ def _nearest_reference(at: Any, rounding: str) -> int:
     return int(low + thresholds.get(rounding, at - low >= 0.5))
 
 
-def resize_reference(data: Array, scales: Array, roi: Array, **attrs: Any) -> Array:
+def _resize_reference(data: Array, scales: Array, roi: Array, **attrs: Any) -> Array:
     method, transform = attrs["method"], attrs["coordinate_transformation_mode"]
     result = data if method == "nearest_neighbor" else data.astype(float)
     for number, (axis, size) in enumerate(zip(attrs["axes"], attrs["size"], strict=True)):
@@ -241,24 +220,21 @@ def resize_reference(data: Array, scales: Array, roi: Array, **attrs: Any) -> Ar
         if size and not length:
             raise ValueError("cannot resize an empty axis")
         scale = Fraction(float(scales[number])) if len(scales) else Fraction(size, length or 1)
-        crop = (
-            [Fraction(float(end)) for end in roi.reshape(2, -1)[:, number]] if len(roi) else (0, 1)
-        )
+        ends = roi.reshape(2, -1)[:, number] if len(roi) else (0, 1)
+        crop = [Fraction(float(end)) for end in ends]
         resized = np.empty((size, *rows.shape[1:]), rows.dtype)
         for x, at in enumerate(_positions_reference(length, size, scale, crop, transform)):
             if transform == "tf_crop_and_resize" and not 0 <= at <= length - 1:
                 resized[x] = attrs["extrapolation_value"]
             elif method == "nearest_neighbor":
                 at = float(np.float32(at)) if len(scales) else at
-                resized[x] = rows[
-                    np.clip(_nearest_reference(at, attrs["rounding_method"]), 0, length - 1)
-                ]
+                nearest = _nearest_reference(at, attrs["rounding_method"])
+                resized[x] = rows[np.clip(nearest, 0, length - 1)]
             else:
                 shrink = min(float(scale), 1) if attrs["antialias"] else 1
                 pixels = np.arange(math.floor(at - 2 / shrink), math.ceil(at + 2 / shrink))
-                weights = filter_reference(
-                    (pixels - float(at)) * shrink, method, attrs["cubic_alpha"]
-                )
+                distances = (pixels - float(at)) * shrink
+                weights = filter_reference(distances, method, attrs["cubic_alpha"])
                 if attrs["cubic_exclude"]:
                     weights = weights * ((pixels >= 0) & (pixels < length))
                 pixels, weights = pixels[weights != 0].clip(0, length - 1), weights[weights != 0]
@@ -267,61 +243,41 @@ def resize_reference(data: Array, scales: Array, roi: Array, **attrs: Any) -> Ar
     return result
 
 
-_NONE, _N = NOTHING.data, Symbol.named("n")
+def _case(data: str, scales: Any = NOTHING.data, roi: Any = NOTHING.data, **attrs: Any) -> Sample:
+    transform = attrs.pop("transform", "half_pixel")
+    return case(data, scales, roi, coordinate_transformation_mode=transform, **attrs)
+
+
+_N, _NEAREST = Symbol.named("n"), "nearest_neighbor"
 
 
 @composite(
     "image.resize",
-    reference=resize_reference,
+    reference=_resize_reference,
     samples=[
+        *(_case("f32[2, m]", size=(_N,), axes=(1,), transform=each) for each in _TRANSFORMS[:-1]),
         *(
-            case(
-                "f32[2, m]",
-                _NONE,
-                _NONE,
-                size=(_N,),
-                axes=(1,),
-                coordinate_transformation_mode=transform,
-            )
-            for transform in _TRANSFORMS[:-1]
+            _case("i8[m, 4]", size=(6, 12), axes=(0, 1), method=_NEAREST, rounding_method=each)
+            for each in _ROUNDINGS
         ),
-        *(
-            case(
-                "i8[m, 4]",
-                _NONE,
-                _NONE,
-                size=(6, 12),
-                axes=(0, 1),
-                method="nearest_neighbor",
-                rounding_method=rounding,
-            )
-            for rounding in _ROUNDINGS
-        ),
-        case("f32[m, 9]", _NONE, _NONE, size=(5, 4), axes=(0, 1), method="cubic", antialias=True),
-        case(
+        _case("f32[m, 9]", size=(5, 4), axes=(0, 1), method="cubic", antialias=True),
+        _case(
             "f16[9]",
-            np.array([0.6], "float32"),
-            _NONE,
+            np.array([0.6], "f4"),
             size=(5,),
             axes=(0,),
             antialias=True,
             cubic_exclude=True,
         ),
-        case(
-            "f32[9]",
-            np.array([1.3], "float32"),
-            _NONE,
-            size=(11,),
-            axes=(0,),
-            coordinate_transformation_mode="half_pixel_symmetric",
+        _case(
+            "f32[9]", np.array([1.3], "f4"), size=(11,), axes=(0,), transform="half_pixel_symmetric"
         ),
-        case(
+        _case(
             "f32[9, 4]",
-            _NONE,
-            "f32[4] in -0.3..1.3",
+            roi="f32[4] in -0.3..1.3",
             size=(_N, 3),
             axes=(0, -1),
-            coordinate_transformation_mode="tf_crop_and_resize",
+            transform="tf_crop_and_resize",
             extrapolation_value=7.0,
         ),
     ],
@@ -355,15 +311,14 @@ def resize(
     require_choice(rounding_method, list(_ROUNDINGS), "rounding_method")
     if len(size) != count:
         raise TypeCheckError(f"needs {count} sizes, but got {len(size)}")
-    factors: Sequence[Expr | None] = (
-        [None] * count if scales.shape == (0,) else _reals(scales, count, "scales")
-    )
+    factors = [] if scales.shape == (0,) else _reals(scales, count, "scales")
     ends = _reals(roi, 2 * count, "roi") if transform == "tf_crop_and_resize" else []
 
     result = data.astype("float32") if data.dtype in dtypes.HALVES and _RADII[method] else data
     for index, number in enumerate(normalize_axes(axes, data.rank)):
+        scale = factors[index] if factors else None
         crop = (ends[index], ends[count + index]) if ends else None
-        axis = _Axis(number, data.shape[number], size[index], factors[index], crop)
+        axis = _Axis(number, data.shape[number], size[index], scale, crop)
         if times := _repeats(axis, method, transform, rounding_method):
             result = _repeated(result, axis, times)
             continue
@@ -376,19 +331,17 @@ def resize(
         else:
             result = _filtered(result, axis, at, method, cubic_alpha, cubic_exclude, antialias)
         if crop:
-            inside = on_axis(
-                logical_and(at >= 0, at <= _real(axis.length - 1)), result, number, "roi"
-            )
+            inside = logical_and(at >= 0, at <= _real(axis.length - 1))
+            inside = on_axis(inside, result, number, "roi")
             result = where(inside, result, const(extrapolation_value, result.dtype))
     return in_dtype(result, data.dtype)
 
 
 def _require_pixels(block: BlockBuilder, axis: _Axis) -> None:
-    """`take` finds an empty axis only by reading it, which it never does for an empty result."""
+    """Refuse an empty axis. `take` would find it only by reading, which an empty result skips."""
     has_pixels = (axis.length > 0) | sizes.equal(axis.size, 0)
     if not sizes.prove(has_pixels):
-        complaint = {"operator": "image.resize", "message": _EMPTY_AXIS, "details": [axis.size]}
-        block.emit(check(condition=has_pixels, **complaint))
+        block.emit(check(has_pixels, "image.resize", _EMPTY_AXIS, [axis.size]))
 
 
 def _reals(vector: Expr, count: int, what: str) -> list[Expr]:
@@ -399,55 +352,40 @@ def _reals(vector: Expr, count: int, what: str) -> list[Expr]:
 _METHOD_ALIASES = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
 
-def _general_attrs(
-    count: int,
-    size: PerAxis,
-    layout: str,
-    method: str,
-    coordinate_transformation_mode: str,
-    rounding_method: str = "",
-    **others: Any,
-) -> dict[str, Any]:
-    """The attributes of `image.resize` for those of Relay's operators."""
+def _axes(layout: str, count: int) -> list[int]:
     letters = spatial_letters(count)
     if not set(letters) <= set(layout):
         raise TypeCheckError(f'needs a layout with the axes {letters}, but got "{layout}"')
-    usual = "round" if coordinate_transformation_mode == "align_corners" else "floor"
-    return (
-        resize.python_defaults
-        | others
-        | {
-            "size": per_axis(size, count, "size"),
-            "axes": [layout.index(letter) for letter in letters],
-            "method": _METHOD_ALIASES.get(method, method),
-            "coordinate_transformation_mode": coordinate_transformation_mode,
-            "rounding_method": rounding_method or usual,
-        }
-    )
+    return [layout.index(letter) for letter in letters]
+
+
+def _general_attrs(count: int, layout: str, **attrs: Any) -> dict[str, Any]:
+    """The attributes of `image.resize` for those of Relay's operators."""
+    usual = "round" if attrs["coordinate_transformation_mode"] == "align_corners" else "floor"
+    attrs["axes"] = _axes(layout, count)
+    attrs["size"] = per_axis(attrs["size"], count, "size")
+    attrs["method"] = _METHOD_ALIASES.get(attrs["method"], attrs["method"])
+    attrs["rounding_method"] = attrs.get("rounding_method") or usual
+    return resize.python_defaults | attrs
 
 
 def _resized(data: Expr, roi: Expr, count: int, out_dtype: str | None = None, **attrs: Any) -> Expr:
     require_rank(data, len(attrs["layout"]), f"data in layout {attrs['layout']}")
     is_exact = attrs["method"] == "nearest_neighbor" or data.dtype in dtypes.FLOATS
     source = data if is_exact else data.astype("float32")
-    return in_dtype(
-        resize(source, NOTHING, roi, **_general_attrs(count, **attrs)), out_dtype or data.dtype
-    )
+    result = resize(source, NOTHING, roi, **_general_attrs(count, **attrs))
+    return in_dtype(result, out_dtype or data.dtype)
 
 
-def _resized_reference(
-    data: Array, roi: Any, count: int, out_dtype: Any = None, **attrs: Any
-) -> Array:
+def _resized_reference(data: Array, roi: Any, count: int, **attrs: Any) -> Array:
     ends = np.zeros(2 * count) if roi is None else np.array(roi)
-    return resize_reference(data, NOTHING.data, ends, **_general_attrs(count, **attrs))
+    return _resize_reference(data, NOTHING.data, ends, **_general_attrs(count, **attrs))
 
 
 def _resize(count: int) -> Composite:
     letters, others = spatial_letters(count), ", 3" * (count - 1)
 
     def definition(
-        block: BlockBuilder,
-        /,
         data: Expr,
         *,
         size: PerAxis,
@@ -521,38 +459,13 @@ resize1d, resize2d, resize3d = map(_resize, (1, 2, 3))
     ),
     samples=[case("f32[n, 2, h, 4]", "i64[2] in 1..9", "f32[4]")],
     text_defaults={"rounding_method": "round"},
+    like=resize2d,
 )
 def dynamic_resize2d(
-    block: BlockBuilder,
-    /,
-    data: Expr,
-    size: Expr,
-    roi: Expr,
-    *,
-    layout: str = "NCHW",
-    method: str = "linear",
-    coordinate_transformation_mode: str = "half_pixel",
-    rounding_method: str = "",
-    cubic_alpha: float = -0.5,
-    cubic_exclude: int = 0,
-    extrapolation_value: float = 0.0,
-    out_dtype: str | None = None,
+    block: BlockBuilder, /, data: Expr, size: Expr, roi: Expr, **attrs: Any
 ) -> Expr:
     """`image.resize2d`, with `size` and `roi` as tensors."""
-    return _resized(
-        data,
-        roi,
-        2,
-        out_dtype,
-        size=block.read_sizes(size, "size", signed=False),
-        layout=layout,
-        method=method,
-        coordinate_transformation_mode=coordinate_transformation_mode,
-        rounding_method=rounding_method,
-        cubic_alpha=cubic_alpha,
-        cubic_exclude=cubic_exclude,
-        extrapolation_value=extrapolation_value,
-    )
+    return _resized(data, roi, 2, size=block.read_sizes(size, "size", signed=False), **attrs)
 
 
 def _scaled_size(block: BlockBuilder, length: Size, scale: Expr | float) -> Size:
@@ -562,13 +475,8 @@ def _scaled_size(block: BlockBuilder, length: Size, scale: Expr | float) -> Size
         return block.read_sizes(floor(exact + 0.5).astype("int64"), "size", signed=False)[0]
     if not 0 < scale < math.inf:
         raise TypeCheckError(f"needs a positive scale, but got {scale}")
-    ratio = _as_ratio(scale)
+    ratio = Fraction(scale).limit_denominator(1 << 20)  # Small enough for arithmetic on sizes.
     return (2 * length * ratio.numerator + ratio.denominator) // (2 * ratio.denominator)
-
-
-def _as_ratio(scale: float) -> Fraction:
-    """The fraction that a scale stands for, in terms small enough for arithmetic on sizes."""
-    return Fraction(scale).limit_denominator(1 << 20)
 
 
 def _upsampled(
@@ -580,32 +488,18 @@ def _upsampled(
     transform: str,
 ) -> Expr:
     require_rank(data, len(layout), f"data in layout {layout}")
-    axes = _general_attrs(len(scales), 0, layout, method, transform)["axes"]
-    size = [
-        _scaled_size(block, data.shape[a], scale) for a, scale in zip(axes, scales, strict=True)
-    ]
-    return _resized(
-        data,
-        NOTHING,
-        len(scales),
-        size=size,
-        layout=layout,
-        method=method,
-        coordinate_transformation_mode=transform,
-    )
+    lengths = [data.shape[axis] for axis in _axes(layout, len(scales))]
+    size = [_scaled_size(block, *pair) for pair in zip(lengths, scales, strict=True)]
+    attrs = {"layout": layout, "method": method, "coordinate_transformation_mode": transform}
+    return _resized(data, NOTHING, len(scales), None, size=size, **attrs)
 
 
 def _upsampling_reference(data: Array, *scales: Any, **attrs: Any) -> Array:
-    scales = scales or tuple(
-        attrs.pop(f"scale_{axis}") for axis in "dhw" if f"scale_{axis}" in attrs
-    )
+    scales = scales or tuple(attrs[f"scale_{axis}"] for axis in "dhw" if f"scale_{axis}" in attrs)
     if "align_corners" in attrs:
         attrs["coordinate_transformation_mode"] = _transform(attrs.pop("align_corners"))
     lengths = [data.shape[attrs["layout"].index(axis)] for axis in spatial_letters(len(scales))]
-    size = [
-        math.floor(length * float(scale) + 0.5)
-        for length, scale in zip(lengths, scales, strict=True)
-    ]
+    size = [math.floor(n * float(scale) + 0.5) for n, scale in zip(lengths, scales, strict=True)]
     return _resized_reference(data, None, len(scales), size=size, **attrs)
 
 
@@ -641,20 +535,13 @@ def upsampling(
     "dyn.nn.upsampling",
     reference=_upsampling_reference,
     samples=[case("f32[1, 2, h, 3]", "f32[] in 1..3", "f64[] in 1..3", method="bilinear")],
+    like=upsampling,
 )
 def dynamic_upsampling(
-    block: BlockBuilder,
-    /,
-    data: Expr,
-    scale_h: Expr,
-    scale_w: Expr,
-    *,
-    layout: str = "NCHW",
-    method: str = "nearest_neighbor",
-    align_corners: bool = False,
-) -> Expr:
+    block: BlockBuilder, /, data: Expr, scale_h: Expr, scale_w: Expr, **attrs: Any
+) -> Any:
     """`nn.upsampling`, with the scales as tensors."""
-    return _upsampled(block, data, (scale_h, scale_w), layout, method, _transform(align_corners))
+    return upsampling.define(block, data, scale_h=scale_h, scale_w=scale_w, **attrs)
 
 
 @composite(
@@ -686,19 +573,11 @@ def upsampling3d(
     "dyn.nn.upsampling3d",
     reference=_upsampling_reference,
     samples=[case("f32[1, 2, d, 2, 3]", *["f32[] in 1..3"] * 3)],
+    like=upsampling3d,
 )
 def dynamic_upsampling3d(
-    block: BlockBuilder,
-    /,
-    data: Expr,
-    scale_d: Expr,
-    scale_h: Expr,
-    scale_w: Expr,
-    *,
-    layout: str = "NCDHW",
-    method: str = "nearest_neighbor",
-    coordinate_transformation_mode: str = "half_pixel",
-) -> Expr:
+    block: BlockBuilder, /, data: Expr, scale_d: Expr, scale_h: Expr, scale_w: Expr, **attrs: Any
+) -> Any:
     """`nn.upsampling3d`, with the scales as tensors."""
-    scales = (scale_d, scale_h, scale_w)
-    return _upsampled(block, data, scales, layout, method, coordinate_transformation_mode)
+    scales = {"scale_d": scale_d, "scale_h": scale_h, "scale_w": scale_w}
+    return upsampling3d.define(block, data, **scales, **attrs)

@@ -10,25 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relayvm import dtypes, sizes
+from relayvm import sizes
 from relayvm.kernel import scalar
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    Index,
-    Scalar,
-    Tensor,
-    as_index,
-    as_scalar,
-    case,
-    compute,
-    guard,
-    op,
-    require,
-    require_choice,
-    require_rank,
-    same_size,
-)
+from relayvm.kernel.scalar import Scalar, as_index, as_scalar, guard
+from relayvm.kernel.tensor import Index, Tensor, compute
+from relayvm.ops.core.operator import Floats, op
+from relayvm.ops.core.requirements import require, require_choice, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, exact, require_rank
 from relayvm.ops.nn.padding import fold_inside
 from relayvm.ops.nn.windows import is_inside, spatial_letters
 from relayvm.sizes import Size, Symbol
@@ -66,9 +55,8 @@ def whole_index(position: Scalar) -> Size:
 def taps_at(position: Scalar, method: str) -> list[Tap]:
     """The pixels for method "nearest", which rounds halves to even, "linear" or "cubic"."""
     if method == "nearest":
-        return [
-            Tap(whole_index(scalar.apply("round_even", position)), as_scalar(1, position.dtype))
-        ]
+        nearest = whole_index(scalar.apply("round_even", position))
+        return [Tap(nearest, as_scalar(1, position.dtype))]
     low, past = whole_index(scalar.floor(position)), position - scalar.floor(position)
     if method == "linear":
         return [Tap(low, 1 - past), Tap(low + 1, past)]
@@ -109,22 +97,17 @@ def filter_reference(distance: Any, method: str, alpha: float = _CUBIC_ALPHA) ->
 
 def sample_reference(channels: Array, at: Sequence[float], method: str, border: Any) -> Any:
     """Each of `channels` at one fractional position."""
-    result = channels.astype(float) if channels.dtype.name in dtypes.FLOATS else channels
+    result = exact(channels)
     for position in map(float, at):
         length = result.shape[1]
         if not math.isfinite(position) and method != "nearest":
             return np.full(len(channels), np.nan)
         position = min(max(float(np.nan_to_num(position)), -_FARTHEST), _FARTHEST)
-        pixels = (
-            np.array([round(position)])
-            if method == "nearest"
-            else math.floor(position) + np.arange(-1, 3)
-        )
-        weights = (
-            np.ones(1, result.dtype)
-            if method == "nearest"
-            else filter_reference(pixels - position, method)
-        )
+        if method == "nearest":
+            pixels, weights = np.array([round(position)]), np.ones(1, result.dtype)
+        else:
+            pixels = math.floor(position) + np.arange(-1, 3)
+            weights = filter_reference(pixels - position, method)
         if border == "zeros":
             inside = (pixels >= 0) & (pixels < length)
             pixels, weights = pixels[inside], weights[inside]

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from relayvm.errors import TypeCheckError
-from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
-from relayvm.ops.core import Array, case, composite, require_choice, require_rank
+from relayvm.ops.core.operator import composite
+from relayvm.ops.core.requirements import require_choice
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, require_rank
 from relayvm.ops.helpers import in_layout, in_shape
 from relayvm.ops.nn.padding import padded
 from relayvm.ops.nn.windows import layout_order
@@ -53,9 +55,7 @@ def _depth_to_space_reference(data: Array, block_size: int, layout: str, mode: s
         case("i8[1, 2, w, 18]", block_size=3, layout="NHWC", mode="CRD"),
     ],
 )
-def depth_to_space(
-    block: BlockBuilder, /, data: Expr, *, block_size: int, layout: str = "NCHW", mode: str = "DCR"
-) -> Expr:
+def depth_to_space(data: Expr, *, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Expr:
     """Channels spread over square blocks. In mode "DCR" the channel varies fastest."""
     deep, data = _deep_layout(block_size, mode), in_layout(data, layout, "NCHW")
     batch, depth, height, width = data.shape
@@ -85,9 +85,7 @@ def _space_to_depth_reference(data: Array, block_size: int, layout: str, mode: s
         case("i8[1, 3, 6, c]", block_size=3, layout="NHWC", mode="CRD"),
     ],
 )
-def space_to_depth(
-    block: BlockBuilder, /, data: Expr, *, block_size: int, layout: str = "NCHW", mode: str = "DCR"
-) -> Expr:
+def space_to_depth(data: Expr, *, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Expr:
     """The inverse of `depth_to_space`."""
     deep, data = _deep_layout(block_size, mode), in_layout(data, layout, "NCHW")
     batch, channels = data.shape[:2]
@@ -134,8 +132,6 @@ def _space_to_batch_reference(
     ],
 )
 def space_to_batch_nd(
-    block: BlockBuilder,
-    /,
     data: Expr,
     *,
     block_shape: Sequence[int],
@@ -173,12 +169,7 @@ def _batch_to_space_reference(
     ],
 )
 def batch_to_space_nd(
-    block: BlockBuilder,
-    /,
-    data: Expr,
-    *,
-    block_shape: Sequence[int],
-    crops: Sequence[Sequence[Size]],
+    data: Expr, *, block_shape: Sequence[int], crops: Sequence[Sequence[Size]]
 ) -> Expr:
     """The inverse of `space_to_batch_nd`."""
     widths, count = _edges(data, block_shape, crops, -1), len(block_shape)

@@ -7,35 +7,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
-from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Call, Expr
-from relayvm.kernel.scalar import flat_index
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    Index,
-    Numbers,
-    Scalar,
-    Tensor,
-    case,
-    composite,
-    compute,
-    guard,
-    op,
-    reduce_over,
-    require,
-    require_rank,
-    same_size,
-    unflatten,
-)
-from relayvm.ops.core.operator import Composite, Primitive
-from relayvm.ops.core.samples import Sample
+from relayvm.kernel.scalar import Scalar, flat_index, guard
+from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over, unflatten
+from relayvm.ops.core.operator import Composite, Floats, Numbers, Primitive, composite, op
+from relayvm.ops.core.requirements import require, require_multiple, same_size
+from relayvm.ops.core.samples import Sample, case
+from relayvm.ops.core.shapes import Array, require_rank
 from relayvm.ops.helpers import checked_shape, in_layout, in_shape
 from relayvm.ops.image.sampling import sample, sample_reference, working_dtype
 from relayvm.ops.nn import weights
@@ -58,20 +43,18 @@ from relayvm.ops.shape import transpose
 from relayvm.ops.slices import strided_slice
 from relayvm.sizes import Size
 
+CHANNELS_LAST = {"data_layout": "NHWC", "kernel_layout": "HWIO"}
+
 
 def _convolve(
     data: Tensor, weight: Tensor, windows: list[Window], groups: int, out_dtype: str
 ) -> Tensor:
-    """`data` is channel-first, and `weight` is (outputs, inputs per group, window...)."""
+    """Convolves channel-first `data` with `weight`: (outputs, inputs per group, window...)."""
     batch, channels, *lengths = data.shape
     outputs, inputs, *window = weight.shape
     require(groups > 0, "needs at least one group")
     same_size(channels, inputs * groups, "channels in the data and the weight")
-    require(
-        sizes.equal(outputs % groups, 0),
-        f"cannot share {{}} outputs among {groups} groups",
-        outputs,
-    )
+    require_multiple(outputs, groups, f"cannot share {{}} outputs among {groups} groups")
     is_padded = any(w.before != 0 or w.after != 0 for w in windows)
 
     def element(i: Index) -> Scalar:
@@ -88,20 +71,20 @@ def _convolve(
     return compute((batch, outputs, *map(Window.count, windows, lengths)), element)
 
 
+def _steps(attrs: dict[str, Any]) -> dict[str, PerAxis]:
+    return {name: attrs[name] for name in ("strides", "dilation", "padding")}
+
+
 def convolve_reference(
     data: Array, weight: Array, windows: list[Window], groups: int, out_dtype: str
 ) -> Any:
     data, weight = for_products(data, out_dtype), for_products(weight, out_dtype)
     total = 0
     for offset, view in reference_views(data, windows, 0):
-        pairs = zip(
-            np.split(view, groups, 1),
-            np.split(np.moveaxis(weight, (0, 1), (-2, -1))[offset], groups),
-            strict=True,
-        )
-        total += np.concatenate(
-            [np.einsum("nc...,oc->no...", x, w, optimize=True) for x, w in pairs], 1
-        )
+        taps = np.moveaxis(weight, (0, 1), (-2, -1))[offset]
+        pairs = zip(np.split(view, groups, 1), np.split(taps, groups), strict=True)
+        products = [np.einsum("nc...,oc->no...", x, w, optimize=True) for x, w in pairs]
+        total += np.concatenate(products, 1)
     return total
 
 
@@ -125,16 +108,13 @@ def _convolution(count: int, *samples: Sample) -> Primitive:
         out_dtype: str = "",
     ) -> Tensor:
         """The correlation of `data` with each filter of `weight`. `I` counts one group's inputs."""
-        data, weight = (
-            relayout(data, data_layout, data_first),
-            relayout(weight, kernel_layout, kernel_first),
-        )
+        data = relayout(data, data_layout, data_first)
+        weight = relayout(weight, kernel_layout, kernel_first)
         if channels is not None:
             same_size(weight.shape[0], channels, "filters and channels")
         if kernel_size is not None:
-            for size, stated in zip(
-                weight.shape[2:], per_axis(kernel_size, count, "kernel_size"), strict=True
-            ):
+            window = per_axis(kernel_size, count, "kernel_size")
+            for size, stated in zip(weight.shape[2:], window, strict=True):
                 same_size(size, stated, "filter and kernel sizes")
         windows = make_windows(weight.shape[2:], strides, dilation, padding)
         result = _convolve(data, weight, windows, groups, out_dtype)
@@ -143,13 +123,10 @@ def _convolution(count: int, *samples: Sample) -> Primitive:
     def reference(data: Array, weight: Array, **attrs: Any) -> Any:
         data = data.transpose(layout_order(attrs["data_layout"], data_first))
         weight = weight.transpose(layout_order(attrs["kernel_layout"], kernel_first))
-        windows = make_windows(
-            weight.shape[2:], attrs["strides"], attrs["dilation"], attrs["padding"]
-        )
+        windows = make_windows(weight.shape[2:], **_steps(attrs))
         result = convolve_reference(data, weight, windows, attrs["groups"], attrs["out_dtype"])
-        return result.transpose(
-            layout_order(data_first, attrs["out_layout"] or attrs["data_layout"])
-        )
+        order = layout_order(data_first, attrs["out_layout"] or attrs["data_layout"])
+        return result.transpose(order)
 
     name = f"nn.conv{count}d"
     return op(name, reference=reference, samples=samples, weight_shapes=weights.filters)(definition)
@@ -164,14 +141,7 @@ conv2d = _convolution(
     2,
     case("f32[n, 3, h, w]", "f32[18, 3, 3, 2]", padding=(1, 1), strides=(2, 1)),
     case("f32[1, 4, h, 9]", "f32[6, 2, 1, 3]", groups=2, dilation=(1, 2)),
-    case(
-        "f32[n, h, 5, 9]",
-        "f32[3, 3, 1, 9]",
-        groups=9,
-        padding=1,
-        data_layout="NHWC",
-        kernel_layout="HWIO",
-    ),
+    case("f32[n, h, 5, 9]", "f32[3, 3, 1, 9]", groups=9, padding=1, **CHANNELS_LAST),
     case("f32[1, 3, h, 4]", "f32[6, 1, 1, 1]", groups=3, out_layout="NHWC"),
     case("i8[1, 2, h, 5]", "i8[3, 2, 1, 2]", out_dtype="int32"),
 )
@@ -238,12 +208,7 @@ def col2im(
     for step in (step for w in windows for step in (w.size, w.stride, w.dilation)):
         require(step > 0, "needs a positive block, stride and dilation, but got {}", step)
     volume = sizes.product(block_shape)
-    require(
-        sizes.equal(data.shape[1] % volume, 0),
-        "cannot cut {} channels into blocks of {}",
-        data.shape[1],
-        volume,
-    )
+    require_multiple(data.shape[1], volume, "cannot cut {} channels into blocks of {}")
     turns = [sizes.ceil_divide(w.size, w.stride) if w.dilation == 1 else w.size for w in windows]
 
     def element(i: Index) -> Scalar:
@@ -259,7 +224,7 @@ def col2im(
 
 
 def _by_blocks(data: Expr, weight: Expr, windows: list[Window], out_dtype: str) -> Expr:
-    """Each input element gives a block, in one matrix product, and the blocks are added up."""
+    """A transposed convolution as one product, whose blocks, one to an element, are added up."""
     groups, inputs, outputs, *window = weight.shape
     count = len(windows)
     filters = in_shape(
@@ -267,10 +232,7 @@ def _by_blocks(data: Expr, weight: Expr, windows: list[Window], out_dtype: str) 
         (groups * outputs * sizes.product(window), inputs, *[1] * count),
     )
     blocks = CONVOLUTIONS[count](data, filters, groups=groups, out_dtype=out_dtype)
-    shape = [
-        w.position(n - 1, w.size - 1) + 1 - w.after
-        for w, n in zip(windows, data.shape[2:], strict=True)
-    ]
+    shape = [w.span(n) - w.before - w.after for w, n in zip(windows, data.shape[2:], strict=True)]
     return col2im(
         blocks,
         image_shape=shape,
@@ -286,7 +248,7 @@ def _has_equal_phases(window: Window) -> bool:
 
 
 def _by_phases(data: Expr, weight: Expr, windows: list[Window], out_dtype: str) -> Expr:
-    """One convolution gives each phase of the stride as channels, which are then interleaved."""
+    """A transposed convolution as an ordinary one with channels for each phase, interleaved."""
     groups, inputs, outputs = weight.shape[:3]
     count, strides = len(windows), [w.stride for w in windows]
     taps = [w.size // w.stride for w in windows]
@@ -334,10 +296,8 @@ def _transposed_windows(
 ) -> list[Window]:
     """The windows, with `output_padding` taken off the trailing padding."""
     extras = per_axis(output_padding, len(shape), "output_padding")
-    return [
-        Window(w.size, w.stride, w.dilation, w.before, w.after - extra)
-        for w, extra in zip(make_windows(shape, **steps), extras, strict=True)
-    ]
+    windows = make_windows(shape, **steps)
+    return [replace(w, after=w.after - extra) for w, extra in zip(windows, extras, strict=True)]
 
 
 def _transposed_reference(data: Array, weight: Array, **attrs: Any) -> Any:
@@ -345,8 +305,8 @@ def _transposed_reference(data: Array, weight: Array, **attrs: Any) -> Any:
     data = data.transpose(layout_order(attrs["data_layout"], f"NC{letters}"))
     weight = weight.transpose(layout_order(attrs["kernel_layout"], f"IO{letters}"))
     data, weight = (for_products(x, attrs["out_dtype"]) for x in (data, weight))
-    steps = {name: attrs[name] for name in ("strides", "dilation", "padding")}
-    windows: Any = _transposed_windows(weight.shape[2:], attrs["output_padding"], **steps)
+
+    windows: Any = _transposed_windows(weight.shape[2:], attrs["output_padding"], **_steps(attrs))
     shape = [
         (n - 1) * w.stride + (w.size - 1) * w.dilation + 1 - w.before - w.after
         for w, n in zip(windows, data.shape[2:], strict=True)
@@ -363,8 +323,6 @@ def _transposed_convolution(count: int, *samples: Sample) -> Composite:
     data_first, kernel_first = f"NC{letters}", f"IO{letters}"
 
     def definition(
-        block: BlockBuilder,
-        /,
         data: Expr,
         weight: Expr,
         *,
@@ -403,10 +361,8 @@ def _transposed_convolution(count: int, *samples: Sample) -> Composite:
         result = spread(data, weight, windows, out_dtype)
         return in_layout(result, data_first, out_layout or data_layout)
 
-    name = f"nn.conv{count}d_transpose"
-    register = composite(
-        name, reference=_transposed_reference, samples=samples, weight_shapes=weights.filters
-    )
+    name, reference = f"nn.conv{count}d_transpose", _transposed_reference
+    register = composite(name, reference=reference, samples=samples, weight_shapes=weights.filters)
     return register(definition)
 
 
@@ -447,9 +403,8 @@ def _taps_reference(
     for image, group, *place in np.ndindex(len(data), groups, *places):
         for number, tap in enumerate(np.ndindex(*kernel_size)):
             at = positions(windows, tuple(place), tap) + moves[image, group, *tap, :, *place]
-            taps[image, group, :, number, *place] = sample_reference(
-                shared[image, group], at, "linear", "zeros"
-            )
+            found = sample_reference(shared[image, group], at, "linear", "zeros")
+            taps[image, group, :, number, *place] = found
     return taps
 
 
@@ -477,11 +432,7 @@ def deformed_taps(
     require_rank(offset, 2 + count, "offsets")
     batch, channels = same_size(data.shape[0], offset.shape[0], "batch sizes"), data.shape[1]
     require(groups > 0, "needs at least one group")
-    require(
-        sizes.equal(channels % groups, 0),
-        f"cannot share {{}} channels among {groups} groups",
-        channels,
-    )
+    require_multiple(channels, groups, f"cannot share {{}} channels among {groups} groups")
     same_size(offset.shape[1], groups * taps * count, "numbers of offsets given and needed")
     windows = make_windows(kernel_size, strides, dilation, padding)
     places = [
@@ -514,8 +465,9 @@ def convolve_taps(taps: Expr, weight: Expr, groups: int, out_dtype: str = "") ->
 def _deformable_reference(data: Array, offset: Array, weight: Array, **attrs: Any) -> Any:
     data, offset = (x.transpose(layout_order(attrs["data_layout"], "NCHW")) for x in (data, offset))
     weight = weight.transpose(layout_order(attrs["kernel_layout"], "OIHW")).astype(float)
-    steps = {name: attrs[name] for name in ("strides", "dilation", "padding")}
-    taps = _taps_reference(data, offset, weight.shape[2:], attrs["deformable_groups"], **steps)
+
+    groups = attrs["deformable_groups"]
+    taps = _taps_reference(data, offset, weight.shape[2:], groups, **_steps(attrs))
     taps = taps.reshape(*data.shape[:2], *weight.shape[2:], *offset.shape[2:])
     pairs = zip(np.split(taps, attrs["groups"], 1), np.split(weight, attrs["groups"]), strict=True)
     result = np.concatenate([np.einsum("nijkhw,oijk->nohw", x, w) for x, w in pairs], 1)
@@ -528,20 +480,15 @@ def _deformable_reference(data: Array, offset: Array, weight: Array, **attrs: An
     samples=[
         case("f32[1, 2, h, 4]", "f32[1, 12, h, 3]", "f32[3, 2, 3, 2]", padding=(1, 0)),
         case(
-            "f32[n, 4, 4, 4]",
-            "f32[n, 2, 2, 16]",
-            "f32[2, 2, 2, 6]",
+            *("f32[n, 4, 4, 4]", "f32[n, 2, 2, 16]", "f32[2, 2, 2, 6]"),
             strides=2,
             deformable_groups=2,
             groups=2,
-            data_layout="NHWC",
-            kernel_layout="HWIO",
+            **CHANNELS_LAST,
         ),
     ],
 )
 def deformable_conv2d(
-    block: BlockBuilder,
-    /,
     data: Expr,
     offset: Expr,
     weight: Expr,
@@ -565,6 +512,5 @@ def deformable_conv2d(
     outputs = weight.shape[0] if channels is None else channels
     weight = checked_shape(weight, (outputs, weight.shape[1], *window), "the weight")
     taps = deformed_taps(data, offset, window, strides, padding, dilation, deformable_groups)
-    return in_layout(
-        convolve_taps(taps, weight, groups, out_dtype), "NCHW", out_layout or data_layout
-    )
+    result = convolve_taps(taps, weight, groups, out_dtype)
+    return in_layout(result, "NCHW", out_layout or data_layout)

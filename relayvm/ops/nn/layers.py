@@ -7,9 +7,12 @@ import math
 import numpy as np
 
 from relayvm import sizes
-from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
-from relayvm.ops.core import Floats, Tensor, case, composite, elementwise, op, require_rank, select
+from relayvm.kernel.scalar import select
+from relayvm.kernel.tensor import Tensor
+from relayvm.ops.core.operator import Floats, composite, op
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import elementwise, require_rank
 from relayvm.ops.elementwise import ones_like, where
 from relayvm.ops.helpers import in_shape, on_axis, on_axis_reference
 from relayvm.ops.nn import weights
@@ -21,7 +24,7 @@ from relayvm.ops.nn import weights
     samples=[case("f32[2, n, m]", "f32[n]"), case("i32[n, 3]", "i32[3]", axis=-1)],
     weight_shapes=weights.per_channel,
 )
-def bias_add(block: BlockBuilder, /, data: Expr, bias: Expr, *, axis: int = 1) -> Expr:
+def bias_add(data: Expr, bias: Expr, *, axis: int = 1) -> Expr:
     """`data` plus one value for each position on an axis."""
     return data + on_axis(bias, data, axis, "a bias")
 
@@ -45,7 +48,7 @@ def leaky_relu(data: Floats, *, alpha: float = 0.01) -> Tensor:
     samples=[case("f32[2, n, m]", "f32[n]"), case("f32[n, 9]", "f32[9]", axis=-1)],
     weight_shapes=weights.per_channel,
 )
-def prelu(block: BlockBuilder, /, data: Expr, alpha: Expr, *, axis: int = 1) -> Expr:
+def prelu(data: Expr, alpha: Expr, *, axis: int = 1) -> Expr:
     """`leaky_relu` with one slope for each position on an axis."""
     return where(data < 0, data * on_axis(alpha, data, axis, "slopes"), data)
 
@@ -55,7 +58,7 @@ def prelu(block: BlockBuilder, /, data: Expr, alpha: Expr, *, axis: int = 1) -> 
     reference=lambda data, rate: (data, np.ones_like(data)),
     samples=[case("f32[n, 3]")],
 )
-def dropout(block: BlockBuilder, /, data: Expr, *, rate: float = 0.5) -> tuple[Expr, Expr]:
+def dropout(data: Expr, *, rate: float = 0.5) -> tuple[Expr, Expr]:
     """`data` itself and a mask of ones: inference drops nothing."""
     return data, ones_like(data)
 
@@ -65,7 +68,7 @@ def dropout(block: BlockBuilder, /, data: Expr, *, rate: float = 0.5) -> tuple[E
     reference=lambda data: data.reshape(len(data), math.prod(data.shape[1:])),
     samples=[case("f32[n, 2, m]"), case("i8[n]")],
 )
-def batch_flatten(block: BlockBuilder, /, data: Expr) -> Expr:
+def batch_flatten(data: Expr) -> Expr:
     """`data` with all axes but the first merged."""
     require_rank(data, 1, "data", or_more=True)
     return in_shape(data, (data.shape[0], sizes.product(data.shape[1:])))

@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.kernel import scalar
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    Index,
-    Integers,
-    Scalar,
-    Tensor,
-    as_index,
-    case,
-    checked,
-    composite,
-    compute,
-    guard,
-    op,
-    require_choice,
-    require_rank,
-    same_size,
-)
+from relayvm.kernel.scalar import Scalar, as_index, guard
+from relayvm.kernel.tensor import Index, Tensor, compute
+from relayvm.ops.core.operator import Floats, Integers, composite, op
+from relayvm.ops.core.requirements import require_choice, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, checked_below, replaced, require_rank
 from relayvm.ops.elementwise import log
 from relayvm.ops.helpers import checked_shape, in_dtype, size_value, widened
 from relayvm.ops.reduction import sum_
@@ -36,10 +24,8 @@ def _weighted_reference(
     predictions: Array, targets: Array, weights: Array, ignore_index: int | None
 ) -> Any:
     if predictions.ndim == 1:
-        return tuple(
-            x[0]
-            for x in _weighted_reference(predictions[None], targets[None], weights, ignore_index)
-        )
+        pair = _weighted_reference(predictions[None], targets[None], weights, ignore_index)
+        return tuple(x[0] for x in pair)
     losses, used = np.zeros((2, *targets.shape))
     for at, target in np.ndenumerate(targets):
         if target != ignore_index:
@@ -66,23 +52,18 @@ def weighted_losses(
     require_rank(weights, 1, "weights")
     axis = min(1, targets.rank)
     classes = same_size(predictions.shape[axis], weights.shape[0], "numbers of classes")
-    for a, b in zip(
-        predictions.shape[:axis] + predictions.shape[axis + 1 :], targets.shape, strict=True
-    ):
+    for a, b in zip(replaced(predictions.shape, axis), targets.shape, strict=True):
         same_size(a, b, "sizes for predictions and targets")
 
-    def element(i: Index, is_loss: bool) -> Scalar:
+    def element(is_loss: bool, i: Index) -> Scalar:
         target = targets[i].astype("int64")
-        exists = (target >= 0) & (target < classes)
-        at = as_index(checked(target, exists, "has no class {} among {}", target, classes))
+        at = as_index(checked_below(target, classes, "has no class {} among {}"))
         value = -weights[at] * predictions[(*i[:axis], at, *i[axis:])] if is_loss else weights[at]
-        return (
-            value if ignore_index is None else guard(~scalar.equal(target, ignore_index), value, 0)
-        )
+        is_counted = ignore_index is None or ~scalar.equal(target, ignore_index)
+        return guard(is_counted, value, 0)
 
-    return compute(targets.shape, lambda i: element(i, True)), compute(
-        targets.shape, lambda i: element(i, False)
-    )
+    losses = compute(targets.shape, partial(element, True))
+    return losses, compute(targets.shape, partial(element, False))
 
 
 def _nll_reference(
@@ -102,8 +83,6 @@ def _nll_reference(
     ],
 )
 def nll_loss(
-    block: BlockBuilder,
-    /,
     predictions: Expr,
     targets: Expr,
     weights: Expr,
@@ -122,29 +101,28 @@ def nll_loss(
     return in_dtype(result, predictions.dtype)
 
 
+def _cross_entropy_reference(logs: Array, targets: Array) -> Any:
+    return -(logs.astype(float) * targets).sum() / len(targets)
+
+
 @composite(
     "nn.cross_entropy_with_logits",
-    reference=lambda predictions, targets: (
-        -(predictions.astype(float) * targets).sum() / len(targets)
-    ),
+    reference=_cross_entropy_reference,
     samples=[case("f32[n, m]", "f32[n, m] in 0..1")],
 )
-def cross_entropy_with_logits(block: BlockBuilder, /, predictions: Expr, targets: Expr) -> Expr:
+def cross_entropy_with_logits(predictions: Expr, targets: Expr) -> Expr:
     """The mean over the rows of `-sum(predictions * targets)`, for log-probabilities."""
     require_rank(predictions, 2, "predictions")
-    total = sum_(
-        widened(predictions) * widened(checked_shape(targets, predictions.shape, "targets"))
-    )
+    targets = checked_shape(targets, predictions.shape, "targets")
+    total = sum_(widened(predictions) * widened(targets))
     return in_dtype(-total / size_value(predictions.shape[0], total.dtype), predictions.dtype)
 
 
 @composite(
     "nn.cross_entropy",
-    reference=lambda predictions, targets: (
-        -(np.log(predictions.astype(float)) * targets).sum() / len(targets)
-    ),
+    reference=lambda x, targets: _cross_entropy_reference(np.log(x.astype(float)), targets),
     samples=[case("f32[n, m] in 0.1..1", "f32[n, m] in 0..1")],
 )
-def cross_entropy(block: BlockBuilder, /, predictions: Expr, targets: Expr) -> Expr:
+def cross_entropy(predictions: Expr, targets: Expr) -> Expr:
     """The mean over the rows of `-sum(log(predictions) * targets)`."""
     return cross_entropy_with_logits(log(predictions), targets)

@@ -5,21 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from relayvm import dtypes
-from relayvm.ops.core import (
-    Array,
-    Index,
-    Numbers,
-    Scalar,
-    Tensor,
-    broadcast_index,
-    broadcast_shapes,
-    case,
-    compute,
-    op,
-    reduce_over,
-    require_rank,
-    same_size,
-)
+from relayvm.kernel.scalar import Scalar
+from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
+from relayvm.ops.core.operator import Numbers, op
+from relayvm.ops.core.requirements import same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, broadcast_index, broadcast_shapes, require_rank
 from relayvm.ops.nn import weights
 from relayvm.sizes import Size
 
@@ -44,11 +35,11 @@ def _product(a: Tensor, b: Tensor, out_dtype: str) -> Tensor:
     def element(i: Index) -> Scalar:
         left, right = (broadcast_index(i[: len(batch)], x.shape[:-2], batch) for x in (a, b))
         row = i[len(batch) : -1]
-        return reduce_over(
-            "add",
-            [depth],
-            lambda k: product_term(a[left + row + k], b[right + k + i[-1:]], out_dtype),
-        )
+
+        def term(k: Index) -> Scalar:
+            return product_term(a[left + row + k], b[right + k + i[-1:]], out_dtype)
+
+        return reduce_over("add", [depth], term)
 
     return compute((*batch, *rows, b.shape[-1]), element)
 
@@ -62,17 +53,9 @@ def _flipped(x: Tensor, flip: bool) -> Tensor:
     return compute(swap(x.shape), lambda i: x[swap(i)]) if flip else x
 
 
-def _reference(
-    a: Array,
-    b: Array,
-    out_dtype: str,
-    transpose_a: bool = False,
-    transpose_b: bool = False,
-    units: Any = None,
-) -> Any:
-    return for_products(a.mT if transpose_a else a, out_dtype) @ for_products(
-        b.mT if transpose_b else b, out_dtype
-    )
+def _reference(a: Array, b: Array, out_dtype: str, **attrs: Any) -> Any:
+    a, b = a.mT if attrs.get("transpose_a") else a, b.mT if attrs.get("transpose_b") else b
+    return for_products(a, out_dtype) @ for_products(b, out_dtype)
 
 
 @op(

@@ -9,30 +9,21 @@ import numpy as np
 
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
-from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
-from relayvm.kernel.scalar import apply
-from relayvm.ops.core import (
+from relayvm.kernel.scalar import Scalar, apply, guard
+from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
+from relayvm.ops.core.operator import Floats, composite, op
+from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import (
     Array,
-    Floats,
-    Index,
-    Scalar,
-    Tensor,
-    case,
-    composite,
-    compute,
     elementwise,
-    guard,
     normalize_axes,
     normalize_axis,
-    op,
     reduce,
-    reduce_over,
     replaced,
-    require,
     require_rank,
-    same_size,
 )
 from relayvm.ops.elementwise import maximum, rsqrt
 from relayvm.ops.helpers import in_dtype, in_shape, on_axis, on_axis_reference, widened
@@ -50,11 +41,9 @@ _ROW_SAMPLES = [
 _decay = scalar.function("decay")
 
 
-def _below_peak(data: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """`data` less its maximum, which `exp` cannot overflow on, and the sum of that `exp`."""
-    axes = [normalize_axis(axis, data.rank)]
-    shifted = elementwise(lambda x, peak: x - peak, data, reduce("maximum", data, axes))
-    return shifted, reduce("add", elementwise(_decay, shifted), axes)
+def _below_peak(data: Tensor, axis: int) -> Tensor:
+    """`data` less its maximum along an axis, which `exp` cannot overflow on."""
+    return elementwise(lambda x, peak: x - peak, data, reduce("maximum", data, [axis]))
 
 
 def _log_softmax_reference(data: Array, axis: int) -> Any:
@@ -69,16 +58,20 @@ def _log_softmax_reference(data: Array, axis: int) -> Any:
 )
 def softmax(data: Floats, *, axis: int = -1) -> Tensor:
     """`exp(data)`, scaled to sum to 1 along an axis."""
-    return elementwise(lambda x, total: _decay(x) * (1 / total), *_below_peak(data, axis))
+    axis = normalize_axis(axis, data.rank)
+    shifted = _below_peak(data, axis)
+    total = reduce("add", elementwise(_decay, shifted), [axis])
+    return elementwise(lambda x, total: _decay(x) * (1 / total), shifted, total)
 
 
 @op("nn.log_softmax", reference=_log_softmax_reference, samples=_ROW_SAMPLES)
 def log_softmax(data: Floats, *, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`."""
-    shifted, _ = _below_peak(data, axis)
+    axis = normalize_axis(axis, data.rank)
+    shifted = _below_peak(data, axis)
 
     def total(term: Callable[[Scalar], Scalar]) -> Tensor:
-        return reduce("add", elementwise(term, shifted), [normalize_axis(axis, data.rank)])
+        return reduce("add", elementwise(term, shifted), [axis])
 
     # The peak's own 1 is kept out of the sum, where it would swallow the loss of a sure answer.
     peaks = total(lambda x: scalar.equal(x, 0).astype(x.dtype))
@@ -88,24 +81,14 @@ def log_softmax(data: Floats, *, axis: int = -1) -> Tensor:
     )
 
 
-def along(vector: Tensor, data: Tensor, axis: int, what: str) -> Tensor:
+def _along(vector: Tensor, data: Tensor, axis: int, what: str) -> Tensor:
     """A vector with one value for each position on an axis of `data`, in the shape of `data`."""
     require_rank(vector, 1, what)
     same_size(vector.shape[0], data.shape[axis], f"sizes for {what} and axis {axis}")
     return compute(data.shape, lambda i: vector[i[axis]])
 
 
-def standardized(data: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    """`data` at mean 0 and variance 1 along `axes`."""
-    wide = elementwise(lambda x: x.astype("float32"), data) if data.dtype in dtypes.HALVES else data
-    centered = elementwise(lambda x, mean: x - mean, wide, mean_along(wide, axes))
-    variance = mean_along(elementwise(lambda x: x * x, centered), axes)
-    return elementwise(
-        lambda x, v: (x * (1 / scalar.sqrt(v + epsilon))).astype(data.dtype), centered, variance
-    )
-
-
-def standardize_reference(data: Array, axes: Sequence[int], epsilon: float) -> Any:
+def _standardize_reference(data: Array, axes: Sequence[int], epsilon: float) -> Any:
     def mean(x: Array) -> Any:
         return x.sum(tuple(axes), keepdims=True) / np.prod([x.shape[axis] for axis in axes])
 
@@ -115,7 +98,7 @@ def standardize_reference(data: Array, axes: Sequence[int], epsilon: float) -> A
 
 @op(
     "nn.standardize",
-    reference=standardize_reference,
+    reference=_standardize_reference,
     samples=[
         case("f32[n, m]"),
         case("f32[2, n, 9]", axes=(1, 2)),
@@ -124,14 +107,17 @@ def standardize_reference(data: Array, axes: Sequence[int], epsilon: float) -> A
 )
 def standardize(data: Floats, *, axes: Sequence[int] = (-1,), epsilon: float = 1e-5) -> Tensor:
     """`data` at mean 0 and variance 1 over several axes: a normalisation without its weights."""
-    return standardized(data, normalize_axes(axes, data.rank), epsilon)
+    axes = normalize_axes(axes, data.rank)
+    wide = elementwise(lambda x: x.astype("float32"), data) if data.dtype in dtypes.HALVES else data
+    centered = elementwise(lambda x, mean: x - mean, wide, mean_along(wide, axes))
+    variance = mean_along(elementwise(lambda x: x * x, centered), axes)
+    factor = elementwise(lambda v: 1 / scalar.sqrt(v + epsilon), variance)
+    return elementwise(lambda x, factor: (x * factor).astype(data.dtype), centered, factor)
 
 
-def _layer_norm_reference(
-    data: Array, gamma: Array, beta: Array, axis: int, epsilon: float, center: bool, scale: bool
-) -> Any:
-    rows = standardize_reference(np.moveaxis(data, axis, -1), [-1], epsilon)
-    return np.moveaxis(rows * (gamma if scale else 1) + (beta if center else 0), -1, axis)
+def _layer_norm_reference(data: Array, gamma: Array, beta: Array, **attrs: Any) -> Any:
+    standard = _standardize_reference(data, [attrs["axis"]], attrs.pop("epsilon"))
+    return _affine_reference(standard, gamma, beta, **attrs)
 
 
 @op(
@@ -155,11 +141,11 @@ def layer_norm(
 ) -> Tensor:
     """`data` standardised along one axis, then scaled by `gamma` and shifted by `beta`."""
     axis = normalize_axis(axis, data.rank)
-    result = standardized(data, [axis], epsilon)
+    result: Tensor = standardize.define(data, axes=[axis], epsilon=epsilon)
     if scale:
-        result = elementwise(lambda x, g: x * g, result, along(gamma, data, axis, "gamma"))
+        result = elementwise(lambda x, g: x * g, result, _along(gamma, data, axis, "gamma"))
     if center:
-        result = elementwise(lambda x, b: x + b, result, along(beta, data, axis, "beta"))
+        result = elementwise(lambda x, b: x + b, result, _along(beta, data, axis, "beta"))
     return result
 
 
@@ -195,8 +181,6 @@ def _batch_norm_reference(
     weight_shapes=weights.per_channel,
 )
 def batch_norm(
-    block: BlockBuilder,
-    /,
     data: Expr,
     gamma: Expr,
     beta: Expr,
@@ -226,11 +210,10 @@ def batch_norm(
     return in_dtype(widened(data) * factor + shift, data.dtype), moving_mean, moving_var
 
 
-def _instance_norm_reference(
-    data: Array, gamma: Array, beta: Array, epsilon: float, **attrs: Any
-) -> Any:
+def _instance_norm_reference(data: Array, gamma: Array, beta: Array, **attrs: Any) -> Any:
     axes = [axis for axis in range(1, data.ndim) if axis != attrs["axis"] % data.ndim]
-    return _affine_reference(standardize_reference(data, axes, epsilon), gamma, beta, **attrs)
+    standard = _standardize_reference(data, axes, attrs.pop("epsilon"))
+    return _affine_reference(standard, gamma, beta, **attrs)
 
 
 @composite(
@@ -243,8 +226,6 @@ def _instance_norm_reference(
     weight_shapes=weights.per_channel,
 )
 def instance_norm(
-    block: BlockBuilder,
-    /,
     data: Expr,
     gamma: Expr,
     beta: Expr,
@@ -264,7 +245,7 @@ def _group_norm_reference(
     data: Array, gamma: Array, beta: Array, num_groups: int, epsilon: float, **attrs: Any
 ) -> Any:
     groups = np.split(data, num_groups, attrs["axis"])
-    standard = [standardize_reference(group, range(1, data.ndim), epsilon) for group in groups]
+    standard = [_standardize_reference(group, range(1, data.ndim), epsilon) for group in groups]
     return _affine_reference(np.concatenate(standard, attrs["axis"]), gamma, beta, **attrs)
 
 
@@ -278,8 +259,6 @@ def _group_norm_reference(
     weight_shapes=weights.per_channel,
 )
 def group_norm(
-    block: BlockBuilder,
-    /,
     data: Expr,
     gamma: Expr,
     beta: Expr,
@@ -305,9 +284,8 @@ def _lrn_reference(
     data: Array, size: int, axis: int, bias: float, alpha: float, beta: float, before: int | None
 ) -> Any:
     rows = np.moveaxis(data.astype(float), axis, -1)
-    distance = np.subtract.outer(*[np.arange(rows.shape[-1])] * 2) + (
-        size // 2 if before is None else before
-    )
+    early = size // 2 if before is None else before
+    distance = np.subtract.outer(*[np.arange(rows.shape[-1])] * 2) + early
     squares = rows**2 @ ((distance >= 0) & (distance < size))
     return np.moveaxis(rows / (bias + alpha * squares / size) ** beta, -1, axis)
 
@@ -352,10 +330,8 @@ def lrn(
 
 
 def _l2_reference(data: Array, eps: float, axis: Axes) -> Any:
-    wide = data.astype(float)
-    return wide / np.sqrt(
-        np.maximum((wide**2).sum(reduced_axes(axis, False, data.ndim), keepdims=True), eps)
-    )
+    squares = (data.astype(float) ** 2).sum(reduced_axes(axis, False, data.ndim), keepdims=True)
+    return data.astype(float) / np.sqrt(np.maximum(squares, eps))
 
 
 @composite(
@@ -363,13 +339,13 @@ def _l2_reference(data: Array, eps: float, axis: Axes) -> Any:
     reference=_l2_reference,
     samples=[case("f32[n, m]", eps=1e-6, axis=[1]), case("f16[n, 3]", eps=9.0)],
 )
-def l2_normalize(block: BlockBuilder, /, data: Expr, *, eps: float, axis: Axes = None) -> Expr:
+def l2_normalize(data: Expr, *, eps: float, axis: Axes = None) -> Expr:
     """`data / sqrt(max(sum of squares, eps))`."""
     wide = widened(data)
     return in_dtype(wide * rsqrt(maximum(sum_(wide * wide, axis, keepdims=True), eps)), data.dtype)
 
 
 @composite("nn.fast_softmax", reference=softmax.reference, samples=[case("f32[n, m]")])
-def fast_softmax(block: BlockBuilder, /, data: Expr, *, axis: int = -1) -> Expr:
+def fast_softmax(data: Expr, *, axis: int = -1) -> Expr:
     """Another name for `nn.softmax`."""
     return softmax(data, axis)

@@ -8,24 +8,14 @@ from typing import Any
 import numpy as np
 
 from relayvm import sizes
-from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, const
-from relayvm.ops.core import (
-    Array,
-    Index,
-    Scalar,
-    Tensor,
-    case,
-    composite,
-    compute,
-    guard,
-    op,
-    require,
-    require_choice,
-    require_rank,
-    same_size,
-)
+from relayvm.kernel.scalar import Scalar, guard
+from relayvm.kernel.tensor import Index, Tensor, compute
+from relayvm.ops.core.operator import composite, op
+from relayvm.ops.core.requirements import require, require_choice, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, require_rank
 from relayvm.ops.helpers import checked_shape
 from relayvm.ops.nn.windows import is_inside, per_axis
 from relayvm.ops.slices import sliced
@@ -48,15 +38,12 @@ def fold_inside(position: Size, length: Size, mode: str) -> Size:
 def _pad_reference(
     data: Array, pad_value: Array, pad_width: Sequence[Sequence[int]], pad_mode: Any
 ) -> Array:
-    fill = {"constant_values": pad_value.astype(data.dtype)} if pad_mode == "constant" else {}
     if not pad_width:
         return data
-    widths, kept = (
-        np.maximum(pad_width, 0),
-        tuple(slice(max(-a, 0), b if b < 0 else None) for a, b in pad_width),
-    )
+    widths = np.maximum(pad_width, 0)
+    kept = tuple(slice(max(-a, 0), b if b < 0 else None) for a, b in pad_width)
     if pad_mode == "constant":
-        return np.asarray(np.pad(data, widths, pad_mode, **fill)[kept])
+        return np.asarray(np.pad(data, widths, constant_values=pad_value.astype(data.dtype))[kept])
     return np.asarray(np.pad(data[kept], widths, pad_mode))
 
 
@@ -84,35 +71,28 @@ def pad(
 
     What is removed is not repeated in the padding.
     """
-    if pad_mode not in PAD_MODES:
-        raise TypeCheckError(f'takes a pad_mode among {", ".join(PAD_MODES)}, but got "{pad_mode}"')
+    require_choice(pad_mode, PAD_MODES, "pad_mode")
     require_rank(pad_value, 0, "a pad value")
     same_size(len(pad_width), data.rank, "numbers of widths and axes")
-    shape = [
-        before + length + after
-        for length, (before, after) in zip(data.shape, pad_width, strict=True)
-    ]
-    padded = [axis for axis, width in enumerate(pad_width) if tuple(width) != (0, 0)]
+    shape = [before + n + after for n, (before, after) in zip(data.shape, pad_width, strict=True)]
+    widened = [axis for axis, width in enumerate(pad_width) if tuple(width) != (0, 0)]
     starts = [before for before, _ in pad_width]
-    for axis in padded if pad_mode != "constant" else ():
+    for axis in widened if pad_mode != "constant" else ():
         front, back = (sizes.maximum(-width, 0) for width in pad_width[axis])
         data = sliced(data, axis, front, data.shape[axis] - front - back)
         starts[axis] += front
-        require(
-            (data.shape[axis] > 0) | sizes.equal(shape[axis], 0),
-            f"cannot extend the empty axis {axis}",
-        )
+        has_source = (data.shape[axis] > 0) | sizes.equal(shape[axis], 0)
+        require(has_source, f"cannot extend the empty axis {axis}")
 
     def element(i: Index) -> Scalar:
         at = [position - start for position, start in zip(i, starts, strict=True)]
+        inside = is_inside(tuple(at), data.shape)
         if pad_mode == "constant":
-            return guard(
-                is_inside(tuple(at), data.shape), data[at], pad_value[()].astype(data.dtype)
-            )
-        folded = [
-            fold_inside(p, data.shape[a], pad_mode) if a in padded else p for a, p in enumerate(at)
-        ]
-        return guard(is_inside(tuple(at), data.shape), data[at], data[folded])
+            return guard(inside, data[at], pad_value[()].astype(data.dtype))
+        folded = list(at)
+        for axis in widened:
+            folded[axis] = fold_inside(at[axis], data.shape[axis], pad_mode)
+        return guard(inside, data[at], data[folded])
 
     return compute(shape, element)
 
@@ -125,14 +105,7 @@ def pad(
         case("i8[n, 4]", pad_width=((0, 0), (3, 1)), mode="REFLECT"),
     ],
 )
-def mirror_pad(
-    block: BlockBuilder,
-    /,
-    data: Expr,
-    *,
-    pad_width: Sequence[Sequence[Size]],
-    mode: str = "SYMMETRIC",
-) -> Expr:
+def mirror_pad(data: Expr, *, pad_width: Sequence[Sequence[Size]], mode: str = "SYMMETRIC") -> Expr:
     """`data` extended by its mirror image. Only mode "SYMMETRIC" repeats the edge."""
     require_choice(mode, ("SYMMETRIC", "REFLECT"), "mode")
     return pad(data, const(0, data.dtype), pad_width, mode.lower())
@@ -164,9 +137,8 @@ def dynamic_pad(
 
 def _dilate_reference(data: Array, strides: Any, dilation_value: float) -> Array:
     steps = np.broadcast_to(strides, data.ndim)
-    result = np.full(
-        np.maximum((np.array(data.shape) - 1) * steps + 1, 0), dilation_value, data.dtype
-    )
+    shape = np.maximum((np.array(data.shape) - 1) * steps + 1, 0)
+    result = np.full(shape, dilation_value, data.dtype)
     result[tuple(slice(None, None, step) for step in steps)] = data
     return result
 

@@ -10,29 +10,13 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes, sizes
-from relayvm.kernel.scalar import flat_index, identity_of, is_nan
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    Index,
-    NestBuilder,
-    Numbers,
-    Scalar,
-    Tensor,
-    as_scalar,
-    case,
-    compute,
-    guard,
-    op,
-    reduce,
-    reduce_over,
-    require,
-    require_rank,
-    same_size,
-    unflatten,
-)
-from relayvm.ops.core.operator import Primitive
-from relayvm.ops.core.samples import Sample
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Scalar, as_scalar, flat_index, guard, identity_of, is_nan
+from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over, unflatten
+from relayvm.ops.core.operator import Floats, Numbers, Primitive, op
+from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.samples import Sample, case
+from relayvm.ops.core.shapes import Array, reduce, require_rank
 from relayvm.ops.nn.matmul import for_products
 from relayvm.ops.nn.windows import (
     PerAxis,
@@ -65,9 +49,7 @@ def _pooled(operation: str, data: Tensor, windows: list[Window], ceil_mode: bool
 
         return reduce_over(operation, [w.size for w in windows], term)
 
-    counts = [
-        w.count(length, ceil_mode=ceil_mode) for w, length in zip(windows, lengths, strict=True)
-    ]
+    counts = [w.count(n, ceil_mode=ceil_mode) for w, n in zip(windows, lengths, strict=True)]
     return compute((*data.shape[:2], *counts), element)
 
 
@@ -109,12 +91,10 @@ def _pool_reference(
 
 
 def _samples(count: int) -> list[Sample]:
-    letters, others = spatial_letters(count), ", 4" * (count - 1)
+    last, others = f"N{spatial_letters(count)}C", ", 4" * (count - 1)
     return [
         case(f"f32[n, 2, m{others}]", pool_size=3, strides=2, padding=1),
-        case(
-            f"f32[1, m{others}, 9]", pool_size=2, strides=2, ceil_mode=True, layout=f"N{letters}C"
-        ),
+        case(f"f32[1, m{others}, 9]", pool_size=2, strides=2, ceil_mode=True, layout=last),
         case(f"f32[1, n, 7{others}]", pool_size=2, dilation=2),
     ]
 
@@ -138,53 +118,34 @@ def _max_pool(count: int) -> Primitive:
         result = _pooled("maximum", relayout(data, layout, first), windows, ceil_mode)
         return relayout(result, first, out_layout or layout)
 
-    return op(f"nn.max_pool{count}d", reference=_pool_reference, samples=_samples(count))(
-        definition
-    )
-
-
-def _avg_pool(count: int) -> Primitive:
-    first, ones = f"NC{spatial_letters(count)}", (1,) * count
-
-    def definition(
-        data: Floats,
-        *,
-        pool_size: PerAxis = ones,
-        strides: PerAxis = ones,
-        dilation: PerAxis = ones,
-        padding: PerAxis = (0,) * count,
-        layout: str = first,
-        out_layout: str = "",
-        ceil_mode: bool = False,
-        count_include_pad: bool = False,
-    ) -> Tensor:
-        """The mean of each window."""
-        data = relayout(data, layout, first)
-        windows = make_windows(per_axis(pool_size, count, "pool_size"), strides, dilation, padding)
-        total = _pooled("add", data, windows, ceil_mode)
-
-        def element(i: Index) -> Scalar:
-            each = zip(windows, i[2:], data.shape[2:], strict=True)
-            return total[i] / sizes.product(
-                _covered(w, at, n, count_include_pad) for w, at, n in each
-            )
-
-        return relayout(compute(total.shape, element), first, out_layout or layout)
-
-    padded = case(
-        f"f32[1, 2, m{', 4' * (count - 1)}]",
-        pool_size=3,
-        strides=2,
-        padding=1,
-        ceil_mode=True,
-        count_include_pad=True,
-    )
-    return op(
-        f"nn.avg_pool{count}d", reference=_pool_reference, samples=[*_samples(count), padded]
-    )(definition)
+    name = f"nn.max_pool{count}d"
+    return op(name, reference=_pool_reference, samples=_samples(count))(definition)
 
 
 MAX_POOLS = {count: _max_pool(count) for count in (1, 2, 3)}
+
+
+def _avg_pool(count: int) -> Primitive:
+    first, others = f"NC{spatial_letters(count)}", ", 4" * (count - 1)
+
+    def definition(data: Floats, *, count_include_pad: bool = False, **attrs: Any) -> Tensor:
+        """The mean of each window."""
+        data, windows = relayout(data, attrs["layout"], first), _windows(count, attrs)
+        total = _pooled("add", data, windows, attrs["ceil_mode"])
+
+        def element(i: Index) -> Scalar:
+            each = zip(windows, i[2:], data.shape[2:], strict=True)
+            return total[i] / sizes.product(_covered(*axis, count_include_pad) for axis in each)
+
+        result = compute(total.shape, element)
+        return relayout(result, first, attrs["out_layout"] or attrs["layout"])
+
+    overhanging = {"pool_size": 3, "strides": 2, "padding": 1, "ceil_mode": True}
+    padded = case(f"f32[1, 2, m{others}]", **overhanging, count_include_pad=True)
+    name, samples = f"nn.avg_pool{count}d", [*_samples(count), padded]
+    return op(name, reference=_pool_reference, samples=samples, like=MAX_POOLS[count])(definition)
+
+
 AVG_POOLS = {count: _avg_pool(count) for count in (1, 2, 3)}
 
 
@@ -194,10 +155,8 @@ def _global_pool(name: str, rule: Any, combine: Any) -> Primitive:
         return relayout(rule(relayout(data, layout, "NCHW"), (2, 3)), "NCHW", out_layout or layout)
 
     def reference(data: Array, layout: str, out_layout: str) -> Any:
-        result = combine(data.transpose(layout_order(layout, "NCHW")).astype(float))[
-            ..., None, None
-        ]
-        return result.transpose(layout_order("NCHW", out_layout or layout))
+        result = combine(data.transpose(layout_order(layout, "NCHW")).astype(float))
+        return result[..., None, None].transpose(layout_order("NCHW", out_layout or layout))
 
     samples = [case("f32[n, 2, h, 3]"), case("f32[2, h, w, 9]", layout="NHWC")]
     return op(name, reference=reference, samples=samples)(definition)
@@ -289,7 +248,7 @@ def _width(place: Size, length: Size, count: Size) -> Size:
     return sizes.ceil_divide((place + 1) * length, count) - _start(place, length, count)
 
 
-def _greatest_width(length: Size, count: Size) -> Size:
+def _max_width(length: Size, count: Size) -> Size:
     exact = sizes.divide_exactly(length, count)
     return length // sizes.maximum(count, 1) + 2 if exact is None else exact
 
@@ -305,11 +264,10 @@ def _adaptively_pooled(data: Tensor, counts: Sequence[Size], is_mean: bool) -> T
         def term(k: Index) -> Scalar:
             at = [start + offset for start, offset in zip(starts, k, strict=True)]
             value = data[(*i[:2], *at)].astype(wide)
-            return guard(
-                sizes.product(map(sizes.less, k, widths)), value, identity_of(operation, wide)
-            )
+            is_covered = sizes.product(map(sizes.less, k, widths))
+            return guard(is_covered, value, identity_of(operation, wide))
 
-        total = reduce_over(operation, list(map(_greatest_width, lengths, counts)), term)
+        total = reduce_over(operation, list(map(_max_width, lengths, counts)), term)
         return (total / sizes.product(widths) if is_mean else total).astype(data.dtype)
 
     return compute((*data.shape[:2], *counts), element)
@@ -331,9 +289,8 @@ def _adaptive_pool(kind: str, count: int) -> Primitive:
         counts = _output_shape(data.shape[2:], output_size)
         for length, wanted in zip(data.shape[2:], counts, strict=True):
             require((length > 0) | sizes.equal(wanted, 0), "cannot pool an empty axis")
-        return relayout(
-            _adaptively_pooled(data, counts, kind == "avg"), first, out_layout or layout
-        )
+        result = _adaptively_pooled(data, counts, kind == "avg")
+        return relayout(result, first, out_layout or layout)
 
     def reference(data: Array, output_size: PerAxis | None, layout: str, out_layout: str) -> Any:
         data = data.transpose(layout_order(layout, first)).astype(float)
@@ -362,9 +319,8 @@ ADAPTIVE_AVG_POOLS = {count: _adaptive_pool("avg", count) for count in (1, 2, 3)
 
 
 def _dilation_reference(data: Array, weight: Array, **attrs: Any) -> Any:
-    data = for_products(
-        data.transpose(layout_order(attrs["data_layout"], "NCHW")), attrs["out_dtype"]
-    )
+    data = for_products(data, attrs["out_dtype"])
+    data = data.transpose(layout_order(attrs["data_layout"], "NCHW"))
     weight = weight.transpose(layout_order(attrs["kernel_layout"], "IHW"))
     windows = make_windows(weight.shape[1:], attrs["strides"], attrs["dilations"], attrs["padding"])
     sums = [view + weight[:, *at, None, None] for at, view in reference_views(data, windows, 0)]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.attrs import Attrs
-from relayvm.ops.core import normalize_axis
+from relayvm.ops.core.shapes import normalize_axis
 from relayvm.ops.nn.windows import per_axis, spatial_letters
 from relayvm.sizes import Size
 
@@ -15,7 +15,7 @@ _Shapes = list[Sequence[Size]]
 
 
 def per_channel(shape: Sequence[Size], attrs: Attrs) -> _Shapes:
-    """Vectors along `axis`. Batch normalisation has the most of them."""
+    """Vectors along `axis`: four of them, which is what batch normalisation takes."""
     return [[shape[normalize_axis(attrs.axis, len(shape))]]] * 4
 
 
@@ -36,9 +36,8 @@ def filters(shape: Sequence[Size], attrs: Attrs) -> _Shapes:
         raise TypeCheckError(f"needs an operand in layout {attrs.data_layout}")
     if sorted(attrs.kernel_layout) != sorted(f"OI{letters}"):
         raise TypeCheckError(f'cannot use the kernel layout "{attrs.kernel_layout}"')
-    extents = dict(
-        zip(letters, per_axis(attrs.kernel_size, len(letters), "kernel_size"), strict=True)
-    )
+    window = per_axis(attrs.kernel_size, len(letters), "kernel_size")
+    extents = dict(zip(letters, window, strict=True))
     extents |= {"I": shape[attrs.data_layout.index("C")], "O": attrs.channels}
     grouped = "O" if "output_padding" in attrs else "I"  # Transposing swaps their parts.
     extents[grouped] = sizes.floor_divide(extents[grouped], attrs.groups)

@@ -10,8 +10,10 @@ import numpy as np
 
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
-from relayvm.kernel.scalar import Operand
-from relayvm.ops.core import Array, Index, Scalar, Tensor, guard, replaced, require, require_rank
+from relayvm.kernel.scalar import Operand, Scalar, guard
+from relayvm.kernel.tensor import Index, Tensor
+from relayvm.ops.core.requirements import require
+from relayvm.ops.core.shapes import Array, replaced, require_rank
 from relayvm.ops.shape import transpose
 from relayvm.sizes import Size
 
@@ -64,23 +66,17 @@ class Window:
         """`places` for an operator's definition, which requires the window to be sound."""
         for step in (self.size, self.stride, self.dilation):
             require(step > 0, "needs a positive window, stride and dilation, but got {}", step)
-        require(
-            (self.before >= 0) & (self.after >= 0),
-            "cannot pad by {} and {}",
-            self.before,
-            self.after,
-        )
+        is_padding = (self.before >= 0) & (self.after >= 0)
+        require(is_padding, "cannot pad by {} and {}", self.before, self.after)
         padded, span = length + self.before + self.after, self.span()
         slack = self.stride - 1 if ceil_mode else 0
         fits = padded + slack - span + self.stride >= 0
         require(fits, "has a window of {} on a padded size of {}", span, padded)
         count = self.places(length + slack)
+        if not ceil_mode:
+            return count
         # A window that would start in the trailing padding is left out.
-        return (
-            sizes.minimum(count, sizes.ceil_divide(length + self.before, self.stride))
-            if ceil_mode
-            else count
-        )
+        return sizes.minimum(count, sizes.ceil_divide(length + self.before, self.stride))
 
     def position(self, place: Size, offset: Size) -> Size:
         return place * self.stride + offset * self.dilation - self.before

@@ -1,13 +1,14 @@
-"""Checks of sizes that outlive the operators that asked for them. The compiler makes these."""
+"""Checks of sizes that outlive the operators that asked for them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from relayvm.ir.expr import Call, Expr
-from relayvm.ops.core import Tensor, case, op, require
-from relayvm.ops.core.operator import Primitive
-from relayvm.ops.core.requirements import Requirement
+from relayvm.kernel.tensor import Tensor
+from relayvm.ops.core.operator import Primitive, op
+from relayvm.ops.core.requirements import Requirement, require
+from relayvm.ops.core.samples import case
 from relayvm.sizes import Size, Symbol
 
 _N = Symbol.named("n")

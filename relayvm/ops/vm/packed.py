@@ -1,4 +1,4 @@
-"""Products whose weights are laid out for the register-tiled schedule. The compiler makes these.
+"""Products whose weights are laid out for the register-tiled schedule.
 
 Output channels are cut into panels as wide as a tile, so that a kernel reads each panel's weights
 in one sweep. The last panel is filled out with zeros. Panels have the shape
@@ -16,22 +16,12 @@ import numpy as np
 
 from relayvm import sizes
 from relayvm.kernel.dots import DOTS
-from relayvm.ops.core import (
-    Array,
-    Index,
-    Integers,
-    Numbers,
-    Scalar,
-    Tensor,
-    case,
-    compute,
-    guard,
-    op,
-    reduce_over,
-    require,
-    require_rank,
-    same_size,
-)
+from relayvm.kernel.scalar import Scalar, guard
+from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
+from relayvm.ops.core.operator import Integers, Numbers, op
+from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, require_rank
 from relayvm.ops.nn.convolution import convolve_reference
 from relayvm.ops.nn.matmul import for_products, product_term
 from relayvm.ops.nn.windows import PerAxis, Window, make_windows, positions
@@ -163,11 +153,11 @@ def packed_matmul(
 
     def element(i: Index) -> Scalar:
         group = 0 if groups == 1 else i[0]
-        return reduce_over(
-            "add",
-            [depth],
-            lambda k: _term(data[i[:-1] + k], panels, (group, *k), i[-1], out_dtype, bundle),
-        )
+
+        def term(k: Index) -> Scalar:
+            return _term(data[i[:-1] + k], panels, (group, *k), i[-1], out_dtype, bundle)
+
+        return reduce_over("add", [depth], term)
 
     return compute((*data.shape[:-1], units), element)
 

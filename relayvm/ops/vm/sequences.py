@@ -6,20 +6,12 @@ import numpy as np
 
 from relayvm import dtypes, sizes
 from relayvm.kernel import scalar
-from relayvm.ops.core import (
-    Array,
-    Index,
-    Scalar,
-    Tensor,
-    case,
-    checked,
-    compute,
-    guard,
-    op,
-    require,
-    require_rank,
-    select,
-)
+from relayvm.kernel.scalar import Scalar, checked, guard, select
+from relayvm.kernel.tensor import Index, Tensor, compute
+from relayvm.ops.core.operator import op
+from relayvm.ops.core.requirements import require
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, require_rank
 
 
 @op(
@@ -35,9 +27,8 @@ def append(stack: Tensor, row: Tensor) -> Tensor:
     require_rank(stack, row.rank + 1, "a stack")
     count = stack.shape[0]
     for old, new in zip(stack.shape[1:], row.shape, strict=True):
-        require(
-            sizes.equal(count, 0) | sizes.equal(old, new), "cannot stack size {} on {}", new, old
-        )
+        fits = sizes.equal(count, 0) | sizes.equal(old, new)
+        require(fits, "cannot stack size {} on {}", new, old)
     return compute((count + 1, *row.shape), lambda i: guard(i[0] < count, stack[i], row[i[1:]]))
 
 
@@ -45,9 +36,8 @@ def _count_reference(start: Array, stop: Array, step: Array) -> int:
     if step == 0:
         raise ValueError("needs a step that is not 0")
     if start.dtype.name in dtypes.FLOATS:
-        return int(
-            np.clip(np.nan_to_num(np.ceil((float(stop) - float(start)) / float(step))), 0, 2**62)
-        )
+        steps = np.ceil((float(stop) - float(start)) / float(step))
+        return int(np.clip(np.nan_to_num(steps), 0, 2**62))
     return len(range(int(start), int(stop), int(step)))
 
 

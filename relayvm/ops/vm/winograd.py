@@ -20,26 +20,12 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from relayvm import sizes
-from relayvm.kernel.scalar import apply, choose
-from relayvm.ops.core import (
-    Array,
-    Floats,
-    Index,
-    Integers,
-    Scalar,
-    Tensor,
-    as_index,
-    case,
-    checked_index,
-    compute,
-    guard,
-    op,
-    reduce_over,
-    require,
-    require_rank,
-    same_size,
-    select,
-)
+from relayvm.kernel.scalar import Scalar, apply, as_index, choose, guard, select
+from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
+from relayvm.ops.core.operator import Floats, Integers, op
+from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.samples import case
+from relayvm.ops.core.shapes import Array, checked_index, require_rank
 from relayvm.ops.nn.windows import read_padded
 from relayvm.sizes import Size, Symbol
 
@@ -74,9 +60,7 @@ def transform_filters(filters: Array, tile: int) -> Array:
 
 
 def _combine(weights: Array, values: Sequence[Scalar]) -> Scalar:
-    terms = [
-        (float(weight), value) for weight, value in zip(weights, values, strict=True) if weight
-    ]
+    terms = [(float(w), value) for w, value in zip(weights, values, strict=True) if w]
     (weight, total), *others = sorted(terms, key=lambda term: term[0] != 1)
     total = total if weight == 1 else total * weight
     for weight, value in others:
@@ -129,9 +113,8 @@ def winograd_input(
             return read_padded(data, (image, *at, channel), 1, 2, 0)
 
         square = [[pixel(row, column) for column in range(side)] for row in range(side)]
-        return choose(
-            point, [value for row in _on_both_axes(transforms(tile).data, square) for value in row]
-        )
+        points = _on_both_axes(transforms(tile).data, square)
+        return choose(point, [value for row in points for value in row])
 
     return compute((side * side, batch, *tiles, channels), element)
 
@@ -155,9 +138,8 @@ def winograd_output(products: Floats, *, tile: int, size: Sequence[Size]) -> Ten
     side = tile + 2
     same_size(points, side * side, "numbers of points")
     for length, count in zip(size, tiles, strict=True):
-        require(
-            sizes.ceil_divide(length, tile) <= count, "has too few tiles for a size of {}", length
-        )
+        fits = sizes.ceil_divide(length, tile) <= count
+        require(fits, "has too few tiles for a size of {}", length)
 
     def element(i: Index) -> Scalar:
         image, row, column, channel = i
@@ -191,7 +173,7 @@ class ChannelScales(NamedTuple):
 
 
 def channel_scales(filters: Array) -> ChannelScales | None:
-    """For filters of shape (3, 3, inputs, outputs), unless no tile could be trusted with them."""
+    """The scales for filters of shape (3, 3, inputs, outputs), or None if no tile is safe."""
     magnitudes = abs(filters)
     if not (top := float(magnitudes.max())) * filters.shape[2] <= _MAX_GAIN:
         return None
@@ -337,12 +319,9 @@ def _replace_reference(numbers: Array, tiles: Array, images: Array, tile: int) -
 )
 def replace_tiles(numbers: Integers, tiles: Floats, images: Floats, *, tile: int) -> Tensor:
     """Channel-last images, in which a tile whose number counts from 1 to one of `tiles` is that."""
-    for operand, rank, what in (
-        (images, 4, "images"),
-        (tiles, 4, "tiles"),
-        (numbers, 3, "numbers"),
-    ):
-        require_rank(operand, rank, what)
+    require_rank(images, 4, "images")
+    require_rank(tiles, 4, "tiles")
+    require_rank(numbers, 3, "numbers")
     batch, *size, channels = images.shape
     wanted = (tile, tile, channels, batch, *(sizes.ceil_divide(length, tile) for length in size))
     for found, length in zip(tiles.shape[1:] + numbers.shape, wanted, strict=True):
