@@ -3,7 +3,6 @@
 import pytest
 
 from tests.ops.samples import sample_calls
-from tests.ops.test_compiled import check
 
 
 @pytest.mark.parametrize("call", sample_calls(), ids=lambda call: call.id)
@@ -11,4 +10,4 @@ from tests.ops.test_compiled import check
 def test_one_executable_serves_every_size(gpu, call):
     machine = gpu.machine(call.function({}))
     for values in call.assignments():
-        check(machine, call, values)
+        call.check(machine, values)

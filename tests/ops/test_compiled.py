@@ -1,38 +1,40 @@
 """Each operator's samples, compiled, agree with its reference."""
 
+import numpy as np
 import pytest
 
-from relayvm import vm
-from relayvm.errors import Error, ExecutionError, TypeCheckError
-from tests.ops.samples import assert_agree, sample_calls
-
-
-def check(machine, call, values):
-    data = call.draw(values)
-    try:
-        expected = call.expected(data, values)
-    except ExecutionError:
-        with pytest.raises(Error):
-            machine.run(*data)
-    else:
-        assert_agree(machine.run(*data), expected)
+from relayvm.debug.samples import check_operator
+from relayvm.ops.core import case
+from relayvm.ops.elementwise import negative
+from tests.ops.samples import sample_calls
 
 
 @pytest.mark.parametrize("call", sample_calls(), ids=lambda call: call.id)
 def test_one_executable_serves_every_size(call):
-    machine = vm.VirtualMachine(vm.compile(call.function({})))
-    for values in call.assignments():
-        check(machine, call, values)
+    call.check_symbolic_sizes()
 
 
 @pytest.mark.parametrize("call", sample_calls(), ids=lambda call: call.id)
 @pytest.mark.sample(150)
 def test_fixed_sizes(call):
-    for number, values in enumerate(call.assignments()):
-        try:
-            function = call.function(values)
-        except TypeCheckError:
-            with pytest.raises(ExecutionError):
-                call.expected(call.draw(values), values)
-        else:
-            check(vm.VirtualMachine(vm.compile(function, opt_level=3 * (number % 2))), call, values)
+    call.check_fixed_sizes()
+
+
+def refuse(data):
+    raise ValueError("refused")
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "error", "message"),
+    [
+        ("reference", np.abs, AssertionError, "negative-0 at {'n': 19}"),
+        ("reference", lambda data: -data[:1], AssertionError, "negative-0 at {'n': 19}"),
+        ("reference", refuse, AssertionError, "Error not raised"),
+        ("samples", (), AssertionError, "negative has no samples"),
+        ("samples", (case("f32(n)"),), ValueError, "a sample needs data such as"),
+    ],
+)
+def test_check_operator_finds_a_fault(monkeypatch, field, value, error, message):
+    monkeypatch.setattr(negative, field, value)
+    with pytest.raises(error, match=message):
+        check_operator(negative)
