@@ -15,6 +15,7 @@ from relayvm.debug.summaries import Extent, summary, tensors_in, type_text
 from relayvm.debug.text import Listing, Report, Table
 from relayvm.errors import ExecutionError, InputError
 from relayvm.ir.expr import Call, Expr, Function, GlobalVar, Var
+from relayvm.ir.halves import rounded
 from relayvm.ir.interpreter import Activation, Interpreter, Place
 from relayvm.ir.module import IRModule
 from relayvm.ir.values import Converter
@@ -177,6 +178,8 @@ def trace(
         step = graph.of.get(var)
         if step is None:  # A parameter of a fused group.
             return
+        if step.block.result is step and step.block.function and not step.block.is_group:
+            value = rounded(value, var.checked_type)  # A half-precision result may overflow here.
         tally = tallies.get(step) or tallies.setdefault(step, _Tally())
         record = tally.last = Record(found, step, tally.visits, value, place.call)
         tally.visits += 1

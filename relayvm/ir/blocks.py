@@ -7,7 +7,7 @@ a symbol there, so that later steps can name that size.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeGuard, TypeVar, cast
 
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
@@ -52,6 +52,16 @@ def join_block(bindings: Sequence[Binding], result: Expr) -> Expr:
     for var, value in reversed(bindings):
         result = Let(var, value, result, value.span)
     return result
+
+
+def tail_step(bindings: Sequence[Binding], result: Expr) -> Binding | None:
+    """A block's last step, if its value is the block's."""
+    return bindings[-1] if bindings and bindings[-1].var is result else None
+
+
+def is_function_call(value: Expr) -> TypeGuard[Call]:
+    """Whether it calls a global or a closure, and not an operator, a constructor or a group."""
+    return isinstance(value, Call) and not isinstance(value.op, Op | Constructor | Function)
 
 
 def is_atom(expr: Expr) -> bool:

@@ -83,16 +83,16 @@ def in_float32(call: Call, args: Sequence[Expr]) -> Expr:
         wide, attrs["out_dtype"] = list(args), attrs["out_dtype"] or "float32"
     elif op.name in _COMPARISONS:
         wide = [
-            own if is_stored[n] else _beside(wide[1 - n], args[1 - n], own, call.args[n].dtype)
-            for n, own in enumerate(wide)
+            wide[n] if is_stored[n] else _compared(wide[n], args[1 - n], call.args[n].dtype)
+            for n in (0, 1)
         ]
     result = Call(op, wide, attrs, span=call.span)
     return converted(result, call.checked_type) if named else result
 
 
-def _beside(other: Expr, given: Expr, value: Expr, half: str) -> Expr:
-    """`value` for a comparison with `other`. Beside an infinity, that is a test for one."""
-    if isinstance(given, Constant) and not np.isinf(given.data).any():
+def _compared(value: Expr, other: Expr, half: str) -> Expr:
+    """`value`, rounded where `other` is infinite: there the comparison is a test for infinity."""
+    if isinstance(other, Constant) and not np.isinf(other.data).any():
         return value
     return get_op("where")(get_op("isinf")(other), value.astype(half).astype("float32"), value)
 

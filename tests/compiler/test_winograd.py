@@ -113,6 +113,14 @@ def test_pruned_filters(pruned):
         assert_within_bound(machine, images, filters)
 
 
+def test_one_pruned_filter():
+    filters = normal(32, CHANNELS, 3, 3, seed=1)
+    filters[0] = np.where(normal(CHANNELS, 3, 3) > 1.3, 0.06, 0)
+    filters[0, :, 1, 1] = 0.06
+    machine = vm.VirtualMachine(vm.compile(convolution(filters)))
+    assert_within_bound(machine, (IMAGES["normal"] > 1.55) * np.float32(1.1), filters)
+
+
 def test_small_integers_stay_exact():
     filters, images = np.rint(3 * normal(32, CHANNELS, 3, 3)), np.rint(9 * IMAGES["normal"])
     assert_within_bound(vm.VirtualMachine(vm.compile(convolution(filters))), images, filters, 0)

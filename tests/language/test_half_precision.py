@@ -5,7 +5,7 @@ import onnx.parser
 import pytest
 
 import relayvm
-from relayvm import dtypes, transform, vm
+from relayvm import debug, dtypes, transform, vm
 from relayvm.ir.interpreter import interpret
 from relayvm.prelude import Prelude
 
@@ -40,6 +40,9 @@ def check(module, x, expected):
         ("sqrt(if (sum(%x) > 0f16) { %x * %x } else { %x })", [400, 3]),
         ("let %s = %x * %x; let %root = fn () { sqrt(%s) }; %root()", [400, 3]),
         (f"let %s: {VECTOR} = %x * %x; sqrt(%s)", [400, 3]),
+        ("match ((%x * %x, %x)) { (%a, %b) => %a / %b }", [400, 3]),
+        ("match (%x * %x) { %a => sqrt(%a) }", [400, 3]),
+        ("match ((Some(%x), %x * %x)) { (Some(%a), %b) => %b / %a, _ => %x }", [400, 3]),
         ("%x * %x > %x * %x * 0.5f16", [True, True]),
         ("%x + 2048f16 + 1f16 - 2048f16 - %x", [1, 1]),
         ("%x * (1000f16 * 1000f16) / 1000f16 / 1000f16", [400, 3]),
@@ -53,6 +56,7 @@ def test_a_value_in_between_is_not_rounded(body, expected):
     ("body", "expected"),
     [
         ("%x * %x", [INF, 9]),
+        ("match ((%x * %x, %x)) { (%a, _) => %a }", [INF, 9]),
         ("isinf(%x * %x)", [True, False]),
         ("isfinite(%x * %x)", [False, True]),
         ("%x * %x == inff16", [True, False]),
@@ -113,3 +117,19 @@ def test_only_a_models_own_casts_round(steps, expected):
     model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
     g (float16[n] x) => (float16[n] y) <float two = {{2}}> {{ {steps} }}""")
     check(relayvm.import_model(model), np.float16([400, 3]), expected)
+
+
+def test_a_convolution_of_stored_data_by_computed_weights():
+    rng = np.random.default_rng(0)
+    x = relayvm.var("x", shape=(1, 32, 6, 6), dtype="float16")
+    filters = relayvm.const(rng.normal(size=(32, 32, 3, 3)).astype("float16")) * 0.37
+    module = relayvm.IRModule.from_expr(relayvm.nn.conv2d(x, filters))
+    first, *others = results(module, rng.normal(size=x.shape).astype("float16"))
+    for result in others:
+        np.testing.assert_allclose(result, first, rtol=1e-3, atol=1e-4)
+
+
+def test_a_trace_stops_where_a_result_overflows():
+    module = relayvm.parse(f"def @main({X}) {{ let %square = %x * %x; %square + %x }}")
+    found = debug.trace(module, [np.float16([400])], stop_at="nonfinite")
+    assert found["square"] == 160_000 and np.isinf(found.stopped.value)

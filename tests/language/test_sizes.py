@@ -20,6 +20,7 @@ def @doubling(%x: Tensor[(?), int32], %i: int32) -> Tensor[(?), int32] {
 }
 def @doubled(%x: Tensor[(?), int32], %i: int32) -> Tensor[(4), int32] { @doubling(%x, %i) }
 def @doubled_later(%x: Tensor[(?), int32], %i: int32) { @doubled(%x, %i) }
+def @doubled_unchecked() -> Tensor[(2), int32] { ones(shape=[2], dtype="int32") }
 def @promised(%x: Tensor[(?), int32]) -> Tensor[(2), int32] { %x }
 def @passed_on(%x: Tensor[(?), int32]) -> Tensor[(1), int32] { @related(%x, %x) }
 def @per_arm(%first: bool, %x: Tensor[(?), int32], %y: Tensor[(?), int32]) {

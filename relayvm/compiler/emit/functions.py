@@ -9,9 +9,9 @@ from relayvm.compiler.emit.frame import Frame, Held
 from relayvm.compiler.emit.regions import emit_region
 from relayvm.compiler.emit.tables import Tables
 from relayvm.compiler.plan import data as plan
-from relayvm.compiler.plan.loops import is_function_call, tail_calls
+from relayvm.compiler.plan.loops import tail_calls
 from relayvm.ir.adt import Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar
-from relayvm.ir.blocks import is_atom
+from relayvm.ir.blocks import is_atom, is_function_call
 from relayvm.ir.expr import (
     Call,
     Expr,

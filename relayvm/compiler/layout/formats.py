@@ -51,8 +51,8 @@ class ProductFormat(NamedTuple):
     dot: Dot | None  # Without one, elements are multiplied one by one in the result's dtype.
 
     @property
-    def depth(self) -> int:
-        """The inputs that one step of the sum takes."""
+    def bundle(self) -> int:
+        """The inputs that one step of the sum takes, by the packed operators' name for that."""
         return self.dot.depth if self.dot else 1
 
     def suits(self, data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> bool:

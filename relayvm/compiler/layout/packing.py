@@ -36,7 +36,7 @@ def packed_product(data: Expr, weight: Expr, out_dtype: str, processor: Processo
     chosen = choose_format(data, weight, out_dtype, processor)
     data, weight = chosen.rows.prepare(data), chosen.weights.prepare(weight)
     panels = in_panels(expand_dims(weight, 0), processor, may_be_wide=True)
-    return packed_matmul(data, panels, weight.shape[-1], out_dtype, chosen.depth)
+    return packed_matmul(data, panels, weight.shape[-1], out_dtype, chosen.bundle)
 
 
 def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, processor: Processor) -> Expr:
@@ -52,6 +52,6 @@ def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, processor: Proces
     grouped = reshape(weight, (*others, attrs.groups, units), allowzero=True)
     panels = in_panels(transpose(grouped, [-2, *range(len(others)), -1]), processor)
     result = packed_conv(
-        data, panels, units, attrs.strides, attrs.dilation, attrs.out_dtype, chosen.depth
+        data, panels, units, attrs.strides, attrs.dilation, attrs.out_dtype, chosen.bundle
     )
     return reshape(result, (*result.shape[: data.rank - 1], outputs), allowzero=True)

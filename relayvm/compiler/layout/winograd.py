@@ -12,6 +12,7 @@ from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Constant, Expr, TupleGetItem
 from relayvm.ops.cumulative import cumsum
 from relayvm.ops.elementwise import where
+from relayvm.ops.helpers import cast_to
 from relayvm.ops.indexing import argwhere
 from relayvm.ops.nn.windows import make_windows
 from relayvm.ops.shape import expand_dims, reshape
@@ -43,11 +44,12 @@ def winograd_convolution(
     if not isinstance(weight, Constant) or weight.shape[:-2] != (3, 3) or weight.dtype != "float32":
         return None
     windows = make_windows((3, 3), attrs.strides, attrs.dilation, attrs.padding)
-    is_plain = attrs.groups == 1 and attrs.out_dtype in ("", "float32")
+    is_plain = attrs.groups == 1 and (attrs.out_dtype or data.dtype) == "float32"
     is_dense = all(window.stride == window.dilation == 1 for window in windows)
     is_wide = min(weight.data.shape[-2:]) >= _MIN_WINOGRAD_CHANNELS
     if not (is_plain and is_dense and is_wide and (scales := channel_scales(weight.data))):
         return None
+    data = cast_to(data, "float32")  # It may be stored in half precision.
     inputs, outputs = weight.data.shape[-2:]
     tile = 4 if inputs * outputs <= _MAX_CHANNEL_PAIRS_FOR_LARGE_TILES else 2
     before = [window.before for window in windows]

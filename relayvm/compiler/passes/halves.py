@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from relayvm.compiler.analysis.groups import is_one_kernel
 from relayvm.ir import halves
-from relayvm.ir.adt import Match
-from relayvm.ir.blocks import BlockBuilder, is_atom, is_primitive, operand_count, split_block
+from relayvm.ir.adt import Clause, Match, Pattern, PatternTuple, PatternVar
+from relayvm.ir.blocks import BlockBuilder, is_atom, is_primitive, split_block, tail_step
 from relayvm.ir.expr import Call, Expr, Function, If, Tuple, TupleGetItem, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
@@ -21,8 +19,7 @@ def widen_halves(module: IRModule) -> IRModule:
     """Compute in float32, and round to half precision only where the program can see the type."""
 
     def change(function: Function) -> Function:
-        calls = (node for node in post_order(function) if _is_operator_call(node))
-        is_needed = any(map(halves.involves_halves, calls))  # type: ignore[arg-type]
+        is_needed = any(map(_is_call_on_halves, post_order(function)))
         return _Widener().function(function) if is_needed else function
 
     return module.map_functions(change)
@@ -40,11 +37,10 @@ class _Widener:
     def _steps(self, body: Expr, is_returned: bool) -> tuple[BlockBuilder, Expr]:
         """A block's steps, to which more may be added, and its result."""
         bindings, result = split_block(body)
-        block = BlockBuilder()
+        block, tail = BlockBuilder(), tail_step(bindings, result) if is_returned else None
         for var, value in bindings:
             block.span = value.span
-            is_tail = is_returned and var is result and var is bindings[-1].var
-            new = block.emit_operands(self._step(value, is_tail))
+            new = block.emit_operands(self._step(value, tail is not None and var is tail.var))
             block.bind(self._holder(var, new.checked_type), new)
         return block, self._operand(result)
 
@@ -79,13 +75,26 @@ class _Widener:
 
     def _branch(self, value: If | Match, is_tail: bool) -> Expr:
         """In tail position each arm rounds for itself, so that a loop's call stays a tail call."""
-        children, count, type_ = value.children(), operand_count(value), value.checked_type
-        arms = list(map(partial(self._steps, is_returned=is_tail), children[count:]))
+        subject, *bodies = value.children()
+        subject, type_ = self._operand(subject), value.checked_type
+        clauses = value.clauses if isinstance(value, Match) else ()
+        patterns = [self._pattern(clause.lhs, subject.checked_type) for clause in clauses]
+        arms = [self._steps(body, is_returned=is_tail) for body in bodies]
         found = [halves.dtypes_in(result.checked_type) for _, result in arms]
         if not is_tail and any(each != halves.dtypes_in(type_) for each in found):
             type_ = halves.widened_type(type_)
         bodies = [block.finish(halves.converted(result, type_)) for block, result in arms]
-        return value.with_children([*map(self._operand, children[:count]), *bodies])
+        if isinstance(value, If):
+            return value.with_children([subject, *bodies])
+        return Match(subject, list(map(Clause, patterns, bodies)), value.complete, value.span)
+
+    def _pattern(self, pattern: Pattern, type_: Type) -> Pattern:
+        """A tensor or a tuple may be matched unrounded. A data value's fields are stored."""
+        if isinstance(pattern, PatternVar):
+            return PatternVar(self._holder(pattern.var, type_))
+        if isinstance(pattern, PatternTuple):
+            return PatternTuple(list(map(self._pattern, pattern.patterns, type_.parts())))
+        return pattern
 
     def _group(self, group: Function, args: list[Expr]) -> Function:
         """Operators that were fused already round no more than they would apart."""
@@ -96,8 +105,8 @@ class _Widener:
         return wide if is_one_kernel(wide) else Function(params, body, span=group.span)
 
 
-def _is_operator_call(node: Expr) -> bool:
-    return isinstance(node, Call) and isinstance(node.op, Op)
+def _is_call_on_halves(node: Expr) -> bool:
+    return isinstance(node, Call) and isinstance(node.op, Op) and halves.involves_halves(node)
 
 
 def _with_dtypes(type_: Type, like: Type) -> Type:

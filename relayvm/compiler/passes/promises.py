@@ -6,11 +6,18 @@ A `let` checks what its variable's type states, so each unproven claim gets a `l
 from __future__ import annotations
 
 from relayvm.ir.adt import Constructor, Match
-from relayvm.ir.blocks import Binding, is_primitive, join_block, operand_count, split_block
+from relayvm.ir.blocks import (
+    Binding,
+    is_function_call,
+    is_primitive,
+    join_block,
+    operand_count,
+    split_block,
+    tail_step,
+)
 from relayvm.ir.expr import Call, Expr, Fatal, Function, GlobalVar, If, Var
 from relayvm.ir.matching import signature_of
 from relayvm.ir.module import IRModule, reached_from
-from relayvm.ir.op import Op
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.relations import size_pairs
 from relayvm.ir.traversal import transform
@@ -33,24 +40,20 @@ def check_promises(module: IRModule) -> IRModule:
     """
     checkers = {name: _Checker(module, name) for name in module.definitions}
     functions = {name: checkers[name].function(f) for name, f in module.definitions.items()}
-    trusting = {name for name, checker in checkers.items() if checker.is_trusting}
-    inner = {
-        name: _unused_name(name, module)
-        for name, function in functions.items()
-        if trusting and _states_sizes(function)
-    }
-    return module.with_functions(_behind_checks(functions, inner) if inner else functions)
+    if not any(checker.leaves_check_to_caller for checker in checkers.values()):
+        return module.with_functions(functions)
+    inner: dict[str, str] = {}
+    for name in filter(lambda name: _states_sizes(functions[name]), functions):
+        new_name = f"{name}_unchecked"
+        while new_name in functions or new_name in inner.values():
+            new_name += "_"
+        inner[name] = new_name
+    return module.with_functions(_behind_checks(functions, inner))
 
 
 def _states_sizes(function: Function) -> bool:
     result = function.checked_type.parts()[-1]
     return result != _without_sizes(result)
-
-
-def _unused_name(name: str, module: IRModule) -> str:
-    while (name := f"{name}_unchecked") in module.definitions:
-        pass
-    return name
 
 
 def _behind_checks(functions: dict[str, Function], inner: dict[str, str]) -> dict[str, Function]:
@@ -71,7 +74,7 @@ def _behind_checks(functions: dict[str, Function], inner: dict[str, str]) -> dic
             Var("result", call.checked_type),
         )
         body = join_block([Binding(found, call), Binding(checked, found)], checked)
-        result[new_name] = function.with_attr("Lifted", 1)
+        result[new_name] = function.with_attr("Lifted", 1)  # So it is no entry point.
         result[name] = Function(
             params, body, function.ret_type, function.type_params, function.attrs, function.span
         )
@@ -87,7 +90,7 @@ def _without_sizes(type_: Type) -> Type:
 class _Checker:
     def __init__(self, module: IRModule, name: str) -> None:
         self._module, self._name = module, name
-        self.is_trusting = False  # Whether a promise rests on a tail call's result.
+        self.leaves_check_to_caller = False
 
     def function(self, function: Function) -> Function:
         return function.with_children([self._block(function.body, function.ret_type)])
@@ -97,8 +100,9 @@ class _Checker:
         if promised is not None and _is_proven(promised, result.checked_type):
             promised = None
         steps: list[Binding] = []
+        tail = tail_step(bindings, result)
         for var, value in bindings:
-            is_tail = var is result and var is bindings[-1].var
+            is_tail = tail is not None and var is tail.var
             if isinstance(value, Function) and not is_primitive(value):
                 value = self.function(value)
             elif isinstance(value, If | Match):
@@ -109,7 +113,7 @@ class _Checker:
                 value = _with_checked_fields(value, value.op, steps)
             steps.append(Binding(var, value))
             if is_tail and promised and self._may_loop(value):
-                promised, self.is_trusting = None, True
+                promised, self.leaves_check_to_caller = None, True
             elif is_tail and isinstance(value, If | Match | Fatal):
                 promised = None
         if promised is not None:
@@ -118,7 +122,7 @@ class _Checker:
         return join_block(steps, result)
 
     def _may_loop(self, value: Expr) -> bool:
-        if not isinstance(value, Call) or isinstance(value.op, Op | Constructor | Function):
+        if not is_function_call(value):
             return False
         is_known = isinstance(value.op, GlobalVar)
         return not is_known or self._name in reached_from(self._module, [value.op])

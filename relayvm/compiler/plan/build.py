@@ -23,9 +23,9 @@ from relayvm.compiler.plan.data import (
     TailCall,
     View,
 )
-from relayvm.compiler.plan.loops import find_loop, is_call_of, is_function_call
+from relayvm.compiler.plan.loops import find_loop, is_call_of
 from relayvm.ir.adt import Match
-from relayvm.ir.blocks import Binding, is_primitive, split_block
+from relayvm.ir.blocks import Binding, is_function_call, is_primitive, split_block, tail_step
 from relayvm.ir.expr import Call, Expr, GlobalVar, If, Tuple, TupleGetItem, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.traversal import free_vars, post_order
@@ -50,10 +50,8 @@ def build_plan(module: IRModule) -> Plan:
 def _block(body: Expr, returns_from: str | None) -> Block:
     """`returns_from` names the function, if the block is in its tail position."""
     bindings, result = split_block(body)
-    leaving = None
-    if returns_from is not None and bindings and bindings[-1].var is result:
-        leaving = _leaving(bindings[-1].value, returns_from)
-    if leaving:
+    tail = tail_step(bindings, result)
+    if returns_from is not None and tail and (leaving := _leaving(tail.value, returns_from)):
         return Block((*_in_regions(_steps(bindings[:-1], leaving.inputs)), leaving), None)
     return Block(tuple(_in_regions(_steps(bindings, [result]))), result)
 
@@ -76,7 +74,7 @@ def _steps(bindings: Sequence[Binding], needed: Sequence[Expr]) -> list[Step]:
     steps: list[Step] = []
     under: dict[Expr, Expr] = {}  # The tensor that each view is of.
     made: set[Var] = set()
-    tuples: set[Expr] = set()  # Of a launch's outputs, which is seldom wanted whole.
+    tuples: set[Expr] = set()  # A launch's several outputs, made a tuple only if that is used.
     for var, value in bindings:
         access = access_of(value)
         source = access.operands(value)[access.source] if access.kind is Kind.VIEW else None

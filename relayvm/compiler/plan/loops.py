@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TypeGuard
 
 from relayvm import sizes
 from relayvm.compiler.plan.data import Loop
-from relayvm.ir.adt import Constructor, Match
-from relayvm.ir.blocks import split_block
+from relayvm.ir.adt import Match
+from relayvm.ir.blocks import is_function_call, split_block, tail_step
 from relayvm.ir.expr import Call, Expr, Function, GlobalVar, If, Var
-from relayvm.ir.op import Op
 from relayvm.ir.relations import binds, size_pairs
 from relayvm.ir.types import TensorType
 from relayvm.sizes import Size, Symbol
@@ -32,17 +30,12 @@ def find_loop(name: str, function: Function) -> Loop | None:
     return Loop(carried, all(_keeps_sizes(params, call.args, bound) for call in repeats))
 
 
-def is_function_call(value: Expr) -> TypeGuard[Call]:
-    return isinstance(value, Call) and not isinstance(value.op, Op | Constructor | Function)
-
-
 def is_call_of(name: str, call: Call) -> bool:
     return isinstance(call.op, GlobalVar) and call.op.name_hint == name
 
 
 def tail_calls(block: Expr) -> Iterator[Call]:
-    bindings, result = split_block(block)
-    last = bindings[-1].value if bindings and bindings[-1].var is result else result
+    last = tail.value if (tail := tail_step(*split_block(block))) else block
     if isinstance(last, If | Match):
         for arm in last.children()[1:]:
             yield from tail_calls(arm)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from relayvm import sizes
 from relayvm.compiler.plan import data
@@ -41,7 +41,7 @@ class _Printer:
         elif isinstance(item, data.Region):
             yield from self._region(item)
         else:
-            yield self._step(item)
+            yield self._step(item, {})
         if isinstance(item, data.Branch):
             is_match = isinstance(item.value, Match)
             for number, arm in enumerate(item.arms):
@@ -55,11 +55,9 @@ class _Printer:
         needs = (need for call in region.calls() for need in requirements_of(call))
         for need in dict.fromkeys(needs):
             yield f"  check {self._sizes([need.condition])}"
-        for step in region.steps:
-            places = [arena.slots[x] for x in step.outputs if x in arena.slots] if arena else []
-            yield f"  {self._step(step, ''.join(f' in slot {slot}' for slot in places))}"
+        yield from (f"  {self._step(step, arena.slots if arena else {})}" for step in region.steps)
 
-    def _step(self, step: data.Step, place: str = "") -> str:
+    def _step(self, step: data.Step, slots: Mapping[Expr, int]) -> str:
         value, inputs = step.value, self._atoms(step.inputs)
         match step:
             case data.Launch():
@@ -79,8 +77,10 @@ class _Printer:
                 text = "tail " * isinstance(step, data.TailCall) + self._value(value, inputs)
                 if isinstance(step, data.Operation) and step.device is not None:
                     text += f" on {DEVICES[step.device]}"
-        outputs = f"{self._atoms(step.outputs)}{place} = " if step.outputs else ""
-        return outputs + text + self._releases(step.releases)
+        outputs = ", ".join(
+            self._atom(x) + (f" in slot {slots[x]}" if x in slots else "") for x in step.outputs
+        )
+        return (f"{outputs} = " if outputs else "") + text + self._releases(step.releases)
 
     def _value(self, value: Expr, inputs: str) -> str:
         if isinstance(value, Call):

@@ -159,7 +159,7 @@ _MAX_PEAK_SHARE = 0.25
 # A filter whose weights for one channel or one tap are below this share of the usual ignores it.
 _IGNORED_CHANNEL, _IGNORED_TAP = 1 / 64, 1 / 16
 _MAX_PRUNED = 0.05  # With more weights near 0, sparse data could meet only those.
-_EXACT_BITS = 12
+_EXACT_BITS = 12  # Such weights, times data of as many bits, are exact in float32.
 
 # Values below the peak over the scale, times the gain and the transforms' own, cannot overflow.
 _MAX_PEAK, _MIN_SCALE, _MAX_GAIN = 2.0**48, 2.0**-40, 2.0**22
@@ -190,7 +190,8 @@ def channel_scales(filters: Array) -> ChannelScales | None:
     is_used_by_all = corners.min((0, 1, 3)) >= _IGNORED_CHANNEL
     if not (is_used_by_all.mean() > 0.5 and relative.mean(2).min() >= _IGNORED_TAP):
         return None
-    if (relative[:, :, is_used_by_all] < _IGNORED_CHANNEL).mean() > _MAX_PRUNED:
+    pruned = (relative[:, :, is_used_by_all] < _IGNORED_CHANNEL).mean((0, 1, 2))
+    if pruned.mean() > _MAX_PRUNED or pruned.max() > 2 * _MAX_PRUNED:
         return None
     scales /= scales.max()
     return ChannelScales(scales * is_used_by_all, np.maximum(scales, _MIN_SCALE))

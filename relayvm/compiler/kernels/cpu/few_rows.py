@@ -24,6 +24,7 @@ _PART = 4096  # Of a long sum. Lanes or bands share it out, and parts are added 
 _COLUMNS, _ROWS = 4, 3  # The dot products that run together, which fill 16 registers.
 _BAND = 8
 _MAX_BAND_COLUMNS = 512
+# With more rows, packing is faster. That pays later where it must also transpose the matrix.
 _MAX_ROWS_BY_DOTS, _MAX_ROWS_BY_BANDS = 48, 14
 
 

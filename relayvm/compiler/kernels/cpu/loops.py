@@ -34,6 +34,9 @@ from relayvm.target import Processor
 _TASK_SIZE = 8192
 # So many cache lines stay in the first-level cache until all their elements have been read.
 _TRANSPOSED_RUN = 32
+_STENCIL_RUN = 16 * NEIGHBOURS  # The positions of a stencil in one task.
+# Roughly the instructions for each element of a row: in one pass along it, and to finish it.
+_PASS_COST, _FINISH_COST = 4, 12
 
 
 class LoopSchedule:
@@ -54,7 +57,8 @@ class LoopSchedule:
         self._width = 1
         if self._vector_axis is not None:
             self._width = vector_width(space.values, self._vector_axis, processor)
-        cost = volume(inner) * (4 * len(reductions) + 12) if inner else cost_of(*space.values)
+        row_cost = volume(inner) * (_PASS_COST * len(reductions) + _FINISH_COST)
+        cost = row_cost if inner else cost_of(*space.values)
         is_map = len(outer) > 1 and self._vector_axis is outer[-1] and not inner
         if is_map and is_stencil(space, outer[-2]):
             self._stencil_axis, space = outer[-2], space.with_values(written_out)
@@ -62,7 +66,7 @@ class LoopSchedule:
             # These hold many values at once, so each gets only one register.
             self._width = min(self._width, processor.vector_bytes // 4)
 
-        fixed = {} if self._stencil_axis is None else {self._stencil_axis: 16 * NEIGHBOURS}
+        fixed = {} if self._stencil_axis is None else {self._stencil_axis: _STENCIL_RUN}
         if not reductions and _transposes(space):
             fixed[space.axes[-1]] = _TRANSPOSED_RUN
         lengths, cost = _task_lengths(outer, cost, self._width if is_last_outer else 1, fixed)
@@ -163,6 +167,7 @@ def _task_lengths(
     lengths: dict[Symbol, Size] = {}
     for axis in reversed(axes):
         extent, cost = extent_of(axis), sizes.maximum(cost, 1)
+        # Once two inner axes have been cut, a task is large enough.
         is_full = sum(length != extent_of(inner) for inner, length in lengths.items()) == 2
         length = width * (1 if is_full else sizes.maximum(_TASK_SIZE // cost, 1))
         length = fixed.get(axis, length)
