@@ -24,7 +24,7 @@ from relayvm.kernel.text import format_nest
 from relayvm.ops.devices import DEVICES
 from relayvm.serialize.program import GPU, HOST
 
-_MOST_NAME = 40
+_MAX_NAME = 40
 
 
 class Kernel(Report):
@@ -134,5 +134,5 @@ def launches(graph: Graph, target: str) -> dict[Step, Launch]:
 def _table(listed: Sequence[Kernel]) -> Table:
     rows = [("", "kernel", "last node")]
     for each in listed:
-        rows.append((str(each.number), clipped(each.name, _MOST_NAME), each.nodes[-1]))
+        rows.append((str(each.number), clipped(each.name, _MAX_NAME), each.nodes[-1]))
     return Table(rows, right=[0])

@@ -26,7 +26,7 @@ def assert_same(got, want):
 
 
 FUNCTIONS = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": special.erf}
-MOST_ULPS = {"exp": 2, "log": 2, "tanh": 8, "erf": 8}
+MAX_ULPS = {"exp": 2, "log": 2, "tanh": 8, "erf": 8}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -39,7 +39,7 @@ def test_accuracy_over_all_of_float32(name):
     is_finite = np.isfinite(nearest)
     assert_same(got[~is_finite], nearest[~is_finite])
     ulps = abs(got - exact)[is_finite] / np.spacing(abs(nearest[is_finite]))
-    assert ulps.max() <= MOST_ULPS[name]
+    assert ulps.max() <= MAX_ULPS[name]
 
     edges = np.array([0, -0.0, np.inf, -np.inf, np.nan, -200], np.float32)
     assert_same(function(edges), FUNCTIONS[name](edges))

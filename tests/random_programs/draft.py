@@ -27,7 +27,7 @@ EDGES = (11, 12, 13, 15, 16, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64,
 LONG = (95, 97, 127, 128, 129, 255, 257, 767, 769, 1025)
 
 _RUNS = 4
-_MOST_ELEMENTS = 40_000
+_MAX_ELEMENTS = 40_000
 _DTYPES = {"float32": 44, "float64": 5, "float16": 4, "bfloat16": 2, "int32": 6, "int64": 4}
 _DTYPES |= {"int8": 2, "uint8": 2, "int16": 1, "uint16": 1, "uint32": 1, "uint64": 1}
 
@@ -66,7 +66,7 @@ class Draft:
         self.calls = self.depth = 0
         self.is_closed = False  # A global function sees no inputs.
         self._rounded = set()
-        self._most_elements = _MOST_ELEMENTS
+        self._most_elements = _MAX_ELEMENTS
         self._symbolic_share = self.dice.one(0, 0.3, 0.6, 0.6)
         self._twin_share = self.dice.one(0, 0.2, 0.8)
 
@@ -88,7 +88,7 @@ class Draft:
         try:
             yield
         finally:
-            self._most_elements = _MOST_ELEMENTS
+            self._most_elements = _MAX_ELEMENTS
 
     def size(self):
         if not self.is_closed and self.dice.chance(self._symbolic_share):

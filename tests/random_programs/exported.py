@@ -13,7 +13,7 @@ from tests.frontend.oracle import onnxruntime
 from tests.random_programs.rounding.step import is_float
 
 _errors = onnxruntime.capi.onnxruntime_pybind11_state
-_MOST_FOR_A_LOOP = 10_000
+_MAX_FOR_A_LOOP = 10_000
 
 # Each stated limit: what the export says, and what the text of such a program must have in it.
 _LIMITS = {
@@ -61,7 +61,7 @@ def export(module, counts):
 
     def run(inputs):
         """None if it would take too long: a sort's or a scan's loop copies its result each trip."""
-        if has_loops and any(array.size > _MOST_FOR_A_LOOP for array in inputs):
+        if has_loops and any(array.size > _MAX_FOR_A_LOOP for array in inputs):
             return None
         return session.run(None, dict(zip(names, inputs, strict=True)))
 

@@ -26,7 +26,7 @@ _STEPS = {
 }
 
 # A program stops growing once it has so many calls. Most are short, as they compile much faster.
-_MOST_CALLS = {1: 25, 2: 35, 3: 22, 5: 13, 10: 5}
+_MAX_CALLS = {1: 25, 2: 35, 3: 22, 5: 13, 10: 5}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def generate(seed):
     first = dice.weighted(starts | numerics.STARTS)
     while not draft.attempt(first):
         pass
-    most_calls = dice.weighted(_MOST_CALLS)
+    most_calls = dice.weighted(_MAX_CALLS)
     if first in numerics.STARTS:
         draft.mark_rounded(*draft.values)
         most_calls = dice.one(0, 0, draft.calls + 1)  # Later steps could hide a small error.

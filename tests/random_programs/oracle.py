@@ -14,7 +14,7 @@ from relayvm.ir.values import Converter
 from tests.random_programs.rounding.rules import errors_of
 from tests.random_programs.rounding.step import Step, UndecidedError, is_float
 
-_MOST_ELEMENTS = 300_000
+_MAX_ELEMENTS = 300_000
 
 
 def leaves(value):
@@ -71,7 +71,7 @@ def _has_no_place(name, operands):
 
 
 def _is_vast_range(start, stop, step):
-    return math.isfinite(stop - start) and abs(stop - start) > _MOST_ELEMENTS * abs(step) > 0
+    return math.isfinite(stop - start) and abs(stop - start) > _MAX_ELEMENTS * abs(step) > 0
 
 
 class _AsTheyAre(Converter):
@@ -122,7 +122,7 @@ class Oracle(Interpreter):
                 raise UndecidedError from None
             raise
         results = [result.view() for result in leaves(found)]  # Each needs an identity of its own.
-        if any(result.size > _MOST_ELEMENTS for result in results):
+        if any(result.size > _MAX_ELEMENTS for result in results):
             raise UndecidedError
 
         if values := getattr(node.checked_type, "values", None):

@@ -18,7 +18,7 @@ from relayvm.ir.types import TensorType
 from relayvm.sizes import Symbol
 from tests.random_programs.generator import Program
 
-_MOST_TRIES = 300
+_MAX_TRIES = 300
 
 
 def shrink(program, failure, check):
@@ -27,7 +27,7 @@ def shrink(program, failure, check):
     while True:
         for candidate in _candidates(program):
             key = candidate.module.astext(), *(x.tobytes() for run in candidate.runs for x in run)
-            if key in tried or len(tried) == _MOST_TRIES:
+            if key in tried or len(tried) == _MAX_TRIES:
                 continue
             tried.add(key)
             found = check(candidate)

@@ -11,7 +11,7 @@ import relayvm
 from tests.random_programs.generator import Program, generate
 from tests.random_programs.witnesses import DisagreementError, Trial
 
-_MOST_SECONDS = 40
+_MAX_SECONDS = 40
 
 
 class Failure(NamedTuple):
@@ -69,7 +69,7 @@ def _serve(pipe, witness, target, prepare):
         prepare()
     while True:
         job, trial, problem = pipe.recv(), Trial(target, announce), None
-        signal.alarm(_MOST_SECONDS)
+        signal.alarm(_MAX_SECONDS)
         try:
             announce("generator")
             is_seed = isinstance(job, int)

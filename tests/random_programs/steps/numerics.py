@@ -6,7 +6,7 @@ from tests.random_programs.steps.products import epilogue
 
 _UNEVEN = ("regions", "regions", "regions", "spikes", "stuck", "sparse", "wide", "real")
 _ONE_SIGN = ("level", "level", "level", "positive")
-_MOST_TERMS = 300_000
+_MAX_TERMS = 300_000
 
 
 def uneven_image(draft, _):
@@ -39,7 +39,7 @@ def uneven_product(draft, _):
 def _long_axis(draft, beside):
     """A length for tensors with `beside` elements across it. A symbol also gets short ones."""
     dice = draft.dice
-    length = dice.randint(_MOST_TERMS // beside // 2, _MOST_TERMS // beside)
+    length = dice.randint(_MAX_TERMS // beside // 2, _MAX_TERMS // beside)
     if dice.chance(0.5):
         return length
     draft.resize([length, dice.one(511, 512, 513), dice.randint(1024, 5000), dice.one(0, 1, 129)])
@@ -109,7 +109,7 @@ def _running_total(draft):
 def long_sum(draft, _):
     """So many terms of one sign that a float32 total would round much of each away."""
     kinds = {_long_product: 4, _long_convolution: 1, _long_attention: 1}
-    with draft.room_for(_MOST_TERMS):
+    with draft.room_for(_MAX_TERMS):
         return draft.dice.weighted(kinds | {_long_reduction: 3, _running_total: 3})(draft)
 
 
