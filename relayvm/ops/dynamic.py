@@ -7,21 +7,22 @@ they turn out to be constants.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
+from relayvm.ir.attrs import Attrs
 from relayvm.ir.blocks import BlockBuilder
-from relayvm.ir.expr import Expr
+from relayvm.ir.expr import Call, Expr
 from relayvm.ir.types import MAX_AXES
 from relayvm.kernel.scalar import Scalar, checked, equal, select
 from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over, unflatten
 from relayvm.ops import creation, slices, sorting, sparse
 from relayvm.ops import shape as shaping
-from relayvm.ops.core.operator import Integers, composite, op
+from relayvm.ops.core.operator import Composite, Integers, composite, op
 from relayvm.ops.core.requirements import require
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import Array
@@ -106,7 +107,18 @@ def with_axes(lengths: Sequence[Size], named: Sequence[Size]) -> list[Size]:
     ]
 
 
-@composite(
+class _Reshape(Composite):
+    """Its reference sees only arrays, and cannot tell whether the codes in one were constants."""
+
+    def attrs_at(self, call: Call, values: Mapping[Symbol, Size], args: Sequence[Any]) -> Attrs:
+        stated, given = call.args[1].tensor_type.values, args[1]
+        is_constant = stated is not None and not sizes.symbols(*stated)
+        if isinstance(given, np.ndarray) and not is_constant and (given < -1).any():
+            raise TypeCheckError(f"{self.name} takes the code {given.min()} only in a constant")
+        return call.attrs
+
+
+@_Reshape.defining(
     "dyn.reshape",
     reference=lambda data, newshape, allowzero: data.reshape(
         shaping.resolve_newshape(data.shape, newshape.tolist(), allowzero)

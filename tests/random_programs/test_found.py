@@ -216,3 +216,9 @@ def test_a_kernel_compares_the_least_int64_as_the_vm_does():
     x, k = tensor("x", "m", dtype="int8"), tensor("k", 1, dtype="int64")
     witnesses = Witnesses(module_of([x, k], call("dyn.topk", x, k, ret_type="values")))
     assert witnesses.agree(np.int8([1, 3, 2]), np.int64([-(2**63)])).tolist() == [3, 2, 1]
+
+
+def test_a_code_that_changes_the_rank_is_refused_in_data():
+    x, codes = tensor("x", "m"), tensor("codes", 1, dtype="int32")
+    witnesses = Witnesses(module_of([x, codes], call("dyn.reshape", x, codes)))
+    witnesses.refuse(np.zeros(3, "float32"), np.int32([-2]))
