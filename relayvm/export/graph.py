@@ -6,14 +6,16 @@ import itertools
 from collections import ChainMap
 from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
 
 from relayvm import dtypes
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.onnx.tensors import Array, element_type_of
 from relayvm.sizes import Size
+
+Array: TypeAlias = np.ndarray[Any, Any]
 
 # The opset and its IR version. Only a model that needs BitCast asks for the later ones.
 VERSIONS, BIT_CAST_VERSIONS = (19, 9), (26, 13)
@@ -37,6 +39,10 @@ class Value:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+
+def element_type_of(dtype: str) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(dtype))
 
 
 def require_dtype(dtype: str) -> None:

@@ -11,7 +11,7 @@ from onnx import TensorProto, numpy_helper, serialization
 
 from relayvm._files import replace_files
 from relayvm.errors import InputError
-from relayvm.frontend.onnx.tensors import Array, element_type_of
+from relayvm.export.graph import Array, element_type_of
 
 MOST_BYTES = onnx.checker.MAXIMUM_PROTOBUF
 _OVERHEAD = 128  # More than an initializer's name and shape take.

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import onnx
 from onnx import helper
 
-from relayvm.export.graph import Graph, Node, Value
-from relayvm.frontend.onnx.tensors import Array, element_type_of
+from relayvm.export.graph import Array, Graph, Node, Value, element_type_of
 
 
 class Port(NamedTuple):

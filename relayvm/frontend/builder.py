@@ -33,7 +33,7 @@ class Deferred(Expr):
 
 
 class Builder(BlockBuilder):
-    """Constants are folded, and a small integer tensor that follows from sizes becomes sizes."""
+    """A block that folds constants, and makes sizes of small integer tensors where it can."""
 
     def __init__(self, outer: Builder | None = None) -> None:
         super().__init__(outer)
@@ -59,8 +59,8 @@ class Builder(BlockBuilder):
             if isinstance(whole, Tuple):
                 return whole.fields[value.index]
         type_ = value.checked_type
-        is_pure = isinstance(value.op, Op) if isinstance(value, Call) else False
-        if is_pure and isinstance(type_, TensorType) and type_.values is not None:
+        calls_operator = isinstance(value, Call) and isinstance(value.op, Op)
+        if calls_operator and isinstance(type_, TensorType) and type_.values is not None:
             attrs = {"values": type_.values, "shape": type_.shape, "dtype": type_.dtype}
             value = Call(from_sizes, [], attrs, span=value.span)
         folded = fold(value) or value
@@ -166,6 +166,10 @@ class Builder(BlockBuilder):
             raise TypeCheckError(message)
         return self.failing_unless(value, test, message)
 
+    def require(self, condition: Expr | Size, message: str) -> None:
+        """Like `checked`, for a condition that guards no particular value."""
+        self.checked(from_sizes([0]), condition, message)
+
     def failing_unless(self, value: Expr, condition: Expr | Size, message: str) -> Expr:
         """Like `checked`, but only a run that gets here fails, never the import."""
         value = self.emit(value)
@@ -204,3 +208,8 @@ def as_condition(condition: Expr | Size) -> Expr:
 def can_join(a: Type, b: Type) -> bool:
     """Whether two types differ at most in their sizes."""
     return a is b or all(same_form(x, y) for x, y in leaf_pairs(a, b))
+
+
+def bundle(values: Sequence[Expr]) -> Expr:
+    """A single value as itself, and any other number of them as a tuple."""
+    return values[0] if len(values) == 1 else Tuple(values)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import resources
 
 from relayvm.errors import TypeCheckError
+from relayvm.frontend.builder import Builder, bundle
 from relayvm.ir.adt import Constructor
-from relayvm.ir.expr import Call, Expr, Function, GlobalVar
+from relayvm.ir.expr import Call, Expr, Function, GlobalVar, Var
 from relayvm.ir.library import Prelude
 from relayvm.ir.module import IRModule
 from relayvm.ir.text.parser import parse
@@ -60,8 +62,11 @@ def _converted(value: Expr, source: GlobalTypeVar, plain: str, optional: str) ->
     return call(plain, value) if is_of(type_, source) else value
 
 
-def link(main: Function) -> IRModule:
-    """A module of `main` and what it needs from the library."""
+def link(
+    block: Builder, params: Sequence[Var], names: Iterable[str], outputs: Sequence[Expr]
+) -> IRModule:
+    """A module whose `main` is the block, with what that needs from the library."""
+    main = Function(params, block.finish(bundle(outputs)), attrs={"output_names": tuple(names)})
     functions, pending, has_data = {"main": main}, [main], False
     while pending:
         for node in post_order(pending.pop()):

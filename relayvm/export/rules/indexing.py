@@ -156,13 +156,13 @@ def select_boxes(
     center_point_box: bool,
     use_score_threshold: bool,
 ) -> Value:
-    boxes, scores, overlap, least = (
+    boxes, scores, overlap, min_score = (
         scope.cast(x, "float32") for x in (boxes, scores, iou_threshold, score_threshold)
     )
     if not use_score_threshold:  # NaN passes no threshold.
         scores = _nan_as_greatest(scope, scores)
     # ONNX takes only an overlap from 0 to 1, and one beyond either end acts as that end.
     overlap = scope.apply("minimum", scope.apply("maximum", overlap, 0), 1)
-    limits = scope.cast(limit, "int64"), overlap, least if use_score_threshold else None
+    limits = scope.cast(limit, "int64"), overlap, min_score if use_score_threshold else None
     flags = {"center_point_box": int(center_point_box)}
     return scope.op("NonMaxSuppression", boxes, scores, *limits, dtype="int64", **flags)

@@ -8,10 +8,9 @@ from typing import Any
 
 from relayvm import dtypes, sizes
 from relayvm.export import arithmetic
-from relayvm.export.graph import Value
+from relayvm.export.graph import Value, element_type_of
 from relayvm.export.rules.table import exports
 from relayvm.export.scope import Scope
-from relayvm.frontend.onnx.tensors import element_type_of
 from relayvm.ir.types import TensorType, Type
 from relayvm.ops.reduction import Axes, reduced_axes
 

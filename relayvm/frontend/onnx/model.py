@@ -20,7 +20,7 @@ from relayvm.frontend.onnx.support import require_supported
 from relayvm.frontend.onnx.tensors import Array
 from relayvm.frontend.onnx.walk import Walk
 from relayvm.ir.blocks import with_symbols
-from relayvm.ir.expr import Expr, Function, Tuple, Var
+from relayvm.ir.expr import Expr, Var
 from relayvm.ir.module import IRModule
 
 
@@ -50,10 +50,8 @@ def convert(
     block.declare(inputs)
     results = Walk(functions, block, values).run(graph, list(map(library.from_caller, inputs)))
     outputs = list(map(library.for_caller, results))
-    body = block.finish(outputs[0] if len(outputs) == 1 else Tuple(outputs))
-    names = tuple(value.name for value in graph.outputs)
-    main = Function([*inputs, *weights], body, attrs={"output_names": names})
-    return library.link(main), {weight.name: weight.constant.data for weight in loose}
+    module = library.link(block, [*inputs, *weights], [v.name for v in graph.outputs], outputs)
+    return module, {weight.name: weight.constant.data for weight in loose}
 
 
 def _opsets(model: onnx.ModelProto, override: int | None) -> dict[str, int]:

@@ -9,7 +9,7 @@ of the operator made an input arrives as a constant in the input of that name.
 
 Keyword-only parameters are the attributes: numbers, strings, arrays, tuples of those, or a
 `Subgraph`. One that is not given takes the schema's default, or failing that the signature's. One
-that the signature lacks is refused.
+that the signature lacks is refused. An `AttributeGroup` stands for several.
 
 The result is an expression, or a sequence of them for several outputs, of which only those that
 the graph uses are emitted. To use a size that depends on data, `block.emit` the expression first.
@@ -57,8 +57,7 @@ class Converter(BaseConverter[Outputs]):
         for name in self.attributes:
             if name not in given and (default := _schema_default(node, name)) is not None:
                 given[name] = default
-        self.require_attributes(given)
-        return self.function(*self.context(block, node), *args, **given)
+        return self.function(*self.context(block, node), *args, **self.keywords(given))
 
     def _arguments(
         self, node: Node, inputs: Sequence[Expr | None], given: dict[str, Any]

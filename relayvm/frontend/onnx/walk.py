@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
-from relayvm.frontend.builder import Builder, Deferred, can_join
+from relayvm.frontend.builder import Builder, Deferred, bundle, can_join
 from relayvm.frontend.converting import Outputs
 from relayvm.frontend.failures import blaming
 from relayvm.frontend.onnx.functions import Functions, has_typed_body, typed_body
@@ -19,7 +19,7 @@ from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
 from relayvm.frontend.onnx.registry import Subgraph, find_converter
 from relayvm.frontend.onnx.support import require_supported
 from relayvm.frontend.operands import as_outputs, as_scalar
-from relayvm.ir.expr import Constant, Expr, Fatal, If, Span, Tuple, TupleGetItem
+from relayvm.ir.expr import Constant, Expr, Fatal, If, Span, TupleGetItem
 from relayvm.ir.types import type_symbols
 
 # Each undecided rank doubles the code that follows it.
@@ -139,9 +139,8 @@ class Walk:
 
         walks = []
         for is_true, graph in zip((True, False), arms, strict=True):
-            decided = {**self.decided, key: is_true}
             walk = replace(self, block=Builder(self.block), values=dict(self.values))
-            walk.decided = decided
+            walk.decided = {**self.decided, key: is_true}
             walk._enter(node, graph)
             walks.append(walk)
         self._merge(condition, self._walk_until_agreed(*walks))
@@ -176,7 +175,7 @@ class Walk:
             if expr is not self.values.get(value) and not _same_constant(expr, last.values[value])
         ]
         blocks = {
-            id(walk): walk.block.finish(_bundle([walk.values[value] for value in passed]))
+            id(walk): walk.block.finish(bundle([walk.values[value] for value in passed]))
             for walk in walks
         }
         type_ = blocks[id(first)].checked_type
@@ -187,10 +186,6 @@ class Walk:
         for index, value in enumerate(passed):
             field_ = whole if len(passed) == 1 else TupleGetItem(whole, index)
             self.values[value] = self.block.emit(field_, value.name)
-
-
-def _bundle(values: Sequence[Expr]) -> Expr:
-    return values[0] if len(values) == 1 else Tuple(values)
 
 
 def _reconcile(then: Walk, otherwise: Walk) -> str | None:

@@ -9,7 +9,7 @@ from relayvm.frontend.operands import flip
 from relayvm.frontend.precision import in_floats
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
-from relayvm.ops.helpers import in_dtype, in_shape, widened
+from relayvm.ops.helpers import in_shape
 
 Axes: TypeAlias = tuple[int, ...]
 Rule: TypeAlias = Callable[[Expr, Axes, bool], Expr]
@@ -54,5 +54,4 @@ def running(
     def oriented(x: Expr) -> Expr:
         return flip(x, axis) if reverse else x
 
-    totals = operator(oriented(widened(data)), axis, exclusive=exclusive)
-    return in_dtype(oriented(totals), data.dtype)
+    return oriented(operator(oriented(data), axis, exclusive=exclusive))

@@ -57,8 +57,9 @@ def combine_segments(
     """
     ids = in_dtype(block.expect(ids, data.shape[: ids.rank]), "int64")
     rows = widened(merge_axes(data, 0, ids.rank))
-    is_valid = all_(ids < from_sizes([count]))
-    block.checked(is_valid, is_valid, "a segment id is not below the number of segments")
+    block.require(
+        all_(ids < from_sizes([count])), "a segment id is not below the number of segments"
+    )
     first = neutral(how, rows.dtype) if start is None else in_dtype(start, rows.dtype)
     # What is left out lands in an extra first row.
     targets = expand_dims(ops.maximum(flat(ids) + 1, 0), 0)
@@ -84,5 +85,4 @@ def segments_or_zero(block: Builder, data: Expr, ids: Expr, count: Size, how: st
 def require_rising(block: Builder, values: Expr, message: str, *, strictly: bool = False) -> None:
     pairs = sizes.maximum(values.shape[0] - 1, 0)
     earlier, later = (narrow(values, 0, start, pairs) for start in (0, values.shape[0] - pairs))
-    is_rising = all_(earlier < later if strictly else earlier <= later)
-    block.checked(is_rising, is_rising, message)
+    block.require(all_(earlier < later if strictly else earlier <= later), message)

@@ -15,11 +15,11 @@ from relayvm.frontend import library
 from relayvm.frontend.builder import Builder, Deferred, can_join
 from relayvm.frontend.library import OPTION, SEQUENCE
 from relayvm.frontend.loops import Trip, loop
-from relayvm.frontend.operands import constant, take_one
+from relayvm.frontend.operands import take_one
 from relayvm.ir.expr import Call, Expr
 from relayvm.ir.types import Dim, TensorType, Type, without_values
 from relayvm.ops.creation import from_sizes, zeros
-from relayvm.ops.nn.padding import pad
+from relayvm.ops.nn.padding import padded
 from relayvm.sizes import Size, Symbol
 
 _OUTSIDE = "the index is outside the list"
@@ -59,10 +59,7 @@ class Rows(Deferred):
         return items if self.spare == 0 else resized(block, items, self.length)
 
     def whole(self) -> Expr:
-        if self.spare == 0:
-            return self.tensor
-        widths = [(0, self.spare), *[(0, 0)] * (self.tensor.rank - 1)]
-        return pad(self.tensor, constant(0, self.tensor.dtype), widths)
+        return padded(self.tensor, [(0, self.spare), *[(0, 0)] * (self.tensor.rank - 1)])
 
 
 @dataclass(eq=False)

@@ -21,7 +21,7 @@ from relayvm.frontend.tensorflow.support import require_supported
 from relayvm.frontend.tensorflow.values import supported
 from relayvm.frontend.tensorflow.walk import Walk
 from relayvm.ir.blocks import with_symbols
-from relayvm.ir.expr import Function, Tuple, Var
+from relayvm.ir.expr import Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.types import Dim, TensorType
 
@@ -52,8 +52,7 @@ def convert(
     for name, value in zip(names, values, strict=True):
         if not isinstance(value.checked_type, TensorType):
             raise UnsupportedError(f'the output "{name}" is a list; stack it into a tensor')
-    body = block.finish(values[0] if len(values) == 1 else Tuple(values))
-    return library.link(Function(params, body, attrs={"output_names": names}))
+    return library.link(block, params, names, values)
 
 
 def _open(

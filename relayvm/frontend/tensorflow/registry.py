@@ -8,7 +8,7 @@ follow in TensorFlow's order: typed atoms, or a list of them where the operator 
 
 Keyword-only parameters are the attributes: numbers, strings, dtype names, shapes, arrays, tuples of
 those, or a `Subgraph`. One that the signature lacks is refused, unless it has its default value or
-only restates the inputs' types, as `T` and `N` do.
+only restates the inputs' types, as `T` and `N` do. An `AttributeGroup` stands for several.
 
 The result is an expression, or a sequence of them for several outputs, of which only those that
 the graph uses are emitted. To use a size that depends on data, `block.emit` the expression first.
@@ -40,12 +40,8 @@ class Converter(BaseConverter[Outputs]):
         for name in attrs.keys() - self.attributes.keys() - implied:
             if name not in defaults or attrs[name] != defaults[name]:
                 raise UnsupportedError(f"the attribute {name}={attrs[name]!r} is not supported")
-        self.require_attributes(attrs)
-        return self.function(
-            *self.context(block, node),
-            *_grouped(node, inputs),
-            **{name: attrs[name] for name in self.attributes if name in attrs},
-        )
+        keywords = self.keywords(attrs)
+        return self.function(*self.context(block, node), *_grouped(node, inputs), **keywords)
 
 
 @cache

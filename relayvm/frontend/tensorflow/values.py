@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from relayvm import dtypes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder, Deferred
-from relayvm.ir.expr import Constant, Expr
+from relayvm.ir.expr import Expr
 from relayvm.ir.types import UNIT
 
 
@@ -34,7 +32,3 @@ def supported(dtype: str) -> str:
     if dtype not in dtypes.ALL:
         raise Opaque(dtype).refusal()
     return dtype
-
-
-def as_value(array: np.ndarray[Any, Any] | None, dtype: str) -> Expr:
-    return Constant(array) if array is not None and dtype in dtypes.ALL else Opaque(dtype, array)

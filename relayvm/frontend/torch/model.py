@@ -26,10 +26,9 @@ from relayvm.frontend.torch.guards import check_guards, path_text, takes_path
 from relayvm.frontend.torch.signature import Signature, as_value
 from relayvm.frontend.torch.strides import check_strides
 from relayvm.frontend.torch.values import as_constant, as_tensor
-from relayvm.ir.expr import Expr, Fatal, Function, If, Tuple, Var
+from relayvm.ir.expr import Expr, Fatal, If, Tuple, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.outputs import unnamed_output
-from relayvm.ops.creation import from_sizes
 from relayvm.sizes import Size
 
 
@@ -108,7 +107,7 @@ def convert_arms(arms: Sequence[Arm], shapes: Shapes | None = None) -> IRModule:
     assumed = " and ".join(first.paths[0]) if first.paths else ""
     message = f"the program was exported for other sizes: its Python assumed {assumed}"
     if not others:
-        block.checked(from_sizes([0]), takes_path(block, first, inputs), message)
+        block.require(takes_path(block, first, inputs), message)
         return finish(block, signature.params, run(first, program))
 
     with block.nested():
@@ -172,9 +171,7 @@ def _output_names(structure: Any) -> list[str]:
 
 
 def finish(block: Builder, params: Sequence[Var], results: Mapping[str, Any]) -> IRModule:
-    values = _as_tensors(results)
-    body = block.finish(values[0] if len(values) == 1 else Tuple(values))
-    return library.link(Function(params, body, attrs={"output_names": tuple(results)}))
+    return library.link(block, params, results, _as_tensors(results))
 
 
 def _as_tensors(results: Mapping[str, Any]) -> list[Expr]:

@@ -12,8 +12,8 @@ makes them keyword-only. Those that say only where and how a result is stored ar
 arrives as its name, and `values.py` says how the rest do.
 
 The result is a value, or a sequence of them for several outputs, of which only those that the graph
-uses are emitted. Each tensor is then cast to the dtype that PyTorch gives it. To use a size that
-depends on data, `block.emit` the expression first.
+uses are emitted. An operator with one output takes the first of a list. Each tensor is then cast to
+the dtype that PyTorch gives it. To use a size that depends on data, `block.emit` it first.
 """
 
 from __future__ import annotations

@@ -14,7 +14,6 @@ from relayvm.frontend.torch.values import dtype_of
 from relayvm.ir.blocks import with_symbols
 from relayvm.ir.expr import Expr, Var
 from relayvm.ir.types import Dim, TensorType
-from relayvm.ops.creation import from_sizes
 from relayvm.sizes import Size, Symbol
 
 
@@ -100,9 +99,7 @@ def _expression(size: Any) -> Any:
 
 
 def require(block: Builder, condition: Size, message: str) -> None:
-    block.checked(
-        from_sizes([0]), condition, f"the program was exported for other sizes: {message}"
-    )
+    block.require(condition, f"the program was exported for other sizes: {message}")
 
 
 def as_value(block: Builder, param: Var) -> Expr | Size:

@@ -61,6 +61,8 @@ def _settled(block: Builder, node: Any, result: Any) -> Any:
     example = node.meta.get("val")
     if isinstance(example, Sequence):
         return as_outputs(result)
+    if isinstance(example, torch.Tensor) and isinstance(result, list):
+        result = result[0]
     if not isinstance(result, Expr):
         return result
     if isinstance(example, torch.Tensor):

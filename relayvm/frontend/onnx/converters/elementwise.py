@@ -15,6 +15,7 @@ from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.operands import as_scalar, constant
 from relayvm.frontend.precision import in_floats
+from relayvm.frontend.recipes.activations import UNARY
 from relayvm.frontend.recipes.bits import same_bits
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
@@ -39,36 +40,13 @@ def _variadic(op_type: str, operator: Callable[[Expr, Expr], Expr]) -> None:
         return reduce(lambda a, b: operator(block.emit(a), b), others, first)
 
 
-_unary("Abs", ops.abs_)
-_unary("Acos", ops.acos)
-_unary("Acosh", ops.acosh)
-_unary("Asin", ops.asin)
-_unary("Asinh", ops.asinh)
-_unary("Atan", ops.atan)
-_unary("Atanh", ops.atanh)
+for _name, _operator in UNARY.items():
+    _unary(_name, _operator)
 _unary("BitwiseNot", ops.bitwise_not)
-_unary("Ceil", ops.ceil)
-_unary("Cos", ops.cos)
-_unary("Cosh", ops.cosh)
 _unary("Erf", lambda x: in_floats(ops.erf, x))
-_unary("Exp", ops.exp)
-_unary("Expm1", ops.expm1)
-_unary("Floor", ops.floor)
 _unary("IsNaN", ops.isnan)
-_unary("Log", ops.log)
-_unary("Log1p", ops.log1p)
-_unary("Neg", ops.negative)
 _unary("Not", ops.logical_not)
-_unary("Reciprocal", lambda x: 1 / x)
-_unary("Relu", ops.relu)
-_unary("Round", ops.round_even)
-_unary("Sigmoid", ops.sigmoid)
 _unary("Sign", ops.sign)
-_unary("Sin", ops.sin)
-_unary("Sinh", ops.sinh)
-_unary("Sqrt", ops.sqrt)
-_unary("Tan", ops.tan)
-_unary("Tanh", ops.tanh)
 
 _binary("Add", ops.add)
 _binary("And", ops.logical_and)

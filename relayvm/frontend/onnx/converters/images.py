@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import move_axis
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import require_rank
 from relayvm.ops.image import sampling
 from relayvm.ops.nn import blocks
-from relayvm.ops.shape import transpose
 
 
 @converts("GridSample")
@@ -16,7 +16,7 @@ def grid_sample(x: Expr, grid: Expr, *, align_corners: bool, mode: str, padding_
     require_rank(grid, 3, "a grid", or_more=True)
     return sampling.grid_sample(
         x,
-        transpose(grid, [0, -1, *range(1, grid.rank - 1)]),
+        move_axis(grid, -1, 1),
         method={"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode),
         padding_mode=padding_mode,
         align_corners=bool(align_corners),
@@ -25,10 +25,8 @@ def grid_sample(x: Expr, grid: Expr, *, align_corners: bool, mode: str, padding_
 
 @converts("AffineGrid")
 def affine_grid(block: Builder, /, theta: Expr, size: Expr, *, align_corners: bool) -> Expr:
-    grid = sampling.affine_grid(
-        theta, block.read_sizes(size, signed=False)[2:], bool(align_corners)
-    )
-    return transpose(grid, [0, *range(2, grid.rank), 1])
+    shape = block.read_sizes(size, signed=False)[2:]
+    return move_axis(sampling.affine_grid(theta, shape, bool(align_corners)), 1, -1)
 
 
 @converts("DepthToSpace")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from relayvm import sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import as_scalar, constant, take_one
 from relayvm.frontend.recipes import scattering
 from relayvm.frontend.recipes.indexing import coordinates_first, positions
+from relayvm.frontend.recipes.reshaping import flat
 from relayvm.frontend.recipes.unique import distinct
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation, detection, indexing, sorting
@@ -82,9 +82,7 @@ def one_hot(block: Builder, /, indices: Expr, depth: Expr, values: Expr, *, axis
 
 def _flat_unless(data: Expr, axis: int | None) -> tuple[Expr, int]:
     """Without an axis, an operator works on all of the elements in a row."""
-    if axis is None:
-        return in_shape(data, [sizes.product(data.shape)]), 0
-    return data, normalize_axis(axis, data.rank)
+    return (flat(data), 0) if axis is None else (data, normalize_axis(axis, data.rank))
 
 
 @converts("Compress")

@@ -7,10 +7,7 @@ from relayvm.frontend.recipes.products import product
 from relayvm.ir.expr import Expr
 from relayvm.ops.nn import matmul
 
-
-@converts("MatMul")
-def mat_mul(a: Expr, b: Expr) -> Expr:
-    return product(a, b)
+converts("MatMul")(product)
 
 
 @converts("Gemm", since=7)

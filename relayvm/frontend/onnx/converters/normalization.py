@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.onnx.converters.pooling import lp_norm
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.recipes.normalization import inverse_rms, moments
+from relayvm.frontend.recipes.reshaping import flat, merge_axes
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.core import normalize_axis, require_rank
@@ -24,12 +24,9 @@ def _normalized(
     x: Expr, scale: Expr, bias: Expr, mean: Expr, variance: Expr, epsilon: float
 ) -> Expr:
     """The axes that the parameters cover count as one axis of channels."""
-    wide, end = widened(x), 1 + scale.rank
-    merged = in_shape(wide, (*x.shape[:1], sizes.product(x.shape[1:end]), *x.shape[end:]))
-    vectors = [
-        in_shape(in_dtype(v, wide.dtype), [sizes.product(v.shape)])
-        for v in (scale, bias, mean, variance)
-    ]
+    wide = widened(x)
+    merged = merge_axes(wide, 1, 1 + scale.rank)
+    vectors = [flat(in_dtype(v, wide.dtype)) for v in (scale, bias, mean, variance)]
     result = TupleGetItem(normalization.batch_norm(merged, *vectors, epsilon=epsilon), 0)
     return in_dtype(in_shape(result, x.shape), x.dtype)
 
@@ -117,10 +114,7 @@ def rms_normalization(
     wide = widened(x)
     axes = range(normalize_axis(axis, x.rank), x.rank)
     factor = inverse_rms(wide, axes, epsilon)
-    return [
-        in_dtype(wide * factor, scale.dtype) * scale,
-        in_dtype(factor, dtype_of(stash_type)),
-    ]
+    return [in_dtype(wide * factor, scale.dtype) * scale, in_dtype(factor, dtype_of(stash_type))]
 
 
 @converts("LpNormalization")

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.onnx.windows import OptionalInts, explicit_steps, is_same, window_steps
+from relayvm.frontend.onnx.windows import Sliding
+from relayvm.frontend.recipes.reshaping import flat
 from relayvm.frontend.recipes.windows import Steps, spatial_rank, window_sums
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
@@ -26,83 +28,64 @@ from relayvm.ops.shape import concatenate, expand_dims
 from relayvm.sizes import Size
 
 
-def _rounds_up(ceil_mode: bool, auto_pad: str) -> bool:
-    """Padding to the same size leaves nothing to round."""
-    return bool(ceil_mode) and not is_same(auto_pad)
+@dataclass(frozen=True, kw_only=True)
+class _Pooling(Sliding):
+    kernel_shape: Sequence[int]
+    ceil_mode: bool = False
 
+    @property
+    def rounds_up(self) -> bool:
+        """Padding to the same size leaves nothing to round."""
+        return bool(self.ceil_mode) and not self.is_same
 
-def _with_overhang(
-    block: Builder, x: Expr, kernel: Sequence[int], steps: Steps, auto_pad: str, ceil_mode: bool
-) -> Steps:
-    """ONNX rounds the count of further windows toward 0, so the first may overhang its axis."""
-    if ceil_mode or is_same(auto_pad):
-        return steps
+    def with_overhang(self, block: Builder, x: Expr, steps: Steps) -> Steps:
+        """ONNX rounds the count of further windows toward 0, so the first may overhang its axis."""
+        if self.ceil_mode or self.is_same:
+            return steps
 
-    def after(window: Window, length: Size) -> Size:
-        least = window.span() - window.before - window.after
-        overhang = 0 if least == 1 else sizes.clamp(least - length, 0, window.stride - 1)
-        # Written out, the length would be twice in the next one, and so on for each pool after.
-        return window.after + block.name_size(overhang, "overhang")
+        def after(window: Window, length: Size) -> Size:
+            needed = window.span() - window.before - window.after
+            overhang = 0 if needed == 1 else sizes.clamp(needed - length, 0, window.stride - 1)
+            # Written out, the length would be twice in the next one, and so on for each pool after.
+            return window.after + block.name_size(overhang, "overhang")
 
-    windows = make_windows(kernel, **steps)
-    return steps | {"padding": [*(w.before for w in windows), *map(after, windows, x.shape[2:])]}
+        windows = make_windows(self.kernel_shape, **steps)
+        padding = [*(w.before for w in windows), *map(after, windows, x.shape[2:])]
+        return steps | {"padding": padding}
 
 
 @converts("MaxPool")
-def max_pool(
-    block: Builder,
-    /,
-    x: Expr,
-    *,
-    auto_pad: str,
-    kernel_shape: Sequence[int],
-    ceil_mode: bool = False,
-    dilations: OptionalInts = None,
-    pads: OptionalInts = None,
-    storage_order: int = 0,
-    strides: OptionalInts = None,
-) -> list[Expr]:
-    part, steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations, is_pool=True)
-    steps = _with_overhang(block, part, kernel_shape, steps, auto_pad, ceil_mode)
-    rounds_up, column_major = _rounds_up(ceil_mode, auto_pad), bool(storage_order)
+def max_pool(block: Builder, /, x: Expr, *, how: _Pooling, storage_order: int = 0) -> list[Expr]:
+    part, steps = how.over(x, how.kernel_shape, is_pool=True)
+    steps = how.with_overhang(block, part, steps)
+    column_major = bool(storage_order)
     indices = max_pool_indices(
-        part, kernel_shape, ceil_mode=rounds_up, column_major=column_major, **steps
+        part, how.kernel_shape, ceil_mode=how.rounds_up, column_major=column_major, **steps
     )
     if part is not x:  # The indices count the elements that come before the first window too.
         axes = [0, 1, *range(2, x.rank)[:: -1 if column_major else 1]]
         numbers = in_shape(iota(sizes.product(x.shape)), [x.shape[axis] for axis in axes])
         indices = take(padded(numbers, [(part.shape[a] - x.shape[a], 0) for a in axes]), indices)
     pool = pooling.MAX_POOLS[spatial_rank(x)]
-    return [pool(part, kernel_shape, ceil_mode=rounds_up, **steps), indices]
+    return [pool(part, how.kernel_shape, ceil_mode=how.rounds_up, **steps), indices]
 
 
 @converts("AveragePool")
 def average_pool(
-    block: Builder,
-    node: Node,
-    /,
-    x: Expr,
-    *,
-    auto_pad: str,
-    kernel_shape: Sequence[int],
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    dilations: OptionalInts = None,
-    pads: OptionalInts = None,
-    strides: OptionalInts = None,
+    block: Builder, node: Node, /, x: Expr, *, how: _Pooling, count_include_pad: bool = False
 ) -> Expr:
-    x, stated = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations, is_pool=True)
-    steps = _with_overhang(block, x, kernel_shape, stated, auto_pad, ceil_mode)
+    x, stated = how.over(x, how.kernel_shape, is_pool=True)
+    steps = how.with_overhang(block, x, stated)
     overhangs = [a - b for a, b in zip(steps["padding"], stated["padding"], strict=True)]
     if count_include_pad and node.opset >= 19 and any(size != 0 for size in overhangs):
         # From this opset on, ONNX Runtime counts the padding but not the overhang.
-        widths = [(w.before, w.after) for w in make_windows(kernel_shape, **stated)]
+        widths = [(w.before, w.after) for w in make_windows(how.kernel_shape, **stated)]
         x, steps["padding"] = padded(x, [(0, 0), (0, 0), *widths]), overhangs
         count_include_pad = False
     return pooling.AVG_POOLS[spatial_rank(x)](
         x,
-        pool_size=kernel_shape,
-        ceil_mode=_rounds_up(ceil_mode, auto_pad),
+        pool_size=how.kernel_shape,
+        ceil_mode=how.rounds_up,
         count_include_pad=bool(count_include_pad),
         **steps,
     )
@@ -121,23 +104,10 @@ def lp_norm(x: Expr, p: float, total: Callable[[Expr], Expr]) -> Expr:
 
 
 @converts("LpPool")
-def lp_pool(
-    block: Builder,
-    /,
-    x: Expr,
-    *,
-    auto_pad: str,
-    kernel_shape: Sequence[int],
-    p: float,
-    ceil_mode: bool = False,
-    dilations: OptionalInts = None,
-    pads: OptionalInts = None,
-    strides: OptionalInts = None,
-) -> Expr:
-    x, steps = window_steps(x, kernel_shape, auto_pad, pads, strides, dilations, is_pool=True)
-    steps = _with_overhang(block, x, kernel_shape, steps, auto_pad, ceil_mode)
-    rounds_up = _rounds_up(ceil_mode, auto_pad)
-    return lp_norm(x, p, lambda terms: window_sums(terms, kernel_shape, steps, rounds_up))
+def lp_pool(block: Builder, /, x: Expr, *, how: _Pooling, p: float) -> Expr:
+    x, steps = how.over(x, how.kernel_shape, is_pool=True)
+    steps = how.with_overhang(block, x, steps)
+    return lp_norm(x, p, lambda terms: window_sums(terms, how.kernel_shape, steps, how.rounds_up))
 
 
 def _over_image(reduce: Callable[..., Expr], x: Expr) -> Expr:
@@ -168,22 +138,20 @@ def max_unpool(
     output_shape: Expr | None = None,
     *,
     kernel_shape: Sequence[int],
-    pads: OptionalInts = None,
-    strides: OptionalInts = None,
+    how: Sliding,
 ) -> Expr:
     if output_shape is None:
         require_rank(x, 2 + len(kernel_shape), "data")
-        windows = make_windows(kernel_shape, **explicit_steps(x.rank - 2, pads, strides, None))
+        windows = make_windows(kernel_shape, **how.stated_steps(x.rank - 2))
         lengths = [
             w.span(n) - w.before - w.after for w, n in zip(windows, x.shape[2:], strict=True)
         ]
         shape = (*x.shape[:2], *lengths)
     else:
         shape = block.read_sizes(output_shape, signed=False)
-    flat = (sizes.product(x.shape),)
-    positions = in_shape(checked_shape(indices, x.shape, "the indices"), flat)
+    positions = flat(checked_shape(indices, x.shape, "the indices"))
     empty = zeros((sizes.product(shape),), x.dtype)
-    return in_shape(scatter_elements(empty, positions, in_shape(x, flat)), shape)
+    return in_shape(scatter_elements(empty, positions, flat(x)), shape)
 
 
 @converts("MaxRoiPool")

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from relayvm import dtypes, sizes
 from relayvm.errors import ParseError
-from relayvm.frontend.onnx.converters.matmul import mat_mul
 from relayvm.frontend.onnx.narrow import saturating_cast
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.onnx.windows import OptionalInts, window_steps
+from relayvm.frontend.onnx.windows import Filtering
 from relayvm.frontend.operands import as_scalar, constant
-from relayvm.frontend.recipes.windows import per_channel, spatial_rank
+from relayvm.frontend.recipes.products import product
+from relayvm.frontend.recipes.windows import biased, spatial_rank
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, qnn, reduction
 from relayvm.ops.core import normalize_axis, replaced
@@ -173,7 +173,7 @@ def q_linear_mat_mul(
         total = mat_mul_integer(a, b, a_zero, b_zero)
     else:
         left = a.astype("float32") - _per_row(a_zero).astype("float32")
-        total = mat_mul(left, b.astype("float32") - b_zero.astype("float32"))
+        total = product(left, b.astype("float32") - b_zero.astype("float32"))
     return _requantized(
         total,
         _per_row(a_scale),
@@ -190,19 +190,14 @@ def conv_integer(
     x_zero: Expr | None = None,
     weight_zero: Expr | None = None,
     *,
-    auto_pad: str,
-    group: int,
-    dilations: OptionalInts = None,
-    kernel_shape: OptionalInts = None,
-    pads: OptionalInts = None,
-    strides: OptionalInts = None,
+    how: Filtering,
 ) -> Expr:
-    x, steps = window_steps(x, kernel_shape or weight.shape[2:], auto_pad, pads, strides, dilations)
+    x, steps = how.over(x, how.kernel(weight))
     return CONVOLUTIONS[spatial_rank(x)](
         x if x_zero is None else qnn.centred(x, x_zero, 1),
         weight if weight_zero is None else qnn.centred(weight, weight_zero, 0),
-        groups=group,
-        kernel_size=kernel_shape,
+        groups=how.group,
+        kernel_size=how.kernel_shape,
         out_dtype="int32",
         **steps,
     )
@@ -220,27 +215,9 @@ def q_linear_conv(
     y_zero: Expr,
     bias: Expr | None = None,
     *,
-    auto_pad: str,
-    group: int,
-    dilations: OptionalInts = None,
-    kernel_shape: OptionalInts = None,
-    pads: OptionalInts = None,
-    strides: OptionalInts = None,
+    how: Filtering,
 ) -> Expr:
-    total = conv_integer(
-        x,
-        weight,
-        x_zero,
-        weight_zero,
-        auto_pad=auto_pad,
-        group=group,
-        dilations=dilations,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
-    if bias is not None:
-        total = total + per_channel(bias, total)
+    total = biased(conv_integer(x, weight, x_zero, weight_zero, how=how), bias)
     return _requantized(
         total, as_scalar(x_scale), qnn.per_channel(weight_scale, total, 1), y_scale, y_zero
     )

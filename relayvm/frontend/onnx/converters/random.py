@@ -25,11 +25,6 @@ def _key(seed: float | None) -> Expr:
     return random.key_of_trip(Constant(np.array(seed, np.float64).view(np.int64)))
 
 
-def draws(shape: Sequence[Size], seed: float | None, dtype: str = "float64") -> Expr:
-    """Uniform fractions."""
-    return fractions(_key(seed), shape, dtype)
-
-
 def _element_type(dtype: int | None, like: Expr) -> int:
     return element_type_of(like.dtype) if dtype is None else dtype
 
@@ -38,7 +33,7 @@ def _element_type(dtype: int | None, like: Expr) -> int:
 def random_uniform(
     *, shape: Sequence[Size], dtype: int, low: float, high: float, seed: float | None = None
 ) -> Expr:
-    return low + draws(shape, seed, dtype_of(dtype)) * (high - low)
+    return low + fractions(_key(seed), shape, dtype_of(dtype)) * (high - low)
 
 
 @converts("RandomUniformLike")
@@ -66,7 +61,7 @@ def random_normal_like(
 
 @converts("Bernoulli")
 def bernoulli(chances: Expr, *, dtype: int | None = None, seed: float | None = None) -> Expr:
-    is_one = draws(chances.shape, seed) < in_dtype(chances, "float64")
+    is_one = fractions(_key(seed), chances.shape, "float64") < in_dtype(chances, "float64")
     return in_dtype(is_one, dtype_of(_element_type(dtype, chances)))
 
 

@@ -8,14 +8,18 @@ from functools import partial
 
 from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.converting import AttributeGroup
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import move_axis, take_one
+from relayvm.frontend.recipes import activations as recipes
 from relayvm.frontend.recipes.recurrent import (
     Activation,
     Cell,
     blended,
+    gates,
     gru_step,
+    lstm_step,
     one_way,
     stacked,
     times,
@@ -33,34 +37,42 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
     "relu": (ops.relu, ()),
     "tanh": (ops.tanh, ()),
     "sigmoid": (ops.sigmoid, ()),
-    "affine": (lambda a, b, x: a * x + b, (1.0, 0.0)),
-    "leakyrelu": (lambda a, x: ops.where(x >= 0, x, a * x), (0.01,)),
-    "thresholdedrelu": (lambda a, x: ops.where(x > a, x, ops.zeros_like(x)), (1.0,)),
-    "scaledtanh": (lambda a, b, x: a * ops.tanh(b * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda a, b, x: ops.clip(a * x + b, 0, 1), (0.2, 0.5)),
-    "elu": (lambda a, x: ops.where(x >= 0, x, a * (ops.exp(x) - 1)), (1.0,)),
-    "softsign": (lambda x: x / (1 + ops.abs_(x)), ()),
-    "softplus": (lambda x: ops.relu(x) + ops.log(1 + ops.exp(-ops.abs_(x))), ()),
+    "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
+    "leakyrelu": (lambda x, alpha: recipes.leaky_relu(x, alpha), (0.01,)),
+    "thresholdedrelu": (recipes.thresholded_relu, (1.0,)),
+    "scaledtanh": (lambda x, alpha, beta: alpha * ops.tanh(beta * x), (1.0, 1.0)),
+    "hardsigmoid": (recipes.hard_sigmoid, (0.2, 0.5)),
+    "elu": (recipes.elu, (1.0,)),
+    "softsign": (recipes.softsign, ()),
+    "softplus": (recipes.softplus, ()),
 }
 _BACKWARD = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
-def _activations(
-    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> list[Activation]:
-    """Only the activations that take an alpha or a beta use one up."""
-    supplies = iter(alphas), iter(betas)
-    found: list[Activation] = []
-    for name in names:
-        if name.lower() not in _ACTIVATIONS:
-            raise ParseError(f'"{name}" is not an activation of a recurrent layer')
-        function, defaults = _ACTIVATIONS[name.lower()]
-        found.append(partial(function, *map(next, supplies, defaults)))
-    return found
+@dataclass(frozen=True)
+class _Settings(AttributeGroup):
+    direction: str
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    clip: float | None = None
+    hidden_size: int | None = None
+    layout: int = 0
 
+    def functions(self, names: Sequence[str]) -> list[Activation]:
+        """The named activations. Only those that take an alpha or a beta use one up."""
+        supplies = iter(self.activation_alpha), iter(self.activation_beta)
+        found: list[Activation] = []
+        for name in names:
+            if name.lower() not in _ACTIVATIONS:
+                raise ParseError(f'"{name}" is not an activation of a recurrent layer')
+            function, defaults = _ACTIVATIONS[name.lower()]
+            values = zip(("alpha", "beta"), map(next, supplies, defaults), strict=False)
+            found.append(partial(function, **dict(values)))
+        return found
 
-def _clipped(activation: Activation, limit: float | None) -> Activation:
-    return activation if limit is None else lambda x: activation(ops.clip(x, -limit, limit))
+    def clipped(self, activation: Activation) -> Activation:
+        limit = self.clip
+        return activation if limit is None else lambda x: activation(ops.clip(x, -limit, limit))
 
 
 @dataclass
@@ -74,22 +86,20 @@ class _Layer:
     recurrence: Expr
     biases: Expr | None
     lengths: Expr | None
-    gates: int
-    direction: str
-    hidden_size: int | None
-    layout: int
+    gate_count: int
+    how: _Settings
 
     def __post_init__(self) -> None:
-        if self.direction not in _BACKWARD:
-            raise ParseError(f'direction must be one of {", ".join(_BACKWARD)}: "{self.direction}"')
+        if (direction := self.how.direction) not in _BACKWARD:
+            raise ParseError(f'direction must be one of {", ".join(_BACKWARD)}: "{direction}"')
         if self.x.rank != 3:
             raise TypeCheckError(f"the input must have rank 3, but is {self.x.checked_type}")
         expect = self.block.expect
         self.x = self.block.emit(self._swap_batch(self.x))
         self.steps, self.batch, _ = self.x.shape
-        self.count = len(_BACKWARD[self.direction])
-        self.hidden = self.hidden_size or self.recurrence.shape[-1]
-        self.width = self.gates * self.hidden
+        self.count = len(_BACKWARD[direction])
+        self.hidden = self.how.hidden_size or self.recurrence.shape[-1]
+        self.width = self.gate_count * self.hidden
         self.weights = expect(self.weights, (self.count, self.width, self.weights.shape[-1]))
         self.recurrence = expect(self.recurrence, (self.count, self.width, self.hidden))
         if self.biases is not None:
@@ -103,7 +113,7 @@ class _Layer:
         return self.block.emit(expand_dims(self.block.expect(lengths, [self.batch]), 1))
 
     def _swap_batch(self, tensor: Expr) -> Expr:
-        return move_axis(tensor, 0, 1) if self.layout else tensor
+        return move_axis(tensor, 0, 1) if self.how.layout else tensor
 
     def parts(self, tensor: Expr, count: int, axis: int = -1) -> list[Expr]:
         return self.block.fields(split(tensor, count, axis))
@@ -123,36 +133,31 @@ class _Layer:
             None if given is None else self.block.expect(self._swap_batch(given), shape)
             for given in initial
         ]
-        sides = []
-        for side, is_backward in enumerate(_BACKWARD[self.direction]):
+        finals, outputs = [], []
+        for side, is_backward in enumerate(_BACKWARD[self.how.direction]):
             blank = zeros(shape[1:], self.x.dtype)
             state = [blank if start is None else take_one(start, side) for start in starts]
             bias, cell = prepare(side)
             projected = times(self.x, take_one(self.weights, side)) + bias
-            sides.append(self._one_way(projected, state, cell, is_backward))
+            final, stacks = one_way(
+                self.block,
+                projected,
+                state,
+                cell,
+                is_backward=is_backward,
+                lengths=self.lengths,
+                keeps_outputs=bool(self.node.outputs[0]),
+            )
+            if self.lengths is not None:  # As in ONNX Runtime, an empty sequence ends in zeros.
+                final = [ops.where(self.lengths > 0, value, 0) for value in final]
+            finals.append(final)
+            outputs += stacks
 
-        states, stacks = zip(*sides, strict=True)
-        last = [self._swap_batch(stacked(each, 0)) for each in zip(*states, strict=True)]
-        if not stacks[0]:
+        last = [self._swap_batch(stacked(each, 0)) for each in zip(*finals, strict=True)]
+        if not outputs:
             return [None, *last]
-        outputs = stacked([stack for (stack,) in stacks], 1)
-        return [move_axis(outputs, 2, 0) if self.layout else outputs, *last]
-
-    def _one_way(
-        self, projected: Expr, state: Sequence[Expr], cell: Cell, is_backward: bool
-    ) -> tuple[list[Expr], list[Expr]]:
-        last, stacks = one_way(
-            self.block,
-            projected,
-            state,
-            cell,
-            is_backward=is_backward,
-            lengths=self.lengths,
-            keeps_outputs=bool(self.node.outputs[0]),
-        )
-        if self.lengths is not None:  # As in ONNX Runtime, an empty sequence ends in zeros.
-            last = [ops.where(self.lengths > 0, value, 0) for value in last]
-        return last, stacks
+        joined = stacked(outputs, 1)
+        return [move_axis(joined, 2, 0) if self.how.layout else joined, *last]
 
 
 @converts("RNN", since=7)
@@ -168,18 +173,13 @@ def rnn(
     initial_h: Expr | None = None,
     *,
     activations: Sequence[str],
-    direction: str,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    clip: float | None = None,
-    hidden_size: int | None = None,
-    layout: int = 0,
+    how: _Settings,
 ) -> list[Expr | None]:
-    layer = _Layer(block, node, x, w, r, b, sequence_lens, 1, direction, hidden_size, layout)
-    functions = _activations(activations, activation_alpha, activation_beta)
+    layer = _Layer(block, node, x, w, r, b, sequence_lens, 1, how)
+    functions = how.functions(activations)
 
     def prepare(side: int) -> tuple[Expr, Cell]:
-        activate = _clipped(functions[side], clip)
+        activate = how.clipped(functions[side])
         recurrence = block.emit(take_one(layer.recurrence, side))
 
         def cell(given: Expr, state: Sequence[Expr]) -> list[Expr]:
@@ -202,26 +202,21 @@ def gru(
     sequence_lens: Expr | None = None,
     initial_h: Expr | None = None,
     *,
-    direction: str,
+    how: _Settings,
     linear_before_reset: bool,
     activations: Sequence[str] = ("Sigmoid", "Tanh") * 2,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    clip: float | None = None,
-    hidden_size: int | None = None,
-    layout: int = 0,
 ) -> list[Expr | None]:
-    layer = _Layer(block, node, x, w, r, b, sequence_lens, 3, direction, hidden_size, layout)
-    functions = _activations(activations, activation_alpha, activation_beta)
+    layer = _Layer(block, node, x, w, r, b, sequence_lens, 3, how)
+    functions = how.functions(activations)
 
     def prepare(side: int) -> tuple[Expr, Cell]:
-        gate, squash = (_clipped(f, clip) for f in functions[2 * side :][:2])
+        gate, squash = map(how.clipped, functions[2 * side :][:2])
         recurrence = block.emit(take_one(layer.recurrence, side))
         input_bias, state_bias = layer.bias_pair(side)
 
         def reset_after(given: Expr, state: Sequence[Expr]) -> list[Expr]:
-            recalled = layer.parts(times(state[0], recurrence) + state_bias, 3)
-            return [gru_step(layer.parts(given, 3), recalled, state[0], gate, squash)]
+            recalled = gates(block, times(state[0], recurrence) + state_bias, "zrh")
+            return [gru_step(gates(block, given, "zrh"), recalled, state[0], gate, squash)]
 
         def reset_before(given: Expr, state: Sequence[Expr]) -> list[Expr]:
             xz, xr, xh = layer.parts(given, 3)
@@ -252,35 +247,23 @@ def lstm(
     initial_c: Expr | None = None,
     p: Expr | None = None,
     *,
-    direction: str,
+    how: _Settings,
     input_forget: bool,
     activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    clip: float | None = None,
-    hidden_size: int | None = None,
-    layout: int = 0,
 ) -> list[Expr | None]:
-    layer = _Layer(block, node, x, w, r, b, sequence_lens, 4, direction, hidden_size, layout)
-    functions = _activations(activations, activation_alpha, activation_beta)
+    layer = _Layer(block, node, x, w, r, b, sequence_lens, 4, how)
+    functions = how.functions(activations)
 
     def prepare(side: int) -> tuple[Expr, Cell]:
-        f, g, squash = functions[3 * side :][:3]
-        gate, propose = _clipped(f, clip), _clipped(g, clip)
+        gate, propose, squash = functions[3 * side :][:3]
+        own = how.clipped(gate), how.clipped(propose), squash
         recurrence = block.emit(take_one(layer.recurrence, side))
-        peepholes = [] if p is None else layer.parts(take_one(p, side), 3)
+        peepholes = {} if p is None else gates(block, take_one(p, side), "iof")
 
         def cell(given: Expr, state: Sequence[Expr]) -> list[Expr]:
-            hidden, memory = state
-            sums = layer.parts(times(hidden, recurrence) + given, 4)
-
-            def opening(index: int, seen: Expr) -> Expr:
-                return gate(sums[index] + peepholes[index] * seen if peepholes else sums[index])
-
-            admit = opening(0, memory)
-            keep = 1 - admit if input_forget else opening(2, memory)
-            memory = keep * memory + admit * propose(sums[3])
-            return [opening(1, memory) * squash(memory), memory]
+            sums = gates(block, times(state[0], recurrence) + given, "iofc")
+            step = lstm_step(sums, state[1], peepholes, own, is_coupled=input_forget)
+            return [step.hidden, step.cell]
 
         return ops.add(*layer.bias_pair(side)), cell
 

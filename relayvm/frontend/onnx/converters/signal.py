@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.operands import as_scalar, constant, move_axis, take_one, with_axis
@@ -16,7 +17,7 @@ from relayvm.ops import fourier
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.helpers import in_dtype
 from relayvm.ops.indexing import take
-from relayvm.ops.nn.padding import pad
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.shape import expand_dims, stack
 from relayvm.ops.slices import sliding_window, strided_slice
 from relayvm.sizes import Size
@@ -32,9 +33,7 @@ def _parts(block: Builder, signal: Expr) -> list[Expr]:
 
 def _resized(rows: Expr, length: Size) -> Expr:
     """Each row cut, or extended with zeros."""
-    if rows.shape[-1] == length:
-        return rows
-    return pad(rows, 0, [(0, 0)] * (rows.rank - 1) + [(0, length - rows.shape[-1])])
+    return padded(rows, [(0, 0)] * (rows.rank - 1) + [(0, length - rows.shape[-1])])
 
 
 def _spectrum(block: Builder, parts: Sequence[Expr], onesided: bool, inverse: bool) -> Expr:
@@ -53,9 +52,10 @@ def _real_signal(block: Builder, parts: Sequence[Expr], length: Size) -> Expr:
     return expand_dims(block.fields(fourier.dft(real, imaginary, inverse=True))[0], -1)
 
 
-@converts("DFT", since=20)
+@converts("DFT", since=17)
 def dft(
     block: Builder,
+    node: Node,
     /,
     signal: Expr,
     dft_length: Expr | None = None,
@@ -77,22 +77,8 @@ def dft(
             result = _spectrum(block, parts, onesided, inverse)
         return move_axis(result, -2, chosen)
 
-    return with_axis(block, axis or constant(-2, "int64"), signal.rank, along)
-
-
-@converts("DFT", since=17)
-def dft_on_fixed_axis(
-    block: Builder,
-    /,
-    signal: Expr,
-    dft_length: Expr | None = None,
-    *,
-    axis: int,
-    inverse: bool,
-    onesided: bool,
-) -> Expr:
-    named = constant(axis, "int64")
-    return dft(block, signal, dft_length, named, inverse=inverse, onesided=onesided)
+    default = constant(-2 if node.opset >= 20 else 1, "int64")
+    return with_axis(block, axis or default, signal.rank, along)
 
 
 @converts("STFT")

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from relayvm import sizes
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.recipes.reshaping import merge_axes
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import normalize_axis, require_rank
-from relayvm.ops.creation import ones
+from relayvm.ops.creation import one_hot, ones
 from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.losses import nll_loss
 from relayvm.ops.nn.normalization import log_softmax, softmax
+from relayvm.ops.reduction import argmax
 
 
 def _along_rows(op_type: str, operator: Callable[[Expr, int], Expr]) -> None:
     @converts(op_type)
     def over_trailing_axes(x: Expr, *, axis: int) -> Expr:
-        at = normalize_axis(axis, x.rank)
-        rows = in_shape(x, (*x.shape[:at], sizes.product(x.shape[at:])))
+        """Before opset 13, all the axes from `axis` on counted as one."""
+        rows = merge_axes(x, normalize_axis(axis, x.rank), x.rank)
         return in_shape(operator(rows, -1), x.shape)
 
     @converts(op_type, since=13)
@@ -26,6 +27,11 @@ def _along_rows(op_type: str, operator: Callable[[Expr, int], Expr]) -> None:
         return operator(x, axis)
 
 
+def _hardmax(x: Expr, axis: int) -> Expr:
+    return one_hot(argmax(x, axis, dtype="int64"), 1, 0, x.shape[axis], axis, x.dtype)
+
+
+_along_rows("Hardmax", _hardmax)
 _along_rows("Softmax", softmax)
 _along_rows("LogSoftmax", log_softmax)
 

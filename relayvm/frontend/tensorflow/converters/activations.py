@@ -13,7 +13,6 @@ from relayvm.ops.reduction import sum_
 
 unary("Elu", activations.elu)
 unary("LogSoftmax", log_softmax)
-unary("Relu", ops.relu)
 unary("Relu6", lambda x: ops.clip(x, 0, 6))
 unary("Selu", activations.selu)
 unary("Softmax", softmax)

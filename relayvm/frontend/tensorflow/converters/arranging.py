@@ -81,7 +81,7 @@ def roll(block: Builder, /, x: Expr, shift: Expr, axes: Expr) -> Expr:
 def _widths(block: Builder, pairs: Expr, count: int) -> list[tuple[Size, Size]]:
     """The widths before and after each of `count` axes."""
     widths = block.read_sizes(block.expect(pairs, [count, 2]), "width", signed=False)
-    block.checked(pairs, sizes.product(n >= 0 for n in widths), "a width must not be negative")
+    block.require(sizes.product(n >= 0 for n in widths), "a width must not be negative")
     return list(zip(widths[::2], widths[1::2], strict=True))
 
 
@@ -94,8 +94,8 @@ def pad(block: Builder, /, x: Expr, paddings: Expr, value: Expr | None = None) -
 @converts("MirrorPad")
 def mirror_pad(block: Builder, /, x: Expr, paddings: Expr, *, mode: str) -> Expr:
     widths = _widths(block, paddings, x.rank)
-    most = [sizes.maximum(length - (mode == "REFLECT"), 0) for length in x.shape]
-    fits = sizes.product(n <= limit for pair, limit in zip(widths, most, strict=True) for n in pair)
+    widest = [sizes.maximum(length - (mode == "REFLECT"), 0) for length in x.shape]
+    fits = sizes.product(n <= top for pair, top in zip(widths, widest, strict=True) for n in pair)
     x = block.checked(x, fits, "the padding is wider than what it mirrors")
     return padding.pad(x, constant(0, x.dtype), widths, mode.lower())
 

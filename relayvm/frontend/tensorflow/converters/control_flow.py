@@ -12,7 +12,6 @@ from relayvm.frontend.builder import Builder, can_join
 from relayvm.frontend.operands import as_scalar
 from relayvm.frontend.tensorflow.registry import Subgraph, converts
 from relayvm.ir.expr import Constant, Expr, If, Tuple
-from relayvm.ir.types import Type
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import greater, logical_or
 from relayvm.ops.helpers import in_dtype
@@ -58,17 +57,15 @@ def _choose(block: Builder, test: Expr, then: _Arm, otherwise: _Arm) -> list[Exp
                 block.bind(variable, value)
             fitted = [block.fitted(results[n], pairs[n][1 - side].checked_type) for n in differing]
             blocks.append(block.finish(Tuple(fitted)))
-    _require_alike(*(each.checked_type for each in blocks))
+    types = [each.checked_type for each in blocks]
+    if not can_join(*types):
+        raise UnsupportedError(
+            "ranks and dtypes must be known before the run, "
+            f"but the branches give {types[0]} and {types[1]}"
+        )
     fields = block.fields(If(test, blocks[0], blocks[1], block.span))
     chosen = dict(zip(differing, fields, strict=True))
     return [chosen.get(position, a) for position, (a, _) in enumerate(pairs)]
-
-
-def _require_alike(a: Type, b: Type) -> None:
-    if not can_join(a, b):
-        raise UnsupportedError(
-            f"ranks and dtypes must be known before the run, but the branches give {a} and {b}"
-        )
 
 
 @converts("If", "StatelessIf")

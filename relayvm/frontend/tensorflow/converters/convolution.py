@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from relayvm import dtypes, sizes
+from relayvm import dtypes
 from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.converting import AttributeGroup
 from relayvm.frontend.recipes.patches import patches
-from relayvm.frontend.recipes.windows import spatial_rank
+from relayvm.frontend.recipes.reshaping import merge_axes
+from relayvm.frontend.recipes.windows import Steps, spatial_rank
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.windows import only_spatial, spatial, window_steps
 from relayvm.ir.expr import Expr
@@ -52,102 +55,56 @@ def _channels(shape: Sequence[Size], layout: str) -> Size:
     return shape[layout.index("C")]
 
 
+@dataclass(frozen=True)
+class _Filtering(AttributeGroup):
+    strides: Sequence[int]
+    padding: str
+    data_format: str
+    dilations: Sequence[int]
+    explicit_paddings: Sequence[int] = ()
+    use_cudnn_on_gpu: bool = True
+
+    def steps(self, shape: Sequence[Size], kernel: Sequence[Size]) -> Steps:
+        moves = self.strides, self.padding, self.dilations, self.explicit_paddings
+        return window_steps(shape, self.data_format, kernel, *moves)
+
+
 @converts("Conv2D", "Conv3D")
-def convolve(
-    x: Expr,
-    weight: Expr,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    data_format: str,
-    dilations: Sequence[int],
-    explicit_paddings: Sequence[int] = (),
-    groups: int | None = None,
-    use_cudnn_on_gpu: bool = True,
-) -> Expr:
-    count, kernel = spatial_rank(x), weight.shape[:-2]
+def convolve(x: Expr, weight: Expr, *, how: _Filtering, groups: int | None = None) -> Expr:
+    count = spatial_rank(x)
     require_rank(weight, x.rank, "filters")
     return CONVOLUTIONS[count](
         x,
         weight,
-        groups=groups or _groups(_channels(x.shape, data_format), weight),
-        data_layout=data_format,
+        groups=groups or _groups(_channels(x.shape, how.data_format), weight),
+        data_layout=how.data_format,
         kernel_layout=f"{spatial_letters(count)}IO",
-        **window_steps(
-            x.shape, data_format, kernel, strides, padding, dilations, explicit_paddings
-        ),
+        **how.steps(x.shape, weight.shape[:-2]),
     )
 
 
 @converts("Conv")
-def convolve_any(
-    x: Expr,
-    weight: Expr,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    explicit_paddings: Sequence[int],
-    data_format: str,
-    dilations: Sequence[int],
-    batch_dims: int,
-    groups: int,
-) -> Expr:
-    letters, batch = spatial_letters(spatial_rank(weight)), x.shape[:batch_dims]
-    result = convolve(
-        in_shape(x, (sizes.product(batch), *x.shape[batch_dims:])),
-        weight,
-        strides=strides,
-        padding=padding,
-        data_format=f"NC{letters}" if data_format == "CHANNELS_FIRST" else f"N{letters}C",
-        dilations=dilations,
-        explicit_paddings=explicit_paddings,
-        groups=groups if groups > 1 else None,
-    )
-    return in_shape(result, (*batch, *result.shape[1:]))
+def convolve_any(x: Expr, weight: Expr, *, how: _Filtering, batch_dims: int, groups: int) -> Expr:
+    letters, images = spatial_letters(spatial_rank(weight)), merge_axes(x, 0, batch_dims)
+    layout = f"NC{letters}" if how.data_format == "CHANNELS_FIRST" else f"N{letters}C"
+    how = replace(how, data_format=layout)
+    result = convolve(images, weight, how=how, groups=groups if groups > 1 else None)
+    return in_shape(result, (*x.shape[:batch_dims], *result.shape[1:]))
 
 
 @converts("DepthwiseConv2dNative")
-def convolve_depthwise(
-    x: Expr,
-    weight: Expr,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    data_format: str,
-    dilations: Sequence[int],
-    explicit_paddings: Sequence[int],
-) -> Expr:
-    weight, groups = _by_channel(weight, _channels(x.shape, data_format))
-    return convolve(
-        x,
-        weight,
-        strides=strides,
-        padding=padding,
-        data_format=data_format,
-        dilations=dilations,
-        explicit_paddings=explicit_paddings,
-        groups=groups,
-    )
+def convolve_depthwise(x: Expr, weight: Expr, *, how: _Filtering) -> Expr:
+    weight, groups = _by_channel(weight, _channels(x.shape, how.data_format))
+    return convolve(x, weight, how=how, groups=groups)
 
 
 def _transposed(names: Sequence[str], *, is_depthwise: bool = False) -> None:
     @converts(*names)
     def convert(
-        block: Builder,
-        /,
-        result_sizes: Expr,
-        weight: Expr,
-        x: Expr,
-        *,
-        strides: Sequence[int],
-        padding: str,
-        data_format: str,
-        dilations: Sequence[int],
-        explicit_paddings: Sequence[int] = (),
-        use_cudnn_on_gpu: bool = True,
+        block: Builder, /, result_sizes: Expr, weight: Expr, x: Expr, *, how: _Filtering
     ) -> Expr:
         """The attributes are those of the convolution that turns the result's shape into `x`'s."""
-        count, layout, kernel = spatial_rank(x), data_format, weight.shape[:-2]
+        count, layout, kernel = spatial_rank(x), how.data_format, weight.shape[:-2]
         require_rank(weight, x.rank, "filters")
         shape = block.read_sizes(result_sizes, "size", signed=False)
         if len(shape) == count:
@@ -158,7 +115,7 @@ def _transposed(names: Sequence[str], *, is_depthwise: bool = False) -> None:
             weight, groups = _by_channel(weight, _channels(shape, layout))
         else:
             groups = _groups(_channels(shape, layout), weight)
-        steps = window_steps(shape, layout, kernel, strides, padding, dilations, explicit_paddings)
+        steps = how.steps(shape, kernel)
         windows, lengths = make_windows(kernel, **steps), spatial(shape, layout)
         counts = dict(
             zip(spatial_letters(count), map(Window.places, windows, lengths), strict=True)
@@ -214,4 +171,4 @@ def extract_patches(
     windows = make_windows(kernel, **window_steps(x.shape, last, kernel, strides, padding, rates))
     found = patches(in_layout(x, last, first), windows)
     found = transpose(found, [0, *range(2, found.rank), 1])
-    return in_shape(found, (*found.shape[: 1 + count], sizes.product(found.shape[1 + count :])))
+    return merge_axes(found, 1 + count, found.rank)

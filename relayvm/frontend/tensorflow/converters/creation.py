@@ -37,7 +37,7 @@ def ones_like(x: Expr) -> Expr:
 def range_(block: Builder, /, start: Expr, limit: Expr, delta: Expr) -> Expr:
     start, limit, delta = (block.emit(as_scalar(bound)) for bound in (start, limit, delta))
     is_valid = ops.where(delta > 0, start <= limit, ops.logical_and(delta < 0, start >= limit))
-    block.checked(delta, is_valid, "the step of a range must lead from its start to its limit")
+    block.require(is_valid, "the step of a range must lead from its start to its limit")
     if start.dtype not in dtypes.FLOATS:
         result: Expr = creation.arange.define(block, start, limit, delta, dtype=start.dtype)
         return result
@@ -49,7 +49,7 @@ def range_(block: Builder, /, start: Expr, limit: Expr, delta: Expr) -> Expr:
 @converts("LinSpace")
 def lin_space(block: Builder, /, start: Expr, stop: Expr, num: Expr) -> Expr:
     count = block.read_size(num, "n", signed=False)
-    block.checked(num, count > 0, "needs at least one point")
+    block.require(count > 0, "needs at least one point")
     first, last = (widened(as_scalar(bound)) for bound in (start, stop))
     gaps = ops.maximum(creation.from_sizes([count - 1]), 1)
     places = creation.iota(count)

@@ -25,37 +25,43 @@ from relayvm.ops.sorting import argsort
 from relayvm.sizes import Size
 
 
-def _limit(block: Builder, most: Expr) -> Size:
-    return block.read_size(most, "limit", signed=False)
+def _limit(block: Builder, max_boxes: Expr) -> Size:
+    return block.read_size(max_boxes, "limit", signed=False)
 
 
-def _hard(block: Builder, boxes: Expr, scores: Expr, limit: Size, iou: Expr, least: Expr) -> Expr:
+def _hard(
+    block: Builder, boxes: Expr, scores: Expr, limit: Size, iou: Expr, min_score: Expr
+) -> Expr:
     """The boxes that no better one overlaps by more than `iou`."""
     one_class = expand_dims(boxes, 0), expand_dims(scores, 0, 2)
-    kept, count = block.fields(keep_boxes(*one_class, iou, least, limit))
+    kept, count = block.fields(keep_boxes(*one_class, iou, min_score, limit))
     end = block.read_size(count, "kept", signed=False)
     found = strided_slice(in_shape(kept, kept.shape[2:]), [0], [end])
     return in_shape(found, [end]).astype("int32")
 
 
 def _greedy(
-    block: Builder, scores: Expr, limit: Size, least: Expr, decayed: Callable[[Expr, Expr], Expr]
+    block: Builder,
+    scores: Expr,
+    limit: Size,
+    min_score: Expr,
+    decayed: Callable[[Expr, Expr], Expr],
 ) -> list[Expr]:
     """The boxes and their scores, where `decayed(scores, box)` follows each choice of a box."""
 
     def trip(_: Size, state: Sequence[Expr]) -> Trip:
         (left,) = state
         best = argmax(left)
-        is_out = ops.logical_or(ops.equal(iota(left.shape[0], "int32"), best), left <= least)
+        is_out = ops.logical_or(ops.equal(iota(left.shape[0], "int32"), best), left <= min_score)
         rest = ops.where(is_out, -math.inf, decayed(left, best))
-        return Trip([rest], [best, take(left, best)], any_(rest > least))
+        return Trip([rest], [best, take(left, best)], any_(rest > min_score))
 
-    start = ops.where(scores > least, scores, -math.inf)
-    return loop(block, limit, [start], trip, any_(start > least))[1]
+    start = ops.where(scores > min_score, scores, -math.inf)
+    return loop(block, limit, [start], trip, any_(start > min_score))[1]
 
 
 def _soft(
-    block: Builder, boxes: Expr, scores: Expr, limit: Size, least: Expr, sigma: Expr
+    block: Builder, boxes: Expr, scores: Expr, limit: Size, min_score: Expr, sigma: Expr
 ) -> list[Expr]:
     corners = block.fields(split(checked_shape(boxes, (*scores.shape, 4), "the boxes"), 2, 1))
     low, high = block.emit(ops.minimum(*corners)), block.emit(ops.maximum(*corners))
@@ -67,7 +73,7 @@ def _soft(
         iou = ops.where(common > 0, common / (areas + take(areas, best) - common), 0)
         return left * ops.exp(-0.5 / sigma * iou * iou)
 
-    return _greedy(block, scores, limit, least, decayed)
+    return _greedy(block, scores, limit, min_score, decayed)
 
 
 def _filled(found: Expr, length: Size) -> Expr:
@@ -79,37 +85,30 @@ def _checked_overlap(block: Builder, iou: Expr) -> Expr:
     return block.checked(iou, fits, "iou_threshold must be between 0 and 1")
 
 
-@converts("NonMaxSuppressionV4")
-def suppress_v4(
+@converts("NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4")
+def suppress(
     block: Builder,
     /,
     boxes: Expr,
     scores: Expr,
-    most: Expr,
+    max_boxes: Expr,
     iou: Expr,
-    least: Expr,
+    min_score: Expr | None = None,
     *,
     pad_to_max_output_size: bool = False,
 ) -> list[Expr]:
-    limit = _limit(block, most)
-    found = _hard(block, boxes, scores, limit, _checked_overlap(block, iou), least)
+    min_score = constant(-math.inf, scores.dtype) if min_score is None else min_score
+    limit = _limit(block, max_boxes)
+    found = _hard(block, boxes, scores, limit, _checked_overlap(block, iou), min_score)
     count = from_sizes(found.shape, (), "int32")
     return [_filled(found, limit) if pad_to_max_output_size else found, count]
 
 
-@converts("NonMaxSuppressionV2", "NonMaxSuppressionV3")
-def suppress_v3(
-    block: Builder, /, boxes: Expr, scores: Expr, most: Expr, iou: Expr, least: Expr | None = None
-) -> Expr:
-    least = constant(-math.inf, scores.dtype) if least is None else least
-    return suppress_v4(block, boxes, scores, most, iou, least)[0]
-
-
 @converts("NonMaxSuppression")
-def suppress(
-    block: Builder, /, boxes: Expr, scores: Expr, most: Expr, *, iou_threshold: float
+def suppress_v1(
+    block: Builder, /, boxes: Expr, scores: Expr, max_boxes: Expr, *, iou_threshold: float
 ) -> Expr:
-    return suppress_v3(block, boxes, scores, most, constant(iou_threshold, "float32"))
+    return suppress(block, boxes, scores, max_boxes, constant(iou_threshold, "float32"))[0]
 
 
 @converts("NonMaxSuppressionV5")
@@ -118,23 +117,23 @@ def suppress_v5(
     /,
     boxes: Expr,
     scores: Expr,
-    most: Expr,
+    max_boxes: Expr,
     iou: Expr,
-    least: Expr,
+    min_score: Expr,
     sigma: Expr,
     *,
     pad_to_max_output_size: bool,
 ) -> list[Expr]:
     """With a positive `sigma`, an overlap lowers a score instead, and `iou` plays no part."""
-    limit, iou = _limit(block, most), _checked_overlap(block, iou)
+    limit, iou = _limit(block, max_boxes), _checked_overlap(block, iou)
 
     def hard() -> Expr:
-        found = _hard(block, boxes, scores, limit, iou, least)
+        found = _hard(block, boxes, scores, limit, iou, min_score)
         return Tuple([found, take(scores, found, 0)])
 
     def soft() -> Expr:
         found, left = _soft(
-            block, widened(boxes), widened(scores), limit, *map(widened, (least, sigma))
+            block, widened(boxes), widened(scores), limit, *map(widened, (min_score, sigma))
         )
         return Tuple([found, in_dtype(left, scores.dtype)])
 
@@ -145,14 +144,20 @@ def suppress_v5(
 
 @converts("NonMaxSuppressionWithOverlaps")
 def suppress_by_table(
-    block: Builder, /, overlaps: Expr, scores: Expr, most: Expr, threshold: Expr, least: Expr
+    block: Builder,
+    /,
+    overlaps: Expr,
+    scores: Expr,
+    max_boxes: Expr,
+    threshold: Expr,
+    min_score: Expr,
 ) -> Expr:
     overlaps = block.expect(overlaps, scores.shape * 2)
 
     def decayed(left: Expr, best: Expr) -> Expr:
         return ops.where(take(overlaps, best, 1) > threshold, -math.inf, left)
 
-    return _greedy(block, scores, _limit(block, most), least, decayed)[0]
+    return _greedy(block, scores, _limit(block, max_boxes), min_score, decayed)[0]
 
 
 @converts("CombinedNonMaxSuppression")
@@ -161,10 +166,10 @@ def suppress_combined(
     /,
     boxes: Expr,
     scores: Expr,
-    most_per_class: Expr,
-    most: Expr,
+    max_per_class: Expr,
+    max_boxes: Expr,
     iou: Expr,
-    least: Expr,
+    min_score: Expr,
     *,
     pad_per_class: bool,
     clip_boxes: bool,
@@ -173,7 +178,7 @@ def suppress_combined(
     require_rank(boxes, 4, "boxes")
     require_rank(scores, 3, "scores")
     batch, count, classes = scores.shape
-    limit, total = _limit(block, most_per_class), _limit(block, most)
+    limit, total = _limit(block, max_per_class), _limit(block, max_boxes)
     total = sizes.minimum(total, limit * classes) if pad_per_class else total
     rows = transpose(scores, [0, 2, 1])
     own = broadcast_to(transpose(boxes, [0, 2, 1, 3]), (batch, classes, count, 4))
@@ -182,7 +187,7 @@ def suppress_combined(
     else:
         each = batch * classes
         groups = in_shape(own, (each, count, 4)), in_shape(rows, (each, 1, count))
-    kept, _ = block.fields(keep_boxes(*groups, _checked_overlap(block, iou), least, limit))
+    kept, _ = block.fields(keep_boxes(*groups, _checked_overlap(block, iou), min_score, limit))
     kept = in_shape(kept, (batch, classes, kept.shape[2]))
 
     # Each kept box is numbered through all the classes, and -1 stands for none.

@@ -58,11 +58,11 @@ def from_diagonals(
     """A size of -1 is the least that fits. If both are, the matrices are square."""
     low, high = _band(k)
     stated = [block.read_size(size, "n") for size in (num_rows, num_cols)]
-    least = values.shape[-1] - min(high, 0), values.shape[-1] + max(low, 0)
+    smallest = values.shape[-1] - min(high, 0), values.shape[-1] + max(low, 0)
     is_square = sizes.equal(stated[0], -1) & sizes.equal(stated[1], -1)
     shape = [
-        sizes.select(is_square, sizes.maximum(*least), sizes.select(sizes.equal(n, -1), fit, n))
-        for n, fit in zip(stated, least, strict=True)
+        sizes.select(is_square, sizes.maximum(*smallest), sizes.select(sizes.equal(n, -1), fit, n))
+        for n, fit in zip(stated, smallest, strict=True)
     ]
     batch = values.shape[: -1 if low == high else -2]
     return set_diagonals(creation.full(padding, [*batch, *shape]), values, k, align=align)

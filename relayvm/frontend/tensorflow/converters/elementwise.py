@@ -11,7 +11,7 @@ import numpy as np
 
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import constant
-from relayvm.frontend.recipes.activations import gelu
+from relayvm.frontend.recipes.activations import UNARY, gelu
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ops import elementwise as ops
@@ -38,36 +38,16 @@ def _unless_zero(factor: Expr, result: Expr) -> Expr:
     return ops.where(ops.equal(factor, 0), 0, result)
 
 
-unary("Abs", ops.abs_)
-unary("Acos", ops.acos)
-unary("Acosh", ops.acosh)
-unary("Asin", ops.asin)
-unary("Asinh", ops.asinh)
-unary("Atan", ops.atan)
-unary("Atanh", ops.atanh)
-unary("Ceil", ops.ceil)
-unary("Cos", ops.cos)
-unary("Cosh", ops.cosh)
+for _name, _operator in UNARY.items():
+    unary(_name, _operator)
 unary("Erf", ops.erf)
 unary("Erfc", ops.erfc)
-unary("Exp", ops.exp)
-unary("Expm1", ops.expm1)
-unary("Floor", ops.floor)
 unary("Lgamma", ops.lgamma)
-unary("Log", ops.log)
-unary("Log1p", ops.log1p)
-unary("Neg", ops.negative)
-unary("Reciprocal Inv", lambda x: 1 / x)
-unary("Round Rint", ops.round_even)
+unary("Inv", UNARY["Reciprocal"])
+unary("Rint", ops.round_even)
 unary("Rsqrt", ops.rsqrt)
-unary("Sigmoid", ops.sigmoid)
 unary("Sign", ops.sign)
-unary("Sin", ops.sin)
-unary("Sinh", ops.sinh)
-unary("Sqrt", ops.sqrt)
 unary("Square", _square)
-unary("Tan", ops.tan)
-unary("Tanh", ops.tanh)
 
 binary("Add AddV2", ops.add)
 binary("Atan2", ops.atan2)

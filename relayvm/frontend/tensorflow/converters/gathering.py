@@ -13,11 +13,6 @@ from relayvm.ops import indexing, sorting
 from relayvm.ops.helpers import in_dtype
 
 
-@converts("Gather")
-def gather(x: Expr, indices: Expr, *, validate_indices: bool) -> Expr:
-    return indexing.take(x, from_start(indices), 0, mode="raise")
-
-
 @converts("GatherV2")
 def gather_along(block: Builder, /, x: Expr, indices: Expr, axis: Expr, *, batch_dims: int) -> Expr:
     chosen = from_start(indices)
@@ -26,9 +21,9 @@ def gather_along(block: Builder, /, x: Expr, indices: Expr, axis: Expr, *, batch
     )
 
 
-@converts("ResourceGather")
-def resource_gather(
-    x: Expr, indices: Expr, *, batch_dims: int, validate_indices: bool, dtype: str
+@converts("Gather", "ResourceGather")
+def gather(
+    x: Expr, indices: Expr, *, validate_indices: bool, batch_dims: int = 0, dtype: str = ""
 ) -> Expr:
     shared = batch_dims + indices.rank * (batch_dims < 0)
     return indexing.take(x, from_start(indices), shared, shared, "raise")

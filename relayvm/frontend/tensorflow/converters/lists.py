@@ -158,8 +158,8 @@ def _scattered(block: Builder, items: Expr, rows: Expr, indices: Expr, *, may_gr
 def scatter(
     block: Builder, /, rows: Expr, indices: Expr, shape: Expr, length: Expr | None = None
 ) -> Expr:
-    least = 0 if length is None else sizes.maximum(block.read_size(length, "length"), 0)
-    items = Reserved(least, rows.shape[1:], rows.dtype)
+    min_length = 0 if length is None else sizes.maximum(block.read_size(length, "length"), 0)
+    items = Reserved(min_length, rows.shape[1:], rows.dtype)
     return _scattered(block, items, rows, indices, may_grow=True)
 
 

@@ -7,28 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from relayvm import dtypes
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import as_scalar
 from relayvm.frontend.tensorflow.registry import converts
-from relayvm.frontend.tensorflow.values import Opaque, as_value
-from relayvm.ir.expr import Expr
+from relayvm.frontend.tensorflow.values import Opaque
+from relayvm.ir.expr import Constant, Expr
 from relayvm.ops.elementwise import isfinite
 from relayvm.ops.reduction import all_
 
 
 @converts("Const")
 def const(*, value: np.ndarray[Any, Any] | None, dtype: str) -> Expr:
-    return as_value(value, dtype)
+    return Constant(value) if value is not None and dtype in dtypes.ALL else Opaque(dtype, value)
 
 
-@converts("Identity", "Snapshot", "DeepCopy", "StopGradient", "GuaranteeConst")
-def identity(x: Expr) -> Expr:
-    return x
-
-
-@converts("PreventGradient")
-def prevent_gradient(x: Expr, *, message: str) -> Expr:
+@converts("Identity", "Snapshot", "DeepCopy", "StopGradient", "PreventGradient", "GuaranteeConst")
+@converts("PlaceholderWithDefault", "ReadVariableOp")
+def identity(x: Expr, *, message: str = "", shape: Any = None, dtype: str = "") -> Expr:
+    """A variable's handle stands for its value."""
     return x
 
 
@@ -37,20 +35,9 @@ def identity_n(values: Sequence[Expr]) -> Sequence[Expr]:
     return values
 
 
-@converts("PlaceholderWithDefault")
-def placeholder_with_default(default: Expr, *, shape: Any) -> Expr:
-    return default
-
-
 @converts("NoOp")
 def no_op() -> list[Expr]:
     return []
-
-
-@converts("ReadVariableOp")
-def read_variable(variable: Expr, *, dtype: str) -> Expr:
-    """A variable's handle stands for its value."""
-    return variable
 
 
 @converts("EnsureShape")

@@ -54,7 +54,7 @@ def max_pool_v2(
         pairs = zip(data_format, given, strict=True)
         fixed = [1 if letter in "NC" and not isinstance(n, int) else n for letter, n in pairs]
         message = "the window and its strides must be 1 for the batch and the channels"
-        block.checked(vector, sizes.product(map(sizes.equal, given, fixed)), message)
+        block.require(sizes.product(map(sizes.equal, given, fixed)), message)
         return fixed
 
     return max_pool(

@@ -67,14 +67,11 @@ def resize_bilinear(
 def resize_bicubic(
     block: Builder, /, x: Expr, size: Expr, *, align_corners: bool, half_pixel_centers: bool
 ) -> Expr:
-    x, (weight, _) = (
-        in_dtype(x, "float32"),
-        resampling.cubic(-0.5 if half_pixel_centers else -0.75),
-    )
+    x, kind = in_dtype(x, "float32"), resampling.cubic(-0.5 if half_pixel_centers else -0.75)
     for axis, pixel, step in _axes(block, x, size, align_corners, half_pixel_centers):
         at = (pixel + 0.5) * step - 0.5 if half_pixel_centers else pixel * step
         at = ops.floor(at) + ops.round_even((at - ops.floor(at)) * _CUBIC_STEPS) / _CUBIC_STEPS
-        x = filtered(x, axis, at, weight, 2, repeats_edges=not half_pixel_centers)
+        x = filtered(x, axis, at, kind.weight, 2, repeats_edges=not half_pixel_centers)
     return x
 
 

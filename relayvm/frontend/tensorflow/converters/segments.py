@@ -8,12 +8,11 @@ from relayvm import dtypes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes import scattering
-from relayvm.frontend.recipes.indexing import from_start
+from relayvm.frontend.recipes.indexing import from_start, look_up
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.helpers import in_dtype
-from relayvm.ops.indexing import take
 from relayvm.ops.reduction import max_
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Min": "min", "Max": "max"}
@@ -64,8 +63,7 @@ def _sparse(name: str, how: str) -> None:
         *,
         sparse_gradient: bool = False,
     ) -> Expr:
-        rows = take(x, from_start(indices), 0, mode="raise")
-        return _in_order(block, rows, ids, num_segments, how)
+        return _in_order(block, look_up(x, indices), ids, num_segments, how)
 
 
 for _name, _how in _REDUCTIONS.items():

@@ -69,5 +69,5 @@ def broadcast_args(block: Builder, /, a: Expr, b: Expr) -> Expr:
     pairs = [pair for shape in shapes for pair in zip(shape[::-1], common[::-1], strict=False)]
     fits = sizes.product(sizes.equal(dim, to) | sizes.equal(dim, 1) for dim, to in pairs)
     # The result stays outside the check, so that later steps still see its sizes.
-    block.checked(a, fits, f"cannot broadcast the shapes {shapes[0]} and {shapes[1]}")
+    block.require(fits, f"cannot broadcast the shapes {shapes[0]} and {shapes[1]}")
     return from_sizes(common, [len(common)], a.dtype)

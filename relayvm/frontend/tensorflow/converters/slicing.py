@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.converting import AttributeGroup
 from relayvm.frontend.operands import take_one, with_axis
 from relayvm.frontend.recipes import slicing
 from relayvm.frontend.recipes.reshaping import expanded
 from relayvm.frontend.recipes.slicing import FAR
-from relayvm.frontend.tensorflow.graph import Node
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import slices as ops
@@ -90,14 +90,25 @@ class _Subscript:
         self.ranges.append((0, FAR, 1))
 
 
-def _subscript(block: Builder, node: Node, rank: int, bounds: Sequence[Expr]) -> _Subscript:
+@dataclass(frozen=True)
+class _Masks(AttributeGroup):
+    """Each has a bit for every entry between the brackets."""
+
+    begin_mask: int
+    end_mask: int
+    ellipsis_mask: int
+    new_axis_mask: int
+    shrink_axis_mask: int
+
+
+def _subscript(block: Builder, masks: _Masks, rank: int, bounds: Sequence[Expr]) -> _Subscript:
     entries = list(zip(*(block.read_sizes(bound) for bound in bounds), strict=True))
 
-    def marked(mask: str) -> set[int]:
-        return {at for at in range(len(entries)) if node.attrs.get(f"{mask}_mask", 0) >> at & 1}
+    def marked(mask: int) -> set[int]:
+        return {at for at in range(len(entries)) if mask >> at & 1}
 
-    ellipses = marked("ellipsis")
-    new_axes = marked("new_axis") - ellipses
+    ellipses = marked(masks.ellipsis_mask)
+    new_axes = marked(masks.new_axis_mask) - ellipses
     skipped = rank - (len(entries) - len(ellipses) - len(new_axes))
     if len(ellipses) > 1 or skipped < 0:
         raise TypeCheckError(f"a slice can have one ellipsis, and at most {rank} indices")
@@ -108,12 +119,12 @@ def _subscript(block: Builder, node: Node, rank: int, bounds: Sequence[Expr]) ->
                 found.add_range()
         elif at in new_axes:
             found.sources.append(None)
-        elif at in marked("shrink_axis"):
+        elif at in marked(masks.shrink_axis_mask):
             found.add_pick(begin)
         else:
             far = sizes.select(step < 0, -FAR, FAR)
-            first = sizes.select(step < 0, -1, 0) if at in marked("begin") else begin
-            found.add_range(first, far if at in marked("end") else end, step)
+            first = sizes.select(step < 0, -1, 0) if at in marked(masks.begin_mask) else begin
+            found.add_range(first, far if at in marked(masks.end_mask) else end, step)
     while len(found.ranges) < rank:
         found.add_range()
     return found
@@ -125,19 +136,8 @@ def _ranges_of(x: Expr, subscript: _Subscript) -> Expr:
 
 
 @converts("StridedSlice")
-def strided_slice(
-    block: Builder,
-    node: Node,
-    /,
-    x: Expr,
-    *bounds: Expr,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
-) -> Expr:
-    subscript = _subscript(block, node, x.rank, bounds)
+def strided_slice(block: Builder, /, x: Expr, *bounds: Expr, masks: _Masks) -> Expr:
+    subscript = _subscript(block, masks, x.rank, bounds)
     x = _ranges_of(x, subscript)
     shape = [1 if axis is None else x.shape[axis] for axis in subscript.sources]
     for axis, index in reversed(subscript.picks.items()):
@@ -147,22 +147,9 @@ def strided_slice(
 
 @converts("TensorStridedSliceUpdate")
 def update_slice(
-    block: Builder,
-    node: Node,
-    /,
-    x: Expr,
-    begin: Expr,
-    end: Expr,
-    strides: Expr,
-    value: Expr,
-    *,
-    begin_mask: int,
-    end_mask: int,
-    ellipsis_mask: int,
-    new_axis_mask: int,
-    shrink_axis_mask: int,
+    block: Builder, /, x: Expr, begin: Expr, end: Expr, strides: Expr, value: Expr, *, masks: _Masks
 ) -> Expr:
-    subscript = _subscript(block, node, x.rank, [begin, end, strides])
+    subscript = _subscript(block, masks, x.rank, [begin, end, strides])
     window, ranges = list(_ranges_of(x, subscript).shape), list(subscript.ranges)
     value = expanded(value, [1 if axis is None else window[axis] for axis in subscript.sources])
     for axis, index in subscript.picks.items():

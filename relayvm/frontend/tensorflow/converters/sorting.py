@@ -57,18 +57,10 @@ def bucketize(x: Expr, *, boundaries: Sequence[float]) -> Expr:
     return searchsorted(constant(boundaries, dtype), in_dtype(x, dtype), right=True)
 
 
-@converts("Unique", "UniqueWithCounts")
-def unique(block: Builder, /, x: Expr, *, out_idx: str) -> Expr:
-    return _unique_along(block, x, 0, out_idx)
+@converts("Unique", "UniqueWithCounts", "UniqueV2", "UniqueWithCountsV2")
+def unique(block: Builder, /, x: Expr, axis: Expr | None = None, *, out_idx: str) -> Expr:
+    def along(at: int) -> Expr:
+        values, _, inverse, counts = distinct(block, x, at, in_order=False, nans_differ=True)
+        return Tuple([values, in_dtype(inverse, out_idx), in_dtype(counts, out_idx)])
 
-
-@converts("UniqueV2", "UniqueWithCountsV2")
-def unique_slices(block: Builder, /, x: Expr, axis: Expr, *, out_idx: str) -> Expr:
-    if axis.shape == (0,):
-        return _unique_along(block, x, 0, out_idx)
-    return with_axis(block, axis, x.rank, lambda at: _unique_along(block, x, at, out_idx))
-
-
-def _unique_along(block: Builder, x: Expr, axis: int, dtype: str) -> Expr:
-    found = distinct(block, x, axis, in_order=False, nans_differ=True)
-    return Tuple([found.values, in_dtype(found.inverse, dtype), in_dtype(found.counts, dtype)])
+    return along(0) if axis is None or axis.shape == (0,) else with_axis(block, axis, x.rank, along)

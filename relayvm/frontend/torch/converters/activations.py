@@ -8,6 +8,7 @@ from collections.abc import Callable
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.precision import in_floats
 from relayvm.frontend.recipes import activations
+from relayvm.frontend.torch.axes import at_least_1d
 from relayvm.frontend.torch.converters.elementwise import scaled, unary
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
@@ -22,7 +23,6 @@ unary("hardsigmoid", lambda x: in_floats(activations.hard_sigmoid, x))
 unary("hardswish", activations.hard_swish)
 unary("log_sigmoid", lambda x: -activations.softplus(-x))
 unary("mish", activations.mish)
-unary("relu", ops.relu)
 unary("relu6", lambda x: ops.clip(x, 0, 6))
 unary("selu", activations.selu)
 unary("silu", activations.swish)
@@ -55,12 +55,12 @@ def elu(x: Expr, alpha: Number, scale: Number, input_scale: Number) -> Expr:
 
 @converts("celu")
 def celu(x: Expr, alpha: float) -> Expr:
-    return activations.celu(x, alpha)
+    return activations.celu(x, alpha=alpha)
 
 
 @converts("gelu")
 def gelu(x: Expr, *, approximate: str) -> Expr:
-    return activations.gelu(widened(x), approximate)
+    return activations.gelu(widened(x), approximate=approximate)
 
 
 @converts("softplus")
@@ -89,7 +89,7 @@ def soft_shrink(x: Expr, limit: Number) -> Expr:
 
 @converts("glu")
 def glu(x: Expr, dim: int) -> Expr:
-    halves = split(widened(x), 2, dim)
+    halves = split(x, 2, dim)
     return TupleGetItem(halves, 0) * ops.sigmoid(TupleGetItem(halves, 1))
 
 
@@ -97,7 +97,7 @@ def _along_rows(names: str, operator: Callable[[Expr, int], Expr]) -> None:
     @converts(*names.split())
     def convert(node: Node, /, x: Expr, dim: int, dtype: str | bool | None) -> Expr:
         """The last argument asks for a dtype, which the node states too."""
-        rows = in_shape(in_dtype(x, node.dtype), x.shape or [1])
+        rows = at_least_1d(in_dtype(x, node.dtype))
         return in_shape(operator(rows, dim), x.shape)
 
 

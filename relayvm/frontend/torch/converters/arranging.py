@@ -19,10 +19,7 @@ from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn import blocks, padding
 from relayvm.sizes import Size
 
-
-@converts("permute")
-def permute(x: Expr, dims: Sequence[int]) -> Expr:
-    return permuted(x, dims)
+converts("permute")(permuted)
 
 
 @converts("transpose.int", "swapaxes", "swapdims")

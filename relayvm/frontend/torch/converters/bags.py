@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.recipes import scattering
-from relayvm.frontend.recipes.indexing import from_start
+from relayvm.frontend.recipes.indexing import look_up
 from relayvm.frontend.torch.registry import Node, converts, name_of
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.helpers import in_dtype, widened
-from relayvm.ops.indexing import take
 from relayvm.ops.reduction import all_
 from relayvm.ops.shape import expand_dims
 from relayvm.ops.slices import strided_slice
@@ -23,7 +22,7 @@ def _bag_of_each(block: Builder, offsets: Expr, indices: Expr) -> Expr:
     starts, (length,) = in_dtype(offsets, "int64"), indices.shape
     first = strided_slice(starts, [0], [1])
     fits = ops.logical_and(all_(ops.equal(first, 0)), all_(starts <= from_sizes([length])))
-    block.checked(fits, fits, "the offsets must start at 0, and stay within the indices")
+    block.require(fits, "the offsets must start at 0, and stay within the indices")
     scattering.require_rising(block, starts, "the offsets are not in order")
     return searchsorted(starts, iota(length), right=True, dtype="int64") - 1
 
@@ -53,7 +52,7 @@ def embedding_bag(
         skipped = from_sizes([padding_idx + weight.shape[0] * (is_public and padding_idx < 0)])
         is_used = ops.logical_and(is_used, ops.not_equal(in_dtype(indices, "int64"), skipped))
     bags = ops.where(is_used, bags, -1)
-    rows = widened(take(weight, from_start(indices), 0, mode="raise"))
+    rows = widened(look_up(weight, indices))
     if per_sample_weights is not None:
         rows *= expand_dims(widened(block.expect(per_sample_weights, indices.shape)), 1)
     combine = scattering.segments_or_zero if mode else scattering.combine_segments

@@ -30,6 +30,4 @@ def view_as_dtype(x: Expr, dtype: str) -> Expr:
     return join_bits(in_shape(x, [*leading, length // (new // old), new // old]), dtype)
 
 
-@converts("prims::convert_element_type")
-def convert_element_type(x: Expr, dtype: str) -> Expr:
-    return cast(x, dtype)
+converts("prims::convert_element_type")(cast)

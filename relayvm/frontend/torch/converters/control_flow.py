@@ -12,12 +12,11 @@ from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.frontend.torch.walk import Subgraph
 from relayvm.ir.expr import Expr, Tuple
-from relayvm.ops.helpers import in_dtype
 from relayvm.sizes import Size
 
 
 def _truth(value: Number) -> Expr:
-    return in_dtype(as_scalar(as_tensor(value, "bool")), "bool")
+    return as_scalar(as_tensor(value, "bool"))
 
 
 def _boxed(values: Sequence[Any]) -> list[Expr]:

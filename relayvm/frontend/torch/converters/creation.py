@@ -84,7 +84,7 @@ def arange(
     wide = "int64" if is_whole else "float64"
     first, last, stride = (block.emit(as_tensor(bound, wide)) for bound in (start, end, step))
     is_valid = ops.where(stride > 0, first <= last, ops.logical_and(stride < 0, first >= last))
-    block.checked(stride, is_valid, "the step of a range must lead from its start to its end")
+    block.require(is_valid, "the step of a range must lead from its start to its end")
     if isinstance(start, int | Symbolic) and isinstance(end, int | Symbolic) and step == 1:
         count = end - start  # The check above spares it a maximum with 0.
     else:
@@ -114,5 +114,5 @@ def eye(rows: Size, columns: Size | None = None, *, dtype: str | None) -> Expr:
 def one_hot(block: Builder, /, indices: Expr, classes: Size) -> Expr:
     """PyTorch cannot export this unless the number of classes is given."""
     fits = all_(ops.logical_and(indices >= 0, indices < as_tensor(classes, indices.dtype)))
-    block.checked(fits, fits, "a class is negative, or not below the number of classes")
+    block.require(fits, "a class is negative, or not below the number of classes")
     return creation.one_hot(indices, as_tensor(1, "int64"), as_tensor(0, "int64"), classes)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from relayvm import dtypes
 from relayvm.errors import ParseError
 from relayvm.frontend.precision import in_floats
+from relayvm.frontend.recipes.activations import UNARY
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
@@ -43,39 +44,17 @@ def _ignoring_nan(pick: Callable[[Expr, Expr], Expr]) -> Callable[[Expr, Expr], 
     return lambda a, b: ops.where(ops.isnan(a), b, ops.where(ops.isnan(b), a, pick(a, b)))
 
 
-unary("abs", ops.abs_)
-unary("acos", ops.acos)
-unary("acosh", ops.acosh)
-unary("asin", ops.asin)
-unary("asinh", ops.asinh)
-unary("atan", ops.atan)
-unary("atanh", ops.atanh)
-unary("ceil", ops.ceil)
-unary("cos", ops.cos)
-unary("cosh", ops.cosh)
+for _name, _operator in UNARY.items():
+    unary(_name.lower(), _operator)
 unary("erf", ops.erf)
 unary("erfc", ops.erfc)
-unary("exp", ops.exp)
 unary("exp2", lambda x: ops.power(2, x))
-unary("expm1", ops.expm1)
-unary("floor", ops.floor)
 unary("lgamma", ops.lgamma)
-unary("log", ops.log)
 unary("log10", ops.log10)
-unary("log1p", ops.log1p)
 unary("log2", ops.log2)
-unary("neg", ops.negative)
-unary("reciprocal", lambda x: 1 / x)
-unary("round", ops.round_even)
 unary("rsqrt", ops.rsqrt)
-unary("sigmoid", ops.sigmoid)
 unary("sign", _sign)
-unary("sin", ops.sin)
-unary("sinh", ops.sinh)
-unary("sqrt", ops.sqrt)
 unary("square", lambda x: x * x)
-unary("tan", ops.tan)
-unary("tanh", ops.tanh)
 unary("trunc", ops.trunc)
 
 binary("atan2", ops.atan2)

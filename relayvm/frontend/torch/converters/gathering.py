@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import take_one
-from relayvm.frontend.recipes.indexing import from_start, positions
+from relayvm.frontend.recipes.indexing import from_start, look_up, positions
 from relayvm.frontend.recipes.reshaping import common_shape, expanded, flat, permuted
 from relayvm.frontend.torch.axes import at_least_1d
 from relayvm.frontend.torch.registry import converts
@@ -27,7 +27,7 @@ def embedding(
     weight: Expr, indices: Expr, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
 ) -> Expr:
     """The options are for gradients only."""
-    return indexing.take(weight, from_start(indices), 0, mode="raise")
+    return look_up(weight, indices)
 
 
 @converts("index_select")

@@ -11,10 +11,7 @@ from relayvm.frontend.torch.values import Number
 from relayvm.ir.expr import Expr
 from relayvm.ops.nn.matmul import dense
 
-
-@converts("matmul", "mm", "bmm", "mv", "dot")
-def matmul(a: Expr, b: Expr) -> Expr:
-    return product(a, b)
+converts("matmul", "mm", "bmm", "mv", "dot")(product)
 
 
 @converts("linear")

@@ -37,7 +37,7 @@ def _rows(x: Expr, shape: Sequence[Size]) -> tuple[Expr, range]:
     return widened(checked_shape(x, (*x.shape[:first], *shape), "the input")), range(first, x.rank)
 
 
-@converts("layer_norm")
+@converts("layer_norm", "native_layer_norm")
 def layer_norm(
     x: Expr,
     shape: Sequence[Size],
@@ -45,30 +45,17 @@ def layer_norm(
     bias: Expr | None,
     eps: float,
     cudnn_enable: bool = False,
-) -> Expr:
-    return _affine(standardize(*_rows(x, shape), eps), weight, bias)
-
-
-@converts("native_layer_norm")
-def native_layer_norm(
-    x: Expr, shape: Sequence[Size], weight: Expr | None, bias: Expr | None, eps: float
 ) -> list[Expr]:
-    mean, variance = moments(*_rows(x, shape))
-    return [layer_norm(x, shape, weight, bias, eps), mean, rsqrt(variance + eps)]
+    wide, axes = _rows(x, shape)
+    mean, variance = moments(wide, axes)
+    return [_affine(standardize(wide, axes, eps), weight, bias), mean, rsqrt(variance + eps)]
 
 
-@converts("_fused_rms_norm")
-def fused_rms_norm(
-    x: Expr, shape: Sequence[Size], weight: Expr | None, eps: float | None
-) -> list[Expr]:
+@converts("rms_norm", "_fused_rms_norm")
+def rms_norm(x: Expr, shape: Sequence[Size], weight: Expr | None, eps: float | None) -> list[Expr]:
     wide, axes = _rows(x, shape)
     factor = inverse_rms(wide, axes, float(np.finfo(wide.dtype).eps) if eps is None else eps)
     return [_affine(wide * factor, weight, None), factor]
-
-
-@converts("rms_norm")
-def rms_norm(x: Expr, shape: Sequence[Size], weight: Expr | None, eps: float | None) -> Expr:
-    return fused_rms_norm(x, shape, weight, eps)[0]
 
 
 @converts("group_norm")
@@ -116,26 +103,7 @@ def _refuse_updates(*running: Expr | None) -> None:
         )
 
 
-@converts("native_batch_norm")
-def native_batch_norm(
-    x: Expr,
-    weight: Expr | None,
-    bias: Expr | None,
-    mean: Expr | None,
-    variance: Expr | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> list[Expr]:
-    if not training and mean is not None and variance is not None:
-        nothing = zeros([0], x.dtype)
-        return [_with_statistics(x, weight, bias, mean, variance, eps), nothing, nothing]
-    _refuse_updates(mean, variance)
-    mean, variance = moments(widened(x), [0, *range(2, x.rank)], keepdims=False)
-    return [_with_statistics(x, weight, bias, mean, variance, eps), mean, rsqrt(variance + eps)]
-
-
-@converts("batch_norm")
+@converts("batch_norm", "native_batch_norm")
 def batch_norm(
     x: Expr,
     weight: Expr | None,
@@ -145,9 +113,14 @@ def batch_norm(
     training: bool,
     momentum: float,
     eps: float,
-    cudnn_enabled: bool,
-) -> Expr:
-    return native_batch_norm(x, weight, bias, mean, variance, training, momentum, eps)[0]
+    cudnn_enabled: bool = False,
+) -> list[Expr]:
+    if not training and mean is not None and variance is not None:
+        nothing = zeros([0], x.dtype)
+        return [_with_statistics(x, weight, bias, mean, variance, eps), nothing, nothing]
+    _refuse_updates(mean, variance)
+    mean, variance = moments(widened(x), [0, *range(2, x.rank)], keepdims=False)
+    return [_with_statistics(x, weight, bias, mean, variance, eps), mean, rsqrt(variance + eps)]
 
 
 @converts("_native_batch_norm_legit_no_training")
@@ -160,14 +133,14 @@ def batch_norm_no_training(
     momentum: float,
     eps: float,
 ) -> list[Expr]:
-    return native_batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
+    return batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
 
 
 @converts("_native_batch_norm_legit.no_stats")
 def batch_norm_no_stats(
     x: Expr, weight: Expr | None, bias: Expr | None, training: bool, momentum: float, eps: float
 ) -> list[Expr]:
-    return native_batch_norm(x, weight, bias, None, None, training, momentum, eps)
+    return batch_norm(x, weight, bias, None, None, training, momentum, eps)
 
 
 @converts("instance_norm")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from relayvm import sizes
 from relayvm.frontend.precision import in_floats
 from relayvm.frontend.recipes.windows import window_sums
@@ -29,8 +31,8 @@ from relayvm.sizes import Size
 def _window_pools(count: int) -> None:
     """An empty stride means the size of the window."""
 
-    @converts(f"max_pool{count}d_with_indices")
-    def max_pool_with_indices(
+    @converts(f"max_pool{count}d", f"max_pool{count}d_with_indices")
+    def max_pool(
         x: Expr,
         kernel: PerAxis,
         stride: PerAxis,
@@ -40,25 +42,11 @@ def _window_pools(count: int) -> None:
     ) -> list[Expr]:
         window = per_axis(kernel, count, "kernel_size")
         steps = window_steps(count, stride or window, padding, dilation)
-        found = batched(
-            lambda images: max_pool_indices(images, window, ceil_mode=ceil_mode, **steps), x, count
+        values, found = (
+            batched(partial(pool, pool_size=window, ceil_mode=ceil_mode, **steps), x, count)
+            for pool in (MAX_POOLS[count], max_pool_indices)
         )
-        values = max_pool(x, kernel, stride, padding, dilation, ceil_mode)
         return [values, ops.floor_mod(found, size_value(sizes.product(x.shape[-count:]), "int64"))]
-
-    @converts(f"max_pool{count}d")
-    def max_pool(
-        x: Expr,
-        kernel: PerAxis,
-        stride: PerAxis,
-        padding: PerAxis,
-        dilation: PerAxis,
-        ceil_mode: bool,
-    ) -> Expr:
-        steps = window_steps(count, stride or kernel, padding, dilation)
-        return batched(
-            lambda b: MAX_POOLS[count](b, kernel, ceil_mode=ceil_mode, **steps), x, count
-        )
 
     @converts(f"avg_pool{count}d")
     def average_pool(

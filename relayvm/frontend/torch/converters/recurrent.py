@@ -8,12 +8,19 @@ from typing import NamedTuple
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import move_axis, take_one
-from relayvm.frontend.recipes.recurrent import Cell, gru_step, one_way, stacked, times
+from relayvm.frontend.recipes.recurrent import (
+    Cell,
+    gates,
+    gru_step,
+    lstm_step,
+    one_way,
+    stacked,
+    times,
+)
 from relayvm.frontend.torch.registry import converts
 from relayvm.ir.expr import Expr
-from relayvm.ops.elementwise import relu, sigmoid, tanh
+from relayvm.ops.elementwise import relu, tanh
 from relayvm.ops.shape import concatenate
-from relayvm.ops.slices import split
 
 
 class _Weights(NamedTuple):
@@ -39,19 +46,14 @@ def _projected(kind: str, x: Expr, weights: _Weights) -> Expr:
 
 
 def _cell(block: Builder, kind: str, weights: _Weights) -> Cell:
-    def parts(gates: Expr, count: int) -> list[Expr]:
-        return block.fields(split(gates, count, -1))
-
     def lstm(given: Expr, state: Sequence[Expr]) -> list[Expr]:
-        admit, keep, candidate, show = parts(times(state[0], weights.state) + given, 4)
-        memory = sigmoid(keep) * state[1] + sigmoid(admit) * tanh(candidate)
-        hidden = sigmoid(show) * tanh(memory)
-        return [hidden if weights.projection is None else times(hidden, weights.projection), memory]
+        step = lstm_step(gates(block, times(state[0], weights.state) + given, "ifco"), state[1])
+        projection = weights.projection
+        return [step.hidden if projection is None else times(step.hidden, projection), step.cell]
 
     def gru(given: Expr, state: Sequence[Expr]) -> list[Expr]:
-        xr, xz, xh = parts(given, 3)
-        hr, hz, hh = parts(_plus(times(state[0], weights.state), weights.state_bias), 3)
-        return [gru_step((xz, xr, xh), (hz, hr, hh), state[0])]
+        recalled = _plus(times(state[0], weights.state), weights.state_bias)
+        return [gru_step(gates(block, given, "rzh"), gates(block, recalled, "rzh"), state[0])]
 
     def plain(given: Expr, state: Sequence[Expr]) -> list[Expr]:
         return [(tanh if kind == "rnn_tanh" else relu)(times(state[0], weights.state) + given)]

@@ -12,6 +12,7 @@ from relayvm.frontend.recipes.indexing import from_start, positions
 from relayvm.frontend.recipes.reshaping import common_shape, expanded, flat, inverse, permuted
 from relayvm.frontend.recipes.slicing import narrow
 from relayvm.frontend.torch.axes import at_least_1d
+from relayvm.frontend.torch.converters.elementwise import scaled
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.subscripts import is_mask, read_subscript
 from relayvm.frontend.torch.values import Number, as_tensor, cast
@@ -117,8 +118,7 @@ def index_copy(x: Expr, dim: int, index: Expr, source: Expr) -> Expr:
 
 @converts("index_add")
 def index_add(x: Expr, dim: int, index: Expr, source: Expr, *, alpha: Number) -> Expr:
-    scaled = source if alpha == 1 else source * as_tensor(alpha, x.dtype)
-    return _write_slices(x, dim, from_start(index), scaled, "add")
+    return _write_slices(x, dim, from_start(index), scaled(source, alpha), "add")
 
 
 @converts("index_reduce")

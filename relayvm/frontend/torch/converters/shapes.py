@@ -30,16 +30,11 @@ def copy(x: Expr, source: Number) -> Expr:
     return reshaping.expanded(values, x.shape)
 
 
-@converts("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
-def dropout(x: Expr, p: float, train: bool | None) -> Expr:
+@converts("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "native_dropout")
+def dropout(x: Expr, p: float, train: bool | None) -> list[Expr]:
     if train is not False and p != 0:
         raise UnsupportedError("dropout is random in training; put the module in eval mode")
-    return x
-
-
-@converts("native_dropout")
-def native_dropout(x: Expr, p: float, train: bool | None) -> list[Expr]:
-    return [dropout(x, p, train), creation.ones(x.shape, "bool")]
+    return [x, creation.ones(x.shape, "bool")]
 
 
 @converts("view", "reshape", "_unsafe_view")

@@ -41,10 +41,10 @@ def argsort(x: Expr, dim: int, descending: bool, *, stable: bool | None = None) 
 
 @converts("kthvalue")
 def kth_value(x: Expr, k: Size, dim: int, keepdim: bool) -> list[Expr]:
-    least = top_k(x, k, dim, largest=False)
+    smallest = top_k(x, k, dim, largest=False)
     if not x.rank:
-        return least
-    found = [take_one(part, k - 1, dim % x.rank) for part in least]
+        return smallest
+    found = [take_one(part, k - 1, dim % x.rank) for part in smallest]
     return [expand_dims(part, dim % x.rank) for part in found] if keepdim else found
 
 

@@ -16,7 +16,6 @@ from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.creation import from_sizes
 from relayvm.ops.helpers import in_dtype
 from relayvm.sizes import Size, Symbolic
 
@@ -137,12 +136,12 @@ def choose(condition: Size, then: Size, otherwise: Size) -> Size:
 
 @converts("_assert_scalar")
 def assert_scalar(block: Builder, /, holds: Size, message: str) -> None:
-    block.checked(from_sizes([0]), holds, message)
+    block.require(holds, message)
 
 
 @converts("_assert_async", "_assert_async.msg")
 def assert_tensor(block: Builder, /, holds: Expr, message: str = "an assertion failed") -> None:
-    block.checked(from_sizes([0]), in_dtype(as_scalar(holds), "bool"), message)
+    block.require(in_dtype(as_scalar(holds), "bool"), message)
 
 
 @converts("sym_constrain_range", "sym_constrain_range_for_size")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from relayvm.frontend.onnx.converters.activations import gelu
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.recipes.activations import gelu
 from relayvm.ir.expr import Expr
 from relayvm.ops.elementwise import sigmoid
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from relayvm import sizes
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.converting import AttributeGroup
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import constant
@@ -47,26 +49,32 @@ def _unpadded(block: Builder, mask: Expr, batch: Size, key_count: Size) -> Expr:
     return elementwise.logical_and(iota(key_count) >= starts, iota(key_count) < ends)
 
 
+@dataclass(frozen=True)
+class _Scoring(AttributeGroup):
+    num_heads: int
+    mask_filter_value: float = -10000.0
+    scale: float = 0.0
+    unidirectional: bool = False
+
+
 def _attend(
     block: Builder,
     heads: tuple[Expr, Expr, Expr],
     past_count: Size,
     mask: Expr | None,
     bias: Expr | None,
-    mask_filter_value: float,
-    scale: float,
-    is_causal: bool,
+    how: _Scoring,
 ) -> tuple[Expr, Expr]:
     """The merged result, and the scores that it came from."""
     query, key, value = heads
-    scores = steps.scaled_scores(query, key, scale or None)
+    scores = steps.scaled_scores(query, key, how.scale or None)
     batch, *_, query_count, key_count = scores.shape
     zero, penalty = constant(0, scores.dtype), None
     if mask is not None:
         penalty = elementwise.where(
-            _unpadded(block, mask, batch, key_count), zero, mask_filter_value
+            _unpadded(block, mask, batch, key_count), zero, how.mask_filter_value
         )
-    if is_causal:
+    if how.unidirectional:
         # In ONNX Runtime the last query sees every key, even if there are more keys than queries.
         queries = steps.query_positions(query_count, past_count)
         is_last = elementwise.equal(queries, size_value(past_count + query_count - 1, "int64"))
@@ -89,13 +97,10 @@ def attention(
     past: Expr | None = None,
     attention_bias: Expr | None = None,
     *,
-    num_heads: int,
+    how: _Scoring,
     do_rotary: bool = False,
-    mask_filter_value: float = -10000.0,
     past_present_share_buffer: bool = False,
     qkv_hidden_sizes: Sequence[int] | None = None,
-    scale: float = 0.0,
-    unidirectional: bool = False,
 ) -> list[Expr | None]:
     if do_rotary or past_present_share_buffer:
         raise UnsupportedError("do_rotary and past_present_share_buffer are not supported")
@@ -108,7 +113,7 @@ def attention(
         projected = projected + bias
     cuts = itertools.pairwise(itertools.accumulate(widths, initial=0))
     query, key, value = (
-        steps.split_heads(steps.features(projected, *cut), num_heads) for cut in cuts
+        steps.split_heads(steps.features(projected, *cut), how.num_heads) for cut in cuts
     )
     if past is not None:
         require_rank(past, 5, "a past")
@@ -117,16 +122,7 @@ def attention(
             for at, new in enumerate((key, value))
         )
     past_count = 0 if past is None else past.shape[3]
-    result, _ = _attend(
-        block,
-        (query, key, value),
-        past_count,
-        mask_index,
-        attention_bias,
-        mask_filter_value,
-        scale,
-        unidirectional,
-    )
+    result, _ = _attend(block, (query, key, value), past_count, mask_index, attention_bias, how)
     if widths[1] != widths[2]:
         return [result]
     return [result, concatenate([expand_dims(key, 0), expand_dims(value, 0)])]
@@ -145,10 +141,7 @@ def multi_head_attention(
     past_key: Expr | None = None,
     past_value: Expr | None = None,
     *,
-    num_heads: int,
-    mask_filter_value: float = -10000.0,
-    scale: float = 0.0,
-    unidirectional: bool = False,
+    how: _Scoring,
 ) -> list[Expr]:
     if key is None or value is None:
         raise UnsupportedError("queries, keys and values must be separate inputs, not packed")
@@ -160,20 +153,11 @@ def multi_head_attention(
             return x
         if bias is not None:
             x = x + steps.features(bias, start, start + x.shape[-1])
-        return steps.split_heads(x, num_heads)
+        return steps.split_heads(x, how.num_heads)
 
     keys = steps.after_past(past_key, as_heads(key, width))
     values = steps.after_past(past_value, as_heads(value, 2 * width))
     past_count = 0 if past_key is None else past_key.shape[2]
     heads = (as_heads(query, 0), keys, values)
-    result, scores = _attend(
-        block,
-        heads,
-        past_count,
-        key_padding_mask,
-        attention_bias,
-        mask_filter_value,
-        scale,
-        unidirectional,
-    )
+    result, scores = _attend(block, heads, past_count, key_padding_mask, attention_bias, how)
     return [result, keys, values, scores]

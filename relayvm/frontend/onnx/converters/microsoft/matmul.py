@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from relayvm import sizes
 from relayvm.errors import ParseError, UnsupportedError
-from relayvm.frontend.onnx.converters.matmul import mat_mul
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.recipes.products import product
+from relayvm.frontend.recipes.reshaping import permuted
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation, elementwise
 from relayvm.ops.helpers import cast_to, in_dtype, in_shape, widened
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.matmul import dense
 from relayvm.ops.nn.padding import padded
-from relayvm.ops.shape import concatenate, expand_dims, transpose
+from relayvm.ops.shape import concatenate, expand_dims
 
 
 def _arranged(x: Expr, moves_batch: bool, transposes: bool) -> Expr:
@@ -22,7 +23,7 @@ def _arranged(x: Expr, moves_batch: bool, transposes: bool) -> Expr:
         order = [*order[1:-1], 0, order[-1]]
     if transposes:
         order[-2:] = order[:-3:-1]
-    return x if order == sorted(order) else transpose(x, order)
+    return permuted(x, order)
 
 
 @converts("FusedMatMul", domain=DOMAIN)
@@ -36,8 +37,8 @@ def fused_mat_mul(
     transBatchA: bool = False,
     transBatchB: bool = False,
 ) -> Expr:
-    product = mat_mul(_arranged(a, transBatchA, transA), _arranged(b, transBatchB, transB))
-    return product if alpha == 1 else product * alpha
+    result = product(_arranged(a, transBatchA, transA), _arranged(b, transBatchB, transB))
+    return result if alpha == 1 else result * alpha
 
 
 def _unpacked(packed: Expr, bits: int, rows: int, columns: int) -> Expr:
@@ -94,5 +95,5 @@ def mat_mul_n_bits(
         groups = take(g_idx, creation.iota(K), 0, mode="raise")
         zeros, scales = (take(x, groups, 1, mode="raise") for x in (zeros, scales))
         weight = (padded(codes, cropping) - zeros) * scales
-    product = dense(a, cast_to(weight, a.dtype))
-    return product if bias is None else product + bias
+    result = dense(a, cast_to(weight, a.dtype))
+    return result if bias is None else result + bias
