@@ -53,7 +53,7 @@ class Fit(NamedTuple):
 
 
 def fit(graph: Graph, pattern: Pattern, item: Item) -> Fit | None:
-    """None if the pattern needs a constructor that no path to here has used."""
+    """How a pattern fits, or None if it needs a constructor that no path to here has used."""
     found = Fit([], [(pattern.var, item)] if isinstance(pattern, PatternVar) else [])
     if not isinstance(pattern, PatternConstructor | PatternTuple):
         return found

@@ -160,7 +160,7 @@ def _varies(size: Size) -> bool:
 
 
 def _is_negative(x: Scalar) -> Scalar:
-    """True of -0.0 too."""
+    """Whether `x` is negative or -0.0."""
     return (x < 0) | (1 / x < 0)
 
 

@@ -74,5 +74,5 @@ class Frame:
         return result
 
     def repeat(self, number: int, state: Item) -> Item:
-        """The outcome that starts another trip of one of the open loops."""
+        """The outcome that starts another iteration of one of the open loops."""
         return self.give((self.graph.constant(True, "bool"), state, None), ending=number + 1)

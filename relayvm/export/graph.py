@@ -21,8 +21,8 @@ Array: TypeAlias = np.ndarray[Any, Any]
 VERSIONS, BIT_CAST_VERSIONS = (19, 9), (26, 13)
 
 # Protobuf reads messages nested up to 100 deep, and each subgraph takes three levels.
-_DEEPEST = 30
-_MOST_COMPARED_BYTES = 1024
+_MAX_DEPTH = 30
+_MAX_COMPARED_BYTES = 1024
 
 _keys = itertools.count()
 
@@ -79,14 +79,14 @@ class Graph:
         self.source: str = outer.source if outer else ""  # Names the nodes that are added next.
         self._constants: dict[Hashable, Value] = outer._constants if outer else {}
         self._made: ChainMap[Hashable, Value] = outer._made.new_child() if outer else ChainMap()
-        if len(self._made.maps) > _DEEPEST + 1:
+        if len(self._made.maps) > _MAX_DEPTH + 1:
             raise UnsupportedError(
-                f"an ONNX file cannot nest branches and loops more than {_DEEPEST} deep"
+                f"an ONNX file cannot nest branches and loops more than {_MAX_DEPTH} deep"
             )
 
     def constant(self, value: Any, dtype: str = "int64") -> Value:
         data = np.asarray(value, dtypes.to_numpy(dtype))
-        is_small = data.nbytes <= _MOST_COMPARED_BYTES
+        is_small = data.nbytes <= _MAX_COMPARED_BYTES
         key = (dtype, data.shape, data.tobytes() if is_small else (data.ctypes.data, data.strides))
         return self._constants.setdefault(key, Value(dtype, data.shape, data))
 
@@ -110,7 +110,7 @@ class Graph:
         """ONNX's own cast, which wraps integers and leaves a float out of range undefined."""
         if value.dtype == dtype:
             return value
-        if value.data is not None and value.data.nbytes <= _MOST_COMPARED_BYTES:
+        if value.data is not None and value.data.nbytes <= _MAX_COMPARED_BYTES:
             with np.errstate(all="ignore"):
                 return self.constant(value.data.astype(dtypes.to_numpy(dtype)), dtype)
         return self.op("Cast", value, dtype=dtype, to=element_type_of(dtype))

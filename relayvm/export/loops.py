@@ -40,7 +40,7 @@ def export_loop(walk: Walk, frame: Frame, activation: Activation, args: tuple[It
 
 
 def _any_loop(walk: Walk, frame: Frame, activation: Activation, args: tuple[Item, ...]) -> Steps:
-    """Each trip is one call. The result is carried too, and is blank until the last trip."""
+    """A Loop with one call in each iteration. It carries the result, blank until the last."""
     structure: Item = args
     while True:
         state, body = renewed(structure), frame.nested()
@@ -50,7 +50,7 @@ def _any_loop(walk: Walk, frame: Frame, activation: Activation, args: tuple[Item
         if isinstance(outcome, Failure):
             return outcome
         again, updated, result = outcome
-        # A trip may use a constructor that the arguments did not, whose fields are then carried.
+        # The body may use a constructor that the arguments did not, whose fields are then carried.
         structure = union(state, updated)
         if structure == state:
             break
@@ -73,7 +73,7 @@ class _While:
     test: Sequence[Binding]
     condition: Expr
     repeats_if: bool
-    trip: Sequence[Binding]
+    iteration: Sequence[Binding]
     call: Call
     leave: Expr
 
@@ -87,15 +87,15 @@ def _as_while(program: Program, frame: Frame, closure: Closure) -> _While | None
         [c.closure for c in frame.calls],
     )
     for repeats_if, arm in arms.items():
-        trip, call = split_tail(arm)
+        iteration, call = split_tail(arm)
         if (
             isinstance(call, Call)
             and program.resolve(call.op, closure.items) is closure
             and not program.can_call(arms[not repeats_if], closure, closure, active)
-            # The test runs at the end of the trip before, so what it shares would be done twice.
+            # The test runs as the iteration before ends, so what it shares would be done twice.
             and {step.var for step in test}.isdisjoint(free_vars(arm))
         ):
-            return _While(test, last.cond, repeats_if, trip, call, arms[not repeats_if])
+            return _While(test, last.cond, repeats_if, iteration, call, arms[not repeats_if])
     return None
 
 
@@ -122,19 +122,22 @@ class _WhileLoop:
     def _repeat(self, frame: Frame, args: tuple[Item, ...]) -> Steps:
         """The arguments of the last call."""
         body, state = frame.nested(), [renewed(arg) for arg in args]
-        start, trip = (yield from self._tested(frame, args)), (yield from self._tested(body, state))
+        start, iteration = (
+            (yield from self._tested(frame, args)),
+            (yield from self._tested(body, state)),
+        )
         if isinstance(start, Failure):
             return args
-        after = yield self._walk.steps(trip, self._form.trip)
+        after = yield self._walk.steps(iteration, self._form.iteration)
         if after is None:
-            updated = [self._walk.item(trip, arg) for arg in self._form.call.args]
+            updated = [self._walk.item(iteration, arg) for arg in self._form.call.args]
             after = yield from self._tested(body, updated)
         if isinstance(after, Failure):
             frame.graph.require(frame.graph.op("Not", self._proceeds(start)), after.message)
             return args
 
         runs, again = self._proceeds(start), self._proceeds(after)
-        rows = self._scanned(trip, state, updated, again)
+        rows = self._scanned(iteration, state, updated, again)
         kept = [position for position in range(len(args)) if position not in rows]
 
         def carried(items: Sequence[Item]) -> list[Value]:
@@ -151,34 +154,36 @@ class _WhileLoop:
         ]
 
     def _scanned(
-        self, trip: Frame, state: Sequence[Item], updated: Sequence[Item], again: Value
+        self, iteration: Frame, state: Sequence[Item], updated: Sequence[Item], again: Value
     ) -> dict[int, Value]:
-        """The row that a trip adds, for each parameter that is a stack which no trip reads."""
-        definitions, rows = dict[Expr, Expr](self._form.trip), {}
+        """The row that an iteration adds, for each parameter that is a stack which is never read."""
+        definitions, rows = dict[Expr, Expr](self._form.iteration), {}
         params = self._activation.closure.function.params
         for position, (param, arg) in enumerate(zip(params, self._form.call.args, strict=True)):
-            if row := self._row(trip, param, definitions.get(arg)):
+            if row := self._row(iteration, param, definitions.get(arg)):
                 rows[position] = row
         others = tuple(item for position, item in enumerate(updated) if position not in rows)
-        _, read = trip.graph.live_nodes([again, *tensors(others), *rows.values()])
+        _, read = iteration.graph.live_nodes([again, *tensors(others), *rows.values()])
         return {position: row for position, row in rows.items() if state[position] not in read}
 
-    def _row(self, trip: Frame, stack: Var, grown: Expr | None) -> Value | None:
+    def _row(self, iteration: Frame, stack: Var, grown: Expr | None) -> Value | None:
         if not isinstance(grown, Call) or grown.op not in (append, concatenate):
             return None
         first, *added = flatten(grown.args)
         if first is not stack or len(added) != 1:
             return None
-        row = self._walk.tensor(trip, added[0])
+        row = self._walk.tensor(iteration, added[0])
         if grown.op is append:
             return row
         if grown.attrs["axis"] % stack.rank != 0 or added[0].shape[0] != 1:
             return None
-        return replace(trip.graph.op("Squeeze", row, trip.graph.constant([0])), shape=row.shape[1:])
+        return replace(
+            iteration.graph.op("Squeeze", row, iteration.graph.constant([0])), shape=row.shape[1:]
+        )
 
 
 def _stacked(frame: Frame, runs: Value, first: Value, rows: Value) -> Item | Failure:
-    """After no trips, a scan output has no sizes to go by, but the first stack has."""
+    """After no iterations, a scan output has no sizes to go by, but the first stack has."""
     then = frame.nested()
     whole = replace(extended(then.scope, first, rows), shape=rows.shape)
     return branch(frame.graph, runs, (then.graph, whole), (Graph(frame.graph), first))

@@ -115,22 +115,22 @@ class _Run:
         self.graph.add("If", [grid.value(statement.condition)], self._renew(places), **arms)
 
     def _loop(self, grid: Grid, statement: For | While) -> None:
-        places, trip = self._changed_by(statement), self._nested()
+        places, body = self._changed_by(statement), self._nested()
         counter, proceed = Value("int64"), Value("bool")
-        trip._renew(places)
-        trip.graph.inputs = [counter, proceed, *trip._declared(places)]
+        body._renew(places)
+        body.graph.inputs = [counter, proceed, *body._declared(places)]
         inputs: list[Value | None]
         if isinstance(statement, For):
             inputs = [grid.size(statement.stop - statement.start), grid.constant(True, "bool")]
-            trip.known[statement.index] = trip.graph.op("Add", counter, grid.size(statement.start))
-            trip.block(statement.body)
+            body.known[statement.index] = body.graph.op("Add", counter, grid.size(statement.start))
+            body.block(statement.body)
         else:
             inputs = [None, grid.value(statement.condition)]
-            trip.block(statement.body)
-            proceed = trip._grid().value(statement.condition)
-        trip.graph.outputs = [proceed, *trip._declared(places)]
+            body.block(statement.body)
+            proceed = body._grid().value(statement.condition)
+        body.graph.outputs = [proceed, *body._declared(places)]
         inputs += [self.state[place] for place in places]
-        self.graph.add("Loop", inputs, self._renew(places), body=trip.graph)
+        self.graph.add("Loop", inputs, self._renew(places), body=body.graph)
 
     def _renew(self, places: Sequence[_Place]) -> list[Value]:
         self.state |= {place: Value(place.dtype) for place in places}

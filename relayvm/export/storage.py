@@ -13,15 +13,15 @@ from relayvm._files import replace_files
 from relayvm.errors import InputError
 from relayvm.export.graph import Array, element_type_of
 
-MOST_BYTES = onnx.checker.MAXIMUM_PROTOBUF
+MAX_BYTES = onnx.checker.MAXIMUM_PROTOBUF
 _OVERHEAD = 128  # More than an initializer's name and shape take.
-_MOST_INLINE_BYTES = 1024  # Shape inference reads the small constants, so they stay inside.
+_MAX_INLINE_BYTES = 1024  # Shape inference reads the small constants, so they stay inside.
 _PAGE = 4096
 
 
 def store(model: onnx.ModelProto, weights: Mapping[str, Array], path: Path | None) -> None:
     """Add the weights to `model`, and write it if there is a path."""
-    fits = model.ByteSize() + sum(w.nbytes + _OVERHEAD for w in weights.values()) < MOST_BYTES
+    fits = model.ByteSize() + sum(w.nbytes + _OVERHEAD for w in weights.values()) < MAX_BYTES
     if fits:
         model.graph.initializer.extend(numpy_helper.from_array(w, n) for n, w in weights.items())
     if path is None:
@@ -41,7 +41,7 @@ def _add_external(
     """Returns the weights that go in the data file, where each starts a page."""
     outside, offset = [], 0
     for name, weight in weights.items():
-        if weight.nbytes <= _MOST_INLINE_BYTES:
+        if weight.nbytes <= _MAX_INLINE_BYTES:
             model.graph.initializer.append(numpy_helper.from_array(weight, name))
             continue
         element_type = element_type_of(weight.dtype.name)

@@ -39,7 +39,7 @@ class Names:
 def write_graph(
     proto: onnx.GraphProto, graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]
 ) -> dict[str, Array]:
-    """Fills in all but the initializers, which it returns."""
+    """Fill in all of `proto` but the initializers, and return those."""
     writer = _Writer()
     writer.write(proto, graph, inputs, outputs)
     return writer.weights
@@ -97,7 +97,7 @@ class _Writer:
 
 
 def _ports(name: str, values: Iterable[Value]) -> list[Port]:
-    """A subgraph states only ranks, since sizes may change from trip to trip."""
+    """A subgraph states only ranks, since sizes may change between iterations."""
     return [Port(name, value, [None] * value.rank) for value in values]
 
 

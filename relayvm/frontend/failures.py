@@ -37,7 +37,7 @@ def refuse_operators(nodes: Mapping[str, Sequence[str]], notes: Mapping[str, str
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """For the imports of a framework that may not be installed."""
+    """A context for importing a framework, which names the extra to install if it is missing."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -24,15 +24,15 @@ from relayvm.sizes import Size, Symbol
 TRUE = Constant(np.array(True))
 
 
-class Trip(NamedTuple):
-    """What one trip through a loop's body gives."""
+class Iteration(NamedTuple):
+    """What one iteration through a loop's body gives."""
 
     state: Sequence[Expr]
-    rows: Sequence[Expr] = ()  # Each is stacked on those of earlier trips.
+    rows: Sequence[Expr] = ()  # Each is stacked on those of earlier iterations.
     proceed: Expr = TRUE
 
 
-Body: TypeAlias = Callable[[Size, Sequence[Expr]], Trip]
+Body: TypeAlias = Callable[[Size, Sequence[Expr]], Iteration]
 Results: TypeAlias = tuple[list[Expr], list[Expr]]
 
 _COUNTERS: ContextVar[tuple[Size, ...]] = ContextVar("counters", default=())
@@ -44,7 +44,7 @@ def open_counters() -> tuple[Size, ...]:
 
 
 def _counting(body: Body) -> Body:
-    def counted(count: Size, state: Sequence[Expr]) -> Trip:
+    def counted(count: Size, state: Sequence[Expr]) -> Iteration:
         outer = _COUNTERS.set((*open_counters(), count))
         try:
             return body(count, state)
@@ -55,29 +55,31 @@ def _counting(body: Body) -> Body:
 
 
 def loop(
-    block: Builder, trips: Size | None, state: Sequence[Expr], body: Body, proceed: Expr = TRUE
+    block: Builder, trip_count: Size | None, state: Sequence[Expr], body: Body, proceed: Expr = TRUE
 ) -> Results:
-    """Run `body(counter, state)` while `proceed` holds, at most `trips` times.
+    """Run `body(counter, state)` while `proceed` holds, at most `trip_count` times.
 
     Returns the last state and the stacked rows. `body` adds its steps to `block`. It is called
     again, with wider types, whenever the state that it gives does not fit the state that it got.
     """
     proceed, body = block.emit(proceed), _counting(body)
-    if trips == 1 and _is_true(proceed):
+    if trip_count == 1 and _is_true(proceed):
         only = body(0, [block.hold(value) for value in state])
         return [block.hold(value) for value in only.state], _as_stacks(block, only.rows)
 
-    start = Trip(_settled(block, state, body), (), proceed)
-    if results := _repeat(block, 0, trips, start, body):
+    start = Iteration(_settled(block, state, body), (), proceed)
+    if results := _repeat(block, 0, trip_count, start, body):
         return results
 
-    # Exporters start some values from a placeholder of another rank, so take the first trip apart.
-    message = "the loop must run at least once, since its first trip changes the rank of its state"
-    runs = logical_and(as_condition(1 if trips is None else trips > 0), proceed)
+    # Exporters start some values from a placeholder of another rank, so peel the first iteration.
+    message = (
+        "the loop must run at least once, since its first iteration changes the rank of its state"
+    )
+    runs = logical_and(as_condition(1 if trip_count is None else trip_count > 0), proceed)
     first = body(0, [block.checked(value, runs, message) for value in start.state])
-    if results := _repeat(block, 1, trips, first, body):
+    if results := _repeat(block, 1, trip_count, first, body):
         return results
-    raise UnsupportedError("a loop's state must keep its rank and dtype from trip to trip")
+    raise UnsupportedError("a loop's state must keep its rank and dtype between iterations")
 
 
 def _settled(block: Builder, state: Sequence[Expr], body: Body) -> list[Expr]:
@@ -90,32 +92,34 @@ def _settled(block: Builder, state: Sequence[Expr], body: Body) -> list[Expr]:
 
 
 def _repeat(
-    block: Builder, done: int, trips: Size | None, start: Trip, body: Body
+    block: Builder, done: int, trip_count: Size | None, start: Iteration, body: Body
 ) -> Results | None:
-    """The trips after the `done` that gave `start`, unless the state changes rank or dtype."""
+    """The iterations after the `done` that gave `start`, unless the state changes rank or dtype."""
     state = [block.emit(value) for value in start.state]
     proceed = block.emit(start.proceed)
     carried = [without_values(value.checked_type) for value in state]
     while True:
         function = _Function(block, carried)
         with block.nested([function.counter, *function.state]):
-            trip = body(function.count, function.state)
-            updated = list(map(block.fitted, trip.state, carried))
+            iteration = body(function.count, function.state)
+            updated = list(map(block.fitted, iteration.state, carried))
             given = [without_values(value.checked_type) for value in updated]
             if not all(map(can_join, carried, given)):
                 return None
             widened = list(map(join, carried, given))
             if widened == carried:
-                function.end_trip(trip._replace(state=updated), can_stop=not _is_true(proceed))
+                function.end_iteration(
+                    iteration._replace(state=updated), can_stop=not _is_true(proceed)
+                )
                 break
         carried = widened
 
-    function.define(trips)
+    function.define(trip_count)
     stacks = _as_stacks(block, start.rows) if done else function.empty_stacks()
     results = block.fields(function.call(done, proceed, state, stacks))
     last, stacks = results[: len(state)], results[len(state) :]
-    if trips is not None and not function.flags:
-        length = sizes.maximum(trips, done)
+    if trip_count is not None and not function.flags:
+        length = sizes.maximum(trip_count, done)
         stacks = [block.emit(reshape(s, (length, *s.shape[1:]), allowzero=True)) for s in stacks]
     return last, stacks
 
@@ -130,10 +134,10 @@ class _Function:
         self.counter = Var("i", TensorType((), "int64", [self.count]))
         self.state = [Var("state", with_symbols(type_)) for type_ in carried]
 
-    def end_trip(self, trip: Trip, *, can_stop: bool) -> None:
-        """End the body's block with the call that starts the next trip."""
+    def end_iteration(self, iteration: Iteration, *, can_stop: bool) -> None:
+        """End the body's block with the call that starts the next iteration."""
         block, block.span = self._block, self._span
-        rows, again = [block.emit(row) for row in trip.rows], block.emit(trip.proceed)
+        rows, again = [block.emit(row) for row in iteration.rows], block.emit(iteration.proceed)
         self.flags = [Var("proceed", scalar_type("bool"))] * (can_stop or not _is_true(again))
         self._stacked = [self._stack_type(row) for row in rows]
         self._stacks = [
@@ -145,7 +149,7 @@ class _Function:
         self._self = Var("loop", FuncType([p.checked_type for p in self._params], self._result))
         block.declare(self._stacks)
         grown = [append(stack, row) for stack, row in zip(self._stacks, rows, strict=True)]
-        self._trip = block.finish(self.call(self.count + 1, again, trip.state, grown))
+        self._iteration = block.finish(self.call(self.count + 1, again, iteration.state, grown))
 
     def _stack_type(self, row: Expr) -> TensorType:
         """Sizes known before the loop are kept. If it never runs, they may be negative."""
@@ -154,15 +158,15 @@ class _Function:
         ]
         return TensorType((None, *known), row.dtype)
 
-    def define(self, trips: Size | None) -> None:
+    def define(self, trip_count: Size | None) -> None:
         block = self._block
         with block.nested(self._params):
-            has_trips = as_condition(1 if trips is None else self.count < trips)
-            tests = self.flags if trips is None and self.flags else [has_trips, *self.flags]
+            has_more = as_condition(1 if trip_count is None else self.count < trip_count)
+            tests = self.flags if trip_count is None and self.flags else [has_more, *self.flags]
             test = block.emit(logical_and(*tests) if len(tests) > 1 else tests[0])
             with block.nested():
                 leave = block.finish(Tuple([*self.state, *self._stacks]))
-            body = block.finish(If(test, self._trip, leave, self._span))
+            body = block.finish(If(test, self._iteration, leave, self._span))
         block.bind(self._self, Function(self._params, body, self._result, span=self._span))
 
     def empty_stacks(self) -> list[Expr]:

@@ -13,7 +13,7 @@ from relayvm.errors import TypeCheckError, UnsupportedError
 from relayvm.frontend import library
 from relayvm.frontend.builder import Builder, Deferred, can_join
 from relayvm.frontend.library import SEQUENCE
-from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.operands import take_one
 from relayvm.ir.expr import Call, Expr
 from relayvm.ir.relations import join
@@ -49,10 +49,10 @@ class Computed(Deferred):
         self.length, self.item, self.known_type = length, item, SEQUENCE(element)
 
     def build(self, block: Builder) -> Expr:
-        def trip(count: Size, state: Sequence[Expr]) -> Trip:
-            return Trip([insert(block, state[0], self.item(count))])
+        def iterate(count: Size, state: Sequence[Expr]) -> Iteration:
+            return Iteration([insert(block, state[0], self.item(count))])
 
-        return loop(block, self.length, [Listed((), element_type(self))], trip)[0][0]
+        return loop(block, self.length, [Listed((), element_type(self))], iterate)[0][0]
 
 
 def element_type(sequence: Expr) -> TensorType:
@@ -137,13 +137,13 @@ def joined(
 ) -> Expr:
     """Items joined along their first axis, slice by slice, since the VM appends one in place."""
 
-    def add_item(position: Size, state: Sequence[Expr]) -> Trip:
+    def add_item(position: Size, state: Sequence[Expr]) -> Iteration:
         part = block.emit(item(position))
         part = block.expect(part, (part.shape[0], *others))
 
-        def add_slice(row: Size, whole: Sequence[Expr]) -> Trip:
-            return Trip([append(whole[0], take_one(part, row))])
+        def add_slice(row: Size, whole: Sequence[Expr]) -> Iteration:
+            return Iteration([append(whole[0], take_one(part, row))])
 
-        return Trip(loop(block, part.shape[0], state, add_slice)[0])
+        return Iteration(loop(block, part.shape[0], state, add_slice)[0])
 
     return loop(block, count, [zeros((0, *others), dtype)], add_item)[0][0]

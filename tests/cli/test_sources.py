@@ -62,7 +62,7 @@ def test_weights_that_no_node_uses(shell):
 
 
 def test_the_data_file_of_an_export(shell, monkeypatch):
-    monkeypatch.setattr(storage, "MOST_BYTES", 0)
+    monkeypatch.setattr(storage, "MAX_BYTES", 0)
     with nothing_changes():
         assert f"out.onnx.data {REFUSAL}" in shell.error("export m.onnx -o out.onnx")
 

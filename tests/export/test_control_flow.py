@@ -216,8 +216,8 @@ FAILING = {
     "a check that nothing reads": """
         let %u = if (%n < 5) { if (%n > 0) { () } else { fatal[()]("too small") } } else { () };
         %n""",
-    "a trip": "@down(%n)",
-    "every trip": "@never(%n)",
+    "an iteration": "@down(%n)",
+    "every iteration": "@never(%n)",
     "a divisor": "7 / %n",
     "an index": "non_negative(%n - 1)",
     "an index in a sum": """

@@ -45,7 +45,7 @@ def test_carried_values_are_updated_together():
 
 
 def test_sizes_widen_until_nothing_changes():
-    """Growth reaches `r` only on the third trip."""
+    """Growth reaches `r` only on the third iteration."""
     model = loop_model(
         "int64 n, float[1] a",
         "float[?] x, float[?] y, float[?] z",

@@ -156,7 +156,7 @@ def test_random_draws_repeat_only_with_a_seed(node, x, mean, variance):
 
 def test_each_trip_of_a_loop_draws_anew():
     graph = """g (int64 n) => (float[n, 2] y) {
-        y = Loop(n, "") <body = trip (int64 i, bool go) => (bool on, float[2] row) {
+        y = Loop(n, "") <body = iteration (int64 i, bool go) => (bool on, float[2] row) {
             on = Identity(go)
             row = RandomUniform<shape = [2]>() }> }"""
     for run in runners(model_of(graph)):

@@ -23,7 +23,7 @@ from relayvm.ir.expr import Constant, Expr, Fatal, If, Span, TupleGetItem
 from relayvm.ir.types import type_symbols
 
 # Each undecided rank doubles the code that follows it.
-_MOST_OPEN_RANKS = 8
+_MAX_OPEN_RANKS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +151,7 @@ class Walk:
             if then.pending is otherwise.pending:
                 if not (clash := _reconcile(then, otherwise)):
                     return [then, otherwise]
-                if then.pending is None or self.open_ranks == _MOST_OPEN_RANKS:
+                if then.pending is None or self.open_ranks == _MAX_OPEN_RANKS:
                     raise UnsupportedError(
                         f"ranks and dtypes must be known before the run, but {clash}, depending on "
                         "this branch; if its condition is an input's size, fix that with shape="

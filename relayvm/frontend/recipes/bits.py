@@ -13,7 +13,7 @@ from relayvm.ops.shape import expand_dims
 
 
 def same_bits(x: Expr, dtype: str) -> Expr:
-    """Between dtypes of one width. A bool is a byte that holds 0 or 1."""
+    """The bits of `x` as a dtype of the same width. A bool is a byte that holds 0 or 1."""
     bits = x.astype("uint8") if x.dtype == "bool" else x
     return in_dtype(ops.reinterpret(bits, "uint8" if dtype == "bool" else dtype), dtype)
 

@@ -11,7 +11,7 @@ from relayvm.ops.helpers import in_shape
 
 
 def from_start(indices: Expr) -> Expr:
-    """For a framework in which a negative index is an error, and does not count from the end."""
+    """`indices`, for a framework in which a negative one is an error, and not from the end."""
     known = indices.tensor_type.values
     if indices.dtype in dtypes.UNSIGNED or (known and all(sizes.prove(i >= 0) for i in known)):
         return indices

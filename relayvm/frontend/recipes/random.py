@@ -18,8 +18,8 @@ from relayvm.ops.sorting import argsort, searchsorted
 from relayvm.sizes import Size
 
 
-def key_of_trip(key: Expr) -> Expr:
-    """A key that follows from `key`, but is another on each trip of the loops around this step."""
+def key_of_iteration(key: Expr) -> Expr:
+    """A key that follows from `key`, but differs in each iteration of the loops around it."""
     for counter in open_counters():
         mixed = fractions(ops.bitwise_xor(key, from_sizes([counter])), (), "float64")
         key = (mixed * 2.0**53).astype("int64")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.operands import flip, take_one
 from relayvm.ir.expr import Expr
 from relayvm.ops.creation import from_sizes
@@ -48,7 +48,7 @@ def one_way(
     projected = block.emit(projected)
     steps = projected.shape[0]
 
-    def trip(count: Size, old: Sequence[Expr]) -> Trip:
+    def iterate(count: Size, old: Sequence[Expr]) -> Iteration:
         time = steps - 1 - count if is_backward else count
         new = cell(take_one(projected, time), old)
         output = new[0]
@@ -56,9 +56,9 @@ def one_way(
             is_live = from_sizes([time]) < lengths
             new = [where(is_live, *pair) for pair in zip(new, old, strict=True)]
             output = where(is_live, output, 0)
-        return Trip(new, [output] if keeps_outputs else [])
+        return Iteration(new, [output] if keeps_outputs else [])
 
-    last, stacks = loop(block, steps, state, trip)
+    last, stacks = loop(block, steps, state, iterate)
     return last, [flip(stack, 0) if is_backward else stack for stack in stacks]
 
 

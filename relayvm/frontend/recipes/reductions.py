@@ -21,7 +21,7 @@ def over(operator: Callable[..., Expr]) -> Rule:
 
 
 def through_floats(rule: Rule) -> Rule:
-    """For a rule of several steps, which half precision or integers would spoil."""
+    """`rule` in float32 or float64, as half precision or integers would spoil its several steps."""
     return lambda data, axes, keepdims: in_floats(lambda x: rule(x, axes, keepdims), data)
 
 

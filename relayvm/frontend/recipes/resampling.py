@@ -25,7 +25,7 @@ from relayvm.ops.shape import expand_dims, repeat
 from relayvm.sizes import Size
 
 # Positions in float32 can fall short of a whole pixel when the factor is above this.
-_MOST_REPEATS = 40
+_MAX_REPEATS = 40
 
 
 class Filter(NamedTuple):
@@ -103,6 +103,6 @@ def filtered(
 def nearest(data: Expr, axis: int, pixels: Expr, *, is_even: bool) -> Expr:
     """The pixel at each position, rounded down. `is_even` if they are spread as the sizes imply."""
     factor = sizes.divide_exactly(pixels.shape[0], data.shape[axis]) if is_even else None
-    if isinstance(factor, int) and 0 < factor <= _MOST_REPEATS:
+    if isinstance(factor, int) and 0 < factor <= _MAX_REPEATS:
         return data if factor == 1 else repeat(data, factor, axis)
     return take(data, ops.floor(pixels).astype("int64"), axis, mode="clip")

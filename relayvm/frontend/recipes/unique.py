@@ -27,7 +27,7 @@ class Distinct(NamedTuple):
 def distinct(
     block: Builder, x: Expr, axis: int, *, in_order: bool, nans_differ: bool = False
 ) -> Distinct:
-    """Sorted if `in_order`, and otherwise as they first appear."""
+    """The distinct slices along an axis: sorted if `in_order`, and otherwise as they first appear."""
     slices = move_axis(x, axis, 0)
     rows = in_shape(slices, [slices.shape[0], sizes.product(slices.shape[1:])])
     if nans_differ and x.dtype in dtypes.FLOATS:

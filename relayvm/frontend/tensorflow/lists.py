@@ -14,7 +14,7 @@ from relayvm.errors import TypeCheckError, UnsupportedError
 from relayvm.frontend import library
 from relayvm.frontend.builder import Builder, Deferred, can_join
 from relayvm.frontend.library import OPTION, SEQUENCE
-from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.operands import take_one
 from relayvm.ir.expr import Call, Expr
 from relayvm.ir.types import Dim, TensorType, Type, without_values
@@ -64,7 +64,7 @@ class Rows(Deferred):
 
 @dataclass(eq=False)
 class Filler:
-    """A guess that trip `i` of a loop writes slot `i` of a list, always with the same shape.
+    """A guess that iteration `i` of a loop writes slot `i` of a list, always with the same shape.
 
     Such a list needs no slots: its items are the rows that the loop stacks.
     """
@@ -74,11 +74,11 @@ class Filler:
     may_grow: bool = False
     shape: tuple[Size, ...] | None = None
 
-    def row(self, after_trip: Expr, fixed: set[Symbol]) -> Expr:
-        """What a trip has written. `fixed` are the sizes that no trip changes."""
-        if not isinstance(after_trip, Filling) or after_trip.filler is not self:
+    def row(self, items: Expr, fixed: set[Symbol]) -> Expr:
+        """What an iteration has written. `fixed` are the sizes that no iteration changes."""
+        if not isinstance(items, Filling) or items.filler is not self:
             raise WrongGuess(self)
-        row = after_trip.written
+        row = items.written
         if row is None or row.dtype != element_type(self.start).dtype:
             raise WrongGuess(self)
         is_fixed = all(sizes.symbols(size) <= fixed for size in row.shape)
@@ -97,7 +97,7 @@ class WrongGuess(Exception):
 
 
 class Filling(Deferred):
-    """A `Filler`'s list with `count` items, of which this trip has `written` the last, if any."""
+    """A `Filler`'s list of `count` items. `written` is the last, if this iteration added it."""
 
     def __init__(self, filler: Filler, count: Size, written: Expr | None = None) -> None:
         self.filler, self.count, self.written = filler, count, written
@@ -118,11 +118,11 @@ class Filling(Deferred):
 
 
 def built_from(block: Builder, length: Size, item: Callable[[Size], Expr], like: Expr) -> Expr:
-    def trip(count: Size, state: Sequence[Expr]) -> Trip:
-        return Trip([push(block, state[0], block.emit(item(count)))])
+    def iterate(count: Size, state: Sequence[Expr]) -> Iteration:
+        return Iteration([push(block, state[0], block.emit(item(count)))])
 
     element = element_type(like)
-    return loop(block, length, [Reserved(0, element.shape, element.dtype)], trip)[0][0]
+    return loop(block, length, [Reserved(0, element.shape, element.dtype)], iterate)[0][0]
 
 
 def _element_of(type_: Type) -> TensorType:
@@ -249,10 +249,10 @@ def stacked(
     """`count` of the items as one tensor."""
 
     def collect(shape: Sequence[Size]) -> Expr:
-        def trip(position: Size, _: Sequence[Expr]) -> Trip:
-            return Trip([], [block.expect(get(block, items, index(position), hint), shape)])
+        def iterate(position: Size, _: Sequence[Expr]) -> Iteration:
+            return Iteration([], [block.expect(get(block, items, index(position), hint), shape)])
 
-        return loop(block, count, [], trip)[1][0]
+        return loop(block, count, [], iterate)[1][0]
 
     element = element_type(items)
     if None not in element.shape and not isinstance(items, Reserved):

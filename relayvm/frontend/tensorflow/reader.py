@@ -21,7 +21,7 @@ def definition_of(op: str) -> Any:
 
 
 def shape_of(proto: Any) -> tuple[int | None, ...] | None:
-    """None for an unknown rank."""
+    """The sizes in a `TensorShapeProto`, or None for an unknown rank."""
     return None if proto.unknown_rank else tuple(d.size if d.size >= 0 else None for d in proto.dim)
 
 
@@ -70,7 +70,7 @@ class Reader:
             node.after = [_find(nodes, name[1:]) for name in proto.input if name[:1] == "^"]
 
     def _function(self, name: str) -> Graph | None:
-        """None for one that calls itself, or is missing. That matters only if it is called."""
+        """A function's graph, or None if it calls itself or is missing, which fails only a call."""
         if name in self._functions or name not in self._library:
             return self._functions.get(name)
         self._functions[name], proto = None, self._library[name]

@@ -40,7 +40,7 @@ def window_steps(
     dilations: Sequence[Size] = (),
     explicit_paddings: Sequence[int] = (),
 ) -> Steps:
-    """For a tensor of `shape`. But for `kernel`, the attributes have a value for every axis."""
+    """The steps over a tensor of `shape`. All attributes but `kernel` cover every axis."""
     steps = Steps(
         strides=only_spatial(strides, layout, "strides", 1),
         dilation=only_spatial(dilations or [1] * len(layout), layout, "dilations", 1),

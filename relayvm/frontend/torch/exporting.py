@@ -22,7 +22,7 @@ HOW_TO_EXPORT = (
     "torch.export.save, or pass the module to relayvm.frontend.from_pytorch"
 )
 # Small sizes beyond these are refused when they come.
-_MOST_PATHS, _MOST_SYMBOLS = 6, 6
+_MAX_PATHS, _MAX_SYMBOLS = 6, 6
 
 
 @dataclass
@@ -84,7 +84,7 @@ def export_arms(module: Any, example_inputs: Any, dynamic_shapes: Any) -> list[A
     tried: list[tuple[Branches, dict[Any, int]]] = [(first, {})]
     for small, usual in _small_sizes(first):
         is_known = any(p.hold_for(small) and fixed.items() <= small.items() for p, fixed in tried)
-        if is_known or not first.hold_for(usual) or len(tried) > _MOST_PATHS:
+        if is_known or not first.hold_for(usual) or len(tried) > _MAX_PATHS:
             continue
         pretence, fixed = Branches(small), {s: size for s, size in small.items() if size < 2}
         other = _pretended(pretence, export_example)
@@ -127,7 +127,7 @@ def _small_sizes(branches: Branches) -> Iterator[tuple[dict[Any, int], dict[Any,
     tied = {plain(symbol): plain(env.replace(symbol)) for symbol in env.backed_var_to_val}
     named = {symbol for condition in branches.answers for symbol in condition.free_symbols}
     asked = {root for symbol in named for root in tied[symbol].free_symbols}
-    free = sorted(asked & examples.keys(), key=str)[:_MOST_SYMBOLS]
+    free = sorted(asked & examples.keys(), key=str)[:_MAX_SYMBOLS]
 
     def sizes(changed: Mapping[Any, int]) -> dict[Any, int]:
         return {symbol: int(x.subs(examples | {**changed})) for symbol, x in tied.items()}

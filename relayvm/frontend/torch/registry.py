@@ -43,7 +43,7 @@ class Node:
 
     @property
     def dtype(self) -> str:
-        """That of the result, or of the first of several."""
+        """The dtype of the result, or of the first of several."""
         example = self.fx.meta["val"]
         return dtype_of((example[0] if isinstance(example, Sequence) else example).dtype)
 

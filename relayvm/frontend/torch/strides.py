@@ -18,7 +18,7 @@ _NAMES = {
 
 
 def addresses_memory(node: Any) -> bool:
-    """For a node of any kind of graph, whose target is an operator, a function or a method."""
+    """Whether a node depends on strides. Its target is an operator, a function or a method."""
     name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
     return name.partition(".")[0] in _NAMES
 

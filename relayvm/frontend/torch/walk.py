@@ -73,7 +73,7 @@ def _settled(block: Builder, node: Any, result: Any) -> Any:
 
 
 def nodes(module: Any) -> Iterator[Any]:
-    """Those of the module's subgraphs too."""
+    """The nodes of the module and of its subgraphs."""
     for each in module.modules():
         if isinstance(each, torch.fx.GraphModule):
             yield from each.graph.nodes

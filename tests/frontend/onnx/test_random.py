@@ -17,11 +17,11 @@ NODES = [
 DRAW = "RandomUniformLike<seed = 7.0>(x)"
 
 
-def loop(body, name="y", trips="n"):
+def loop(body, name="y", count="n"):
     """`body` defines `name` with "_row" added."""
-    header = f"trip (int64 {name}_i, bool {name}_go) => (bool {name}_on, float[] {name}_row)"
+    header = f"body (int64 {name}_i, bool {name}_go) => (bool {name}_on, float[] {name}_row)"
     return (
-        f'{name} = Loop({trips}, "") <body = {header} {{ {name}_on = Identity({name}_go) {body} }}>'
+        f'{name} = Loop({count}, "") <body = {header} {{ {name}_on = Identity({name}_go) {body} }}>'
     )
 
 
@@ -51,7 +51,7 @@ def test_each_seeded_operator_moves_on_in_a_loop(node):
     [
         pytest.param(loop(loop(f"y_row_row = {DRAW}", "y_row")), 9, id="nested loops"),
         pytest.param(
-            "k = Constant<value_int = 4>() " + loop(f"y_row = {DRAW}", trips="k"), 4, id="constant"
+            "k = Constant<value_int = 4>() " + loop(f"y_row = {DRAW}", count="k"), 4, id="constant"
         ),
         pytest.param(loop("y_row = local.Draw(x)"), 3, id="function in a loop"),
         pytest.param(

@@ -120,7 +120,7 @@ def written_in_a_branch(x, n):
 
 
 def _filled(x, n, write, size=6, **options):
-    """Two lists, after `n` trips of `write(i, first, second)`."""
+    """Two lists, after `n` iterations of `write(i, first, second)`."""
     start = [tf.TensorArray(tf.float32, size, clear_after_read=False, **options) for _ in range(2)]
     return tf.while_loop(lambda i, *_: i < n, lambda i, *ab: (i + 1, *write(i, *ab)), (0, *start))[
         1:
@@ -357,7 +357,7 @@ def stateful(x, n):
         return tf.while_loop(lambda i, h: i < n, lambda i, h: (i + 1, noted(h)), (0, x))[1]
 
     def noted(h):
-        tf.print("trip")
+        tf.print("iteration")
         return inner(h)
 
     chosen = tf.switch_case(n, [loop, lambda: pure(x)])

@@ -62,11 +62,11 @@ def test_each_run_draws_anew():
 
 
 def test_equal_seeds_draw_alike_and_move_on_in_a_loop():
-    def trip(_):
+    def iteration(_):
         return tf.stack([tf.random.shuffle(tf.range(30.0), seed=seed) for seed in (1, 1, 2)])
 
     def likeness(x):
-        rows = tf.reshape(tf.map_fn(trip, x), [-1, 30])
+        rows = tf.reshape(tf.map_fn(iteration, x), [-1, 30])
         return tf.reduce_all(rows[:, None] == rows, -1)
 
     check(likeness, [np.zeros(3, "float32")])

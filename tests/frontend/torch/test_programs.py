@@ -108,11 +108,11 @@ def branch(x):
 
 
 def halving(x):
-    def is_large(trips, y):
+    def is_large(iterations, y):
         return y.abs().max() > 0.5
 
     return while_loop(
-        is_large, lambda trips, y: (trips + 1, y / 2 + x * 0), (x.new_zeros(()), x * 1)
+        is_large, lambda iterations, y: (iterations + 1, y / 2 + x * 0), (x.new_zeros(()), x * 1)
     )
 
 

@@ -9,7 +9,7 @@ import onnx
 from relayvm import sizes
 from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.builder import Builder, as_condition
-from relayvm.frontend.loops import TRUE, Trip, loop
+from relayvm.frontend.loops import TRUE, Iteration, loop
 from relayvm.frontend.onnx.registry import Subgraph, converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.operands import as_scalar, flip, move_axis, take_one
@@ -33,20 +33,20 @@ def loop_(
     """As in ONNX Runtime, the body's condition counts even if the loop is given none."""
     if len(body.graph.inputs) != 2 + len(state) or len(body.graph.outputs) <= len(state):
         raise ParseError(f"its body does not take and give its {len(state)} carried values")
-    trips = None if limit is None else block.read_size(limit, "trips")
-    if isinstance(trips, int) and trips >= _ENDLESS:
-        trips = None
+    trip_count = None if limit is None else block.read_size(limit, "iterations")
+    if isinstance(trip_count, int) and trip_count >= _ENDLESS:
+        trip_count = None
     proceed = TRUE if condition is None else as_scalar(condition)
 
-    def trip(count: Size, carried: Sequence[Expr]) -> Trip:
+    def iterate(count: Size, carried: Sequence[Expr]) -> Iteration:
         counter, flag = map(_as_declared, [from_sizes([count]), TRUE], body.graph.input_types)
         again, *results = body.run([counter, flag, *carried])
-        return Trip(results[: len(state)], results[len(state) :], as_scalar(again))
+        return Iteration(results[: len(state)], results[len(state) :], as_scalar(again))
 
-    runs = logical_and(as_condition(1 if trips is None else trips > 0), proceed)
+    runs = logical_and(as_condition(1 if trip_count is None else trip_count > 0), proceed)
     row_types = body.graph.output_types[1 + len(state) :]
     return _failing_late(
-        block, lambda: loop(block, trips, state, trip, proceed), runs, state, row_types
+        block, lambda: loop(block, trip_count, state, iterate, proceed), runs, state, row_types
     )
 
 
@@ -93,20 +93,22 @@ def _scan(
 ) -> list[Expr]:
     lengths = [x.shape[normalize_axis(axis, x.rank)] for x, axis in zip(scanned, axes, strict=True)]
     agree = sizes.product(sizes.equal(length, lengths[0]) for length in lengths)
-    trips = block.read_size(
+    trip_count = block.read_size(
         block.checked(from_sizes(lengths[:1]), agree, "the scanned inputs differ in length")
     )
 
-    def trip(count: Size, carried: Sequence[Expr]) -> Trip:
+    def iterate(count: Size, carried: Sequence[Expr]) -> Iteration:
         slices = [
-            take_one(x, trips - 1 - count if is_backward else count, axis)
+            take_one(x, trip_count - 1 - count if is_backward else count, axis)
             for x, axis, is_backward in zip(scanned, axes, backward, strict=True)
         ]
         results = body.run([*carried, *slices])
-        return Trip(results[: len(state)], results[len(state) :])
+        return Iteration(results[: len(state)], results[len(state) :])
 
-    runs, row_types = as_condition(trips > 0), body.graph.output_types[len(state) :]
-    return _failing_late(block, lambda: loop(block, trips, state, trip), runs, state, row_types)
+    runs, row_types = as_condition(trip_count > 0), body.graph.output_types[len(state) :]
+    return _failing_late(
+        block, lambda: loop(block, trip_count, state, iterate), runs, state, row_types
+    )
 
 
 def _divide(inputs: Sequence[Expr], count: int) -> tuple[Sequence[Expr], Sequence[Expr]]:
@@ -163,7 +165,7 @@ def scan_each_of_a_batch(
     def lengthened(stack: Expr) -> Expr:
         return padded(stack, [(0, longest - stack.shape[0]), *[(0, 0)] * (stack.rank - 1)])
 
-    def one_sequence(index: Size, _: Sequence[Expr]) -> Trip:
+    def one_sequence(index: Size, _: Sequence[Expr]) -> Iteration:
         state, scanned = ([take_one(x, index) for x in group] for group in (states, batches))
         if sequence_lens is not None:
             length = block.read_size(take_one(sequence_lens, index), "length", signed=False)
@@ -171,6 +173,6 @@ def scan_each_of_a_batch(
             scanned = [block.checked(x, length <= longest, message) for x in scanned]
             scanned = [strided_slice(x, [0], [length]) for x in scanned]
         results = _scan(block, state, scanned, usual, directions or usual, body)
-        return Trip([], [*results[: len(state)], *map(lengthened, results[len(state) :])])
+        return Iteration([], [*results[: len(state)], *map(lengthened, results[len(state) :])])
 
     return loop(block, batch, [], one_sequence)[1]

@@ -16,7 +16,7 @@ from relayvm.ir.types import Type
 
 
 class _Absent(Deferred):
-    """Its declared type is only a hint, which gives way to that of the value it stands in for."""
+    """An absent value. Its declared type is a hint, and gives way to that of what it stands for."""
 
     is_open = True
 

@@ -22,7 +22,7 @@ from relayvm.sizes import Size
 def _key(seed: float | None) -> Expr:
     if seed is None:
         return entropy()
-    return random.key_of_trip(Constant(np.array(seed, np.float64).view(np.int64)))
+    return random.key_of_iteration(Constant(np.array(seed, np.float64).view(np.int64)))
 
 
 def _element_type(dtype: int | None, like: Expr) -> int:

@@ -9,7 +9,7 @@ from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.frontend import library, sequences
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.onnx.registry import Subgraph, converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.operands import move_axis, take_one
@@ -68,17 +68,19 @@ def sequence_map(block: Builder, /, *inputs: Expr, body: Subgraph) -> list[Expr]
     mapped = [library.is_of(x.checked_type, library.SEQUENCE) for x in inputs]
     others = [length_of(block, x) for x in itertools.compress(inputs[1:], mapped[1:])]
     agree = sizes.product(sizes.equal(other, length) for other in others)
-    trips = block.read_size(
+    trip_count = block.read_size(
         block.checked(from_sizes([length]), agree, "the sequences differ in length")
     )
 
-    def trip(count: Size, done: Sequence[Expr]) -> Trip:
+    def iterate(count: Size, done: Sequence[Expr]) -> Iteration:
         pairs = zip(inputs, mapped, strict=True)
         results = body.run([item_at(block, x, count) if is_mapped else x for x, is_mapped in pairs])
-        return Trip([sequences.insert(block, *pair) for pair in zip(done, results, strict=True)])
+        return Iteration(
+            [sequences.insert(block, *pair) for pair in zip(done, results, strict=True)]
+        )
 
     empty = Listed((), element_type(inputs[0]))
-    return loop(block, trips, [empty] * len(body.graph.outputs), trip)[0]
+    return loop(block, trip_count, [empty] * len(body.graph.outputs), iterate)[0]
 
 
 @converts("SplitToSequence")
@@ -117,13 +119,15 @@ def split_to_sequence(
         parts = [block.emit(part(*pair)) for pair in zip(starts, each, strict=True)]
         return Listed(parts, element(each[0] if len(set(each)) == 1 else None))
 
-    def trip(count: Size, state: Sequence[Expr]) -> Trip:
+    def iterate(count: Size, state: Sequence[Expr]) -> Iteration:
         size = block.read_size(take_one(split, count), "n", signed=False)
         start = block.read_size(state[1], "start", signed=False)
         grown = sequences.insert(block, state[0], part(start, size))
-        return Trip([grown, from_sizes([start + size])])
+        return Iteration([grown, from_sizes([start + size])])
 
-    (made, end), _ = loop(block, split.shape[0], [Listed((), element(None)), from_sizes([0])], trip)
+    (made, end), _ = loop(
+        block, split.shape[0], [Listed((), element(None)), from_sizes([0])], iterate
+    )
     return block.checked(made, sizes.equal(block.read_size(end), length), mismatch)
 
 
@@ -148,10 +152,10 @@ def concat_from_sequence(block: Builder, /, sequence: Expr, *, axis: int, new_ax
         )
         return move_axis(joined, 0, axis)
 
-    def trip(count: Size, _: Sequence[Expr]) -> Trip:
-        return Trip([], [block.expect(item_at(block, sequence, count), first.shape)])
+    def iterate(count: Size, _: Sequence[Expr]) -> Iteration:
+        return Iteration([], [block.expect(item_at(block, sequence, count), first.shape)])
 
-    stacked = move_axis(loop(block, length, [], trip)[1][0], 0, axis)
+    stacked = move_axis(loop(block, length, [], iterate)[1][0], 0, axis)
     if new_axis:
         return stacked
     shape = first.shape

@@ -135,7 +135,7 @@ def hamming_window(
     alpha: float = 25 / 46,
     beta: float = 21 / 46,
 ) -> Expr:
-    """These defaults hold until opset 29, whose schema has others."""
+    """The defaults of `alpha` and `beta` hold until opset 29, whose schema has others."""
     return _cosine_window(block, size, [alpha, -beta], periodic, output_datatype)
 
 

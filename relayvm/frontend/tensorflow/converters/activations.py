@@ -33,5 +33,5 @@ def cross_entropy(logits: Expr, labels: Expr) -> list[Expr]:
 
 @converts("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_cross_entropy(logits: Expr, labels: Expr) -> list[Expr]:
-    """Only the loss: its gradient is for training."""
+    """The loss alone, since its gradient is for training."""
     return [-take(log_softmax(logits), labels, axis=1, batch_dims=1, mode="raise")]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.operands import constant, take_one
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr, Tuple
@@ -49,15 +49,15 @@ def _greedy(
 ) -> list[Expr]:
     """The boxes and their scores, where `decayed(scores, box)` follows each choice of a box."""
 
-    def trip(_: Size, state: Sequence[Expr]) -> Trip:
+    def iterate(_: Size, state: Sequence[Expr]) -> Iteration:
         (left,) = state
         best = argmax(left)
         is_out = ops.logical_or(ops.equal(iota(left.shape[0], "int32"), best), left <= min_score)
         rest = ops.where(is_out, -math.inf, decayed(left, best))
-        return Trip([rest], [best, take(left, best)], any_(rest > min_score))
+        return Iteration([rest], [best, take(left, best)], any_(rest > min_score))
 
     start = ops.where(scores > min_score, scores, -math.inf)
-    return loop(block, limit, [start], trip, any_(start > min_score))[1]
+    return loop(block, limit, [start], iterate, any_(start > min_score))[1]
 
 
 def _soft(

@@ -10,7 +10,7 @@ from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend import sequences
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.operands import take_one
 from relayvm.frontend.tensorflow import lists
 from relayvm.frontend.tensorflow.lists import Reserved, Rows, length_of
@@ -147,11 +147,11 @@ def _scattered(block: Builder, items: Expr, rows: Expr, indices: Expr, *, may_gr
     ):
         return Rows(rows)
 
-    def trip(count: Size, state: Sequence[Expr]) -> Trip:
+    def iterate(count: Size, state: Sequence[Expr]) -> Iteration:
         index, row = block.read_size(take_one(indices, count)), block.emit(take_one(rows, count))
-        return Trip([lists.put(block, state[0], index, row, may_grow=may_grow)])
+        return Iteration([lists.put(block, state[0], index, row, may_grow=may_grow)])
 
-    return loop(block, rows.shape[0], [items], trip)[0][0]
+    return loop(block, rows.shape[0], [items], iterate)[0][0]
 
 
 @converts("TensorListScatter", "TensorListScatterV2")
@@ -176,8 +176,8 @@ def _concatenated(block: Builder, items: Expr, hint: _Hint) -> list[Expr]:
     def item(position: Size) -> Expr:
         return lists.get(block, items, position, hint)
 
-    def measure(position: Size, _: Sequence[Expr]) -> Trip:
-        return Trip([], [from_sizes(item(position).shape[:1])])
+    def measure(position: Size, _: Sequence[Expr]) -> Iteration:
+        return Iteration([], [from_sizes(item(position).shape[:1])])
 
     joined = sequences.joined(block, count, item, example.shape[1:], example.dtype)
     return [joined, loop(block, count, [], measure)[1][0]]

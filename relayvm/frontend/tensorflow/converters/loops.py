@@ -9,7 +9,7 @@ from typing import Any
 from relayvm import sizes
 from relayvm.errors import Error, ParseError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.tensorflow.converters.control_flow import callable_, truth
 from relayvm.frontend.tensorflow.graph import Graph, origin, unchanged_input
 from relayvm.frontend.tensorflow.lists import Filler, Filling, Reserved, WrongGuess
@@ -74,35 +74,35 @@ def _repeat(
         found |= zip(carried, state, strict=True)
         return [found.get(position, value) for position, value in enumerate(start)]
 
-    def advance(count: Size, state: Sequence[Expr]) -> Trip:
+    def advance(count: Size, state: Sequence[Expr]) -> Iteration:
         results = step.run(variables(count, state))
         rows = [filler.row(results[n], outside) for n, filler in fillers.items()]
-        return Trip([results[position] for position in carried], rows)
+        return Iteration([results[position] for position in carried], rows)
 
     def holds(count: Size, state: Sequence[Expr]) -> Expr:
         return block.emit(truth(*test.run(variables(count, state))))
 
-    def counted(count: Size, old: Sequence[Expr]) -> Trip:
+    def counted(count: Size, old: Sequence[Expr]) -> Iteration:
         new, rows, _ = advance(count, old[1:])
-        return Trip([from_sizes([count + 1]), *new], rows, holds(count + 1, new))
+        return Iteration([from_sizes([count + 1]), *new], rows, holds(count + 1, new))
 
     state = [start[position] for position in carried]
-    if (trips := _trip_count(block, state, holds)) is not None:
+    if (trip_count := _trip_count(block, state, holds)) is not None:
         for filler in fillers.values():
-            filler.has_room = bool(sizes.prove(trips <= filler.start.length))
-        last, stacks = loop(block, trips, state, advance)
-        results = variables(sizes.maximum(trips, 0), last)
+            filler.has_room = bool(sizes.prove(trip_count <= filler.start.length))
+        last, stacks = loop(block, trip_count, state, advance)
+        results = variables(sizes.maximum(trip_count, 0), last)
     else:
         first = [from_sizes([0]), *state]
         (total, *last), stacks = loop(block, None, first, counted, holds(0, state))
-        results = variables(block.read_size(total, "trips", signed=False), last)
+        results = variables(block.read_size(total, "iterations", signed=False), last)
     for (position, filler), stack in zip(fillers.items(), stacks, strict=True):
         results[position] = filler.filled(stack)
     return results
 
 
 def _counts_up(body: Graph, position: int) -> bool:
-    """Whether each trip adds 1 to that loop variable."""
+    """Whether each iteration adds 1 to that loop variable."""
     node = origin(body.outputs[position]).node
     if node.op not in ("Add", "AddV2"):
         return False
@@ -121,7 +121,7 @@ def _trip_count(
 ) -> Size | None:
     """How often the loop runs, if its condition only compares counters with what never changes."""
     count, outside = Symbol("i"), set(block.symbols)
-    # Any size of the state may change from trip to trip.
+    # Any size of the state may change between iterations.
     unknown = [Var("state", with_symbols(_without_sizes(x.checked_type))) for x in state]
     try:
         with block.nested(unknown):

@@ -29,7 +29,7 @@ def fused_batch_norm(
     data_format: str,
     is_training: bool,
 ) -> list[Expr]:
-    """It computes in the dtype `U` of its parameters. The outputs for gradients are left out."""
+    """The arithmetic is in the dtype `U` of the parameters. Outputs for gradients are left out."""
     spatial(x.shape, data_format)
     wide, axis = in_dtype(x, scale.dtype), data_format.index("C")
     own = moments(wide, [a for a in range(x.rank) if a != axis], keepdims=False)

@@ -31,7 +31,7 @@ def replace_seeds(block: Builder, nodes: Iterable[Node]) -> None:
 
 
 def _key(shared: Expr | None) -> Expr:
-    return entropy() if shared is None else random.key_of_trip(shared)
+    return entropy() if shared is None else random.key_of_iteration(shared)
 
 
 @converts("RandomUniform")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.converting import AttributeGroup
-from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.operands import take_one
 from relayvm.frontend.recipes.recurrent import LstmStep, blended, gates, lstm_step
 from relayvm.frontend.tensorflow.graph import Node
@@ -77,13 +77,13 @@ def lstm_layer(
     projected = block.emit(matmul(x, strided_slice(weight, [0], [rows - units])) + bias)
     recurrent = block.emit(strided_slice(weight, [rows - units], [rows]))
 
-    def trip(count: Size, old: Sequence[Expr]) -> Trip:
+    def iterate(count: Size, old: Sequence[Expr]) -> Iteration:
         mixed = take_one(projected, count) + matmul(old[1], recurrent)
         step = lstm.step(gates(block, mixed, order), old[0], (wci, wcf, wco))
-        return Trip([step.cell, step.hidden], step)
+        return Iteration([step.cell, step.hidden], step)
 
     state = [block.expect(part, (x.shape[1], units)) for part in (cell, hidden)]
-    _, stacks = loop(block, block.read_size(steps, "steps", signed=False), state, trip)
+    _, stacks = loop(block, block.read_size(steps, "steps", signed=False), state, iterate)
     return [Rows(stack, x.shape[0]).whole() for stack in stacks]
 
 

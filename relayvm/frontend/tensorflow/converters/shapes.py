@@ -18,7 +18,7 @@ from relayvm.ops.creation import from_sizes
 
 @converts("Shape", "VariableShape")
 def shape_of(block: Builder, /, x: Expr, *, out_type: str) -> Expr:
-    """It is expanded here, as folding the operator to sizes would lose its check that they fit."""
+    """The operator is expanded here, as folding it to sizes would lose its check that they fit."""
     return creation.shape_of.expand(block, [x], {"dtype": out_type})
 
 

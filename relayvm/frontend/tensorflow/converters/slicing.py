@@ -92,7 +92,7 @@ class _Subscript:
 
 @dataclass(frozen=True)
 class _Masks(AttributeGroup):
-    """Each has a bit for every entry between the brackets."""
+    """Each mask has a bit for every entry between the brackets."""
 
     begin_mask: int
     end_mask: int

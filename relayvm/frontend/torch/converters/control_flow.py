@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.loops import Trip, loop
+from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.operands import as_scalar, take_one
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
@@ -20,7 +20,7 @@ def _truth(value: Number) -> Expr:
 
 
 def _boxed(values: Sequence[Any]) -> list[Expr]:
-    """Integers cross a branch or a trip as tensors."""
+    """Integers cross a branch or an iteration as tensors."""
     return [x if isinstance(x, Expr) else as_tensor(x, "int64") for x in values]
 
 
@@ -57,11 +57,11 @@ def while_loop(
     start: Sequence[Any],
     fixed: Sequence[Any],
 ) -> list[Any]:
-    def trip(count: Size, state: Sequence[Expr]) -> Trip:
+    def iterate(count: Size, state: Sequence[Expr]) -> Iteration:
         following = body([*_unboxed(block, node, state), *fixed])
-        return Trip(_boxed(following), proceed=_truth(*test([*following, *fixed])))
+        return Iteration(_boxed(following), proceed=_truth(*test([*following, *fixed])))
 
-    last, _ = loop(block, None, _boxed(start), trip, _truth(*test([*start, *fixed])))
+    last, _ = loop(block, None, _boxed(start), iterate, _truth(*test([*start, *fixed])))
     return _unboxed(block, node, last)
 
 
@@ -74,12 +74,12 @@ def scan(
     scanned: Sequence[Expr],
     fixed: Sequence[Any],
 ) -> list[Expr]:
-    def trip(count: Size, state: Sequence[Expr]) -> Trip:
+    def iterate(count: Size, state: Sequence[Expr]) -> Iteration:
         rows = [block.emit(take_one(x, count)) for x in scanned]
         results = body([*state, *rows, *fixed])
-        return Trip(results[: len(state)], results[len(state) :])
+        return Iteration(results[: len(state)], results[len(state) :])
 
-    last, stacks = loop(block, scanned[0].shape[0], start, trip)
+    last, stacks = loop(block, scanned[0].shape[0], start, iterate)
     return [*last, *stacks]
 
 

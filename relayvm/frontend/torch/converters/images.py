@@ -106,7 +106,7 @@ def _snapped(axes: Sequence[_Axis]) -> Iterator[_Axis]:
 
 
 def _upsampling(name: str, method: _Method) -> None:
-    """Only those that interpolate take `align_corners`. The factors follow, as a list in `vec`."""
+    """Only interpolating operators take `align_corners`. The factors follow, as a list in `vec`."""
 
     @converts(name, f"{name}.vec")
     def convert(block: Builder, /, x: Expr, output_size: Sequence[Size] | None, *rest: Any) -> Expr:

@@ -24,7 +24,7 @@ from relayvm.ops.shape import concatenate
 
 
 class _Weights(NamedTuple):
-    """Those of one layer in one direction."""
+    """The weights of one layer in one direction."""
 
     input: Expr
     state: Expr

@@ -30,7 +30,7 @@ def top_k(x: Expr, k: Size, dim: int, largest: bool, sorted: bool = True) -> lis
 
 @converts("sort", "sort.stable")
 def sort(x: Expr, dim: int, descending: bool, *, stable: bool | None = None) -> list[Expr]:
-    """It is always stable."""
+    """The sort is always stable."""
     return top_k(x, x.shape[dim] if x.rank else 1, dim, descending)
 
 
