@@ -7,16 +7,17 @@ input is a Gather. The axes of a reduction go in front of those that are in use 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial, reduce
 
 from relayvm import sizes
-from relayvm.export import arithmetic, bits
-from relayvm.export.checks import PASSED, passes
+from relayvm.export import bits
 from relayvm.export.graph import Graph, Value
 from relayvm.export.scope import Scope
 from relayvm.kernel import scalar
 from relayvm.kernel.dots import DOTS
+from relayvm.kernel.nest import Assign, Block, Define, For, If, Statement, Store, While
 from relayvm.kernel.scalar import (
     Apply,
     Buffer,
@@ -31,14 +32,19 @@ from relayvm.kernel.scalar import (
     Scalar,
     SizeValue,
     Variable,
+    as_scalar,
+    choose,
     extent_of,
+    guard,
     lane_of,
     select,
 )
 from relayvm.kernel.tensor import Stored, Tensor
-from relayvm.kernel.traversal import walk
+from relayvm.kernel.traversal import children, lookups, walk
 from relayvm.ops.core.shapes import Elementwise, broadcast_index
 from relayvm.sizes import Atom, Size, Symbol
+
+PASSED = as_scalar(1, "bool")
 
 
 def from_definition(
@@ -121,7 +127,7 @@ class Grid(Scope):
             case "select":
                 return self.select(*args)
             case "cast":
-                return arithmetic.convert(self.graph, args[0], node.dtype)
+                return self.convert(args[0], node.dtype)
             case "reinterpret":
                 return bits.reinterpret(self, args[0], node.dtype)
         return self.apply(node.operation, *args)
@@ -136,7 +142,7 @@ class Grid(Scope):
     def _reduce(self, node: Reduce) -> Value:
         if isinstance(lane := node.axes[0], Lane):
             terms = self.expand(self.value(node.body), [lane.width])
-            return arithmetic.reduce(self.graph, node.operation, terms, [0])
+            return self.reduce(node.operation, terms, [0])
         inner = Grid(self.graph, self.known, self._buffers)
         rank = inner._rank = self._rank or int(lane_of(node) is not None)
         inner.values = {x: value for x, value in self.values.items() if isinstance(x, Variable)}
@@ -152,7 +158,7 @@ class Grid(Scope):
             extents.insert(0, self.unsqueeze(self.apply("maximum", extent, 0), 0))
         shape = self.op("Concat", *extents, self.constant([1] * rank), axis=0)
         terms = self.cast(self.op("Expand", self.widened(inner.value(body)), shape), node.dtype)
-        return arithmetic.reduce(self.graph, node.operation, terms, range(len(extents)))
+        return self.reduce(node.operation, terms, range(len(extents)))
 
 
 def _varies(size: Size) -> bool:
@@ -194,3 +200,50 @@ _FORMULAS: Mapping[str, Callable[..., Scalar]] = {
     "log10": partial(_log_in, 10),
     "atan2": _atan2,
 }
+
+
+def passes(root: Scalar) -> Scalar:
+    """Whether evaluating `root` passes each check that it reaches."""
+    found: dict[Scalar, Scalar] = {}
+    for node in walk(root):
+        parts = [found[child] for child in children(node)]
+        if isinstance(node, Checked):
+            parts.append(node.condition)
+        elif any(part is not PASSED for part in parts):
+            match node:
+                case Guard():
+                    parts = [parts[0], guard(node.condition, *parts[1:])]
+                case Choice():
+                    first = len(parts) - len(node.options)
+                    parts = [*parts[:first], choose(node.index, parts[first:])]
+                case Reduce():
+                    parts = [Reduce("and", node.axes, parts[0], "bool")]
+        conditions = [part for part in dict.fromkeys(parts) if part is not PASSED]
+        found[node] = reduce(lambda a, b: a & b, conditions) if conditions else PASSED
+    return found[root]
+
+
+def recording(block: Block, passed: Variable) -> Block:
+    """`block`, with statements that clear `passed` when a check fails."""
+    return tuple(new for statement in block for new in _recording(statement, passed))
+
+
+def _recording(statement: Statement, passed: Variable) -> Iterator[Statement]:
+    evaluated: list[Scalar] = []
+    match statement:
+        case Assign():
+            evaluated = [statement.value]
+        case Define():
+            evaluated = [atom.value for atom in lookups(statement.value)]
+        case Store():
+            evaluated = [statement.value, *(atom.value for atom in lookups(statement.offset))]
+        case If() if lane_of(statement.condition) is None:
+            evaluated = [statement.condition]
+            then, otherwise = (recording(b, passed) for b in (statement.then, statement.otherwise))
+            statement = replace(statement, then=then, otherwise=otherwise)
+        case For() | While():
+            statement = replace(statement, body=recording(statement.body, passed))
+    for condition in map(passes, evaluated):
+        if condition is not PASSED and lane_of(condition) is None:
+            yield Assign(passed, passed & condition)
+    yield statement

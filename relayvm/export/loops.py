@@ -156,7 +156,7 @@ class _WhileLoop:
     def _scanned(
         self, iteration: Frame, state: Sequence[Item], updated: Sequence[Item], again: Value
     ) -> dict[int, Value]:
-        """The row that an iteration adds, for each parameter that is a stack which is never read."""
+        """The row that an iteration adds, for each parameter that is a stack and is never read."""
         definitions, rows = dict[Expr, Expr](self._form.iteration), {}
         params = self._activation.closure.function.params
         for position, (param, arg) in enumerate(zip(params, self._form.call.args, strict=True)):

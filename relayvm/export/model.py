@@ -14,19 +14,12 @@ from onnx import helper
 from relayvm import sizes
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.export.frame import Frame
-from relayvm.export.graph import (
-    BIT_CAST_VERSIONS,
-    VERSIONS,
-    Graph,
-    Value,
-    require_dtype,
-)
+from relayvm.export.graph import BIT_CAST_VERSIONS, VERSIONS, Graph, Value, require_dtype
 from relayvm.export.items import Failure, Item, tensors
 from relayvm.export.program import Program
 from relayvm.export.scope import Scope
-from relayvm.export.storage import store
 from relayvm.export.walk import Walk
-from relayvm.export.writer import Port, write_graph
+from relayvm.export.writer import Port, store, write_graph
 from relayvm.ir.expr import Expr, Function
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from relayvm.export.checks import recording
-from relayvm.export.definitions import Grid
+from relayvm.export.definitions import Grid, recording
 from relayvm.export.graph import Graph, Value
 from relayvm.export.scope import Scope
 from relayvm.kernel.nest import Assign, Block, Define, Filled, For, If, Statement, Store, While

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
-from relayvm.export import arithmetic
+from relayvm.export.arithmetic import Arithmetic
 from relayvm.export.graph import Graph, Value
 from relayvm.ir.types import TensorType
 from relayvm.sizes import Atom, Compound, Size, Symbol
 
 
-class Scope:
+class Scope(Arithmetic):
     """A graph to add nodes to, and an int64 value for each symbol that is in scope there."""
 
     def __init__(self, graph: Graph, known: Mapping[Atom, Value] | None = None) -> None:
-        self.graph, self.known = graph, dict(known or {})
-        self.op, self.constant, self.cast = graph.op, graph.constant, graph.cast
-        self.apply: Callable[..., Value] = partial(arithmetic.apply, graph)
+        super().__init__(graph)
+        self.known = dict(known or {})
 
     def bind(self, type_: TensorType, value: Value) -> None:
         """Read the symbols that `type_` introduces from a value of that type."""
@@ -67,7 +66,7 @@ class Scope:
             case "broadcast":
                 return reduce(lambda a, b: self.select(self.apply("equal", a, 1), b, a), args)
             case "floor_divide":
-                dividend, divisor = args[0], arithmetic.nonzero(self.graph, args[1])
+                dividend, divisor = args[0], self.nonzero(args[1])
                 # Div rounds toward zero, and Mod has the divisor's sign.
                 if any(sizes.bounds(arg)[0] < 0 for arg in atom.args):
                     dividend = self.op("Sub", dividend, self.op("Mod", dividend, divisor))
@@ -85,14 +84,8 @@ class Scope:
             return self.op("Concat", *parts, axis=0)
         return parts[0] if parts else self.constant([])
 
-    def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
-        return arithmetic.select(self.graph, condition, then, otherwise)
-
     def clamp(self, index: Value, last: Size) -> Value:
         return self.apply("maximum", self.apply("minimum", index, self.size(last)), 0)
-
-    def widened(self, value: Value) -> Value:
-        return arithmetic.widened(self.graph, value)
 
     def flat(self, value: Value) -> Value:
         return self.op("Reshape", value, self.constant([-1]))

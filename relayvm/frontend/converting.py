@@ -1,13 +1,16 @@
-"""What the importers' converters have in common: what they are given, and what they give."""
+"""What the importers' converters share: what they are given, and how their failures read."""
 
 from __future__ import annotations
 
+import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from relayvm.errors import ParseError
+from relayvm.errors import Error, ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.ir.expr import Expr
 
@@ -61,3 +64,36 @@ class BaseConverter(Generic[_Result]):
             members = {field.name for field in fields(group)} & found.keys()
             found[name] = group(**{member: found.pop(member) for member in members})
         return found
+
+
+def import_all(package: str) -> None:
+    """Converters register themselves as their modules are imported."""
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        importlib.import_module(module.name)
+
+
+@contextmanager
+def blaming(node: str, operator: str) -> Iterator[None]:
+    """Makes any failure name the innermost node that it came from."""
+    place = f'\n  at node "{node}" ({operator})'
+    try:
+        yield
+    except Error as error:
+        if "\n  at node " in str(error):
+            raise
+        raise type(error)(f"{error}{place}") from None
+    except (ArithmeticError, LookupError, ValueError) as error:
+        raise TypeCheckError(f"its inputs and attributes do not fit: {error}{place}") from error
+
+
+def refuse_operators(nodes: Mapping[str, Sequence[str]], notes: Mapping[str, str] = {}) -> None:
+    """Fail if there are any. `nodes` has the names of each operator's nodes."""
+    if not nodes:
+        return
+    lines = []
+    for operator, (first, *others) in sorted(nodes.items()):
+        more = f" and {len(others)} more" if others else ""
+        note = f" ({notes[operator]})" if operator in notes else ""
+        lines.append(f'{operator}, at node "{first}"{more}{note}')
+    count = "an operator that is" if len(nodes) == 1 else f"{len(nodes)} operators that are"
+    raise UnsupportedError("\n  ".join([f"the model uses {count} not supported:", *lines]))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ import numpy as np
 from relayvm._files import note_source
 from relayvm._floats import default_floats
 from relayvm.errors import InputError, UnsupportedError
-from relayvm.frontend.failures import needing
 from relayvm.frontend.inputs import Shapes
 from relayvm.ir.module import IRModule
 
@@ -49,7 +49,7 @@ def import_model(
         _note_sources(source)
     framework = _framework(source)
     if framework == "tensorflow":
-        with needing("tensorflow"):
+        with _needing("tensorflow"):
             from relayvm.frontend.tensorflow.model import convert
 
             return convert(
@@ -58,7 +58,7 @@ def import_model(
     if signature is not None or outputs is not None:
         raise InputError("signature= and outputs= apply only to TensorFlow models")
     if framework == "torch":
-        with needing("torch"):
+        with _needing("torch"):
             from relayvm.frontend.torch.model import convert_program, open_program
 
         return convert_program(open_program(source), shape)
@@ -164,8 +164,19 @@ def from_pytorch(
     `example_inputs` holds the arguments of a call, by position or by name. `dynamic_shapes` is
     `torch.export`'s. Without it, every size that the module leaves free stays dynamic.
     """
-    with needing("torch"):
+    with _needing("torch"):
         from relayvm.frontend.torch.exporting import export_arms
         from relayvm.frontend.torch.model import convert_arms
 
     return convert_arms(export_arms(module, example_inputs, dynamic_shapes))
+
+
+@contextmanager
+def _needing(extra: str) -> Iterator[None]:
+    """A context for importing a framework, which names the extra to install if it is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(
+            f'this model needs {error.name}: install relayvm with its extra "{extra}"'
+        ) from error

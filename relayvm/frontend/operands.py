@@ -17,7 +17,7 @@ from relayvm.ir.expr import Constant, Expr, TupleGetItem
 from relayvm.ir.types import TupleType
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes
-from relayvm.ops.helpers import in_shape
+from relayvm.ops.helpers import in_dtype, in_shape, widened
 from relayvm.ops.indexing import take
 from relayvm.ops.shape import squeeze, transpose
 from relayvm.ops.slices import strided_slice
@@ -118,3 +118,9 @@ def check_axes(block: Builder, data: Expr, axes: Sequence[Size]) -> Expr:
     named = sum(names_axis(axes, axis, data.rank) for axis in range(data.rank))
     message = f"the axes must be distinct and within rank {data.rank}"
     return block.checked(data, sizes.equal(named, len(axes)), message)
+
+
+def in_floats(function: Callable[[Expr], Expr], data: Expr) -> Expr:
+    """`function` of `data` in float32 or float64, with the result back in the dtype of `data`."""
+    wide = widened(data) if data.dtype in dtypes.FLOATS else data.astype("float64")
+    return in_dtype(function(wide), data.dtype)

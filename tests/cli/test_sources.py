@@ -16,7 +16,7 @@ from relayvm.cli.commands import inspect
 from relayvm.compiler import driver
 from relayvm.debug import comparing
 from relayvm.debug.cases import Case
-from relayvm.export import storage
+from relayvm.export import writer
 from tests.frontend.oracle import model_of, normal
 
 REFUSAL = "is also being read"
@@ -62,7 +62,7 @@ def test_weights_that_no_node_uses(shell):
 
 
 def test_the_data_file_of_an_export(shell, monkeypatch):
-    monkeypatch.setattr(storage, "MAX_BYTES", 0)
+    monkeypatch.setattr(writer, "MAX_BYTES", 0)
     with nothing_changes():
         assert f"out.onnx.data {REFUSAL}" in shell.error("export m.onnx -o out.onnx")
 

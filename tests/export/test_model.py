@@ -8,7 +8,7 @@ import pytest
 
 import relayvm
 from relayvm.errors import InputError, UnsupportedError
-from relayvm.export import storage
+from relayvm.export import writer
 from relayvm.ir.expr import Constant, Function, Tuple, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.types import TensorType
@@ -87,7 +87,7 @@ def test_bad_arguments(arguments, message):
 
 
 def test_a_large_model_gets_a_data_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "MAX_BYTES", W.nbytes)
+    monkeypatch.setattr(writer, "MAX_BYTES", W.nbytes)
     module, path = relayvm.parse(DENSE), tmp_path / "m.onnx"
     with pytest.raises(InputError, match="pass path="):
         relayvm.to_onnx(module, {"w": W})

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes, sizes
-from relayvm.export import arithmetic
 from relayvm.export.graph import Value
 from relayvm.export.rules.table import exports
 from relayvm.export.scope import Scope
@@ -74,8 +73,8 @@ def _scattered(
     result = scatter(data, updates, _SCATTER_REDUCTIONS[how])
     if how not in ("min", "max") or data.dtype not in dtypes.FLOATS:
         return result
-    old, new = (arithmetic.is_nan(scope.graph, x) for x in (data, updates))
-    return arithmetic.with_nan(scope.graph, scope.cast(scatter(old, new, "max"), "bool"), result)
+    old, new = (scope.is_nan(x) for x in (data, updates))
+    return scope.with_nan(scope.cast(scatter(old, new, "max"), "bool"), result)
 
 
 @exports("scatter_elements")
@@ -109,13 +108,13 @@ def argwhere(scope: Scope, _: Type, condition: Value, *, dtype: str) -> Value | 
 def _nan_as_greatest(scope: Scope, real: Value) -> Value:
     """NaN takes the place of infinity, which moves down."""
     finite = scope.apply("minimum", real, float(np.finfo(real.dtype).max))
-    is_nan = arithmetic.is_nan(scope.graph, real)
+    is_nan = scope.is_nan(real)
     return scope.select(is_nan, scope.constant(math.inf, real.dtype), finite)
 
 
 def _ranked(scope: Scope, data: Value, axis: int, count: Size, is_ascend: bool) -> list[Value]:
     """The first `count` elements in order, and their indices."""
-    keys = arithmetic.ordered(scope.graph, data)
+    keys = scope.ordered(data)
     if data.dtype in dtypes.FLOATS:
         keys = _nan_as_greatest(scope, scope.cast(data, "float64"))
     outputs, largest = [Value(keys.dtype), Value("int64")], int(not is_ascend)

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from relayvm import dtypes, sizes
-from relayvm.export import arithmetic
 from relayvm.export.graph import Value
 from relayvm.export.rules.numeric import mean_over
 from relayvm.export.rules.table import exports
@@ -17,13 +16,7 @@ from relayvm.export.scope import Scope
 from relayvm.ir.types import TensorType, Type
 from relayvm.ops.core.requirements import collect_requirements
 from relayvm.ops.core.shapes import normalize_axes
-from relayvm.ops.nn.windows import (
-    Window,
-    layout_order,
-    make_windows,
-    per_axis,
-    spatial_letters,
-)
+from relayvm.ops.nn.windows import Window, layout_order, make_windows, per_axis, spatial_letters
 from relayvm.sizes import Size
 
 
@@ -49,7 +42,7 @@ exports("nn.dense")(partial(matmul, transpose_b=True))
 
 
 def _factor(scope: Scope, value: Value, dtype: str) -> Value:
-    return arithmetic.wrapping(scope.graph, arithmetic.convert(scope.graph, value, dtype))
+    return scope.wrapping(scope.convert(value, dtype))
 
 
 def _relayout(scope: Scope, data: Value, source: str, target: str) -> Value:
@@ -144,12 +137,10 @@ def _pooling(
 def _exact_max_pool(scope: Scope, pool: Callable[..., Value], data: Value, **attrs: Any) -> Value:
     """Runtimes lose NaN and minus infinity, so a second pool ranks those against the rest."""
     is_number = scope.cast(scope.apply("less", -math.inf, data), data.dtype)
-    ranks = scope.select(
-        arithmetic.is_nan(scope.graph, data), scope.constant(2, data.dtype), is_number
-    )
+    ranks = scope.select(scope.is_nan(data), scope.constant(2, data.dtype), is_number)
     found, rank = pool(data, **attrs), pool(ranks, **attrs)
     found = scope.select(scope.apply("less", rank, 1), scope.constant(-math.inf, data.dtype), found)
-    return arithmetic.with_nan(scope.graph, scope.apply("less", 1, rank), found)
+    return scope.with_nan(scope.apply("less", 1, rank), found)
 
 
 def _with_overhang(window: Window, length: Size) -> Window:
@@ -177,7 +168,7 @@ def global_avg_pool(scope: Scope, _: Type, data: Value, *, layout: str, out_layo
 @exports("nn.global_max_pool2d")
 def global_max_pool(scope: Scope, _: Type, data: Value, *, layout: str, out_layout: str) -> Value:
     axes = [layout.index("H"), layout.index("W")]
-    found = arithmetic.reduce(scope.graph, "maximum", data, axes, keepdims=True)
+    found = scope.reduce("maximum", data, axes, keepdims=True)
     return _relayout(scope, found, layout, out_layout or layout)
 
 

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from relayvm import dtypes, sizes
-from relayvm.export import arithmetic
 from relayvm.export.graph import Value, element_type_of
 from relayvm.export.rules.table import exports
 from relayvm.export.scope import Scope
@@ -46,7 +45,7 @@ def _reduction(
     operation: str, scope: Scope, _: Type, data: Value, *, axis: Axes, keepdims: bool, exclude: bool
 ) -> Value:
     axes = reduced_axes(axis, exclude, data.rank)
-    return arithmetic.reduce(scope.graph, operation, data, axes, keepdims=keepdims)
+    return scope.reduce(operation, data, axes, keepdims=keepdims)
 
 
 exports("sum")(partial(_reduction, "add"))
@@ -64,7 +63,7 @@ def mean_over(scope: Scope, data: Value, axes: Sequence[int], *, keepdims: bool 
     if axes and sizes.prove(count > 0):
         return scope.op("ReduceMean", wide, scope.constant(axes), keepdims=int(keepdims))
     # ONNX leaves the mean of nothing undefined.
-    total = arithmetic.reduce(scope.graph, "add", wide, axes, keepdims=keepdims)
+    total = scope.reduce("add", wide, axes, keepdims=keepdims)
     return scope.op("Div", total, scope.cast(scope.size(count), total.dtype))
 
 
@@ -94,12 +93,12 @@ def _position_of(
         return None
     flags: dict[str, Any] = {"keepdims": int(keepdims), "select_last_index": int(select_last_index)}
     find: Callable[..., Value] = partial(scope.op, dtype="int64", axis=axes[0], **flags)
-    found = find(op_type, arithmetic.ordered(scope.graph, data))
+    found = find(op_type, scope.ordered(data))
     if data.dtype not in dtypes.FLOATS:
         return found
     # NaN is both the greatest and the least, which ONNX leaves open.
-    is_nan = arithmetic.is_nan(scope.graph, data)
-    has_nan = arithmetic.reduce(scope.graph, "or", is_nan, axes, keepdims=keepdims)
+    is_nan = scope.is_nan(data)
+    has_nan = scope.reduce("or", is_nan, axes, keepdims=keepdims)
     return scope.select(has_nan, find("ArgMax", scope.widened(is_nan)), found)
 
 
@@ -111,7 +110,7 @@ exports("argmin")(partial(_position_of, "ArgMin"))
 def cumsum(
     scope: Scope, result: TensorType, data: Value, *, axis: int | None, exclusive: Any, **_: Any
 ) -> Value:
-    terms = arithmetic.wrapping(scope.graph, arithmetic.convert(scope.graph, data, result.dtype))
+    terms = scope.wrapping(scope.convert(data, result.dtype))
     terms = scope.flat(terms) if axis is None else terms
     return scope.op("CumSum", terms, scope.constant(axis or 0), exclusive=int(bool(exclusive)))
 

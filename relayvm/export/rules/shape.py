@@ -6,16 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from relayvm import sizes
-from relayvm.export import arithmetic
 from relayvm.export.graph import Value
 from relayvm.export.rules.table import exports
 from relayvm.export.scope import Scope
 from relayvm.ir.types import TensorType, TupleType, Type
 from relayvm.ops.core.shapes import normalize_axes
 from relayvm.ops.nn.padding import fold_inside
-from relayvm.ops.nn.windows import (
-    PerAxis,
-)
+from relayvm.ops.nn.windows import PerAxis
 from relayvm.ops.reduction import Axes
 from relayvm.ops.shape import permutation
 from relayvm.ops.slices import slice_bounds
@@ -132,7 +129,7 @@ def pad(
 ) -> Value | None:
     widths = [pair[side] for side in (0, 1) for pair in pad_width]
     if pad_mode == "constant" and widths and all(sizes.prove(width >= 0) for width in widths):
-        fill = scope.widened(arithmetic.convert(scope.graph, pad_value, data.dtype))
+        fill = scope.widened(scope.convert(pad_value, data.dtype))
         return scope.op("Pad", scope.widened(data), scope.vector(widths), fill)
     # Runtimes differ over negative widths, and over reflecting more than an axis holds.
     if pad_mode == "constant":

@@ -15,10 +15,8 @@ from relayvm.frontend.onnx.files import DataFiles
 from relayvm.frontend.onnx.functions import Functions
 from relayvm.frontend.onnx.graph import Graph, Value
 from relayvm.frontend.onnx.reader import Reader, read_opsets
-from relayvm.frontend.onnx.signature import input_type
-from relayvm.frontend.onnx.support import require_supported
-from relayvm.frontend.onnx.tensors import Array
-from relayvm.frontend.onnx.walk import Walk
+from relayvm.frontend.onnx.tensors import Array, input_type
+from relayvm.frontend.onnx.walk import Walk, require_supported
 from relayvm.ir.blocks import with_symbols
 from relayvm.ir.expr import Expr, Var
 from relayvm.ir.module import IRModule

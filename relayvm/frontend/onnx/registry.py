@@ -26,8 +26,7 @@ from onnx import AttributeProto
 
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.converting import BaseConverter, Outputs, Runnable
-from relayvm.frontend.discovery import import_all
+from relayvm.frontend.converting import BaseConverter, Outputs, Runnable, import_all
 from relayvm.frontend.onnx.graph import Graph, Node
 from relayvm.ir.expr import Constant, Expr
 

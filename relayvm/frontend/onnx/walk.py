@@ -6,18 +6,16 @@ give values of different ranks, each simply walks on into what follows, until th
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder, Deferred, bundle, can_join
-from relayvm.frontend.converting import Outputs
-from relayvm.frontend.failures import blaming
+from relayvm.frontend.converting import Outputs, blaming, refuse_operators
 from relayvm.frontend.onnx.functions import Functions, has_typed_body, typed_body
 from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
-from relayvm.frontend.onnx.registry import Subgraph, find_converter
-from relayvm.frontend.onnx.support import require_supported
+from relayvm.frontend.onnx.registry import Subgraph, all_converters, find_converter
 from relayvm.frontend.operands import as_outputs, as_scalar
 from relayvm.ir.expr import Constant, Expr, Fatal, If, Span, TupleGetItem
 from relayvm.ir.types import type_symbols
@@ -206,3 +204,31 @@ def _same_constant(a: Expr, b: Expr) -> bool:
     if not (isinstance(a, Constant) and isinstance(b, Constant)):
         return False
     return a is b or (a.checked_type == b.checked_type and a.data.tobytes() == b.data.tobytes())
+
+
+def require_supported(graph: Graph, functions: Functions) -> None:
+    """Report all the unsupported operators at once, before any is converted."""
+    found: dict[str, list[str]] = {}
+    notes = {}
+    for node in _unsupported(graph, functions, ()):
+        found.setdefault(node.operator, []).append(node.name)
+        if versions := all_converters().get((node.domain, node.op_type)):
+            since = versions[0].since
+            notes[node.operator] = f"supported from opset {since}; the model has {node.opset}"
+    refuse_operators(found, notes)
+
+
+def _unsupported(graph: Graph, functions: Functions, callers: tuple[str, ...]) -> Iterator[Node]:
+    for node in graph.nodes:
+        for subgraph in node.graphs.values():
+            yield from _unsupported(subgraph, functions, callers)
+        if functions.is_local(node):
+            if node.operator in callers:
+                raise ParseError(f"the model is invalid: the function {node.operator} calls itself")
+        elif node.operator == "If" or find_converter(node) or has_typed_body(node):
+            continue
+        if (body := functions.body(node)) is None:
+            yield node
+            continue
+        inside = list(_unsupported(body, functions, (*callers, node.operator)))
+        yield from [node] if inside and node.schema else inside

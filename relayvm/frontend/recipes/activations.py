@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from relayvm.errors import ParseError
-from relayvm.frontend.precision import in_floats
+from relayvm.frontend.operands import in_floats
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 

@@ -1,14 +1,14 @@
-"""Reductions over a set of axes that may be empty, and running totals."""
+"""Reductions over a set of axes that may be empty, running totals, and statistics."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from relayvm.frontend.operands import flip
-from relayvm.frontend.precision import in_floats
+from relayvm.frontend.operands import flip, in_floats
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
+from relayvm.ops.elementwise import rsqrt
 from relayvm.ops.helpers import in_shape
 
 Axes: TypeAlias = tuple[int, ...]
@@ -55,3 +55,17 @@ def running(
         return flip(x, axis) if reverse else x
 
     return oriented(operator(oriented(data), axis, exclusive=exclusive))
+
+
+def moments(x: Expr, axes: Sequence[int], *, keepdims: bool = True) -> tuple[Expr, Expr]:
+    """The mean and the variance."""
+    centered = x - reduction.mean(x, axes, keepdims=True)
+    return (
+        reduction.mean(x, axes, keepdims=keepdims),
+        reduction.mean(centered * centered, axes, keepdims=keepdims),
+    )
+
+
+def inverse_rms(x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
+    """One over the root of the mean square, with its axes kept."""
+    return rsqrt(reduction.mean(x * x, axes, keepdims=True) + epsilon)

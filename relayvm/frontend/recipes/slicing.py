@@ -1,4 +1,4 @@
-"""Cutting tensors along an axis, and putting the pieces together again."""
+"""Cutting tensors along an axis or a diagonal, and putting the pieces together again."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
 from relayvm.ir.expr import Expr
+from relayvm.ops import linalg, slices
 from relayvm.ops import shape as ops
-from relayvm.ops import slices
 from relayvm.ops.core import normalize_axis
+from relayvm.ops.creation import from_sizes, iota
+from relayvm.ops.elementwise import equal
+from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size
 
 # A bound beyond the end of any axis.
@@ -46,3 +49,17 @@ def roll(data: Expr, shift: Size, axis: int) -> Expr:
     moved = shift % sizes.maximum(length, 1)
     parts = [narrow(data, axis, length - moved, moved), narrow(data, axis, 0, length - moved)]
     return ops.concatenate(parts, axis)
+
+
+def diagonal(data: Expr, offset: int) -> Expr:
+    """A diagonal of the matrices in the last two axes. A positive offset is above the main one."""
+    rows, columns = data.shape[-2:]
+    top, left = sizes.minimum(max(-offset, 0), rows), sizes.minimum(max(offset, 0), columns)
+    length = sizes.minimum(rows - top, columns - left)
+    square = narrow(narrow(data, -2, top, length), -1, left, length)
+    return linalg.diagonal(square, -2, -1)
+
+
+def eye(rows: Size, columns: Size, offset: int = 0) -> Expr:
+    """A matrix that is true on one diagonal."""
+    return equal(iota(columns) - expand_dims(iota(rows), 1), from_sizes([offset]))

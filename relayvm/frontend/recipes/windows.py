@@ -1,4 +1,4 @@
-"""The padding and the steps of convolutions and pools."""
+"""The padding and the steps of convolutions and pools, and the elements of their windows."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.ir.expr import Expr
 from relayvm.ops.helpers import in_shape, size_value
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.nn.pooling import AVG_POOLS
 from relayvm.ops.nn.windows import Window, make_windows
+from relayvm.ops.slices import sliding_window, strided_slice
 from relayvm.sizes import Size
 
 
@@ -65,3 +67,14 @@ def window_sums(data: Expr, kernel: Sequence[Size], steps: Steps, ceil_mode: boo
     ]
     means = pool(data, kernel, count_include_pad=True, **(steps | {"padding": padding}))
     return means * size_value(sizes.product(kernel), data.dtype)
+
+
+def patches(data: Expr, windows: Sequence[Window]) -> Expr:
+    """Channel-first `data` as (batch, channels, places..., window...). The padding is zeros."""
+    data = padded(data, [(0, 0), (0, 0), *((w.before, w.after) for w in windows)])
+    spans = [w.span() for w in windows]
+    whole = sliding_window(data, 2, spans, [w.stride for w in windows])
+    if all(sizes.prove(sizes.equal(w.dilation, 1)) for w in windows):
+        return whole
+    axes = range(data.rank, whole.rank)
+    return strided_slice(whole, [0] * len(spans), spans, [w.dilation for w in windows], axes)

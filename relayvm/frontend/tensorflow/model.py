@@ -17,9 +17,8 @@ from relayvm.frontend.tensorflow.converters.random import replace_seeds
 from relayvm.frontend.tensorflow.frames import make_structured
 from relayvm.frontend.tensorflow.graph import Graph, reachable
 from relayvm.frontend.tensorflow.sources import Input, Source
-from relayvm.frontend.tensorflow.support import require_supported
 from relayvm.frontend.tensorflow.values import supported
-from relayvm.frontend.tensorflow.walk import Walk
+from relayvm.frontend.tensorflow.walk import Walk, require_supported
 from relayvm.ir.blocks import with_symbols
 from relayvm.ir.expr import Var
 from relayvm.ir.module import IRModule

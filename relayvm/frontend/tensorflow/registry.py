@@ -22,8 +22,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.converting import BaseConverter, Outputs, Runnable
-from relayvm.frontend.discovery import import_all
+from relayvm.frontend.converting import BaseConverter, Outputs, Runnable, import_all
 from relayvm.frontend.tensorflow.graph import Graph, Node
 from relayvm.frontend.tensorflow.reader import defaults_of, definition_of, list_length
 from relayvm.ir.expr import Expr

@@ -6,7 +6,7 @@ and initialising functions.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +17,9 @@ from google.protobuf import message, text_format
 from tensorflow.core.protobuf import saved_model_pb2
 
 from relayvm.errors import InputError, ParseError, UnsupportedError
-from relayvm.frontend.tensorflow.checkpoints import assigned_variables, restore_variables
-from relayvm.frontend.tensorflow.graph import Graph, Node, Output, reachable
+from relayvm.frontend.tensorflow.graph import Graph, Node, Output, in_order, origin, reachable
 from relayvm.frontend.tensorflow.reader import Reader, dtype_of, shape_of
-from relayvm.frontend.tensorflow.support import CHANGES_STATE
+from relayvm.frontend.tensorflow.walk import CHANGES_STATE
 from relayvm.ir.outputs import unnamed_output
 
 _Array = np.ndarray[Any, Any]
@@ -199,3 +198,50 @@ def _choose(signatures: Mapping[str, Any], wanted: str | None) -> Any:
             f'the SavedModel has no signature "{name}"; pass signature= one of {known}'
         )
     return signatures[name]
+
+
+def restore_variables(restore: Node, prefix: Path) -> Iterator[tuple[Node, np.ndarray[Any, Any]]]:
+    """The node and the saved value of each variable that the node `restore` would set."""
+    assignments = [(v, *place) for v, place in _assignments([restore], {}) if place]
+    if not assignments:
+        return
+    try:
+        checkpoint = tf.train.load_checkpoint(str(prefix))
+        for variable, key, part in assignments:
+            yield variable, np.asarray(checkpoint.get_tensor(key))[_slices(part)]
+    except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
+        raise ParseError(f"cannot read the variables in {prefix.parent}: {error}") from error
+
+
+def assigned_variables(ends: list[Node]) -> set[Node]:
+    """The variables that running these nodes would write to."""
+    return {variable for variable, _ in _assignments(ends, {})}
+
+
+def _assignments(
+    ends: list[Node], arguments: Mapping[Output, Output]
+) -> Iterator[tuple[Node, tuple[str, str] | None]]:
+    """Each variable that is written, with its key and part if the value is from the checkpoint."""
+
+    def outer(output: Output) -> Output:
+        return arguments.get(found := origin(output), found)
+
+    for node in in_order(ends, Node.sources):
+        if node.op.endswith("PartitionedCall") and (function := node.attrs["f"]):
+            given = dict(zip(function.inputs, map(outer, node.inputs), strict=False))
+            yield from _assignments(function.ends, given)
+        elif node.op.startswith("Assign"):
+            variable, (source, port) = map(outer, node.inputs)
+            if source.op == "RestoreV2":
+                key, part = (outer(x).node.attrs["value"][port].decode() for x in source.inputs[1:])
+                yield variable.node, (key, part)
+            else:
+                yield variable.node, None
+
+
+def _slices(part: str) -> Any:
+    """A partitioned variable's share is written as in "10 4 0,5:-", with a start and a length."""
+    if not part:
+        return ...
+    spans = [span.partition(",") for span in part.split()[-1].split(":")]
+    return tuple(slice(int(a), int(a) + int(n)) if n else slice(None) for a, _, n in spans)

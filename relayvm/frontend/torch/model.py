@@ -20,9 +20,9 @@ from relayvm.frontend import library
 from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.inputs import Shapes, given_shapes
 from relayvm.frontend.torch import walk
-from relayvm.frontend.torch.decompositions import decompositions
 from relayvm.frontend.torch.exporting import HOW_TO_EXPORT, Arm, own_inputs
 from relayvm.frontend.torch.guards import check_guards, path_text, takes_path
+from relayvm.frontend.torch.registry import decompositions
 from relayvm.frontend.torch.signature import Signature, as_value
 from relayvm.frontend.torch.strides import check_strides
 from relayvm.frontend.torch.values import as_constant, as_tensor

@@ -27,8 +27,7 @@ import torch
 
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.converting import BaseConverter
-from relayvm.frontend.discovery import import_all
+from relayvm.frontend.converting import BaseConverter, import_all
 from relayvm.frontend.torch.values import dtype_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -113,3 +112,9 @@ def name_of(target: Any) -> str:
 def all_converters() -> Mapping[str, Converter]:
     import_all("relayvm.frontend.torch.converters")
     return _CONVERTERS
+
+
+def decompositions() -> dict[Any, Any]:
+    """PyTorch's rewrites for operators with no converter. Attention and norms must stay whole."""
+    table = torch.export.default_decompositions().materialize()
+    return {op: rule for op, rule in table.items() if name_of(op) not in all_converters()}

@@ -15,9 +15,10 @@ from torch.utils._python_dispatch import _disable_current_modes
 from relayvm import dtypes
 from relayvm.errors import UnsupportedError
 from relayvm.ir.expr import Constant, Expr, const
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import abs_, where
-from relayvm.ops.helpers import cast_to, in_dtype
+from relayvm.ops.helpers import cast_to, in_dtype, in_shape
 from relayvm.sizes import Size, Symbolic
 
 # What ATen's schemas call a Scalar. Some of their Tensors arrive as one too.
@@ -67,3 +68,12 @@ def as_constant(tensor: Any) -> Constant:
     with _disable_current_modes():  # A back end is called while PyTorch is still tracing.
         flat = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).view(-1)
         return Constant(flat.view(torch.uint8).numpy().view(dtype).reshape(tensor.shape))
+
+
+def axis_of(x: Expr, dim: int) -> int:
+    """The axis that `dim` names. In PyTorch a tensor of rank 0 has an axis 0 too."""
+    return normalize_axis(dim, max(x.rank, 1))
+
+
+def at_least_1d(x: Expr) -> Expr:
+    return in_shape(x, x.shape or [1])

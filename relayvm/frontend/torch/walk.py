@@ -11,7 +11,7 @@ import torch
 
 from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.failures import blaming, refuse_operators
+from relayvm.frontend.converting import blaming, refuse_operators
 from relayvm.frontend.operands import as_outputs
 from relayvm.frontend.torch.registry import all_converters, name_of
 from relayvm.frontend.torch.values import as_constant, as_tensor, dtype_of

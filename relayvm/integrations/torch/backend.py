@@ -14,7 +14,7 @@ from torch._inductor import config as inductor_config
 
 from relayvm.errors import InputError
 from relayvm.frontend.torch import walk
-from relayvm.frontend.torch.decompositions import decompositions
+from relayvm.frontend.torch.registry import decompositions
 from relayvm.frontend.torch.strides import addresses_memory
 from relayvm.integrations.torch.partition import is_random, split
 from relayvm.integrations.torch.segments import Segment, log

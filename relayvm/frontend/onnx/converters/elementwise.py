@@ -1,4 +1,4 @@
-"""Operators on corresponding elements."""
+"""Operators on corresponding elements, and casts."""
 
 from __future__ import annotations
 
@@ -10,16 +10,22 @@ import ml_dtypes
 from relayvm import dtypes
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.onnx import narrow
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.operands import as_scalar, constant
-from relayvm.frontend.precision import in_floats
+from relayvm.frontend.operands import as_scalar, constant, in_floats
 from relayvm.frontend.recipes.activations import UNARY
 from relayvm.frontend.recipes.bits import same_bits
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.helpers import in_dtype, widened
+from relayvm.ops.core import require_choice
+from relayvm.ops.helpers import cast_to, in_dtype, widened
+
+# What to add to the bits of a float64 so that clearing its fraction rounds it to a power of 2.
+_FRACTION = (1 << 52) - 1
+_CARRIES = {"down": 0, "nearest": 1 << 51, "up": _FRACTION}
+
+# ONNX Runtime casts a float to these by way of a wider integer, so one that is out of range wraps.
+_WRAPPED_FROM = {**dict.fromkeys(("int8", "uint8", "int16", "uint16"), "int32"), "uint32": "int64"}
 
 
 def _unary(op_type: str, operator: Callable[[Expr], Expr]) -> None:
@@ -83,12 +89,12 @@ def identity(x: Expr) -> Expr:
 @converts("Cast", since=6)
 def cast(x: Expr, *, to: int, saturate: bool = True, round_mode: str = "up") -> Expr:
     """`saturate` and `round_mode` concern only the 8-bit floats."""
-    return narrow.cast(x, dtype_of(to), saturate, round_mode)
+    return _cast(x, dtype_of(to), saturate, round_mode)
 
 
 @converts("CastLike")
 def cast_like(x: Expr, like: Expr, *, saturate: bool = True, round_mode: str = "up") -> Expr:
-    return narrow.cast(x, like.dtype, saturate, round_mode)
+    return _cast(x, like.dtype, saturate, round_mode)
 
 
 @converts("BitCast")
@@ -139,3 +145,24 @@ def clip(x: Expr, min: Expr | None = None, max: Expr | None = None) -> Expr:
     if max is not None:
         x = ops.minimum(x, in_dtype(as_scalar(max), x.dtype))
     return x
+
+
+def saturating_cast(x: Expr, dtype: str) -> Expr:
+    """`x` as `dtype`. If that is a narrow float, what is too large becomes its greatest value."""
+    if dtype not in dtypes.NARROW_FLOATS:
+        return cast_to(x, dtype)
+    wide = x if x.dtype == "float64" else cast_to(x, "float32")
+    return ops.clip(wide, *dtypes.limits(dtype)).astype(dtype)
+
+
+def _cast(x: Expr, dtype: str, saturate: bool, round_mode: str) -> Expr:
+    """A cast as ONNX Runtime does it, to short integers and 8-bit floats too."""
+    if dtype == "float8_e8m0fnu":
+        require_choice(round_mode, list(_CARRIES), "round_mode")
+        wide = ops.abs_(cast_to(x, "float64"))
+        bits = ops.reinterpret(wide, "int64") + _CARRIES[round_mode]
+        power = ops.reinterpret(ops.bitwise_and(bits, ~_FRACTION), "float64")
+        x = ops.where(ops.isnan(wide), wide, power)
+    if x.dtype in dtypes.FLOATS and dtype in _WRAPPED_FROM:
+        x = cast_to(x, _WRAPPED_FROM[dtype])
+    return saturating_cast(x, dtype) if saturate else cast_to(x, dtype)

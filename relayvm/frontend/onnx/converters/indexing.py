@@ -6,10 +6,14 @@ from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import as_scalar, constant, take_one
-from relayvm.frontend.recipes import scattering
-from relayvm.frontend.recipes.indexing import coordinates_first, positions
+from relayvm.frontend.recipes.indexing import (
+    Write,
+    coordinates_first,
+    distinct,
+    positions,
+    scatter_with,
+)
 from relayvm.frontend.recipes.reshaping import flat
-from relayvm.frontend.recipes.unique import distinct
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation, detection, indexing, sorting
 from relayvm.ops.core import normalize_axis
@@ -34,8 +38,8 @@ def gather_nd(data: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
     return indexing.gather_nd(data, coordinates_first(indices), batch_dims=batch_dims)
 
 
-def _scattered(write: scattering.Write, data: Expr, updates: Expr, reduction: str) -> Expr:
-    return scattering.scatter(write, data, updates, "update" if reduction == "none" else reduction)
+def _scattered(write: Write, data: Expr, updates: Expr, reduction: str) -> Expr:
+    return scatter_with(write, data, updates, "update" if reduction == "none" else reduction)
 
 
 @converts("Scatter", "ScatterElements")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from relayvm import dtypes, sizes
 from relayvm.errors import ParseError
-from relayvm.frontend.onnx.narrow import saturating_cast
+from relayvm.frontend.onnx.converters.elementwise import saturating_cast
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.onnx.windows import Filtering

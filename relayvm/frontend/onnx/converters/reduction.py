@@ -7,9 +7,7 @@ from collections.abc import Callable
 from relayvm import sizes
 from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import with_axes, with_axis
-from relayvm.frontend.precision import in_floats
-from relayvm.frontend.recipes.products import contraction
+from relayvm.frontend.operands import in_floats, with_axes, with_axis
 from relayvm.frontend.recipes.reductions import (
     Axes,
     Rule,
@@ -90,11 +88,6 @@ _running("CumSum", cumulative.cumsum)
 @converts("LogCumSumExp")
 def log_cum_sum_exp(x: Expr, *, axis: int) -> Expr:
     return in_floats(lambda wide: cumulative.logcumsumexp(wide, axis), x)
-
-
-@converts("Einsum")
-def einsum_(*operands: Expr, equation: str) -> Expr:
-    return contraction(operands, equation)
 
 
 @converts("Det")

@@ -14,7 +14,7 @@ from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import Array, dtype_of, supported
 from relayvm.frontend.operands import as_scalar, check_axes, constant, spread, with_axes
-from relayvm.frontend.recipes import diagonals, reshaping, slicing
+from relayvm.frontend.recipes import reshaping, slicing
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import creation, slices
 from relayvm.ops import shape as ops
@@ -64,7 +64,7 @@ def range_(
 def eye_like(like: Expr, *, k: int, dtype: int | None = None) -> Expr:
     if like.rank != 2:
         raise TypeCheckError(f"expected a matrix, but got {like.checked_type}")
-    is_on = diagonals.eye(like.shape[0], like.shape[1], k)
+    is_on = slicing.eye(like.shape[0], like.shape[1], k)
     return in_dtype(is_on, like.dtype if dtype is None else dtype_of(dtype))
 
 

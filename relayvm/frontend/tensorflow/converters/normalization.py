@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.recipes.normalization import moments
+from relayvm.frontend.recipes.reductions import moments
+from relayvm.frontend.tensorflow.converters.windows import spatial
 from relayvm.frontend.tensorflow.registry import converts
-from relayvm.frontend.tensorflow.windows import spatial
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops.helpers import checked_shape, in_dtype, size_value
 from relayvm.ops.nn.normalization import batch_norm, lrn

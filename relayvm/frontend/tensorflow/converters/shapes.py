@@ -1,25 +1,29 @@
-"""Operators that report a shape, or change it without moving elements past each other."""
+"""Operators that report a shape, change it without moving elements, or make a tensor of one."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import with_axis
+from relayvm.frontend.operands import as_scalar, with_axis
 from relayvm.frontend.recipes import reshaping
 from relayvm.frontend.tensorflow.registry import converts
+from relayvm.frontend.tensorflow.values import supported
+from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation
-from relayvm.ops import shape as ops
+from relayvm.ops import elementwise as ops
+from relayvm.ops import shape as shaping
 from relayvm.ops.creation import from_sizes
+from relayvm.ops.helpers import in_dtype, widened
 
 
 @converts("Shape", "VariableShape")
 def shape_of(block: Builder, /, x: Expr, *, out_type: str) -> Expr:
     """The operator is expanded here, as folding it to sizes would lose its check that they fit."""
-    return creation.shape_of.expand(block, [x], {"dtype": out_type})
+    return creation.shape_of.expand(block, [x], Attrs({"dtype": out_type}))
 
 
 @converts("ShapeN")
@@ -29,7 +33,7 @@ def shapes_of(block: Builder, /, values: Sequence[Expr], *, out_type: str) -> li
 
 @converts("Size")
 def size(block: Builder, /, x: Expr, *, out_type: str) -> Expr:
-    return creation.ndarray_size.expand(block, [x], {"dtype": out_type})
+    return creation.ndarray_size.expand(block, [x], Attrs({"dtype": out_type}))
 
 
 @converts("Rank")
@@ -44,7 +48,7 @@ def reshape(block: Builder, /, x: Expr, shape: Expr) -> Expr:
 
 @converts("ExpandDims")
 def expand_dims(block: Builder, /, x: Expr, axis: Expr) -> Expr:
-    return with_axis(block, axis, x.rank + 1, lambda at: ops.expand_dims(x, at))
+    return with_axis(block, axis, x.rank + 1, lambda at: shaping.expand_dims(x, at))
 
 
 @converts("Squeeze")
@@ -54,7 +58,7 @@ def squeeze(x: Expr, *, squeeze_dims: Sequence[int]) -> Expr:
             f"without axes, the rank of the result depends on the sizes in {x.checked_type}; "
             "name the axes in tf.squeeze, or fix those sizes with shape="
         )
-    return ops.squeeze(x, sorted(set(squeeze_dims)) or None)
+    return shaping.squeeze(x, sorted(set(squeeze_dims)) or None)
 
 
 @converts("BroadcastTo")
@@ -71,3 +75,54 @@ def broadcast_args(block: Builder, /, a: Expr, b: Expr) -> Expr:
     # The result stays outside the check, so that later steps still see its sizes.
     block.require(fits, f"cannot broadcast the shapes {shapes[0]} and {shapes[1]}")
     return from_sizes(common, [len(common)], a.dtype)
+
+
+@converts("Fill")
+def fill(block: Builder, /, dims: Expr, value: Expr) -> Expr:
+    return creation.full(as_scalar(value), block.read_sizes(dims, "n", signed=False))
+
+
+@converts("Empty")
+def empty(block: Builder, /, shape: Expr, *, dtype: str, init: bool) -> Expr:
+    return creation.zeros(block.read_sizes(shape, "n", signed=False), supported(dtype))
+
+
+@converts("ZerosLike")
+def zeros_like(x: Expr) -> Expr:
+    return creation.zeros(x.shape, x.dtype)
+
+
+@converts("OnesLike")
+def ones_like(x: Expr) -> Expr:
+    return creation.ones(x.shape, x.dtype)
+
+
+@converts("Range")
+def range_(block: Builder, /, start: Expr, limit: Expr, delta: Expr) -> Expr:
+    start, limit, delta = (block.emit(as_scalar(bound)) for bound in (start, limit, delta))
+    is_valid = ops.where(delta > 0, start <= limit, ops.logical_and(delta < 0, start >= limit))
+    block.require(is_valid, "the step of a range must lead from its start to its limit")
+    if start.dtype not in dtypes.FLOATS:
+        result: Expr = creation.arange.define(block, start, limit, delta, dtype=start.dtype)
+        return result
+    # TensorFlow counts the steps in the range's own precision, where float64 may give one more.
+    steps = ops.ceil((limit - start) / delta).astype("int64")
+    return start + creation.iota(block.read_size(steps, "n", signed=False), start.dtype) * delta
+
+
+@converts("LinSpace")
+def lin_space(block: Builder, /, start: Expr, stop: Expr, num: Expr) -> Expr:
+    count = block.read_size(num, "n", signed=False)
+    block.require(count > 0, "needs at least one point")
+    first, last = (widened(as_scalar(bound)) for bound in (start, stop))
+    gaps = ops.maximum(creation.from_sizes([count - 1]), 1)
+    places = creation.iota(count)
+    points = first + places.astype(first.dtype) * ((last - first) / gaps.astype(first.dtype))
+    return in_dtype(ops.where(ops.equal(places, gaps), last, points), start.dtype)
+
+
+@converts("OneHot")
+def one_hot(
+    block: Builder, /, indices: Expr, depth: Expr, on: Expr, off: Expr, *, axis: int
+) -> Expr:
+    return creation.one_hot(indices, on, off, block.read_size(depth, "depth", signed=False), axis)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from relayvm import dtypes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import constant, take_one, with_axis
-from relayvm.frontend.recipes.unique import distinct
+from relayvm.frontend.recipes.indexing import distinct
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr, Tuple
 from relayvm.ops import elementwise as ops

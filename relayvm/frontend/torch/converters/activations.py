@@ -6,12 +6,11 @@ import math
 from collections.abc import Callable
 
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.precision import in_floats
+from relayvm.frontend.operands import in_floats
 from relayvm.frontend.recipes import activations
-from relayvm.frontend.torch.axes import at_least_1d
 from relayvm.frontend.torch.converters.elementwise import scaled, unary
 from relayvm.frontend.torch.registry import Node, converts
-from relayvm.frontend.torch.values import Number, as_tensor
+from relayvm.frontend.torch.values import Number, as_tensor, at_least_1d
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise as ops
 from relayvm.ops.helpers import in_dtype, in_shape, widened

@@ -10,9 +10,8 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import move_axis
 from relayvm.frontend.recipes import slicing
 from relayvm.frontend.recipes.reshaping import flat, merge_axes, permuted
-from relayvm.frontend.torch.axes import at_least_1d, axis_of
 from relayvm.frontend.torch.registry import converts
-from relayvm.frontend.torch.values import Number, as_tensor
+from relayvm.frontend.torch.values import Number, as_tensor, at_least_1d, axis_of
 from relayvm.ir.expr import Expr
 from relayvm.ops import shape, slices
 from relayvm.ops.helpers import in_shape

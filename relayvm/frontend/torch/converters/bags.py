@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.recipes import scattering
-from relayvm.frontend.recipes.indexing import look_up
+from relayvm.frontend.recipes.indexing import (
+    combine_segments,
+    look_up,
+    require_rising,
+    segments_or_zero,
+)
 from relayvm.frontend.torch.registry import Node, converts, name_of
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
@@ -23,7 +27,7 @@ def _bag_of_each(block: Builder, offsets: Expr, indices: Expr) -> Expr:
     first = strided_slice(starts, [0], [1])
     fits = ops.logical_and(all_(ops.equal(first, 0)), all_(starts <= from_sizes([length])))
     block.require(fits, "the offsets must start at 0, and stay within the indices")
-    scattering.require_rising(block, starts, "the offsets are not in order")
+    require_rising(block, starts, "the offsets are not in order")
     return searchsorted(starts, iota(length), right=True, dtype="int64") - 1
 
 
@@ -55,5 +59,5 @@ def embedding_bag(
     rows = widened(look_up(weight, indices))
     if per_sample_weights is not None:
         rows *= expand_dims(widened(block.expect(per_sample_weights, indices.shape)), 1)
-    combine = scattering.segments_or_zero if mode else scattering.combine_segments
+    combine = segments_or_zero if mode else combine_segments
     return [combine(block, rows, bags, count, _MODES[mode])]

@@ -1,4 +1,7 @@
-"""Operators that make tensors from sizes and scalars. What PyTorch leaves unset is 0 here."""
+"""Operators that make tensors from sizes and scalars, or draw them at random.
+
+What PyTorch leaves unset is 0 here. Draws are new each time a node runs, whatever PyTorch's seed.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +10,16 @@ from collections.abc import Sequence
 from relayvm import dtypes, sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import as_scalar
-from relayvm.frontend.recipes import diagonals
+from relayvm.frontend.recipes import random, slicing
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation
 from relayvm.ops import elementwise as ops
+from relayvm.ops.helpers import in_dtype, in_shape
+from relayvm.ops.random import entropy, fractions
 from relayvm.ops.reduction import all_
+from relayvm.ops.sorting import topk
 from relayvm.sizes import Size, Symbolic
 
 
@@ -107,7 +113,7 @@ def linspace(node: Node, /, start: Number, end: Number, steps: Size, *, dtype: s
 
 @converts("eye", "eye.m")
 def eye(rows: Size, columns: Size | None = None, *, dtype: str | None) -> Expr:
-    return diagonals.eye(rows, rows if columns is None else columns)
+    return slicing.eye(rows, rows if columns is None else columns)
 
 
 @converts("one_hot")
@@ -116,3 +122,56 @@ def one_hot(block: Builder, /, indices: Expr, classes: Size) -> Expr:
     fits = all_(ops.logical_and(indices >= 0, indices < as_tensor(classes, indices.dtype)))
     block.require(fits, "a class is negative, or not below the number of classes")
     return creation.one_hot(indices, as_tensor(1, "int64"), as_tensor(0, "int64"), classes)
+
+
+def _shape(given: Expr | Sequence[Size]) -> Sequence[Size]:
+    return given.shape if isinstance(given, Expr) else given
+
+
+@converts("rand", "rand_like")
+def uniform(node: Node, /, like: Expr | Sequence[Size], *, dtype: str | None) -> Expr:
+    return fractions(entropy(), _shape(like), node.dtype)
+
+
+@converts("randn", "randn_like")
+def normal(node: Node, /, like: Expr | Sequence[Size], *, dtype: str | None) -> Expr:
+    return random.normal(entropy(), _shape(like), node.dtype)
+
+
+@converts("randint.low")
+def integers(
+    block: Builder, /, low: Size, high: Size, shape: Sequence[Size], *, dtype: str | None
+) -> Expr:
+    start = block.checked(as_tensor(low, "int64"), sizes.less(low, high), "low must be below high")
+    return random.integers(entropy(), shape, start, as_tensor(high, "int64"))
+
+
+@converts("randint")
+def integers_below(
+    block: Builder, /, high: Size, shape: Sequence[Size], *, dtype: str | None
+) -> Expr:
+    return integers(block, 0, high, shape, dtype=dtype)
+
+
+@converts("randperm")
+def permutation(length: Size, *, dtype: str | None) -> Expr:
+    return random.permutation(entropy(), length)
+
+
+@converts("bernoulli", "bernoulli.p")
+def bernoulli(x: Expr, chance: float | None = None) -> Expr:
+    chances = as_tensor(x if chance is None else chance, "float64")
+    return fractions(entropy(), x.shape, "float64") < chances
+
+
+@converts("multinomial")
+def multinomial(weights: Expr, count: Size, replacement: bool) -> Expr:
+    *batch, classes = weights.shape
+    rows = in_shape(in_dtype(weights, "float64"), [sizes.product(batch), classes])
+    if replacement:
+        drawn = random.categorical(entropy(), ops.log(rows), count)
+    else:
+        # A race: each class arrives after an exponential wait, whose rate is its weight.
+        waits = -ops.log(fractions(entropy(), rows.shape, "float64")) / rows
+        drawn = topk(waits, count, -1, "indices", is_ascend=True, dtype="int64", allowzero=True)
+    return in_shape(drawn, [*batch, count])

@@ -1,18 +1,20 @@
-"""Arithmetic on corresponding elements. Operands are promoted to the dtype of the result."""
+"""Arithmetic, logic and casts on corresponding elements. Operands are promoted as in PyTorch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from relayvm import dtypes
 from relayvm.errors import ParseError
-from relayvm.frontend.precision import in_floats
+from relayvm.frontend.operands import in_floats
 from relayvm.frontend.recipes.activations import UNARY
+from relayvm.frontend.recipes.bits import join_bits, same_bits, split_bits
 from relayvm.frontend.torch.registry import Node, converts
-from relayvm.frontend.torch.values import Number, as_tensor
+from relayvm.frontend.torch.values import Number, as_tensor, cast
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.helpers import in_dtype, widened
+from relayvm.ops.helpers import in_dtype, in_shape, widened
 
 
 def unary(names: str, operator: Callable[[Expr], Expr]) -> None:
@@ -174,3 +176,72 @@ def lerp(start: Expr, end: Expr, weight: Number) -> Expr:
     start, end = widened(start), widened(end)
     share, gap = as_tensor(weight, start.dtype), end - start
     return ops.where(ops.abs_(share) < 0.5, start + share * gap, end - (1 - share) * gap)
+
+
+def _comparison(name: str, operator: Callable[[Expr, Expr], Expr]) -> None:
+    @converts(f"{name}.Tensor", f"{name}.Scalar")
+    def convert(node: Node, /, a: Number, b: Number) -> Expr:
+        dtype = node.common_dtype
+        return operator(as_tensor(a, dtype), as_tensor(b, dtype))
+
+
+def _test(name: str, operator: Callable[[Expr], Expr]) -> None:
+    @converts(name)
+    def convert(x: Expr) -> Expr:
+        return operator(x)
+
+
+_comparison("eq", ops.equal)
+_comparison("ge", ops.greater_equal)
+_comparison("gt", ops.greater)
+_comparison("le", ops.less_equal)
+_comparison("lt", ops.less)
+_comparison("ne", ops.not_equal)
+
+_test("isfinite", ops.isfinite)
+_test("isinf", ops.isinf)
+_test("isnan", ops.isnan)
+
+unary("bitwise_not", ops.bitwise_not)
+unary("logical_not", ops.logical_not)
+
+binary("logical_and", ops.logical_and)
+binary("logical_or", ops.logical_or)
+binary("logical_xor", ops.logical_xor)
+binary("bitwise_and.Tensor bitwise_and.Scalar __and__.Tensor __and__.Scalar", ops.bitwise_and)
+binary("bitwise_or.Tensor bitwise_or.Scalar __or__.Tensor __or__.Scalar", ops.bitwise_or)
+binary("bitwise_xor.Tensor bitwise_xor.Scalar __xor__.Tensor __xor__.Scalar", ops.bitwise_xor)
+binary("bitwise_left_shift.Tensor __lshift__.Tensor __lshift__.Scalar", ops.left_shift)
+binary("bitwise_right_shift.Tensor __rshift__.Tensor __rshift__.Scalar", ops.right_shift)
+
+
+@converts("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")
+def where(node: Node, /, condition: Expr, a: Number, b: Number) -> Expr:
+    condition = in_dtype(condition, "bool")
+    return ops.where(condition, as_tensor(a, node.dtype), as_tensor(b, node.dtype))
+
+
+@converts("masked_fill.Scalar", "masked_fill.Tensor")
+def masked_fill(node: Node, /, x: Expr, mask: Expr, value: Number) -> Expr:
+    return where(node, mask, value, x)
+
+
+@converts("_to_copy", "to.dtype", "to.dtype_layout", "to.device", "type_as")
+def to(node: Node, /, x: Expr, *how: Any, dtype: str | None = None, copy: bool = False) -> Expr:
+    """However the dtype is asked for, the node states it."""
+    return cast(x, node.dtype)
+
+
+@converts("view.dtype")
+def view_as_dtype(x: Expr, dtype: str) -> Expr:
+    """The last axis grows or shrinks to hold the same bytes."""
+    old, new = dtypes.itemsize(x.dtype), dtypes.itemsize(dtype)
+    if old == new:
+        return same_bits(x, dtype)
+    *leading, length = x.shape
+    if old > new:
+        return in_shape(split_bits(x, dtype), [*leading, length * (old // new)])
+    return join_bits(in_shape(x, [*leading, length // (new // old), new // old]), dtype)
+
+
+converts("prims::convert_element_type")(cast)

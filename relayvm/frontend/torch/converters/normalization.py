@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.recipes.normalization import inverse_rms, moments
+from relayvm.frontend.recipes.reductions import inverse_rms, moments
 from relayvm.frontend.torch.registry import converts
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops.creation import zeros

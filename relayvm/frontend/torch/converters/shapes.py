@@ -8,9 +8,8 @@ from relayvm import sizes
 from relayvm.errors import TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.recipes import reshaping
-from relayvm.frontend.torch.axes import axis_of
 from relayvm.frontend.torch.registry import Node, converts
-from relayvm.frontend.torch.values import Number, as_tensor, cast
+from relayvm.frontend.torch.values import Number, as_tensor, axis_of, cast
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation
 from relayvm.ops import shape as ops

@@ -5,8 +5,8 @@ from __future__ import annotations
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import take_one
+from relayvm.frontend.recipes.indexing import distinct
 from relayvm.frontend.recipes.reshaping import flat
-from relayvm.frontend.recipes.unique import distinct
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr, TupleGetItem

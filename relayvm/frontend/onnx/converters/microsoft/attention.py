@@ -1,4 +1,4 @@
-"""Attention and MultiHeadAttention."""
+"""Attention in its several forms, and the rotary embedding that decoders use with it."""
 
 from __future__ import annotations
 
@@ -10,22 +10,26 @@ import numpy as np
 
 from relayvm import sizes
 from relayvm.errors import ParseError, UnsupportedError
-from relayvm.frontend.builder import Builder
+from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.converting import AttributeGroup
+from relayvm.frontend.onnx.converters import attention as standard
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import constant
+from relayvm.frontend.operands import constant, take_one
 from relayvm.frontend.recipes import attention as steps
+from relayvm.frontend.recipes.indexing import look_up
 from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Expr
-from relayvm.ops import elementwise
+from relayvm.ops import elementwise, reduction
 from relayvm.ops.core import require_rank
 from relayvm.ops.creation import iota
-from relayvm.ops.helpers import in_dtype, size_value
+from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, size_value
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.matmul import matmul
 from relayvm.ops.nn.normalization import softmax
-from relayvm.ops.shape import concatenate, expand_dims
+from relayvm.ops.nn.padding import padded
+from relayvm.ops.shape import broadcast_to, concatenate, expand_dims
+from relayvm.ops.slices import split
 from relayvm.sizes import Size
 
 
@@ -161,3 +165,167 @@ def multi_head_attention(
     heads = (as_heads(query, 0), keys, values)
     result, scores = _attend(block, heads, past_count, key_padding_mask, attention_bias, how)
     return [result, keys, values, scores]
+
+
+@converts("RotaryEmbedding", domain=DOMAIN)
+def rotary_embedding(
+    x: Expr,
+    position_ids: Expr,
+    cos: Expr,
+    sin: Expr,
+    *,
+    interleaved: bool = False,
+    is_packed_batching: bool = False,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Expr:
+    if is_packed_batching or scale != 1:
+        raise UnsupportedError("is_packed_batching and a scale are not supported")
+    require_rank(x, 3, "data", or_more=True)
+    require_rank(cos, 2, "a table of cosines")
+    if position_ids.rank < 2:  # It is the position of the first token.
+        position_ids = in_shape(position_ids, (1, 1)) + iota(x.shape[-2], position_ids.dtype)
+    if rotary_embedding_dim:
+        # ONNX Runtime takes a wider table as rows of this width, laid end to end.
+        pairs = rotary_embedding_dim // 2
+        cos, sin = (in_shape(t, (sizes.product(t.shape) // pairs, pairs)) for t in (cos, sin))
+    return standard.rotary_embedding(
+        x,
+        cos,
+        sin,
+        position_ids,
+        interleaved=interleaved,
+        rotary_embedding_dim=rotary_embedding_dim,
+        num_heads=num_heads or sizes.floor_divide(x.shape[-1], 2 * cos.shape[1]),
+    )
+
+
+def _cached(past: Expr | None, new: Expr, used: Expr, capacity: Size) -> Expr:
+    """For each batch entry, the `used` rows of `past`, then `new`, then zeros."""
+    slots, kept = iota(capacity), 0 if past is None else past.shape[2]
+    sources = elementwise.where(slots < used, slots, slots - used + size_value(kept, "int64"))
+    rows = take(steps.after_past(past, new), sources, 2, batch_dims=1)
+    is_filled = slots < used + size_value(new.shape[2], "int64")
+    return elementwise.where(in_shape(is_filled, (used.shape[0], 1, capacity, 1)), rows, 0)
+
+
+def _harmless_padding(new: Expr, used: Expr, lengths: Expr) -> Expr:
+    """`new` with no NaN or infinity in its padding, from where a weight of 0 would spread it."""
+    is_real = steps.query_positions(new.shape[2], steps.per_batch(used)) < steps.per_batch(lengths)
+    return elementwise.where(elementwise.logical_or(is_real, elementwise.isfinite(new)), new, 0)
+
+
+def _positions(given: Expr | None, start: Expr, count: Size, is_prompt: Size) -> Expr:
+    """A first prompt counts on from the first of the given positions, whatever the others are."""
+    if given is None:
+        return start + iota(count)
+    given = checked_shape(given, (start.shape[0], count), "position_ids")
+    counted = take_one(take_one(given, 0), 0) + iota(count, given.dtype)
+    return elementwise.where(as_condition(is_prompt), counted, given)
+
+
+def _with_sink(scores: Expr, sink: Expr) -> Expr:
+    """The softmax over the scores and one more for each head, whose share goes to no key."""
+    extra = in_shape(in_dtype(sink, scores.dtype), (sizes.product(sink.shape), 1, 1))
+    column = broadcast_to(steps.grouped_like(extra, scores), (*scores.shape[:-1], 1))
+    return steps.features(softmax(concatenate([scores, column], -1)), 0, scores.shape[-1])
+
+
+@converts("GroupQueryAttention", domain=DOMAIN)
+def group_query_attention(
+    block: Builder,
+    /,
+    query: Expr,
+    key: Expr | None,
+    value: Expr | None,
+    past_key: Expr | None,
+    past_value: Expr | None,
+    seqlens_k: Expr,
+    total_sequence_length: Expr,
+    cos: Expr | None = None,
+    sin: Expr | None = None,
+    position_ids: Expr | None = None,
+    attention_bias: Expr | None = None,
+    head_sink: Expr | None = None,
+    *,
+    kv_num_heads: int,
+    num_heads: int,
+    causal: bool = True,
+    do_rotary: int = 0,
+    local_window_size: int = -1,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    smooth_softmax: int = -1,
+    softcap: float = 0.0,
+) -> list[Expr]:
+    """Batch entries differ in length, and the past may be a buffer with room to spare.
+
+    A layer that shares another's cache has no keys of its own: they are all in the past already.
+    """
+    if key is None or value is None:
+        packed = steps.split_heads(query, num_heads + 2 * kv_num_heads)
+        query, key, value = block.fields(split(packed, [num_heads, num_heads + kv_num_heads], 1))
+    else:
+        query = steps.split_heads(query, num_heads)
+        key, value = (steps.split_heads(x, kv_num_heads) for x in (key, value))
+    batch, _, count, _ = query.shape
+    total = block.read_size(total_sequence_length, "total", signed=False)
+    capacity = total if past_key is None else sizes.maximum(total, past_key.shape[2])
+
+    # A first prompt starts at position 0, and may be padded on the right.
+    is_prompt, added = sizes.equal(count, total), key.shape[2]
+    lengths = in_shape(seqlens_k.astype("int64"), (batch, 1)) + 1
+    start = (lengths - size_value(count, "int64")) * size_value(1 - is_prompt, "int64")
+    has_keys = sizes.equal(added, count)
+    start = block.checked(
+        start, has_keys | sizes.equal(added, 0), "there must be a key for each query, or none"
+    )
+    used = elementwise.where(as_condition(has_keys), start, lengths)
+    room = size_value(0 if past_key is None else past_key.shape[2], "int64")
+    fits = elementwise.logical_and(used <= room, lengths <= size_value(total, "int64"))
+    is_valid = reduction.all_(
+        elementwise.logical_and(fits, elementwise.logical_and(start >= 0, lengths > 0))
+    )
+    used = block.checked(used, is_valid, "seqlens_k does not fit the past and the total length")
+
+    if do_rotary == 1:
+        if cos is None or sin is None:
+            raise ParseError("do_rotary needs the tables of cosines and sines")
+        require_rank(cos, 2, "a table of cosines")
+        positions, width = _positions(position_ids, start, count, is_prompt), 2 * cos.shape[1]
+
+        def rotated(x: Expr, *tables: Expr) -> Expr:
+            cosines, sines = (look_up(t, narrow(positions, 1, 0, x.shape[2])) for t in tables)
+            return steps.rotated(x, cosines, sines, rotary_interleaved == 1, width)
+
+        query, key = (rotated(x, cos, sin) for x in (query, key))
+    key, value = (
+        _cached(past, _harmless_padding(new, used, lengths), used, capacity)
+        for past, new in ((past_key, key), (past_value, value))
+    )
+
+    if head_sink is None and smooth_softmax == 1:
+        head_sink = constant(0, query.dtype)
+    keys, queries = iota(capacity), steps.query_positions(count, steps.per_batch(start))
+    last = steps.per_batch(lengths) - 1
+    last = elementwise.minimum(last, queries) if causal else last
+    conditions = [keys <= last]
+    if local_window_size >= 0:
+        # Only for padding do these differ. ONNX Runtime has a kernel for each, and chooses so.
+        end = last if causal and (softcap > 0 or head_sink is not None) else queries
+        conditions.append(keys > end - local_window_size)
+    scores = steps.capped(steps.scaled_scores(query, key, scale or None), softcap)
+    if attention_bias is not None:
+        require_rank(attention_bias, 4, "a bias")
+        given = checked_shape(attention_bias, (*attention_bias.shape[:3], total), "the bias")
+        widths = [(0, 0)] * 3 + [(0, capacity - total)]
+        attention_bias = padded(in_dtype(given, scores.dtype), widths)
+    bias = steps.masked(attention_bias, conditions, scores.dtype)
+    assert bias is not None
+    scores = steps.biased(scores, bias)
+    probabilities = softmax(scores) if head_sink is None else _with_sink(scores, head_sink)
+    result = steps.weighted(probabilities, value)
+    if attention_bias is not None or local_window_size >= 0:
+        result = steps.zero_if_blind(result, bias)
+    return [in_dtype(steps.merge_heads(result), query.dtype), key, value]

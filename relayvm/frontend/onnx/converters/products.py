@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.recipes.products import product
+from relayvm.frontend.recipes.products import contraction, product
 from relayvm.ir.expr import Expr
 from relayvm.ops.nn import matmul
 
@@ -24,3 +24,8 @@ def gemm(
     result = matmul.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB))
     result = result if alpha == 1 else result * alpha
     return result if c is None or beta == 0 else result + (c if beta == 1 else c * beta)
+
+
+@converts("Einsum")
+def einsum(*operands: Expr, equation: str) -> Expr:
+    return contraction(operands, equation)

@@ -1,25 +1,79 @@
-"""Operators that write at indices. On the CPU a negative index is an error."""
+"""Operators that read or write at indices, or find them. On the CPU none may be negative."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relayvm import sizes
+import ml_dtypes
+
+from relayvm import dtypes, sizes
+from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import as_scalar, constant
-from relayvm.frontend.recipes.indexing import coordinates_first, from_start, positions
+from relayvm.frontend.operands import as_scalar, constant, with_axis
+from relayvm.frontend.recipes.indexing import (
+    combine_segments,
+    coordinates_first,
+    from_start,
+    look_up,
+    positions,
+    require_rising,
+    segment_sizes,
+    segments_or_zero,
+)
 from relayvm.frontend.recipes.reshaping import expanded, flat, merge_axes
-from relayvm.frontend.recipes.scattering import combine_segments, require_rising
 from relayvm.frontend.recipes.slicing import concatenate
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops import indexing, sparse
+from relayvm.ops import indexing, sorting, sparse
 from relayvm.ops.creation import from_sizes, full, iota, ones, zeros
 from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.indexing import take
 from relayvm.ops.reduction import all_, max_
 from relayvm.ops.shape import expand_dims
+
+_REDUCTIONS = {"Sum": "add", "Prod": "mul", "Min": "min", "Max": "max"}
+
+
+@converts("GatherV2")
+def gather_along(block: Builder, /, x: Expr, indices: Expr, axis: Expr, *, batch_dims: int) -> Expr:
+    chosen = from_start(indices)
+    return with_axis(
+        block, axis, x.rank, lambda at: indexing.take(x, chosen, at, batch_dims, "raise")
+    )
+
+
+@converts("Gather", "ResourceGather")
+def gather(
+    x: Expr, indices: Expr, *, validate_indices: bool, batch_dims: int = 0, dtype: str = ""
+) -> Expr:
+    shared = batch_dims + indices.rank * (batch_dims < 0)
+    return indexing.take(x, from_start(indices), shared, shared, "raise")
+
+
+@converts("GatherNd", "ResourceGatherNd")
+def gather_nd(x: Expr, indices: Expr, *, dtype: str = "") -> Expr:
+    return indexing.gather_nd(x, coordinates_first(from_start(indices)))
+
+
+@converts("Where")
+def where(condition: Expr) -> Expr:
+    return indexing.argwhere(condition, "int64")
+
+
+@converts("ListDiff")
+def list_diff(block: Builder, /, x: Expr, y: Expr, *, out_idx: str) -> list[Expr]:
+    if (x.rank, y.rank) != (1, 1):
+        raise TypeCheckError(f"expected vectors, but got {x.checked_type} and {y.checked_type}")
+    ordered = sorting.sort(y)
+    is_absent = ops.equal(*(sorting.searchsorted(ordered, x, right) for right in (False, True)))
+    kept = positions(block, ops.logical_or(is_absent, ops.not_equal(x, x)))
+    return [indexing.take(x, kept, 0), in_dtype(kept, out_idx)]
+
+
+@converts("UnravelIndex")
+def unravel_index(indices: Expr, dims: Expr) -> Expr:
+    return indexing.unravel_index(indices, dims)
 
 
 def _written(x: Expr, indices: Expr, updates: Expr, how: str) -> Expr:
@@ -128,3 +182,60 @@ def stitch(block: Builder, /, indices: Sequence[Expr], parts: Sequence[Expr]) ->
 @converts("SparseReshape")
 def sparse_reshape(indices: Expr, shape: Expr, new_shape: Expr) -> Expr:
     return sparse.sparse_reshape(indices, shape, new_shape)
+
+
+def _unsorted(name: str, how: str) -> None:
+    @converts(f"UnsortedSegment{name}", f"Segment{name}V2")
+    def convert(block: Builder, /, x: Expr, ids: Expr, num_segments: Expr) -> Expr:
+        count, start = block.read_size(num_segments, "segments", signed=False), None
+        if x.dtype in dtypes.FLOATS and how in ("min", "max"):
+            # An empty segment gives the most extreme number, and not infinity.
+            limits = ml_dtypes.finfo(dtypes.to_numpy(x.dtype))  # type: ignore[no-untyped-call]
+            start = constant(limits.max if how == "min" else limits.min, x.dtype)
+        return in_dtype(combine_segments(block, x, ids, count, how, start), x.dtype)
+
+
+def _in_order(block: Builder, x: Expr, ids: Expr, num_segments: Expr | None, how: str) -> Expr:
+    ids = block.emit(in_dtype(from_start(block.expect(ids, x.shape[:1])), "int64"))
+    require_rising(block, ids, "the segment ids are not in order")
+    needed = ops.maximum(max_(ids), -1) + 1 if num_segments is None else num_segments
+    count = block.read_size(needed, "segments", signed=False)
+    if how in ("add", "mul"):
+        result = combine_segments(block, x, ids, count, how)
+    elif how == "sqrt_n":
+        totals = combine_segments(block, x, ids, count, "add")
+        counts = ops.maximum(segment_sizes(block, ids, count, x.rank), 1)
+        result = totals / ops.sqrt(counts.astype(totals.dtype))
+    else:
+        result = segments_or_zero(block, x, ids, count, how)
+    return in_dtype(result, x.dtype)
+
+
+def _sorted(name: str, how: str) -> None:
+    @converts(f"Segment{name}")
+    def convert(block: Builder, /, x: Expr, ids: Expr) -> Expr:
+        return _in_order(block, x, ids, None, how)
+
+
+def _sparse(name: str, how: str) -> None:
+    @converts(f"SparseSegment{name}", f"SparseSegment{name}WithNumSegments")
+    def convert(
+        block: Builder,
+        /,
+        x: Expr,
+        indices: Expr,
+        ids: Expr,
+        num_segments: Expr | None = None,
+        *,
+        sparse_gradient: bool = False,
+    ) -> Expr:
+        return _in_order(block, look_up(x, indices), ids, num_segments, how)
+
+
+for _name, _how in _REDUCTIONS.items():
+    _unsorted(_name, _how)
+    _sorted(_name, _how)
+_sorted("Mean", "mean")
+_sparse("Sum", "add")
+_sparse("Mean", "mean")
+_sparse("SqrtN", "sqrt_n")
