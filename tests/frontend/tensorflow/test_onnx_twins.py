@@ -165,7 +165,8 @@ WANTED = {
     pointwise: {"packed_conv": 1},
     strided: {"packed_conv": 1},
     dilated: {"packed_conv": 1},
-    winograd: {"winograd_input": 1, "packed_matmul": 1, "packed_conv": 1, "winograd_output": 1},
+    # No tile is inexact, so the direct convolution that would redo one is not launched.
+    winograd: {"winograd_input": 1, "packed_matmul": 1, "winograd_output": 1},
     depthwise: {"conv2d": 1},
     dense: {"packed_matmul": 1},
     self_attention: ATTENTION,
