@@ -26,7 +26,7 @@ from relayvm.ops.core.operator import Composite, Integers, composite, op
 from relayvm.ops.core.requirements import require
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import Array
-from relayvm.sizes import Size
+from relayvm.sizes import Size, Symbol
 
 
 def read_size(block: BlockBuilder, tensor: Expr, what: str) -> Size:
