@@ -193,7 +193,8 @@ def test_attention_is_one_kernel(gpu, width, flags):
         mask = np.where(normal(b, n, m) > 1, -np.inf, 0).astype("float32")
         mask[-1, -1] = -np.inf
         feeds.append([normal(b, n, 20), normal(b, m, 20), normal(b, m, width), mask])
-    assert agrees(gpu, module, feeds, flags=flags).stats["kernels"] == 1
+    # One form is for very many keys, and sizes choose which of the two runs.
+    assert agrees(gpu, module, feeds, flags=flags).stats["kernels"] == 2
 
 
 @pytest.mark.parametrize("block", [(16, 1), (2, 4)])
@@ -214,4 +215,15 @@ def test_a_long_product_keeps_its_digits(gpu, side):
     feeds = [
         [np.full((side, k), 0.7, "float32"), np.ones((k, side * 4), "float32")] for k in (5, 70_001)
     ]
+    agrees(gpu, module, feeds, has="double")
+
+
+def test_attention_over_many_keys_keeps_its_digits(gpu):
+    module = program(
+        "nn.matmul(nn.softmax(nn.matmul(%q, %k)), %v)",
+        q="(m, 2), float32",
+        k="(2, n), float32",
+        v="(n, 3), float32",
+    )
+    feeds = [[np.full(s, 0.7, "float32") for s in [(1, 2), (2, n), (n, 3)]] for n in (5, 33_001)]
     agrees(gpu, module, feeds, has="double")

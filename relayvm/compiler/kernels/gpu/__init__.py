@@ -44,6 +44,6 @@ def _plans(results: Sequence[Tensor], outputs: Sequence[Buffer], gpu: Gpu) -> li
         return [plan_map(space)]
     # Tiles of eight-byte weights would not fit in shared memory.
     if (attention := find_attention(space)) and dtypes.itemsize(attention.scores.total.dtype) <= 4:
-        return [plan_attention(space, attention, gpu)]
+        return plan_attention(space, attention, gpu)
     space = space.without_divisions()
     return plan_contraction(space, gpu) or plan_any_reductions(space)

@@ -7,19 +7,21 @@ pass computes the scores again, a stretch at a time. Nothing here knows of softm
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
 from relayvm import sizes
 from relayvm.compiler.analysis.patterns import Attention
 from relayvm.compiler.analysis.space import Space, at_row, reductions_in, volume
 from relayvm.compiler.kernels.evaluate import combine
-from relayvm.compiler.kernels.gpu.grid import THREAD, THREADS, WARP, Grid, Plan, wide
+from relayvm.compiler.kernels.gpu.grid import THREAD, THREADS, WARP, Grid, Plan, either, wide
 from relayvm.compiler.kernels.gpu.matrices import Matrices, Tile
 from relayvm.compiler.kernels.gpu.staging import Operand, Stage
 from relayvm.compiler.kernels.gpu.tiles import RUN, Sums, Tiling
 from relayvm.compiler.target import Gpu
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Load, Reduce, Scalar, extent_of, guard, identity_of
+from relayvm.kernel.tensor import MAX_PLAIN_SUM
 from relayvm.sizes import Size, Symbol
 
 _QUERIES = 32
@@ -28,16 +30,20 @@ _NARROW = Tiling((_QUERIES, 64), each=(4, 4), step=64, slots=2)
 _ROWS_PER_WARP = _QUERIES * WARP // THREADS
 
 
-def plan_attention(space: Space, found: Attention, gpu: Gpu) -> Plan:
+def plan_attention(space: Space, found: Attention, gpu: Gpu) -> list[Plan]:
     mix = found.mix.product
     matrices = Matrices(space, mix.total, found.batch, found.rows, (mix.column,))
     tiling = _WIDE if sizes.prove(extent_of(mix.column) > _NARROW.shape[1]) else _NARROW
     stretch = _WIDE.shape[1] * (3 if gpu.is_recent else 1)  # What shared memory has room for.
 
-    def emit(grid: Grid, block: Size) -> None:
-        _Block(found, matrices.tile(grid, block, tiling.shape), stretch).emit(tiling)
+    def plans(is_long: bool) -> list[Plan]:
+        def emit(grid: Grid, block: Size) -> None:
+            _Block(found, matrices.tile(grid, block, tiling.shape), stretch).emit(tiling, is_long)
 
-    return Plan(matrices.count(tiling.shape), emit)
+        return [Plan(matrices.count(tiling.shape), emit)]
+
+    is_long = extent_of(found.scores.column) > MAX_PLAIN_SUM
+    return either(is_long, partial(plans, True), partial(plans, False))
 
 
 class _Block:
@@ -50,14 +56,14 @@ class _Block:
         self._number = Symbol("i", extent=_ROWS_PER_WARP)
         self._row, self._column = THREAD // WARP * _ROWS_PER_WARP + self._number, Symbol("j")
 
-    def emit(self, tiling: Tiling) -> None:
+    def emit(self, tiling: Tiling, is_long: bool) -> None:
         total = self._found.scores.total
         score = self._scores[self._row, self._column].astype(total.dtype)
         weights = traversal.replace(self._found.weights, {total: score})
         weights = traversal.substitute(weights, self._tile.batch)
         while passes := [node for node in reductions_in(weights) if node.axes == (self._key,)]:
             weights = traversal.replace(weights, {passes[0]: self._reduce(passes[0])})
-        self._tile.finish(self._mix(weights, tiling).shared())
+        self._tile.finish(self._mix(weights, tiling, is_long).shared())
 
     @contextmanager
     def _stretches(self) -> Iterator[tuple[Size, Size]]:
@@ -118,7 +124,7 @@ class _Block:
             grid.store(totals, i, grid.across_lanes(node.operation, totals[i], WARP))
         return totals[i].astype(node.dtype)
 
-    def _mix(self, weights: Scalar, tiling: Tiling) -> Sums:
+    def _mix(self, weights: Scalar, tiling: Tiling, is_long: bool) -> Sums:
         grid, scores, dtype = self._grid, self._scores, self._dtype
 
         def place(part: Size, row: Size, k: Size) -> Load:
@@ -128,9 +134,10 @@ class _Block:
             values = self._tile.right(self._found.mix.product.right, [self._key])
             right = tiling.stage(grid, 1, values, dtype)
         sums = Sums(grid, tiling, Stage(None, place, _QUERIES, True), right, dtype)
-        with self._stretches() as (first, length):
+        adding = sums.in_parts() if is_long else nullcontext(sums.add)
+        with adding as add, self._stretches() as (first, length):
             padded = sizes.ceil_divide(length, tiling.step) * tiling.step
             with self._each_score(weights.astype(dtype), first, padded, 0) as (column, weight):
                 grid.store(scores, (self._row, column), weight)
-            sums.add(first, first + length)
+            add(first, first + length)
         return sums

@@ -25,6 +25,7 @@ from relayvm.kernel.tensor import MAX_PLAIN_SUM
 from relayvm.sizes import Size, Symbol
 
 _MIN_SIDE = 8  # A thinner product is bound by memory, and runs as a reduction.
+_PART = 4096  # Of a long sum, which the slices of a block share.
 _LARGE = Tiling((128, 128), each=(8, 8), step=16, slots=3)
 _MEDIUM = Tiling((64, 64), each=(8, 4), step=32, slots=3)
 _SMALL = Tiling((32, 32), each=(8, 4), step=64, slots=3)
@@ -99,7 +100,8 @@ def _on_cores(
         right = tiling.stage(grid, 1, tile.right(product.right, product.total.axes), dtype)
         sums = Sums(grid, tiling, left, right, dtype)
         if is_long:
-            sums.add_in_parts(matrices.depth)
+            with sums.in_parts() as add, grid.loop(sizes.ceil_divide(matrices.depth, _PART)) as n:
+                add(n * _PART, grid.define(sizes.minimum((n + 1) * _PART, matrices.depth)))
         else:
             sums.add(0, matrices.depth)
     tile.finish(sums.shared())

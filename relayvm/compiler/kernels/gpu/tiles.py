@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 
-from relayvm import dtypes, sizes
+from relayvm import dtypes
 from relayvm.compiler.kernels.gpu.grid import THREAD, THREADS, WIDEST_ACCESS, Grid
 from relayvm.compiler.kernels.gpu.staging import Operand, Pipeline, Stage
 from relayvm.kernel.scalar import Buffer, Load, Scalar, apply
 from relayvm.sizes import Size
 
 RUN = 4
-_PART = 4096  # Of a long sum, which the slices of a block share.
 _MAX_SUMS_TO_UNROLL = 32  # Beside runs along the depth of both operands, more would spill.
 
 
@@ -82,16 +82,20 @@ class Sums:
 
         Pipeline(grid, self._stages, tiling.step, tiling.slots).run(start, stop, multiply)
 
-    def add_in_parts(self, depth: Size) -> None:
-        """Like `add` from 0, for a sum so long that its parts must be totalled in float64."""
+    @contextmanager
+    def in_parts(self) -> Iterator[Callable[[Size, Size], None]]:
+        """Gives an `add` for each part of a sum so long that those must be totalled in float64."""
         grid = self._grid
-        totals = [grid.variable(0, "float64") for _ in self._sums]
-        with grid.loop(sizes.ceil_divide(depth, _PART)) as number:
-            self.add(number * _PART, grid.define(sizes.minimum((number + 1) * _PART, depth)))
-            for total, part in zip(totals, self._sums.values(), strict=True):
+        pairs = [(grid.variable(0, "float64"), part) for part in self._sums.values()]
+
+        def add_part(start: Size, stop: Size) -> None:
+            self.add(start, stop)
+            for total, part in pairs:
                 grid.assign(total, total + part.astype("float64"))
                 grid.assign(part, 0)
-        for total, part in zip(totals, self._sums.values(), strict=True):
+
+        yield add_part
+        for total, part in pairs:
             grid.assign(part, total.astype(self._dtype))
 
     def _add_run(self, part: Size, first: Size) -> None:
