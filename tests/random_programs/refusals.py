@@ -28,10 +28,10 @@ def result_without_failures(oracle, inputs, is_optimised):
         return None
     if not is_optimised and oracles[0].has_filled:
         return None  # Every step runs. Only one with an empty result may leave its data unchecked.
+    if any(each.may_skip_the_failure for each in oracles):
+        raise UndecidedError  # Even results that agree may rest on filler in place of sound values.
     if all(are_equal(a.value, b.value) for run in others for a, b in zip(first, run, strict=True)):
         return first
-    if any(each.may_skip_the_failure for each in oracles):
-        raise UndecidedError
     return None
 
 
