@@ -41,6 +41,12 @@ def itemsize(dtype: str) -> int:
     return 2 if dtype in HALVES else np.dtype(dtype).itemsize
 
 
+def bits(dtype: str) -> int:
+    """The bits that a value needs. A narrow one may leave some of its byte unused."""
+    is_narrow = dtype in NARROW
+    return int(next(filter(str.isdigit, dtype))) if is_narrow else 8 * itemsize(dtype)
+
+
 def limits(dtype: str) -> tuple[float, float]:
     """The least and the greatest value: the infinities for a float that is not narrow."""
     if dtype in FLOATS:

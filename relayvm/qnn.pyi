@@ -1,5 +1,6 @@
 # Generated from the definitions by `python -m tools.operator_page`.
 
+from collections.abc import Sequence
 from relayvm import qnn
 from relayvm.compat.operators import Operand
 from relayvm.ir.expr import Expr
@@ -18,12 +19,17 @@ def dense(data: Operand, weight: Operand, input_zero_point: Operand, kernel_zero
         out_dtype: str = "int32") -> Expr:
     """`nn.dense` of the operands less their zero points. Its scale is the product of theirs."""
 def dequantize(data: Operand, input_scale: Operand, input_zero_point: Operand, axis: int = -1,
-        out_dtype: str = "float32") -> Expr:
-    """`(data - zero_point) * scale`."""
+        out_dtype: str = "float32", block_size: int = 0,
+        levels: Sequence[float] | None = None) -> Expr:
+    """`(data - zero_point) * scale`. With 16 `levels`, each uint4 of `data` stands for one of them.
+    A scale or zero point is one value, a vector along `axis`, or a tensor of the data's rank that
+    broadcasts. With a `block_size`, that tensor has one value for so many positions on `axis`."""
 op = qnn
 def quantize(data: Operand, output_scale: Operand, output_zero_point: Operand, axis: int = -1,
-        out_dtype: str = "int8") -> Expr:
-    """`round(data / scale) + zero_point`, saturated."""
+        out_dtype: str = "int8", block_size: int = 0, rounding: str = "TONEAREST") -> Expr:
+    """`round(data / scale) + zero_point`, saturated. NaN gives the least value. Halves go away from
+    zero, or with "TOEVEN" to the even number. The scale and the zero point are shaped as for
+    `qnn.dequantize`."""
 def requantize(data: Operand, input_scale: Operand, input_zero_point: Operand,
         output_scale: Operand, output_zero_point: Operand, axis: int = -1, rounding: str = "None",
         compute_dtype: str = "None", out_dtype: str = "int8") -> Expr:

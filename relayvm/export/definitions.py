@@ -16,7 +16,7 @@ from relayvm.export import bits
 from relayvm.export.graph import Graph, Value
 from relayvm.export.scope import Scope
 from relayvm.kernel import scalar
-from relayvm.kernel.dots import DOTS
+from relayvm.kernel.idioms import meaning
 from relayvm.kernel.nest import Assign, Block, Define, For, If, Statement, Store, While
 from relayvm.kernel.scalar import (
     Apply,
@@ -120,6 +120,8 @@ class Grid(Scope):
             case Reduce():
                 return self._reduce(node)
         assert isinstance(node, Apply)
+        if (plainer := meaning(node)) is not None:
+            return self.value(plainer)
         if node.operation in _FORMULAS:
             return self.value(_FORMULAS[node.operation](*node.args))
         args = [self.values[arg] for arg in node.args]
@@ -191,7 +193,6 @@ def _log_in(base: float, x: Scalar) -> Scalar:
 _FORMULAS: Mapping[str, Callable[..., Scalar]] = {
     "decay": scalar.exp,
     "multiply_add": lambda a, b, c: a * b + c,
-    **{name: dot.meaning for name, dot in DOTS.items()},
     "trunc": lambda x: scalar.apply("copysign", scalar.floor(abs(x)), x),
     "copysign": lambda x, y: abs(x) * select(_is_negative(y), scalar.as_scalar(-1, x.dtype), 1),
     "expm1": lambda x: scalar.tanh(x / 2) * (scalar.exp(x) + 1),

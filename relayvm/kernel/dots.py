@@ -67,4 +67,5 @@ DOT4_BYTES = Dot(
         Instruction("vpmaddubsw", "avx2", max_weight=64, constants=1),
     ),
 )
-DOTS = {dot.name: dot for dot in (DOT2_INT16, DOT4_BYTES)}
+DOT4_INT8 = Dot("dot4_int8", "int8", "int8", ())
+DOTS = {dot.name: dot for dot in (DOT2_INT16, DOT4_BYTES, DOT4_INT8)}

@@ -58,7 +58,7 @@ def convert(value: Scalar, dtype: str) -> Scalar:
     if value.dtype == dtype:
         return value
     if value.dtype in dtypes.NARROW:
-        value = _decode(reinterpret(value, "uint8").astype("int64"), value.dtype)
+        value = _decode(reinterpret(value, "uint8").astype("int32"), value.dtype)
     if dtype not in dtypes.NARROW:
         return value.astype(dtype)
     return reinterpret(_encode(value, dtype).astype("uint8"), dtype)
@@ -74,15 +74,18 @@ def _exponent(bits: Scalar) -> Scalar:
 
 def _decode(code: Scalar, dtype: str) -> Scalar:
     if dtype in dtypes.NARROW_INTEGERS:
-        low, high = map(int, dtypes.limits(dtype))
-        return ((code - low) & (high - low)) + low
+        unused = 32 - dtypes.bits(dtype)
+        is_signed = dtypes.limits(dtype)[0] < 0
+        return code << unused >> unused if is_signed else code & (1 << dtypes.bits(dtype)) - 1
     if dtype == _POWERS:
-        return select(equal(code, 255), math.nan, _power_of_two(code - 127))
+        return select(equal(code, 255), math.nan, _power_of_two(code.astype("int64") - 127))
     form = _FORMATS[dtype]
     magnitude = code & (form.sign - 1)
     exponent = maximum(magnitude >> form.fraction, 1)
     steps = magnitude - ((exponent - 1) << form.fraction)
-    value = steps.astype("float64") * _power_of_two(exponent - form.bias - form.fraction)
+    # float32 holds these formats exactly, and fills a vector with twice as many.
+    unit = reinterpret((exponent + (127 - form.bias - form.fraction)) << 23, "float32")
+    value = steps.astype("float32") * unit
     if form.nan is not None:
         value = select((magnitude > form.max_finite) | equal(code, form.nan), math.nan, value)
         if form.overflow != form.nan:

@@ -181,7 +181,7 @@ class Load(Scalar, metaclass=_Interned):
 
 
 class Apply(Scalar, metaclass=_Interned):
-    """One of `OPERATIONS` or of `dots.DOTS`, a `cast`, a `reinterpret` or a `select`."""
+    """One of `OPERATIONS` or of `dots.DOTS`, an idiom, a `cast`, a `reinterpret` or a `select`."""
 
     operation: str
     args: tuple[Scalar, ...]

@@ -27,7 +27,7 @@ from relayvm.ops.nn.matmul import for_products, product_term
 from relayvm.ops.nn.windows import PerAxis, Window, make_windows, positions
 from relayvm.sizes import Size
 
-_DOTS = {dot.depth: dot for dot in DOTS.values()}
+_DOTS = {dot.depth: dot for dot in reversed(DOTS.values())}
 
 
 def _pad_last(array: Array, length: int) -> Array:

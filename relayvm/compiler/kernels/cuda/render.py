@@ -17,7 +17,7 @@ from relayvm.compiler.kernels.cuda import expressions
 from relayvm.compiler.kernels.cuda.expressions import bits_type, integer, memory_type, value_type
 from relayvm.compiler.kernels.gpu.grid import THREAD, Shared
 from relayvm.compiler.kernels.rendered import RenderedKernel
-from relayvm.kernel.dots import DOTS
+from relayvm.kernel.idioms import meaning
 from relayvm.kernel.nest import Assign, Block, Define, For, If, Intrinsic, Nest, Store
 from relayvm.kernel.scalar import (
     MUTABLE,
@@ -305,8 +305,8 @@ class _Renderer:
         if node.operation == "cast" and node.dtype in dtypes.HALVES:
             single = maths.before_half_precision(first)
             return expressions.from_memory(self._to_memory(single, node.dtype), node.dtype)
-        if node.operation in DOTS:
-            return self._scalar(DOTS[node.operation].meaning(*node.args))
+        if (plainer := meaning(node)) is not None:
+            return self._scalar(plainer)
         args = list(map(self._scalar, node.args))
         if node.operation == "select":
             return "{} ? {} : {}".format(*args)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.kernels import maths
-from relayvm.compiler.kernels.llvm import arithmetic, dots
+from relayvm.compiler.kernels.llvm import arithmetic, dots, idioms
 from relayvm.compiler.kernels.llvm.arithmetic import bits_type, memory_type, operate, register_type
 from relayvm.compiler.kernels.llvm.indices import IndexRenderer
 from relayvm.compiler.kernels.llvm.memory import Memory
@@ -12,6 +12,7 @@ from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer
 from relayvm.compiler.kernels.rendered import RenderedKernel
 from relayvm.kernel import scalar
 from relayvm.kernel.dots import DOTS
+from relayvm.kernel.idioms import meaning
 from relayvm.kernel.nest import (
     Assign,
     Block,
@@ -55,7 +56,7 @@ def render(nest: Nest, processor: Processor) -> RenderedKernel:
 
 class _Renderer:
     def __init__(self, nest: Nest, processor: Processor) -> None:
-        self._nest = nest
+        self._nest, self._processor = nest, processor
         found = {name: dot.instruction(processor.features) for name, dot in DOTS.items()}
         self._instructions = {name: each.name for name, each in found.items() if each}
         self._f = FunctionWriter()
@@ -283,6 +284,13 @@ class _Renderer:
         if node.operation == "cast" and node.dtype in dtypes.HALVES:
             single = maths.before_half_precision(first)
             return arithmetic.from_bits(f, self._to_bits(single, node.dtype), node.dtype)
+        if (start := idioms.word_in_memory(node)) is not None:
+            address = self._memory(start.buffer).address(start.offset)
+            return f.emit(f"load i32, {address}, align 1", "i32")
+        if spelled := idioms.spell(f, node, self._scalar, self._processor):
+            return spelled
+        if (plainer := meaning(node)) is not None:
+            return self._scalar(plainer)
         if node.operation in maths.INLINE_FLOAT32 and node.dtype != "float64":
             return self._scalar(maths.INLINE_FLOAT32[node.operation](first.astype("float32")))
         args = [self._scalar(arg) for arg in node.args]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from relayvm import dtypes, sizes
 from relayvm.errors import ParseError
 from relayvm.frontend.onnx.converters.elementwise import saturating_cast
@@ -14,59 +12,26 @@ from relayvm.frontend.operands import as_scalar, constant
 from relayvm.frontend.recipes.products import product
 from relayvm.frontend.recipes.windows import biased, spatial_rank
 from relayvm.ir.expr import Expr
-from relayvm.ops import elementwise, qnn, reduction
+from relayvm.ops import elementwise, reduction
 from relayvm.ops.core import normalize_axis, replaced
-from relayvm.ops.helpers import cast_to, checked_shape, in_dtype, in_shape, widened
-from relayvm.ops.nn import matmul
+from relayvm.ops.helpers import cast_to, checked_shape, in_dtype, widened
 from relayvm.ops.nn.convolution import CONVOLUTIONS
-from relayvm.ops.nn.padding import padded
+from relayvm.ops.qnn.conversions import WHOLE, dequantize, is_single, per_channel, quantize
+from relayvm.ops.qnn.products import centred_convolution, centred_matmul, is_zero
 from relayvm.ops.shape import expand_dims, squeeze
 
 
-def _with_parameters(
-    rule: Callable[[Expr, Expr, Expr], Expr],
-    x: Expr,
-    scale: Expr,
-    zero: Expr,
-    axis: int,
-    block_size: int,
-) -> Expr:
-    """`rule(x, scale, zero)`, with parameters for the tensor, for an axis or for blocks on one."""
-    if not block_size:
-        return rule(x, *(qnn.per_channel(p, x, axis) for p in (scale, zero)))
+def _fitted(values: Expr, what: str, x: Expr, axis: int, block_size: int) -> Expr:
+    """A scale or zero point, checked to be for the tensor, for an axis or for blocks on one."""
     if block_size < 0:
         raise ParseError(f"block_size cannot be {block_size}")
+    if values.rank == 0 or (is_single(values) and not block_size):
+        return values
     axis = normalize_axis(axis, x.rank)
+    if not block_size:
+        return values if values.rank == 1 else checked_shape(values, [x.shape[axis]], what)
     count = sizes.ceil_divide(x.shape[axis], block_size)
-    spare = count * block_size - x.shape[axis]
-
-    def per_block(values: Expr) -> Expr:
-        if values.rank == 0:
-            return values
-        shape = replaced(x.shape, axis, count)
-        return expand_dims(checked_shape(values, shape, "the blocks' parameters"), axis + 1)
-
-    whole = padded(x, replaced([(0, 0)] * x.rank, axis, (0, spare)))
-    blocks = in_shape(whole, replaced(x.shape, axis, count, block_size))
-    result = in_shape(rule(blocks, per_block(scale), per_block(zero)), whole.shape)
-    return padded(result, replaced([(0, 0)] * x.rank, axis, (0, -spare)))
-
-
-def _is_integer(dtype: str) -> bool:
-    return dtype in (*dtypes.INTEGERS, *dtypes.NARROW_INTEGERS)
-
-
-def _quantized(steps: Expr, zero: Expr, saturate: bool = True) -> Expr:
-    """A real number of steps from `zero`, as a value of its dtype."""
-    steps = widened(steps)
-    if _is_integer(zero.dtype):
-        steps = elementwise.round_even(steps)
-        if zero.dtype in dtypes.NARROW:
-            return elementwise.clip(
-                steps + zero.astype(steps.dtype), *dtypes.limits(zero.dtype)
-            ).astype(zero.dtype)
-    shifted = steps + zero.astype(steps.dtype)
-    return saturating_cast(shifted, zero.dtype) if saturate else shifted.astype(zero.dtype)
+    return checked_shape(values, replaced(x.shape, axis, count), f"the blocks' {what}")
 
 
 @converts("QuantizeLinear")
@@ -87,13 +52,18 @@ def quantize_linear(
         raise ParseError(f"output_dtype must be the zero point's, which is {zero_point.dtype}")
     dtype = dtype_of(precision) if precision else scale.dtype
     dtype = dtype if dtype in dtypes.FLOATS else "float32"
+    scale = _fitted(in_dtype(scale, dtype), "scales", x, axis, block_size)
+    x, zero = in_dtype(x, dtype), _fitted(zero_point, "zero points", x, axis, block_size)
+    if zero.dtype in WHOLE:
+        return quantize(x, scale, zero, axis, zero.dtype, block_size, "TOEVEN")
 
-    def rule(x: Expr, scale: Expr, zero: Expr) -> Expr:
-        return _quantized(x / scale, zero, saturate)
+    def spread(values: Expr) -> Expr:
+        return dequantize(
+            elementwise.ones_like(x), values, constant(0, "int32"), axis, block_size=block_size
+        )
 
-    return _with_parameters(
-        rule, in_dtype(x, dtype), in_dtype(scale, dtype), zero_point, axis, block_size
-    )
+    shifted = cast_to(widened(x), "float32") / spread(scale) + spread(zero.astype("float32"))
+    return saturating_cast(shifted, zero.dtype) if saturate else shifted.astype(zero.dtype)
 
 
 @converts("DequantizeLinear")
@@ -106,16 +76,13 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Expr:
-    def rule(x: Expr, scale: Expr, zero: Expr) -> Expr:
-        steps = x.astype("float32")
-        if zero_point is not None and not qnn.is_zero(zero_point):
-            steps = steps - zero.astype("float32")
-        return steps * in_dtype(scale, "float32")
-
-    zero = constant(0, "float32") if zero_point is None else zero_point
-    result = _with_parameters(rule, x, scale, zero, axis, block_size)
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    return cast_to(result, dtype if dtype in dtypes.FLOATS else "float32")
+    scale = scale if scale.dtype in dtypes.HALVES else cast_to(scale, "float32")
+    zero = constant(0, "int32") if zero_point is None else zero_point
+    scale = _fitted(scale, "scales", x, axis, block_size)
+    zero = _fitted(zero, "zero points", x, axis, block_size)
+    result = dequantize(x, scale, zero, axis, block_size=block_size)
+    return in_dtype(result, dtype if dtype in dtypes.FLOATS else "float32")
 
 
 @converts("DynamicQuantizeLinear")
@@ -124,7 +91,7 @@ def dynamic_quantize_linear(x: Expr) -> list[Expr]:
     high = elementwise.maximum(reduction.max_(x), 0)
     scale = elementwise.where(elementwise.equal(high, low), 1, (high - low) / 255)
     zero = elementwise.round_even(-low / scale).astype("uint8")
-    return [_quantized(x / scale, zero), scale, zero]
+    return [quantize_linear(x, scale, zero), scale, zero]
 
 
 def _per_row(values: Expr) -> Expr:
@@ -142,20 +109,15 @@ def mat_mul_integer(
         return squeeze(mat_mul_integer(expand_dims(a, 0), b, a_zero, b_zero), [-min(b.rank, 2)])
     if b.rank == 1:
         return squeeze(mat_mul_integer(a, expand_dims(b, 1), a_zero, b_zero), [-1])
-    multiply = matmul.matmul if b.rank == 2 else matmul.broadcast_matmul
     none = constant(0, "int32")
-    return qnn.with_zero_points(
-        multiply(a, b, out_dtype="int32"),
-        a,
-        none if a_zero is None or qnn.is_zero(a_zero) else _per_row(a_zero),
-        reduction.sum_(b.astype("int32"), -2, keepdims=b.rank > 2),
-        none if b_zero is None else b_zero,
-    )
+    a_zero = none if a_zero is None or is_zero(a_zero) else _per_row(a_zero)
+    return centred_matmul(a, a_zero, b, none if b_zero is None else b_zero)
 
 
 def _requantized(total: Expr, a_scale: Expr, b_scale: Expr, y_scale: Expr, y_zero: Expr) -> Expr:
     factor = widened(a_scale) * widened(b_scale) / widened(as_scalar(y_scale))
-    return _quantized(in_dtype(total, "float32") * factor, as_scalar(y_zero))
+    steps = in_dtype(total, "float32") * factor
+    return quantize_linear(steps, constant(1, "float32"), as_scalar(y_zero))
 
 
 @converts("QLinearMatMul")
@@ -169,7 +131,7 @@ def q_linear_mat_mul(
     y_scale: Expr,
     y_zero: Expr,
 ) -> Expr:
-    if _is_integer(a.dtype) and _is_integer(b.dtype):
+    if a.dtype in WHOLE and b.dtype in WHOLE:
         total = mat_mul_integer(a, b, a_zero, b_zero)
     else:
         left = a.astype("float32") - _per_row(a_zero).astype("float32")
@@ -193,14 +155,9 @@ def conv_integer(
     how: Filtering,
 ) -> Expr:
     x, steps = how.over(x, how.kernel(weight))
-    return CONVOLUTIONS[spatial_rank(x)](
-        x if x_zero is None else qnn.centred(x, x_zero, 1),
-        weight if weight_zero is None else qnn.centred(weight, weight_zero, 0),
-        groups=how.group,
-        kernel_size=how.kernel_shape,
-        out_dtype="int32",
-        **steps,
-    )
+    attrs = {"groups": how.group, "kernel_size": how.kernel_shape, "out_dtype": "int32", **steps}
+    x_zero, weight_zero = (constant(0, "int32") if z is None else z for z in (x_zero, weight_zero))
+    return centred_convolution(CONVOLUTIONS[spatial_rank(x)], x, x_zero, weight, weight_zero, attrs)
 
 
 @converts("QLinearConv")
@@ -219,5 +176,5 @@ def q_linear_conv(
 ) -> Expr:
     total = biased(conv_integer(x, weight, x_zero, weight_zero, how=how), bias)
     return _requantized(
-        total, as_scalar(x_scale), qnn.per_channel(weight_scale, total, 1), y_scale, y_zero
+        total, as_scalar(x_scale), per_channel(weight_scale, total, 1), y_scale, y_zero
     )

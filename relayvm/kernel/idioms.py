@@ -1,0 +1,66 @@
+"""Short formulas that some processors have one instruction for.
+
+Like a dot, each has a portable meaning. A back end computes that unless it knows a better way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relayvm import dtypes
+from relayvm.kernel.dots import DOTS
+from relayvm.kernel.scalar import Apply, Scalar, apply, as_scalar, equal, select
+
+
+def nearest(value: Scalar) -> Scalar:
+    """The int32 nearest to a float32, which must fit. Halves go to the even one."""
+    return Apply("nearest", (value,), "int32")
+
+
+def shortened(value: Scalar, dtype: str) -> Scalar:
+    """An int32 as a shorter integer, which must hold it. So widening it again costs nothing."""
+    return Apply("shortened", (value,), dtype)
+
+
+def word(parts: Sequence[Scalar]) -> Scalar:
+    """The int32 that is made of four bytes or two 16-bit integers, the first in its low bits."""
+    assert sum(dtypes.itemsize(part.dtype) for part in parts) == 4
+    return Apply("word", tuple(parts), "int32")
+
+
+def spread_pair(pair: Scalar) -> Scalar:
+    """The word of two int16 that have the values of the two int8 in an int16."""
+    return Apply("spread_pair", (pair,), "int32")
+
+
+def table_entry(position: Scalar, table: Sequence[float]) -> Scalar:
+    """One of 16 float32 values, chosen by the low four bits of an int32."""
+    assert len(table) == 16
+    return Apply("table_entry", (position, *(as_scalar(x, "float32") for x in table)), "float32")
+
+
+def meaning(node: Apply) -> Scalar | None:
+    """An idiom or a dot in plainer operations. Anything else has none."""
+    first = node.args[0]
+    match node.operation:
+        case "nearest":
+            return apply("round_even", first).astype("int32")
+        case "shortened":
+            return first.astype(node.dtype)
+        case "word":
+            bits = 32 // len(node.args)
+            fields = (part.astype("int32") & (1 << bits) - 1 for part in node.args)
+            low, *others = (field << bits * place for place, field in enumerate(fields))
+            return sum(others, low)
+        case "spread_pair":
+            return word([first << 8 >> 8, first >> 8])
+        case "table_entry":
+            return _entry(first, node.args[1:])
+    return DOTS[node.operation].meaning(*node.args) if node.operation in DOTS else None
+
+
+def _entry(position: Scalar, table: Sequence[Scalar]) -> Scalar:
+    if (half := len(table) // 2) == 0:
+        return table[0]
+    low, high = _entry(position, table[:half]), _entry(position, table[half:])
+    return select(equal(position & half, 0), low, high)

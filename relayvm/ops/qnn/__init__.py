@@ -1,0 +1,1 @@
+"""Conversions and exact products of quantised tensors."""
