@@ -55,6 +55,8 @@ _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
 PROCESSORS = (
     Processor("x86-64-v4+vnni", "x86_64", (*_V4, "avx512vnni"), 64, 32, 1 << 20),
     Processor("x86-64-v4", "x86_64", _V4, 64, 32, 1 << 20),
+    Processor("x86-64-v3+vnni", "x86_64", (*_V3, "avxvnni"), 32, 16, 1 << 19),
     Processor("x86-64-v3", "x86_64", _V3, 32, 16, 1 << 19),
+    Processor("generic+dotprod", "aarch64", ("neon", "dotprod"), 16, 32, 1 << 19),
     Processor("generic", "aarch64", ("neon",), 16, 32, 1 << 19),
 )

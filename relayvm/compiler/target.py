@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import re
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from relayvm.target import PROCESSORS, Processor
 
 _OLDEST = 75  # That NVRTC compiles for.
 _AMPERE = 80
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20  # From Linux's auxvec.h, and its hwcap.h for arm64.
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,17 @@ class Target:
 def parse_target(text: str) -> Target:
     gpu, host = _parse_gpu(text)
     return replace(_parse_processor(host), gpu=gpu)
+
+
+def host_features() -> set[str]:
+    """This CPU's features, by LLVM's names."""
+    features = {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
+    # LLVM 22 does not look for this one, so ask as the loader does.
+    if re.match("aarch64-.*linux", llvm.get_process_triple()):
+        capabilities = ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP))
+        if capabilities & _HWCAP_ASIMDDP:
+            features.add("dotprod")
+    return features
 
 
 def _parse_gpu(text: str) -> tuple[Gpu | None, str]:
@@ -83,8 +96,8 @@ def _parse_processor(text: str) -> Target:
         raise UnsupportedError(f'the target "{text}" is not for Linux')
     candidates = [p for p in PROCESSORS if p.architecture == architecture]
     if not options:
-        present = llvm.get_host_cpu_features()
-        candidates = [p for p in candidates if all(map(present.get, p.features))]
+        present = host_features()
+        candidates = [p for p in candidates if present.issuperset(p.features)]
         if candidates:
             return Target(candidates[0], llvm.get_host_cpu_name())
     candidates = [p for p in candidates if options.get("-mcpu", p.name) == p.name]

@@ -17,7 +17,7 @@ from relayvm.kernel.scalar import Apply, Scalar
 
 class Instruction(NamedTuple):
     name: str  # The key of its spelling in the LLVM back end.
-    feature: str | None  # What a processor needs for it.
+    feature: str  # What a processor needs for it.
     max_weight: int | None = None  # With larger magnitudes on the right, it would saturate.
     constants: int = 0  # The vector registers that it keeps busy.
 
@@ -46,7 +46,7 @@ class Dot:
         return sum(others, first)
 
     def instruction(self, features: Collection[str]) -> Instruction | None:
-        return next((x for x in self.instructions if x.feature in (None, *features)), None)
+        return next((x for x in self.instructions if x.feature in features), None)
 
 
 def _element(word: Scalar, dtype: str, place: int) -> Scalar:
@@ -56,16 +56,28 @@ def _element(word: Scalar, dtype: str, place: int) -> Scalar:
     return word >> bits * place & (1 << bits) - 1
 
 
-DOT2_INT16 = Dot("dot2_int16", "int16", "int16", (Instruction("vpmaddwd", None),))
+DOT2_INT16 = Dot(
+    "dot2_int16",
+    "int16",
+    "int16",
+    (
+        Instruction("vpdpwssd.512", "avx512vnni"),
+        Instruction("vpdpwssd.256", "avxvnni"),
+        Instruction("vpmaddwd", "avx2"),
+        # It takes each place from a register of its own, so a panel's rows are held twice.
+        Instruction("smlal", "neon", constants=8),
+    ),
+)
 DOT4_BYTES = Dot(
     "dot4_bytes",
     "uint8",
     "int8",
     (
-        Instruction("vpdpbusd", "avx512vnni"),
+        Instruction("vpdpbusd.512", "avx512vnni"),
+        Instruction("vpdpbusd.256", "avxvnni"),
         # It adds pairs in 16 bits, and then needs a vector of ones to add those.
         Instruction("vpmaddubsw", "avx2", max_weight=64, constants=1),
     ),
 )
-DOT4_INT8 = Dot("dot4_int8", "int8", "int8", ())
+DOT4_INT8 = Dot("dot4_int8", "int8", "int8", (Instruction("sdot", "dotprod"),))
 DOTS = {dot.name: dot for dot in (DOT2_INT16, DOT4_BYTES, DOT4_INT8)}

@@ -8,7 +8,7 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.canonical import canonicalize
 from relayvm.compiler.kernels.lowering import compile_table, lower
 from relayvm.compiler.pipeline import pipeline
-from relayvm.compiler.target import parse_target
+from relayvm.compiler.target import Target
 from relayvm.ir.blocks import is_primitive, split_block
 from relayvm.ir.expr import Call, Constant, Tuple, TupleGetItem
 from relayvm.ir.passes import run_passes
@@ -21,8 +21,11 @@ _STACK_BYTES = 1 << 20
 
 
 class _Processor:
-    def __init__(self):
+    def __init__(self, features):
         self._cpu = unicorn.Uc(unicorn.UC_ARCH_ARM64, unicorn.UC_MODE_ARM)
+        # A Cortex-A72 has no extensions, so it stops at an instruction that the baseline lacks.
+        is_baseline = features == ("neon",)
+        self._cpu.ctl_set_cpu_model(arm.UC_CPU_ARM64_A72 if is_baseline else arm.UC_CPU_ARM64_MAX)
         self._cpu.reg_write(arm.UC_ARM64_REG_CPACR_EL1, 3 << 20)  # Turns vector instructions on.
         self._free = 16 * _PAGE
         self._stack = self.place(bytes(_STACK_BYTES)) + _STACK_BYTES
@@ -51,15 +54,15 @@ class _Processor:
 class EmulatedProgram:
     """The steps between kernels, such as views, are left to their NumPy references."""
 
-    def __init__(self, module):
-        target = parse_target("llvm -mtriple=aarch64-linux-gnu")
+    def __init__(self, module, processor):
+        target = Target(processor)
         self._main = run_passes(module, pipeline(target), 3)["main"]
         calls = [step for _, step in split_block(self._main.body)[0] if isinstance(step, Call)]
         self._instances = {step: canonicalize(step.op) for step in calls if is_primitive(step.op)}
         self._groups = {s: lower(each.group, HOST, target) for s, each in self._instances.items()}
         self._table = compile_table(self._groups.values(), target)
         assert self._table.entries
-        self._processor = _Processor()
+        self._processor = _Processor(processor.features)
         self._code = self._processor.place(self._table.machine_code)
 
     def run(self, *inputs):

@@ -1,11 +1,13 @@
 """Code for processors other than this one."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
+import llvmlite.binding as llvm
 import pytest
 
 from relayvm.compiler import driver
-from relayvm.compiler.target import parse_target
+from relayvm.compiler.target import host_features, parse_target
 from relayvm.errors import UnsupportedError
 from relayvm.ir.interpreter import interpret
 from relayvm.serialize.reader import Reader
@@ -59,7 +61,7 @@ SIZES = [(1, 1), (2, 33), (3, 8), (9, 31), (17, 65), (33, 4)]
 def test_each_processors_tiles_on_this_one(processor, name, monkeypatch):
     """With its own instructions, if this one has them."""
     host = parse_target("llvm")
-    if not set(processor.features) <= set(host.processor.features):
+    if not host_features().issuperset(processor.features):
         shapes = {key: getattr(processor, key) for key in ("vector_bytes", "vector_registers")}
         processor = replace(host.processor, **shapes)
     target = replace(host, processor=processor)
@@ -70,7 +72,7 @@ def test_each_processors_tiles_on_this_one(processor, name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4", "x86-64-v4+vnni"])
+@pytest.mark.parametrize("cpu", [p.name for p in PROCESSORS if p.architecture == "x86_64"])
 @pytest.mark.sample(5)
 def test_x86_code_needs_nothing_outside_the_image(cpu, name):
     image = driver.compile_image(PROGRAMS[name](), f"llvm -mtriple=x86_64 -mcpu={cpu}", None, 3)
@@ -80,12 +82,45 @@ def test_x86_code_needs_nothing_outside_the_image(cpu, name):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_aarch64_code_under_emulation(name):
+@pytest.mark.parametrize(
+    "processor", [p for p in PROCESSORS if p.architecture == "aarch64"], ids=lambda p: p.name
+)
+@pytest.mark.sample(8)
+def test_aarch64_code_under_emulation(processor, name):
     module = PROGRAMS[name]()
-    program = EmulatedProgram(module)
+    program = EmulatedProgram(module, processor)
     for n, m in SIZES:
         inputs = inputs_for(module, b=1, n=n, m=m)
         assert_agree(program.run(*inputs), interpret(module, *inputs))
+
+
+AVX2 = "avx avx2 bmi bmi2 f16c fma lzcnt movbe popcnt sse4.2"
+AVX512 = f"{AVX2} avx512bw avx512cd avx512dq avx512f avx512vl"
+
+
+@pytest.mark.parametrize(
+    ("architecture", "reported", "capabilities", "best", "baseline"),
+    [
+        ("x86_64", AVX2, -1, "x86-64-v3", "x86-64-v3"),
+        ("x86_64", f"{AVX2} avxvnni", -1, "x86-64-v3+vnni", "x86-64-v3"),
+        ("x86_64", AVX512, -1, "x86-64-v4", "x86-64-v3"),
+        ("x86_64", f"{AVX512} avx512vnni", -1, "x86-64-v4+vnni", "x86-64-v3"),
+        ("x86_64", f"{AVX512} avx512vnni avxvnni", -1, "x86-64-v4+vnni", "x86-64-v3"),
+        # AT_HWCAP on QEMU's Cortex-A72 and Neoverse N1. LLVM reports dotprod on neither.
+        ("aarch64", "neon crc", 0x8FB, "generic", "generic"),
+        ("aarch64", "neon crc lse", 0x119FFB, "generic+dotprod", "generic"),
+    ],
+)
+def test_llvm_is_the_hosts_best_and_a_triple_the_baseline(
+    architecture, reported, capabilities, best, baseline, monkeypatch
+):
+    features = {"avxvnni": False, **dict.fromkeys(reported.split(), True)}
+    library = SimpleNamespace(getauxval=lambda key: {16: capabilities}[key.value])
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: f"{architecture}-unknown-linux-gnu")
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: features)
+    monkeypatch.setattr("ctypes.CDLL", lambda name: library)
+    assert parse_target("llvm").processor.name == best
+    assert parse_target(f"llvm -mtriple={architecture}-linux-gnu").processor.name == baseline
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from relayvm import vm
+from relayvm.compiler.target import host_features
 from relayvm.errors import FormatError, InputError
 from relayvm.serialize import layout
 from relayvm.serialize.layout import Section
@@ -149,14 +150,12 @@ def test_the_device_follows_the_code_and_not_the_targets_name():
     assert vm.VirtualMachine(vm.load(image)).run(np.float32([3])).numpy().tolist() == [6]
 
 
-def test_features_are_detected_as_llvm_detects_them():
-    import llvmlite.binding as llvm
-
-    present = llvm.get_host_cpu_features()
+def test_features_are_detected_as_the_compiler_detects_them():
+    present = host_features()
     base = doubling()
     for name in {f for p in PROCESSORS if p.architecture == ARCHITECTURE for f in p.features}:
         image = write(replace(base, variants=(replace(base.variants[0], features=(name,)),)))
-        if present.get(name):
+        if name in present:
             assert vm.load(image).stats["kernels"] == 1
         else:
             with pytest.raises(FormatError, match=name):

@@ -10,13 +10,14 @@ import relayvm
 from relayvm import vm
 from relayvm.cli import main
 from relayvm.compiler.driver import compile_image
+from relayvm.compiler.target import host_features, parse_target
 from relayvm.errors import FormatError, InputError, UnsupportedError
 from tests.vm.assembly import read
 
 V3 = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v3"
 V4 = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v4"
-VNNI = f"{V4}+vnni"
 ARM = "llvm -mtriple=aarch64-linux-gnu -mcpu=generic"
+BEST_FIRST = (f"{V4}+vnni", V4, f"{V3}+vnni", V3, f"{ARM}+dotprod", ARM)
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.standard_normal((1000, 16), np.float32)
@@ -36,16 +37,24 @@ PARAMS = {"table": TABLE, "twin": TABLE.copy(), "weight": WEIGHT}
 
 @pytest.fixture(scope="module")
 def exe():
-    return vm.compile(relayvm.parse(TEXT), [ARM, V3, VNNI, V4, V3], PARAMS)
+    return vm.compile(relayvm.parse(TEXT), [V3, *reversed(BEST_FIRST)], PARAMS)
 
 
 def test_the_best_code_is_picked_whatever_the_order(exe):
-    assert exe.stats["targets"] == (VNNI, V4, V3, ARM)
+    assert exe.stats["targets"] == BEST_FIRST
     assert exe.stats["target"] == vm.compile(relayvm.const(1)).stats["target"]
     machine, ids = vm.VirtualMachine(exe), np.array([5, 999, 0])
     expected = 2 * TABLE[ids].astype(np.float64) @ WEIGHT / 8
     np.testing.assert_allclose(machine.run(ids).numpy(), expected, atol=1e-5)
     assert machine.invoke("twice", 21).numpy() == 42
+
+
+@pytest.mark.parametrize("skipped", range(1, 4))
+def test_a_file_without_the_best_code_uses_the_next_that_runs(skipped):
+    targets = BEST_FIRST[skipped:]
+    usable = [t for t in targets if host_features().issuperset(parse_target(t).processor.features)]
+    image = vm.compile(relayvm.const(1), targets[::-1]).save()
+    assert vm.load(image).stats["target"] == usable[0]
 
 
 def test_equal_weights_are_stored_once(exe):

@@ -166,14 +166,18 @@ static inline void set_float_state(uint64_t state) {
     __asm__ volatile("msr fpcr, %0" : : "r"(state) : "memory");
 }
 
-static int host_has_feature(const char *name) { return strcmp(name, "neon") == 0; }
-
 #ifdef __linux__
 #include <sys/auxv.h>
 #define HAS_CRC_INSTRUCTIONS (getauxval(AT_HWCAP) & HWCAP_CRC32)
+#define HAS_DOT_PRODUCTS (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
 #else
 #define HAS_CRC_INSTRUCTIONS 1
+#define HAS_DOT_PRODUCTS 0
 #endif
+
+static int host_has_feature(const char *name) {
+    return strcmp(name, "neon") == 0 || (strcmp(name, "dotprod") == 0 && HAS_DOT_PRODUCTS);
+}
 
 static uint32_t crc_remainder(uint32_t remainder, const uint8_t *data, int64_t size) {
     if (HAS_CRC_INSTRUCTIONS) {

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer
+from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer, sequence
+
+_Accumulate = Callable[[FunctionWriter, Value, Value, Value], Value]
+
+
+def _cut(f: FunctionWriter, words: Value, element: str) -> Value:
+    """The small integers that the words hold."""
+    count = words.lanes * 32 // int(element[1:])
+    return f.pure(f"bitcast {words} to <{count} x {element}>", element, count, words)
 
 
 def _vpmaddwd(f: FunctionWriter, a: Value, b: Value) -> Value:
     """In portable IR, of the form that LLVM recognises."""
     a, b = f.align(a, b)
     count = 2 * a.lanes
-    halves = [f.pure(f"bitcast {x} to <{count} x i16>", "i16", count, x) for x in (a, b)]
-    products = f.binary("mul", *(f.convert("sext", half, "i32") for half in halves))
+    products = f.binary("mul", *(f.convert("sext", _cut(f, x, "i16"), "i32") for x in (a, b)))
     return f.binary("add", *(f.shuffle(products, range(start, count, 2)) for start in (0, 1)))
 
 
@@ -20,7 +27,7 @@ def _vpmaddubsw(f: FunctionWriter, a: Value, b: Value) -> Value:
     """Likewise, and followed by a vpmaddwd by ones."""
     a, b = f.align(a, b)
     count = 4 * a.lanes
-    left, right = (f.pure(f"bitcast {x} to <{count} x i8>", "i8", count, x) for x in (a, b))
+    left, right = (_cut(f, x, "i8") for x in (a, b))
     products = [
         f.binary(
             "mul",
@@ -35,19 +42,50 @@ def _vpmaddubsw(f: FunctionWriter, a: Value, b: Value) -> Value:
     return _vpmaddwd(f, packed, f.splat(integer(0x10001, "i32"), a.lanes))
 
 
-def _vpdpbusd(f: FunctionWriter, total: Value, a: Value, b: Value) -> Value:
-    """LLVM does not recognise it, so this calls its intrinsic, for 16 lanes at a time."""
-    lanes = max(x.lanes for x in (total, a, b))
-    parts = []
-    for start in range(0, lanes, 16):
-        positions = [(start + n) % lanes for n in range(16)]
-        so_far, *pair = (
-            f.splat(x, 16) if x.lanes == 1 else f.shuffle(x, positions) for x in (total, a, b)
-        )
-        operands = [f.pure(f"bitcast {x} to <64 x i8>", "i8", 64, x) for x in pair]
-        text = f.call("x86.avx512.vpdpbusd.512", so_far.type, so_far, *operands)
-        parts.append(f.pure(text, "i32", 16, so_far, *operands))
-    return f.shuffle(f.concatenate(parts), range(lanes))
+def _smlal(f: FunctionWriter, total: Value, a: Value, b: Value) -> Value:
+    """One widening multiply-add for each place, of eight lanes. LLVM joins the sum to the smull."""
+
+    def factors(words: Value, place: int) -> list[Value]:
+        if words.lanes == 1:
+            return [f.shuffle(_cut(f, words, "i16"), [place] * 4)] * 2
+        # One uzp of two registers. Taken from the words directly, each half would cost its own.
+        low, high = (f.shuffle(_cut(f, words, "i16"), range(n, n + 8)) for n in (0, 8))
+        text = f"shufflevector {low}, {high}, {sequence(range(place, 16, 2), 'i32')}"
+        unzipped = f.pure(text, "i16", 8, low, high)
+        return [f.shuffle(unzipped, range(n, n + 4)) for n in (0, 4)]
+
+    for place in (0, 1):
+        products = [
+            f.pure(f.call("aarch64.neon.smull.v4i32", "<4 x i32>", *pair), "i32", 4, *pair)
+            for pair in zip(factors(b, place), factors(a, place), strict=True)
+        ]
+        total = f.binary("add", total, f.concatenate(products))
+    return total
+
+
+def _in_parts(width: int, spell: _Accumulate) -> _Accumulate:
+    """Gives `spell` scalars, and vectors of `width` lanes. A shorter vector repeats its own."""
+
+    def accumulate(f: FunctionWriter, *operands: Value) -> Value:
+        lanes = max(x.lanes for x in operands)
+        parts = []
+        for start in range(0, lanes, width):
+            positions = [(start + n) % lanes for n in range(width)]
+            total, a, b = (x if x.lanes == 1 else f.shuffle(x, positions) for x in operands)
+            parts.append(spell(f, f.splat(total, width), a, b))
+        return f.shuffle(f.concatenate(parts), range(lanes))
+
+    return accumulate
+
+
+def _intrinsic(name: str, element: str, width: int) -> _Accumulate:
+    """For an instruction that LLVM would not find in portable IR."""
+
+    def spell(f: FunctionWriter, total: Value, a: Value, b: Value) -> Value:
+        operands = total, *(_cut(f, f.splat(x, width), element) for x in (a, b))
+        return f.pure(f.call(name, total.type, *operands), "i32", width, *operands)
+
+    return _in_parts(width, spell)
 
 
 # By the instructions' names. Those of the second table also add to a total.
@@ -55,6 +93,12 @@ PRODUCTS: dict[str, Callable[[FunctionWriter, Value, Value], Value]] = {
     "vpmaddwd": _vpmaddwd,
     "vpmaddubsw": _vpmaddubsw,
 }
-ACCUMULATING: dict[str, Callable[[FunctionWriter, Value, Value, Value], Value]] = {
-    "vpdpbusd": _vpdpbusd,
+ACCUMULATING: dict[str, _Accumulate] = {
+    "vpdpbusd.512": _intrinsic("x86.avx512.vpdpbusd.512", "i8", 16),
+    "vpdpwssd.512": _intrinsic("x86.avx512.vpdpwssd.512", "i16", 16),
+    # Despite their names, LLVM gives these two the encoding of AVX-VNNI if that is what it has.
+    "vpdpbusd.256": _intrinsic("x86.avx512.vpdpbusd.256", "i8", 8),
+    "vpdpwssd.256": _intrinsic("x86.avx512.vpdpwssd.256", "i16", 8),
+    "smlal": _in_parts(8, _smlal),
+    "sdot": _intrinsic("aarch64.neon.sdot.v4i32.v16i8", "i8", 4),
 }
