@@ -11,7 +11,9 @@ from relayvm.compiler.passes.cleanup import (
     fold_constants,
 )
 from relayvm.compiler.passes.convolutions import fold_scales, restore_dilation
+from relayvm.compiler.passes.decoding import decode_at_use
 from relayvm.compiler.passes.halves import widen_halves
+from relayvm.compiler.passes.integers import run_in_integers
 from relayvm.compiler.passes.invariants import hoist_invariants
 from relayvm.compiler.passes.lambdas import lift_lambdas
 from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
@@ -31,11 +33,13 @@ def pipeline(target: Target) -> list[Pass]:
         check_promises,
         restore_dilation,
         expand_composites,
+        run_in_integers,
         *tidy,
         fold_scales,
         *layouts,
         *tidy,
         hoist_invariants,
+        decode_at_use,
         eliminate_dead_code,
         lift_lambdas,
         fuse_ops,

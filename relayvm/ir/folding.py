@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -20,8 +20,29 @@ from relayvm.ir.types import TensorType, walk_type
 _MAX_GROWTH = 4096
 
 
+def is_large(tensor: Expr) -> bool:
+    return _count(tensor) > _MAX_GROWTH
+
+
+def decodes(value: Expr) -> TypeGuard[Call]:
+    """Whether it dequantises or unpacks, or makes a large tensor's elements wider."""
+    if not (isinstance(value, Call) and isinstance(value.op, Op)):
+        return False
+    if value.op.name in ("cast", "implicit_cast"):
+        return dtypes.bits(value.dtype) > dtypes.bits(value.args[0].dtype) and is_large(value)
+    return value.op.name in ("qnn.dequantize", "vm.unbundle", "vm.unpack_panels")
+
+
 def fold(value: Expr) -> Expr | None:
-    """The constant, or tuple of constants, that an operator call on atoms stands for."""
+    """The constant, or tuple of constants, that an operator call on atoms stands for.
+
+    Weights are not decoded: they stay narrow, and passes can see how they are quantised.
+    """
+    return None if decodes(value) else evaluate(value)
+
+
+def evaluate(value: Expr) -> Expr | None:
+    """Like `fold`, for weights too."""
     if not (isinstance(value, Call) and isinstance(value.op, Op) and value.op.is_pure):
         return None
     type_ = value.checked_type

@@ -27,6 +27,7 @@ _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_
 # These widen each element as they read it, so their weights are never held as float32.
 _PRODUCTS = {"nn.matmul", "nn.dense", "nn.batch_matmul", "nn.broadcast_matmul"}
 _PRODUCTS |= {"nn.conv1d", "nn.conv2d", "nn.conv3d", "vm.packed_matmul", "vm.packed_conv"}
+_PRODUCTS |= {"qnn.dequantize"}
 
 
 def widened_type(type_: Type) -> Type:

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import accumulate
+from typing import TypeGuard
 from weakref import WeakKeyDictionary
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.patterns import find_contraction, find_product
 from relayvm.compiler.analysis.space import Space, reductions_in, stride_of, volume
 from relayvm.ir.blocks import flatten
-from relayvm.ir.expr import Call, Expr
+from relayvm.ir.expr import Call, Constant, Expr
+from relayvm.ir.folding import decodes
 from relayvm.ir.types import TensorType
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import Filled
-from relayvm.kernel.scalar import Buffer, Checked, Choice, Guard, Load, Lookup, flat_index
+from relayvm.kernel.scalar import Buffer, Checked, Choice, Guard, Load, Lookup, Scalar, flat_index
 from relayvm.kernel.tensor import Stored, Tensor, axes_of
 from relayvm.ops.core.operator import Primitive, Trace
 from relayvm.ops.core.shapes import Elementwise
 from relayvm.ops.devices import MARKS
+from relayvm.ops.vm.packed import pack_panels
 from relayvm.ops.vm.sequences import append
 from relayvm.sizes import Size
 
@@ -56,6 +60,7 @@ class Access:
     is_elementwise: bool = False  # Whether it means the same in any order of axes.
     is_product: bool = False  # Whether it is one sum of products, even with a single row.
     can_fail: bool = False  # On some data, such as an index that is out of range.
+    only_moves: bool = False  # Whether each element is one of those of its operands of that dtype.
     outer_axes: frozenset[int] = frozenset()  # The result's axes that its reductions depend on.
 
     @staticmethod
@@ -78,8 +83,37 @@ def access_of(value: Expr) -> Access:
         return Access(Kind.OPAQUE)
     if trace.results[0] not in _known:
         can_fail = any(isinstance(node, Checked) for node in traversal.walk(trace.results[0].body))
-        _known[trace.results[0]] = replace(_analyze(trace), can_fail=can_fail)
+        only_moves = _is_copy(trace.results[0].body)
+        _known[trace.results[0]] = replace(
+            _analyze(trace), can_fail=can_fail, only_moves=only_moves
+        )
     return _known[trace.results[0]]
+
+
+def _is_copy(value: Scalar) -> bool:
+    match value:
+        case Guard(_, then, otherwise):
+            return _is_copy(then) and _is_copy(otherwise) and not _reads_floats(value.condition)
+        case Load():
+            return not _reads_floats(*traversal.children(value))
+    return False
+
+
+def _reads_floats(*values: Scalar) -> bool:
+    return any(load.dtype in dtypes.FLOATS for load in traversal.loads(*values))
+
+
+def continues_decoding(value: Expr, earlier: Container[Expr]) -> TypeGuard[Call]:
+    """Whether a step is part of the decoding of narrow weights, given the `earlier` such steps."""
+    if not (isinstance(value, Call) and isinstance(value.op, Primitive)):
+        return False
+    operands = flatten(value.args)
+    if not all(isinstance(x, Constant) or x in earlier for x in operands):
+        return False
+    if decodes(value):
+        return True
+    is_move = value.op is pack_panels or access_of(value).only_moves
+    return is_move and any(x in earlier for x in operands)
 
 
 def _analyze(trace: Trace) -> Access:

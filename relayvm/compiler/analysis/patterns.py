@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from relayvm import sizes
 from relayvm.compiler.analysis.space import Space, reductions_in
@@ -18,12 +18,31 @@ _MIN_PANEL_WIDTH = 16
 
 @dataclass(frozen=True)
 class Product:
-    """`total` sums `left` times `right`. Only `right` depends on `column`."""
+    """`total` sums `left` times `right`. Only `right` depends on `column`.
+
+    With `blocks`, `total` covers one block of the depth, and that sums some function of it.
+    """
 
     total: Reduce
     left: Scalar
     right: Scalar
     column: Symbol
+    blocks: Reduce | None = None
+
+    @property
+    def result(self) -> Reduce:
+        return self.total if self.blocks is None else self.blocks
+
+    @property
+    def depth_axes(self) -> tuple[Symbol, ...]:
+        return (*(() if self.blocks is None else self.blocks.axes), *self.total.axes)
+
+    def term(self, left: Scalar, right: Scalar) -> Scalar:
+        """The sum's term on other operands, which a dot may want in either order."""
+        body = self.total.body
+        assert isinstance(body, Apply)
+        pair = (left, right) if body.args[0] is self.left else (right, left)
+        return Apply(body.operation, pair, left.dtype)
 
     @classmethod
     def of(cls, total: Reduce, column: Symbol) -> Product | None:
@@ -61,9 +80,15 @@ class Contraction:
 
 
 def find_product(space: Space) -> Contraction | None:
-    """The space's only reduction, if that is a product."""
-    reductions = reductions_in(*space.values)
-    return Contraction.of(space, reductions[0]) if len(reductions) == 1 else None
+    """The space's only reduction if that is a product, or else a sum over blocks of dots."""
+    match reductions_in(*space.values):
+        case [total]:
+            return Contraction.of(space, total)
+        case [Reduce(body=Apply(dot)) as total, Reduce("add") as blocks] if dot in DOTS:
+            found = Contraction.of(space, total)
+            if found and not total.symbols.isdisjoint(blocks.axes):
+                return replace(found, product=replace(found.product, blocks=blocks))
+    return None
 
 
 def find_contraction(space: Space) -> Contraction | None:
@@ -80,17 +105,24 @@ def stored_operand(value: Scalar) -> Load | None:
 
 
 def packed_panels(product: Product) -> Load | None:
-    """The right operand's load, if that reads whole panels, which go on past the last column."""
-    right, column = stored_operand(product.right), product.column
-    width = 0 if right is None else right.buffer.shape[-1]
-    if right is None or not isinstance(width, int) or width < _MIN_PANEL_WIDTH:
+    """The largest of the right operand's loads, if all read whole panels of one width.
+
+    Panels go on past the last column. There are several loads where the weights have scales.
+    """
+    loads = [load for load in traversal.loads(product.right) if product.column in load.symbols]
+    widths = {load.buffer.shape[-1] for load in loads}
+    if len(widths) != 1 or not all(_reads_panels(load, product.column) for load in loads):
         return None
+    return max(loads, key=lambda load: sizes.bounds(load.buffer.size)[1])
+
+
+def _reads_panels(load: Load, column: Symbol) -> bool:
+    width = load.buffer.shape[-1]
+    if not isinstance(width, int) or width < _MIN_PANEL_WIDTH or traversal.lookups(load.offset):
+        return False
     lane = Lane(width)
-    start = sizes.substitute(
-        right.offset - column % width, {column: Symbol("panel") * width + lane}
-    )
-    is_aligned = sizes.divide_exactly(start, width) is not None
-    return right if is_aligned and lane not in sizes.symbols(start) else None
+    start = sizes.substitute(load.offset - column % width, {column: Symbol("panel") * width + lane})
+    return sizes.divide_exactly(start, width) is not None and lane not in sizes.symbols(start)
 
 
 @dataclass(frozen=True)

@@ -51,15 +51,17 @@ class Space:
         axes = [kept for kept, _ in merges]
         return self.substitute(values, (axis for group in axes for axis in group)), axes
 
-    def without_divisions(self) -> Space:
-        """Split each axis that a reshape divides, so that no loop has to."""
-        for axis, divisor in self._divided_axes():
+    def without_divisions(self, min_divisor: int = 0) -> Space:
+        """Split each axis that a reshape or a block divides, so that no loop has to."""
+        found = [pair for pair in self._divided_axes() if sizes.bounds(pair[1])[1] >= min_divisor]
+        for axis, divisor in sorted(found, key=lambda pair: -sizes.bounds(pair[1])[0]):
             count = sizes.divide_exactly(extent_of(axis), divisor)
             if count is not None and count != 1:  # Else the same axis would be split again.
                 outer, inner = Symbol("i", extent=count), Symbol("i", extent=divisor)
                 at = self.axes.index(axis)
                 axes = (*self.axes[:at], outer, inner, *self.axes[at + 1 :])
-                return self.substitute({axis: outer * divisor + inner}, axes).without_divisions()
+                split = self.substitute({axis: outer * divisor + inner}, axes)
+                return split.without_divisions(min_divisor)
         return self
 
     def with_choices_apart(self) -> tuple[Space, list[Symbol]]:

@@ -57,7 +57,7 @@ def _factors(group: Group) -> list[Expr]:
         access = access_of(value)
         if access.is_product and not found and var.dtype in dtypes.FLOATS:
             found = access.operands(value)
-        elif access.kind in (Kind.VIEW, Kind.MOVE):
+        elif access.kind in (Kind.VIEW, Kind.MOVE) or (found and access.kind is Kind.MAP):
             found = [access.operands(value)[access.source] if x is var else x for x in found]
     return [] if any(isinstance(factor, Constant) for factor in found) else found
 

@@ -6,13 +6,16 @@ contraction, a block transform, or reductions along the same rows. By its kind, 
 
     view, move, generator   all its users, since it is only index arithmetic; but under a loop that
                             reads it again and again, only if it adds no division or stride there
+    decoding of weights     all its users, even under a contraction, so that they stay narrow
+    dequantising of bytes   all its users but a contraction
     map                     a user that evaluates each of its elements at most once
     reduction               a user that reads it row by row, and has no root of other rows
     contraction, transform  a user that has no root, and reads all of it in place: its epilogue
 
-What a contraction reads is never computed inside it. A step with several users can still join the
-first, as one more of its outputs. Last, the groups of each attention are merged. Schedules can run
-any group, so these rules decide only speed.
+Nothing else that a contraction reads is computed inside it. Quantising stays with the contraction
+that leads up to it, so that bytes are stored and not sums. A step with several users can still join
+the first, as one more of its outputs. Last, the groups of each attention are merged. Schedules can
+run any group, so these rules decide only speed.
 """
 
 from __future__ import annotations
@@ -21,15 +24,16 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from relayvm import sizes
-from relayvm.compiler.analysis.access import Access, Kind, Reads, access_of
+from relayvm import dtypes, sizes
+from relayvm.compiler.analysis.access import Access, Kind, Reads, access_of, continues_decoding
 from relayvm.compiler.analysis.groups import Group, primitive_call
 from relayvm.compiler.fusion.attention import attention_parts
 from relayvm.ir.blocks import Binding, is_primitive, join_block, map_blocks, split_block
-from relayvm.ir.expr import Expr, TupleGetItem, Var
+from relayvm.ir.expr import Call, Expr, TupleGetItem, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.traversal import free_vars
+from relayvm.ops.qnn.conversions import dequantize, quantize
 from relayvm.sizes import Size
 
 # Longer chains gain nothing, and would nest expressions too deeply to render.
@@ -101,6 +105,14 @@ def _accepts(group: Group, var: Var, access: Access, use: _Use) -> bool:
     return is_whole and root is None
 
 
+def _dequantises_bytes(value: Expr) -> bool:
+    return (
+        isinstance(value, Call)
+        and value.op is dequantize
+        and dtypes.bits(value.args[0].dtype) <= 16
+    )
+
+
 class _Fuser:
     def __init__(self, bindings: Sequence[Binding], result: Expr) -> None:
         self._uses: dict[Expr, dict[Group, _Use]] = defaultdict(lambda: defaultdict(_Use))
@@ -108,6 +120,19 @@ class _Fuser:
         self._made_by: dict[Expr, Group] = {}
         self.groups: dict[int, Group] = {}
         self.unfused: set[int] = set()
+        self._decoders: set[Expr] = set()
+        self._leaders: dict[Expr, Expr] = {}  # The contraction whose epilogue a value could be.
+        self._awaited: dict[Group, Expr] = {}  # The one that is to be a group's root.
+        for var, value in bindings:
+            access = access_of(value)
+            if continues_decoding(value, self._decoders):
+                self._decoders.add(var)
+            elif access.kind is Kind.CONTRACTION:
+                self._leaders[var] = var
+            elif access.kind in (Kind.MAP, Kind.VIEW):
+                for operand in access.operands(value):
+                    if operand in self._leaders:
+                        self._leaders.setdefault(var, self._leaders[operand])
         for position in reversed(range(len(bindings))):
             self._place(position, bindings[position])
         for group in list(self.groups.values()):
@@ -145,6 +170,13 @@ class _Fuser:
         var = binding.var
         uses, outside = self._uses[var], self._first_outside_use.get(var)
         is_free = access.kind in (Kind.VIEW, Kind.MOVE)
+        is_tiled = any(Kind.CONTRACTION in use.within for use in uses.values())
+        if var in self._decoders or (_dequantises_bytes(binding.value) and not is_tiled):
+            for group, use in uses.items():
+                self._join(group, position, binding, use)
+            return outside is None
+        if self._leaves_its_leader(binding, min(uses, key=lambda group: group.position)):
+            return False
         if access.kind is Kind.GENERATOR or (outside is None and (is_free or len(uses) == 1)):
             if not all(_accepts(group, var, access, use) for group, use in uses.items()):
                 return False
@@ -168,6 +200,14 @@ class _Fuser:
             self._join(first, position, binding, use)
             return True
         return False
+
+    def _leaves_its_leader(self, binding: Binding, group: Group) -> bool:
+        """Whether the step quantises a contraction that cannot become the root of `group`."""
+        var, value = binding
+        if not (isinstance(value, Call) and value.op is quantize and var in self._leaders):
+            return False
+        leader = self._leaders[var]
+        return group.root is not None or self._awaited.setdefault(group, leader) is not leader
 
     def _join(self, group: Group, position: int, binding: Binding, use: _Use) -> None:
         (var, value), access = binding, access_of(binding.value)

@@ -10,13 +10,16 @@ from collections.abc import Sequence
 
 from relayvm import sizes
 from relayvm.compiler.analysis.access import access_of
+from relayvm.compiler.layout.blocks import product_by_blocks
 from relayvm.compiler.layout.channel_groups import follow_groups, groups_channels
 from relayvm.compiler.layout.packing import (
+    depthwise_by_dots,
     packed_convolution,
     packed_product,
 )
 from relayvm.compiler.layout.winograd import winograd_convolution
 from relayvm.compiler.passes.simplify import viewed
+from relayvm.compiler.passes.weights import Coded
 from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ir.folding import fold
@@ -36,6 +39,7 @@ from relayvm.ops.nn.normalization import standardize
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.pooling import ADAPTIVE_AVG_POOLS, ADAPTIVE_MAX_POOLS
 from relayvm.ops.nn.windows import layout_order, spatial_letters
+from relayvm.ops.qnn.conversions import dequantize, is_single, quantize
 from relayvm.ops.shape import broadcast_to, concatenate, permutation, reshape, transpose
 from relayvm.ops.slices import strided_slice
 from relayvm.ops.vm.checks import checks_of
@@ -117,12 +121,19 @@ class _Layout(Rewriter):
 
     def _matmul(self, call: Call) -> Expr:
         data, weight = call.args
-        if not isinstance(weight, Constant) or call.shape[-1] in (0, 1):
+        coded = Coded.of(self.block.definition(weight))
+        if not (isinstance(weight, Constant) or coded) or call.shape[-1] in (0, 1):
             return call
         if call.op is dense or call.attrs.transpose_b:
-            weight = Constant(weight.data.T, weight.span)
+            weight, coded = transpose(weight), coded and coded.transposed([1, 0])
+            weight = fold(weight) or weight
+        if coded and coded.has_blocks_across_rows:
+            return call
         if call.attrs.get("transpose_a"):
             data = transpose(data, [*range(data.rank - 2), -1, -2])
+        rows = self.block.definition(data)
+        if coded and (result := product_by_blocks(rows, coded, self._processor)):
+            return result
         return packed_product(data, weight, call.attrs.out_dtype, self._processor)
 
     def _convolution(self, call: Call) -> Expr:
@@ -138,7 +149,8 @@ class _Layout(Rewriter):
         if outputs == attrs.groups and not is_thin:
             # With one filter to a group, as when depthwise, there is no panel to fill.
             layouts = {"data_layout": last, "kernel_layout": f"{letters}IO", "out_layout": ""}
-            result: Expr = Call(call.op, [data, weight], {**attrs, **layouts})
+            plain = Call(call.op, [data, weight], {**attrs, **layouts})
+            result = depthwise_by_dots(data, weight, attrs, self._processor) or plain
         else:
             size = tuple(call.shape[out_layout.index(letter)] for letter in letters)
             result = winograd_convolution(
@@ -178,6 +190,12 @@ class _Layout(Rewriter):
             attrs["shape"] = [call.shape[axis] for axis in _to_last(rank)]
         elif op is resample or (op is take and _takes_slices(call)):
             attrs["axis"] = place[normalize_axis(attrs["axis"], rank)]
+            return self._restore(op(self._last(call.args[0], rank), *call.args[1:], **attrs), place)
+        elif op in (quantize, dequantize):
+            if attrs["block_size"] or not all(x.rank < 2 or is_single(x) for x in call.args[1:]):
+                return None
+            is_whole = all(map(is_single, call.args[1:]))
+            attrs["axis"] = -1 if is_whole else place[normalize_axis(attrs["axis"], rank)]
             return self._restore(op(self._last(call.args[0], rank), *call.args[1:], **attrs), place)
         elif op is strided_slice:
             axes = range(rank) if attrs["axes"] is None else normalize_axes(attrs["axes"], rank)

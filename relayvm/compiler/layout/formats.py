@@ -6,54 +6,71 @@ A *row format* says how activations are prepared, a *weight format* how weights 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from relayvm import dtypes
 from relayvm.ir.expr import Constant, Expr
-from relayvm.kernel.dots import DOT2_INT16, DOT4_BYTES, Dot
-from relayvm.ops.shape import transpose
-from relayvm.ops.vm.packed import pack_words
+from relayvm.kernel.dots import DOT2_INT16, DOT4_BYTES, DOT4_INT8, Dot
+from relayvm.ops.helpers import cast_to
+from relayvm.ops.qnn.products import BYTES, flip_sign
+from relayvm.ops.vm.words import in_words, unpack_words
 from relayvm.target import Processor
 
+_FIT_INT16 = (*BYTES, "int16")
 
-class OperandFormat(NamedTuple):
+
+class RowFormat(NamedTuple):
     takes: tuple[str, ...]  # The dtypes that it holds exactly.
-    prepare: Callable[[Expr], Expr]
+    dtype: str | None = None
+
+    def offset(self, data: Expr) -> int:
+        """What `prepare` adds to each element, so that a byte has the other sign."""
+        return {("int8", "uint8"): 128, ("uint8", "int8"): -128}.get(
+            (data.dtype, self.dtype or ""), 0
+        )
+
+    def prepare(self, data: Expr) -> Expr:
+        return flip_sign(data) if self.offset(data) else cast_to(data, self.dtype or data.dtype)
 
 
-def _as_given(operand: Expr) -> Expr:
-    return operand
+class WeightFormat(NamedTuple):
+    """Weights have the shape (..., inputs, units). A word holds `count` neighbouring inputs."""
+
+    takes: tuple[str, ...]
+    count: int = 1
+    word: str = "int32"
+
+    def prepare(self, weight: Expr) -> Expr:
+        return weight if self.count == 1 else in_words(weight, -2, self.count, self.word)
+
+    def restore(self, words: Expr, like: Expr) -> Expr:
+        if self.count == 1:
+            return words
+        field = f"int{dtypes.bits(self.word) // self.count}"
+        return cast_to(unpack_words(words, -2, like.shape[-2], field), like.dtype)
 
 
-def _inputs_in_words(weight: Expr, count: int) -> Expr:
-    swap = [*range(weight.rank - 2), -1, -2]
-    return transpose(pack_words(transpose(weight, swap), count), swap)
+PLAIN_ROWS = RowFormat(dtypes.NUMBERS)
+INT16_ROWS = RowFormat(_FIT_INT16, "int16")
+UINT8_ROWS = RowFormat(BYTES, "uint8")
+INT8_ROWS = RowFormat(BYTES, "int8")
 
-
-_FIT_INT16 = ("int8", "uint8", "int16")
-
-# Rows have the inputs on their last axis.
-PLAIN_ROWS = OperandFormat(dtypes.NUMBERS, _as_given)
-INT16_ROWS = OperandFormat(_FIT_INT16, partial(pack_words, count=2))
-UINT8_ROWS = OperandFormat(("uint8",), partial(pack_words, count=4))
-
-# Weights have the shape (..., inputs, units). Plain halves are widened in registers.
-PLAIN_WEIGHTS = OperandFormat(dtypes.NUMBERS, _as_given)
-INT16_WEIGHTS = OperandFormat(_FIT_INT16, partial(_inputs_in_words, count=2))
-INT8_WEIGHTS = OperandFormat(("int8",), partial(_inputs_in_words, count=4))
+# Plain weights may be the result of a decoder, which then reads panels of codes and of scales.
+PLAIN_WEIGHTS = WeightFormat(dtypes.NUMBERS)
+INT16_PAIRS = WeightFormat(_FIT_INT16, 2)
+INT8_PAIRS = WeightFormat(("int8",), 2, "int16")
+INT8_FOURS = WeightFormat(("int8",), 4)
 
 
 class ProductFormat(NamedTuple):
-    rows: OperandFormat
-    weights: OperandFormat
+    rows: RowFormat
+    weights: WeightFormat
     dot: Dot | None  # Without one, elements are multiplied one by one in the result's dtype.
 
     @property
-    def bundle(self) -> int:
-        """The inputs that one step of the sum takes, by the packed operators' name for that."""
-        return self.dot.depth if self.dot else 1
+    def attrs(self) -> dict[str, int]:
+        """How the packed operators name the dot."""
+        return {"bundle": self.weights.count, "signed": self.dot is DOT4_INT8}
 
     def suits(self, data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> bool:
         if data.dtype not in self.rows.takes or weight.dtype not in self.weights.takes:
@@ -68,11 +85,12 @@ class ProductFormat(NamedTuple):
         )
 
 
-PLAIN = ProductFormat(PLAIN_ROWS, PLAIN_WEIGHTS, None)
 FORMATS = (  # The fastest first.
-    ProductFormat(UINT8_ROWS, INT8_WEIGHTS, DOT4_BYTES),
-    ProductFormat(INT16_ROWS, INT16_WEIGHTS, DOT2_INT16),
-    PLAIN,
+    ProductFormat(UINT8_ROWS, INT8_FOURS, DOT4_BYTES),
+    ProductFormat(INT8_ROWS, INT8_FOURS, DOT4_INT8),
+    ProductFormat(INT16_ROWS, INT8_PAIRS, DOT2_INT16),
+    ProductFormat(INT16_ROWS, INT16_PAIRS, DOT2_INT16),
+    ProductFormat(PLAIN_ROWS, PLAIN_WEIGHTS, None),
 )
 
 

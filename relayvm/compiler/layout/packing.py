@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 
 from relayvm import dtypes
-from relayvm.compiler.layout.formats import PLAIN, choose_format
+from relayvm.compiler.layout.formats import choose_format
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Expr, const
+from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.windows import make_windows
-from relayvm.ops.shape import expand_dims, reshape, transpose
-from relayvm.ops.vm.packed import pack_panels, packed_conv, packed_matmul
+from relayvm.ops.qnn.products import flip_sign
+from relayvm.ops.reduction import sum_
+from relayvm.ops.shape import expand_dims, reshape, squeeze, transpose
+from relayvm.ops.vm.packed import pack_panels, packed_conv, packed_depthwise, packed_matmul
+from relayvm.ops.vm.words import in_words
 from relayvm.target import Processor
 
 # A panel of one register needs a load for each multiplication.
@@ -34,24 +38,62 @@ def in_panels(weight: Expr, processor: Processor, *, may_be_wide: bool = False) 
 def packed_product(data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> Expr:
     """`data` times `weight`, of shape (inputs, units)."""
     chosen = choose_format(data, weight, out_dtype, processor)
-    data, weight = chosen.rows.prepare(data), chosen.weights.prepare(weight)
-    panels = in_panels(expand_dims(weight, 0), processor, may_be_wide=True)
-    return packed_matmul(data, panels, weight.shape[-1], out_dtype, chosen.bundle)
+    rows = _in_whole_words(chosen.rows.prepare(data), 1, chosen.weights.count)
+    panels = in_panels(expand_dims(chosen.weights.prepare(weight), 0), processor, may_be_wide=True)
+    result = packed_matmul(rows, panels, weight.shape[-1], out_dtype, **chosen.attrs)
+    return _less_offset(result, chosen.rows.offset(data), weight)
 
 
 def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, processor: Processor) -> Expr:
     """Channel-last `data` convolved with `weight`, of shape (window..., inputs, outputs)."""
+    chosen = choose_format(data, weight, attrs.out_dtype, processor)
+    rows = chosen.rows.prepare(_padded(data, weight, attrs))
+    rows = _in_whole_words(rows, attrs.groups, chosen.weights.count)
+    words = chosen.weights.prepare(weight)
+    *others, outputs = words.shape
+    units = outputs // attrs.groups
+    grouped = reshape(words, (*others, attrs.groups, units), allowzero=True)
+    panels = in_panels(transpose(grouped, [-2, *range(len(others)), -1]), processor)
+    steps = attrs.strides, attrs.dilation
+    result = packed_conv(rows, panels, units, *steps, attrs.out_dtype, **chosen.attrs)
+    result = reshape(result, (*result.shape[: data.rank - 1], outputs), allowzero=True)
+    return _less_offset(result, chosen.rows.offset(data), weight)
+
+
+def depthwise_by_dots(data: Expr, weight: Expr, attrs: Attrs, processor: Processor) -> Expr | None:
+    """Like `packed_convolution`, for one channel to a filter, if a dot can take its integers."""
+    chosen, (taps, *_, inputs, _) = (
+        choose_format(data, weight, attrs.out_dtype, processor),
+        weight.shape,
+    )
+    if chosen.dot is None or inputs != 1 or not isinstance(taps, int):
+        return None
+    rows, offset = _padded(data, weight, attrs), chosen.rows.offset(data)
+    words = in_words(squeeze(weight, [-2]), 0, chosen.dot.depth)
+    steps = {"strides": attrs.strides, "dilation": attrs.dilation}
+    result = packed_depthwise(
+        flip_sign(rows) if offset else rows, words, taps, **steps, **chosen.attrs
+    )
+    return _less_offset(result, offset, weight)
+
+
+def _padded(data: Expr, weight: Expr, attrs: Attrs) -> Expr:
     windows = make_windows(weight.shape[:-2], attrs.strides, attrs.dilation, attrs.padding)
     widths = [(0, 0), *((window.before, window.after) for window in windows), (0, 0)]
-    data = pad(data, const(0, data.dtype), widths)
-    # A word would mix the channels of different groups.
-    chosen = choose_format(data, weight, attrs.out_dtype, processor) if attrs.groups == 1 else PLAIN
-    data, weight = chosen.rows.prepare(data), chosen.weights.prepare(weight)
-    *others, outputs = weight.shape
-    units = outputs // attrs.groups
-    grouped = reshape(weight, (*others, attrs.groups, units), allowzero=True)
-    panels = in_panels(transpose(grouped, [-2, *range(len(others)), -1]), processor)
-    result = packed_conv(
-        data, panels, units, attrs.strides, attrs.dilation, attrs.out_dtype, chosen.bundle
-    )
-    return reshape(result, (*result.shape[: data.rank - 1], outputs), allowzero=True)
+    return pad(data, const(0, data.dtype), widths)
+
+
+def _in_whole_words(rows: Expr, groups: int, count: int) -> Expr:
+    """The rows where they lie, unless a group's inputs would end inside a word."""
+    *others, length = rows.shape
+    if count == 1 or length % (groups * count) == 0:
+        return rows
+    words = in_words(in_shape(rows, (*others, groups, length // groups)), -1, count)
+    return in_shape(words, (*others, groups * words.shape[-1]))
+
+
+def _less_offset(result: Expr, offset: int, weight: Expr) -> Expr:
+    """Takes out of a product what was added to each element of its rows."""
+    if not offset:
+        return result
+    return result + sum_(weight.astype("int32"), -1, exclude=True) * -offset

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from relayvm import sizes
+from relayvm.compiler.passes.weights import WeightFolder
 from relayvm.ir.adt import Constructor, Match
 from relayvm.ir.blocks import Binding, is_atom, is_primitive, join_block, map_blocks, split_block
 from relayvm.ir.expr import (
@@ -40,8 +41,20 @@ def fold_constants(module: IRModule) -> IRModule:
 
 
 class Folder(Rewriter):
+    keeps_small_weights = False  # Whether even those stay quantised.
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._weights = WeightFolder()
+
+    def step(self, value: Expr, name: str) -> Expr:
+        atom = super().step(value, name)
+        self._weights.note(atom, self.block.definition(atom))
+        return atom
+
     def simplify(self, value: Expr) -> Expr:
-        if (folded := fold(value)) is not None:
+        folded = fold(value) or self._weights.folded(value, keeps_small=self.keeps_small_weights)
+        if folded is not None:
             return self._instead_of(value, folded)
         type_ = value.checked_type
         is_call = (

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +9,11 @@ import numpy as np
 from relayvm import sizes
 from relayvm.compiler.passes.cleanup import eliminate_dead_code
 from relayvm.compiler.passes.simplify import producer
-from relayvm.ir.blocks import BlockBuilder
-from relayvm.ir.expr import Call, Constant, Expr, Function, Var
+from relayvm.compiler.passes.uses import SharedValues, where_used
+from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ir.module import IRModule
-from relayvm.ir.op import Op
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.rewriter import Rewriter
-from relayvm.ir.traversal import post_order
 from relayvm.ops.core import normalize_axis, replaced
 from relayvm.ops.elementwise import add, multiply
 from relayvm.ops.nn.blocks import batch_to_space_nd, space_to_batch_nd
@@ -27,22 +23,10 @@ from relayvm.ops.nn.windows import spatial_letters
 from relayvm.ops.shape import expand_dims, squeeze
 
 
-def _where_used(
-    module: IRModule, ops: Collection[Op], rewriter: Callable[[Function], Rewriter]
-) -> IRModule:
-    """Most functions call none of `ops`, and looking is much cheaper than copying."""
-
-    def change(function: Function) -> Function:
-        is_used = any(isinstance(node, Call) and node.op in ops for node in post_order(function))
-        return rewriter(function).function(function) if is_used else function
-
-    return module.map_functions(change)
-
-
 @compiler_pass("RestoreDilation", opt_level=1)
 def restore_dilation(module: IRModule) -> IRModule:
     """Dilate each convolution that lies between `space_to_batch_nd` and its inverse."""
-    return _where_used(module, [batch_to_space_nd], lambda _: _Dilator())
+    return where_used(module, [batch_to_space_nd], lambda _: _Dilator())
 
 
 class _Dilator(Rewriter):
@@ -103,7 +87,7 @@ def _is_plain(convolution: Call) -> bool:
 @compiler_pass("FoldScaleAxis", opt_level=3)
 def fold_scales(module: IRModule) -> IRModule:
     """Fold the factors that follow a convolution into its weights, and the shifts into one bias."""
-    folded = _where_used(module, CONVOLUTIONS.values(), _ScaleFolder)
+    folded = where_used(module, CONVOLUTIONS.values(), _ScaleFolder)
     is_same = all(f is module.definitions[name] for name, f in folded.definitions.items())
     return module if is_same else eliminate_dead_code.change(folded)
 
@@ -114,24 +98,7 @@ class _Layer(NamedTuple):
     bias: np.ndarray[Any, Any] | None
 
 
-class _ScaleFolder(Rewriter):
-    def __init__(self, function: Function) -> None:
-        super().__init__()
-        self._uses = Counter(x for node in post_order(function) for x in node.children())
-        self._shared: set[Expr] = set()  # Folding into one of these would convolve twice.
-        self._homes: dict[Expr, BlockBuilder] = {}  # A convolution must not move into a loop.
-
-    def step(self, value: Expr, name: str) -> Expr:
-        atom = super().step(value, name)
-        self._homes.setdefault(atom, self.block)
-        return atom
-
-    def operand(self, operand: Expr) -> Expr:
-        result = super().operand(operand)
-        if isinstance(operand, Var) and self._uses[operand] > 1:
-            self._shared.add(result)
-        return result
-
+class _ScaleFolder(SharedValues):
     def rewrite(self, value: Expr) -> Expr:
         if not isinstance(value, Call) or value.op not in (add, multiply):
             return value
@@ -147,12 +114,12 @@ class _ScaleFolder(Rewriter):
     def _layer(self, atom: Expr) -> _Layer | None:
         """The convolution and bias that `atom` is, if nothing else uses either."""
         bias = None
-        if atom not in self._shared and (biased := producer(self.block, atom, add)):
+        if not self.is_shared(atom) and (biased := producer(self.block, atom, add)):
             atom, other = biased.args
             if not isinstance(other, Constant) or atom.shape != biased.shape:
                 return None
             bias = other.data
-        if atom in self._shared or self._homes.get(atom) is not self.block:
+        if self.is_shared(atom):
             return None
         made = producer(self.block, atom, *CONVOLUTIONS.values())
         if made is None or not isinstance(made.args[1], Constant) or made.attrs.out_dtype:

@@ -12,6 +12,7 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.access import Kind, access_of
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Call, Constant, Expr, Tuple
+from relayvm.ir.folding import fold
 from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
 from relayvm.ir.passes import compiler_pass
@@ -151,6 +152,19 @@ def drop_neutral_operand(call: Call, block: BlockBuilder) -> Expr | None:
         if is_neutral and kept.checked_type == call.checked_type:
             return kept
     return None
+
+
+@rule(witness='add(add(cast(%x, dtype="int32"), 2), 3)')
+def merge_integer_offsets(call: Call, block: BlockBuilder) -> Expr | None:
+    """As when a quantised product's bias follows the term for its zero point."""
+    if call.op is not add or call.dtype not in dtypes.INTEGERS:
+        return None
+    first = producer(block, call.args[0], add)
+    if first is None or not all(isinstance(x.args[1], Constant) for x in (first, call)):
+        return None
+    total = first.args[1] + call.args[1]
+    is_small = total.shape in (first.args[1].shape, call.args[1].shape)
+    return first.args[0] + offset if is_small and (offset := fold(total)) else None
 
 
 @rule(witness="multiply(transpose(reshape(add(%x, %x), newshape=[0, 24])), 3f)")

@@ -18,6 +18,7 @@ from relayvm.ops.core.operator import Primitive, composite
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import Array, replaced
 from relayvm.ops.creation import ones
+from relayvm.ops.elementwise import bitwise_xor, reinterpret
 from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, size_value
 from relayvm.ops.nn import convolution, matmul, weights
 from relayvm.ops.nn.padding import pad
@@ -36,6 +37,12 @@ def is_zero(values: Expr) -> bool:
         return not values.data.any()
     known = values.tensor_type.values
     return known is not None and all(value == 0 for value in known)
+
+
+def flip_sign(data: Expr) -> Expr:
+    """int8 as the uint8 that is 128 more, or the reverse."""
+    top_bit, other = (-128, "uint8") if data.dtype == "int8" else (128, "int8")
+    return reinterpret(bitwise_xor(data, top_bit), other)
 
 
 def _as_signed(weight: Expr, zero: Expr) -> tuple[Expr, Expr]:

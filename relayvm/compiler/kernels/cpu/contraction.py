@@ -3,7 +3,7 @@
 The right operand is cut into panels of columns, and the rows into tiles that fit the registers.
 
     for each task: a batch, a block of tiles and a span of panels
-        pack the panel into scratch, unless the weights came packed
+        pack or decode the panel into scratch, unless the weights are ready as they lie
         for each tile of the block
             for each panel of the span
                 sums = 0                                  (height x panel width, in registers)
@@ -12,9 +12,13 @@ The right operand is cut into panels of columns, and the rows into tiles that fi
                     sums[row] += left[row, k] * panel[k]  (for each row of the tile)
                 for each row: store epilogue(sums[row])
 
+Where both operands have a scale for each block of the depth, the sums of one block are integers,
+which are scaled and added to a second tile of floats.
+
 A *thin* product has too few rows for that, and is bound by memory. One row by packed weights goes
-through several panels at once. A few rows by a plain matrix are left to `few_rows`. Where the
-number of rows is known only at run time, both ways are emitted, and the task grid follows it.
+through several panels at once, and decodes them in registers. A few rows by a plain matrix are left
+to `few_rows`. Where the number of rows is known only at run time, both ways are emitted, and the
+task grid follows it.
 """
 
 from __future__ import annotations
@@ -23,14 +27,15 @@ import math
 from collections.abc import Sequence
 
 from relayvm import sizes
-from relayvm.compiler.analysis.patterns import Contraction, packed_panels
+from relayvm.compiler.analysis.patterns import Contraction, find_product, packed_panels
 from relayvm.compiler.analysis.space import Space, at_row, direct_loads, stride_of, volume
 from relayvm.compiler.kernels.cpu.few_rows import FewRows, plain_matrix
 from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.tiles import Tiles
+from relayvm.compiler.kernels.evaluate import combine, cost_of
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Load, Scalar, extent_of, flat_index
+from relayvm.kernel.scalar import Load, Reduce, Scalar, extent_of, flat_index
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
@@ -41,6 +46,8 @@ _MAX_TINY_DEPTH, _MAX_SHORT_DEPTH = 32, 512
 _OVERHEAD_STEPS, _OVERHEAD_ROWS = 8, 2
 _WEIGHTS_PER_CYCLE = 8  # From the cache, which bounds a thin product.
 _MAX_PREFETCHED_PAGES = 1024  # More would overflow the TLB, and each hint would stall.
+_MAX_COST_IN_REGISTERS = 2  # Of a weight that every tile decodes afresh: a load and a conversion.
+_MIN_CODES_IN_WORD = 8
 _PANELS_FOR_ONE_ROW = 4  # One row needs several panels to keep the multipliers and memory busy.
 
 
@@ -48,13 +55,22 @@ class ContractionSchedule:
     def __init__(
         self, nest: NestBuilder, space: Space, found: Contraction, processor: Processor
     ) -> None:
+        if packed_panels(found.product) is not None:
+            space, found = _with_split_depth(space, found)
         self._nest, self._space, self._found = nest, space, found
-        self._rows, self._depth = volume(found.rows), volume(found.product.total.axes)
+        self._rows, self._depth = volume(found.rows), volume(found.product.depth_axes)
         packed = packed_panels(found.product)
         given = packed.buffer.shape[-1] if packed is not None else 0
         width = given if isinstance(given, int) and given in processor.panel_widths else None
         self._tiles = Tiles(nest, found.product, processor, width)
         self._packed = packed if width else None
+        self._sum_dtype = self._tiles.dtype if found.product.blocks is None else "float32"
+        self._is_decoded_once = (
+            self._packed is not None
+            and found.product.blocks is None
+            and not sizes.prove(cost_of(found.product.right) <= _MAX_COST_IN_REGISTERS)
+            and not sizes.prove(self._rows <= self._tiles.height)
+        )
         matrix = None if width else plain_matrix(found)
         self._few = (
             None if matrix is None else FewRows(nest, found, matrix, self._tiles.lane, processor)
@@ -135,22 +151,19 @@ class ContractionSchedule:
         nest, tiles, group = self._nest, self._tiles, self._thin_span
         # A last group that is short repeats its last panel, and drops those results.
         panels = [nest.define(sizes.minimum(first + i, tiles.panels - 1)) for i in range(group)]
-        kept = nest.scratch([group, tiles.lane.width], tiles.dtype)
-        pairs = [(self._left(0), tiles.right(panel, self._batch)) for panel in panels]
-        tiles.keep(tiles.multiply(pairs), kept)
+        kept = nest.scratch([group, tiles.lane.width], self._sum_dtype)
+        tiles.keep(self._sums([(0, x, tiles.right(x, self._batch)) for x in panels]), kept)
         with nest.loop(nest.define(sizes.minimum(group, tiles.panels - first))) as i:
             self._finish(kept[i, tiles.lane], 0, first + i)
 
     def _many_rows(self, first: Size, end: Size, leftmost: Size) -> None:
         nest, tiles, span = self._nest, self._tiles, self._span
-        if self._packed is None:
-            tiles.pack(copy := tiles.new_panels(1), 0, leftmost, self._batch)
         base = nest.define(sizes.floor_divide(self._rows, self._tile_count))
         taller = nest.define(self._rows - base * self._tile_count)
         end_panel = leftmost + (1 if span == 1 else sizes.minimum(span, tiles.panels - leftmost))
         panel = Symbol("panel", extent=tiles.panels)
-        right = tiles.packed(copy, 0) if self._packed is None else tiles.right(panel, self._batch)
-        kept = nest.scratch([tiles.height, tiles.lane.width], tiles.dtype)
+        right = self._prepared(panel, leftmost, end_panel)
+        kept = nest.scratch([tiles.height, tiles.lane.width], self._sum_dtype)
         # After a tiny sum, even a detour through memory shows, so whole tiles finish in place.
         direct = tiles.height if sizes.prove(self._depth <= _MAX_TINY_DEPTH) else 0
         with nest.loop(end, start=first) as tile:
@@ -163,12 +176,12 @@ class ContractionSchedule:
                     # follows. Each panel fetches one row of the next tile.
                     self._fetch_epilogue(start, height, panel)
                     row = nest.define(start + height + (panel - leftmost) % tiles.height)
-                    ahead += [(load, 1) for load in direct_loads(self._left(row))]
+                    ahead += [(x, 1) for x in direct_loads(*traversal.walk(self._left(row)))[:1]]
                 for option in range(self._min_height, tiles.height + 1):
                     if sizes.prove(is_chosen := sizes.equal(height, option)) is not False:
                         with nest.if_(is_chosen):
-                            pairs = [(self._left(start + row), right) for row in range(option)]
-                            sums = tiles.multiply(pairs, ahead)
+                            cells = [(start + row, panel, right) for row in range(option)]
+                            sums = self._sums(cells, ahead)
                             if option == direct:
                                 for number, total in enumerate(sums):
                                     self._finish(total, start + number, panel)
@@ -178,6 +191,39 @@ class ContractionSchedule:
                     sizes.select(sizes.equal(height, direct), 0, height) if direct else height
                 ) as row:
                     self._finish(kept[row, tiles.lane], start + row, panel)
+
+    def _prepared(self, panel: Symbol, leftmost: Size, end: Size) -> Scalar:
+        """The right operand in a `panel` of the task, after copying those if that pays."""
+        nest, tiles = self._nest, self._tiles
+        if self._packed is None:
+            tiles.pack(copy := tiles.new_panels(1), 0, leftmost, self._batch)
+            return tiles.packed(copy, 0)
+        if not self._is_decoded_once:
+            return tiles.right(panel, self._batch)
+        copies, column = tiles.new_panels(self._span), self._found.product.column
+        with nest.loop(end, start=leftmost, index=panel):
+            following = self._batch | {column: (panel + 1) * tiles.lane.width}
+            ahead = Load(self._packed.buffer, sizes.substitute(self._packed.offset, following))
+            tiles.decode(copies, panel - leftmost, tiles.right(panel, self._batch), ahead)
+        return tiles.packed(copies, panel - leftmost)
+
+    def _sums(
+        self, cells: Sequence[tuple[Size, Size, Scalar]], ahead: Sequence[tuple[Load, int]] = ()
+    ) -> list[Scalar]:
+        """The whole sum for each row, panel and that panel's right operand."""
+        nest, tiles, product = self._nest, self._tiles, self._found.product
+        pairs = [(self._left(row), right) for row, _, right in cells]
+        if product.blocks is None:
+            return tiles.multiply(pairs, ahead)
+        totals = [nest.variable(0, self._sum_dtype, tiles.lane) for _ in cells]
+        with nest.loops_over(product.blocks.axes):
+            parts = list(map(nest.let, tiles.multiply(pairs, ahead)))
+            for total, part, (row, panel, _) in zip(totals, parts, cells, strict=True):
+                term = traversal.replace(product.blocks.body, {product.total: part})
+                at = self._batch | at_row(self._found.rows, row, term)
+                at[product.column] = panel * tiles.lane.width + tiles.lane
+                nest.assign(total, combine("add", total, traversal.substitute(term, at)))
+        return list(totals)
 
     def _finish(self, total: Scalar, row: Size, panel: Size) -> None:
         self._tiles.finish(self._space, total, self._found.rows, row, panel, self._batch)
@@ -189,7 +235,9 @@ class ContractionSchedule:
     def _fetch_epilogue(self, start: Size, height: Size, panel: Size) -> None:
         """Prefetch a tile's part of the outputs, and of inputs such as a residual."""
         space, product, rows = self._space, self._found.product, self._found.rows
-        nodes = traversal.walk(*space.values, *space.places, enter=lambda n: n is not product.total)
+        nodes = traversal.walk(
+            *space.values, *space.places, enter=lambda n: n is not product.result
+        )
         loads = direct_loads(*nodes)
         at = self._batch | {product.column: panel * self._tiles.lane.width}
         with self._nest.loop(height) as row:
@@ -203,20 +251,35 @@ class ContractionSchedule:
 
         So memory is busy all the time. A lone tile, which waits for memory anyway, takes half.
         """
-        if self._matrix is None:
+        if self._matrix is None or self._is_decoded_once:
             return []
         product, width = self._found.product, self._tiles.lane.width
-        axes, matrix = product.total.axes, self._matrix
+        axes, matrix = product.depth_axes, self._matrix
         if self._packed is None and stride_of(matrix.offset, product.column) == 1:
             # Each step is a cache line of its own, and a tile gives its hint on one step in four.
             line = {product.column: panel * width, axes[0]: axes[0] + self._nest.define(tile % 4)}
             hint = Load(matrix.buffer, sizes.substitute(matrix.offset, line)), width // 4
             return [hint] if sizes.prove(self._depth <= _MAX_PREFETCHED_PAGES) else []
         at = self._batch | {product.column: panel * width} | dict.fromkeys(axes, 0)
-        stride = self._nest.define(sizes.ceil_divide(width, sizes.maximum(count, 1)))
+        # Several steps may share a row of words.
+        whole = sizes.product(matrix.buffer.shape[2:]) if self._packed is not None else 0
+        share = sizes.divide_exactly(whole, self._depth) if self._depth != 0 else None
+        per_step = share if isinstance(share, int) and 1 < share < width else width
+        stride = self._nest.define(sizes.ceil_divide(per_step, sizes.maximum(count, 1)))
         step = flat_index(axes, list(map(extent_of, axes))) + tile * self._depth
         offset = sizes.substitute(matrix.offset, at) + step * stride
-        return [(Load(matrix.buffer, offset), width // 2)]
+        return [(Load(matrix.buffer, offset), per_step // 2)]
+
+
+def _with_split_depth(space: Space, found: Contraction) -> tuple[Space, Contraction]:
+    """Give the blocks and the words of narrow weights loops of their own."""
+    total = found.product.total
+    split = Space(total.axes, (), (total.body,)).without_divisions(_MIN_CODES_IN_WORD)
+    if split.axes == total.axes:
+        return space, found
+    whole = Reduce(total.operation, split.axes, split.values[0], total.dtype)
+    space = space.with_values(lambda value: traversal.replace(value, {total: whole}))
+    return space, find_product(space) or found
 
 
 def _panels_for_one_row(tiles: Tiles) -> int:

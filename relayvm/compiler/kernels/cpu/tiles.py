@@ -7,7 +7,7 @@ step loads one row of the panel and broadcasts one element for each row of the t
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.patterns import Product
@@ -35,11 +35,12 @@ class Tiles:
         self.dtype = "float32" if product.total.dtype in dtypes.HALVES else product.total.dtype
         registers = self.lane.width * max(dtypes.itemsize(self.dtype), 4) // processor.vector_bytes
         assert isinstance(product.total.body, Apply)
-        self._operation = product.total.body.operation
-        instruction = (dot := DOTS.get(self._operation)) and dot.instruction(processor.features)
+        dot = DOTS.get(product.total.body.operation)
+        instruction = dot and dot.instruction(processor.features)
         # Beside its sums, a tile needs registers for a row of the panel, a broadcast and a product.
         spare = 2 + (instruction.constants if instruction else 0)
-        self.height = min(max((processor.vector_registers - spare) // registers - 1, 1), 8)
+        rows = (processor.vector_registers - spare) // registers - 1
+        self.height = min(max(rows if product.blocks is None else rows // 2, 1), 8)
         self._columns = extent_of(product.column)
         self.panels = sizes.ceil_divide(self._columns, self.lane.width)
 
@@ -50,6 +51,18 @@ class Tiles:
     def new_panels(self, count: Size) -> Buffer:
         depths = map(extent_of, self._product.total.axes)
         return self._nest.scratch([count, *depths, self.lane.width], self.dtype)
+
+    def decode(self, panels: Buffer, slot: Size, right: Scalar, ahead: Load) -> None:
+        """Store a panel of narrow weights in full, and prefetch one element of `ahead` a step."""
+        nest, axes = self._nest, self._product.total.axes
+        evaluator, values = Evaluator(nest, self._processor), (right.astype(self.dtype),)
+        with ExitStack() as loops:
+            for number, axis in enumerate(axes):
+                values = evaluator.hoist(values, axes[number:])
+                copies = unrolling(extent_of(axis)) if axis is axes[-1] else 1
+                loops.enter_context(nest.loop(extent_of(axis), index=axis, unroll=copies))
+            nest.prefetch(ahead.buffer, ahead.offset, self.lane.width)
+            nest.store(panels, (slot, *axes, self.lane), values[0])
 
     def pack(self, panels: Buffer, slot: Size, panel: Size, at: Mapping[Symbol, Size]) -> None:
         """Copy a panel of the right operand, in the order that tiles read it."""
@@ -95,7 +108,7 @@ class Tiles:
                 for right in dict.fromkeys(r for _, r in pairs)
             }
             for partial, (left, right) in zip(sums, pairs, strict=True):
-                term = Apply(self._operation, (left.astype(self.dtype), loaded[right]), self.dtype)
+                term = self._product.term(left.astype(self.dtype), loaded[right])
                 nest.assign(partial, combine("add", partial, term))
         return list(sums)
 
@@ -168,8 +181,8 @@ class Tiles:
     ) -> None:
         """Apply what follows the product to one row of a panel, and store that."""
         product = self._product
-        total = total.astype(product.total.dtype)
-        space = space.with_values(lambda value: traversal.replace(value, {product.total: total}))
+        total = total.astype(product.result.dtype)
+        space = space.with_values(lambda value: traversal.replace(value, {product.result: total}))
         index = at_row(rows, row, *space.places, *space.values)
         space = space.substitute(
             {**at, **index, product.column: panel * self.lane.width + self.lane}
