@@ -55,7 +55,7 @@ def evaluate(value: Expr) -> Expr | None:
     operands = flatten(value.args)
     if value.attrs.symbols or not all(isinstance(operand, Constant) for operand in operands):
         return None
-    if _count(value) > 8 * sum(map(_count, operands)) + _MAX_GROWTH:
+    if _count(value) > 8 * sum(map(_count, operands)) + _MAX_GROWTH and not decodes(value):
         return None
     arrays = [_data(arg) for arg in value.args]
     try:

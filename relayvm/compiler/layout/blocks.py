@@ -8,6 +8,7 @@ from relayvm import dtypes
 from relayvm.compiler.passes.weights import Coded
 from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.kernel.dots import DOT4_BYTES, DOT4_INT8
+from relayvm.ops.core.shapes import Array
 from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.padding import padded
 from relayvm.ops.qnn.conversions import WHOLE, dequantize
@@ -61,7 +62,7 @@ def product_by_blocks(rows: Expr, weight: Coded, processor: Processor) -> Expr |
     def in_panels(values: Expr) -> Expr:
         return pack_panels(in_shape(values, (1, *values.shape)), processor.panel_width)
 
-    def by_block(values: np.ndarray[tuple[int, ...], np.dtype[np.generic]]) -> Expr:
+    def by_block(values: Array) -> Expr:
         return in_panels(Constant(np.broadcast_to(values, (blocks, units))))
 
     leading = data.shape[:-1]

@@ -13,7 +13,7 @@ from relayvm.ir.expr import Constant, Expr
 from relayvm.kernel.dots import DOT2_INT16, DOT4_BYTES, DOT4_INT8, Dot
 from relayvm.ops.helpers import cast_to
 from relayvm.ops.qnn.products import BYTES, flip_sign
-from relayvm.ops.vm.words import in_words, unpack_words
+from relayvm.ops.vm.words import in_words
 from relayvm.target import Processor
 
 _FIT_INT16 = (*BYTES, "int16")
@@ -34,20 +34,14 @@ class RowFormat(NamedTuple):
 
 
 class WeightFormat(NamedTuple):
-    """Weights have the shape (..., inputs, units). A word holds `count` neighbouring inputs."""
+    """Weights have the shape (..., inputs, units). A word holds neighbouring inputs."""
 
     takes: tuple[str, ...]
-    count: int = 1
+    per_word: int = 1
     word: str = "int32"
 
     def prepare(self, weight: Expr) -> Expr:
-        return weight if self.count == 1 else in_words(weight, -2, self.count, self.word)
-
-    def restore(self, words: Expr, like: Expr) -> Expr:
-        if self.count == 1:
-            return words
-        field = f"int{dtypes.bits(self.word) // self.count}"
-        return cast_to(unpack_words(words, -2, like.shape[-2], field), like.dtype)
+        return weight if self.per_word == 1 else in_words(weight, -2, self.per_word, self.word)
 
 
 PLAIN_ROWS = RowFormat(dtypes.NUMBERS)
@@ -70,7 +64,7 @@ class ProductFormat(NamedTuple):
     @property
     def attrs(self) -> dict[str, int]:
         """How the packed operators name the dot."""
-        return {"bundle": self.weights.count, "signed": self.dot is DOT4_INT8}
+        return {"bundle": self.weights.per_word, "signed": self.dot is DOT4_INT8}
 
     def suits(self, data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> bool:
         if data.dtype not in self.rows.takes or weight.dtype not in self.weights.takes:

@@ -38,7 +38,7 @@ def in_panels(weight: Expr, processor: Processor, *, may_be_wide: bool = False) 
 def packed_product(data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> Expr:
     """`data` times `weight`, of shape (inputs, units)."""
     chosen = choose_format(data, weight, out_dtype, processor)
-    rows = _in_whole_words(chosen.rows.prepare(data), 1, chosen.weights.count)
+    rows = _in_whole_words(chosen.rows.prepare(data), 1, chosen.weights.per_word)
     panels = in_panels(expand_dims(chosen.weights.prepare(weight), 0), processor, may_be_wide=True)
     result = packed_matmul(rows, panels, weight.shape[-1], out_dtype, **chosen.attrs)
     return _less_offset(result, chosen.rows.offset(data), weight)
@@ -48,7 +48,7 @@ def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, processor: Proces
     """Channel-last `data` convolved with `weight`, of shape (window..., inputs, outputs)."""
     chosen = choose_format(data, weight, attrs.out_dtype, processor)
     rows = chosen.rows.prepare(_padded(data, weight, attrs))
-    rows = _in_whole_words(rows, attrs.groups, chosen.weights.count)
+    rows = _in_whole_words(rows, attrs.groups, chosen.weights.per_word)
     words = chosen.weights.prepare(weight)
     *others, outputs = words.shape
     units = outputs // attrs.groups

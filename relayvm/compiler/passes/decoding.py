@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from relayvm import dtypes
 from relayvm.compiler.analysis.access import continues_decoding
 from relayvm.compiler.passes.cleanup import Folder
+from relayvm.compiler.passes.ties import tied_tables
 from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple
 from relayvm.ir.folding import decodes, is_large
 from relayvm.ir.module import IRModule
@@ -18,18 +21,23 @@ _MAX_WASTE = 1.05
 
 @compiler_pass("DecodeAtUse", opt_level=1)
 def decode_at_use(module: IRModule) -> IRModule:
-    """Pack codes that are shorter than a byte into words, and decode in each block that reads."""
+    """Pack codes that are shorter than a byte into words, and decode in each block that reads.
+
+    A table that is tied to a product's weights is read from those.
+    """
 
     def change(function: Function) -> Function:
-        is_needed = any(continues_decoding(node, ()) for node in post_order(function))
-        return _Placer().function(function) if is_needed else function
+        tied = tied_tables(function)
+        is_needed = tied or any(continues_decoding(node, ()) for node in post_order(function))
+        return _Placer(tied).function(function) if is_needed else function
 
     return module.map_functions(change)
 
 
 class _Placer(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, tied: Mapping[Expr, Expr]) -> None:
         super().__init__()
+        self._tied = tied
         self._decoders: dict[Expr, Expr] = {}  # Each one's nest of calls, down to the constants.
         self._unpacked: dict[Expr, Expr] = {}
 
@@ -45,6 +53,9 @@ class _Placer(Rewriter):
     def _nest(self, operand: Expr, is_decoded: bool) -> Expr:
         if isinstance(operand, Tuple):
             return Tuple([self._nest(x, is_decoded) for x in operand.fields])
+        if operand in self._tied or isinstance(operand, Call):
+            step = self._tied.get(operand, operand)
+            return step.with_children([self._nest(x, True) for x in step.children()])
         is_large_constant = isinstance(operand, Constant) and is_large(operand)
         if is_decoded and is_large_constant and dtypes.bits(operand.dtype) in (2, 4):
             if operand not in self._unpacked:

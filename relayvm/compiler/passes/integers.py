@@ -26,6 +26,7 @@ from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple, const
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import compiler_pass
 from relayvm.ops.core.operator import Primitive
+from relayvm.ops.core.shapes import Array
 from relayvm.ops.elementwise import add, clip, relu
 from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
@@ -48,8 +49,9 @@ def run_in_integers(module: IRModule) -> IRModule:
 
 
 def _value(operand: Expr) -> float | None:
-    is_known = isinstance(operand, Constant) and operand.data.size == 1
-    return float(operand.data.astype(float).item()) if is_known else None  # type: ignore[attr-defined]
+    if isinstance(operand, Constant) and operand.data.size == 1:
+        return float(operand.data.astype(float).item())
+    return None
 
 
 def _is_ordinary(scale: Expr) -> bool:
@@ -70,9 +72,9 @@ def _grid(conversion: Call, dtype: str) -> tuple[float, float, str] | None:
     return (step, origin, dtype) if is_sound else None
 
 
-def _single(scale: Expr) -> np.ndarray[tuple[int, ...], np.dtype[np.float32]]:
+def _factors(scale: Expr) -> Array:
     assert isinstance(scale, Constant)
-    return scale.data.astype("float32").reshape(() if is_single(scale) else scale.shape)
+    return scale.data.astype("float32").reshape(() if is_single(scale) else scale.data.shape)
 
 
 class _Integers(SharedValues, Folder):
@@ -109,7 +111,7 @@ class _Integers(SharedValues, Folder):
 
     def _grid_of(self, atom: Expr) -> tuple[float, float, str] | None:
         source = self._source(atom)
-        return source and _grid(source, source.args[0].dtype)
+        return _grid(source, source.args[0].dtype) if source else None
 
     # Products
 
@@ -144,7 +146,7 @@ class _Integers(SharedValues, Folder):
             total = centred_convolution(call.op, data, data_zero, weight, zero, attrs)
             channels = (call.attrs.out_layout or call.attrs.data_layout).index("C")
         self._sums[total := self.block.emit(total)] = False
-        both = Constant(np.asarray(_single(data_scale) * _single(scale)))
+        both = Constant(np.asarray(_factors(data_scale) * _factors(scale)))
         return dequantize(total, both, const(0), channels)
 
     def _biased(self, product: Expr, bias: Expr) -> Expr | None:
@@ -156,9 +158,9 @@ class _Integers(SharedValues, Folder):
             return None
         if codes.dtype != "int32" or abs(codes.data.astype(float)).max(initial=0) >= _MAX_SUM:
             return None
-        own = _single(left.args[1])
+        own = _factors(left.args[1])
         later_axes = left.rank - 1 - left.attrs.axis % left.rank
-        given = spread_parameter(_single(scale), codes.data, right.attrs.axis, 0)
+        given = spread_parameter(_factors(scale), codes.data, right.attrs.axis, 0)
         wanted = own.reshape(-1, *[1] * later_axes)
         # A quantiser makes the bias's scale by the same product, perhaps rounded differently.
         if (product + bias).shape != product.shape or not np.allclose(given, wanted, 2.0**-22, 0):
@@ -232,7 +234,7 @@ class _Integers(SharedValues, Folder):
             return Constant(steps) if np.isfinite(steps).all() else None
         if (source := self._source(real)) and _is_ordinary(source.args[1]):
             codes, scale, zero = source.args
-            ratio = Constant(np.asarray(_single(scale) / step))
+            ratio = Constant(np.asarray(_factors(scale) / step))
             return (
                 source.with_children([codes, ratio, zero])
                 if is_sum or codes in self._sums

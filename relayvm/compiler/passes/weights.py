@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,12 +18,11 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Call, Constant, Expr, Tuple
 from relayvm.ir.folding import decodes, evaluate, is_large
+from relayvm.ops.core.shapes import Array
 from relayvm.ops.elementwise import multiply, subtract
 from relayvm.ops.qnn.conversions import dequantize, spread_parameter
 from relayvm.ops.shape import permutation, transpose
 from relayvm.ops.vm.packed import pack_panels
-
-Array: TypeAlias = np.ndarray[Any, Any]
 
 
 @dataclass(frozen=True)

@@ -255,7 +255,7 @@ def _depthwise_reference(
 ) -> Any:
     weight = unpack_reference(words, 0, taps, _dot(**attrs).right)
     windows = make_windows(weight.shape[:-1], strides, dilation, 0)
-    total = sum(
+    total: Any = sum(
         view.astype(int) * np.expand_dims(weight[offset], tuple(range(1, len(windows) + 1)))
         for offset, view in reference_views(np.moveaxis(data, -1, 1), windows, 0)
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,8 +20,10 @@ from relayvm.ops.nn.padding import padded
 from relayvm.ops.shape import transpose
 from relayvm.sizes import Size
 
+_Place = TypeVar("_Place", int, Size)
 
-def _first_bit(place: Any, bits: int) -> Any:
+
+def _first_bit(place: _Place, bits: int) -> _Place:
     """Fields shorter than a byte go round the four bytes, so that one mask frees four in a row."""
     return place * bits if bits >= 8 else place % 4 * 8 + place // 4 * bits
 

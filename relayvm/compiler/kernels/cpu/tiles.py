@@ -55,14 +55,14 @@ class Tiles:
     def decode(self, panels: Buffer, slot: Size, right: Scalar, ahead: Load) -> None:
         """Store a panel of narrow weights in full, and prefetch one element of `ahead` a step."""
         nest, axes = self._nest, self._product.total.axes
-        evaluator, values = Evaluator(nest, self._processor), (right.astype(self.dtype),)
+        evaluator, value = Evaluator(nest, self._processor), right.astype(self.dtype)
         with ExitStack() as loops:
             for number, axis in enumerate(axes):
-                values = evaluator.hoist(values, axes[number:])
+                (value,) = evaluator.hoist([value], axes[number:])
                 copies = unrolling(extent_of(axis)) if axis is axes[-1] else 1
                 loops.enter_context(nest.loop(extent_of(axis), index=axis, unroll=copies))
             nest.prefetch(ahead.buffer, ahead.offset, self.lane.width)
-            nest.store(panels, (slot, *axes, self.lane), values[0])
+            nest.store(panels, (slot, *axes, self.lane), value)
 
     def pack(self, panels: Buffer, slot: Size, panel: Size, at: Mapping[Symbol, Size]) -> None:
         """Copy a panel of the right operand, in the order that tiles read it."""
