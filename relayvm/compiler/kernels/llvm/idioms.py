@@ -24,8 +24,6 @@ def spell(
         case "shortened":
             promise = "nsw" if node.dtype in dtypes.SIGNED else "nuw"
             return f.convert(f"trunc {promise}", value_of(first), bits_type(node.dtype))
-        case "word" if is_vector:
-            return _interleaved(f, f.align(*map(value_of, node.args)))
         case "spread_pair" if is_vector:
             return _as(f, f.convert("sext", _as(f, value_of(first), "i8"), "i16"), "i32")
         case "table_entry" if is_vector and "avx2" in processor.features:
@@ -47,12 +45,6 @@ def _as(f: FunctionWriter, vector: Value, element: str) -> Value:
     """The same bits, cut into integers of another width."""
     lanes = vector.lanes * int(vector.element[1:]) // int(element[1:])
     return f.pure(f"bitcast {vector} to {type_of(element, lanes)}", element, lanes, vector)
-
-
-def _interleaved(f: FunctionWriter, parts: Sequence[Value]) -> Value:
-    lanes = parts[0].lanes
-    order = [place * lanes + lane for lane in range(lanes) for place in range(len(parts))]
-    return _as(f, f.shuffle(f.concatenate(parts), order), "i32")
 
 
 def _permuted(f: FunctionWriter, positions: Value, table: Sequence[Value], width: int) -> Value:
