@@ -13,7 +13,10 @@ from relayvm.kernel.scalar import Apply, Scalar, apply, as_scalar, equal, select
 
 
 def nearest(value: Scalar) -> Scalar:
-    """The int32 nearest to a float32, which must fit. Halves go to the even one."""
+    """The int32 nearest to a float32. Halves go to the even one.
+
+    The float must not be NaN or too low. One that is too high gives either end of int32.
+    """
     return Apply("nearest", (value,), "int32")
 
 

@@ -15,7 +15,7 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.expr import Expr
 from relayvm.kernel import idioms
 from relayvm.kernel.narrow import convert
-from relayvm.kernel.scalar import Literal, Scalar, apply, as_scalar, select
+from relayvm.kernel.scalar import Literal, Scalar, apply, minimum, select
 from relayvm.kernel.tensor import Index, Tensor, compute
 from relayvm.ops.core.operator import Floats, composite, op
 from relayvm.ops.core.requirements import require, require_choice
@@ -140,20 +140,20 @@ def quantize(
 def _saturated(steps: Scalar, zero: Scalar, dtype: str) -> Scalar:
     """`steps`, rounded to even, plus `zero`, as the nearest value of `dtype`."""
     low, high = dtypes.limits(dtype)
-
-    def held(value: Scalar, offset: Scalar) -> Scalar:
-        value = select(value > low - offset, value, low - offset)
-        return select(value < high - offset, value, high - offset)
-
     # float32 must hold the distance from the zero point to either limit exactly.
-    is_near = (
-        abs(zero.value) < 2**23 if isinstance(zero, Literal) else dtypes.bits(zero.dtype) <= 16
+    is_near = zero.dtype in WHOLE and (
+        low <= zero.value <= high if isinstance(zero, Literal) else zero.dtype == dtype
     )
-    if steps.dtype == "float32" and dtypes.bits(dtype) <= 16 and zero.dtype in WHOLE and is_near:
-        whole = idioms.nearest(held(steps, convert(zero, "float32"))) + convert(zero, "int32")
-        return convert(whole, dtype) if dtype in dtypes.NARROW else idioms.shortened(whole, dtype)
-    shifted = apply("round_even", steps).astype("float64") + convert(zero, "float64")
-    return convert(held(shifted, as_scalar(0, "float64")), dtype)
+    if not (is_near and steps.dtype == "float32" and dtypes.bits(dtype) <= 16):
+        shifted = apply("round_even", steps).astype("float64") + convert(zero, "float64")
+        return convert(minimum(select(shifted > low, shifted, low), high), dtype)
+    origin, offset = convert(zero, "float32"), convert(zero, "int32")
+    steps = select(steps > low - origin, steps, low - origin)
+    if dtype in dtypes.UNSIGNED:
+        # One instruction both saturates and shortens. As unsigned, either end of int32 is too high.
+        return minimum((idioms.nearest(steps) + offset).astype("uint32"), high).astype(dtype)
+    whole = idioms.nearest(select(steps < high - origin, steps, high - origin)) + offset
+    return convert(whole, dtype) if dtype in dtypes.NARROW else idioms.shortened(whole, dtype)
 
 
 def _dequantize_reference(

@@ -148,11 +148,5 @@ class AttentionSchedule:
             ]
             tiles.keep(tiles.multiply(pairs), kept)
             with nest.loop(nest.define(sizes.minimum(tiles.height, count - top))) as row:
-                tiles.finish(
-                    self._space,
-                    kept[row, tiles.lane],
-                    self._found.rows,
-                    start + top + row,
-                    panel,
-                    self._batch,
-                )
+                totals = {start + top + row: kept[row, tiles.lane]}
+                tiles.finish(self._space, totals, self._found.rows, panel, self._batch)

@@ -183,8 +183,10 @@ class ContractionSchedule:
                             cells = [(start + row, panel, right) for row in range(option)]
                             sums = self._sums(cells, ahead)
                             if option == direct:
-                                for number, total in enumerate(sums):
-                                    self._finish(total, start + number, panel)
+                                totals = {start + row: x for row, x in enumerate(sums)}
+                                tiles.finish(
+                                    self._space, totals, self._found.rows, panel, self._batch
+                                )
                             else:
                                 tiles.keep(sums, kept)
                 with nest.loop(
@@ -226,7 +228,7 @@ class ContractionSchedule:
         return list(totals)
 
     def _finish(self, total: Scalar, row: Size, panel: Size) -> None:
-        self._tiles.finish(self._space, total, self._found.rows, row, panel, self._batch)
+        self._tiles.finish(self._space, {row: total}, self._found.rows, panel, self._batch)
 
     def _left(self, row: Size) -> Scalar:
         left = self._found.product.left

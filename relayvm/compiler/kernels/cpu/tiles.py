@@ -173,20 +173,22 @@ class Tiles:
     def finish(
         self,
         space: Space,
-        total: Scalar,
+        totals: Mapping[Size, Scalar],
         rows: Sequence[Symbol],
-        row: Size,
         panel: Size,
         at: Mapping[Symbol, Size],
     ) -> None:
-        """Apply what follows the product to one row of a panel, and store that."""
+        """Apply what follows the product to some rows' totals in a panel, and store that."""
         product = self._product
-        total = total.astype(product.result.dtype)
-        space = space.with_values(lambda value: traversal.replace(value, {product.result: total}))
-        index = at_row(rows, row, *space.places, *space.values)
-        space = space.substitute(
-            {**at, **index, product.column: panel * self.lane.width + self.lane}
-        )
+        at = {**at, product.column: panel * self.lane.width + self.lane}
+
+        def one(row: Size, total: Scalar) -> Space:
+            known = {product.result: total.astype(product.result.dtype)}
+            each = space.with_values(lambda value: traversal.replace(value, known))
+            return each.substitute({**at, **at_row(rows, row, *each.places, *each.values)})
+
+        spaces = [one(row, total) for row, total in totals.items()]
         for is_active in self._active_lanes(panel):
             with self._nest.if_(is_active):
-                Evaluator(self._nest, self._processor).store(space)
+                for each in spaces:
+                    Evaluator(self._nest, self._processor).store(each)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -180,6 +180,22 @@ class FunctionWriter:
         a, b = self.concatenate(vectors[:half]), self.concatenate(vectors[half:])
         text = f"shufflevector {a}, {b}, {sequence(range(2 * a.lanes), 'i32')}"
         return self.pure(text, a.element, 2 * a.lanes, a, b)
+
+    def by_parts(self, width: int, spell: Callable[..., Value], *operands: Value) -> Value:
+        """`spell` on scalars, and on vectors of `width` lanes. A shorter one repeats its own."""
+        lanes = max(x.lanes for x in operands)
+        parts = []
+        for start in range(0, lanes, width):
+            positions = [(start + n) % lanes for n in range(width)]
+            parts.append(
+                spell(*(x if x.lanes == 1 else self.shuffle(x, positions) for x in operands))
+            )
+        return self.shuffle(self.concatenate(parts), range(lanes))
+
+    def recut(self, value: Value, element: str) -> Value:
+        """The same bits, as integers of another width."""
+        lanes = value.lanes * int(value.element[1:]) // int(element[1:])
+        return self.pure(f"bitcast {value} to {type_of(element, lanes)}", element, lanes, value)
 
     def pack(self, values: Sequence[Value]) -> Value:
         if len(values) == 1:
