@@ -6,13 +6,16 @@ from unicorn import arm64_const as arm
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.canonical import canonicalize
+from relayvm.compiler.analysis.groups import primitive_call
 from relayvm.compiler.kernels.lowering import compile_table, lower
 from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.target import Target
 from relayvm.ir.blocks import is_primitive, split_block
 from relayvm.ir.expr import Call, Constant, Tuple, TupleGetItem
 from relayvm.ir.passes import run_passes
+from relayvm.kernel.nest import Filled
 from relayvm.kernel.scalar import Buffer
+from relayvm.ops.core.operator import Primitive
 from relayvm.serialize.program import HOST
 
 _PAGE = 4096
@@ -51,13 +54,25 @@ class _Processor:
         return self._cpu.reg_read(arm.UC_ARM64_REG_W0)
 
 
+def _with_nest_as_group(binding):
+    """Fusion leaves a nest alone, but it is a kernel too."""
+    step = binding.value
+    if isinstance(step, Call) and isinstance(step.op, Primitive):
+        trace = step.op.trace([arg.checked_type for arg in step.args], step.attrs)
+        if isinstance(trace.results[0], Filled):
+            return primitive_call([binding], [binding.var])
+    return step
+
+
 class EmulatedProgram:
     """The steps between kernels, such as views, are left to their NumPy references."""
 
     def __init__(self, module, processor):
         target = Target(processor)
         self._main = run_passes(module, pipeline(target), 3)["main"]
-        calls = [step for _, step in split_block(self._main.body)[0] if isinstance(step, Call)]
+        bindings, self._result = split_block(self._main.body)
+        self._steps = {each.var: _with_nest_as_group(each) for each in bindings}
+        calls = [step for step in self._steps.values() if isinstance(step, Call)]
         self._instances = {step: canonicalize(step.op) for step in calls if is_primitive(step.op)}
         self._groups = {s: lower(each.group, HOST, target) for s, each in self._instances.items()}
         self._table = compile_table(self._groups.values(), target)
@@ -91,10 +106,9 @@ class EmulatedProgram:
                     return expr.op.evaluate(args, expr.attrs.substitute(known))
             return values[expr]
 
-        bindings, result = split_block(self._main.body)
-        for var, step in bindings:
+        for var, step in self._steps.items():
             values[var] = value_of(step)
-        return value_of(result)
+        return value_of(self._result)
 
     def _run_group(self, group, arrays, known):
         processor = self._processor

@@ -1,0 +1,24 @@
+"""Running a program as it is compiled for any row of `PROCESSORS`."""
+
+import pytest
+
+from relayvm import debug, vm
+from relayvm.compiler.target import Target, host_features
+from relayvm.target import PROCESSORS
+from tests.compiler.emulator import EmulatedProgram
+
+on_every_processor = pytest.mark.parametrize("processor", PROCESSORS, ids=lambda p: p.name)
+
+
+def runner(module, processor):
+    """A function from arrays to the one result. It runs natively, or else under emulation."""
+    if host_features().issuperset(processor.features):
+        machine = vm.VirtualMachine(vm.compile(module, str(Target(processor))))
+        return lambda *inputs: machine.run(*inputs).numpy()
+    if processor.architecture != "aarch64":
+        pytest.skip(f"this CPU cannot run code for {processor.name}")
+    return EmulatedProgram(module, processor).run
+
+
+def assembly(module, processor):
+    return "\n".join(str(each.assembly) for each in debug.kernels(module, str(Target(processor))))
