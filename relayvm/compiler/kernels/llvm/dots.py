@@ -9,17 +9,11 @@ from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer,
 _Accumulate = Callable[[FunctionWriter, Value, Value, Value], Value]
 
 
-def _cut(f: FunctionWriter, words: Value, element: str) -> Value:
-    """The small integers that the words hold."""
-    count = words.lanes * 32 // int(element[1:])
-    return f.pure(f"bitcast {words} to <{count} x {element}>", element, count, words)
-
-
 def _vpmaddwd(f: FunctionWriter, a: Value, b: Value) -> Value:
     """In portable IR, of the form that LLVM recognises."""
     a, b = f.align(a, b)
     count = 2 * a.lanes
-    products = f.binary("mul", *(f.convert("sext", _cut(f, x, "i16"), "i32") for x in (a, b)))
+    products = f.binary("mul", *(f.convert("sext", f.recut(x, "i16"), "i32") for x in (a, b)))
     return f.binary("add", *(f.shuffle(products, range(start, count, 2)) for start in (0, 1)))
 
 
@@ -27,7 +21,7 @@ def _vpmaddubsw(f: FunctionWriter, a: Value, b: Value) -> Value:
     """Likewise, and followed by a vpmaddwd by ones."""
     a, b = f.align(a, b)
     count = 4 * a.lanes
-    left, right = (_cut(f, x, "i8") for x in (a, b))
+    left, right = (f.recut(x, "i8") for x in (a, b))
     products = [
         f.binary(
             "mul",
@@ -38,8 +32,7 @@ def _vpmaddubsw(f: FunctionWriter, a: Value, b: Value) -> Value:
     ]
     held = f.intrinsic("smax", f.binary("add", *products), integer(-(2**15), "i32"))
     pairs = f.convert("trunc", f.intrinsic("smin", held, integer(2**15 - 1, "i32")), "i16")
-    packed = f.pure(f"bitcast {pairs} to {a.type}", "i32", a.lanes, pairs)
-    return _vpmaddwd(f, packed, f.splat(integer(0x10001, "i32"), a.lanes))
+    return _vpmaddwd(f, f.recut(pairs, "i32"), f.splat(integer(0x10001, "i32"), a.lanes))
 
 
 def _smlal(f: FunctionWriter, total: Value, a: Value, b: Value) -> Value:
@@ -47,9 +40,9 @@ def _smlal(f: FunctionWriter, total: Value, a: Value, b: Value) -> Value:
 
     def factors(words: Value, place: int) -> list[Value]:
         if words.lanes == 1:
-            return [f.shuffle(_cut(f, words, "i16"), [place] * 4)] * 2
+            return [f.shuffle(f.recut(words, "i16"), [place] * 4)] * 2
         # One uzp of two registers. Taken from the words directly, each half would cost its own.
-        low, high = (f.shuffle(_cut(f, words, "i16"), range(n, n + 8)) for n in (0, 8))
+        low, high = (f.shuffle(f.recut(words, "i16"), range(n, n + 8)) for n in (0, 8))
         text = f"shufflevector {low}, {high}, {sequence(range(place, 16, 2), 'i32')}"
         unzipped = f.pure(text, "i16", 8, low, high)
         return [f.shuffle(unzipped, range(n, n + 4)) for n in (0, 4)]
@@ -64,25 +57,16 @@ def _smlal(f: FunctionWriter, total: Value, a: Value, b: Value) -> Value:
 
 
 def _in_parts(width: int, spell: _Accumulate) -> _Accumulate:
-    """Gives `spell` scalars, and vectors of `width` lanes. A shorter vector repeats its own."""
-
-    def accumulate(f: FunctionWriter, *operands: Value) -> Value:
-        lanes = max(x.lanes for x in operands)
-        parts = []
-        for start in range(0, lanes, width):
-            positions = [(start + n) % lanes for n in range(width)]
-            total, a, b = (x if x.lanes == 1 else f.shuffle(x, positions) for x in operands)
-            parts.append(spell(f, f.splat(total, width), a, b))
-        return f.shuffle(f.concatenate(parts), range(lanes))
-
-    return accumulate
+    return lambda f, *operands: f.by_parts(
+        width, lambda total, a, b: spell(f, f.splat(total, width), a, b), *operands
+    )
 
 
 def _intrinsic(name: str, element: str, width: int) -> _Accumulate:
     """For an instruction that LLVM would not find in portable IR."""
 
     def spell(f: FunctionWriter, total: Value, a: Value, b: Value) -> Value:
-        operands = total, *(_cut(f, f.splat(x, width), element) for x in (a, b))
+        operands = total, *(f.recut(f.splat(x, width), element) for x in (a, b))
         return f.pure(f.call(name, total.type, *operands), "i32", width, *operands)
 
     return _in_parts(width, spell)
