@@ -73,6 +73,28 @@ def test_convolutions(processor, left, right, channels, units, groups):
     assert_identical(runner(module_of([x], result), processor)(data), np.concatenate(expected, 1))
 
 
+@pytest.mark.parametrize("dtype", ["uint4", "int4", *BYTES])
+@on_every_processor
+@pytest.mark.sample(12)
+def test_products_by_blocks(processor, dtype):
+    """The scales are 1 and 2, so every partial sum is a whole number that float32 holds."""
+    rng, (low, high) = np.random.default_rng(0), dtypes.limits(dtype)
+    data, codes = whole_range("int8", 11, 64), rng.integers(low, high + 1, (64, 70))
+    codes[:, 0], codes[:, 1] = low, high
+    row_scales, scales = (rng.integers(1, 3, s).astype("float32") for s in [(11, 2), (2, 70)])
+    x, s = tensor("x", "n", 64, dtype="int8"), tensor("s", "n", 2)
+    rows = call("qnn.dequantize", x, s, np.int8(0), axis=1, block_size=32)
+    stored = codes.astype(dtypes.to_numpy(dtype))
+    w = call("qnn.dequantize", stored, scales, np.int32(3), axis=0, block_size=32)
+    module = module_of([x, s], call("nn.matmul", rows, w))
+    expected = (data * row_scales.repeat(32, 1)) @ ((codes - 3) * scales.repeat(32, 0))
+    run = runner(module, processor)
+    for n in (1, 11):
+        assert_identical(run(data[:n], row_scales[:n]), expected[:n].astype("float32"))
+    if "+" in processor.name:
+        assert re.search(INSTRUCTIONS[processor.name], assembly(module, processor))
+
+
 def innermost_loops(text):
     """Each block of assembly that ends by jumping to its own label."""
     blocks = re.findall(r"^(\.L\w+):\n((?:[^.].*\n)+)", text, re.MULTILINE)
