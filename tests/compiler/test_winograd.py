@@ -79,7 +79,7 @@ def test_only_the_tiles_at_the_edge_of_no_data_are_direct():
     x = tensor("x", 2, SIDE, SIDE, CHANNELS)
     magnitudes = pixel_magnitudes(x, scales.for_mass, scales.for_peak)
     mass, peak = (relayvm.TupleGetItem(magnitudes, n) for n in (0, 1))
-    module = module_of([x], inexact_tiles(mass, peak, 4, (1, 1), (SIDE, SIDE)))
+    module = module_of([x], inexact_tiles(mass, peak, scales.taps, 4, (1, 1), (SIDE, SIDE)))
     expected = np.zeros((2, 6, 6), bool)
     expected[1, :, 2] = True
     found = Witnesses(module, [3]).agree(IMAGES["no-data -9999"].transpose(0, 2, 3, 1))
@@ -102,6 +102,17 @@ def test_large_values_that_a_filter_ignores(ignored):
     assert_within_bound(machine, images, filters)
     images[:, 0] = 1e6
     assert_within_bound(machine, images, filters)
+
+
+@pytest.mark.parametrize("light", [np.s_[:, :, 0], np.s_[..., 2], np.s_[0, :, 0], np.s_[..., 0, 0]])
+def test_windows_whose_data_meets_only_light_taps(light):
+    filters = normal(32, CHANNELS, 3, 3, seed=1)
+    filters[light] *= 0.08
+    exe = vm.compile(convolution(filters))
+    is_lit = np.random.default_rng(0).random((60, 1, 12, 12)) < 0.6
+    images = normal(60, CHANNELS, 12, 12)
+    for mask in (is_lit, is_lit[..., :1], is_lit[:, :, :1]):
+        assert_within_bound(vm.VirtualMachine(exe), images * mask, filters)
 
 
 @pytest.mark.parametrize("pruned", [0.1, 0.5])

@@ -57,7 +57,7 @@ def winograd_convolution(
 
     magnitudes = pixel_magnitudes(data, scales.for_mass, scales.for_peak)
     mass, peak = TupleGetItem(magnitudes, 0), TupleGetItem(magnitudes, 1)
-    is_inexact = inexact_tiles(mass, peak, tile, before, size)
+    is_inexact = inexact_tiles(mass, peak, scales.taps, tile, before, size)
     running = reshape(cumsum(is_inexact, dtype="int64"), is_inexact.shape, allowzero=True)
     patches = patches_at(data, argwhere(is_inexact, "int64"), tile, before, counts)
     direct = packed_conv(patches, in_panels(expand_dims(weight, 0), processor), outputs)

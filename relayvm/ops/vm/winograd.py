@@ -7,7 +7,8 @@ The method mixes all of a tile's pixels and lets them cancel again. So its round
 proportion to the whole tile's *mass*, the sum of its magnitudes, where a plain sum's is in
 proportion to the mass of one window. The two are alike if no window is much lighter than its tile,
 and if a window's mass is spread over enough elements for the filters to weigh it about evenly.
-Other tiles, and those with a NaN or an infinity, are found here and convolved directly.
+A pixel counts for less in a window where some filter has light weights for it. Other tiles, and
+those with a NaN or an infinity, are found here and convolved directly.
 """
 
 from __future__ import annotations
@@ -29,7 +30,9 @@ from relayvm.ops.core.shapes import Array, checked_index, require_rank
 from relayvm.ops.nn.windows import read_padded
 from relayvm.sizes import Size, Symbol
 
-_POINTS = (0, 1, -1, 2, -2)  # With infinity. Small ones keep the rounding error small.
+# For each size of tile, with infinity. Points on both sides of 1 share the rounding error evenly
+# among a tile's results. With 1 and 2, the last result would get four times as much.
+_POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
 
 
 class Transforms(NamedTuple):
@@ -41,7 +44,7 @@ class Transforms(NamedTuple):
 @cache
 def transforms(tile: int) -> Transforms:
     """The matrices for `tile` results along an axis, from the Toom-Cook product."""
-    points = np.array(_POINTS[: tile + 1], float)
+    points = np.array(_POINTS[tile], float)
     others = [np.delete(points, i) for i in range(len(points))]
     scales = np.array([np.prod(p - rest) for p, rest in zip(points, others, strict=True)])
     bases = [np.append(polynomial.polyfromroots(rest), 0) for rest in others]
@@ -156,8 +159,10 @@ def winograd_output(products: Floats, *, tile: int, size: Sequence[Size]) -> Ten
 _MAX_TILE_MASS = 10
 _MAX_PEAK_SHARE = 0.25
 
-# A filter whose weights for one channel or one tap are below this share of the usual ignores it.
-_IGNORED_CHANNEL, _IGNORED_TAP = 1 / 64, 1 / 16
+# A filter whose weights for one channel are below this share of the usual ignores it.
+_IGNORED_CHANNEL = 1 / 64
+_FULL_TAP = 0.5  # A tap counts in full if every filter's weights there reach this share.
+_MIN_MEAN_TAP = 2 / 3  # With lighter taps, many tiles even of level data would be done twice.
 _MAX_PRUNED = 0.05  # With more weights near 0, sparse data could meet only those.
 _EXACT_BITS = 12  # Such weights, times data of as many bits, are exact in float32.
 
@@ -170,6 +175,7 @@ class ChannelScales(NamedTuple):
 
     for_mass: Array  # 0 where some filter ignores the channel, which then cannot vouch for others.
     for_peak: Array
+    taps: Array  # How much each of a window's 3 x 3 pixels counts, from 0 to 1.
 
 
 def channel_scales(filters: Array) -> ChannelScales | None:
@@ -188,13 +194,14 @@ def channel_scales(filters: Array) -> ChannelScales | None:
     # At an image's corner, only four taps meet data.
     corners = np.lib.stride_tricks.sliding_window_view(relative, (2, 2), (0, 1)).mean((-2, -1))
     is_used_by_all = corners.min((0, 1, 3)) >= _IGNORED_CHANNEL
-    if not (is_used_by_all.mean() > 0.5 and relative.mean(2).min() >= _IGNORED_TAP):
+    taps = np.minimum(relative.mean(2).min(-1) / _FULL_TAP, 1)
+    if not (is_used_by_all.mean() > 0.5 and taps.mean() >= _MIN_MEAN_TAP):
         return None
     pruned = (relative[:, :, is_used_by_all] < _IGNORED_CHANNEL).mean((0, 1, 2))
     if pruned.mean() > _MAX_PRUNED or pruned.max() > 2 * _MAX_PRUNED:
         return None
     scales /= scales.max()
-    return ChannelScales(scales * is_used_by_all, np.maximum(scales, _MIN_SCALE))
+    return ChannelScales(scales * is_used_by_all, np.maximum(scales, _MIN_SCALE), taps)
 
 
 @op(
@@ -221,11 +228,12 @@ def pixel_magnitudes(data: Floats, for_mass: Floats, for_peak: Floats) -> list[T
 
 
 def _inexact_reference(
-    mass: Array, peak: Array, tile: int, before: Sequence[int], size: Sequence[int]
+    mass: Array, peak: Array, taps: Array, tile: int, before: Sequence[int], size: Sequence[int]
 ) -> Any:
     tiles = [-(-length // tile) for length in size]
     masses, peaks = (tile_patches(x[..., None], tile, before, tiles)[..., 0] for x in (mass, peak))
-    windows = np.lib.stride_tricks.sliding_window_view(masses, (3, 3), (3, 4)).sum((-2, -1))
+    pixels = np.lib.stride_tricks.sliding_window_view(masses, (3, 3), (3, 4))
+    windows = (pixels * taps).sum((-2, -1))
     rows, columns = (
         np.arange(n * tile).reshape(n, tile) < m for n, m in zip(tiles, size, strict=True)
     )
@@ -242,6 +250,7 @@ def _inexact_reference(
         case(
             np.arange(60, dtype="float32").reshape(2, 5, 6) % 13,
             np.full((2, 5, 6), 9, "float32"),
+            np.array([[0.25, 0.5, 1], [1, 1, 1], [1, 1, 0.5]], "float32"),
             tile=2,
             before=(1, 0),
             size=(5, Symbol.named("n")),
@@ -249,29 +258,40 @@ def _inexact_reference(
     ],
 )
 def inexact_tiles(
-    mass: Floats, peak: Floats, *, tile: int, before: Sequence[Size], size: Sequence[Size]
+    mass: Floats,
+    peak: Floats,
+    taps: Floats,
+    *,
+    tile: int,
+    before: Sequence[Size],
+    size: Sequence[Size],
 ) -> Tensor:
     """Whether each tile of a result of this size needs a plain sum, from its pixels' magnitudes."""
     require_rank(mass, 3, "masses")
     require_rank(peak, 3, "peaks")
+    require_rank(taps, 2, "taps")
+    for length in taps.shape:
+        same_size(length, 3, "numbers of taps")
     batch = same_size(mass.shape[0], peak.shape[0], "numbers of images")
 
     def element(i: Index) -> Scalar:
-        def over(operation: str, pixels: Tensor, side: int, at: Index = (0, 0)) -> Scalar:
-            top, left = (n * tile + a - b for n, a, b in zip(i[1:], at, before, strict=True))
-            return reduce_over(
-                operation,
-                [side, side],
-                lambda k: read_padded(pixels, (i[0], top + k[0], left + k[1]), 1, 2, 0),
-            )
+        def pixel(pixels: Tensor, row: Size, column: Size) -> Scalar:
+            at = (i[0], i[1] * tile + row - before[0], i[2] * tile + column - before[1])
+            return read_padded(pixels, at, 1, 2, 0)
+
+        def over_tile(operation: str, pixels: Tensor) -> Scalar:
+            return reduce_over(operation, [tile + 2, tile + 2], lambda k: pixel(pixels, *k))
 
         def window(at: Index) -> Scalar:
             exists = (i[1] * tile + at[0] < size[0]) & (i[2] * tile + at[1] < size[1])
-            return guard(exists, over("add", mass, 3, at), np.inf)
+            weighed = reduce_over(
+                "add", [3, 3], lambda k: pixel(mass, at[0] + k[0], at[1] + k[1]) * taps[k]
+            )
+            return guard(exists, weighed, np.inf)
 
         lightest = reduce_over("minimum", [tile, tile], window)
-        highest = over("maximum", peak, tile + 2)
-        is_even = over("add", mass, tile + 2) <= _MAX_TILE_MASS * lightest
+        highest = over_tile("maximum", peak)
+        is_even = over_tile("add", mass) <= _MAX_TILE_MASS * lightest
         return ~(is_even & (highest <= _MAX_PEAK_SHARE * lightest) & (highest <= _MAX_PEAK))
 
     return compute((batch, *(sizes.ceil_divide(length, tile) for length in size)), element)
