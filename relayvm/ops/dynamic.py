@@ -26,6 +26,7 @@ from relayvm.ops.core.operator import Composite, Integers, composite, op
 from relayvm.ops.core.requirements import require
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import Array
+from relayvm.ops.vm.checks import check
 from relayvm.sizes import Size, Symbol
 
 
@@ -71,7 +72,11 @@ def axis_mask(axes: Integers, *, rank: int) -> Tensor:
 
 def read_axes(block: BlockBuilder, axes: Expr, rank: int) -> list[Size]:
     """For each of `rank` axes, the condition that a tensor names it."""
-    return [flag > 0 for flag in block.read_sizes(axis_mask(axes, rank), "named", signed=False)]
+    named = [flag > 0 for flag in block.read_sizes(axis_mask(axes, rank), "named", signed=False)]
+    # If every length is 1, no shape depends on the mask, and only this keeps it and its checks.
+    count = sizes.product(axes.shape)
+    block.emit(check(sizes.equal(sum(named), count), axis_mask.name, "needs {} axes", (count,)))
+    return named
 
 
 def static_count(tensor: Expr, what: str) -> int:
@@ -149,9 +154,18 @@ def broadcast_to(block: BlockBuilder, /, data: Expr, shape: Expr) -> Expr:
     return shaping.broadcast_to(data, block.read_sizes(shape, signed=False))
 
 
-@composite("dyn.tile", reference=np.tile, samples=[case("f32[n, 2]", "i32[3] in 1..4")])
+def _tile_reference(data: Array, reps: Array) -> Array:
+    if (reps < 0).any():  # NumPy lets it pass on an empty axis.
+        raise ValueError(f"cannot repeat {reps.min()} times")
+    return np.tile(data, reps)
+
+
+@composite("dyn.tile", reference=_tile_reference, samples=[case("f32[n, 2]", "i32[3] in 1..4")])
 def tile(block: BlockBuilder, /, data: Expr, reps: Expr) -> Expr:
     """`tile`, with a tensor in place of the attribute."""
+    # An empty axis stays empty, so no shape need depend on its count.
+    for count in block.read_sizes(reps, "reps"):
+        block.emit(check(count >= 0, "dyn.tile", "cannot repeat {} times", (count,)))
     return shaping.tile(data, block.read_sizes(reps, "reps", signed=False))
 
 
