@@ -19,7 +19,7 @@ _MAX_FOR_A_LOOP = 10_000
 _LIMITS = {
     "references": ("has no references", r"\bref\("),
     "recursion": ("recursive data type|calls itself and then does more", r"\bmatch\b"),
-    "a chosen function": ("has no function values", r"(?s)\bfn ?\(.*\bif \("),
+    "a chosen function": ("has no function values", r"(?s)\A(?=.*\bfn ?\()(?=.*\bif \()"),
     "a narrow dtype": ("are not exported; use a wider dtype", "|".join(dtypes.NARROW)),
 }
 

@@ -76,6 +76,10 @@ def _cancelled(step):
     """What a formula loses that subtracts numbers larger than its result."""
     if step.name == "sigmoid" and step.is_foreign:  # ONNX Runtime's is a half plus a fraction.
         return 2 * step.ulp
+    if step.name in ("sin", "cos") and step.is_foreign and step.format.bits == 64:
+        # Below 16, ONNX Runtime subtracts multiples of a pi / 2 that has only float64's digits.
+        x = magnitude(step.wide[0])
+        return np.where(x < 16, x * step.ulp / 4, 0)
     if step.name == "erfc":  # 1 - erf(x) up to 2.5, and then a multiple of exp(-x * x).
         x = step.wide[0]
         return 2.0**-52 * np.where(x < 2.5, 1, magnitude(x * x * step.result))
