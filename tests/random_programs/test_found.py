@@ -1,13 +1,18 @@
 """Programs on which the witnesses once disagreed, made small, with their right values."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 import relayvm
 from relayvm import vm
 from relayvm.errors import ExecutionError, TypeCheckError
+from relayvm.ir.infer import infer_types
+from tests.compiler.test_winograd import assert_within_bound, convolution
 from tests.compiler.witnesses import Witnesses, call, module_of, tensor, weight, whole_numbers
 from tests.export.runtime import check as check_export
+from tests.random_programs import exported
 from tests.random_programs.generator import Program
 from tests.random_programs.worker import Worker
 
@@ -157,10 +162,12 @@ def test_a_mask_value_wraps_like_any_integer():
     assert witnesses.agree(np.ones((2, 1), "uint8"), np.ones(1, "int32")).tolist() == [[1], [255]]
 
 
-@pytest.mark.parametrize("name", ["qnn.quantize", "qnn.dequantize"])
-def test_a_scale_is_a_float(name):
-    x, scale = tensor("x", 3, dtype="uint8"), tensor("scale", dtype="int16")
-    with pytest.raises(TypeCheckError, match="needs floats"):
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("qnn.quantize", "float32"), ("qnn.dequantize", "uint8")]
+)
+def test_a_scale_is_a_float(name, dtype):
+    x, scale = tensor("x", 3, dtype=dtype), tensor("scale", dtype="int16")
+    with pytest.raises(TypeCheckError, match="scale of dtype int16"):
         Witnesses(module_of([x, scale], call(name, x, scale, np.int32(28))))
 
 
@@ -222,3 +229,49 @@ def test_a_code_that_changes_the_rank_is_refused_in_data():
     x, codes = tensor("x", "m"), tensor("codes", 1, dtype="int32")
     witnesses = Witnesses(module_of([x, codes], call("dyn.reshape", x, codes)))
     witnesses.refuse(np.zeros(3, "float32"), np.int32([-2]))
+
+
+def test_a_convolution_whose_heavy_taps_meet_padding():
+    """The last row's own terms are light, but Winograd's method mixes in the heavy taps."""
+    rng = np.random.default_rng(0)
+    rows = np.array([0.2, 0.3, 2.5])[:, None]
+    filters = (rng.normal(size=(35, 32, 3, 3)) * rows).astype("float32")
+    images = rng.normal(size=(8, 32, 8, 16)).astype("float32")
+    assert_within_bound(vm.VirtualMachine(vm.compile(convolution(filters))), images, filters)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "good", "bad"),
+    [
+        ("dyn.expand_dims", [1], [1], [4]),
+        ("dyn.squeeze", [1, 1], [-1], [2]),
+        ("dyn.squeeze", [1, 1], [1, 0], [1, -1]),
+        ("dyn.tile", [0], [4], [-4]),
+    ],
+)
+def test_an_operand_is_checked_though_every_valid_one_gives_the_same(name, shape, good, bad):
+    x, operand = tensor("x", *shape), tensor("operand", len(good), dtype="int64")
+    witnesses = Witnesses(module_of([x, operand], call(name, x, operand)))
+    witnesses.agree(np.ones(shape, "float32"), np.int64(good))
+    witnesses.refuse(np.ones(shape, "float32"), np.int64(bad))
+
+
+def test_a_function_that_is_written_in_a_branch_is_a_limit_of_the_export():
+    module = relayvm.parse(
+        """def @main(%c: bool, %x: float32) {
+          %0 = if (%c) { fn (%a: float32) { abs(%a) } } else { fn (%b: float32) { %b } };
+          %0(%x)
+        }"""
+    )
+    counts = Counter()
+    assert exported.export(module, counts) is None
+    assert counts == {"not exported for a chosen function": 1}
+
+
+def test_float64_waves_near_their_zeros():
+    """ONNX Runtime loses digits there, which relayvm must keep."""
+    x = tensor("x", 12, dtype="float64")
+    angles = np.arange(1, 13) * np.pi / 2 + 1e-6
+    with Worker() as worker:
+        module = infer_types(module_of([x], call("sin", x), call("cos", x)))
+        assert worker.check(Program(module, [[angles]])) is None
