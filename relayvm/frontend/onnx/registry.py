@@ -9,7 +9,8 @@ of the operator made an input arrives as a constant in the input of that name.
 
 Keyword-only parameters are the attributes: numbers, strings, arrays, tuples of those, or a
 `Subgraph`. One that is not given takes the schema's default, or failing that the signature's. One
-that the signature lacks is refused. An `AttributeGroup` stands for several.
+that the signature lacks is refused, unless `only` lists it with the value that it has. An
+`AttributeGroup` stands for several.
 
 The result is an expression, or a sequence of them for several outputs, of which only those that
 the graph uses are emitted. To use a size that depends on data, `block.emit` the expression first.
@@ -35,9 +36,11 @@ _Function = TypeVar("_Function", bound=Callable[..., Outputs])
 
 
 class Converter(BaseConverter[Outputs]):
-    def __init__(self, function: Callable[..., Outputs], since: int) -> None:
+    def __init__(
+        self, function: Callable[..., Outputs], since: int, only: Mapping[str, Any]
+    ) -> None:
         super().__init__(function)
-        self.since, found = since, self.signature.parameters.values()
+        self.since, self.only, found = since, only, self.signature.parameters.values()
         self._inputs = [p for p in found if p.kind is p.POSITIONAL_OR_KEYWORD]
         self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in found)
 
@@ -51,8 +54,14 @@ class Converter(BaseConverter[Outputs]):
         _check_against_schema(node)
         given = {**node.settings, **subgraphs}
         args = self._arguments(node, inputs, given)
-        if unread := [name for name in given if name not in self.attributes]:
-            raise UnsupportedError(f"the attribute {unread[0]} is not supported")
+        for name in (name for name in given if name not in self.attributes):
+            if name not in self.only:
+                raise UnsupportedError(f"the attribute {name} is not supported")
+            if given[name] != self.only[name]:
+                raise UnsupportedError(
+                    f"the attribute {name} is supported only as {self.only[name]!r}, "
+                    f"but is {given[name]!r}"
+                )
         for name in self.attributes:
             if name not in given and (default := _schema_default(node, name)) is not None:
                 given[name] = default
@@ -105,7 +114,9 @@ def _schema_default(node: Node, name: str) -> Any:
 _CONVERTERS: dict[tuple[str, str], list[Converter]] = {}
 
 
-def converts(*op_types: str, since: int = 1, domain: str = "") -> Callable[[_Function], _Function]:
+def converts(
+    *op_types: str, since: int = 1, domain: str = "", only: Mapping[str, Any] = {}
+) -> Callable[[_Function], _Function]:
     """Registers a converter from opset `since` on, until one with a later `since` takes over."""
 
     def register(function: _Function) -> _Function:
@@ -113,7 +124,7 @@ def converts(*op_types: str, since: int = 1, domain: str = "") -> Callable[[_Fun
             versions = _CONVERTERS.setdefault((domain, op_type), [])
             if any(converter.since == since for converter in versions):
                 raise ValueError(f"{op_type} already has a converter since opset {since}")
-            versions.append(Converter(function, since))
+            versions.append(Converter(function, since, only))
             versions.sort(key=lambda converter: converter.since)
         return function
 

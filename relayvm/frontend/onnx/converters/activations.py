@@ -43,12 +43,16 @@ def shrink(x: Expr, *, bias: float, lambd: float) -> Expr:
     )
 
 
+def as_one_axis(operator: Callable[[Expr, int], Expr], x: Expr, axis: int) -> Expr:
+    """Before opset 13, all the axes from `axis` on counted as one."""
+    rows = merge_axes(x, normalize_axis(axis, x.rank), x.rank)
+    return in_shape(operator(rows, -1), x.shape)
+
+
 def _along_rows(op_type: str, operator: Callable[[Expr, int], Expr]) -> None:
     @converts(op_type)
     def over_trailing_axes(x: Expr, *, axis: int) -> Expr:
-        """Before opset 13, all the axes from `axis` on counted as one."""
-        rows = merge_axes(x, normalize_axis(axis, x.rank), x.rank)
-        return in_shape(operator(rows, -1), x.shape)
+        return as_one_axis(operator, x, axis)
 
     @converts(op_type, since=13)
     def along_one_axis(x: Expr, *, axis: int) -> Expr:

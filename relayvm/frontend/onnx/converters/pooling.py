@@ -29,7 +29,7 @@ from relayvm.sizes import Size
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Pooling(Sliding):
+class Pooling(Sliding):
     kernel_shape: Sequence[int]
     ceil_mode: bool = False
 
@@ -55,7 +55,7 @@ class _Pooling(Sliding):
 
 
 @converts("MaxPool")
-def max_pool(block: Builder, /, x: Expr, *, how: _Pooling, storage_order: int = 0) -> list[Expr]:
+def max_pool(block: Builder, /, x: Expr, *, how: Pooling, storage_order: int = 0) -> list[Expr]:
     part, steps = how.over(x, how.kernel_shape, is_pool=True)
     steps = how.with_overhang(block, part, steps)
     column_major = bool(storage_order)
@@ -72,7 +72,7 @@ def max_pool(block: Builder, /, x: Expr, *, how: _Pooling, storage_order: int = 
 
 @converts("AveragePool")
 def average_pool(
-    block: Builder, node: Node, /, x: Expr, *, how: _Pooling, count_include_pad: bool = False
+    block: Builder, node: Node, /, x: Expr, *, how: Pooling, count_include_pad: bool = False
 ) -> Expr:
     x, stated = how.over(x, how.kernel_shape, is_pool=True)
     steps = how.with_overhang(block, x, stated)
@@ -104,7 +104,7 @@ def lp_norm(x: Expr, p: float, total: Callable[[Expr], Expr]) -> Expr:
 
 
 @converts("LpPool")
-def lp_pool(block: Builder, /, x: Expr, *, how: _Pooling, p: float) -> Expr:
+def lp_pool(block: Builder, /, x: Expr, *, how: Pooling, p: float) -> Expr:
     x, steps = how.over(x, how.kernel_shape, is_pool=True)
     steps = how.with_overhang(block, x, steps)
     return lp_norm(x, p, lambda terms: window_sums(terms, how.kernel_shape, steps, how.rounds_up))

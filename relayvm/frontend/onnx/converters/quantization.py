@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from relayvm import dtypes, sizes
-from relayvm.errors import ParseError
+from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.onnx.converters.elementwise import saturating_cast
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
@@ -12,13 +14,28 @@ from relayvm.frontend.operands import as_scalar, constant
 from relayvm.frontend.recipes.products import product
 from relayvm.frontend.recipes.windows import biased, spatial_rank
 from relayvm.ir.expr import Expr
+from relayvm.ir.folding import fold
 from relayvm.ops import elementwise, reduction
-from relayvm.ops.core import normalize_axis, replaced
+from relayvm.ops.core import normalize_axis, replaced, require_rank
 from relayvm.ops.helpers import cast_to, checked_shape, in_dtype, widened
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.qnn.conversions import WHOLE, dequantize, is_single, per_channel, quantize
-from relayvm.ops.qnn.products import centred_convolution, centred_matmul, is_zero
+from relayvm.ops.qnn.products import centred_convolution, centred_matmul
 from relayvm.ops.shape import expand_dims, squeeze
+from relayvm.sizes import Size
+
+
+def single(values: Expr, what: str) -> Expr:
+    """A scale or zero point that must be one for the whole tensor."""
+    return as_scalar(checked_shape(values, [1] * values.rank, what))
+
+
+def _one_or_each(values: Expr, shape: Sequence[Size], what: str) -> Expr:
+    """`values`, checked to have this shape, or size 1 on the axes where they are shared."""
+    require_rank(values, len(shape), what)
+    pairs = zip(values.shape, shape, strict=True)
+    fitting = [sizes.select(sizes.equal(given, 1), 1, size) for given, size in pairs]
+    return checked_shape(values, fitting, what)
 
 
 def _fitted(values: Expr, what: str, x: Expr, axis: int, block_size: int) -> Expr:
@@ -29,9 +46,15 @@ def _fitted(values: Expr, what: str, x: Expr, axis: int, block_size: int) -> Exp
         return values
     axis = normalize_axis(axis, x.rank)
     if not block_size:
-        return values if values.rank == 1 else checked_shape(values, [x.shape[axis]], what)
+        return _one_or_each(values, [x.shape[axis]], what)
     count = sizes.ceil_divide(x.shape[axis], block_size)
     return checked_shape(values, replaced(x.shape, axis, count), f"the blocks' {what}")
+
+
+def _zero_of(codes: Expr, zero: Expr | None) -> Expr:
+    if zero is not None and zero.dtype != codes.dtype:
+        raise TypeCheckError(f"{codes.dtype} codes cannot have a zero point of {zero.dtype}")
+    return constant(0, "int32") if zero is None else zero
 
 
 @converts("QuantizeLinear")
@@ -78,11 +101,16 @@ def dequantize_linear(
 ) -> Expr:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     scale = scale if scale.dtype in dtypes.HALVES else cast_to(scale, "float32")
-    zero = constant(0, "int32") if zero_point is None else zero_point
     scale = _fitted(scale, "scales", x, axis, block_size)
-    zero = _fitted(zero, "zero points", x, axis, block_size)
+    zero = _fitted(_zero_of(x, zero_point), "zero points", x, axis, block_size)
     result = dequantize(x, scale, zero, axis, block_size=block_size)
     return in_dtype(result, dtype if dtype in dtypes.FLOATS else "float32")
+
+
+def dequantized(x: Expr, scale: Expr, zero: Expr | None) -> Expr:
+    """The values of a tensor that has one scale."""
+    zero = None if zero is None else single(zero, "a zero point")
+    return dequantize_linear(x, single(scale, "a scale"), zero)
 
 
 @converts("DynamicQuantizeLinear")
@@ -94,11 +122,26 @@ def dynamic_quantize_linear(x: Expr) -> list[Expr]:
     return [quantize_linear(x, scale, zero), scale, zero]
 
 
-def _per_row(values: Expr) -> Expr:
+def _per_row(values: Expr, a: Expr, what: str) -> Expr:
     """A scale or zero point of a left operand, shaped to broadcast over a product."""
-    if values.rank > 1:
-        return values
-    return as_scalar(values) if values.shape in ((), (1,)) else expand_dims(values, 1)
+    if is_single(values) or a.rank == 1:
+        return single(values, what)
+    if values.rank == 1:
+        return expand_dims(_one_or_each(values, [a.shape[-2]], what), 1)
+    return _one_or_each(values, (*a.shape[-values.rank : -1], 1), what)
+
+
+def _per_column(values: Expr, b: Expr, what: str) -> Expr:
+    """The same for a right operand."""
+    if is_single(values) or b.rank == 1:
+        return single(values, what)
+    return _one_or_each(values, replaced(b.shape, b.rank - 2, 1)[-values.rank :], what)
+
+
+def product_scale(a: Expr, a_scale: Expr, b: Expr, b_scale: Expr) -> Expr:
+    """What one step of `mat_mul_integer(a, b)` stands for."""
+    rows = widened(_per_row(a_scale, a, "the left scales"))
+    return rows * widened(_per_column(b_scale, b, "the right scales"))
 
 
 @converts("MatMulInteger")
@@ -109,15 +152,24 @@ def mat_mul_integer(
         return squeeze(mat_mul_integer(expand_dims(a, 0), b, a_zero, b_zero), [-min(b.rank, 2)])
     if b.rank == 1:
         return squeeze(mat_mul_integer(a, expand_dims(b, 1), a_zero, b_zero), [-1])
-    none = constant(0, "int32")
-    a_zero = none if a_zero is None or is_zero(a_zero) else _per_row(a_zero)
-    return centred_matmul(a, a_zero, b, none if b_zero is None else b_zero)
+    a_zero = _per_row(_zero_of(a, a_zero), a, "the left zero points")
+    b_zero = _per_column(_zero_of(b, b_zero), b, "the right zero points")
+    return centred_matmul(a, fold(a_zero) or a_zero, b, fold(b_zero) or b_zero)
 
 
-def _requantized(total: Expr, a_scale: Expr, b_scale: Expr, y_scale: Expr, y_zero: Expr) -> Expr:
-    factor = widened(a_scale) * widened(b_scale) / widened(as_scalar(y_scale))
+def scaled_product(
+    a: Expr, a_scale: Expr, a_zero: Expr | None, b: Expr, b_scale: Expr, b_zero: Expr | None
+) -> Expr:
+    """The product of two quantised tensors in float32, from its exact sums."""
+    total = mat_mul_integer(a, b, a_zero, b_zero)
+    return total.astype("float32") * product_scale(a, a_scale, b, b_scale)
+
+
+def requantized(total: Expr, scale: Expr, y_scale: Expr, y_zero: Expr) -> Expr:
+    """Sums that count steps of `scale`, as the codes of a result."""
+    factor = scale / widened(single(y_scale, "the result's scale"))
     steps = in_dtype(total, "float32") * factor
-    return quantize_linear(steps, constant(1, "float32"), as_scalar(y_zero))
+    return quantize_linear(steps, constant(1, "float32"), single(y_zero, "the result's zero point"))
 
 
 @converts("QLinearMatMul")
@@ -134,15 +186,10 @@ def q_linear_mat_mul(
     if a.dtype in WHOLE and b.dtype in WHOLE:
         total = mat_mul_integer(a, b, a_zero, b_zero)
     else:
-        left = a.astype("float32") - _per_row(a_zero).astype("float32")
-        total = product(left, b.astype("float32") - b_zero.astype("float32"))
-    return _requantized(
-        total,
-        _per_row(a_scale),
-        as_scalar(b_scale) if b_scale.shape == (1,) else b_scale,
-        y_scale,
-        y_zero,
-    )
+        a_zero = _per_row(a_zero, a, "the left zero points").astype("float32")
+        b_zero = _per_column(b_zero, b, "the right zero points").astype("float32")
+        total = product(a.astype("float32") - a_zero, b.astype("float32") - b_zero)
+    return requantized(total, product_scale(a, a_scale, b, b_scale), y_scale, y_zero)
 
 
 @converts("ConvInteger")
@@ -156,7 +203,8 @@ def conv_integer(
 ) -> Expr:
     x, steps = how.over(x, how.kernel(weight))
     attrs = {"groups": how.group, "kernel_size": how.kernel_shape, "out_dtype": "int32", **steps}
-    x_zero, weight_zero = (constant(0, "int32") if z is None else z for z in (x_zero, weight_zero))
+    x_zero = _fitted(_zero_of(x, x_zero), "the input's zero points", x, 1, 0)
+    weight_zero = _fitted(_zero_of(weight, weight_zero), "the weight's zero points", weight, 0, 0)
     return centred_convolution(CONVOLUTIONS[spatial_rank(x)], x, x_zero, weight, weight_zero, attrs)
 
 
@@ -175,6 +223,8 @@ def q_linear_conv(
     how: Filtering,
 ) -> Expr:
     total = biased(conv_integer(x, weight, x_zero, weight_zero, how=how), bias)
-    return _requantized(
-        total, as_scalar(x_scale), per_channel(weight_scale, total, 1), y_scale, y_zero
+    weight_scale = _fitted(weight_scale, "the weight's scales", weight, 0, 0)
+    scale = widened(single(x_scale, "the input's scale")) * widened(
+        per_channel(weight_scale, total, 1)
     )
+    return requantized(total, scale, y_scale, y_zero)

@@ -1,3 +1,3 @@
-"""The fused operators that ONNX Runtime's optimiser writes into transformer models."""
+"""The operators that ONNX Runtime's optimisers and quantisers write into models."""
 
 DOMAIN = "com.microsoft"

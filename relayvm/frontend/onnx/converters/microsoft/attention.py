@@ -14,6 +14,7 @@ from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.converting import AttributeGroup
 from relayvm.frontend.onnx.converters import attention as standard
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
+from relayvm.frontend.onnx.converters.quantization import scaled_product, single
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import constant, take_one
 from relayvm.frontend.recipes import attention as steps
@@ -90,7 +91,10 @@ def _attend(
     return in_dtype(result, query.dtype), in_dtype(steps.by_head(scores), query.dtype)
 
 
-@converts("Attention", domain=DOMAIN)
+_PLAIN_ATTENTION = {"do_rotary": 0, "past_present_share_buffer": 0}
+
+
+@converts("Attention", domain=DOMAIN, only=_PLAIN_ATTENTION)
 def attention(
     block: Builder,
     /,
@@ -102,17 +106,54 @@ def attention(
     attention_bias: Expr | None = None,
     *,
     how: _Scoring,
-    do_rotary: bool = False,
-    past_present_share_buffer: bool = False,
     qkv_hidden_sizes: Sequence[int] | None = None,
+    rotary_embedding_dim: int = 0,
 ) -> list[Expr | None]:
-    if do_rotary or past_present_share_buffer:
-        raise UnsupportedError("do_rotary and past_present_share_buffer are not supported")
+    """`rotary_embedding_dim` counts only with `do_rotary`."""
     require_rank(weights, 2, "weights")
-    widths: Sequence[Size] = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    projected = matmul(x, weights)
+    return _self_attention(
+        block, projected, bias, mask_index, past, how, attention_bias, qkv_hidden_sizes
+    )
+
+
+@converts("QAttention", domain=DOMAIN, only=_PLAIN_ATTENTION)
+def q_attention(
+    block: Builder,
+    /,
+    x: Expr,
+    weights: Expr,
+    bias: Expr,
+    x_scale: Expr,
+    weight_scale: Expr,
+    mask_index: Expr | None = None,
+    x_zero: Expr | None = None,
+    weight_zero: Expr | None = None,
+    past: Expr | None = None,
+    *,
+    how: _Scoring,
+) -> list[Expr | None]:
+    require_rank(weights, 2, "weights")
+    x_scale = single(x_scale, "the input's scale")
+    projected = scaled_product(x, x_scale, x_zero, weights, weight_scale, weight_zero)
+    return _self_attention(block, in_dtype(projected, bias.dtype), bias, mask_index, past, how)
+
+
+def _self_attention(
+    block: Builder,
+    projected: Expr,
+    bias: Expr | None,
+    mask_index: Expr | None,
+    past: Expr | None,
+    how: _Scoring,
+    attention_bias: Expr | None = None,
+    widths: Sequence[Size] | None = None,
+) -> list[Expr | None]:
+    """The result and the present, from queries, keys and values that lie side by side."""
+    widths = widths or [projected.shape[-1] // 3] * 3
     if len(widths) != 3:
         raise ParseError(f"qkv_hidden_sizes needs 3 values, but has {len(widths)}")
-    projected = matmul(x, weights, units=sum(widths))
+    projected = checked_shape(projected, (*projected.shape[:-1], sum(widths)), "the projection")
     if bias is not None:
         projected = projected + bias
     cuts = itertools.pairwise(itertools.accumulate(widths, initial=0))
@@ -167,7 +208,7 @@ def multi_head_attention(
     return [result, keys, values, scores]
 
 
-@converts("RotaryEmbedding", domain=DOMAIN)
+@converts("RotaryEmbedding", domain=DOMAIN, only={"is_packed_batching": 0, "scale": 1.0})
 def rotary_embedding(
     x: Expr,
     position_ids: Expr,
@@ -175,13 +216,9 @@ def rotary_embedding(
     sin: Expr,
     *,
     interleaved: bool = False,
-    is_packed_batching: bool = False,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
 ) -> Expr:
-    if is_packed_batching or scale != 1:
-        raise UnsupportedError("is_packed_batching and a scale are not supported")
     require_rank(x, 3, "data", or_more=True)
     require_rank(cos, 2, "a table of cosines")
     if position_ids.rank < 2:  # It is the position of the first token.
@@ -232,7 +269,15 @@ def _with_sink(scores: Expr, sink: Expr) -> Expr:
     return steps.features(softmax(concatenate([scores, column], -1)), 0, scores.shape[-1])
 
 
-@converts("GroupQueryAttention", domain=DOMAIN)
+_PLAIN_CACHE = {
+    "k_quant_type": "NONE",
+    "v_quant_type": "NONE",
+    "kv_cache_bit_width": 0,
+    "sliding_window_cache": 0,
+}
+
+
+@converts("GroupQueryAttention", domain=DOMAIN, only={**_PLAIN_CACHE, "qk_output": 0})
 def group_query_attention(
     block: Builder,
     /,
@@ -258,10 +303,14 @@ def group_query_attention(
     scale: float = 0.0,
     smooth_softmax: int = -1,
     softcap: float = 0.0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float = 1e-6,
+    k_norm_epsilon: float = 1e-6,
 ) -> list[Expr]:
     """Batch entries differ in length, and the past may be a buffer with room to spare.
 
     A layer that shares another's cache has no keys of its own: they are all in the past already.
+    The epsilons count only with the weights of a normalisation, which are later inputs.
     """
     if key is None or value is None:
         packed = steps.split_heads(query, num_heads + 2 * kv_num_heads)
