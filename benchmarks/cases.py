@@ -36,20 +36,32 @@ class Case:
         members.update((f"out/{i}", array) for i, array in enumerate(self.answers))
         np.savez(folder / f"case{number}.npz", **members)
 
-    def check(self, result: Any, tolerance: float = TOLERANCE) -> None:
+    def check(self, result: Any, tolerance: float = TOLERANCE) -> float:
+        """Returns the relative error of the worst output."""
         outputs = arrays_of(result)
         if len(outputs) != len(self.answers):
             raise WrongAnswerError(f"there are {len(outputs)} outputs, not {len(self.answers)}")
-        for index, (got, want) in enumerate(zip(outputs, self.answers, strict=True)):
-            if fault := _difference(got, want, tolerance):
-                raise WrongAnswerError(f"output {index} {fault}")
+        pairs = enumerate(zip(outputs, self.answers, strict=True))
+        return max(_error(f"output {i}", got, want, tolerance) for i, (got, want) in pairs)
 
 
-def _difference(got: Array, want: Array, tolerance: float) -> str | None:
+def save_tolerance(folder: Path, tolerance: float) -> None:
+    (folder / "tolerance").write_text(f"{tolerance:.2e}\n", encoding="ascii")
+
+
+def load_tolerance(folder: Path) -> float:
+    return float((folder / "tolerance").read_text(encoding="ascii"))
+
+
+def _error(name: str, got: Array, want: Array, tolerance: float) -> float:
     if got.dtype != want.dtype or got.shape != want.shape:
-        return f"is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+        types = f"{got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+        raise WrongAnswerError(f"{name} is {types}")
     if not np.issubdtype(want.dtype, np.floating):
-        wrong = np.count_nonzero(got != want)
-        return f"differs in {wrong} of {want.size} elements" if wrong else None
+        if wrong := np.count_nonzero(got != want):
+            raise WrongAnswerError(f"{name} differs in {wrong} of {want.size} elements")
+        return 0.0
     error, norm = (np.sqrt(np.square(x, dtype=np.float64).sum()) for x in (got - want, want))
-    return None if error <= tolerance * norm else f"is off by {error:.2g} in a norm of {norm:.2g}"
+    if not error <= tolerance * norm:
+        raise WrongAnswerError(f"{name} is off by {error:.2g} in a norm of {norm:.2g}")
+    return float(error / norm) if error else 0.0

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.cases import TOLERANCE, Case
+from benchmarks.cases import TOLERANCE, Case, load_tolerance
+from benchmarks.corpus.narrow import NARROW
 from benchmarks.engines import Feed, load_onnxruntime
 
 
@@ -63,10 +64,16 @@ FAMILIES = {
     "piper": Model("families"),
 }
 ALL_MODELS = MODELS | FAMILIES
+NAMES = (*ALL_MODELS, *NARROW)
 
 
 def folder_of(name: str) -> Path:
-    return Path(os.environ.get("RELAYVM_MODELS") or "~/.cache/relayvm-models", name).expanduser()
+    root = Path(os.environ.get("RELAYVM_MODELS") or "~/.cache/relayvm-models").expanduser()
+    return root / "narrow" / name if name in NARROW else root / name
+
+
+def tolerance_of(name: str) -> float:
+    return load_tolerance(folder_of(name)) if name in NARROW else ALL_MODELS[name].tolerance
 
 
 def build(name: str) -> None:
@@ -76,14 +83,27 @@ def build(name: str) -> None:
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
         draft = Path(scratch, name)
         draft.mkdir()
-        feeds = _writer(name)(draft / "model.onnx")
-        oracle = load_onnxruntime(draft / "model.onnx", 1, optimise=False)
-        for number, feed in enumerate(feeds):
-            case = Case(feed, oracle(feed))
-            if not all(np.isfinite(answer).all() for answer in case.answers):
-                raise ValueError(f"case {number} has answers that are not finite")
-            case.save(draft, number)
+        (_write_narrow if name in NARROW else _write_original)(name, draft)
         draft.rename(folder)
+
+
+def _write_original(name: str, folder: Path) -> None:
+    feeds = _writer(name)(folder / "model.onnx")
+    oracle = load_onnxruntime(folder / "model.onnx", 1, optimise=False)
+    for number, feed in enumerate(feeds):
+        case = Case(feed, oracle(feed))
+        if not all(np.isfinite(answer).all() for answer in case.answers):
+            raise ValueError(f"case {number} has answers that are not finite")
+        case.save(folder, number)
+
+
+def _write_narrow(name: str, folder: Path) -> None:
+    from benchmarks.corpus import narrowing
+
+    form = NARROW[name]
+    if not folder_of(form.parent).is_dir():
+        build(form.parent)
+    narrowing.write(form, folder_of(form.parent), folder)
 
 
 def _writer(name: str) -> Callable[[Path], list[Feed]]:
