@@ -41,6 +41,8 @@ bench: $(VENV)/installed-bench
 	$(BIN)/pytest benchmarks --benchmark-columns=median,iqr,rounds
 	$(BIN)/python -m benchmarks.corpus
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+	$(BIN)/python -m benchmarks.corpus --narrow
+	$(BIN)/python -m benchmarks.compare --narrow
 	for each in tensorflow_race torch_race concurrency serving; do \
 		$(BIN)/python -m benchmarks.$$each || exit; done
 

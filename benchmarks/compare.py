@@ -14,6 +14,7 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks import cases, corpus, report
+from benchmarks.corpus.narrow import NARROW
 from benchmarks.engines import LOADERS
 from benchmarks.report import Figures
 from benchmarks.worker import Engine, EngineError, Worker
@@ -37,10 +38,11 @@ def compare(name: str, threads: int, case: int, rounds: int) -> report.Row:
                     source, path = path, scratch / "model.rvm"
                     with Worker() as compiler:
                         figures.compile_seconds = compiler.ask(Engine.compile, source, path)
+                    figures.size_ratio = path.stat().st_size / _model_bytes(folder)
                 worker = workers[engine] = stack.enter_context(Worker())
                 figures.load_seconds = worker.ask(Engine.load, engine, path, threads)
-                tolerance = corpus.ALL_MODELS[name].tolerance
-                figures.peak_bytes = worker.ask(Engine.check, folder, tolerance)
+                tolerance = corpus.tolerance_of(name)
+                figures.error, figures.peak_bytes = worker.ask(Engine.check, folder, tolerance)
             except EngineError as error:
                 figures.failure = str(error)
         for _ in range(rounds):
@@ -48,6 +50,11 @@ def compare(name: str, threads: int, case: int, rounds: int) -> report.Row:
                 if not figures.failure:
                     _take_turn(workers[engine], figures, folder, case)
     return row
+
+
+def _model_bytes(folder: Path) -> int:
+    """With the weights that some exporters put in a second file."""
+    return sum(file.stat().st_size for file in folder.glob("model.onnx*"))
 
 
 def _take_turn(worker: Worker, figures: Figures, folder: Path, case: int) -> None:
@@ -70,15 +77,19 @@ def _setting(args: argparse.Namespace) -> dict[str, object]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
-    parser.add_argument("names", metavar="MODEL", nargs="*", help="default: all that are built")
+    parser.add_argument(
+        "names", metavar="MODEL", nargs="*", help="default: all that are built, but the narrow set"
+    )
+    parser.add_argument("--narrow", action="store_true", help="take the quantised and float16 set")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--case", type=int, choices=range(cases.COUNT), default=0)
     parser.add_argument("--rounds", type=int, default=12, help="turns that each engine takes")
     parser.add_argument("--markdown", metavar="FILE", type=Path, help="also write the tables here")
     parser.add_argument("--json", metavar="FILE", type=Path, help="write every figure here")
     args = parser.parse_args()
-    built = [name for name in corpus.ALL_MODELS if corpus.folder_of(name).is_dir()]
-    names = args.names or built
+    built = [name for name in corpus.NAMES if corpus.folder_of(name).is_dir()]
+    group = NARROW if args.narrow else () if args.names else corpus.ALL_MODELS
+    names = list(dict.fromkeys([*args.names, *(name for name in built if name in group)]))
     if not names or not set(names) <= set(built):
         parser.error(f"built so far: {', '.join(built) or 'none'}; see python -m benchmarks.corpus")
     if min(args.threads, args.rounds) < 1:

@@ -16,8 +16,10 @@ class Figures:
 
     failure: str | None = None
     compile_seconds: float | None = None
+    size_ratio: float | None = None  # Of the compiled file to the model.
     load_seconds: float | None = None
     peak_bytes: int | None = None
+    error: float | None = None
     round_seconds: list[float] = field(default_factory=list)
 
     @property
@@ -62,9 +64,9 @@ def as_markdown(results: Results, setting: Mapping[str, object]) -> str:
             ([model, *_speed_cells(row)] for model, row in results.items()),
         ),
         _mean(results),
-        f"Load time and peak memory are in the order {' / '.join(LOADERS)}.",
+        f"Load time, peak memory and error are in the order {' / '.join(LOADERS)}.",
         _table(
-            ["model", "compile (s)", "load (s)", "peak memory (MB)"],
+            ["model", "compile (s)", "file size", "load (s)", "peak memory (MB)", "error"],
             ([model, *_cost_cells(row)] for model, row in results.items()),
         ),
         "\n".join(failures),
@@ -80,8 +82,10 @@ def _speed_cells(row: Row) -> list[str]:
 def _cost_cells(row: Row) -> list[str]:
     return [
         _number(row["relayvm"].compile_seconds, ".1f"),
+        _number(row["relayvm"].size_ratio, ".2f"),
         " / ".join(_number(row[engine].load_seconds, ".2f") for engine in LOADERS),
         " / ".join(_number(row[engine].peak_bytes, ".0f", 1e-6) for engine in LOADERS),
+        " / ".join(_number(row[engine].error, ".1e") for engine in LOADERS),
     ]
 
 

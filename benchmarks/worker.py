@@ -31,17 +31,18 @@ class Engine:
         self._call = engines.LOADERS[name](path, threads)
         return time.perf_counter() - start
 
-    def check(self, folder: Path, tolerance: float) -> int:
-        """Runs every case, and returns the most bytes that the process has held."""
+    def check(self, folder: Path, tolerance: float) -> tuple[float, int]:
+        """Runs every case. Returns the worst error, and the most bytes the process has held."""
+        worst = 0.0
         for number in range(cases.COUNT):
             case = cases.Case.load(folder, number)
             try:
-                case.check(self._call(case.inputs), tolerance)
+                worst = max(worst, case.check(self._call(case.inputs), tolerance))
             except cases.WrongAnswerError as error:
                 raise cases.WrongAnswerError(f"in case {number}, {error}") from None
         # The figure from getrusage would include the parent's.
         [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-        return int(kibibytes) * 1024
+        return worst, int(kibibytes) * 1024
 
     def measure(self, folder: Path, number: int, seconds: float) -> float:
         """The median time of a warm call."""
