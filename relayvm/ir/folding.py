@@ -18,6 +18,7 @@ from relayvm.ir.types import TensorType, walk_type
 # A result may have this many elements more than eight times its operands'. Anything larger, such as
 # a broadcast, is cheaper to compute in the kernel that uses it than to store.
 _MAX_GROWTH = 4096
+_DECODERS = ("qnn.dequantize", "vm.unbundle", "vm.unpack_panels", "vm.winograd_filters")
 
 
 def is_large(tensor: Expr) -> bool:
@@ -30,7 +31,7 @@ def decodes(value: Expr) -> TypeGuard[Call]:
         return False
     if value.op.name in ("cast", "implicit_cast"):
         return dtypes.bits(value.dtype) > dtypes.bits(value.args[0].dtype) and is_large(value)
-    return value.op.name in ("qnn.dequantize", "vm.unbundle", "vm.unpack_panels")
+    return value.op.name in _DECODERS
 
 
 def fold(value: Expr) -> Expr | None:

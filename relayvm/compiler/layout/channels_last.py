@@ -119,29 +119,34 @@ class _Layout(Rewriter):
         self._grouped[result := self.block.emit(view)] = image
         return result
 
+    def _weight(self, given: Expr, order: Sequence[int]) -> tuple[Expr, Constant | Coded | None]:
+        """A weight with its axes in this order, and what it is stored as if it is constant."""
+        if coded := Coded.of(self.block.definition(given)):
+            return transpose(given, order), coded.transposed(order)
+        weight = transpose(given, order)
+        weight = fold(weight) or weight
+        return weight, weight if isinstance(weight, Constant) else None
+
     def _matmul(self, call: Call) -> Expr:
-        data, weight = call.args
-        coded = Coded.of(self.block.definition(weight))
-        if not (isinstance(weight, Constant) or coded) or call.shape[-1] in (0, 1):
-            return call
-        if call.op is dense or call.attrs.transpose_b:
-            weight, coded = transpose(weight), coded and coded.transposed([1, 0])
-            weight = fold(weight) or weight
-        if coded and coded.has_blocks_across_rows:
+        data, is_transposed = call.args[0], call.op is dense or call.attrs.transpose_b
+        weight, stored = self._weight(call.args[1], [1, 0] if is_transposed else [0, 1])
+        if stored is None or call.shape[-1] in (0, 1):
             return call
         if call.attrs.get("transpose_a"):
             data = transpose(data, [*range(data.rank - 2), -1, -2])
-        rows = self.block.definition(data)
-        if coded and (result := product_by_blocks(rows, coded, self._processor)):
-            return result
+        if isinstance(stored, Coded):
+            if stored.has_blocks_across_rows:
+                return call
+            if result := product_by_blocks(self.block.definition(data), stored, self._processor):
+                return result
         return packed_product(data, weight, call.attrs.out_dtype, self._processor)
 
     def _convolution(self, call: Call) -> Expr:
         attrs, letters = call.attrs, spatial_letters(call.rank - 2)
         last, out_layout = f"N{letters}C", attrs.out_layout or attrs.data_layout
         data = transpose(call.args[0], layout_order(attrs.data_layout, last))
-        weight = transpose(call.args[1], layout_order(attrs.kernel_layout, f"{letters}IO"))
-        weight = fold(weight) or weight
+        order = layout_order(attrs.kernel_layout, f"{letters}IO")
+        weight, stored = self._weight(call.args[1], order)
         outputs = weight.shape[-1]
         if not isinstance(outputs, int) or outputs == 0:
             return call
@@ -153,9 +158,8 @@ class _Layout(Rewriter):
             result = depthwise_by_dots(data, weight, attrs, self._processor) or plain
         else:
             size = tuple(call.shape[out_layout.index(letter)] for letter in letters)
-            result = winograd_convolution(
-                data, weight, attrs, size, self._processor
-            ) or packed_convolution(data, weight, attrs, self._processor)
+            fast = stored and winograd_convolution(data, stored, attrs, size, self._processor)
+            result = fast or packed_convolution(data, weight, attrs, self._processor)
         return self._restore(result, layout_order(last, out_layout))
 
     def _restore(self, channel_last: Expr, order: Sequence[int]) -> Expr:

@@ -45,6 +45,7 @@ class WeightFormat(NamedTuple):
 
 
 PLAIN_ROWS = RowFormat(dtypes.NUMBERS)
+HALF_ROWS = RowFormat(dtypes.HALVES, "float32")  # Widened once, and not for each panel.
 INT16_ROWS = RowFormat(_FIT_INT16, "int16")
 UINT8_ROWS = RowFormat(BYTES, "uint8")
 INT8_ROWS = RowFormat(BYTES, "int8")
@@ -70,7 +71,7 @@ class ProductFormat(NamedTuple):
         if data.dtype not in self.rows.takes or weight.dtype not in self.weights.takes:
             return False
         if self.dot is None:
-            return True
+            return self.rows.dtype in (None, out_dtype)
         if out_dtype != "int32" or not (instruction := self.dot.instruction(processor.features)):
             return False
         limit = instruction.max_weight
@@ -84,6 +85,7 @@ FORMATS = (  # The fastest first.
     ProductFormat(INT8_ROWS, INT8_FOURS, DOT4_INT8),
     ProductFormat(INT16_ROWS, INT8_PAIRS, DOT2_INT16),
     ProductFormat(INT16_ROWS, INT16_PAIRS, DOT2_INT16),
+    ProductFormat(HALF_ROWS, PLAIN_WEIGHTS, None),
     ProductFormat(PLAIN_ROWS, PLAIN_WEIGHTS, None),
 )
 

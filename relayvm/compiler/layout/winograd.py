@@ -6,8 +6,9 @@ convolved directly.
 
 from __future__ import annotations
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.compiler.layout.packing import in_panels
+from relayvm.compiler.passes.weights import Coded
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Constant, Expr, TupleGetItem
 from relayvm.ops.cumulative import cumsum
@@ -23,7 +24,9 @@ from relayvm.ops.vm.winograd import (
     patches_at,
     pixel_magnitudes,
     replace_tiles,
+    tap_shares,
     transform_filters,
+    winograd_filters,
     winograd_input,
     winograd_output,
 )
@@ -38,20 +41,27 @@ _MAX_CHANNEL_PAIRS_FOR_LARGE_TILES = 256 * 256
 
 
 def winograd_convolution(
-    data: Expr, weight: Expr, attrs: Attrs, size: tuple[Size, ...], processor: Processor
+    data: Expr, stored: Constant | Coded, attrs: Attrs, size: tuple[Size, ...], processor: Processor
 ) -> Expr | None:
     """Like `packed_convolution`, given the result's height and width, if the method suits."""
-    if not isinstance(weight, Constant) or weight.shape[:-2] != (3, 3) or weight.dtype != "float32":
+    weight = stored.decoder() if isinstance(stored, Coded) else stored
+    if weight.shape[:-2] != (3, 3) or weight.dtype not in ("float32", *dtypes.HALVES):
         return None
+    inputs, outputs = weight.tensor_type.concrete_shape[-2:]
     windows = make_windows((3, 3), attrs.strides, attrs.dilation, attrs.padding)
     is_plain = attrs.groups == 1 and (attrs.out_dtype or data.dtype) == "float32"
     is_dense = all(window.stride == window.dilation == 1 for window in windows)
-    is_wide = min(weight.data.shape[-2:]) >= _MIN_WINOGRAD_CHANNELS
-    if not (is_plain and is_dense and is_wide and (scales := channel_scales(weight.data))):
+    if not (is_plain and is_dense and min(inputs, outputs) >= _MIN_WINOGRAD_CHANNELS):
+        return None
+    tile = 4 if inputs * outputs <= _MAX_CHANNEL_PAIRS_FOR_LARGE_TILES else 2
+    # Narrow weights stay so, and each task transforms its own. Small tiles would not repay that.
+    is_narrow = isinstance(stored, Coded) or stored.dtype != "float32"
+    if is_narrow and tile == 2:
+        return None
+    filters = stored.values() if isinstance(stored, Coded) else stored.data.astype("float32")
+    if not (scales := channel_scales(filters)):
         return None
     data = cast_to(data, "float32")  # It may be stored in half precision.
-    inputs, outputs = weight.data.shape[-2:]
-    tile = 4 if inputs * outputs <= _MAX_CHANNEL_PAIRS_FOR_LARGE_TILES else 2
     before = [window.before for window in windows]
     counts = [sizes.ceil_divide(length, tile) for length in size]
 
@@ -60,9 +70,13 @@ def winograd_convolution(
     is_inexact = inexact_tiles(mass, peak, scales.taps, tile, before, size)
     running = reshape(cumsum(is_inexact, dtype="int64"), is_inexact.shape, allowzero=True)
     patches = patches_at(data, argwhere(is_inexact, "int64"), tile, before, counts)
-    direct = packed_conv(patches, in_panels(expand_dims(weight, 0), processor), outputs)
+    panels = in_panels(expand_dims(weight, 0), processor)
+    direct = packed_conv(patches, panels, outputs, out_dtype="float32")
 
-    panels = in_panels(Constant(transform_filters(weight.data, tile)), processor)
+    if is_narrow:
+        panels = winograd_filters(panels, tap_shares(tile).astype("float32"))
+    else:
+        panels = in_panels(Constant(transform_filters(filters, tap_shares(tile))), processor)
     products = packed_matmul(winograd_input(data, tile, before, counts), panels, outputs)
     images = winograd_output(products, tile, size)
     return replace_tiles(where(is_inexact, running, 0), direct, images, tile)

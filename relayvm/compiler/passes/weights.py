@@ -74,6 +74,11 @@ class Coded:
         )
         return dequantize(codes, scale, zero, axis, block_size=block_size, levels=self.levels)
 
+    def values(self) -> Array:
+        decoded = evaluate(self.decoder())
+        assert isinstance(decoded, Constant)
+        return decoded.data
+
     def mapped(self, change: Callable[[Array], Array], axis: int) -> Coded:
         """After a change that leaves each axis whole. That of the blocks is then `axis`."""
         codes, scale, zero = map(change, (self.codes, self.scale, self.zero))

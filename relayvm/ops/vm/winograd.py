@@ -55,11 +55,39 @@ def transforms(tile: int) -> Transforms:
     )
 
 
-def transform_filters(filters: Array, tile: int) -> Array:
-    """Filters of shape (3, 3, inputs, outputs), as one matrix for each pair of points."""
+def tap_shares(tile: int) -> Array:
+    """How much of each of a filter's nine taps goes into each pair of points."""
     matrix = transforms(tile).filters
-    product = np.kron(matrix, matrix) @ filters.reshape(9, -1).astype(float)
-    return np.asarray(product.reshape(-1, *filters.shape[2:]).astype(filters.dtype))
+    return np.kron(matrix, matrix)
+
+
+def transform_filters(filters: Array, shares: Array) -> Array:
+    """Filters of shape (3, 3, ...), as one tensor for each pair of points."""
+    product = shares @ filters.reshape(9, filters[0, 0].size).astype(float)
+    return np.asarray(product.reshape(len(shares), *filters.shape[2:]).astype("float32"))
+
+
+@op(
+    "vm.winograd_filters",
+    reference=lambda panels, shares: transform_filters(np.moveaxis(panels[0], 0, 2), shares),
+    samples=[case("f16[1, 2, 3, 3, k, 16] in -1..1", "f32[4, 9] in -1..1")],
+)
+def winograd_filters(panels: Floats, shares: Floats) -> Tensor:
+    """Panels of 3 x 3 filters, as float32 panels for each row of their taps' shares."""
+    require_rank(panels, 6, "panels")
+    require_rank(shares, 2, "shares")
+    groups, count, *window, inputs, width = panels.shape
+    require((groups, *window, shares.shape[1]) == (1, 3, 3, 9), "needs filters of nine taps")
+
+    def element(i: Index) -> Scalar:
+        point, panel, *place = i
+        taps = [panels[(0, panel, *divmod(tap, 3), *place)].astype("float32") for tap in range(9)]
+        total = taps[0] * shares[point, 0].astype("float32")
+        for tap in range(1, 9):
+            total = apply("multiply_add", taps[tap], shares[point, tap].astype("float32"), total)
+        return total
+
+    return compute((shares.shape[0], count, inputs, width), element)
 
 
 def _combine(weights: Array, values: Sequence[Scalar]) -> Scalar:

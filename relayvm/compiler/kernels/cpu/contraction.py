@@ -24,7 +24,7 @@ task grid follows it.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from relayvm import sizes
 from relayvm.compiler.analysis.patterns import Contraction, find_product, packed_panels
@@ -46,7 +46,11 @@ _MAX_TINY_DEPTH, _MAX_SHORT_DEPTH = 32, 512
 _OVERHEAD_STEPS, _OVERHEAD_ROWS = 8, 2
 _WEIGHTS_PER_CYCLE = 8  # From the cache, which bounds a thin product.
 _MAX_PREFETCHED_PAGES = 1024  # More would overflow the TLB, and each hint would stall.
-_MAX_COST_IN_REGISTERS = 2  # Of a weight that every tile decodes afresh: a load and a conversion.
+# The instructions that decode a weight: a load and a conversion, or those of a block with a scale.
+_FREE_DECODING, _CHEAP_DECODING = 2, 24
+_MAX_TILES_DECODING = (
+    4  # With more, it pays to decode a panel once, though that goes through memory.
+)
 _MIN_CODES_IN_WORD = 8
 _PANELS_FOR_ONE_ROW = 4  # One row needs several panels to keep the multipliers and memory busy.
 
@@ -65,12 +69,6 @@ class ContractionSchedule:
         self._tiles = Tiles(nest, found.product, processor, width)
         self._packed = packed if width else None
         self._sum_dtype = self._tiles.dtype if found.product.blocks is None else "float32"
-        self._is_decoded_once = (
-            self._packed is not None
-            and found.product.blocks is None
-            and not sizes.prove(cost_of(found.product.right) <= _MAX_COST_IN_REGISTERS)
-            and not sizes.prove(self._rows <= self._tiles.height)
-        )
         matrix = None if width else plain_matrix(found)
         self._few = (
             None if matrix is None else FewRows(nest, found, matrix, self._tiles.lane, processor)
@@ -145,7 +143,25 @@ class ContractionSchedule:
                     nest.define(sizes.floor_divide(b * self._tile_count, counts[self._block_axis]))
                     for b in (block, block + 1)
                 )
-                self._many_rows(first, end, span * self._span)
+                for decodes_once, min_height in self._ways_to_decode():
+                    self._many_rows(first, end, span * self._span, decodes_once, min_height)
+
+    def _ways_to_decode(self) -> Iterator[tuple[bool, int]]:
+        """Yields, in a branch for each, whether panels are decoded once, and the shortest tile."""
+        product, height = self._found.product, self._tiles.height
+        cost = sizes.bounds(cost_of(product.right))[1]
+        if self._packed is None or product.blocks is not None or cost <= _FREE_DECODING:
+            yield False, self._min_height
+            return
+        tiles = _MAX_TILES_DECODING if cost <= _CHEAP_DECODING else 1
+        has_many = sizes.less(tiles * height, self._rows)
+        for is_chosen, way in (
+            (has_many, (True, max(height * tiles // (tiles + 1), 1))),
+            (1 - has_many, (False, self._min_height)),
+        ):
+            if is_chosen != 0:
+                with self._nest.if_(is_chosen):
+                    yield way
 
     def _one_row(self, first: Size) -> None:
         nest, tiles, group = self._nest, self._tiles, self._thin_span
@@ -156,20 +172,24 @@ class ContractionSchedule:
         with nest.loop(nest.define(sizes.minimum(group, tiles.panels - first))) as i:
             self._finish(kept[i, tiles.lane], 0, first + i)
 
-    def _many_rows(self, first: Size, end: Size, leftmost: Size) -> None:
+    def _many_rows(
+        self, first: Size, end: Size, leftmost: Size, decodes_once: bool, min_height: int
+    ) -> None:
         nest, tiles, span = self._nest, self._tiles, self._span
         base = nest.define(sizes.floor_divide(self._rows, self._tile_count))
         taller = nest.define(self._rows - base * self._tile_count)
         end_panel = leftmost + (1 if span == 1 else sizes.minimum(span, tiles.panels - leftmost))
         panel = Symbol("panel", extent=tiles.panels)
-        right = self._prepared(panel, leftmost, end_panel)
+        right = self._prepared(panel, leftmost, end_panel, decodes_once)
         kept = nest.scratch([tiles.height, tiles.lane.width], self._sum_dtype)
         # After a tiny sum, even a detour through memory shows, so whole tiles finish in place.
         direct = tiles.height if sizes.prove(self._depth <= _MAX_TINY_DEPTH) else 0
         with nest.loop(end, start=first) as tile:
             start = nest.define(tile * base + sizes.minimum(tile, taller))
             height = base + (tile < taller)
-            ahead = self._next_panel(panel + span, tile - first, end - first)
+            ahead = (
+                [] if decodes_once else self._next_panel(panel + span, tile - first, end - first)
+            )
             with nest.loop(end_panel, start=leftmost, index=panel):
                 if span > 1:
                     # Short sums pass through memory faster than the processor's own prefetching
@@ -177,7 +197,7 @@ class ContractionSchedule:
                     self._fetch_epilogue(start, height, panel)
                     row = nest.define(start + height + (panel - leftmost) % tiles.height)
                     ahead += [(x, 1) for x in direct_loads(*traversal.walk(self._left(row)))[:1]]
-                for option in range(self._min_height, tiles.height + 1):
+                for option in range(min_height, tiles.height + 1):
                     if sizes.prove(is_chosen := sizes.equal(height, option)) is not False:
                         with nest.if_(is_chosen):
                             cells = [(start + row, panel, right) for row in range(option)]
@@ -194,13 +214,13 @@ class ContractionSchedule:
                 ) as row:
                     self._finish(kept[row, tiles.lane], start + row, panel)
 
-    def _prepared(self, panel: Symbol, leftmost: Size, end: Size) -> Scalar:
+    def _prepared(self, panel: Symbol, leftmost: Size, end: Size, decodes_once: bool) -> Scalar:
         """The right operand in a `panel` of the task, after copying those if that pays."""
         nest, tiles = self._nest, self._tiles
         if self._packed is None:
             tiles.pack(copy := tiles.new_panels(1), 0, leftmost, self._batch)
             return tiles.packed(copy, 0)
-        if not self._is_decoded_once:
+        if not decodes_once:
             return tiles.right(panel, self._batch)
         copies, column = tiles.new_panels(self._span), self._found.product.column
         with nest.loop(end, start=leftmost, index=panel):
@@ -253,7 +273,7 @@ class ContractionSchedule:
 
         So memory is busy all the time. A lone tile, which waits for memory anyway, takes half.
         """
-        if self._matrix is None or self._is_decoded_once:
+        if self._matrix is None:
             return []
         product, width = self._found.product, self._tiles.lane.width
         axes, matrix = product.depth_axes, self._matrix

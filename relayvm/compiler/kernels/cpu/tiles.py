@@ -183,7 +183,7 @@ class Tiles:
         at = {**at, product.column: panel * self.lane.width + self.lane}
 
         def one(row: Size, total: Scalar) -> Space:
-            known = {product.result: total.astype(product.result.dtype)}
+            known: dict[Scalar, Scalar] = {product.result: total.astype(product.result.dtype)}
             each = space.with_values(lambda value: traversal.replace(value, known))
             return each.substitute({**at, **at_row(rows, row, *each.places, *each.values)})
 
