@@ -19,6 +19,7 @@ from relayvm.ops.nn.windows import make_windows
 from relayvm.ops.shape import expand_dims, reshape
 from relayvm.ops.vm.packed import packed_conv, packed_matmul
 from relayvm.ops.vm.winograd import (
+    POINTS,
     channel_scales,
     inexact_tiles,
     patches_at,
@@ -77,6 +78,8 @@ def winograd_convolution(
         panels = winograd_filters(panels, tap_shares(tile).astype("float32"))
     else:
         panels = in_panels(Constant(transform_filters(filters, tap_shares(tile))), processor)
-    products = packed_matmul(winograd_input(data, tile, before, counts), panels, outputs)
-    images = winograd_output(products, tile, size)
+    products = packed_matmul(
+        winograd_input(data, tile, before, counts, POINTS[tile]), panels, outputs
+    )
+    images = winograd_output(products, tile, size, POINTS[tile])
     return replace_tiles(where(is_inexact, running, 0), direct, images, tile)

@@ -30,9 +30,10 @@ from relayvm.ops.core.shapes import Array, checked_index, require_rank
 from relayvm.ops.nn.windows import read_padded
 from relayvm.sizes import Size, Symbol
 
-# For each size of tile, with infinity. Points on both sides of 1 share the rounding error evenly
-# among a tile's results. With 1 and 2, the last result would get four times as much.
-_POINTS = {2: (0, 1, -1), 4: (0, 0.75, -0.75, 1.5, -1.5)}
+# The positive points for each size of tile. Those on both sides of 1 share the rounding errors out
+# among a tile's results. With the operators' default, the last result gets four times as much.
+POINTS = {2: (1.0,), 4: (0.75, 1.5)}
+_DEFAULT_POINTS = (1.0, 2.0)
 
 
 class Transforms(NamedTuple):
@@ -42,9 +43,13 @@ class Transforms(NamedTuple):
 
 
 @cache
-def transforms(tile: int) -> Transforms:
-    """The matrices for `tile` results along an axis, from the Toom-Cook product."""
-    points = np.array(_POINTS[tile], float)
+def transforms(tile: int, positive: Sequence[float]) -> Transforms:
+    """The matrices for `tile` results along an axis, from the Toom-Cook product.
+
+    It is evaluated at 0, at infinity, and at the `positive` points and their negatives.
+    """
+    points = np.array([0, *(sign * p for p in positive for sign in (1, -1))][: tile + 1], float)
+    require(0 < tile == len(set(points)) - 1, f"has too few points for tiles of {tile}")
     others = [np.delete(points, i) for i in range(len(points))]
     scales = np.array([np.prod(p - rest) for p, rest in zip(points, others, strict=True)])
     bases = [np.append(polynomial.polyfromroots(rest), 0) for rest in others]
@@ -57,7 +62,7 @@ def transforms(tile: int) -> Transforms:
 
 def tap_shares(tile: int) -> Array:
     """How much of each of a filter's nine taps goes into each pair of points."""
-    matrix = transforms(tile).filters
+    matrix = transforms(tile, POINTS[tile]).filters
     return np.kron(matrix, matrix)
 
 
@@ -118,10 +123,12 @@ def tile_patches(data: Array, tile: int, before: Sequence[int], tiles: Sequence[
     return np.moveaxis(squares[:, : tiles[0] * tile : tile, : tiles[1] * tile : tile], 3, -1)
 
 
-def _input_reference(data: Array, tile: int, before: Sequence[int], tiles: Sequence[int]) -> Any:
-    matrix, squares = transforms(tile).data, tile_patches(data, tile, before, tiles)
-    points = np.einsum("ai,bj,nyxijc->abnyxc", matrix, matrix, squares)
-    return points.reshape(len(matrix) ** 2, *points.shape[2:])
+def _input_reference(
+    data: Array, tile: int, before: Sequence[int], tiles: Sequence[int], points: Sequence[float]
+) -> Any:
+    matrix, squares = transforms(tile, points).data, tile_patches(data, tile, before, tiles)
+    values = np.einsum("ai,bj,nyxijc->abnyxc", matrix, matrix, squares)
+    return values.reshape(len(matrix) ** 2, *values.shape[2:])
 
 
 @op(
@@ -130,7 +137,12 @@ def _input_reference(data: Array, tile: int, before: Sequence[int], tiles: Seque
     samples=[case("f32[2, h, w, 9] in -1..1", tile=2, before=(1, 0), tiles=(3, Symbol.named("w")))],
 )
 def winograd_input(
-    data: Floats, *, tile: int, before: Sequence[Size], tiles: Sequence[Size]
+    data: Floats,
+    *,
+    tile: int,
+    before: Sequence[Size],
+    tiles: Sequence[Size],
+    points: Sequence[float] = _DEFAULT_POINTS,
 ) -> Tensor:
     """Channel-last images, padded with zeros, as (points, batch, down, across, channels)."""
     batch, _, _, channels = data.shape
@@ -144,15 +156,17 @@ def winograd_input(
             return read_padded(data, (image, *at, channel), 1, 2, 0)
 
         square = [[pixel(row, column) for column in range(side)] for row in range(side)]
-        points = _on_both_axes(transforms(tile).data, square)
-        return choose(point, [value for row in points for value in row])
+        values = _on_both_axes(transforms(tile, points).data, square)
+        return choose(point, [value for row in values for value in row])
 
     return compute((side * side, batch, *tiles, channels), element)
 
 
-def _output_reference(products: Array, tile: int, size: Sequence[int]) -> Any:
+def _output_reference(
+    products: Array, tile: int, size: Sequence[int], points: Sequence[float]
+) -> Any:
     _, batch, down, across, channels = products.shape
-    matrix = transforms(tile).results
+    matrix = transforms(tile, points).results
     squares = products.reshape(tile + 2, tile + 2, batch, down, across, channels)
     images = np.einsum("ia,jb,abnyxc->nyixjc", matrix, matrix, squares)
     return images.reshape(batch, down * tile, across * tile, channels)[:, : size[0], : size[1]]
@@ -163,11 +177,13 @@ def _output_reference(products: Array, tile: int, size: Sequence[int]) -> Any:
     reference=_output_reference,
     samples=[case("f32[16, n, 2, 9, 9] in -1..1", tile=2, size=(3, Symbol.named("w")))],
 )
-def winograd_output(products: Floats, *, tile: int, size: Sequence[Size]) -> Tensor:
+def winograd_output(
+    products: Floats, *, tile: int, size: Sequence[Size], points: Sequence[float] = _DEFAULT_POINTS
+) -> Tensor:
     """Channel-last images of the given height and width, from their tiles' products."""
-    points, batch, *tiles, channels = products.shape
+    count, batch, *tiles, channels = products.shape
     side = tile + 2
-    same_size(points, side * side, "numbers of points")
+    same_size(count, side * side, "numbers of points")
     for length, count in zip(size, tiles, strict=True):
         fits = sizes.ceil_divide(length, tile) <= count
         require(fits, "has too few tiles for a size of {}", length)
@@ -176,7 +192,7 @@ def winograd_output(products: Floats, *, tile: int, size: Sequence[Size]) -> Ten
         image, row, column, channel = i
         at = (image, row // tile, column // tile, channel)
         square = [[products[(a * side + b, *at)] for b in range(side)] for a in range(side)]
-        results = _on_both_axes(transforms(tile).results, square)
+        results = _on_both_axes(transforms(tile, points).results, square)
         return choose(row % tile, [choose(column % tile, values) for values in results])
 
     return compute((batch, *size, channels), element)

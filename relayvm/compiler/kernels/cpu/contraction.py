@@ -79,6 +79,9 @@ class ContractionSchedule:
         # The groups of a convolution share cache lines, so they take turns on one block of rows.
         place = space.axes.index
         self._block_axis = sum(place(a) < place(r) for a in found.batch for r in found.rows[:1])
+        # Batches that are decoded from the same panel take turns on it.
+        is_shared = found.batch and packed is not None and packed.symbols.isdisjoint(found.batch)
+        self._span_axis = 0 if is_shared else len(found.batch) + 1
         self._span = self._choose_span(processor)
         self._thin_span, self._is_thin, self._min_height = self._choose_thin()
         self.tasks = self._choose_tasks()
@@ -89,7 +92,12 @@ class ContractionSchedule:
         So a task then takes as many panels as fill a quarter of the cache.
         """
         depth, tiles = self._depth, self._tiles
-        if self._packed is None or not isinstance(depth, int) or depth > _MAX_SHORT_DEPTH:
+        if (
+            self._packed is None
+            or self._span_axis == 0
+            or not isinstance(depth, int)
+            or depth > _MAX_SHORT_DEPTH
+        ):
             return 1
         fitting = processor.cache_bytes // 4 // (max(depth, 1) * tiles.lane.width * 4)
         return _even_share(tiles.panels, min(fitting, _MAX_SPAN))
@@ -118,16 +126,18 @@ class ContractionSchedule:
             per_block *= 4
         blocks = sizes.ceil_divide(self._tile_count, per_block)
         spans = (sizes.ceil_divide(tiles.panels, span) for span in (self._thin_span, self._span))
-        counts = [*map(extent_of, self._found.batch), sizes.select(is_thin, *spans)]
+        counts = list(map(extent_of, self._found.batch))
         counts.insert(self._block_axis, sizes.select(is_thin, 1, blocks) if self._few else blocks)
+        counts.insert(self._span_axis, sizes.select(is_thin, *spans))
         thin = self._thin_span * tiles.lane.width // _WEIGHTS_PER_CYCLE
         tiled = self._span * (sizes.minimum(rows, per_block * tiles.height) + _OVERHEAD_ROWS)
         per_step = sizes.select(is_thin, thin * (rows // 2 + 1 if self._few else 1), tiled)
         return Tasks(counts, (self._depth + _OVERHEAD_STEPS) * per_step)
 
     def emit(self, index: Sequence[Size]) -> None:
-        nest, is_thin, counts = self._nest, self._is_thin, self.tasks.counts
-        *batch, span = map(nest.define, index, counts)
+        nest, is_thin, counts = self._nest, self._is_thin, list(self.tasks.counts)
+        batch = list(map(nest.define, index, counts))
+        span, _ = batch.pop(self._span_axis), counts.pop(self._span_axis)
         block = batch.pop(self._block_axis)
         self._batch = dict(zip(self._found.batch, batch, strict=True))
         if is_thin != 0:
