@@ -51,7 +51,7 @@ def campaign(seeds, target, folder):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser("python -m tests.random_programs", description=__doc__)
-    parser.add_argument("--seeds", default="0:100", metavar="A:B", help="from A up to before B")
+    parser.add_argument("--seeds", default="0:100", metavar="A:B[:STEP]", help="as for range")
     parser.add_argument("--target", default="llvm", help='one more witness, such as "cuda"')
     parser.add_argument("--out", default="build/failures", type=Path, help="where failures go")
     parser.add_argument("--replay", type=Path, metavar="FILE.rly", help="check a saved failure")

@@ -16,7 +16,9 @@ from tests.random_programs.steps import (
     moves,
     numerics,
     products,
+    quantised,
     samples,
+    weights,
 )
 
 _STEPS = {
@@ -24,6 +26,8 @@ _STEPS = {
     for module in (elements, moves, products, images, samples, control)
     for step, weight in module.STEPS.items()
 }
+_QUANTISED_STEPS = _STEPS | quantised.STEPS | weights.STEPS
+_QUANTISED_STEPS |= {step: 5 * weight for step, weight in control.STEPS.items()}
 
 # A program stops growing once it has so many calls. Most are short, as they compile much faster.
 _MAX_CALLS = {1: 25, 2: 35, 3: 22, 5: 13, 10: 5}
@@ -35,17 +39,23 @@ class Program:
     runs: list  # The inputs of each, in order.
 
 
+def is_quantised(seed):
+    return seed % 5 == 4
+
+
 def generate(seed):
-    draft = Draft(seed, _STEPS)
+    draft = Draft(seed, _QUANTISED_STEPS if is_quantised(seed) else _STEPS)
     dice = draft.dice
-    starts = {_first_input: 7, images.network: 0.8, samples.sample_call: 2.2}
-    first = dice.weighted(starts | numerics.STARTS)
+    starts = {_first_input: 7, images.network: 0.8, samples.sample_call: 2.2} | numerics.STARTS
+    first = dice.weighted(quantised.STARTS | weights.STARTS if is_quantised(seed) else starts)
     while not draft.attempt(first):
         pass
     most_calls = dice.weighted(_MAX_CALLS)
     if first in numerics.STARTS:
         draft.mark_rounded(*draft.values)
         most_calls = dice.one(0, 0, draft.calls + 1)  # Later steps could hide a small error.
+    elif is_quantised(seed):
+        most_calls = draft.calls + dice.one(0, 0, 0, 1, 1, 9)
     while draft.calls < most_calls:
         draft.grow(1)
     body = draft.block.finish(_results(draft))

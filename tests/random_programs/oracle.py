@@ -85,11 +85,11 @@ class Oracle(Interpreter):
         self.promise = promise
         self.steps = []
         self.has_wrapped = False  # Whether arithmetic on sizes has overflowed.
-        self._computed = {}
+        self._computed, self._sources = {}, {}
 
     def expect(self, inputs):
         """An `Expected` for each tensor of the result."""
-        self.steps, self._computed = [], {}
+        self.steps, self._computed, self._sources = [], {}, {}
         self.has_wrapped = False
         results = leaves(self.invoke("main", *inputs))
         return [Expected(result, self._error_of(result)) for result in results]
@@ -138,13 +138,14 @@ class Oracle(Interpreter):
             parts = made if isinstance(found, tuple) else [made]
             return [np.asarray(part).astype(float) for part in parts]
 
-        are_computed = [id(x) in self._computed for x in flat]
+        sources = [self._sources.get(id(x)) for x in flat]
         self.steps.append(
-            Step(node.op.name, attrs, flat, errors, are_computed, results, run, self.promise)
+            Step(node.op.name, attrs, flat, errors, sources, results, run, self.promise)
         )
         with np.errstate(all="ignore"):
             for result, error in zip(results, errors_of(self.steps[-1]), strict=True):
                 if result.dtype == bool and not result.shape and error:
                     raise UndecidedError  # It may be a condition.
                 self._computed[id(result)] = Expected(result, error)
+                self._sources[id(result)] = self.steps[-1]
         return tuple(results) if isinstance(found, tuple) else results[0]

@@ -2,15 +2,16 @@
 
 import subprocess
 import sys
+from itertools import filterfalse
 
 import pytest
 
 from tests.manual.reader import ROOT
 from tests.random_programs.__main__ import save
-from tests.random_programs.generator import generate
+from tests.random_programs.generator import generate, is_quantised
 from tests.random_programs.worker import Worker
 
-BATCH = 50
+SEEDS, BATCH = range(5000), 50
 
 # For each batch. Were most runs undecided, or none refused or shared, agreeing would mean little.
 FLOORS = {
@@ -23,15 +24,37 @@ FLOORS = {
 CEILINGS = {"undecided runs": 25, "undecided elements, in runs": 12, "undecided answers": 6}
 
 
-@pytest.mark.parametrize("first", range(0, 5000, BATCH))
-@pytest.mark.sample(5)
-def test_witnesses_agree(first):
+# For each batch of quantised programs. Where the processor has no dot product, some are skipped.
+PATHS = {"integer product": 2, "integer convolution": 4, "moved bytes": 4, "quantised weights": 1}
+PATHS |= {"half weights": 1, "vm.unbundle": 4, "vm.unpack_panels": 1}
+
+
+def batches(seeds):
+    seeds = list(seeds)
+    starts = range(0, len(seeds), BATCH)
+    return [pytest.param(seeds[at : at + BATCH], id=str(seeds[at])) for at in starts]
+
+
+def require_agreement(seeds, floors):
     with Worker() as worker:
-        failures = {seed: worker.check(seed) for seed in range(first, first + BATCH)}
+        failures = {seed: worker.check(seed) for seed in seeds}
     assert not [f"seed {seed}: {failure}" for seed, failure in failures.items() if failure]
     counts = worker.counts
-    assert not {name: counts[name] for name, least in FLOORS.items() if counts[name] < least}
+    assert not {name: counts[name] for name, least in floors.items() if counts[name] < least}
     assert not {name: counts[name] for name, most in CEILINGS.items() if counts[name] > most}
+
+
+@pytest.mark.parametrize("seeds", batches(filterfalse(is_quantised, SEEDS)))
+@pytest.mark.sample(4)
+def test_witnesses_agree(seeds):
+    require_agreement(seeds, FLOORS)
+
+
+@pytest.mark.parametrize("seeds", batches(filter(is_quantised, SEEDS)))
+@pytest.mark.sample(1)
+def test_witnesses_agree_on_quantised_programs(seeds):
+    floors = {f"programs with {path}": least for path, least in PATHS.items()}
+    require_agreement(seeds, FLOORS | floors | {"runs in ONNX Runtime": 80})
 
 
 def test_the_command_checks_seeds_and_replays_a_file(tmp_path):

@@ -12,10 +12,12 @@ import relayvm
 from relayvm import vm
 from relayvm.errors import ExecutionError, InputError
 from relayvm.ir.equality import assert_structural_equal
+from relayvm.ir.passes import PassContext
 from relayvm.vm._native import core
 from tests.compiler.witnesses import fenced
 from tests.random_programs import exported
 from tests.random_programs.oracle import Oracle, are_equal, is_of_data, leaves
+from tests.random_programs.paths import Paths
 from tests.random_programs.refusals import result_without_failures
 from tests.random_programs.rounding.step import CPU, GPU, ONNX_RUNTIME, UndecidedError
 
@@ -80,7 +82,9 @@ class Trial:
         self.announce("level 0")
         made = {"level 0": vm.compile(module, opt_level=0)}
         self.announce("level 3")
-        made["level 3"] = vm.compile(module)
+        with PassContext(instruments=[paths := Paths()]):
+            made["level 3"] = vm.compile(module)
+        self.counts.update(f"programs with {path}" for path in paths.reached)
         self.announce(_SAVED)
         with tempfile.TemporaryDirectory() as folder:
             made["level 3"].save(path := Path(folder, "program.rvm"))

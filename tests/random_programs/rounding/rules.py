@@ -21,6 +21,7 @@ from tests.random_programs.rounding.elementwise import (
     with_poles,
 )
 from tests.random_programs.rounding.estimates import estimated, is_normalisation
+from tests.random_programs.rounding.quantised import dequantised, quantised
 from tests.random_programs.rounding.step import (
     UndecidedError,
     is_float,
@@ -53,8 +54,11 @@ _RULES = {
     "scatter_elements|scatter_nd": _scatter,
     r"nn.(log_|fast_)?softmax": softmax,
     r"image.*|dyn.image.*|.*upsampling.*|vision.roi_align|nn.deform.*|.*ft|det|variance|logcumsumexp"
-    r"|nn.(standardize|\w+_norm|l2_normalize|lrn|\w*loss\w*|cross_entropy\w*|sparse_(dense|add))"
-    "|qnn.dequantize": estimated,
+    r"|nn.(standardize|\w+_norm|l2_normalize|lrn|\w*loss\w*|cross_entropy\w*|sparse_(dense|add))": (
+        estimated
+    ),
+    "qnn.dequantize": dequantised,
+    "qnn.quantize": quantised,
 }
 
 # The operands whose sign counts even at 0 and NaN, where computing them leaves it open.
@@ -89,11 +93,11 @@ def errors_of(step):
     if rule is estimated and not has_floats and "nearest" not in step.attrs.get("method", ""):
         raise UndecidedError  # It rounds, and then cuts off the fraction.
     rounds_nothing = rule in (shape_only, moved, where, pointwise)
-    if step.is_exact if rounds_nothing else not has_floats:
+    if step.is_exact if rounds_nothing else not has_floats and rule is not quantised:
         rule = chosen
     errors = rule(step)
     for at in _SIGNED_ZEROS.get(step.name, ()):
-        if step.are_computed[at] and is_float(step.operands[at]):
+        if step.sources[at] and is_float(step.operands[at]):
             is_open = (step.wide[at] == 0) | np.isnan(step.wide[at])
             errors = [np.where(is_open, np.inf, errors[0])]
     return list(map(_for_result, errors, step.results))

@@ -40,7 +40,7 @@ class Step:
     attrs: dict
     operands: list
     errors: list  # An array for each operand.
-    are_computed: list
+    sources: list  # The step that made each operand, if one did.
     results: list
     run: object  # From other operands to their results, in float64.
     promise: Promise

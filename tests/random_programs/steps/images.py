@@ -13,7 +13,7 @@ def _layouts(rank, is_last):
     return (f"N{letters}C", f"{letters}IO") if is_last else (f"NC{letters}", f"OI{letters}")
 
 
-def _window(dice, count):
+def any_window(dice, count):
     window = dice.one([3] * count, [1] * count, dice.choices([1, 2, 3, 3, 5], k=count))
     return window, {
         "strides": dice.one([1] * count, [1] * count, dice.choices([1, 2, 2, 3], k=count)),
@@ -37,7 +37,7 @@ def convolution(draft, x, is_last=False):
     need(3 <= x.rank <= 5)
     layout, kernel_layout = _layouts(x.rank, is_last)
     channels = x.shape[layout.index("C")]
-    window, attrs = _window(dice, x.rank - 2)
+    window, attrs = any_window(dice, x.rank - 2)
     groups = dice.one(1, 1, 1, 2, channels, channels) if isinstance(channels, int) else 1
     need(groups and (groups == 1 or channels % groups == 0))
     outputs = groups * (dice.choice(_CHANNELS) if groups <= 2 else dice.one(1, 1, 1, 2))
@@ -66,7 +66,7 @@ def pool(draft, x, is_last=False):
     need(3 <= x.rank <= 5)
     layout, _ = _layouts(x.rank, is_last)
     kind = dice.one("max", "max", "avg") if x.dtype in dtypes.FLOATS else "max"
-    window, attrs = _window(dice, x.rank - 2)
+    window, attrs = any_window(dice, x.rank - 2)
     if dice.chance(0.2):
         return draft.call(f"nn.adaptive_{kind}_pool{len(window)}d", x, window, layout)
     if dice.chance(0.25):
@@ -85,7 +85,7 @@ def _hard_swish(draft, x, is_last):
 def _transposed(draft, x, is_last):
     dice = draft.dice
     need(not is_last and x.rank in (3, 4))
-    window, attrs = _window(dice, x.rank - 2)
+    window, attrs = any_window(dice, x.rank - 2)
     weight = draft.weight([x.shape[1], dice.choice(_CHANNELS), *window], x.dtype)
     return draft.call(f"nn.conv{len(window)}d_transpose", x, weight, **attrs)
 
@@ -114,7 +114,7 @@ def _as_one_row(draft, x, is_last):
     return draft.call("squeeze", image, [axis])
 
 
-def _resized(draft, x, is_last):
+def resized(draft, x, is_last):
     dice, x = draft.dice, elements.as_float(draft, x)
     need(x.rank == 4)
     layout, _ = _layouts(4, is_last)
@@ -153,7 +153,7 @@ def network(draft, x):
         x = draft.input(shape, draft.dtype())
     layers = {convolution: 8, pool: 4, _between: 6, _hard_swish: 1}
     layers |= {_transposed: 1, _dilated_by_blocks: 2, _as_one_row: 1}
-    layers |= {_resized: 2, _group_normalized: 2}
+    layers |= {resized: 2, _group_normalized: 2}
     x = dice.one(convolution, convolution, dice.weighted(layers))(draft, x, is_last)
     for _ in range(dice.one(0, 0, 1, 1, 2)):
         draft.values.append(x)

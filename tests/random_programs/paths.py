@@ -1,0 +1,43 @@
+"""Which of the compiler's ways with quantised values a program reaches."""
+
+from relayvm import dtypes
+from relayvm.ir.expr import Call, Constant
+from relayvm.ir.folding import is_large
+from relayvm.ir.passes import PassInstrument
+from relayvm.ir.traversal import post_order
+
+
+def _calls(module):
+    nodes = (node for function in module.definitions.values() for node in post_order(function))
+    return [node for node in nodes if isinstance(node, Call) and hasattr(node.op, "name")]
+
+
+def _in_integers(call):
+    name = call.op.name
+    if name == "nn.matmul" or name.startswith("nn.conv"):
+        return call.dtype == "int32" and f"integer {'product' if 'mat' in name else 'convolution'}"
+    is_move = name in ("nn.pad", "concatenate", "transpose", "take") or "max_pool" in name
+    return is_move and call.dtype in ("int8", "uint8") and "moved bytes"
+
+
+def _at_use(call):
+    name = call.op.name
+    if name in ("vm.block_matmul", "vm.packed_depthwise", "vm.unbundle", "vm.unpack_panels"):
+        return name
+    if name in ("cast", "implicit_cast", "qnn.dequantize") and is_large(call):
+        codes = call.args[0]
+        kind = "half" if codes.dtype in dtypes.HALVES else "quantised"
+        return isinstance(codes, Constant) and f"{kind} weights"
+    return None
+
+
+_PATHS_AFTER = {"FakeQuantizationToInteger": _in_integers, "DecodeAtUse": _at_use}
+
+
+class Paths(PassInstrument):
+    def __init__(self):
+        self.reached = set()
+
+    def run_after_pass(self, mod, info):
+        if path_of := _PATHS_AFTER.get(info.name):
+            self.reached.update(filter(None, map(path_of, _calls(mod))))
