@@ -64,7 +64,7 @@ class Sliding(AttributeGroup):
 class Filtering(Sliding):
     """The attributes of a convolution."""
 
-    group: int
+    group: int = 1
     kernel_shape: OptionalInts = None
 
     def kernel(self, weight: Expr) -> Sequence[Size]:

@@ -10,6 +10,8 @@ from relayvm.frontend.operands import in_floats
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 
+SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
+
 # These mean the same in every framework, under these names. PyTorch's are in lower case.
 UNARY: Mapping[str, Callable[[Expr], Expr]] = {
     "Abs": ops.abs_,
@@ -52,7 +54,7 @@ def elu(x: Expr, *, alpha: float = 1) -> Expr:
     return ops.where(x < 0, alpha * ops.expm1(x), x)
 
 
-def selu(x: Expr, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Expr:
+def selu(x: Expr, *, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA) -> Expr:
     return in_floats(lambda x: gamma * elu(x, alpha=alpha), x)
 
 

@@ -42,9 +42,9 @@ def positions(block: Builder, mask: Expr) -> Expr:
     return in_shape(found, found.shape[:1])
 
 
-def look_up(table: Expr, ids: Expr, axis: int = 0) -> Expr:
+def look_up(table: Expr, ids: Expr) -> Expr:
     """The rows of a table. An id that has none, a negative one included, fails the run."""
-    return indexing.take(table, from_start(ids), axis, mode="raise")
+    return indexing.take(table, from_start(ids), 0, mode="raise")
 
 
 class Distinct(NamedTuple):

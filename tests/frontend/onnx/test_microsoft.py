@@ -3,13 +3,28 @@
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 
+from relayvm import import_model
+from relayvm.errors import UnsupportedError
+from relayvm.frontend.onnx.converters.microsoft import DOMAIN
+from relayvm.frontend.onnx.registry import all_converters
 from tests.frontend.onnx import nodes
 from tests.frontend.onnx.nodes import Fixed, integers
-from tests.frontend.oracle import check, ints, model_of, normal
+from tests.frontend.oracle import (
+    assert_same,
+    check,
+    ints,
+    model_of,
+    normal,
+    onnxruntime,
+    reference,
+    runners,
+)
 
-check_node = partial(nodes.check_node, domain="com.microsoft")
+check_node = partial(nodes.check_node, domain=DOMAIN)
+node_model = partial(nodes.node_model, domain=DOMAIN)
 
 PADDING = np.int32([[1, 1, 1, 1, 1], [1, 1, 1, 0, 0]])
 MASKS = [
@@ -66,32 +81,80 @@ def test_fused_mat_mul(left, right, attributes):
 
 
 @pytest.mark.parametrize(
-    ("bits", "zeros"),
+    ("activation", "parameters"),
     [
-        (4, None),
-        (4, integers("uint8", 5, 2)),
-        (4, normal(5, 3)),
-        (8, integers("uint8", 5, 3)),
-        (2, None),
-        (2, integers("uint8", 5, 1)),
+        ("Relu", {}),
+        ("Softsign", {}),
+        ("Softplus", {}),
+        ("Elu", {"alpha": 0.7}),
+        ("ThresholdedRelu", {"alpha": 0.7}),
+        ("Selu", {"alpha": 0.7, "gamma": 1.3}),
+        ("HardSigmoid", {"alpha": 0.3, "beta": 0.4}),
+        ("ScaledTanh", {"alpha": 0.3, "beta": 0.4}),
+        ("ParametricSoftplus", {"alpha": 0.3, "beta": 0.4}),
     ],
 )
-def test_mat_mul_n_bits(bits, zeros):
-    weight, scales = integers("uint8", 5, 3, 2 * bits), normal(5, 3) / 2**bits
-    stored = [None if x is None else Fixed(x) for x in (weight, scales, zeros, None, normal(5))]
-    check_node("MatMulNBits", normal(2, 3, 40), *stored, K=40, N=5, bits=bits, block_size=16)
+def test_fused_gemm(activation, parameters):
+    attributes = {f"activation_{name}": value for name, value in parameters.items()}
+    inputs = normal(3, 5), Fixed(normal(4, 5)), normal(4)
+    check_node("FusedGemm", *inputs, activation=activation, transB=1, beta=0.5, **attributes)
 
 
-def test_mat_mul_n_bits_with_reordered_groups():
-    groups = np.random.default_rng(0).permutation(np.arange(32, dtype="int32") // 16)
-    # With groups, ONNX Runtime ignores zero points that are packed.
-    stored = integers("uint8", 5, 2, 8), normal(5, 2) / 8, normal(5, 2), groups
-    check_node("MatMulNBits", normal(3, 32), *map(Fixed, stored), K=32, N=5, bits=4, block_size=16)
+@pytest.mark.parametrize(
+    ("attributes", "addend"),
+    [
+        ({}, normal(2, 4, 3)),
+        ({"activation": "Tanh"}, normal(2, 4, 3)),
+        ({"activation": "HardSwish"}, None),
+        ({"activation": "LeakyRelu", "activation_params": [0.2]}, None),
+        ({"activation": "Clip", "activation_params": [-0.5, 2.0]}, None),
+        ({"activation": "HardSigmoid", "activation_params": [0.3, 0.4]}, None),
+    ],
+)
+def test_fused_conv(attributes, addend):
+    inputs = normal(2, 3, 5), Fixed(normal(4, 3, 3)), Fixed(normal(4)), addend
+    check_node("FusedConv", *inputs, **attributes)
 
 
-def test_mat_mul_n_bits_with_its_weights_left_out():
-    stored = Fixed(np.zeros((0, 2, 8), "uint8")), Fixed(normal(0)), None, None, Fixed(normal(5))
-    check_node("MatMulNBits", normal(3, 32), *stored, K=32, N=5, bits=4, block_size=16)
+def test_gemm_fast_gelu():
+    x, weight, bias = normal(2, 3, 5), normal(5, 4), normal(4)
+    # ONNX Runtime has no kernel for it on a CPU.
+    want = reference(*node_model("FastGelu", x @ weight, bias))
+    model, feed = node_model("GemmFastGelu", x, Fixed(weight), bias)
+    for run in runners(model):
+        assert_same(run(feed), want)
+
+
+def test_every_attribute_of_onnx_runtimes_schemas_is_accepted_with_its_default():
+    schemas = onnxruntime.capi._pybind_state.get_all_operator_schema()
+    known = [
+        (s, all_converters()[s.domain, s.name][0])
+        for s in schemas
+        if s.domain == DOMAIN and (s.domain, s.name) in all_converters()
+    ]
+    assert len(known) > 30
+    for schema, converter in known:
+        ours = {name: p.default for name, p in converter.attributes.items()} | {**converter.only}
+        assert schema.attributes.keys() <= ours.keys(), schema.name
+        for name, attribute in schema.attributes.items():
+            if (default := onnx.AttributeProto.FromString(attribute._default_value)).type:
+                value = onnx.helper.get_attribute_value(default)
+                value = (
+                    value.decode()
+                    if isinstance(value, bytes)
+                    else pytest.approx(value, abs=0, rel=1e-6)
+                )
+                assert ours[name] == value, (schema.name, name)
+
+
+def test_an_unsupported_feature_may_be_stated_to_be_off():
+    inputs = normal(1, 4, 32), *normal(2, 1, 4, 16), None, None, np.int32([3]), np.int32(4)
+    heads = {"num_heads": 2, "kv_num_heads": 1}
+    off = {"qk_output": 0, "k_quant_type": "NONE", "kv_cache_bit_width": 0, "qk_norm_epsilon": 1e-6}
+    check_node("GroupQueryAttention", *inputs, **heads, **off)
+    model, _ = node_model("GroupQueryAttention", *inputs, **heads, k_quant_type="PER_TENSOR")
+    with pytest.raises(UnsupportedError, match="k_quant_type is supported only as 'NONE'"):
+        import_model(model)
 
 
 @pytest.mark.parametrize("mask", [*MASKS, np.int32([5, 4, 2, 1])])

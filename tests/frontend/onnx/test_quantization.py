@@ -5,11 +5,8 @@ import numpy as np
 import pytest
 
 from relayvm import import_model, vm
-from tests.frontend.onnx.nodes import Fixed, check_node, floats, integers
+from tests.frontend.onnx.nodes import SEVEN_BITS, Fixed, check_node, floats, integers
 from tests.frontend.oracle import model_of, normal
-
-# ONNX Runtime's products of uint8 and int8 saturate on some processors unless weights have 7 bits.
-SEVEN_BITS = {"low": -64, "high": 64}
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])

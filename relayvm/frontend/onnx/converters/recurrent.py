@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.converting import AttributeGroup
 from relayvm.frontend.onnx.graph import Node
+from relayvm.frontend.onnx.named_activations import activation_named
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import move_axis, take_one
-from relayvm.frontend.recipes import activations as recipes
 from relayvm.frontend.recipes.recurrent import (
     Activation,
     Cell,
@@ -32,26 +33,15 @@ from relayvm.ops.reduction import all_
 from relayvm.ops.shape import expand_dims
 from relayvm.ops.slices import split, strided_slice
 
-# Each activation, and the defaults of the alpha and beta that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
-    "relu": (ops.relu, ()),
-    "tanh": (ops.tanh, ()),
-    "sigmoid": (ops.sigmoid, ()),
-    "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
-    "leakyrelu": (lambda x, alpha: recipes.leaky_relu(x, alpha), (0.01,)),
-    "thresholdedrelu": (recipes.thresholded_relu, (1.0,)),
-    "scaledtanh": (lambda x, alpha, beta: alpha * ops.tanh(beta * x), (1.0, 1.0)),
-    "hardsigmoid": (recipes.hard_sigmoid, (0.2, 0.5)),
-    "elu": (recipes.elu, (1.0,)),
-    "softsign": (recipes.softsign, ()),
-    "softplus": (recipes.softplus, ()),
-}
+# From each direction's matrix, and a direction, to the function that multiplies rows by it.
+Projector: TypeAlias = Callable[[Expr, int], Callable[[Expr], Expr]]
+
 _BACKWARD = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
 @dataclass(frozen=True)
-class _Settings(AttributeGroup):
-    direction: str
+class Recurring(AttributeGroup):
+    direction: str = "forward"
     activation_alpha: Sequence[float] = ()
     activation_beta: Sequence[float] = ()
     clip: float | None = None
@@ -60,14 +50,11 @@ class _Settings(AttributeGroup):
 
     def functions(self, names: Sequence[str]) -> list[Activation]:
         """The named activations. Only those that take an alpha or a beta use one up."""
-        supplies = iter(self.activation_alpha), iter(self.activation_beta)
+        supplies = {"alpha": iter(self.activation_alpha), "beta": iter(self.activation_beta)}
         found: list[Activation] = []
-        for name in names:
-            if name.lower() not in _ACTIVATIONS:
-                raise ParseError(f'"{name}" is not an activation of a recurrent layer')
-            function, defaults = _ACTIVATIONS[name.lower()]
-            values = zip(("alpha", "beta"), map(next, supplies, defaults), strict=False)
-            found.append(partial(function, **dict(values)))
+        for function, defaults in map(activation_named, names):
+            values = {k: next(supplies[k], v) if k in supplies else v for k, v in defaults.items()}
+            found.append(partial(function, **values))
         return found
 
     def clipped(self, activation: Activation) -> Activation:
@@ -76,7 +63,7 @@ class _Settings(AttributeGroup):
 
 
 @dataclass
-class _Layer:
+class Layer:
     """What the three operators share. `x` and the states are given in the model's layout."""
 
     block: Builder
@@ -87,7 +74,8 @@ class _Layer:
     biases: Expr | None
     lengths: Expr | None
     gate_count: int
-    how: _Settings
+    how: Recurring
+    projectors: tuple[Projector, Projector] | None = None  # For the input and for the state.
 
     def __post_init__(self) -> None:
         if (direction := self.how.direction) not in _BACKWARD:
@@ -118,6 +106,13 @@ class _Layer:
     def parts(self, tensor: Expr, count: int, axis: int = -1) -> list[Expr]:
         return self.block.fields(split(tensor, count, axis))
 
+    def projection(self, side: int, *, of_state: bool) -> Callable[[Expr], Expr]:
+        """The product of a direction's input, or of its state, with its weights."""
+        matrices = self.recurrence if of_state else self.weights
+        if self.projectors:
+            return self.projectors[of_state](matrices, side)
+        return partial(times, weights=self.block.emit(take_one(matrices, side)))
+
     def bias_pair(self, side: int) -> list[Expr]:
         """The biases of the input and of the state."""
         if self.biases is None:
@@ -138,7 +133,7 @@ class _Layer:
             blank = zeros(shape[1:], self.x.dtype)
             state = [blank if start is None else take_one(start, side) for start in starts]
             bias, cell = prepare(side)
-            projected = times(self.x, take_one(self.weights, side)) + bias
+            projected = self.projection(side, of_state=False)(self.x) + bias
             final, stacks = one_way(
                 self.block,
                 projected,
@@ -173,17 +168,17 @@ def rnn(
     initial_h: Expr | None = None,
     *,
     activations: Sequence[str],
-    how: _Settings,
+    how: Recurring,
 ) -> list[Expr | None]:
-    layer = _Layer(block, node, x, w, r, b, sequence_lens, 1, how)
+    layer = Layer(block, node, x, w, r, b, sequence_lens, 1, how)
     functions = how.functions(activations)
 
     def prepare(side: int) -> tuple[Expr, Cell]:
         activate = how.clipped(functions[side])
-        recurrence = block.emit(take_one(layer.recurrence, side))
+        recall = layer.projection(side, of_state=True)
 
         def cell(given: Expr, state: Sequence[Expr]) -> list[Expr]:
-            return [activate(times(state[0], recurrence) + given)]
+            return [activate(recall(state[0]) + given)]
 
         return ops.add(*layer.bias_pair(side)), cell
 
@@ -202,11 +197,11 @@ def gru(
     sequence_lens: Expr | None = None,
     initial_h: Expr | None = None,
     *,
-    how: _Settings,
+    how: Recurring,
     linear_before_reset: bool,
     activations: Sequence[str] = ("Sigmoid", "Tanh") * 2,
 ) -> list[Expr | None]:
-    layer = _Layer(block, node, x, w, r, b, sequence_lens, 3, how)
+    layer = Layer(block, node, x, w, r, b, sequence_lens, 3, how)
     functions = how.functions(activations)
 
     def prepare(side: int) -> tuple[Expr, Cell]:
@@ -233,6 +228,12 @@ def gru(
     return layer.run([initial_h], prepare)
 
 
+@dataclass(frozen=True)
+class Gating(AttributeGroup):
+    input_forget: bool = False
+    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2
+
+
 @converts("LSTM", since=7)
 def lstm(
     block: Builder,
@@ -247,24 +248,30 @@ def lstm(
     initial_c: Expr | None = None,
     p: Expr | None = None,
     *,
-    how: _Settings,
-    input_forget: bool,
-    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
+    how: Recurring,
+    gating: Gating,
 ) -> list[Expr | None]:
-    layer = _Layer(block, node, x, w, r, b, sequence_lens, 4, how)
-    functions = how.functions(activations)
+    layer = Layer(block, node, x, w, r, b, sequence_lens, 4, how)
+    return run_lstm(layer, [initial_h, initial_c], p, gating)
+
+
+def run_lstm(
+    layer: Layer, initial: Sequence[Expr | None], p: Expr | None, gating: Gating
+) -> list[Expr | None]:
+    block, how = layer.block, layer.how
+    functions = how.functions(gating.activations)
 
     def prepare(side: int) -> tuple[Expr, Cell]:
         gate, propose, squash = functions[3 * side :][:3]
         own = how.clipped(gate), how.clipped(propose), squash
-        recurrence = block.emit(take_one(layer.recurrence, side))
+        recall = layer.projection(side, of_state=True)
         peepholes = {} if p is None else gates(block, take_one(p, side), "iof")
 
         def cell(given: Expr, state: Sequence[Expr]) -> list[Expr]:
-            sums = gates(block, times(state[0], recurrence) + given, "iofc")
-            step = lstm_step(sums, state[1], peepholes, own, is_coupled=input_forget)
+            sums = gates(block, recall(state[0]) + given, "iofc")
+            step = lstm_step(sums, state[1], peepholes, own, is_coupled=gating.input_forget)
             return [step.hidden, step.cell]
 
         return ops.add(*layer.bias_pair(side)), cell
 
-    return layer.run([initial_h, initial_c], prepare)
+    return layer.run(initial, prepare)

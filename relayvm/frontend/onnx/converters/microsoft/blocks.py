@@ -12,7 +12,6 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import constant
-from relayvm.frontend.recipes.indexing import look_up
 from relayvm.frontend.recipes.products import product
 from relayvm.frontend.recipes.quantization import rounded_in_blocks, unpacked
 from relayvm.frontend.recipes.reshaping import flat, merge_axes
@@ -20,10 +19,12 @@ from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops.core import normalize_axis, replaced, require_rank
 from relayvm.ops.creation import zeros
-from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, widened
+from relayvm.ops.elementwise import logical_and, where
+from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, size_value, widened
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.matmul import dense
 from relayvm.ops.qnn.conversions import dequantize
+from relayvm.ops.reduction import all_
 from relayvm.sizes import Size
 
 _FP4_MAGNITUDES = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
@@ -108,16 +109,17 @@ def mat_mul_n_bits(
     scales = _stored(scales, (N, count), "the scales")
     zero, rows = _zero_points(zero_points, bits, (N, count)), widened(a)
     if g_idx is not None:
-        padding = g_idx.shape == (count * block_size,)
-        groups = narrow(g_idx, 0, 0, K) if padding else checked_shape(g_idx, [K], "g_idx")
-        groups = block.emit(groups)
+        is_padded = g_idx.shape == (count * block_size,)
+        groups = narrow(g_idx, 0, 0, K) if is_padded else checked_shape(g_idx, [K], "g_idx")
+        exist = all_(logical_and(groups >= 0, groups < size_value(count, groups.dtype)))
+        groups = block.checked(groups, exist, f"g_idx must name one of the {count} groups")
         if (order := _order_of_groups(groups, block_size)) is not None:
             rows, codes = take(rows, order, -1), take(codes, order, -1)
         else:
-            scales, block_size = look_up(scales, groups, 1), 1
-            zero = look_up(zero, groups, 1) if zero.rank else zero
-    elif accuracy_level == 4 and zero.dtype not in dtypes.FLOATS:
-        # With groups or with zero points between the codes, ONNX Runtime does not round either.
+            scales, block_size = take(scales, groups, 1), 1
+            zero = take(zero, groups, 1) if zero.rank else zero
+    elif accuracy_level == 4 and isinstance(b, Constant) and zero.dtype not in dtypes.FLOATS:
+        # ONNX Runtime too rounds only beside stored weights with whole zero points, and no groups.
         rows = rounded_in_blocks(rows, block_size)
     weight = dequantize(codes, scales, zero, 1, block_size=block_size)
     return biased(in_dtype(dense(rows, weight), a.dtype))
@@ -150,6 +152,14 @@ def mat_mul_bnb4(
     return in_dtype(multiply(widened(a), in_shape(values, (N, K))), a.dtype)
 
 
+def _slices_or_zeros(table: Expr, indices: Expr, axis: int) -> Expr:
+    axis = normalize_axis(axis, table.rank)
+    count = size_value(table.shape[axis], indices.dtype)
+    exists = logical_and(indices >= -count, indices < count)
+    found = take(table, where(exists, indices, 0), axis, mode="raise")
+    return where(in_shape(exists, (*exists.shape, *[1] * (table.rank - axis - 1))), found, 0)
+
+
 @converts("GatherBlockQuantized", domain=DOMAIN)
 def gather_block_quantized(
     data: Expr,
@@ -178,4 +188,4 @@ def gather_block_quantized(
     else:
         zero = checked_shape(zero_points, shape, "the zero points")
     table = dequantize(data, scales, zero, axis, block_size=block_size)
-    return in_dtype(take(table, indices, gather_axis, mode="raise"), scales.dtype)
+    return in_dtype(_slices_or_zeros(table, indices, gather_axis), scales.dtype)

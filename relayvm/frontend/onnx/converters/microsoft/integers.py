@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.converters import quantization as standard
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
+from relayvm.frontend.onnx.converters.recurrent import Gating, Layer, Projector, Recurring, run_lstm
+from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.operands import move_axis, take_one
 from relayvm.frontend.recipes.reshaping import permuted
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import require_rank
-from relayvm.ops.helpers import checked_shape, in_dtype, widened
+from relayvm.ops.helpers import cast_to, checked_shape, in_dtype, widened
 
 
 @converts("QGemm", domain=DOMAIN)
@@ -68,7 +73,49 @@ def dynamic_quantize_mat_mul(
     return mat_mul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
 
 
+@converts("DynamicQuantizeLSTM", domain=DOMAIN)
+def dynamic_quantize_lstm(
+    block: Builder,
+    node: Node,
+    /,
+    x: Expr,
+    w: Expr,
+    r: Expr,
+    b: Expr | None,
+    sequence_lens: Expr | None,
+    initial_h: Expr | None,
+    initial_c: Expr | None,
+    p: Expr | None,
+    w_scale: Expr,
+    w_zero: Expr,
+    r_scale: Expr,
+    r_zero: Expr,
+    *,
+    how: Recurring,
+    gating: Gating,
+) -> list[Expr | None]:
+    """The weights are the transposes of an LSTM's. Each step quantises its state afresh."""
+
+    def projector(scales: Expr, zeros: Expr) -> Projector:
+        def prepare(matrices: Expr, side: int) -> Callable[[Expr], Expr]:
+            def own(values: Expr, what: str) -> Expr:
+                values = checked_shape(values, (matrices.shape[0], *values.shape[1:]), what)
+                return block.emit(take_one(values, side))
+
+            matrix = block.emit(move_axis(take_one(matrices, side), 0, 1))
+            scale, zero = own(scales, "the scales"), own(zeros, "the zero points")
+            return lambda rows: dynamic_quantize_mat_mul(rows, matrix, scale, zero)
+
+        return prepare
+
+    w, r = (move_axis(matrices, 1, 2) for matrices in (w, r))
+    projectors = projector(w_scale, w_zero), projector(r_scale, r_zero)
+    layer = Layer(block, node, x, w, r, b, sequence_lens, 4, how, projectors)
+    return run_lstm(layer, [initial_h, initial_c], p, gating)
+
+
 @converts("MatMulInteger16", domain=DOMAIN)
 def mat_mul_integer_16(a: Expr, b: Expr) -> Expr:
-    total = standard.mat_mul_integer(a, b)
-    return total.astype("uint32") if a.dtype == b.dtype == "uint16" else total
+    return cast_to(
+        standard.mat_mul_integer(a, b), "uint32" if a.dtype == b.dtype == "uint16" else "int32"
+    )

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from relayvm.errors import ParseError
+from relayvm.frontend.onnx.converters.convolution import conv
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.converters.normalization import layer_normalization, rms_normalization
+from relayvm.frontend.onnx.converters.products import gemm
 from relayvm.frontend.onnx.converters.quantization import dequantized
+from relayvm.frontend.onnx.named_activations import activation_named
 from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.onnx.windows import Filtering
 from relayvm.frontend.recipes.activations import gelu
 from relayvm.frontend.recipes.indexing import look_up
 from relayvm.frontend.recipes.products import product
@@ -16,6 +22,7 @@ from relayvm.ops import elementwise, reduction
 from relayvm.ops.core import require_rank
 from relayvm.ops.creation import iota, zeros
 from relayvm.ops.elementwise import sigmoid
+from relayvm.ops.helpers import checked_shape
 
 
 @converts("Gelu", "BiasGelu", domain=DOMAIN)
@@ -149,3 +156,57 @@ def fused_mat_mul(
 ) -> Expr:
     result = product(_arranged(a, transBatchA, transA), _arranged(b, transBatchB, transB))
     return result if alpha == 1 else result * alpha
+
+
+@converts("FusedGemm", domain=DOMAIN)
+def fused_gemm(
+    a: Expr,
+    b: Expr,
+    c: Expr | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: bool = False,
+    transB: bool = False,
+) -> Expr:
+    result = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    if not activation:
+        return result
+    function, defaults = activation_named(activation)
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    return function(
+        result, **{k: v if given.get(k) is None else given[k] for k, v in defaults.items()}
+    )
+
+
+@converts("FusedConv", domain=DOMAIN)
+def fused_conv(
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None = None,
+    addend: Expr | None = None,
+    *,
+    how: Filtering,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+) -> Expr:
+    result = conv(x, weight, bias, how=how)
+    if addend is not None:
+        result = result + checked_shape(addend, result.shape, "the addend")
+    if not activation:
+        return result
+    function, names = activation_named(activation)
+    if names and len(activation_params) != len(names):
+        raise ParseError(
+            f"{activation} needs {len(names)} activation_params, but has {len(activation_params)}"
+        )
+    return function(result, **dict(zip(names, activation_params, strict=False)))
+
+
+@converts("GemmFastGelu", domain=DOMAIN)
+def gemm_fast_gelu(x: Expr, weight: Expr, bias: Expr | None = None) -> Expr:
+    return fast_gelu(product(x, weight), bias)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from relayvm.errors import ParseError
@@ -16,6 +17,7 @@ from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.windows import Filtering
 from relayvm.frontend.operands import constant, move_axis
+from relayvm.frontend.recipes.windows import spatial_rank, window_sums
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import reduction
@@ -23,6 +25,7 @@ from relayvm.ops.nn.normalization import softmax
 
 converts("QuantizeLinear", domain=DOMAIN)(standard.quantize_linear)
 converts("DequantizeLinear", domain=DOMAIN)(standard.dequantize_linear)
+converts("QLinearMatMul", domain=DOMAIN)(standard.q_linear_mat_mul)  # Written for float8.
 
 
 def _quantized(y: Expr, scale: Expr, zero: Expr | None, like: Expr) -> Expr:
@@ -161,7 +164,13 @@ def q_linear_average_pool(
 ) -> Expr:
     def pool(x: Expr) -> Expr:
         values = dequantized(x, scale, zero)
-        y = pooling.average_pool(block, node, values, how=how, count_include_pad=count_include_pad)
+        if count_include_pad and how.rounds_up:  # Unlike AveragePool, it counts the overhang too.
+            steps = how.stated_steps(spatial_rank(x))
+            y = window_sums(values, how.kernel_shape, steps, True) / math.prod(how.kernel_shape)
+        else:
+            y = pooling.average_pool(
+                block, node, values, how=how, count_include_pad=count_include_pad
+            )
         return _quantized(y, y_scale, y_zero, x)
 
     return _on_images(pool, x, channels_last)
