@@ -84,7 +84,8 @@ def test_zero_points_may_be_left_out():
     x, scale = integers("int8", 3, 9), Fixed(np.float32(0.0213))
     want = coded(real(x, scale.data, 0) + real(x[::-1], scale.data, 0), 0.037, np.int8(0))
     check_value(want, "QLinearAdd", x, scale, None, x[::-1], scale, None, np.float32(0.037))
-    check_node("QLinearSigmoid", x, scale, None, np.float32(0.007))
+    want = coded(1 / (1 + np.exp(-real(x, scale.data, 0))), 0.007, np.int8(0))
+    check_value(want, "QLinearSigmoid", x, scale, None, np.float32(0.007))
 
 
 @pytest.mark.parametrize(("dtype", "stored"), [("uint8", True), ("int8", False)])
@@ -204,6 +205,12 @@ def test_products_to_float(shape, columns, stored):
     want = total.astype("float32") * (a_scale * scale)
     b, scale, zero = held(stored, b, scale, zero)
     check_node("MatMulIntegerToFloat", a, b, a_scale, scale, a_zero, zero, want=want)
+
+
+@pytest.mark.parametrize(("left", "right"), [((5,), ()), ((), (5, 1)), ((2, 5, 1), (5,))])
+def test_the_scales_of_a_product_to_float_broadcast_over_it(left, right):
+    a, b = integers("uint8", 2, 5, 9), Fixed(integers("int8", 9, 5, **SEVEN_BITS))
+    check_node("MatMulIntegerToFloat", a, b, normal(*left), normal(*right))
 
 
 def test_sums_of_full_bytes_never_saturate():

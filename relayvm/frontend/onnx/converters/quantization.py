@@ -157,14 +157,6 @@ def mat_mul_integer(
     return centred_matmul(a, fold(a_zero) or a_zero, b, fold(b_zero) or b_zero)
 
 
-def scaled_product(
-    a: Expr, a_scale: Expr, a_zero: Expr | None, b: Expr, b_scale: Expr, b_zero: Expr | None
-) -> Expr:
-    """The product of two quantised tensors in float32, from its exact sums."""
-    total = mat_mul_integer(a, b, a_zero, b_zero)
-    return total.astype("float32") * product_scale(a, a_scale, b, b_scale)
-
-
 def requantized(total: Expr, scale: Expr, y_scale: Expr, y_zero: Expr) -> Expr:
     """Sums that count steps of `scale`, as the codes of a result."""
     factor = scale / widened(single(y_scale, "the result's scale"))

@@ -14,7 +14,8 @@ from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.converting import AttributeGroup
 from relayvm.frontend.onnx.converters import attention as standard
 from relayvm.frontend.onnx.converters.microsoft import DOMAIN
-from relayvm.frontend.onnx.converters.quantization import scaled_product, single
+from relayvm.frontend.onnx.converters.microsoft.integers import mat_mul_integer_to_float
+from relayvm.frontend.onnx.converters.quantization import single
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import constant, take_one
 from relayvm.frontend.recipes import attention as steps
@@ -135,7 +136,7 @@ def q_attention(
 ) -> list[Expr | None]:
     require_rank(weights, 2, "weights")
     x_scale = single(x_scale, "the input's scale")
-    projected = scaled_product(x, x_scale, x_zero, weights, weight_scale, weight_zero)
+    projected = mat_mul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero)
     return _self_attention(block, in_dtype(projected, bias.dtype), bias, mask_index, past, how)
 
 

@@ -11,11 +11,13 @@ from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.converters.recurrent import Gating, Layer, Projector, Recurring, run_lstm
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
-from relayvm.frontend.operands import move_axis, take_one
+from relayvm.frontend.operands import as_scalar, move_axis, take_one
 from relayvm.frontend.recipes.reshaping import permuted
 from relayvm.ir.expr import Expr
 from relayvm.ops.core import require_rank
+from relayvm.ops.elementwise import multiply
 from relayvm.ops.helpers import cast_to, checked_shape, in_dtype, widened
+from relayvm.ops.qnn.conversions import is_single
 
 
 @converts("QGemm", domain=DOMAIN)
@@ -61,7 +63,10 @@ def mat_mul_integer_to_float(
     b_zero: Expr | None = None,
     bias: Expr | None = None,
 ) -> Expr:
-    result = standard.scaled_product(a, a_scale, a_zero, b, b_scale, b_zero)
+    """The scales come from a fused Mul, in either order, and broadcast as they did there."""
+    total = standard.mat_mul_integer(a, b, a_zero, b_zero).astype("float32")
+    scales = (widened(as_scalar(x) if is_single(x) else x) for x in (a_scale, b_scale))
+    result = checked_shape(total * multiply(*scales), total.shape, "the scaled product")
     return in_dtype(result if bias is None else result + widened(bias), a_scale.dtype)
 
 
