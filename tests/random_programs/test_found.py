@@ -275,3 +275,15 @@ def test_float64_waves_near_their_zeros():
     with Worker() as worker:
         module = infer_types(module_of([x], call("sin", x), call("cos", x)))
         assert worker.check(Program(module, [[angles]])) is None
+
+
+def dequantised(codes, scale=0.5, zero=0, **attrs):
+    return call("qnn.dequantize", codes, np.float32(scale), zero, **attrs)
+
+
+@pytest.mark.parametrize(("size", "ceil_mode"), [(2, False), (3, True)])
+def test_a_window_of_padding_beside_no_bytes(size, ceil_mode):
+    x = tensor("x", 1, 2, "n", dtype="uint8")
+    attrs = {"strides": [2], "padding": [1, 1], "ceil_mode": ceil_mode}
+    witnesses = Witnesses(module_of([x], call("nn.max_pool1d", dequantised(x), [size], **attrs)))
+    assert witnesses.agree_at(n=0).tolist() == [[[-np.inf]] * 2]

@@ -32,7 +32,7 @@ from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.matmul import dense, matmul
 from relayvm.ops.nn.pooling import MAX_POOLS
-from relayvm.ops.nn.windows import make_windows, per_axis
+from relayvm.ops.nn.windows import Window, make_windows, per_axis, spatial_letters
 from relayvm.ops.qnn.conversions import WHOLE, dequantize, is_single, quantize, spread_parameter
 from relayvm.ops.qnn.products import BYTES, centred_convolution, centred_matmul, flip_sign, is_zero
 from relayvm.ops.shape import concatenate, transpose
@@ -263,11 +263,18 @@ def _always_meets_data(call: Call) -> bool:
         return False
     attrs = call.attrs
     kernel = per_axis(attrs.pool_size, call.rank - 2, "pool_size")
-    return all(
-        (w.before, w.after) == (0, 0)
-        or (w.dilation == 1 and sizes.prove(sizes.maximum(w.before, w.after) < w.size))
-        for w in make_windows(kernel, attrs.strides, attrs.dilation, attrs.padding)
-    )
+
+    def meets_data(w: Window, letter: str) -> bool:
+        length = call.args[0].shape[attrs.layout.index(letter)]
+        misses_an_empty_axis = w.places((w.stride - 1) * attrs.ceil_mode) < 1
+        return (w.before, w.after) == (0, 0) or bool(
+            w.dilation == 1
+            and sizes.prove(sizes.maximum(w.before, w.after) < w.size)
+            and (sizes.prove(length > 0) or sizes.prove(misses_an_empty_axis))
+        )
+
+    windows = make_windows(kernel, attrs.strides, attrs.dilation, attrs.padding)
+    return all(map(meets_data, windows, spatial_letters(len(windows))))
 
 
 def _is_implied(bounding: Call, step: float, origin: float, dtype: str) -> bool:
