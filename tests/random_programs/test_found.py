@@ -287,3 +287,11 @@ def test_a_window_of_padding_beside_no_bytes(size, ceil_mode):
     attrs = {"strides": [2], "padding": [1, 1], "ceil_mode": ceil_mode}
     witnesses = Witnesses(module_of([x], call("nn.max_pool1d", dequantised(x), [size], **attrs)))
     assert witnesses.agree_at(n=0).tolist() == [[[-np.inf]] * 2]
+
+
+def test_an_integer_product_checks_its_units():
+    x, y = tensor("x", 3, 8, dtype="int8"), tensor("y", "n")
+    operands = dequantised(x), dequantised(weight(5, 8, dtype="int8"))
+    witnesses = Witnesses(module_of([x, y], call("nn.dense", *operands, units=y.shape[0])))
+    witnesses.agree_at(n=5)
+    witnesses.refuse(np.zeros((3, 8), "int8"), np.zeros(4, "float32"))

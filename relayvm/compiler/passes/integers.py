@@ -97,7 +97,8 @@ class _Integers(SharedValues, Folder):
         if not any(map(self._source, flatten(value.args))):
             return value
         if value.op in (dense, matmul, *CONVOLUTIONS.values()):
-            return self._product(value) or value
+            product = self._product(value)
+            return self._instead_of(value, product) if product else value
         if value.op is add:
             return self._biased(*value.args) or self._biased(*value.args[::-1]) or value
         return self._moved(value) or value
