@@ -295,3 +295,10 @@ def test_an_integer_product_checks_its_units():
     witnesses = Witnesses(module_of([x, y], call("nn.dense", *operands, units=y.shape[0])))
     witnesses.agree_at(n=5)
     witnesses.refuse(np.zeros((3, 8), "int8"), np.zeros(4, "float32"))
+
+
+def test_terms_that_cancel_before_a_tiny_output_scale():
+    x = tensor("x", 2, dtype="int32")
+    total = dequantised(x, 2.0**60) + dequantised(-x, 2.0**60)
+    codes = call("qnn.quantize", total, np.float32(2.0**-60), np.int8(7))
+    assert Witnesses(module_of([x], codes)).agree(np.int32([999, 1])).tolist() == [7, 7]

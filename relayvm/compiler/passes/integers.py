@@ -236,11 +236,9 @@ class _Integers(SharedValues, Folder):
         if (source := self._source(real)) and _is_ordinary(source.args[1]):
             codes, scale, zero = source.args
             ratio = Constant(np.asarray(_factors(scale) / step))
-            return (
-                source.with_children([codes, ratio, zero])
-                if is_sum or codes in self._sums
-                else None
-            )
+            stays_finite = codes.dtype in WHOLE and _is_ordinary(ratio)
+            is_wanted = stays_finite and (is_sum or codes in self._sums)
+            return source.with_children([codes, ratio, zero]) if is_wanted else None
         made = None if self.is_shared(real) else producer(self.block, real, add, relu)
         if made is None:
             return None
