@@ -302,3 +302,25 @@ def test_terms_that_cancel_before_a_tiny_output_scale():
     total = dequantised(x, 2.0**60) + dequantised(-x, 2.0**60)
     codes = call("qnn.quantize", total, np.float32(2.0**-60), np.int8(7))
     assert Witnesses(module_of([x], codes)).agree(np.int32([999, 1])).tolist() == [7, 7]
+
+
+@pytest.mark.parametrize(
+    ("code", "zero"),
+    [
+        (np.uint8(255), np.int32(-(2**31))),
+        (np.int16(0), np.int64(2**33)),
+        (np.uint64(2**63), np.uint64(0)),
+    ],
+)
+def test_a_code_far_from_its_zero_point(code, zero):
+    x = tensor("x", dtype=code.dtype.name)
+    found = Witnesses(module_of([x], dequantised(x, 1, zero))).agree(code)
+    assert found == np.float32(int(code) - int(zero))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_quantising_saturates_at_64_bits(dtype):
+    x, limits = tensor("x", 2), np.iinfo(dtype)
+    codes = call("qnn.quantize", x, np.float32(1), np.int32(0), out_dtype=dtype)
+    found = Witnesses(module_of([x], codes)).agree(np.float32([-1e30, 1e30]))
+    assert found.tolist() == [limits.min, limits.max]

@@ -21,7 +21,7 @@ from relayvm.ops.core.operator import Floats, composite, op
 from relayvm.ops.core.requirements import require, require_choice
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import Array, broadcast_index, normalize_axis, replaced, require_rank
-from relayvm.ops.elementwise import floor, round_, round_away
+from relayvm.ops.elementwise import cast, floor, round_, round_away
 from relayvm.ops.helpers import in_dtype, in_shape, on_axis_reference
 
 WHOLE = (*dtypes.INTEGERS, *dtypes.NARROW_INTEGERS)
@@ -94,7 +94,8 @@ def _quantize_reference(
     steps = data.astype(real) / scale.astype(real)
     whole = round_.reference(steps) if rounding == "TONEAREST" else np.rint(steps)
     low, high = dtypes.limits(out_dtype)
-    return np.minimum(np.fmax(whole.astype(float) + zero.astype(float), low), high)
+    held = np.minimum(np.fmax(whole.astype(float) + zero.astype(float), low), high)
+    return cast.reference(np.asarray(held), out_dtype)
 
 
 @op(
@@ -156,6 +157,13 @@ def _saturated(steps: Scalar, zero: Scalar, dtype: str) -> Scalar:
     return convert(whole, dtype) if dtype in dtypes.NARROW else idioms.shortened(whole, dtype)
 
 
+def _difference_dtype(code: str, zero: str, real: str) -> str:
+    """What a zero point is subtracted in. A float holds a short code, but may not a long one."""
+    if not {code, zero} <= set(WHOLE) - {"uint64"}:
+        return real
+    return "int64" if dtypes.bits(code) > 16 else "int32" if dtypes.bits(zero) <= 16 else real
+
+
 def _dequantize_reference(
     data: Array, scale: Array, zero: Array, axis: int, block_size: int, **attrs: Any
 ) -> Any:
@@ -163,8 +171,7 @@ def _dequantize_reference(
     scale, zero = (spread_parameter(x, data, axis, block_size) for x in (scale, zero))
     if attrs["levels"] is not None:
         data = np.array(attrs["levels"], "float32")[data.astype(int)]
-    is_long = data.itemsize > 2 and {data.dtype.name, zero.dtype.name} <= set(WHOLE)
-    exact = "int64" if is_long else real
+    exact = _difference_dtype(data.dtype.name, zero.dtype.name, real)
     return (data.astype(exact) - zero.astype(exact)).astype(real) * scale.astype(real)
 
 
@@ -213,12 +220,10 @@ def dequantize(
 
 
 def _less(code: Scalar, zero: Scalar, real: str) -> Scalar:
-    """The difference as a float. That of two integers is exact until then."""
+    """The difference as a float."""
     if isinstance(zero, Literal) and not any(zero.bits):
         return convert(code, real)
-    exact = real
-    if code.dtype in WHOLE and zero.dtype in WHOLE:
-        exact = "int64" if dtypes.itemsize(code.dtype) > 2 else "int32"
+    exact = _difference_dtype(code.dtype, zero.dtype, real)
     return (convert(code, exact) - convert(zero, exact)).astype(real)
 
 
