@@ -1,6 +1,7 @@
 """Programs on which the witnesses once disagreed, made small, with their right values."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -324,3 +325,29 @@ def test_quantising_saturates_at_64_bits(dtype):
     codes = call("qnn.quantize", x, np.float32(1), np.int32(0), out_dtype=dtype)
     found = Witnesses(module_of([x], codes)).agree(np.float32([-1e30, 1e30]))
     assert found.tolist() == [limits.min, limits.max]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"out_dtype": "float64"},
+        {"row_scales": np.ones((1, 1, 1))},
+        {"row_scales": np.full((3, 2), np.inf)},
+        {"scale": np.inf},
+        {"row_scales": np.full((3, 2), 2.0**125), "scale": 2.0**-120},
+        {"most": 0, "zero": np.float32(2.0**-20)},
+    ],
+    ids=" ".join,
+)
+def test_a_product_by_blocks_is_the_plain_product(change):
+    row_scales = change.get("row_scales", np.ones((3, 2))).astype("float32")
+    x, scales = tensor("x", 3, 64, dtype="int8"), tensor("scales", *row_scales.shape)
+    rows = call("qnn.dequantize", x, scales, 0, block_size=32)
+    codes = weight(80, 64, dtype="int8", most=change.get("most", 3))
+    each = np.full((80, 2), change.get("scale", 1))
+    weights = dequantised(codes, each, change.get("zero", 0), block_size=32)
+    product = call("nn.dense", rows, weights, out_dtype=change.get("out_dtype", ""))
+    given = whole_numbers((3, 64), "int8"), row_scales
+    Witnesses(module_of([x, scales], product)).agree(
+        *given, compare=partial(np.testing.assert_array_equal, strict=True)
+    )

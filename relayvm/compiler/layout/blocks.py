@@ -40,6 +40,8 @@ def product_by_blocks(rows: Expr, weight: Coded, processor: Processor) -> Expr |
         or (bits := dtypes.bits(kind)) > 8
         or weight.levels
         or row_scales.dtype == "float64"
+        or row_scales.rank > rows.rank
+        or not np.isfinite(weight.scale).all()
     ):
         return None
     is_one_scale = len(weight.scale) == len(weight.zero) == 1
@@ -57,6 +59,8 @@ def product_by_blocks(rows: Expr, weight: Coded, processor: Processor) -> Expr |
     shift = (-128 if is_signed and bits == 8 else 0) - int(dtypes.limits(kind)[0])
     codes = np.pad(weight.codes.astype("int16") + shift, [(0, blocks * size - depth), (0, 0)])
     zeros = weight.zero.astype("float32") + shift
+    if not np.array_equal(zeros - shift, weight.zero):
+        return None  # A fraction would lose digits.
     zeros = zeros.astype("uint8") if np.array_equal(zeros, zeros.astype("uint8")) else zeros
 
     def in_panels(values: Expr) -> Expr:
@@ -68,10 +72,11 @@ def product_by_blocks(rows: Expr, weight: Coded, processor: Processor) -> Expr |
     leading = data.shape[:-1]
     data = padded(data, [*[(0, 0)] * len(leading), (0, blocks * size - depth)])
     sums = sum_(in_shape(data, (*leading, blocks, size)).astype("int32"), -1).astype("float32")
+    row_scales = broadcast_to(row_scales, sums.shape)
     return block_matmul(
         data,
-        broadcast_to(row_scales, sums.shape),
-        sums,
+        row_scales,
+        sums + row_scales.astype("float32") * 0,  # Under an infinite scale, the terms sum to NaN.
         in_panels(in_words(Constant(codes), 0, 32 // bits)),
         by_block(weight.scale),
         Constant(zeros.reshape(())) if zeros.size == 1 else by_block(zeros),

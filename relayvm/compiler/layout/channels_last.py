@@ -137,7 +137,8 @@ class _Layout(Rewriter):
         if isinstance(stored, Coded):
             if stored.has_blocks_across_rows:
                 return call
-            if result := product_by_blocks(self.block.definition(data), stored, self._processor):
+            rows, is_float32 = self.block.definition(data), call.dtype == "float32"
+            if is_float32 and (result := product_by_blocks(rows, stored, self._processor)):
                 return result
         return packed_product(data, weight, call.attrs.out_dtype, self._processor)
 

@@ -125,7 +125,7 @@ def block_matmul(
                 scales[column],
             )
         )
-        return apply("multiply_add", row_sum, -zero, total) * row_scale * scale
+        return apply("multiply_add", row_sum, -zero, total) * (row_scale * scale)
 
     return compute(
         (*rows, units),
