@@ -351,3 +351,10 @@ def test_a_product_by_blocks_is_the_plain_product(change):
     Witnesses(module_of([x, scales], product)).agree(
         *given, compare=partial(np.testing.assert_array_equal, strict=True)
     )
+
+
+def test_unpacked_panels_are_not_a_cast():
+    x = tensor("x", 3, 80)
+    matrix = call("squeeze", call("vm.unpack_panels", weight(1, 5, 80, 16), units=80), [0])
+    scaled = call("vm.unpack_panels", weight(1, 5, 80, 16), units=80) * 2
+    Witnesses(module_of([x], call("nn.dense", x, matrix), scaled)).agree_at()

@@ -44,6 +44,8 @@ class Coded:
         if len(arrays) < len(decoder.args) or not (codes := arrays[0]).size:
             return None
         if decoder.op is not dequantize:
+            if not access_of(decoder).is_elementwise:
+                return None  # It unpacks or transforms, and is no cast.
             single = [1] * codes.ndim
             return cls(codes, np.ones(single, "float32"), np.zeros(single, "int8"))
         axis, block_size = decoder.attrs.axis % max(codes.ndim, 1), decoder.attrs.block_size
