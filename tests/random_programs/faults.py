@@ -11,7 +11,7 @@ from relayvm.compiler.kernels.cpu import loops, tiles
 from relayvm.compiler.kernels.llvm import render
 from relayvm.compiler.kernels.llvm.memory import Memory
 from relayvm.compiler.layout import winograd
-from relayvm.compiler.passes import cleanup
+from relayvm.compiler.passes import cleanup, integers, ties
 from relayvm.compiler.passes.simplify import RULES, Rule
 from relayvm.compiler.plan import arenas
 from relayvm.compiler.plan.data import Arena
@@ -21,8 +21,10 @@ from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Call, Constant
 from relayvm.kernel.nest import NestBuilder
 from relayvm.ops import cumulative
-from relayvm.ops.elementwise import multiply, zeros_like
+from relayvm.ops.elementwise import clip, multiply, zeros_like
 from relayvm.ops.indexing import take
+from relayvm.ops.qnn import products
+from relayvm.ops.slices import strided_slice
 from relayvm.vm._native import core
 
 
@@ -151,6 +153,25 @@ def running_total_in_float32():
 def halves_rounded_between_kernels():
     """The compiler stores each value in the dtype that the program states."""
     patch.object(pipeline, "widen_halves", pipeline.to_a_normal_form).start()
+
+
+def bytes_padded_with_zero():
+    """An integer convolution pads with the code 0, and not with the zero point."""
+    pad = products.pad
+    products.pad = lambda data, zero, widths: pad(data, zeros_like(zero), widths)
+
+
+def bounds_left_to_saturation():
+    """Every `clip` before a quantise is dropped, even if it is narrower than the codes' range."""
+    integers._is_implied = lambda bounding, *grid: bounding.op is clip
+
+
+def tables_tied_by_their_first_rows():
+    """A table is read from weights that begin as it does."""
+    is_equal = ties._is_equal
+    ties._is_equal = lambda reading, table: is_equal(
+        strided_slice(reading, [0], [1], axes=[0]), Constant(table.data[:1])
+    )
 
 
 def _only_without_guards(fault):

@@ -6,6 +6,9 @@ from relayvm.ir.folding import is_large
 from relayvm.ir.passes import PassInstrument
 from relayvm.ir.traversal import post_order
 
+_OPERATORS = ("vm.block_matmul", "vm.packed_depthwise", "vm.winograd_filters")
+_OPERATORS += ("vm.unbundle", "vm.unpack_panels")
+
 
 def _calls(module):
     nodes = (node for function in module.definitions.values() for node in post_order(function))
@@ -22,7 +25,7 @@ def _in_integers(call):
 
 def _at_use(call):
     name = call.op.name
-    if name in ("vm.block_matmul", "vm.packed_depthwise", "vm.unbundle", "vm.unpack_panels"):
+    if name in _OPERATORS:
         return name
     if name in ("cast", "implicit_cast", "qnn.dequantize") and is_large(call):
         codes = call.args[0]

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from relayvm.ir.expr import Call, If
+from relayvm.ir.expr import Call, Constant, If
 from relayvm.ir.traversal import post_order
 from tests.random_programs import faults
 from tests.random_programs.__main__ import load, save
@@ -18,8 +18,8 @@ def operators_in(program):
     return [call.op.name for call in calls if hasattr(call.op, "name")]
 
 
-def calling(operator):
-    return lambda program: operator in operators_in(program)
+def calling(*operators):
+    return lambda program: {*operators} <= {*operators_in(program)}
 
 
 def any_program(program):
@@ -51,6 +51,11 @@ def suits_winograd(program):
 
 def has_large_halves(program):
     return any(x.dtype == "float16" and (x > 99).mean() > 0.2 for x in program.runs[0] if x.size)
+
+
+def has_tables(program):
+    large = [x for x in post_order(program.module["main"]) if isinstance(x, Constant)]
+    return "take" in operators_in(program) and sum(x.data.size > 4096 for x in large) > 1
 
 
 def full(*case):
@@ -87,6 +92,9 @@ def first_failure(worker, suits):
         (faults.sum_in_one_total, long("sum", "mean"), "level", "wrong"),
         (faults.running_total_in_float32, long("cumsum"), "interpreter", "drifts"),
         (faults.halves_rounded_between_kernels, has_large_halves, "level", "wrong"),
+        (faults.bytes_padded_with_zero, calling("qnn.quantize", "nn.conv2d"), "level 3", "wrong"),
+        (faults.bounds_left_to_saturation, calling("qnn.quantize", "clip"), "level 3", "wrong"),
+        (faults.tables_tied_by_their_first_rows, has_tables, "level 3", "wrong"),
     ],
 )
 def test_a_planted_fault_is_found(fault, suits, witness, complaint):

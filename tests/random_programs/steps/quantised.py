@@ -17,6 +17,8 @@ from tests.random_programs.steps import elements, images, moves
 _UNITS = (1, 2, 3, 4, 5, 8, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65, 129)
 _DEPTHS = (1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 32, 33, 64, 130, 515)
 _CODES = {"uint8": 24, "int8": 16, "uint16": 1, "int16": 1, "uint4": 0.5, "int4": 0.5}
+_REALS = {"float32": 30, "float16": 2, "bfloat16": 0.5, "float64": 0.5}
+_MAX_WEIGHTS = 300_000
 
 
 class Grid(NamedTuple):
@@ -93,7 +95,7 @@ def _shared(draft, x):
 def _rounded_to(draft, x, grid):
     rounding = draft.dice.one("TOEVEN", "TOEVEN", "TONEAREST")
     codes = draft.call("qnn.quantize", x, *grid[:2], out_dtype=grid.dtype, rounding=rounding)
-    return dequantised(draft, _shared(draft, codes), *grid[:2])
+    return dequantised(draft, _shared(draft, codes), *grid[:2], out_dtype=x.dtype)
 
 
 def _requantised(draft, x, near, grid=None):
@@ -112,18 +114,18 @@ def _requantised(draft, x, near, grid=None):
     return _rounded_to(draft, x, grid) if dice.chance(0.85) else x
 
 
-def _activations(draft, shape, grid=None):
-    dice = draft.dice
+def _activations(draft, shape, grid=None, real=None):
+    dice, real = draft.dice, real or draft.dice.weighted(_REALS)
     if dice.chance(0.35):
         grid = grid or _grid(draft, dice.one(2**-5, 2**-4, 2**-1, 2))
-        return _rounded_to(draft, draft.input(shape, "float32"), grid)
+        return _rounded_to(draft, draft.input(shape, real), grid)
     grid = grid or _grid(draft, dice.one(2**-5, 1), dice.one("uint8", "int8"))
     low, high = dtypes.limits(grid.dtype)
     within = dice.one((low, high + 1), (low, high + 1), (high - 1, high + 1), None)
-    return dequantised(draft, draft.input(shape, grid.dtype, within), *grid[:2])
+    return dequantised(draft, draft.input(shape, grid.dtype, within), *grid[:2], out_dtype=real)
 
 
-def _filters(draft, shape, axis, grid):
+def _filters(draft, shape, axis, grid, real):
     """Dequantised weights, the scales of their sums, and a scale that suits those sums."""
     dice, dtype = draft.dice, draft.dice.one("int8", "int8", "uint8")
     middle, reach = 128 * (dtype == "uint8"), dice.one(3, 3, 9, 63, 64, 65, 128)
@@ -136,7 +138,8 @@ def _filters(draft, shape, axis, grid):
     scale = scales(draft, 2**-4, each)
     origins = dice.one(*[(middle, middle + 1)] * 3, (middle - 3, middle + 4), dtypes.limits(dtype))
     zero = draft.constant(dice.one(each, each, []), dice.one(dtype, "int32"), origins)
-    weight = dequantised(draft, codes, scale, zero, axis=dice.one(axis, axis - len(shape)))
+    attrs = {"axis": dice.one(axis, axis - len(shape)), "out_dtype": real}
+    weight = dequantised(draft, codes, scale, zero, **attrs)
     spread = reach * math.sqrt(max(math.prod(shape) / max(shape[axis], 1), 1))
     near = grid.step * 2**-4 * spread * dice.one(0.1, 0.25, 0.5, 1)
     return _shared(draft, weight), scale.data * np.float32(grid.step), near
@@ -149,12 +152,12 @@ def _biased(draft, x, axis, scale):
         case 0:
             return x
         case 1:
-            bias = draft.constant([count], "float32", style="quarters")
+            bias = draft.constant([count], x.dtype, style="quarters")
         case _:
             reach = dice.one(9, 999, 999, 999, 2**20, 2**31)
             codes = draft.constant([count], "int32", (-reach, reach))
             scale = Constant(np.asarray(scale * dice.one(1, 1, 1, 1, 2), "float32"))
-            bias = dequantised(draft, codes, scale, np.int32(dice.chance(0.1)), axis=0)
+            bias = dequantised(draft, codes, scale, np.int32(dice.chance(0.1)), out_dtype=x.dtype)
     if dice.chance(0.2) and draft.attempt(lambda *_: draft.call("nn.bias_add", x, bias, axis), x):
         return draft.values.pop()
     bias = draft.call("reshape", bias, [count, *[1] * (x.rank - 1 - axis % x.rank)], allowzero=True)
@@ -178,7 +181,7 @@ def _product(draft, x, grid, layout):
     found = []
 
     def weight_for(shape, axis):
-        found.extend(_filters(draft, shape, axis, grid))
+        found.extend(_filters(draft, shape, axis, grid, x.dtype))
         return found[0]
 
     x = multiplied(draft, x, weight_for, draft.dice.choice(_UNITS))
@@ -195,7 +198,7 @@ def convolution_for(draft, x, layout, units=_UNITS[:13]):
     need(groups and channels % groups == 0)
     outputs = groups * (dice.choice(units) if groups <= 3 else dice.one(1, 1, 1, 2, 3))
     if dice.chance(0.05):
-        attrs["padding"] = dice.choices([-1, 0, 1, 4], k=2 * len(window))
+        attrs["padding"] = dice.choices([0, 1, 4], k=2 * len(window))
     shuffled = "".join(dice.sample(f"OI{letters}", x.rank))
     order = dice.one(f"OI{letters}", f"{letters}IO", shuffled)
     shape = dict(zip(f"OI{letters}", [outputs, channels // groups, *window], strict=True))
@@ -207,7 +210,7 @@ def convolution_for(draft, x, layout, units=_UNITS[:13]):
 
 def _convolution(draft, x, grid, layout):
     name, attrs, shape = convolution_for(draft, x, layout)
-    weight, scale, near = _filters(draft, shape, attrs["kernel_layout"].index("O"), grid)
+    weight, scale, near = _filters(draft, shape, attrs["kernel_layout"].index("O"), grid, x.dtype)
     x = draft.call(name, x, weight, **attrs)
     channels = attrs.get("out_layout", layout).index("C")
     return _requantised(draft, _biased(draft, x, channels, scale), near)
@@ -237,8 +240,8 @@ def _joined(draft, x, grid, layout):
     """A sum or a concatenation, of values on one grid or on several."""
     dice = draft.dice
     options = (
-        lambda: _activations(draft, x.shape, grid),
-        lambda: _activations(draft, x.shape, _grid(draft, grid.step, dice.one("int8", "uint8"))),
+        lambda: _activations(draft, x.shape, grid, x.dtype),
+        lambda: _activations(draft, x.shape, _grid(draft, grid.step), x.dtype),
         lambda: _requantised(draft, x, grid.step * 2),
         lambda: elements.partner(draft, x),
     )
@@ -283,7 +286,7 @@ def bytes_of(draft, x):
     if _grid_of(draft, x):
         return x
     grid = _grid(draft, draft.dice.one(2**-4, 2**-1, 2))
-    return _rounded_to(draft, elements.as_dtype(draft, x, "float32"), grid)
+    return _rounded_to(draft, elements.as_float(draft, x), grid)
 
 
 def layer(draft, x, layout=None, layers=_LAYERS):
@@ -324,5 +327,20 @@ def perceptron(draft, _):
     return _followed(draft, layer(draft, x, layers={_product: 1}), None)
 
 
-STARTS = {network: 9, perceptron: 3}
+def deep_product(draft, _):
+    """So many large terms of one sign that their sum may not fit in int32."""
+    dice = draft.dice
+    depth, (low, high) = dice.one(8200, 16500, 33100, 66400), dice.one((0, 255), (-128, 127))
+    dtype = "int8" if low else "uint8"
+
+    def far_from_zero(make, shape):
+        zero, within = dice.one((low, (high - 1, high + 1)), (high, (low, low + 2)))
+        return dequantised(draft, make(shape, dtype, within), scales(draft, 1), np.int32(zero))
+
+    with draft.room_for(_MAX_WEIGHTS):
+        x = far_from_zero(draft.input, [dice.one(1, 3), depth])
+        return multiplied(draft, x, lambda shape, _: far_from_zero(draft.constant, shape), 2)
+
+
+STARTS = {network: 9, perceptron: 3, deep_product: 0.3}
 STEPS = {layer: 60}

@@ -41,6 +41,8 @@ def _stored(draft, shape, axis, block_size, dtype):
         axis = dice.one(axis - 1, axis - 1, axis - 1, dice.randrange(len(shape)))
         each = dice.one([], [shape[axis]], [shape[axis]], [shape[axis]])
     scale = scales(draft, 0.5, each, dice.one("float32", "float32", *dtypes.HALVES))
+    if dice.chance(0.03):
+        scale = draft.input(each, "float32", (0.25, 2.0))
     attrs, middle = {"axis": axis, "block_size": block_size}, 0
     if dtype == "uint4" and dice.chance(0.25):
         attrs["levels"] = tuple(dice.randint(-20, 20) / 4 for _ in range(16))
@@ -128,7 +130,7 @@ def _product(draft, x):
 
 
 def _any_result(dice):
-    return {"out_dtype": dice.one("float32", "float64", "float16")} if dice.chance(0.1) else {}
+    return {"out_dtype": dice.one("float32", "float64", "float16")} if dice.chance(0.15) else {}
 
 
 def product(draft, _):
@@ -139,8 +141,11 @@ def product(draft, _):
 def convolution(draft, _):
     dice = draft.dice
     layout = quantised.any_layout(dice, dice.one(3, 4, 4, 4, 5))
-    x = draft.input(quantised.image_shape(draft, layout, dice.one(16, 24, 33, 48, 480)), "float32")
+    x = draft.input(quantised.image_shape(draft, layout, dice.one(16, 32, 33, 48, 480)), "float32")
     name, attrs, shape = quantised.convolution_for(draft, x, layout, (17, 32, 33, 64, 130))
+    if x.rank == 4 and dice.chance(0.4):  # As Winograd's method needs.
+        attrs |= {"groups": 1, "strides": 1, "dilation": 1, "kernel_layout": "OIHW"}
+        shape = [dice.one(32, 35), fixed(draft, x.shape[layout.index("C")]), 3, 3]
     need(math.prod(shape) >= _LARGE)
     x = draft.call(name, x, _weights(draft, shape, attrs["kernel_layout"].index("I")), **attrs)
     return epilogue(draft, x) if dice.chance(0.4) else x
@@ -194,8 +199,9 @@ def tied_table(draft, _):
     """The product has the table's weights, a copy of them, or a copy that differs in one place."""
     dice, length = draft.dice, draft.dice.choice(_DEPTHS)
     shape, size = [_units(draft, length), length], dice.one(0, 16, 32, dice.choice(_BLOCKS))
-    dtype = dice.one("float32", "float16", dice.choice(_WHOLE), dice.choice(_WHOLE))
-    operands, attrs = _stored(draft, shape, 1, size, dtype)
+    dtype = dice.one("float32", "float16", "int8", "uint4", dice.choice(_WHOLE))
+    operands, attrs = _stored(draft, shape, 1, size * (dtype != "int8" or dice.chance(0.3)), dtype)
+    need(isinstance(operands[1], Constant))
     differs = dice.chance(0.25)
 
     def decoded(codes, scale, zero, **attrs):
@@ -213,12 +219,12 @@ def tied_table(draft, _):
 
     x = _looked_up(draft, whole := decoded(*operands, **attrs))
     draft.values.append(x)
-    if size and dice.chance(0.4):
+    if attrs["block_size"] and dice.chance(0.6):
         x = _in_blocks(draft, x.shape, size)
-    elif dice.chance(0.5):
+    elif dice.chance(0.8 if dtype == "int8" else 0.2):
         x = quantised.bytes_of(draft, x)
     return multiplied(draft, x, weight_for, shape[0])
 
 
-STARTS = {product: 5, convolution: 1.5, table: 1.5, product_by_blocks: 3, tied_table: 2}
+STARTS = {product: 5, convolution: 2, table: 1.5, product_by_blocks: 3, tied_table: 3}
 STEPS = {_product: 12} | dict.fromkeys(STARTS, 2)
