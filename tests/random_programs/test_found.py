@@ -358,3 +358,10 @@ def test_unpacked_panels_are_not_a_cast():
     matrix = call("squeeze", call("vm.unpack_panels", weight(1, 5, 80, 16), units=80), [0])
     scaled = call("vm.unpack_panels", weight(1, 5, 80, 16), units=80) * 2
     Witnesses(module_of([x], call("nn.dense", x, matrix), scaled)).agree_at()
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_a_move_that_takes_only_floats(is_constant):
+    x = tensor("x", 2, 700, 3, dtype="int8")
+    codes = weight(*x.shape, dtype="int8") if is_constant else x
+    Witnesses(module_of([x], call("nn.adaptive_max_pool1d", dequantised(codes), [3]))).agree_at()

@@ -237,8 +237,8 @@ def _without_repeats(values: Array) -> Array:
 
 def with_same_moves(call: Call, operands: Sequence[Expr], dtype: str) -> Expr | None:
     """A call that only moves elements, on operands of another dtype, if its operator takes that."""
-    changed = call.with_children(operands)
     try:
+        changed = call.with_children(operands)
         return changed if changed.dtype == dtype else None
     except TypeCheckError:
         return None
