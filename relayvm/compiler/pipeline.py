@@ -19,6 +19,7 @@ from relayvm.compiler.passes.lambdas import lift_lambdas
 from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
 from relayvm.compiler.passes.promises import check_promises
 from relayvm.compiler.passes.simplify import simplify
+from relayvm.compiler.passes.tables import tabulate
 from relayvm.compiler.target import Target
 from relayvm.ir.passes import Pass
 
@@ -35,6 +36,7 @@ def pipeline(target: Target) -> list[Pass]:
         expand_composites,
         run_in_integers,
         *tidy,
+        tabulate,
         fold_scales,
         *layouts,
         *tidy,

@@ -11,6 +11,8 @@ from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple, Var
 from relayvm.ir.normal_form import to_normal_form
 from relayvm.ir.traversal import free_vars
 from relayvm.ops.core.operator import Primitive
+from relayvm.ops.qnn.conversions import dequantize, quantize
+from relayvm.ops.qnn.products import is_zero
 from relayvm.sizes import Size
 
 
@@ -36,10 +38,13 @@ def primitive_call(members: Sequence[Binding], outputs: Sequence[Var]) -> Call:
     inside: dict[Expr, Expr] = {}
     params: dict[Expr, Var] = {}
 
+    by_layer = {x for _, value in members for x in _layer_parameters(value)}
+
     def operand(atom: Expr) -> Expr:
         if isinstance(atom, Tuple):
             return Tuple(list(map(operand, atom.fields)))
-        if atom not in inside and not (isinstance(atom, Constant) and atom.data.size == 1):
+        is_single = isinstance(atom, Constant) and atom.data.size == 1
+        if atom not in inside and (atom in by_layer or not is_single):
             inside[atom] = params[atom] = Var(f"p{len(params)}", atom.checked_type)
         return inside.get(atom, atom)
 
@@ -52,6 +57,16 @@ def primitive_call(members: Sequence[Binding], outputs: Sequence[Var]) -> Call:
     body = join_block(steps, results[0] if len(results) == 1 else Tuple(results))
     function = Function(list(params.values()), body, attrs={"Primitive": 1})
     return Call(function, list(params), span=members[-1].value.span)
+
+
+def _layer_parameters(value: Expr) -> list[Expr]:
+    """Scales and zero points differ in each layer, so as inputs they let layers share kernels."""
+    if not (isinstance(value, Call) and value.op in (quantize, dequantize)):
+        return []
+    data, scale, zero = value.args
+    found: list[Expr] = [scale] if isinstance(scale, Constant) and (scale.data != 1).any() else []
+    is_code = zero.dtype in (data.dtype, value.dtype)
+    return [*found, zero] if is_code and not is_zero(zero) else found
 
 
 def operator_calls(group: Function) -> list[Call]:

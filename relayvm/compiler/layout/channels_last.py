@@ -16,16 +16,18 @@ from relayvm.compiler.layout.packing import (
     depthwise_by_dots,
     packed_convolution,
     packed_product,
+    product_of_variables,
 )
 from relayvm.compiler.layout.winograd import winograd_convolution
 from relayvm.compiler.passes.simplify import viewed
 from relayvm.compiler.passes.weights import Coded
 from relayvm.ir.blocks import flatten
-from relayvm.ir.expr import Call, Constant, Expr
+from relayvm.ir.expr import Call, Constant, Expr, Function
 from relayvm.ir.folding import fold
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import Pass, compiler_pass
 from relayvm.ir.rewriter import Rewriter
+from relayvm.ir.traversal import post_order
 from relayvm.ir.types import TensorType
 from relayvm.ops import reduction
 from relayvm.ops.core import normalize_axes, normalize_axis
@@ -34,7 +36,7 @@ from relayvm.ops.image.resizing import resample
 from relayvm.ops.indexing import take
 from relayvm.ops.nn import pooling
 from relayvm.ops.nn.convolution import CONVOLUTIONS
-from relayvm.ops.nn.matmul import dense, matmul
+from relayvm.ops.nn.matmul import MATRIX_PRODUCTS, dense, swapped
 from relayvm.ops.nn.normalization import standardize
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.pooling import ADAPTIVE_AVG_POOLS, ADAPTIVE_MAX_POOLS
@@ -43,6 +45,7 @@ from relayvm.ops.qnn.conversions import dequantize, is_single, quantize
 from relayvm.ops.shape import broadcast_to, concatenate, permutation, reshape, transpose
 from relayvm.ops.slices import strided_slice
 from relayvm.ops.vm.checks import checks_of
+from relayvm.ops.vm.tables import look_up
 from relayvm.target import Processor
 
 _POOLS = (*pooling.MAX_POOLS.values(), *pooling.AVG_POOLS.values())
@@ -56,7 +59,9 @@ _MIN_VECTOR_CHANNELS = 16
 def choose_layouts(processor: Processor) -> Pass:
     @compiler_pass("AlterOpLayout", opt_level=3)
     def run(module: IRModule) -> IRModule:
-        return module.map_functions(lambda function: _Layout(processor).function(function))
+        return module.map_functions(
+            lambda function: _Layout(processor, function).function(function)
+        )
 
     return run
 
@@ -75,20 +80,24 @@ def _takes_slices(call: Call) -> bool:
 
 
 class _Layout(Rewriter):
-    def __init__(self, processor: Processor) -> None:
+    def __init__(self, processor: Processor, function: Function) -> None:
         super().__init__()
         self._processor = processor
+        # Whoever quantised a part of a model wants all of it to stay small.
+        self._is_quantised = any(
+            isinstance(x, Call) and x.op in (quantize, dequantize) for x in post_order(function)
+        )
         self._images: dict[Expr, Expr] = {}  # A channel-first value's channel-last form.
         self._grouped: dict[Expr, Expr] = {}  # The same, for a view that puts channels in groups.
 
     def rewrite(self, value: Expr) -> Expr:
         if not (isinstance(value, Call) and isinstance(value.op, Primitive)):
             return value
-        if value.op in (dense, matmul, *CONVOLUTIONS.values()):
+        if value.op in (*MATRIX_PRODUCTS, *CONVOLUTIONS.values()):
             # Packing rounds sizes up, so the packed forms accept some that the original does not.
             for check in checks_of(value):
                 self.block.emit(check)
-        if value.op in (dense, matmul):
+        if value.op in MATRIX_PRODUCTS:
             return self._matmul(value)
         if value.op in CONVOLUTIONS.values():
             return self._convolution(value)
@@ -128,12 +137,16 @@ class _Layout(Rewriter):
         return weight, weight if isinstance(weight, Constant) else None
 
     def _matmul(self, call: Call) -> Expr:
-        data, is_transposed = call.args[0], call.op is dense or call.attrs.transpose_b
-        weight, stored = self._weight(call.args[1], [1, 0] if is_transposed else [0, 1])
-        if stored is None or call.shape[-1] in (0, 1):
+        (data, given), attrs = call.args, call.attrs
+        order = list(range(given.rank))
+        if call.op is dense or attrs.get("transpose_b"):
+            order[-2:] = order[-1], order[-2]
+        data = swapped(data) if attrs.get("transpose_a") else data
+        if call.shape[-1] in (0, 1):
             return call
-        if call.attrs.get("transpose_a"):
-            data = transpose(data, [*range(data.rank - 2), -1, -2])
+        weight, stored = self._weight(given, order)
+        if stored is None or weight.rank > 2:
+            return product_of_variables(data, weight, attrs.out_dtype, self._processor) or call
         if isinstance(stored, Coded):
             if stored.has_blocks_across_rows:
                 return call
@@ -159,7 +172,9 @@ class _Layout(Rewriter):
             result = depthwise_by_dots(data, weight, attrs, self._processor) or plain
         else:
             size = tuple(call.shape[out_layout.index(letter)] for letter in letters)
-            fast = stored and winograd_convolution(data, stored, attrs, size, self._processor)
+            fast = stored and winograd_convolution(
+                data, stored, attrs, size, self._processor, keeps_size=self._is_quantised
+            )
             result = fast or packed_convolution(data, weight, attrs, self._processor)
         return self._restore(result, layout_order(last, out_layout))
 
@@ -202,6 +217,8 @@ class _Layout(Rewriter):
             is_whole = all(map(is_single, call.args[1:]))
             attrs["axis"] = -1 if is_whole else place[normalize_axis(attrs["axis"], rank)]
             return self._restore(op(self._last(call.args[0], rank), *call.args[1:], **attrs), place)
+        elif op is look_up:
+            return self._restore(op(self._last(call.args[0], rank), call.args[1]), place)
         elif op is strided_slice:
             axes = range(rank) if attrs["axes"] is None else normalize_axes(attrs["axes"], rank)
             attrs["axes"] = [place[axis] for axis in axes]
@@ -209,6 +226,8 @@ class _Layout(Rewriter):
             axes = reduction.reduced_axes(attrs["axis"], attrs["exclude"], rank)
             if not axes:
                 return None
+            if len(axes) == rank and not attrs["keepdims"]:
+                return op(self._last(call.args[0], rank))  # With no view after it, it can fuse.
             reduced = op(self._last(call.args[0], rank), [place[a] for a in axes], keepdims=True)
             return reshape(self._restore(reduced, place), call.shape, allowzero=True)
         elif not access_of(call).is_elementwise:

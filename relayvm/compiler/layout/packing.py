@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
 from relayvm.compiler.layout.formats import choose_format
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Expr, const
 from relayvm.ops.helpers import in_shape
-from relayvm.ops.nn.padding import pad
+from relayvm.ops.nn.matmul import broadcast_matmul
+from relayvm.ops.nn.padding import pad, padded
 from relayvm.ops.nn.windows import make_windows
 from relayvm.ops.qnn.products import flip_sign
 from relayvm.ops.reduction import sum_
-from relayvm.ops.shape import expand_dims, reshape, squeeze, transpose
+from relayvm.ops.shape import broadcast_to, expand_dims, reshape, squeeze, transpose
 from relayvm.ops.vm.packed import pack_panels, packed_conv, packed_depthwise, packed_matmul
 from relayvm.ops.vm.words import in_words
 from relayvm.target import Processor
@@ -42,6 +43,32 @@ def packed_product(data: Expr, weight: Expr, out_dtype: str, processor: Processo
     panels = in_panels(expand_dims(chosen.weights.prepare(weight), 0), processor, may_be_wide=True)
     result = packed_matmul(rows, panels, weight.shape[-1], out_dtype, **chosen.attrs)
     return _less_offset(result, chosen.rows.offset(data), weight)
+
+
+def product_of_variables(
+    data: Expr, weight: Expr, out_dtype: str, processor: Processor
+) -> Expr | None:
+    """NumPy's `data @ weight`, if a dot can take their integers. Each run packs the weight."""
+    chosen = choose_format(data, weight, out_dtype, processor)
+    if chosen.dot is None:
+        return None
+    if weight.rank == 2:
+        return packed_product(data, weight, out_dtype, processor)
+    *batch, rows, units = broadcast_matmul(data, weight, out_dtype).shape
+    if (groups := sizes.product(batch)) == 1:
+        weight = in_shape(weight, weight.shape[-2:])
+        return in_shape(packed_product(data, weight, out_dtype, processor), (*batch, rows, units))
+
+    def in_groups(x: Expr) -> Expr:
+        return in_shape(broadcast_to(x, (*batch, *x.shape[-2:])), (groups, *x.shape[-2:]))
+
+    left = _in_whole_words(chosen.rows.prepare(data), 1, chosen.weights.per_word)
+    panels = in_panels(in_groups(chosen.weights.prepare(weight)), processor)
+    result = packed_matmul(in_groups(left), panels, units, out_dtype, **chosen.attrs)
+    result = in_shape(result, (*batch, rows, units))
+    if offset := chosen.rows.offset(data):
+        return sum_(weight.astype("int32"), -2, keepdims=True) * -offset + result
+    return result
 
 
 def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, processor: Processor) -> Expr:
@@ -88,6 +115,8 @@ def _in_whole_words(rows: Expr, groups: int, count: int) -> Expr:
     *others, length = rows.shape
     if count == 1 or length % (groups * count) == 0:
         return rows
+    if groups == 1 and not sizes.prove(length < count):
+        return padded(rows, [*[(0, 0)] * len(others), (0, -length % count)])
     words = in_words(in_shape(rows, (*others, groups, length // groups)), -1, count)
     return in_shape(words, (*others, groups * words.shape[-1]))
 
@@ -96,4 +125,4 @@ def _less_offset(result: Expr, offset: int, weight: Expr) -> Expr:
     """Takes out of a product what was added to each element of its rows."""
     if not offset:
         return result
-    return result + sum_(weight.astype("int32"), -1, exclude=True) * -offset
+    return sum_(weight.astype("int32"), -1, exclude=True) * -offset + result

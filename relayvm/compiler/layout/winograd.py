@@ -42,9 +42,18 @@ _MAX_CHANNEL_PAIRS_FOR_LARGE_TILES = 256 * 256
 
 
 def winograd_convolution(
-    data: Expr, stored: Constant | Coded, attrs: Attrs, size: tuple[Size, ...], processor: Processor
+    data: Expr,
+    stored: Constant | Coded,
+    attrs: Attrs,
+    size: tuple[Size, ...],
+    processor: Processor,
+    *,
+    keeps_size: bool,
 ) -> Expr | None:
-    """Like `packed_convolution`, given the result's height and width, if the method suits."""
+    """Like `packed_convolution`, given the result's height and width, if the method suits.
+
+    With `keeps_size`, not even float32 filters are stored in their larger, transformed form.
+    """
     weight = stored.decoder() if isinstance(stored, Coded) else stored
     if weight.shape[:-2] != (3, 3) or weight.dtype not in ("float32", *dtypes.HALVES):
         return None
@@ -56,7 +65,7 @@ def winograd_convolution(
         return None
     tile = 4 if inputs * outputs <= _MAX_CHANNEL_PAIRS_FOR_LARGE_TILES else 2
     # Narrow weights stay so, and each task transforms its own. Small tiles would not repay that.
-    is_narrow = isinstance(stored, Coded) or stored.dtype != "float32"
+    is_narrow = keeps_size or isinstance(stored, Coded) or stored.dtype != "float32"
     if is_narrow and tile == 2:
         return None
     filters = stored.values() if isinstance(stored, Coded) else stored.data.astype("float32")

@@ -125,6 +125,12 @@ def eliminate_dead_code(module: IRModule) -> IRModule:
     return without_dead_code(module, keep_checks=True)
 
 
+def swept(changed: IRModule, original: IRModule) -> IRModule:
+    """What a pass made of a module, without the steps that it left unused."""
+    is_same = all(f is original.definitions[name] for name, f in changed.definitions.items())
+    return original if is_same else without_dead_code(changed, keep_checks=True)
+
+
 def without_dead_code(module: IRModule, *, keep_checks: bool = False) -> IRModule:
     sweep = partial(_without_dead_steps, keep_checks=keep_checks)
     return module.map_functions(lambda function: map_blocks(function, sweep))

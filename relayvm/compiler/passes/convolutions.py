@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relayvm import sizes
-from relayvm.compiler.passes.cleanup import eliminate_dead_code
+from relayvm.compiler.passes.cleanup import swept
 from relayvm.compiler.passes.simplify import producer
 from relayvm.compiler.passes.uses import SharedValues, where_used
 from relayvm.ir.expr import Call, Constant, Expr
@@ -87,9 +87,7 @@ def _is_plain(convolution: Call) -> bool:
 @compiler_pass("FoldScaleAxis", opt_level=3)
 def fold_scales(module: IRModule) -> IRModule:
     """Fold the factors that follow a convolution into its weights, and the shifts into one bias."""
-    folded = where_used(module, CONVOLUTIONS.values(), _ScaleFolder)
-    is_same = all(f is module.definitions[name] for name, f in folded.definitions.items())
-    return module if is_same else eliminate_dead_code.change(folded)
+    return swept(where_used(module, CONVOLUTIONS.values(), _ScaleFolder), module)
 
 
 class _Layer(NamedTuple):

@@ -17,25 +17,26 @@ import numpy as np
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.access import access_of
-from relayvm.compiler.passes.cleanup import Folder
+from relayvm.compiler.passes.cleanup import Folder, swept
 from relayvm.compiler.passes.simplify import producer
 from relayvm.compiler.passes.uses import SharedValues, where_used
 from relayvm.compiler.passes.weights import with_same_moves
-from relayvm.ir.blocks import flatten
-from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple, const
+from relayvm.ir.blocks import BlockBuilder, flatten
+from relayvm.ir.expr import Call, Constant, Expr, Function, If, Tuple, const
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import compiler_pass
 from relayvm.ops.core.operator import Primitive
-from relayvm.ops.core.shapes import Array
+from relayvm.ops.core.shapes import Array, replaced
+from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import add, clip, relu
 from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
-from relayvm.ops.nn.matmul import dense, matmul
+from relayvm.ops.nn.matmul import MATRIX_PRODUCTS, dense, swapped
 from relayvm.ops.nn.pooling import MAX_POOLS
 from relayvm.ops.nn.windows import Window, make_windows, per_axis, spatial_letters
 from relayvm.ops.qnn.conversions import WHOLE, dequantize, is_single, quantize, spread_parameter
 from relayvm.ops.qnn.products import BYTES, centred_convolution, centred_matmul, flip_sign, is_zero
-from relayvm.ops.shape import concatenate, transpose
+from relayvm.ops.shape import concatenate
 
 # A sum and its bias each get half of int32's range. A product that could pass that stays in floats.
 _MAX_SUM = 2**30
@@ -45,7 +46,7 @@ _MIN_SCALE, _MAX_SCALE = 2.0**-60, 2.0**60  # Products and ratios of two such ar
 @compiler_pass("FakeQuantizationToInteger", opt_level=2)
 def run_in_integers(module: IRModule) -> IRModule:
     """Turn the operators between dequantising and quantising into operators on the integers."""
-    return where_used(module, [dequantize], _Integers)
+    return swept(where_used(module, [dequantize], _Integers), module)
 
 
 def _value(operand: Expr) -> float | None:
@@ -96,7 +97,7 @@ class _Integers(SharedValues, Folder):
             return self._from_unsigned(value) or value
         if not any(map(self._source, flatten(value.args))):
             return value
-        if value.op in (dense, matmul, *CONVOLUTIONS.values()):
+        if value.op in (*MATRIX_PRODUCTS, *CONVOLUTIONS.values()):
             product = self._product(value)
             return self._instead_of(value, product) if product else value
         if value.op is add:
@@ -120,32 +121,44 @@ class _Integers(SharedValues, Folder):
         left, right = map(self._source, call.args)
         if not (left and right and self._grid_of(call.args[0])) or call.dtype != "float32":
             return None
-        (data, data_scale, data_zero), (weight, scale, zero) = left.args, right.args
-        if not (
-            isinstance(weight, Constant) and isinstance(zero, Constant) and _is_ordinary(scale)
-        ):
+        weight, scale, zero = right.args
+        if not ({left.args[0].dtype, weight.dtype} <= set(BYTES) and _is_ordinary(scale)):
             return None
-        is_matrix = call.op in (dense, matmul)
-        is_transposed = call.op is dense or call.attrs.get("transpose_b")
-        axis = int(not is_transposed) if is_matrix else call.attrs.kernel_layout.index("O")
+        axis = _output_axis(call)
         is_by_output = right.attrs.axis % weight.rank == axis
         if not all(is_single(x) or (x.rank == 1 and is_by_output) for x in (scale, zero)):
             return None
-        if not {data.dtype, weight.dtype} <= set(BYTES) or not _sums_fit(weight, zero, axis):
+        if not isinstance(zero, Constant):
             return None
+        others = replaced(weight.shape, axis)
+        depth = others[-1] if call.op in MATRIX_PRODUCTS else sizes.product(others)
+        distances = np.subtract.outer(dtypes.limits(weight.dtype), zero.data.astype(int))
+        farthest = int(abs(distances).max(initial=1))
+        fits = sizes.less(255 * farthest * depth, _MAX_SUM)
+        if fits == 1 or (isinstance(weight, Constant) and _sums_fit(weight, zero, axis)):
+            return self._in_integers(call, left, right)
+        if fits == 0:
+            return None
+        with self.scope():
+            exact = self.block.finish(self._in_integers(call, left, right))
+        # Built apart, the floats are not seen here again. Only a run that needs them makes them.
+        floats = BlockBuilder(self.block).finish(call.with_children([left, right]))
+        return If(from_sizes([fits], (), "bool"), exact, floats)
 
-        data_zero = in_shape(data_zero, ())
-        if is_matrix:
-            if call.attrs.get("transpose_a"):
-                data = transpose(data, [*range(data.rank - 2), -1, -2])
-            matrix = Constant(weight.data.T if is_transposed else weight.data, weight.span)
-            zeros = Constant(zero.data.reshape(() if is_single(zero) else -1))
-            total, channels = centred_matmul(data, data_zero, matrix, zeros), -1
+    def _in_integers(self, call: Call, left: Call, right: Call) -> Expr:
+        (data, data_scale, data_zero), (weight, scale, zero) = left.args, right.args
+        data_zero, attrs = self.block.emit(in_shape(data_zero, ())), call.attrs
+        if call.op in MATRIX_PRODUCTS:
+            data = swapped(data) if attrs.get("transpose_a") else data
+            matrix = weight if _output_axis(call) == weight.rank - 1 else swapped(weight)
+            zeros = in_shape(zero, () if is_single(zero) else zero.shape)
+            total = centred_matmul(data, data_zero, self.block.emit(matrix), self.block.emit(zeros))
+            channels = -1
         else:
-            attrs = {**call.attrs, "out_dtype": "int32"}
             assert isinstance(call.op, Primitive)
-            total = centred_convolution(call.op, data, data_zero, weight, zero, attrs)
-            channels = (call.attrs.out_layout or call.attrs.data_layout).index("C")
+            settings = {**attrs, "out_dtype": "int32"}
+            total = centred_convolution(call.op, data, data_zero, weight, zero, settings)
+            channels = (attrs.out_layout or attrs.data_layout).index("C")
         self._sums[total := self.block.emit(total)] = False
         both = Constant(np.asarray(_factors(data_scale) * _factors(scale)))
         return dequantize(total, both, const(0), channels)
@@ -247,13 +260,18 @@ class _Integers(SharedValues, Folder):
         return made.with_children(found) if len(found) == len(terms) else None
 
 
+def _output_axis(product: Call) -> int:
+    """That of its right operand."""
+    if product.op not in MATRIX_PRODUCTS:
+        return int(product.attrs.kernel_layout.index("O"))
+    is_transposed = product.op is dense or product.attrs.get("transpose_b")
+    return product.args[1].rank - (2 if is_transposed else 1)
+
+
 def _sums_fit(weight: Constant, zero: Constant, axis: int) -> bool:
     zeros = spread_parameter(zero.data.astype(int), weight.data, axis, 0)
-    farthest = 255 + int(abs(zeros).max(initial=0))
-    if 255 * farthest * (weight.data.size // max(weight.data.shape[axis], 1)) < _MAX_SUM:
-        return weight.data.size > 0
     steps = np.moveaxis(abs(weight.data - zeros), axis, 0)
-    return bool(255 * steps.reshape(len(steps), -1).sum(1).max() < _MAX_SUM)
+    return bool(255 * steps.sum(tuple(range(1, steps.ndim))).max(initial=0) < _MAX_SUM)
 
 
 def _always_meets_data(call: Call) -> bool:

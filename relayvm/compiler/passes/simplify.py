@@ -159,12 +159,14 @@ def merge_integer_offsets(call: Call, block: BlockBuilder) -> Expr | None:
     """As when a quantised product's bias follows the term for its zero point."""
     if call.op is not add or call.dtype not in dtypes.INTEGERS:
         return None
-    first = producer(block, call.args[0], add)
-    if first is None or not all(isinstance(x.args[1], Constant) for x in (first, call)):
+    first, last = producer(block, call.args[0], add), call.args[1]
+    if first is None or not isinstance(last, Constant):
         return None
-    total = first.args[1] + call.args[1]
-    is_small = total.shape in (first.args[1].shape, call.args[1].shape)
-    return first.args[0] + offset if is_small and (offset := fold(total)) else None
+    for offset, data in (first.args, first.args[::-1]):
+        is_small = (offset + last).shape in (offset.shape, last.shape)
+        if is_small and (total := fold(offset + last)):
+            return data + total
+    return None
 
 
 @rule(witness="multiply(transpose(reshape(add(%x, %x), newshape=[0, 24])), 3f)")

@@ -20,6 +20,7 @@ from relayvm.ir.expr import Call, Constant, Expr, Tuple
 from relayvm.ir.folding import decodes, evaluate, is_large
 from relayvm.ops.core.shapes import Array
 from relayvm.ops.elementwise import multiply, subtract
+from relayvm.ops.nn.padding import pad
 from relayvm.ops.qnn.conversions import dequantize, spread_parameter
 from relayvm.ops.shape import permutation, transpose
 from relayvm.ops.vm.packed import pack_panels
@@ -135,12 +136,14 @@ class WeightFolder:
         if not self._is_of_weights(value) or not isinstance(value, Call) or value.attrs.symbols:
             return None
         operands = flatten(value.args)
+        if value.op is pad and (padded := self._padded(value)):
+            return padded.decoder()
         is_move = access_of(value).only_moves or value.op is pack_panels
         if is_move and (moved := self._moved(value)):
             return moved.decoder()
         if is_move or decodes(value):
-            is_narrow = dtypes.bits(operands[0].dtype) < dtypes.bits(value.dtype) or is_move
-            if keeps_small or (is_narrow and is_large(value)):
+            is_as_wide = value.op is dequantize and dtypes.bits(operands[0].dtype) >= 32
+            if keeps_small or (is_large(value) and not is_as_wide):
                 return None
         elif is_large(value) and (scaled := self._scaled(value)):
             return scaled.decoder()
@@ -175,6 +178,27 @@ class WeightFolder:
         if call.op is multiply:
             return replace(coded, scale=values)
         return None if coded.zero.any() else replace(coded, zero=values)
+
+    def _padded(self, call: Call) -> Coded | None:
+        """Zeros around the weights, on axes along which their parameters stay the same."""
+        (data, fill), widths = call.args, call.attrs.pad_width
+        coded, is_zero = self._coded(data), isinstance(fill, Constant) and fill.data == 0
+        if not (coded and is_zero and call.attrs.pad_mode == "constant") or coded.levels:
+            return None
+        shape = np.broadcast_shapes(coded.scale.shape, coded.zero.shape)
+        zero = coded.zero.astype(coded.codes.dtype)
+        is_even = all(
+            size == 1 or not any(sides) for size, sides in zip(shape, widths, strict=True)
+        )
+        if not (is_even and np.min(widths, initial=0) >= 0 and np.isfinite(coded.scale).all()):
+            return None
+        if coded.block_size or not np.array_equal(zero.astype(float), coded.zero.astype(float)):
+            return None
+        codes = np.broadcast_to(zero, call.tensor_type.concrete_shape).copy()
+        codes[
+            tuple(slice(a, a + n) for (a, _), n in zip(widths, coded.codes.shape, strict=True))
+        ] = coded.codes
+        return replace(coded, codes=codes)
 
     def _moved(self, call: Call) -> Coded | None:
         sources = {x: self._coded(x) for x in flatten(call.args) if x.dtype == call.dtype}
@@ -213,7 +237,9 @@ def _moved_apart(call: Call, parts: dict[Expr, Coded]) -> Coded | None:
     scale, zero = _without_repeats(scale), _without_repeats(zero)
     runs = [np.gcd.reduce(_changes(scale, a) + _changes(zero, a) + [0]) for a in range(codes.ndim)]
     axis = int(np.argmax(runs)) if codes.ndim else 0
-    if (block_size := int(max(runs, default=0))) > 1:
+    is_vector = sum(size > 1 for size in np.broadcast_shapes(scale.shape, zero.shape)) < 2
+    block_size = 0 if is_vector and codes.ndim > 1 else int(max(runs, default=0))
+    if block_size > 1:
         scale, zero = (x.take(range(0, x.shape[axis], block_size), axis) for x in (scale, zero))
     if scale.size == codes.size > 1 and first.scale.size < first.codes.size and is_large(call):
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from relayvm import dtypes
+from relayvm.ir.expr import Expr
 from relayvm.kernel.scalar import Scalar
 from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
 from relayvm.ops.core.operator import Numbers, op
@@ -12,6 +13,7 @@ from relayvm.ops.core.requirements import same_size
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import Array, broadcast_index, broadcast_shapes, require_rank
 from relayvm.ops.nn import weights
+from relayvm.ops.shape import transpose
 from relayvm.sizes import Size
 
 
@@ -130,3 +132,10 @@ def broadcast_matmul(tensor_a: Numbers, tensor_b: Numbers, *, out_dtype: str = "
     require_rank(tensor_a, 2, "a left operand", or_more=True)
     require_rank(tensor_b, 2, "a right operand", or_more=True)
     return _product(tensor_a, tensor_b, out_dtype)
+
+
+MATRIX_PRODUCTS = (matmul, dense, batch_matmul, broadcast_matmul)
+
+
+def swapped(matrices: Expr) -> Expr:
+    return transpose(matrices, [*range(matrices.rank - 2), -1, -2])

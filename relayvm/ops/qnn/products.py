@@ -12,7 +12,7 @@ import numpy as np
 
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
-from relayvm.ir.expr import Call, Constant, Expr
+from relayvm.ir.expr import Call, Constant, Expr, const
 from relayvm.ir.folding import fold
 from relayvm.ops.core.operator import Primitive, composite
 from relayvm.ops.core.samples import case
@@ -46,9 +46,13 @@ def flip_sign(data: Expr) -> Expr:
 
 
 def _as_signed(weight: Expr, zero: Expr) -> tuple[Expr, Expr]:
-    """Constant bytes as int8, which dot products take, and if possible with no zero point."""
+    """Bytes as int8, which dot products take. Constants lose their zero point if they can."""
     if not (isinstance(weight, Constant) and isinstance(zero, Constant) and weight.dtype in BYTES):
-        return weight, zero
+        if weight.dtype != "uint8":
+            return weight, zero
+        wide = in_dtype(zero, "int32")
+        lower = (fold(wide) or wide) - 128
+        return flip_sign(weight), fold(lower) or lower
     if weight.dtype == "int8" and is_zero(zero):
         return weight, zero
     offset = zero.data.astype("int32")
@@ -70,11 +74,14 @@ def _without_zero_points(
     depth: Size,
 ) -> Expr:
     """The sums of `(data - data_zero) * (weight - weight_zero)`, from those of their parts."""
-    dtype = product.dtype
+    dtype, terms = product.dtype, []
     if not is_zero(weight_zero):
-        product = product - data_sums * in_dtype(weight_zero, dtype)
+        terms.append(data_sums * -in_dtype(weight_zero, dtype))
         weight_sums = weight_sums - size_value(depth, dtype) * in_dtype(weight_zero, dtype)
-    return product if is_zero(data_zero) else product + -in_dtype(data_zero, dtype) * weight_sums
+    if not is_zero(data_zero):
+        terms.append(weight_sums * -in_dtype(data_zero, dtype))
+    # The product comes last, so that the additions are its epilogue and not another sum's.
+    return sum(terms[1:], terms[0]) + product if terms else product
 
 
 def centred_matmul(a: Expr, a_zero: Expr, b: Expr, b_zero: Expr, out_dtype: str = "int32") -> Expr:
@@ -113,6 +120,9 @@ def centred_convolution(
     data_zero, unpadded = in_shape(data_zero, ()), {**attrs, "padding": 0}
     if any(pair != (0, 0) for pair in sides.values()):
         data = pad(data, in_dtype(data_zero, data.dtype), [sides.get(a, (0, 0)) for a in layout])
+    if weight.shape[attrs.kernel_layout.index("I")] == 1 and not is_zero(zero):
+        # With one input to a filter, the windows' sums would cost as much as the products.
+        weight, zero = weight.astype("int16") - in_dtype(zero, "int16"), const(0)
     product = op(data, weight, **unpadded)
     channel_axis = (attrs.out_layout or layout).index("C")
 

@@ -40,6 +40,35 @@ def word_in_memory(node: Apply) -> Load | None:
     return first if node.args == neighbours else None
 
 
+def is_byte_table(load: Load, processor: Processor) -> bool:
+    """Whether a vector is read from 256 bytes, which four registers can hold."""
+    is_small = load.buffer.shape == (256,) and load.dtype in ("int8", "uint8")
+    return is_small and lane_of(load) is not None and processor.vector_bytes == 64
+
+
+def byte_from_table(f: FunctionWriter, table: Value, positions: Value) -> Value:
+    """Two permutations choose a word of the table, and a shift chooses its byte."""
+    registers = []
+    for start in range(0, 256, 64):
+        pointer = f.pure(f"getelementptr i8, {table}, i64 {start}", "ptr", 1, table)
+        registers.append(f.emit(f"load <16 x i32>, {pointer}, align 1", "i32", 16))
+
+    def look_up(position: Value) -> Value:
+        def shifted(instruction: str, bits: int) -> Value:
+            return f.binary(instruction, position, integer(bits, "i32"))
+
+        def permuted(first: Value, second: Value) -> Value:
+            operands = first, shifted("lshr", 2), second
+            text = f.call("x86.avx512.vpermi2var.d.512", first.type, *operands)
+            return f.pure(text, "i32", 16, *operands)
+
+        is_low = f.binary("icmp ult", position, integer(128, "i32"))
+        word = f.select(is_low, permuted(*registers[:2]), permuted(*registers[2:]))
+        return f.intrinsic("fshr", word, word, shifted("shl", 3))
+
+    return f.convert("trunc", f.by_parts(16, look_up, f.convert("trunc", positions, "i32")), "i8")
+
+
 def _cvtps2dq(f: FunctionWriter, reals: Value) -> Value:
     """It rounds as the run does, to nearest. What does not fit gives the least int32."""
     whole = Value("zeroinitializer", "i32", reals.lanes)

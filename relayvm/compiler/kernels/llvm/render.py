@@ -246,6 +246,11 @@ class _Renderer:
                 return self._indices.value(size)
             case Variable():
                 return f.read(self._slots[node])
+            case Load(buffer, Lookup(value=position)) if idioms.is_byte_table(
+                node, self._processor
+            ):
+                table = self._memory(buffer).address(0)
+                return idioms.byte_from_table(f, table, self._scalar(position))
             case Load(buffer, offset):
                 return arithmetic.from_bits(f, self._memory(buffer).load(offset), buffer.dtype)
             case Guard():
