@@ -7,7 +7,7 @@ from relayvm.ir.passes import PassInstrument
 from relayvm.ir.traversal import post_order
 
 _OPERATORS = ("vm.block_matmul", "vm.packed_depthwise", "vm.winograd_filters")
-_OPERATORS += ("vm.unbundle", "vm.unpack_panels")
+_OPERATORS += ("vm.unbundle", "vm.unpack_panels", "vm.look_up")
 
 
 def _calls(module):

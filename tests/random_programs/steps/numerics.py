@@ -4,7 +4,7 @@ from relayvm import dtypes
 from tests.random_programs.draft import K, M, N
 from tests.random_programs.steps.products import epilogue
 
-_UNEVEN = ("regions", "regions", "regions", "spikes", "stuck", "sparse", "wide", "real")
+UNEVEN = ("regions", "regions", "regions", "spikes", "stuck", "sparse", "wide", "real")
 _ONE_SIGN = ("level", "level", "level", "positive")
 _MAX_TERMS = 300_000
 
@@ -19,7 +19,7 @@ def uneven_image(draft, _):
     else:
         shape, filters = [dice.one(1, 2), *area, inputs], [3, 3, inputs, outputs]
         attrs = {"data_layout": "NHWC", "kernel_layout": "HWIO"}
-    x = draft.input(shape, "float32", styles=_UNEVEN)
+    x = draft.input(shape, "float32", styles=UNEVEN)
     if dice.chance(0.3):
         x = draft.call("nn.relu", x)
     style = dice.one("real", "real", "real", "positive", "pruned", "scaled", "whole")
@@ -30,7 +30,7 @@ def uneven_image(draft, _):
 
 def uneven_product(draft, _):
     dice = draft.dice
-    x = draft.input([draft.size(), dice.one(9, 64, 129, 600)], "float32", styles=_UNEVEN)
+    x = draft.input([draft.size(), dice.one(9, 64, 129, 600)], "float32", styles=UNEVEN)
     style = dice.one("real", "pruned", "scaled", "wide")
     weight = draft.constant([dice.one(3, 16, 33), x.shape[1]], "float32", style=style)
     return draft.call("nn.dense", x, weight)

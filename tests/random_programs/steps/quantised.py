@@ -236,6 +236,29 @@ def _moved(draft, x, grid, layout):
     return _requantised(draft, draft.dice.choice(steps)(draft, x), grid.step, grid)
 
 
+def _activated(draft, x, grid, layout):
+    """Enough elementwise steps for the compiler to look their answers up."""
+    dice, y = draft.dice, x
+    for _ in range(dice.one(1, 2, 4, 6)):
+        if dice.chance(0.5):
+            y = draft.call(dice.one("abs", "negative", "floor", "sigmoid"), _shared(draft, y))
+        else:
+            other = dice.one(x, scales(draft, grid.step * 4, dtype=x.dtype))
+            y = draft.call(dice.one("multiply", "maximum", "subtract"), _shared(draft, y), other)
+    return _requantised(draft, y, grid.step, grid)
+
+
+def _by_activations(draft, x, grid, layout):
+    """A product of two quantised variables, as in attention."""
+    need(x.rank >= 2)
+    dice = draft.dice
+    batch = [dice.one(dim, dim, 1) for dim in x.shape[dice.randrange(x.rank - 1) : -2]]
+    sides, is_transposed = [x.shape[-1], dice.one(draft.size(), *_UNITS[:9])], dice.chance(0.4)
+    other = _activations(draft, [*batch, *sides[:: -1 if is_transposed else 1]], real=x.dtype)
+    product = draft.call("nn.matmul", x, other, transpose_b=is_transposed)
+    return _requantised(draft, product, grid.step * 64)
+
+
 def _joined(draft, x, grid, layout):
     """A sum or a concatenation, of values on one grid or on several."""
     dice = draft.dice
@@ -272,7 +295,7 @@ def _by_channel(draft, x, grid, layout):
 
 
 _LAYERS = {_convolution: 8, _product: 3, _pool: 3, _joined: 4, _moved: 3}
-_LAYERS |= {_padded: 1, _resized: 1, _by_channel: 0.7}
+_LAYERS |= {_padded: 1, _resized: 1, _by_channel: 0.7, _activated: 2.5, _by_activations: 1.5}
 
 
 def any_layout(dice, rank):
@@ -324,7 +347,7 @@ def rows(draft):
 
 def perceptron(draft, _):
     x = _activations(draft, [*rows(draft), draft.dice.choice(_DEPTHS)])
-    return _followed(draft, layer(draft, x, layers={_product: 1}), None)
+    return _followed(draft, layer(draft, x, layers={_product: 3, _by_activations: 1}), None)
 
 
 def deep_product(draft, _):

@@ -8,6 +8,7 @@ from relayvm import dtypes
 from relayvm.ir.expr import Constant
 from tests.random_programs.draft import need
 from tests.random_programs.steps import elements, moves, quantised
+from tests.random_programs.steps.numerics import UNEVEN
 from tests.random_programs.steps.products import epilogue
 from tests.random_programs.steps.quantised import dequantised, fixed, multiplied, scales
 
@@ -143,12 +144,25 @@ def convolution(draft, _):
     layout = quantised.any_layout(dice, dice.one(3, 4, 4, 4, 5))
     x = draft.input(quantised.image_shape(draft, layout, dice.one(16, 32, 33, 48, 480)), "float32")
     name, attrs, shape = quantised.convolution_for(draft, x, layout, (17, 32, 33, 64, 130))
-    if x.rank == 4 and dice.chance(0.4):  # As Winograd's method needs.
-        attrs |= {"groups": 1, "strides": 1, "dilation": 1, "kernel_layout": "OIHW"}
-        shape = [dice.one(32, 35), fixed(draft, x.shape[layout.index("C")]), 3, 3]
     need(math.prod(shape) >= _LARGE)
     x = draft.call(name, x, _weights(draft, shape, attrs["kernel_layout"].index("I")), **attrs)
     return epilogue(draft, x) if dice.chance(0.4) else x
+
+
+def winograd(draft, _):
+    """That method leaves out filters of few digits, whose plain sums could be exact."""
+    dice, layout = draft.dice, quantised.any_layout(draft.dice, 4)
+    shape = [dice.one(32, 35), dice.one(32, 33, 48), 3, 3]
+    x = draft.input(quantised.image_shape(draft, layout, shape[1]), "float32", styles=UNEVEN)
+    if dice.chance(0.5):
+        x = elements.as_dtype(draft, x, dice.one("float32", "float16"))
+        weight = elements.as_dtype(draft, draft.constant(shape, "float16", style="real"), x.dtype)
+    else:
+        operands, attrs = _stored(draft, shape, 1, dice.one(0, 0, 16), dice.one("int8", "int4"))
+        operands[1] = draft.rng.uniform(0.01, 0.02, operands[1].shape).astype("float32")
+        weight = dequantised(draft, operands[0], Constant(operands[1]), operands[2], **attrs)
+    padding = dice.choices([0, 1, 1, 2], k=4)
+    return draft.call("nn.conv2d", x, weight, padding=padding, data_layout=layout)
 
 
 def _looked_up(draft, table, axis=0):
@@ -226,5 +240,12 @@ def tied_table(draft, _):
     return multiplied(draft, x, weight_for, shape[0])
 
 
-STARTS = {product: 5, convolution: 2, table: 1.5, product_by_blocks: 3, tied_table: 3}
+STARTS = {
+    product: 5,
+    convolution: 1.5,
+    winograd: 0.7,
+    table: 1.5,
+    product_by_blocks: 3,
+    tied_table: 3,
+}
 STEPS = {_product: 12} | dict.fromkeys(STARTS, 2)
