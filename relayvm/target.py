@@ -36,6 +36,13 @@ class Processor:
     vector_bytes: int
     vector_registers: int
     cache_bytes: int  # The least second-level cache that one core of this family usually has.
+    # Whether it has adders beside its multipliers, which only paired products keep busy.
+    has_spare_adders: bool = False
+
+    @property
+    def signature(self) -> tuple[str, ...]:
+        """The features of the CPUs for which it is the best choice. Only AMD's have SSE4a."""
+        return (*self.features, *["sse4a"] * self.has_spare_adders)
 
     @property
     def panel_width(self) -> int:
@@ -53,6 +60,7 @@ _V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
 
 # Within an architecture, the more capable comes first.
 PROCESSORS = (
+    Processor("x86-64-v4+zen", "x86_64", (*_V4, "avx512vnni"), 64, 32, 1 << 20, True),
     Processor("x86-64-v4+vnni", "x86_64", (*_V4, "avx512vnni"), 64, 32, 1 << 20),
     Processor("x86-64-v4", "x86_64", _V4, 64, 32, 1 << 20),
     Processor("x86-64-v3+vnni", "x86_64", (*_V3, "avxvnni"), 32, 16, 1 << 19),

@@ -13,7 +13,7 @@ PACKAGE = Path(relayvm.__file__).parent
 
 # A package imports only from earlier rows.
 ROWS = [
-    ["_lazy", "_files", "_floats", "_text", "errors", "dtypes", "sizes", "target"],
+    ["_lazy", "_files", "_floats", "_text", "_progress", "errors", "dtypes", "sizes", "target"],
     ["serialize"],
     ["ir"],
     ["kernel"],
@@ -21,6 +21,7 @@ ROWS = [
     ["frontend", "export"],
     ["compiler"],
     ["vm"],
+    ["budget"],
     ["compiling"],
     ["compat", "integrations"],
     ["debug", "serve", "cli", "__main__"],

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 import relayvm
-from relayvm.compiler.driver import compile_image
 from relayvm.serialize.layout import VERSION
 
 FOLDER = Path(__file__).parents[1] / "tests" / "fixtures"
@@ -58,7 +57,7 @@ def @pick(%x: Tensor[(n), int64], %index: int64) {
 
 
 def main() -> None:
-    PATH.write_bytes(compile_image(relayvm.parse(TEXT), TARGETS, {"weight": WEIGHT}, 3))
+    PATH.write_bytes(relayvm.vm.compile(relayvm.parse(TEXT), TARGETS, {"weight": WEIGHT}).save())
     print(f"Wrote {PATH}: {PATH.stat().st_size:,} bytes")
 
 

@@ -1,8 +1,10 @@
-"""The compiler from end to end: a module in, the bytes of an image out."""
+"""The compiler from end to end: a module in, what an image holds out."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from relayvm._floats import default_floats
@@ -10,6 +12,7 @@ from relayvm.compiler.emit.functions import emit_function
 from relayvm.compiler.emit.signatures import describe_constructors, describe_entry
 from relayvm.compiler.emit.tables import Tables
 from relayvm.compiler.kernels.lowering import compile_table, lower
+from relayvm.compiler.passes.precision import AS_GIVEN, Formats
 from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.plan import make_plan
 from relayvm.compiler.target import Target, parse_target
@@ -20,33 +23,33 @@ from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import run_passes
 from relayvm.ir.traversal import bind_params_by_name
-from relayvm.serialize import writer
-from relayvm.serialize.program import Entry, Program, Variant
+from relayvm.serialize.program import Accuracy, Entry, Layer, Program, Variant
 from relayvm.target import PROCESSORS
 
 
 @collector_paused()
 @default_floats()
-def compile_image(
+def compile_program(
     module: IRModule,
     target: str | Sequence[str],
-    params: Mapping[str, Any] | None,
-    opt_level: int,
+    opt_level: int = 3,
+    formats: Formats = AS_GIVEN,
     report: Callable[[str], None] = lambda stage: None,
-) -> bytes:
+) -> Program:
     """`report` is told of each stage as it begins."""
-    targets = _best_first(target)
-    module = infer_types(_with_params(module, params) if params else module)
+    targets, module = _best_first(target), infer_types(module)
     constants: dict[Constant, int] = {}
-    compiled = [_compile_for(each, module, constants, opt_level, report) for each in targets]
-
-    report("Writing the image")
+    compiled = [_compile_for(x, module, constants, opt_level, formats, report) for x in targets]
     entries, _ = compiled[0]
     # Passes keep the order of the module's own functions, and put those that they add last.
     assert all(_numbering(others) == _numbering(entries) for others, _ in compiled)
     arrays = tuple(constant.data for constant in constants)
-    variants = tuple(variant for _, variant in compiled)
-    return writer.write(Program(entries, describe_constructors(module), arrays, variants))
+    variants = [variant for _, variant in compiled]
+    for number, (better, worse) in enumerate(pairwise(each.processor for each in targets)):
+        # A CPU that could run both takes the one that suits it. With no choice, any may run it.
+        if better.features == worse.features:
+            variants[number] = replace(variants[number], features=better.signature)
+    return Program(entries, describe_constructors(module), arrays, tuple(variants))
 
 
 def _best_first(target: str | Sequence[str]) -> list[Target]:
@@ -67,12 +70,14 @@ def _compile_for(
     module: IRModule,
     constants: dict[Constant, int],
     opt_level: int,
+    formats: Formats,
     report: Callable[[str], None],
 ) -> tuple[tuple[Entry, ...], Variant]:
     """Adds to `constants`, which all variants share."""
     processor = target.processor
     report("Optimising")
-    module = run_passes(module, pipeline(target), opt_level)
+    layers: list[Layer] = []
+    module = run_passes(module, pipeline(target, formats, layers), opt_level)
 
     report("Scheduling kernels")
     plan = make_plan(module, target)
@@ -98,6 +103,7 @@ def _compile_for(
         kernels.machine_code,
         kernels.gpu_source,
         kernels.gpu_code,
+        Accuracy(formats.default.precision, formats.default.weight_bits or 0, tuple(layers)),
     )
 
 
@@ -105,7 +111,9 @@ def _numbering(entries: Sequence[Entry]) -> dict[str, int]:
     return {entry.name: entry.function for entry in entries}
 
 
-def _with_params(module: IRModule, params: Mapping[str, Any]) -> IRModule:
+def with_params(module: IRModule, params: Mapping[str, Any] | None) -> IRModule:
     """The module with constants for the parameters of `main` that `params` names."""
+    if not params:
+        return module
     main = bind_params_by_name(module["main"], params)
     return module.with_functions({**module.definitions, "main": main})

@@ -17,14 +17,19 @@ from relayvm.compiler.passes.integers import run_in_integers
 from relayvm.compiler.passes.invariants import hoist_invariants
 from relayvm.compiler.passes.lambdas import lift_lambdas
 from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
+from relayvm.compiler.passes.precision import AS_GIVEN, Formats, reduce_precision
 from relayvm.compiler.passes.promises import check_promises
 from relayvm.compiler.passes.simplify import simplify
 from relayvm.compiler.passes.tables import tabulate
 from relayvm.compiler.target import Target
 from relayvm.ir.passes import Pass
+from relayvm.serialize.program import Layer
 
 
-def pipeline(target: Target) -> list[Pass]:
+def pipeline(
+    target: Target, formats: Formats = AS_GIVEN, layers: list[Layer] | None = None
+) -> list[Pass]:
+    """If `formats` changes any, the passes list the products and convolutions in `layers`."""
     tidy = [fold_constants, simplify, eliminate_common_subexpressions, eliminate_dead_code]
     # The GPU's schedules stage their operands, and so take any layout.
     layouts = [] if target.gpu else [choose_layouts(target.processor)]
@@ -38,6 +43,7 @@ def pipeline(target: Target) -> list[Pass]:
         *tidy,
         tabulate,
         fold_scales,
+        reduce_precision(formats, [] if layers is None else layers, is_for_gpu=bool(target.gpu)),
         *layouts,
         *tidy,
         hoist_invariants,

@@ -97,7 +97,7 @@ def _parse_processor(text: str) -> Target:
     candidates = [p for p in PROCESSORS if p.architecture == architecture]
     if not options:
         present = host_features()
-        candidates = [p for p in candidates if present.issuperset(p.features)]
+        candidates = [p for p in candidates if present.issuperset(p.signature)]
         if candidates:
             return Target(candidates[0], llvm.get_host_cpu_name())
     candidates = [p for p in candidates if options.get("-mcpu", p.name) == p.name]

@@ -19,6 +19,7 @@ from relayvm.ir.types import TensorType, walk_type
 # a broadcast, is cheaper to compute in the kernel that uses it than to store.
 _MAX_GROWTH = 4096
 _DECODERS = ("qnn.dequantize", "vm.unbundle", "vm.unpack_panels", "vm.winograd_filters")
+_DECODERS += ("vm.paired_panels", "vm.rounded_panels")
 
 
 def is_large(tensor: Expr) -> bool:

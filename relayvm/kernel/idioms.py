@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm import dtypes
+from relayvm.kernel import shortcuts
 from relayvm.kernel.dots import DOTS
 from relayvm.kernel.scalar import Apply, Scalar, apply, as_scalar, equal, select
 
@@ -36,6 +37,11 @@ def spread_pair(pair: Scalar) -> Scalar:
     return Apply("spread_pair", (pair,), "int32")
 
 
+def add_pairs(a: Scalar, b: Scalar) -> Scalar:
+    """The sums, place by place, of two words of two int16."""
+    return Apply("add_pairs", (a, b), "int32")
+
+
 def table_entry(position: Scalar, table: Sequence[float]) -> Scalar:
     """One of 16 float32 values, chosen by the low four bits of an int32."""
     assert len(table) == 16
@@ -57,6 +63,11 @@ def meaning(node: Apply) -> Scalar | None:
             return sum(others, low)
         case "spread_pair":
             return word([first << 8 >> 8, first >> 8])
+        case "add_pairs":
+            second = node.args[1]
+            return (first + second) & 0xFFFF | ((first >> 16) + (second >> 16)) << 16
+        case shortcuts.PAIRED | shortcuts.ROUNDED | shortcuts.ROUNDABLE:
+            return first
         case "table_entry":
             return _entry(first, node.args[1:])
     return DOTS[node.operation].meaning(*node.args) if node.operation in DOTS else None

@@ -23,6 +23,7 @@ from relayvm.kernel.scalar import (
     as_index,
     as_scalar,
     checked,
+    equal,
     extent_of,
     lane_of,
 )
@@ -108,6 +109,8 @@ class Nest:
     outputs: tuple[Buffer, ...]
     scratch: tuple[Buffer, ...]  # Private to a task, and not cleared.
     body: Block
+    # Scratch that a thread's next task finds as it was left. The first is one word, at first 0.
+    lasting: tuple[Buffer, ...] = ()
 
 
 class NestBuilder:
@@ -117,6 +120,7 @@ class NestBuilder:
         self._blocks: list[list[Statement]] = [[]]
         self._outputs: list[Buffer] = []
         self._scratch: list[Buffer] = []
+        self._lasting: list[Buffer] = []
         self._task = Symbol("task", extent=1)
         self._cost: Size = 1
 
@@ -132,6 +136,23 @@ class NestBuilder:
     def scratch(self, shape: Sequence[Size], dtype: str) -> Buffer:
         self._scratch.append(Buffer(f"scratch{len(self._scratch)}", tuple(shape), dtype, True))
         return self._scratch[-1]
+
+    def lasting(self, shape: Sequence[Size], dtype: str) -> Buffer:
+        """Scratch for what is made under `once_for`."""
+        self._lasting += [] if self._lasting else [self.scratch([1], "int64")]
+        self._lasting.append(self.scratch(shape, dtype))
+        return self._lasting[-1]
+
+    @contextmanager
+    def once_for(self, key: Size) -> Iterator[None]:
+        """Skips the body if this thread's last task ran it for the same key, which is not negative.
+
+        A nest can have only one kind of key.
+        """
+        mark = self._lasting[0]
+        with self.if_(~equal(mark[0], key + 1)):
+            yield
+            self.store(mark, 0, key + 1)
 
     def let(self, value: Scalar) -> Scalar:
         """The value that `value` has now, evaluated here."""
@@ -237,7 +258,8 @@ class NestBuilder:
 
     def finish(self) -> Nest:
         (body,) = self._blocks
-        return Nest(self._task, self._cost, tuple(self._outputs), tuple(self._scratch), tuple(body))
+        buffers = tuple(self._outputs), tuple(self._scratch)
+        return Nest(self._task, self._cost, *buffers, tuple(body), tuple(self._lasting))
 
     def result(
         self, output: Buffer, *, rows: Buffer | None = None, pattern: object = None

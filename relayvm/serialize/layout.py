@@ -11,7 +11,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 MAGIC = int.from_bytes(b"\x89RVM\r\n\x1a\n", "little")
-VERSION = 1
+VERSION = 2
 WORD_BYTES = 8
 CHECKED_FROM = 3 * WORD_BYTES  # The header's checksum covers what follows it, up to the pool.
 CONSTANT_ALIGNMENT = 64
@@ -69,6 +69,8 @@ class Section(IntEnum):
     DEVICE_MODULES = 16
     DEVICE_CODE = 17
     DEVICE_SOURCE = 18
+    ACCURACY = 19
+    LAYERS = 20
 
 
 # An image runs without the sections from this one on, as if they were empty.
@@ -131,5 +133,11 @@ ROWS = {
     ),
     Section.DEVICE_MODULES: _row(
         "DeviceModuleRow", architecture=INDEX, is_ptx=INDEX, driver=INDEX, offset=INDEX, size=INDEX
+    ),
+    Section.ACCURACY: _row(
+        "AccuracyRow", precision=INDEX, weight_bits=INDEX, tolerance=INTEGER, error=INTEGER
+    ),
+    Section.LAYERS: _row(
+        "LayerRow", source=STRING, weight_bytes=INDEX, precision=INDEX, weight_bits=INDEX
     ),
 }

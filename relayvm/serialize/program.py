@@ -89,6 +89,27 @@ class DeviceCode:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """A product or convolution of floats, and the bits that it was allowed. 0 is as given."""
+
+    source: str
+    weight_bytes: int  # As given. 0 unless the weights are constant.
+    precision: int
+    weight_bits: int
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """What the user traded for speed."""
+
+    precision: int = 32
+    weight_bits: int = 0
+    layers: tuple[Layer, ...] = ()
+    tolerance: float = -1.0  # Negative without an error budget.
+    error: float = 0.0  # As measured on the budget's samples.
+
+
+@dataclass(frozen=True)
 class Variant:
     """The program as compiled for one kind of processor."""
 
@@ -101,6 +122,7 @@ class Variant:
     machine_code: bytes  # Needs no relocation, given a base aligned to 4096 bytes.
     device_source: str = ""
     device_code: tuple[DeviceCode, ...] = ()  # The first that a GPU can run is loaded.
+    accuracy: Accuracy = Accuracy()
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from relayvm.serialize import layout
 from relayvm.serialize.layout import Section
 from relayvm.serialize.opcodes import OPCODES, Kind, Opcode
 from relayvm.serialize.program import (
+    Accuracy,
     Constructor,
     DeviceCode,
     Entry,
@@ -21,6 +22,7 @@ from relayvm.serialize.program import (
     Function,
     Instruction,
     Kernel,
+    Layer,
     Program,
     ValueType,
     Variant,
@@ -72,7 +74,15 @@ class Reader:
             machine_code=bytes(self._section(Section.MACHINE_CODE, index)),
             device_source=str(self._section(Section.DEVICE_SOURCE, index), "utf-8", "replace"),
             device_code=tuple(self._device_code(index)),
+            accuracy=self._accuracy(index),
         )
+
+    def _accuracy(self, variant: int) -> Accuracy:
+        layers = tuple(Layer(**row) for row in self._table(Section.LAYERS, variant))
+        for row in self._table(Section.ACCURACY, variant):
+            floats = np.array([row["tolerance"], row["error"]], "<i8").view("<f8").tolist()
+            return Accuracy(row["precision"], row["weight_bits"], layers, *floats)
+        return Accuracy()
 
     def _device_code(self, variant: int) -> Iterator[DeviceCode]:
         code = self._section(Section.DEVICE_CODE, variant)

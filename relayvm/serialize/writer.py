@@ -14,7 +14,7 @@ from relayvm import dtypes
 from relayvm.serialize import layout
 from relayvm.serialize.layout import Section
 from relayvm.serialize.opcodes import INVOKE_KERNEL, Kind
-from relayvm.serialize.program import Entry, Function, Instruction, Program, Variant
+from relayvm.serialize.program import Accuracy, Entry, Function, Instruction, Program, Variant
 
 _Sections = dict[Section, bytes]
 _Row = tuple[int, ...]
@@ -125,6 +125,7 @@ class _Tables:
             Section.MACHINE_CODE: variant.machine_code,
             Section.LAUNCHES: _pack_rows(launches),
             **self._device_sections(variant),
+            **self._accuracy_sections(variant.accuracy),
         }
 
     def shared_sections(self, program: Program, pool: _Pool) -> _Sections:
@@ -164,6 +165,14 @@ class _Tables:
             Section.DEVICE_SOURCE: variant.device_source.encode(),
         }
         return sections if rows else {}
+
+    def _accuracy_sections(self, accuracy: Accuracy) -> _Sections:
+        tolerance, error = np.array([accuracy.tolerance, accuracy.error], "<f8").view("<i8")
+        row = self._row(Section.ACCURACY, accuracy, tolerance=tolerance, error=error)
+        layers = self._table(Section.LAYERS, accuracy.layers)
+        return (
+            {} if accuracy == Accuracy() else {Section.ACCURACY: _pack(row), Section.LAYERS: layers}
+        )
 
     def _entry(self, entry: Entry) -> _Row:
         names, types = [name for name, _ in entry.inputs], [type_ for _, type_ in entry.inputs]

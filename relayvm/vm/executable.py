@@ -13,7 +13,7 @@ from relayvm._files import note_source, replace_file
 from relayvm.errors import InputError
 from relayvm.serialize.disassembler import disassemble
 from relayvm.serialize.opcodes import DEVICE_COPY, INVOKE_KERNEL
-from relayvm.serialize.program import HOST, Entry, Program, ValueType, Variant
+from relayvm.serialize.program import HOST, Accuracy, Entry, Program, ValueType, Variant
 from relayvm.serialize.reader import Reader
 from relayvm.vm._native.core import Image
 from relayvm.vm.types import TypeTable, describe
@@ -72,6 +72,7 @@ class Executable:
             "instructions": sum(len(function.code) for function in variant.functions),
             "kernels": len(variant.kernels),
             **({"cpu_operators": _left_on_the_host(variant)} if variant.device_code else {}),
+            **_trade_offs(variant.accuracy),
             "constants": len(self._program.constants),
             "machine_code_bytes": len(variant.machine_code),
             "constant_bytes": len(self._reader.pool),
@@ -137,6 +138,22 @@ def _port(name: str, type_: ValueType) -> Port:
     if type_.kind == "tensor":
         return Port(name, type_.name, type_.shape)
     return Port(name, describe(type_), None)
+
+
+def _trade_offs(accuracy: Accuracy) -> dict[str, Any]:
+    if accuracy.tolerance < 0:
+        return {"precision": accuracy.precision, "weight_bits": accuracy.weight_bits or None}
+    layers = [
+        {"source": x.source, "precision": x.precision, "weight_bits": x.weight_bits or None}
+        for x in accuracy.layers
+    ]
+    return {
+        "precision": min((x.precision for x in accuracy.layers), default=32),
+        "weight_bits": min((x.weight_bits for x in accuracy.layers if x.weight_bits), default=None),
+        "tolerance": accuracy.tolerance,
+        "error": accuracy.error,
+        "layers": tuple(layers),
+    }
 
 
 def _left_on_the_host(variant: Variant) -> tuple[str, ...]:

@@ -55,7 +55,7 @@ class Profile:
         self.result = result
         self.seconds = seconds
         self._sites = _sites(variant)
-        self._events = events
+        self._events, self._tallies = events, tallies
         used: defaultdict[tuple[int, str], list[tuple[Work, _Record]]] = defaultdict(list)
         for (kernel, work), tally in zip(self._sites, tallies, strict=False):
             if tally["calls"]:
@@ -67,6 +67,15 @@ class Profile:
     def overhead_seconds(self) -> float:
         """The time outside kernels: inputs, results, bytecode, memory and the profiler itself."""
         return self.seconds - sum(kernel.seconds for kernel in self.kernels)
+
+    def work_by_source(self) -> dict[str, tuple[int, int]]:
+        """For each of the model's nodes, the calls and operations of its busiest kernel."""
+        sites = zip(self._sites, self._tallies, strict=False)
+        return {
+            source: (tally["calls"], round(tally["flops"]))
+            for (_, work), tally in sorted(sites, key=lambda site: site[1]["flops"])
+            for source in work.sources
+        }
 
     def table(self) -> str:
         """The kernels as aligned text. Long names are cut short."""

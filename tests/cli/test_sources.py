@@ -10,10 +10,9 @@ import onnx
 import pytest
 
 import relayvm
-from relayvm import vm
+from relayvm import compiling, vm
 from relayvm._files import replace_file
 from relayvm.cli.commands import inspect
-from relayvm.compiler import driver
 from relayvm.debug import comparing
 from relayvm.debug.cases import Case
 from relayvm.export import writer
@@ -49,7 +48,9 @@ def nothing_changes():
 @pytest.mark.parametrize("command", ["compile", "export"])
 @pytest.mark.parametrize("output", ["m.onnx", "./out.onnx.data", "soft.rvm", "hard.rvm"])
 def test_weights_under_any_name(shell, monkeypatch, command, output):
-    monkeypatch.setattr(driver, "compile_image", lambda *_: pytest.fail("refused too late"))
+    monkeypatch.setattr(
+        compiling, "compile_image", lambda *_, **__: pytest.fail("refused too late")
+    )
     with nothing_changes():
         assert REFUSAL in shell.error(f"{command} m.onnx -o {output}")
 

@@ -17,6 +17,7 @@ on_all_bytes = pytest.mark.parametrize(("left", "right"), list(itertools.product
 
 # What multiplies bytes by weights of the whole int8 range, which vpmaddubsw would saturate.
 INSTRUCTIONS = {
+    "x86-64-v4+zen": r"vpdpbusd\s.*zmm",
     "x86-64-v4+vnni": r"vpdpbusd\s.*zmm",
     "x86-64-v4": r"vpmaddwd\s.*zmm",
     "x86-64-v3+vnni": r"\{vex\}\s+vpdpbusd\s.*ymm",

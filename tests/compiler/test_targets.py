@@ -10,7 +10,6 @@ from relayvm.compiler import driver
 from relayvm.compiler.target import host_features, parse_target
 from relayvm.errors import UnsupportedError
 from relayvm.ir.interpreter import interpret
-from relayvm.serialize.reader import Reader
 from relayvm.target import PROCESSORS
 from tests.compiler.emulator import EmulatedProgram
 from tests.compiler.test_attention import attention
@@ -75,8 +74,9 @@ def test_each_processors_tiles_on_this_one(processor, name, monkeypatch):
 @pytest.mark.parametrize("cpu", [p.name for p in PROCESSORS if p.architecture == "x86_64"])
 @pytest.mark.sample(5)
 def test_x86_code_needs_nothing_outside_the_image(cpu, name):
-    image = driver.compile_image(PROGRAMS[name](), f"llvm -mtriple=x86_64 -mcpu={cpu}", None, 3)
-    [variant] = Reader(image).program().variants
+    [variant] = driver.compile_program(
+        PROGRAMS[name](), f"llvm -mtriple=x86_64 -mcpu={cpu}"
+    ).variants
     assert variant.machine_code
     assert ("avx512f" in variant.features) == ("v4" in cpu)
 
@@ -106,6 +106,8 @@ AVX512 = f"{AVX2} avx512bw avx512cd avx512dq avx512f avx512vl"
         ("x86_64", AVX512, -1, "x86-64-v4", "x86-64-v3"),
         ("x86_64", f"{AVX512} avx512vnni", -1, "x86-64-v4+vnni", "x86-64-v3"),
         ("x86_64", f"{AVX512} avx512vnni avxvnni", -1, "x86-64-v4+vnni", "x86-64-v3"),
+        ("x86_64", f"{AVX512} avx512vnni sse4a", -1, "x86-64-v4+zen", "x86-64-v3"),
+        ("x86_64", f"{AVX2} sse4a", -1, "x86-64-v3", "x86-64-v3"),
         # AT_HWCAP on QEMU's Cortex-A72 and Neoverse N1. LLVM reports dotprod on neither.
         ("aarch64", "neon crc", 0x8FB, "generic", "generic"),
         ("aarch64", "neon crc lse", 0x119FFB, "generic+dotprod", "generic"),

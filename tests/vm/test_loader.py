@@ -121,8 +121,8 @@ def test_writing_to_a_loaded_buffer_changes_nothing():
 def test_what_is_not_an_image(tmp_path):
     with pytest.raises(FormatError, match="not a relayvm executable"):
         vm.load(__file__)
-    with pytest.raises(FormatError, match="version 2, newer"):
-        vm.load(patched(IMAGE, {8: 2}))
+    with pytest.raises(FormatError, match="version 3, newer"):
+        vm.load(patched(IMAGE, {8: 3}))
     with pytest.raises(FileNotFoundError, match="absent"):
         vm.load(tmp_path / "absent")
     with pytest.raises(IsADirectoryError):
@@ -153,7 +153,7 @@ def test_the_device_follows_the_code_and_not_the_targets_name():
 def test_features_are_detected_as_the_compiler_detects_them():
     present = host_features()
     base = doubling()
-    for name in {f for p in PROCESSORS if p.architecture == ARCHITECTURE for f in p.features}:
+    for name in {f for p in PROCESSORS if p.architecture == ARCHITECTURE for f in p.signature}:
         image = write(replace(base, variants=(replace(base.variants[0], features=(name,)),)))
         if name in present:
             assert vm.load(image).stats["kernels"] == 1

@@ -9,7 +9,6 @@ import pytest
 import relayvm
 from relayvm import vm
 from relayvm.cli import main
-from relayvm.compiler.driver import compile_image
 from relayvm.compiler.target import host_features, parse_target
 from relayvm.errors import FormatError, InputError, UnsupportedError
 from tests.vm.assembly import read
@@ -65,7 +64,7 @@ def test_equal_weights_are_stored_once(exe):
 def test_each_variant_is_what_its_target_alone_gives(exe):
     together = read(exe.save())
     for variant in together.variants:
-        alone = read(compile_image(relayvm.parse(TEXT), variant.target, PARAMS, 3))
+        alone = read(vm.compile(relayvm.parse(TEXT), variant.target, PARAMS).save())
         assert variant.machine_code == alone.variants[0].machine_code
         assert loaded_constants(together, variant) == loaded_constants(alone, alone.variants[0])
 
@@ -77,7 +76,7 @@ def test_code_for_another_processor_is_saved_but_not_run(tmp_path):
     foreign = vm.compile(relayvm.parse(TEXT), target, PARAMS)
     foreign.save(tmp_path / "model.rvm")
     image = (tmp_path / "model.rvm").read_bytes()
-    assert image == compile_image(relayvm.parse(TEXT), target, PARAMS, 3)
+    assert image == vm.compile(relayvm.parse(TEXT), target, PARAMS).save()
     assert (foreign.stats["target"], foreign.outputs[0].shape) == (target, ("n", 40))
     assert "invoke_kernel" in foreign.bytecode
     copy = pickle.loads(pickle.dumps(foreign))

@@ -5,11 +5,10 @@ from __future__ import annotations
 import sys
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from relayvm._files import plan_output, replace_file
+from relayvm._progress import progress
 from relayvm._text import one_line
 from relayvm.cli import options
 from relayvm.cli.text import bytes_text
@@ -48,30 +47,14 @@ def execute(args: Namespace) -> None:
     plan_output(args.output)
     shapes = options.by_name(args.shape, "--shape")
     start = time.perf_counter()
-    from relayvm.compiler.driver import compile_image
+    from relayvm.compiling import compile_image
     from relayvm.frontend import import_model
 
-    with _progress() as report:
+    with progress() as report:
         report(f"Importing {args.model}")
         module = import_model(args.model, shapes, signature=args.signature, outputs=args.outputs)
-        image = compile_image(module, args.target or "llvm", None, args.opt_level, report)
+        image = compile_image(module, args.target or "llvm", args.opt_level, report=report)
         replace_file(args.output, image)
     if sys.stderr.isatty():
         facts = f"{bytes_text(len(image))} in {time.perf_counter() - start:.1f} s"
         print(one_line(f"Wrote {args.output}: {facts}"), file=sys.stderr)
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    """Gives a function that shows the current stage, on a terminal only."""
-    if not sys.stderr.isatty():
-        yield lambda stage: None
-        return
-
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("")
-        yield lambda stage: progress.update(task, description=one_line(stage), refresh=True)

@@ -10,6 +10,7 @@ from relayvm.compiler.analysis.space import Space, reductions_in
 from relayvm.kernel import traversal
 from relayvm.kernel.dots import DOTS
 from relayvm.kernel.scalar import Apply, Guard, Lane, Load, Reduce, Scalar, extent_of
+from relayvm.kernel.shortcuts import Shortcut, without_mark
 from relayvm.sizes import Symbol
 
 _PRODUCTS = ("multiply", *DOTS)
@@ -21,6 +22,7 @@ class Product:
     """`total` sums `left` times `right`. Only `right` depends on `column`.
 
     With `blocks`, `total` covers one block of the depth, and that sums some function of it.
+    `shortcut` and `is_roundable` are what its operands say of faster ways to the sum.
     """
 
     total: Reduce
@@ -28,6 +30,8 @@ class Product:
     right: Scalar
     column: Symbol
     blocks: Reduce | None = None
+    shortcut: Shortcut | None = None
+    is_roundable: bool = False
 
     @property
     def result(self) -> Reduce:
@@ -41,7 +45,7 @@ class Product:
         """The sum's term on other operands, which a dot may want in either order."""
         body = self.total.body
         assert isinstance(body, Apply)
-        pair = (left, right) if body.args[0] is self.left else (right, left)
+        pair = (right, left) if self.column in body.args[0].symbols else (left, right)
         return Apply(body.operation, pair, left.dtype)
 
     @classmethod
@@ -54,8 +58,11 @@ class Product:
         ):
             return None
         left, right = sorted(term.args, key=lambda factor: column in factor.symbols)
-        is_product = column in right.symbols and column not in left.symbols
-        return cls(total, left, right, column) if is_product else None
+        if column not in right.symbols or column in left.symbols:
+            return None
+        shortcut, rows = Shortcut.of(right), without_mark(left)
+        right = shortcut.weight if shortcut else right
+        return cls(total, rows, right, column, None, shortcut, rows is not left)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ contraction, a block transform, or reductions along the same rows. By its kind, 
     view, move, generator   all its users, since it is only index arithmetic; but under a loop that
                             reads it again and again, only if it adds no division or stride there
     decoding of weights     all its users, even under a contraction, so that they stay narrow
+    `vm.roundable`          all its users, since it only tells them something
     dequantising of bytes   all its users but a contraction
     map                     a user that evaluates each of its elements at most once
     reduction               a user that reads it row by row, and has no root of other rows
@@ -34,6 +35,7 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.traversal import free_vars
 from relayvm.ops.qnn.conversions import dequantize, quantize
+from relayvm.ops.vm.shortcuts import roundable
 from relayvm.sizes import Size
 
 # Longer chains gain nothing, and would nest expressions too deeply to render.
@@ -171,7 +173,8 @@ class _Fuser:
         uses, outside = self._uses[var], self._first_outside_use.get(var)
         is_free = access.kind in (Kind.VIEW, Kind.MOVE)
         is_tiled = any(Kind.CONTRACTION in use.within for use in uses.values())
-        if var in self._decoders or (_dequantises_bytes(binding.value) and not is_tiled):
+        is_mark = isinstance(binding.value, Call) and binding.value.op is roundable
+        if var in self._decoders or is_mark or (_dequantises_bytes(binding.value) and not is_tiled):
             for group, use in uses.items():
                 self._join(group, position, binding, use)
             return outside is None

@@ -8,26 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relayvm import sizes
 from relayvm.compiler.analysis.access import access_of
-from relayvm.compiler.layout.blocks import product_by_blocks
 from relayvm.compiler.layout.channel_groups import follow_groups, groups_channels
-from relayvm.compiler.layout.packing import (
-    depthwise_by_dots,
-    packed_convolution,
-    packed_product,
-    product_of_variables,
-)
-from relayvm.compiler.layout.winograd import winograd_convolution
+from relayvm.compiler.layout.products import ProductChooser
 from relayvm.compiler.passes.simplify import viewed
-from relayvm.compiler.passes.weights import Coded
 from relayvm.ir.blocks import flatten
-from relayvm.ir.expr import Call, Constant, Expr, Function
-from relayvm.ir.folding import fold
+from relayvm.ir.expr import Call, Expr, Function
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import Pass, compiler_pass
-from relayvm.ir.rewriter import Rewriter
-from relayvm.ir.traversal import post_order
 from relayvm.ir.types import TensorType
 from relayvm.ops import reduction
 from relayvm.ops.core import normalize_axes, normalize_axis
@@ -36,7 +24,7 @@ from relayvm.ops.image.resizing import resample
 from relayvm.ops.indexing import take
 from relayvm.ops.nn import pooling
 from relayvm.ops.nn.convolution import CONVOLUTIONS
-from relayvm.ops.nn.matmul import MATRIX_PRODUCTS, dense, swapped
+from relayvm.ops.nn.matmul import MATRIX_PRODUCTS
 from relayvm.ops.nn.normalization import standardize
 from relayvm.ops.nn.padding import pad
 from relayvm.ops.nn.pooling import ADAPTIVE_AVG_POOLS, ADAPTIVE_MAX_POOLS
@@ -45,6 +33,7 @@ from relayvm.ops.qnn.conversions import dequantize, is_single, quantize
 from relayvm.ops.shape import broadcast_to, concatenate, permutation, reshape, transpose
 from relayvm.ops.slices import strided_slice
 from relayvm.ops.vm.checks import checks_of
+from relayvm.ops.vm.shortcuts import roundable
 from relayvm.ops.vm.tables import look_up
 from relayvm.target import Processor
 
@@ -52,8 +41,6 @@ _POOLS = (*pooling.MAX_POOLS.values(), *pooling.AVG_POOLS.values())
 _POOLS += (pooling.global_max_pool2d, pooling.global_avg_pool2d)
 _POOLS += (*ADAPTIVE_MAX_POOLS.values(), *ADAPTIVE_AVG_POOLS.values())
 _REDUCTIONS = (reduction.sum_, reduction.mean, reduction.max_, reduction.min_)
-# A lone filter over fewer channels fills no vector, and is faster in a panel that is nearly empty.
-_MIN_VECTOR_CHANNELS = 16
 
 
 def choose_layouts(processor: Processor) -> Pass:
@@ -79,26 +66,23 @@ def _takes_slices(call: Call) -> bool:
     return call.attrs.axis is not None and call.attrs.batch_dims == 0 and call.args[1].rank == 1
 
 
-class _Layout(Rewriter):
+class _Layout(ProductChooser):
     def __init__(self, processor: Processor, function: Function) -> None:
-        super().__init__()
-        self._processor = processor
-        # Whoever quantised a part of a model wants all of it to stay small.
-        self._is_quantised = any(
-            isinstance(x, Call) and x.op in (quantize, dequantize) for x in post_order(function)
-        )
+        super().__init__(processor, function)
         self._images: dict[Expr, Expr] = {}  # A channel-first value's channel-last form.
         self._grouped: dict[Expr, Expr] = {}  # The same, for a view that puts channels in groups.
 
     def rewrite(self, value: Expr) -> Expr:
         if not (isinstance(value, Call) and isinstance(value.op, Primitive)):
             return value
+        if value.op is roundable:
+            return value
         if value.op in (*MATRIX_PRODUCTS, *CONVOLUTIONS.values()):
             # Packing rounds sizes up, so the packed forms accept some that the original does not.
             for check in checks_of(value):
                 self.block.emit(check)
         if value.op in MATRIX_PRODUCTS:
-            return self._matmul(value)
+            return self.matmul(value)
         if value.op in CONVOLUTIONS.values():
             return self._convolution(value)
         operands = flatten(value.args)
@@ -128,55 +112,12 @@ class _Layout(Rewriter):
         self._grouped[result := self.block.emit(view)] = image
         return result
 
-    def _weight(self, given: Expr, order: Sequence[int]) -> tuple[Expr, Constant | Coded | None]:
-        """A weight with its axes in this order, and what it is stored as if it is constant."""
-        if coded := Coded.of(self.block.definition(given)):
-            return transpose(given, order), coded.transposed(order)
-        weight = transpose(given, order)
-        weight = fold(weight) or weight
-        return weight, weight if isinstance(weight, Constant) else None
-
-    def _matmul(self, call: Call) -> Expr:
-        (data, given), attrs = call.args, call.attrs
-        order = list(range(given.rank))
-        if call.op is dense or attrs.get("transpose_b"):
-            order[-2:] = order[-1], order[-2]
-        data = swapped(data) if attrs.get("transpose_a") else data
-        if call.shape[-1] in (0, 1):
-            return call
-        weight, stored = self._weight(given, order)
-        if stored is None or weight.rank > 2:
-            return product_of_variables(data, weight, attrs.out_dtype, self._processor) or call
-        if isinstance(stored, Coded):
-            if stored.has_blocks_across_rows:
-                return call
-            rows, is_float32 = self.block.definition(data), call.dtype == "float32"
-            if is_float32 and (result := product_by_blocks(rows, stored, self._processor)):
-                return result
-        return packed_product(data, weight, call.attrs.out_dtype, self._processor)
-
     def _convolution(self, call: Call) -> Expr:
-        attrs, letters = call.attrs, spatial_letters(call.rank - 2)
-        last, out_layout = f"N{letters}C", attrs.out_layout or attrs.data_layout
-        data = transpose(call.args[0], layout_order(attrs.data_layout, last))
-        order = layout_order(attrs.kernel_layout, f"{letters}IO")
-        weight, stored = self._weight(call.args[1], order)
-        outputs = weight.shape[-1]
-        if not isinstance(outputs, int) or outputs == 0:
+        if (result := self.convolution(call)) is None:
             return call
-        is_thin = outputs == 1 and sizes.prove(data.shape[-1] < _MIN_VECTOR_CHANNELS)
-        if outputs == attrs.groups and not is_thin:
-            # With one filter to a group, as when depthwise, there is no panel to fill.
-            layouts = {"data_layout": last, "kernel_layout": f"{letters}IO", "out_layout": ""}
-            plain = Call(call.op, [data, weight], {**attrs, **layouts})
-            result = depthwise_by_dots(data, weight, attrs, self._processor) or plain
-        else:
-            size = tuple(call.shape[out_layout.index(letter)] for letter in letters)
-            fast = stored and winograd_convolution(
-                data, stored, attrs, size, self._processor, keeps_size=self._is_quantised
-            )
-            result = fast or packed_convolution(data, weight, attrs, self._processor)
-        return self._restore(result, layout_order(last, out_layout))
+        last = f"N{spatial_letters(call.rank - 2)}C"
+        wanted = call.attrs.out_layout or call.attrs.data_layout
+        return self._restore(result, layout_order(last, wanted))
 
     def _restore(self, channel_last: Expr, order: Sequence[int]) -> Expr:
         """The value in the layout that the program asked for. Unused, it is dropped."""

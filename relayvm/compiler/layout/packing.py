@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.layout.formats import choose_format
@@ -16,6 +17,7 @@ from relayvm.ops.qnn.products import flip_sign
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import broadcast_to, expand_dims, reshape, squeeze, transpose
 from relayvm.ops.vm.packed import pack_panels, packed_conv, packed_depthwise, packed_matmul
+from relayvm.ops.vm.shortcuts import roundable
 from relayvm.ops.vm.words import in_words
 from relayvm.target import Processor
 
@@ -23,8 +25,25 @@ from relayvm.target import Processor
 _NARROW_PANEL_COST = 1.3
 
 
+class Way(NamedTuple):
+    """How a product of floats departs from the plain sum."""
+
+    panels: Expr | None = None  # Prepared for a shortcut.
+    is_roundable: bool = False  # Whether each run may round both operands.
+
+    def rows(self, rows: Expr) -> Expr:
+        return roundable(rows) if self.is_roundable else rows
+
+
+PLAIN = Way()
+
+
 def in_panels(weight: Expr, processor: Processor, *, may_be_wide: bool = False) -> Expr:
-    """In panels of the usual width, unless the number of columns suits another better."""
+    return pack_panels(weight, panel_width(weight, processor, may_be_wide=may_be_wide))
+
+
+def panel_width(weight: Expr, processor: Processor, *, may_be_wide: bool = False) -> int:
+    """The usual one, unless the number of columns suits another better."""
     width, columns = processor.panel_width, weight.shape[-1]
     narrow, wide = min(processor.panel_widths), max(processor.panel_widths)
     if isinstance(columns, int) and dtypes.itemsize(weight.dtype) <= 4:
@@ -33,15 +52,18 @@ def in_panels(weight: Expr, processor: Processor, *, may_be_wide: bool = False) 
             width = wide
         elif filled[narrow] * _NARROW_PANEL_COST < filled[width]:
             width = narrow
-    return pack_panels(weight, width)
+    return width
 
 
-def packed_product(data: Expr, weight: Expr, out_dtype: str, processor: Processor) -> Expr:
+def packed_product(
+    data: Expr, weight: Expr, out_dtype: str, processor: Processor, way: Way = PLAIN
+) -> Expr:
     """`data` times `weight`, of shape (inputs, units)."""
     chosen = choose_format(data, weight, out_dtype, processor)
     rows = _in_whole_words(chosen.rows.prepare(data), 1, chosen.weights.per_word)
-    panels = in_panels(expand_dims(chosen.weights.prepare(weight), 0), processor, may_be_wide=True)
-    result = packed_matmul(rows, panels, weight.shape[-1], out_dtype, **chosen.attrs)
+    words = expand_dims(chosen.weights.prepare(weight), 0)
+    panels = way.panels or in_panels(words, processor, may_be_wide=not way.is_roundable)
+    result = packed_matmul(way.rows(rows), panels, weight.shape[-1], out_dtype, **chosen.attrs)
     return _less_offset(result, chosen.rows.offset(data), weight)
 
 
@@ -71,7 +93,9 @@ def product_of_variables(
     return result
 
 
-def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, processor: Processor) -> Expr:
+def packed_convolution(
+    data: Expr, weight: Expr, attrs: Attrs, processor: Processor, way: Way
+) -> Expr:
     """Channel-last `data` convolved with `weight`, of shape (window..., inputs, outputs)."""
     chosen = choose_format(data, weight, attrs.out_dtype, processor)
     rows = chosen.rows.prepare(_padded(data, weight, attrs))
@@ -80,9 +104,9 @@ def packed_convolution(data: Expr, weight: Expr, attrs: Attrs, processor: Proces
     *others, outputs = words.shape
     units = outputs // attrs.groups
     grouped = reshape(words, (*others, attrs.groups, units), allowzero=True)
-    panels = in_panels(transpose(grouped, [-2, *range(len(others)), -1]), processor)
+    panels = way.panels or in_panels(transpose(grouped, [-2, *range(len(others)), -1]), processor)
     steps = attrs.strides, attrs.dilation
-    result = packed_conv(rows, panels, units, *steps, attrs.out_dtype, **chosen.attrs)
+    result = packed_conv(way.rows(rows), panels, units, *steps, attrs.out_dtype, **chosen.attrs)
     result = reshape(result, (*result.shape[: data.rank - 1], outputs), allowzero=True)
     return _less_offset(result, chosen.rows.offset(data), weight)
 

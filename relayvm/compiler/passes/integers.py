@@ -19,7 +19,7 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.access import access_of
 from relayvm.compiler.passes.cleanup import Folder, swept
 from relayvm.compiler.passes.simplify import producer
-from relayvm.compiler.passes.uses import SharedValues, where_used
+from relayvm.compiler.passes.uses import SharedValues, output_axis, where_used
 from relayvm.compiler.passes.weights import with_same_moves
 from relayvm.ir.blocks import BlockBuilder, flatten
 from relayvm.ir.expr import Call, Constant, Expr, Function, If, Tuple, const
@@ -31,7 +31,7 @@ from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import add, clip, relu
 from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
-from relayvm.ops.nn.matmul import MATRIX_PRODUCTS, dense, swapped
+from relayvm.ops.nn.matmul import MATRIX_PRODUCTS, swapped
 from relayvm.ops.nn.pooling import MAX_POOLS
 from relayvm.ops.nn.windows import Window, make_windows, per_axis, spatial_letters
 from relayvm.ops.qnn.conversions import WHOLE, dequantize, is_single, quantize, spread_parameter
@@ -124,7 +124,7 @@ class _Integers(SharedValues, Folder):
         weight, scale, zero = right.args
         if not ({left.args[0].dtype, weight.dtype} <= set(BYTES) and _is_ordinary(scale)):
             return None
-        axis = _output_axis(call)
+        axis = output_axis(call)
         is_by_output = right.attrs.axis % weight.rank == axis
         if not all(is_single(x) or (x.rank == 1 and is_by_output) for x in (scale, zero)):
             return None
@@ -150,7 +150,7 @@ class _Integers(SharedValues, Folder):
         data_zero, attrs = self.block.emit(in_shape(data_zero, ())), call.attrs
         if call.op in MATRIX_PRODUCTS:
             data = swapped(data) if attrs.get("transpose_a") else data
-            matrix = weight if _output_axis(call) == weight.rank - 1 else swapped(weight)
+            matrix = weight if output_axis(call) == weight.rank - 1 else swapped(weight)
             zeros = in_shape(zero, () if is_single(zero) else zero.shape)
             total = centred_matmul(data, data_zero, self.block.emit(matrix), self.block.emit(zeros))
             channels = -1
@@ -258,14 +258,6 @@ class _Integers(SharedValues, Folder):
         terms = [self._in_steps(x, step, is_sum=is_sum or made.op is add) for x in made.args]
         found = [term for term in terms if term is not None]
         return made.with_children(found) if len(found) == len(terms) else None
-
-
-def _output_axis(product: Call) -> int:
-    """That of its right operand."""
-    if product.op not in MATRIX_PRODUCTS:
-        return int(product.attrs.kernel_layout.index("O"))
-    is_transposed = product.op is dense or product.attrs.get("transpose_b")
-    return product.args[1].rank - (2 if is_transposed else 1)
 
 
 def _sums_fit(weight: Constant, zero: Constant, axis: int) -> bool:

@@ -11,6 +11,9 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import post_order
+from relayvm.ops.indexing import take
+from relayvm.ops.nn.matmul import MATRIX_PRODUCTS, dense
+from relayvm.sizes import Size
 
 
 def where_used(
@@ -23,6 +26,19 @@ def where_used(
         return rewriter(function).function(function) if is_used else function
 
     return module.map_functions(change)
+
+
+def output_axis(product: Call) -> int:
+    """That of its right operand."""
+    if product.op not in MATRIX_PRODUCTS:
+        return int(product.attrs.kernel_layout.index("O"))
+    is_transposed = product.op is dense or product.attrs.get("transpose_b")
+    return product.args[1].rank - (2 if is_transposed else 1)
+
+
+def table_shapes(function: Function) -> set[tuple[Size, ...]]:
+    """Those of the tensors that are gathered from. Weights of such a shape may be tied to one."""
+    return {x.args[0].shape for x in post_order(function) if isinstance(x, Call) and x.op is take}
 
 
 class SharedValues(Rewriter):

@@ -78,6 +78,8 @@ class Coded:
         return dequantize(codes, scale, zero, axis, block_size=block_size, levels=self.levels)
 
     def values(self) -> Array:
+        if self.is_cast and self.codes.dtype.name in dtypes.FLOATS:
+            return self.codes.astype("float32", copy=False)
         decoded = evaluate(self.decoder())
         assert isinstance(decoded, Constant)
         return decoded.data

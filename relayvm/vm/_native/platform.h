@@ -92,6 +92,7 @@ static int host_has_feature(const char *name) {
         {"movbe", 1, 0, ECX, bit_MOVBE, SAVES_NOTHING},
         {"popcnt", 1, 0, ECX, bit_POPCNT, SAVES_NOTHING},
         {"lzcnt", 0x80000001, 0, ECX, bit_LZCNT, SAVES_NOTHING},
+        {"sse4a", 0x80000001, 0, ECX, bit_SSE4a, SAVES_NOTHING},
         {"bmi", 7, 0, EBX, bit_BMI, SAVES_NOTHING},
         {"bmi2", 7, 0, EBX, bit_BMI2, SAVES_NOTHING},
         {"avx", 1, 0, ECX, bit_AVX, SAVES_YMM},

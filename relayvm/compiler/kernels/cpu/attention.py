@@ -12,10 +12,12 @@ from relayvm import sizes
 from relayvm.compiler.analysis.patterns import Attention
 from relayvm.compiler.analysis.space import Space, at_row, volume
 from relayvm.compiler.kernels.cpu.rows import reduce_rows
+from relayvm.compiler.kernels.cpu.shortcuts import Panels, RoundedRows, may_round
 from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.tiles import Tiles
 from relayvm.compiler.kernels.evaluate import Evaluator, vector_steps
 from relayvm.kernel import traversal
+from relayvm.kernel.dots import DOT2_INT16
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, extent_of, guard
 from relayvm.sizes import Size, Symbol
@@ -32,14 +34,21 @@ class AttentionSchedule:
     ) -> None:
         self._nest, self._space, self._found = nest, space, found
         self._evaluator = Evaluator(nest, processor)
-        self._score_tiles = Tiles(nest, found.scores, processor)
-        self._mix_tiles = Tiles(nest, found.mix.product, processor)
+        products = found.scores, found.mix.product
+        dot = DOT2_INT16 if all(may_round(each, processor) for each in products) else None
+        self._score_tiles, self._mix_tiles = (
+            Tiles(nest, x, processor, None, dot) for x in products
+        )
         self._key, (self._depth,) = found.scores.column, found.scores.total.axes
         self._block = _TILES_PER_BLOCK * self._score_tiles.height
         self._batch: dict[Symbol, Size] = {}
         width = self._score_tiles.panels * self._score_tiles.lane.width
         self._scores = nest.scratch([self._block, width], self._score_tiles.dtype)
         self.tasks = self._choose_tasks()
+        self._rounded = dot and (
+            RoundedRows(nest, found.scores, self._score_tiles, processor, self._block),
+            RoundedRows(nest, found.mix.product, self._mix_tiles, processor, self._block),
+        )
 
     def _choose_tasks(self) -> Tasks:
         found, rows = self._found, volume(self._found.rows)
@@ -88,13 +97,66 @@ class AttentionSchedule:
     def _many_rows(self, first: Size, end: Size) -> None:
         nest = self._nest
         keys, values = self._pack(self._score_tiles), self._pack(self._mix_tiles)
+        if self._rounded:
+            queries, weights = self._rounded
+            rounded_keys = queries.round_panels(keys, self._score_tiles.panels)
+            rounded_values = weights.round_panels(values, self._mix_tiles.panels)
         with nest.loop(sizes.ceil_divide(end - first, self._block)) as block:
             start = nest.define(first + block * self._block)
             count = nest.define(sizes.minimum(end - start, self._block))
-            self._score(keys, start, count)
-            with nest.loop(count) as row:
-                self._normalize(row, start + row)
-            self._mix(values, start, count)
+            if self._rounded:
+                self._rounded_score(queries, keys, rounded_keys, start, count)
+                weights.prepare(count, lambda slot: self._weight(slot, start + slot))
+                self._rounded_mix(weights, values, rounded_values, start, count)
+            else:
+                self._score(keys, start, count)
+                with nest.loop(count) as row:
+                    self._normalize(row, start + row)
+                self._mix(values, start, count)
+
+    def _rounded_score(
+        self, queries: RoundedRows, keys: Buffer, rounded: Panels, start: Size, count: Size
+    ) -> None:
+        """Only whole tiles are computed. The slots that fill out the last one hold anything."""
+        nest, tiles, left = self._nest, self._score_tiles, self._found.scores.left
+
+        def store(slot: Size, panel: Size, total: Scalar) -> None:
+            nest.store(self._scores, (slot, panel * tiles.lane.width + tiles.lane), total)
+
+        queries.prepare(count, lambda slot: self._at(left, start + slot))
+        with nest.loops([tiles.panels, sizes.ceil_divide(count, tiles.height)]) as (panel, tile):
+            slots = [tile * tiles.height + row for row in range(tiles.height)]
+            sums = queries.sums([(slot, rounded.columns(panel)) for slot in slots])
+            for slot, total in zip(slots, sums, strict=True):
+                store(slot, panel, total)
+        with (
+            nest.loop(count) as slot,
+            nest.if_(~(rounded.is_sound & queries.suits(slot))),
+            nest.loop(tiles.panels) as panel,
+        ):
+            pair = self._at(left, start + slot), tiles.packed(keys, panel)
+            store(slot, panel, *tiles.multiply([pair], is_rare=True))
+
+    def _rounded_mix(
+        self, weights: RoundedRows, values: Buffer, rounded: Panels, start: Size, count: Size
+    ) -> None:
+        nest, tiles = self._nest, self._mix_tiles
+        kept = nest.scratch([self._block, tiles.panels * tiles.lane.width], tiles.dtype)
+        with nest.loops([tiles.panels, sizes.ceil_divide(count, tiles.height)]) as (panel, tile):
+            slots = [tile * tiles.height + row for row in range(tiles.height)]
+            sums = weights.sums([(slot, rounded.columns(panel)) for slot in slots])
+            for slot, total in zip(slots, sums, strict=True):
+                nest.store(kept, (slot, panel * tiles.lane.width + tiles.lane), total)
+        with nest.loop(count) as slot:
+            with nest.if_(~(rounded.is_sound & weights.suits(slot))):
+                self._normalize(slot, start + slot)
+                with nest.loop(tiles.panels) as panel:
+                    pair = self._scores[slot, self._key], tiles.packed(values, panel)
+                    (total,) = tiles.multiply([pair], is_rare=True)
+                    nest.store(kept, (slot, panel * tiles.lane.width + tiles.lane), total)
+            with nest.loop(tiles.panels) as panel:
+                totals = {start + slot: kept[slot, panel * tiles.lane.width + tiles.lane]}
+                tiles.finish(self._space, totals, self._found.rows, panel, self._batch)
 
     def _pack(self, tiles: Tiles) -> Buffer:
         panels = tiles.new_panels(tiles.panels)
@@ -121,8 +183,8 @@ class AttentionSchedule:
             for slot, total in zip(rows, sums, strict=True):
                 nest.store(self._scores, (slot, panel * tiles.lane.width + tiles.lane), total)
 
-    def _normalize(self, slot: Size, row: Size) -> None:
-        """Turn one row of scores into weights, in place."""
+    def _weight(self, slot: Size, row: Size) -> Scalar:
+        """Run the passes along one row of scores. Returns what is left to do for each key."""
         key, total = self._key, self._found.scores.total
         weights = traversal.replace(
             self._found.weights, {total: self._scores[slot, key].astype(total.dtype)}
@@ -130,6 +192,11 @@ class AttentionSchedule:
         (weight,) = self._evaluator.hoist(
             reduce_rows(self._evaluator, [self._at(weights, row)], key), [key]
         )
+        return weight
+
+    def _normalize(self, slot: Size, row: Size) -> None:
+        """Turn one row of scores into weights, in place."""
+        key, weight = self._key, self._weight(slot, row)
         for position in vector_steps(self._nest, self._score_tiles.lane, 0, extent_of(key)):
             value = traversal.substitute(weight, {key: position})
             self._nest.store(self._scores, (slot, position), value.astype(self._scores.dtype))

@@ -24,18 +24,38 @@ task grid follows it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from relayvm import sizes
-from relayvm.compiler.analysis.patterns import Contraction, find_product, packed_panels
+from relayvm.compiler.analysis.patterns import Contraction, Product, find_product, packed_panels
 from relayvm.compiler.analysis.space import Space, at_row, direct_loads, stride_of, volume
 from relayvm.compiler.kernels.cpu.few_rows import FewRows, plain_matrix
+from relayvm.compiler.kernels.cpu.shortcuts import (
+    Columns,
+    PairedRows,
+    PreparedRows,
+    RoundedRows,
+    may_round,
+)
 from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.tiles import Tiles
 from relayvm.compiler.kernels.evaluate import combine, cost_of
 from relayvm.kernel import traversal
+from relayvm.kernel.dots import DOT2_INT16
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Load, Reduce, Scalar, extent_of, flat_index
+from relayvm.kernel.scalar import (
+    Buffer,
+    Load,
+    Operand,
+    Reduce,
+    Scalar,
+    extent_of,
+    flat_index,
+    guard,
+)
+from relayvm.kernel.shortcuts import MIN_ROWS_TO_PAIR, PAIRED
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
@@ -55,6 +75,18 @@ _MIN_CODES_IN_WORD = 8
 _PANELS_FOR_ONE_ROW = 4  # One row needs several panels to keep the multipliers and memory busy.
 
 
+_MIN_ROWS_TO_ROUND = 24  # Where each run rounds the weights.
+
+_Ahead = Sequence[tuple[Load, int]]
+
+
+class _Tile(NamedTuple):
+    top: Size
+    height: Size
+    panel: Size
+    kept: Buffer
+
+
 class ContractionSchedule:
     def __init__(
         self, nest: NestBuilder, space: Space, found: Contraction, processor: Processor
@@ -66,7 +98,9 @@ class ContractionSchedule:
         packed = packed_panels(found.product)
         given = packed.buffer.shape[-1] if packed is not None else 0
         width = given if isinstance(given, int) and given in processor.panel_widths else None
-        self._tiles = Tiles(nest, found.product, processor, width)
+        method, self._min_prepared_rows = _choose_shortcut(found.product, processor)
+        dot = DOT2_INT16 if method is RoundedRows else None
+        self._tiles = Tiles(nest, found.product, processor, width, dot)
         self._packed = packed if width else None
         self._sum_dtype = self._tiles.dtype if found.product.blocks is None else "float32"
         matrix = None if width else plain_matrix(found)
@@ -84,7 +118,10 @@ class ContractionSchedule:
         self._span_axis = 0 if is_shared else len(found.batch) + 1
         self._span = self._choose_span(processor)
         self._thin_span, self._is_thin, self._min_height = self._choose_thin()
+        self._per_block = self._choose_block(method, processor)
         self.tasks = self._choose_tasks()
+        capacity = sizes.minimum(self._rows, self._per_block * self._tiles.height)
+        self._prepared = method and method(nest, found.product, self._tiles, processor, capacity)
 
     def _choose_span(self, processor: Processor) -> int:
         """After a short sum, storing is the main cost, and it goes fastest along whole rows.
@@ -114,16 +151,21 @@ class ContractionSchedule:
         # Only a lone row makes a tile of one, unless no tile is taller than two.
         return panels, sizes.equal(self._rows, 1), 2 if height > 2 else 1
 
+    def _choose_block(self, method: type[PreparedRows] | None, processor: Processor) -> int:
+        """The most tiles of rows in a task."""
+        found, tiles = self._found, max(_TILES_PER_TASK // self._span, _MIN_TILES_PER_TASK)
+        if method and isinstance(self._depth, int):
+            row_bytes = max(self._depth, 1) * (2 if method is RoundedRows else 4)
+            fitting = int(processor.cache_bytes * float(os.environ.get("FIT", 1))) // (
+                row_bytes * self._tiles.height
+            )
+            return max(min(tiles, fitting), _MIN_TILES_PER_TASK)
+        # Where each task packs its filters afresh, windows overlap, and more of them stay cached.
+        has_windows = not found.batch and len(found.product.total.axes) > 1
+        return tiles * (4 if self._packed is None and has_windows else 1)
+
     def _choose_tasks(self) -> Tasks:
-        rows, tiles, is_thin = self._rows, self._tiles, self._is_thin
-        per_block = max(_TILES_PER_TASK // self._span, _MIN_TILES_PER_TASK)
-        if (
-            self._packed is None
-            and not self._found.batch
-            and len(self._found.product.total.axes) > 1
-        ):
-            # Each task packs its filters afresh. Windows overlap, so more of them stay cached.
-            per_block *= 4
+        rows, tiles, is_thin, per_block = self._rows, self._tiles, self._is_thin, self._per_block
         blocks = sizes.ceil_divide(self._tile_count, per_block)
         spans = (sizes.ceil_divide(tiles.panels, span) for span in (self._thin_span, self._span))
         counts = list(map(extent_of, self._found.batch))
@@ -140,6 +182,9 @@ class ContractionSchedule:
         span, _ = batch.pop(self._span_axis), counts.pop(self._span_axis)
         block = batch.pop(self._block_axis)
         self._batch = dict(zip(self._found.batch, batch, strict=True))
+        self._block = flat_index(
+            [*batch[: self._block_axis], block, *batch[self._block_axis :]], counts
+        )
         if is_thin != 0:
             with nest.if_(is_thin):
                 if self._few:
@@ -156,11 +201,17 @@ class ContractionSchedule:
                 for decodes_once, min_height in self._ways_to_decode():
                     self._many_rows(first, end, span * self._span, decodes_once, min_height)
 
+    @property
+    def _has_stored_columns(self) -> bool:
+        shortcut = self._found.product.shortcut
+        return bool(self._prepared and shortcut and isinstance(shortcut.stored, Load))
+
     def _ways_to_decode(self) -> Iterator[tuple[bool, int]]:
         """Yields, in a branch for each, whether panels are decoded once, and the shortest tile."""
         product, height = self._found.product, self._tiles.height
         cost = sizes.bounds(cost_of(product.right))[1]
-        if self._packed is None or product.blocks is not None or cost <= _FREE_DECODING:
+        is_ready = product.blocks is not None or (cost <= _FREE_DECODING and not self._prepared)
+        if self._packed is None or is_ready or self._has_stored_columns:
             yield False, self._min_height
             return
         tiles = _MAX_TILES_DECODING if cost <= _CHEAP_DECODING else 1
@@ -178,9 +229,25 @@ class ContractionSchedule:
         # A last group that is short repeats its last panel, and drops those results.
         panels = [nest.define(sizes.minimum(first + i, tiles.panels - 1)) for i in range(group)]
         kept = nest.scratch([group, tiles.lane.width], self._sum_dtype)
-        tiles.keep(self._sums([(0, x, tiles.right(x, self._batch)) for x in panels]), kept)
+        for prepared in self._ways_for_one_row():
+            if prepared:
+                sums = prepared.sums([(0, prepared.stored_columns(self._at(x))) for x in panels])
+            else:
+                sums = self._sums([(0, x, tiles.right(x, self._batch)) for x in panels])
+            tiles.keep(sums, kept)
         with nest.loop(nest.define(sizes.minimum(group, tiles.panels - first))) as i:
             self._finish(kept[i, tiles.lane], 0, first + i)
+
+    def _ways_for_one_row(self) -> Iterator[PreparedRows | None]:
+        if not (prepared := self._prepared) or self._min_prepared_rows > 1:
+            yield None
+            return
+        with self._nest.once_for(self._block):
+            prepared.prepare(1, lambda _: self._left(0))
+        with self._nest.if_(prepared.suits(0)):
+            yield prepared
+        with self._nest.else_():
+            yield None
 
     def _many_rows(
         self, first: Size, end: Size, leftmost: Size, decodes_once: bool, min_height: int
@@ -190,54 +257,114 @@ class ContractionSchedule:
         taller = nest.define(self._rows - base * self._tile_count)
         end_panel = leftmost + (1 if span == 1 else sizes.minimum(span, tiles.panels - leftmost))
         panel = Symbol("panel", extent=tiles.panels)
-        right = self._prepared(panel, leftmost, end_panel, decodes_once)
+
+        def top_of(tile: Size) -> Size:
+            return nest.define(tile * base + sizes.minimum(tile, taller))
+
+        right, copies = self._right(panel, leftmost, end_panel, decodes_once)
+        prepared = self._prepared if copies or self._has_stored_columns else None
+        if prepared:
+            top, is_allowed = top_of(first), nest.variable(0, "bool")
+            with nest.if_(self._rows >= self._min_prepared_rows):
+                with nest.once_for(self._block):
+                    prepared.prepare(top_of(end) - top, lambda slot: self._left(top + slot))
+                columns, is_sound = self._columns(prepared, copies, panel, leftmost, end_panel)
+                nest.assign(is_allowed, is_sound)
         kept = nest.scratch([tiles.height, tiles.lane.width], self._sum_dtype)
-        # After a tiny sum, even a detour through memory shows, so whole tiles finish in place.
-        direct = tiles.height if sizes.prove(self._depth <= _MAX_TINY_DEPTH) else 0
-        with nest.loop(end, start=first) as tile:
-            start = nest.define(tile * base + sizes.minimum(tile, taller))
-            height = base + (tile < taller)
+        with nest.loop(end, start=first) as number:
+            tile = _Tile(top_of(number), base + (number < taller), panel, kept)
             ahead = (
-                [] if decodes_once else self._next_panel(panel + span, tile - first, end - first)
+                [] if decodes_once else self._next_panel(panel + span, number - first, end - first)
             )
+            if prepared:
+                suits = nest.let(
+                    guard(is_allowed, prepared.all_suit(tile.top - top, tile.height), 0)
+                )
             with nest.loop(end_panel, start=leftmost, index=panel):
                 if span > 1:
                     # Short sums pass through memory faster than the processor's own prefetching
                     # follows. Each panel fetches one row of the next tile.
-                    self._fetch_epilogue(start, height, panel)
-                    row = nest.define(start + height + (panel - leftmost) % tiles.height)
+                    self._fetch_epilogue(tile.top, tile.height, panel)
+                if span > 1 and not prepared:
+                    row = nest.define(tile.top + tile.height + (panel - leftmost) % tiles.height)
                     ahead += [(x, 1) for x in direct_loads(*traversal.walk(self._left(row)))[:1]]
-                for option in range(min_height, tiles.height + 1):
-                    if sizes.prove(is_chosen := sizes.equal(height, option)) is not False:
-                        with nest.if_(is_chosen):
-                            cells = [(start + row, panel, right) for row in range(option)]
-                            sums = self._sums(cells, ahead)
-                            if option == direct:
-                                totals = {start + row: x for row, x in enumerate(sums)}
-                                tiles.finish(
-                                    self._space, totals, self._found.rows, panel, self._batch
-                                )
-                            else:
-                                tiles.keep(sums, kept)
-                with nest.loop(
-                    sizes.select(sizes.equal(height, direct), 0, height) if direct else height
-                ) as row:
-                    self._finish(kept[row, tiles.lane], start + row, panel)
 
-    def _prepared(self, panel: Symbol, leftmost: Size, end: Size, decodes_once: bool) -> Scalar:
-        """The right operand in a `panel` of the task, after copying those if that pays."""
+                def plain(rows: Sequence[Size], ahead: _Ahead = ahead) -> list[Scalar]:
+                    return self._sums([(row, panel, right) for row in rows], ahead)
+
+                def fast(rows: Sequence[Size], ahead: _Ahead = ahead) -> list[Scalar]:
+                    assert prepared
+                    return prepared.sums([(row - top, columns) for row in rows], ahead)
+
+                if not prepared:
+                    self._multiply(tile, min_height, plain)
+                else:
+                    with nest.if_(suits):
+                        least = self._min_prepared_rows
+                        self._multiply(tile, max(min_height, _shortest(tiles.height, least)), fast)
+                    with nest.else_():
+                        if self._min_prepared_rows > 1:
+                            self._multiply(tile, min_height, plain)
+                        else:  # Only a row that is not finite, or is tiny, comes here.
+                            with nest.loop(tile.height) as row:
+                                self._finish(*plain([tile.top + row], ()), tile.top + row, panel)
+
+    def _multiply(
+        self, tile: _Tile, min_height: int, sums_of: Callable[[Sequence[Size]], list[Scalar]]
+    ) -> None:
         nest, tiles = self._nest, self._tiles
+        # After a tiny sum, even a detour through memory shows, so whole tiles finish in place.
+        direct = tiles.height if sizes.prove(self._depth <= _MAX_TINY_DEPTH) else 0
+        for option in range(min_height, tiles.height + 1):
+            if sizes.prove(is_chosen := sizes.equal(tile.height, option)) is not False:
+                with nest.if_(is_chosen):
+                    rows = [tile.top + row for row in range(option)]
+                    if option == direct:
+                        totals = dict(zip(rows, sums_of(rows), strict=True))
+                        tiles.finish(self._space, totals, self._found.rows, tile.panel, self._batch)
+                    else:
+                        tiles.keep(sums_of(rows), tile.kept)
+        is_done = sizes.equal(tile.height, direct) if direct else 0
+        with nest.loop(sizes.select(is_done, 0, tile.height)) as row:
+            self._finish(tile.kept[row, tiles.lane], tile.top + row, tile.panel)
+
+    def _right(
+        self, panel: Symbol, leftmost: Size, end: Size, decodes_once: bool
+    ) -> tuple[Scalar, Buffer | None]:
+        """The right operand in a `panel` of the task, and the copy of its panels if that pays."""
+        nest, tiles, product = self._nest, self._tiles, self._found.product
         if self._packed is None:
-            tiles.pack(copy := tiles.new_panels(1), 0, leftmost, self._batch)
-            return tiles.packed(copy, 0)
+            tiles.pack(copies := tiles.new_panels(1), 0, leftmost, self._batch)
+            return tiles.packed(copies, 0), copies
         if not decodes_once:
-            return tiles.right(panel, self._batch)
-        copies, column = tiles.new_panels(self._span), self._found.product.column
+            return tiles.right(panel, self._batch), None
+        copies, shortcut = tiles.new_panels(self._span), self._prepared and product.shortcut
         with nest.loop(end, start=leftmost, index=panel):
-            following = self._batch | {column: (panel + 1) * tiles.lane.width}
+            following = self._batch | {product.column: (panel + 1) * tiles.lane.width}
             ahead = Load(self._packed.buffer, sizes.substitute(self._packed.offset, following))
-            tiles.decode(copies, panel - leftmost, tiles.right(panel, self._batch), ahead)
-        return tiles.packed(copies, panel - leftmost)
+            value = traversal.substitute(
+                shortcut.stored if shortcut else product.right, self._at(panel)
+            )
+            tiles.decode(copies, panel - leftmost, value, ahead)
+        right = tiles.packed(copies, panel - leftmost)
+        if shortcut:
+            return right * traversal.substitute(shortcut.scale, self._at(panel)), copies
+        return right, copies
+
+    def _columns(
+        self, prepared: PreparedRows, copies: Buffer | None, panel: Size, leftmost: Size, end: Size
+    ) -> tuple[Columns, Operand]:
+        """A `panel` of the task as the shortcut needs it, and whether they all suit that."""
+        slot = 0 if self._packed is None else panel - leftmost
+        if isinstance(prepared, RoundedRows) and copies:
+            columns, is_sound = prepared.round_panels(copies, end - leftmost)
+            return columns(slot), is_sound
+        copy = copies and self._tiles.packed(copies, slot)
+        return prepared.stored_columns(self._at(panel), copy), 1
+
+    def _at(self, panel: Size) -> dict[Symbol, Size]:
+        lane = self._tiles.lane
+        return self._batch | {self._found.product.column: panel * lane.width + lane}
 
     def _sums(
         self, cells: Sequence[tuple[Size, Size, Scalar]], ahead: Sequence[tuple[Load, int]] = ()
@@ -246,7 +373,7 @@ class ContractionSchedule:
         nest, tiles, product = self._nest, self._tiles, self._found.product
         pairs = [(self._left(row), right) for row, _, right in cells]
         if product.blocks is None:
-            return tiles.multiply(pairs, ahead)
+            return tiles.multiply(pairs, ahead, is_rare=self._prepared is not None)
         totals = [nest.variable(0, self._sum_dtype, tiles.lane) for _ in cells]
         with nest.loops_over(product.blocks.axes):
             parts = list(map(nest.let, tiles.multiply(pairs, ahead)))
@@ -301,6 +428,21 @@ class ContractionSchedule:
         step = flat_index(axes, list(map(extent_of, axes))) + tile * self._depth
         offset = sizes.substitute(matrix.offset, at) + step * stride
         return [(Load(matrix.buffer, offset), per_step // 2)]
+
+
+def _choose_shortcut(
+    product: Product, processor: Processor
+) -> tuple[type[PreparedRows] | None, int]:
+    """A faster way than the plain sum, and the fewest rows that repay it."""
+    if may_round(product, processor):
+        return RoundedRows, 1 if product.shortcut else _MIN_ROWS_TO_ROUND
+    is_paired = product.shortcut and product.shortcut.method == PAIRED
+    return (PairedRows, MIN_ROWS_TO_PAIR) if is_paired and processor.has_spare_adders else (None, 0)
+
+
+def _shortest(height: int, rows: int) -> int:
+    """The shortest tile that so many rows or more are cut into."""
+    return min(n // math.ceil(n / height) for n in range(rows, rows + height))
 
 
 def _with_split_depth(space: Space, found: Contraction) -> tuple[Space, Contraction]:

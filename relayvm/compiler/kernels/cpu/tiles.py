@@ -14,12 +14,13 @@ from relayvm.compiler.analysis.patterns import Product
 from relayvm.compiler.analysis.space import Space, at_row, volume
 from relayvm.compiler.kernels.evaluate import Evaluator, combine, unrolling
 from relayvm.kernel import traversal
-from relayvm.kernel.dots import DOTS
+from relayvm.kernel.dots import DOTS, Dot
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Apply, Buffer, Lane, Load, Scalar, Variable, extent_of, guard
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
+MAX_HEIGHT = 8
 _UNROLL = 4
 _PART = 512  # The steps of a long float32 sum that stay in registers.
 
@@ -28,19 +29,25 @@ class Tiles:
     """Emits the parts of one product."""
 
     def __init__(
-        self, nest: NestBuilder, product: Product, processor: Processor, width: int | None = None
+        self,
+        nest: NestBuilder,
+        product: Product,
+        processor: Processor,
+        width: int | None = None,
+        dot: Dot | None = None,
     ) -> None:
+        """`dot` is for a product of floats that will be rounded."""
         self._nest, self._product, self._processor = nest, product, processor
         self.lane = Lane(width or processor.panel_width)
         self.dtype = "float32" if product.total.dtype in dtypes.HALVES else product.total.dtype
         registers = self.lane.width * max(dtypes.itemsize(self.dtype), 4) // processor.vector_bytes
         assert isinstance(product.total.body, Apply)
-        dot = DOTS.get(product.total.body.operation)
+        dot = dot or DOTS.get(product.total.body.operation)
         instruction = dot and dot.instruction(processor.features)
         # Beside its sums, a tile needs registers for a row of the panel, a broadcast and a product.
         spare = 2 + (instruction.constants if instruction else 0)
         rows = (processor.vector_registers - spare) // registers - 1
-        self.height = min(max(rows if product.blocks is None else rows // 2, 1), 8)
+        self.height = min(max(rows if product.blocks is None else rows // 2, 1), MAX_HEIGHT)
         self._columns = extent_of(product.column)
         self.panels = sizes.ceil_divide(self._columns, self.lane.width)
 
@@ -87,7 +94,11 @@ class Tiles:
             yield is_active
 
     def multiply(
-        self, pairs: Sequence[tuple[Scalar, Scalar]], ahead: Sequence[tuple[Load, int]] = ()
+        self,
+        pairs: Sequence[tuple[Scalar, Scalar]],
+        ahead: Sequence[tuple[Load, int]] = (),
+        *,
+        is_rare: bool = False,
     ) -> list[Scalar]:
         """The sum for each pair of a left and a right operand.
 
@@ -97,10 +108,10 @@ class Tiles:
         copies = _UNROLL if self.dtype in dtypes.FLOATS else _UNROLL // 2
         if unrolling(extent_of(last)) > 1:
             copies = unrolling(extent_of(last))
-        if len(pairs) < self.height - 1 and len({left for left, _ in pairs}) > 1:
-            copies = 1  # Short tiles are too rare to be worth the code.
+        if is_rare or (len(pairs) < self.height - 1 and len({left for left, _ in pairs}) > 1):
+            copies = 1  # Those, and short tiles, are not worth the code.
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
-        with self._steps(sums, copies):
+        with self.steps(sums, self._product.total.axes, copies):
             for load, length in ahead:
                 nest.prefetch(load.buffer, load.offset, length * copies)
             loaded = {
@@ -113,21 +124,22 @@ class Tiles:
         return list(sums)
 
     @contextmanager
-    def _steps(self, sums: Sequence[Variable], copies: int) -> Iterator[None]:
-        """The loops of the sum, with `copies` of the innermost one's body.
+    def steps(
+        self, sums: Sequence[Variable], axes: Sequence[Symbol], copies: int, terms: int = 1
+    ) -> Iterator[None]:
+        """The loops of a sum, with `copies` of the innermost one's body, which adds `terms` terms.
 
         A large float32 total would round most of each term away. So a long sum is cut into parts
         along one axis, and those are added up in float64.
         """
-        nest, axes = self._nest, self._product.total.axes
-
-        if self.dtype != "float32" or sizes.prove(volume(axes) <= 2 * _PART):
+        nest, longest = self._nest, _PART if terms == 1 else 2 * _PART // terms
+        if sums[0].dtype != "float32" or sizes.prove(volume(axes) * terms <= 2 * _PART):
             with self._loops(axes, 0, extent_of(axes[0]), copies):
                 yield
             return
-        cut = max(n for n in range(len(axes)) if not sizes.prove(volume(axes[n:]) <= _PART))
+        cut = max(n for n in range(len(axes)) if not sizes.prove(volume(axes[n:]) <= longest))
         extent = extent_of(axes[cut])
-        length = _PART // int(max(sizes.bounds(volume(axes[cut + 1 :]))[1], 1))
+        length = longest // int(max(sizes.bounds(volume(axes[cut + 1 :]))[1], 1))
         count = sizes.ceil_divide(extent, length)
         has_parts = volume(axes[:cut]) * count > 1
         totals = nest.scratch([len(sums), self.lane.width], "float64")

@@ -129,8 +129,9 @@ def _uncast(value: Scalar) -> Scalar:
 
 
 def _suits_tensor_cores(product: Product, gpu: Gpu) -> bool:
-    """Tensor cores round what is not stored in half precision, which the target must allow."""
-    return gpu.is_recent if _has_halves(product) else gpu.tf32 and product.total.dtype == "float32"
+    """Tensor cores round what is not stored in half precision, which the user must allow."""
+    may_round = (gpu.tf32 or product.is_roundable) and product.total.dtype == "float32"
+    return gpu.is_recent and (may_round or _has_halves(product))
 
 
 def _has_halves(product: Product) -> bool:

@@ -25,6 +25,9 @@ def spell(
             return f.convert(f"trunc {promise}", value_of(first), bits_type(node.dtype))
         case "spread_pair" if is_vector:
             return f.recut(f.convert("sext", f.recut(value_of(first), "i8"), "i16"), "i32")
+        case "add_pairs":
+            a, b = (f.recut(x, "i16") for x in f.align(*map(value_of, node.args)))
+            return f.recut(f.binary("add", a, b), "i32")
         case "table_entry" if is_vector and "avx2" in processor.features:
             table = [literal(entry) for entry in node.args[1:] if isinstance(entry, Literal)]
             return f.by_parts(width, partial(_vpermps, f, table), value_of(first))

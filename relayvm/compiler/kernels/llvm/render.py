@@ -73,6 +73,8 @@ class _Renderer:
 
     def finish(self) -> RenderedKernel:
         nest = self._nest
+        for mark in nest.lasting[:1]:
+            self._memory(mark)  # The VM clears the start of the scratch.
         if extent_of(nest.task) == 1:
             self._f.remember(nest.task, integer(0))
             self._block(nest.body)
@@ -125,7 +127,8 @@ class _Renderer:
             word = self._word(buffer)
             return f.pure(f"load ptr, {word}", "ptr", 1) if buffer.shape else word
         size = sizes.ceil_divide(buffer.size * dtypes.itemsize(buffer.dtype), 64) * 64
-        if isinstance(size, int) and self._stack_bytes + size <= _MAX_STACK_BYTES:
+        fits = isinstance(size, int) and self._stack_bytes + size <= _MAX_STACK_BYTES
+        if isinstance(size, int) and fits and buffer not in self._nest.lasting:
             self._stack_bytes += size
             return Value(f.slot("i8", count=max(size, 64)).text, "ptr")
         start, offset = (

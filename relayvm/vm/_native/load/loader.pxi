@@ -160,7 +160,7 @@ cdef bint read_head(Executable* exe, Origin* origin, RelayvmError* error) noexce
             header.version,
             <int>VERSION,
         )
-    if header.version != VERSION:
+    if header.version < 1:
         return report_damage(error, "its format version does not exist")
     if size < header.pool_offset <= header.file_size:
         return report_truncation(error, size, header.file_size)

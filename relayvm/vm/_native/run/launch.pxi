@@ -60,6 +60,7 @@ cdef Step launch_job(
             run.tasks_done = (job.first + job.tasks) % tasks
     job.scratch = NULL
     job.scratch_stride = 0
+    job.has_mark = scratch >= <int64_t>sizeof(int64_t)
     if scratch and provide_scratch(run, &job, scratch, threads) == FAILED:
         return FAILED
 

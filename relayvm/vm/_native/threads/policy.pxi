@@ -62,6 +62,7 @@ cdef int64_t run_kernel(
 ) noexcept nogil:
     """Returns how many threads the tasks were offered to."""
     if threads <= 1 or not claim_pool(machine):
+        clear_mark(job, 0)
         run_tasks(job, 0, 0, job.tasks, outcome)
         return 1
     job.shares = min(threads, job.tasks)

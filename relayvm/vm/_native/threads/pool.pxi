@@ -31,6 +31,7 @@ cdef struct Job:
     int64_t chunks
     int64_t shares
     bint is_backward  # Whether each share runs from its last task to its first.
+    bint has_mark  # Whether the scratch is at least a word long.
 
 
 cdef struct Outcome:
@@ -198,6 +199,8 @@ cdef void run_chunks(Pool* pool, int64_t thread) noexcept nogil:
         left = load_atomic(unclaimed)
         while left:
             if replace_atomic(unclaimed, left, left - 1):
+                if not finished:
+                    clear_mark(&pool.job, thread)
                 run_chunk(pool, thread, next_chunk(&pool.job, share, left))
                 finished += 1
             left = load_atomic(unclaimed)
@@ -215,6 +218,12 @@ cdef void run_chunk(Pool* pool, int64_t thread, int64_t chunk) noexcept nogil:
             pool.failed_chunk = chunk
             pool.failure = outcome
         unlock(&pool.failure_lock)
+
+
+cdef inline void clear_mark(Job* job, int64_t thread) noexcept nogil:
+    """A kernel may note in the first word of its scratch what an earlier task left there."""
+    if job.has_mark:
+        (<int64_t*>(job.scratch + thread * job.scratch_stride))[0] = 0
 
 
 cdef inline void run_tasks(

@@ -13,7 +13,7 @@ from relayvm.frontend.onnx.converters.microsoft import DOMAIN
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes.products import product
-from relayvm.frontend.recipes.quantization import rounded_in_blocks, unpacked
+from relayvm.frontend.recipes.quantization import unpacked
 from relayvm.frontend.recipes.reshaping import flat, merge_axes
 from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Constant, Expr
@@ -23,6 +23,7 @@ from relayvm.ops.elementwise import logical_and, where
 from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, size_value, widened
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.matmul import dense
+from relayvm.ops.qnn.blocks import rounded_in_blocks
 from relayvm.ops.qnn.conversions import dequantize
 from relayvm.ops.reduction import all_
 from relayvm.sizes import Size

@@ -1,0 +1,117 @@
+"""Preparing constant weights for the paired and rounded products of `kernel.shortcuts`.
+
+Pairing adds elements of a row to those of a column, so its error is in proportion to the two
+norms, where a plain sum's is in proportion to its terms' magnitudes. Those are alike if the row's
+mass is spread over many depths at which the column is not light. So each depth gets a share, and a
+row is paired only if its magnitudes, times those shares, add up to its norm.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from relayvm.ir.expr import Constant, Expr
+from relayvm.kernel import shortcuts
+from relayvm.ops.core.shapes import Array
+from relayvm.ops.shape import expand_dims
+from relayvm.ops.vm.packed import pack_panels
+from relayvm.ops.vm.shortcuts import paired_panels, rounded_panels
+
+# With less, preparing the rows costs more than it saves.
+_MIN_PAIRED_DEPTH, _MIN_PAIRED_UNITS = 64, 64
+_MIN_ROUNDED_DEPTH, _MIN_ROUNDED_UNITS = 16, 16
+
+# What a row's terms must be expected to add up to, as a share of the two norms' product.
+_MIN_MASS, _MAX_MASS = 0.1, 0.5
+_MIN_ELEMENTS = 16  # That share a row's mass, so that no one weight decides.
+# A weight is light below this share of what is usual at its depth. If a row has more mass than any
+# column's light weights could meet, the margin times that share is certain to be left.
+_LIGHT, _MARGIN = 1 / 16, 0.03
+_EXACT_BITS = 16  # Plain sums of such weights and small integers are exact.
+
+
+def in_pairs(values: Array, width: int, decoder: Expr | None = None) -> Expr | None:
+    """Panels of (inputs..., units) weights, if they are dense and even enough for pairing.
+
+    Given a `decoder` of these values, the panels are still stored as it has them.
+    """
+    matrix = values.reshape(-1, values.shape[-1])
+    if matrix.shape[0] < _MIN_PAIRED_DEPTH or matrix.shape[1] < _MIN_PAIRED_UNITS:
+        return None
+    norms = _norms(matrix)
+    if not (norms.any() and (norms < 2.0**60).all()) or _has_few_digits(matrix):
+        return None
+    with np.errstate(divide="ignore"):
+        scales = np.exp2(np.rint(np.log2(norms))).astype("float32")
+    if decoder and (scales[norms > 0] < np.finfo("float32").tiny).any():
+        return None
+    scaled = matrix / np.where(scales > 0, scales, 1)
+    shares = _shares(scaled if norms.all() else scaled[:, norms > 0])
+    if shares is None or not np.array_equal(scaled * scales, matrix):
+        return None
+    count = shortcuts.float_pairs(len(matrix))
+    signs = np.resize([1.0, -1.0], count)
+    terms = np.einsum("k,kn,kn->n", signs, scaled[:count], scaled[count : 2 * count])
+    return paired_panels(
+        _in_panels(decoder or Constant(scaled.reshape(values.shape)), width),
+        *(_in_panels(Constant(x.astype("float32")), width) for x in (scales, terms)),
+        Constant(shares.reshape(values.shape[:-1])),
+        is_scaled=decoder is None,
+    )
+
+
+def _has_few_digits(matrix: Array) -> bool:
+    """A sample is enough, since it can only err towards the plain sum."""
+    sample = matrix[:: len(matrix) // 32]
+    steps = np.ldexp(sample, _EXACT_BITS - np.frexp(abs(sample).max(0))[1])
+    return bool((steps == np.rint(steps)).all())
+
+
+def _shares(scaled: Array) -> Array | None:
+    magnitudes = abs(scaled)
+    magnitudes /= _norms(scaled).astype("float32")
+    means = magnitudes.mean(1)
+    usual = np.minimum(means, np.median(means))
+    shortfall = np.maximum(usual[:, None] - magnitudes / _LIGHT, 0, out=magnitudes)
+    least = max(_norms(shortfall).max() + _MARGIN, _MIN_ELEMENTS**0.5 * usual.max(), _MIN_MASS)
+    is_in_reach = least <= _MAX_MASS * np.linalg.norm(usual) / 0.8
+    return np.asarray(usual / least, "float32") if is_in_reach else None
+
+
+def in_16_bits(values: Array, width: int) -> Expr | None:
+    """Panels of (inputs..., units) weights, rounded, unless they are too few or not finite."""
+    matrix = values.reshape(-1, values.shape[-1])
+    depth, units = matrix.shape
+    if not _MIN_ROUNDED_DEPTH <= depth <= shortcuts.MAX_ROUNDED_DEPTH or units < _MIN_ROUNDED_UNITS:
+        return None
+    if not ((norms := _norms(matrix)) < 2.0**60).all():
+        return None
+    # Small weights are often for large features. A unit for each depth keeps the digits of both.
+    by_depth = np.sqrt(np.einsum("kn,kn->k", *[matrix / _nonzero(norms)] * 2) * depth / units)
+    balanced = matrix / _nonzero(by_depth)[:, None]
+    peaks = abs(balanced).max(0)
+    scales = np.maximum(_norms(balanced) / shortcuts.COLUMN_NORM, peaks / shortcuts.MAX_WEIGHT)
+    codes = np.rint(balanced / _nonzero(scales))
+    # Only a weight of 0 may turn an infinity into NaN.
+    codes = np.where(codes == 0, np.sign(matrix), codes).astype("int32")
+    low, high = np.split(np.pad(codes, [(0, depth % 2), (0, 0)]), 2)
+    count = shortcuts.word_pairs(len(low))
+    terms = sum(np.einsum("kn,kn->n", x[:count], x[count : 2 * count]) for x in (low, high))
+    parts = low & 0xFFFF | high << 16, scales.astype("float32"), terms
+    return rounded_panels(
+        *(_in_panels(Constant(np.asarray(x)), width) for x in parts),
+        Constant(by_depth.reshape(values.shape[:-1])),
+    )
+
+
+def _norms(matrix: Array) -> Array:
+    return np.asarray(np.sqrt(np.einsum("kn,kn->n", matrix, matrix, dtype=float)))
+
+
+def _nonzero(divisors: Array) -> Array:
+    """As float32, and never 0 or subnormal."""
+    return np.asarray(np.maximum(divisors, np.finfo("float32").tiny), "float32")
+
+
+def _in_panels(values: Expr, width: int) -> Expr:
+    return pack_panels(expand_dims(values, 0), width)
