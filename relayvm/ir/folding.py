@@ -18,8 +18,8 @@ from relayvm.ir.types import TensorType, walk_type
 # A result may have this many elements more than eight times its operands'. Anything larger, such as
 # a broadcast, is cheaper to compute in the kernel that uses it than to store.
 _MAX_GROWTH = 4096
-_DECODERS = ("qnn.dequantize", "vm.unbundle", "vm.unpack_panels", "vm.winograd_filters")
-_DECODERS += ("vm.paired_panels", "vm.rounded_panels")
+_DECODERS = {"qnn.dequantize", "vm.unbundle", "vm.unpack_panels", "vm.winograd_filters"}
+_DECODERS |= {"vm.paired_panels", "vm.rounded_panels"}
 
 
 def is_large(tensor: Expr) -> bool:

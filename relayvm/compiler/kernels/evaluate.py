@@ -224,17 +224,24 @@ class Evaluator:
             yield total, 0, extent
             return
         max_steps, parts = nest.define(max_steps), nest.variable(0, "float64", lane_of(total))
+        part = nest.variable(0, total.dtype, lane_of(total))
         with nest.loop(sizes.ceil_divide(extent, max_steps)) as number:
-            part, start = nest.variable(0, total.dtype, lane_of(total)), number * max_steps
+            start = number * max_steps
             yield part, start, nest.define(sizes.minimum(max_steps, extent - start))
-            nest.assign(parts, parts + part.astype("float64"))
-        nest.assign(total, total + parts.astype(total.dtype))
+            with nest.if_(extent > max_steps):
+                nest.assign(parts, parts + part.astype("float64"))
+                nest.assign(part, 0)
+        with nest.if_(extent > max_steps):
+            nest.assign(part, parts.astype(total.dtype))
+        nest.assign(total, total + part)
 
 
 def combine(operation: str, total: Scalar, term: Scalar) -> Scalar:
     if operation == "add" and isinstance(term, Apply) and term.operation == "multiply":
         return apply("multiply_add", *term.args, total)
-    return apply(operation, total, term)
+    # The first operand of these is tested for NaN, and the total should not wait for that.
+    is_extreme = operation in ("minimum", "maximum")
+    return apply(operation, term, total) if is_extreme else apply(operation, total, term)
 
 
 def _next_to_run(values: Sequence[Scalar]) -> Reduce | Guard | None:

@@ -6,26 +6,78 @@ or scales, so it serves however an exporter spells them.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from relayvm import sizes
-from relayvm.compiler.analysis.patterns import Attention
+from relayvm.compiler.analysis.patterns import Attention, Product
 from relayvm.compiler.analysis.space import Space, at_row, volume
-from relayvm.compiler.kernels.cpu.rows import reduce_rows
-from relayvm.compiler.kernels.cpu.shortcuts import Panels, RoundedRows, may_round
+from relayvm.compiler.kernels.cpu.rows import Band, reduce_rows
+from relayvm.compiler.kernels.cpu.shortcuts import GROUP, RoundedRows, may_round
 from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.tiles import Tiles
 from relayvm.compiler.kernels.evaluate import Evaluator, vector_steps
 from relayvm.kernel import traversal
 from relayvm.kernel.dots import DOT2_INT16
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, extent_of, guard
+from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, extent_of, flat_index, guard
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
-_ROWS_PER_TASK = 768  # Enough to make up for packing the keys and values.
-_TILES_PER_BLOCK = 8
+_ROWS_PER_TASK = 384
+_TILES_PER_BLOCK = 4
+_SCORES_PER_BAND = 2048  # They stay in the first-level cache from pass to pass.
 _FEW_ROWS = 3  # Up to this many, as when decoding, packing costs more than it saves.
+
+
+class _Half:
+    """One of the two products, whose right operand a thread packs once for each batch."""
+
+    def __init__(
+        self, nest: NestBuilder, product: Product, processor: Processor, *, is_rounded: bool
+    ) -> None:
+        self._nest = nest
+        self.tiles = tiles = Tiles(nest, product, processor, None, DOT2_INT16 if is_rounded else None)
+        self.block = _TILES_PER_BLOCK * tiles.height
+        self._panels = tiles.new_panels(tiles.panels, is_lasting=True)
+        self.results = nest.scratch([self.block, tiles.panels * tiles.lane.width], tiles.dtype)
+        self.rounded = RoundedRows(nest, product, tiles, processor, self.block) if is_rounded else None
+
+    def pack(self, batch: dict[Symbol, Size]) -> None:
+        with self._nest.loop(self.tiles.panels) as panel:
+            self.tiles.pack(self._panels, panel, panel, batch)
+        if self.rounded:
+            self._words = self.rounded.round_panels(self._panels, self.tiles.panels)
+
+    def multiply(self, count: Size, rows: Buffer, depth: Symbol) -> None:
+        """Only whole tiles are computed. The slots that fill out the last one may hold anything."""
+        tiles = self.tiles
+        with self._nest.loops([tiles.panels, sizes.ceil_divide(count, tiles.height)]) as (panel, n):
+            slots = [n * tiles.height + row for row in range(tiles.height)]
+            if self.rounded:
+                sums = self.rounded.sums([(slot, self._words.columns(panel)) for slot in slots])
+            else:
+                right = tiles.packed(self._panels, panel)
+                sums = tiles.multiply([(rows[slot, depth], right) for slot in slots])
+            for slot, total in zip(slots, sums, strict=True):
+                self._store(slot, panel, total)
+
+    def unsuited(self, count: Size) -> Iterator[Size]:
+        """Yields, if the product is rounded, the slot of each row that needs the plain sum."""
+        if self.rounded:
+            with (
+                self._nest.loop(count) as slot,
+                self._nest.if_(~(self._words.is_sound & self.rounded.suits(slot))),
+            ):
+                yield slot
+
+    def multiply_plainly(self, slot: Size, left: Scalar) -> None:
+        with self._nest.loop(self.tiles.panels) as panel:
+            pair = left, self.tiles.packed(self._panels, panel)
+            self._store(slot, panel, *self.tiles.multiply([pair], is_rare=True))
+
+    def _store(self, slot: Size, panel: Size, total: Scalar) -> None:
+        lane = self.tiles.lane
+        self._nest.store(self.results, (slot, panel * lane.width + lane), total)
 
 
 class AttentionSchedule:
@@ -35,20 +87,12 @@ class AttentionSchedule:
         self._nest, self._space, self._found = nest, space, found
         self._evaluator = Evaluator(nest, processor)
         products = found.scores, found.mix.product
-        dot = DOT2_INT16 if all(may_round(each, processor) for each in products) else None
-        self._score_tiles, self._mix_tiles = (
-            Tiles(nest, x, processor, None, dot) for x in products
-        )
+        is_rounded = all(may_round(each, processor) for each in products)
+        self._score, self._mix = (_Half(nest, x, processor, is_rounded=is_rounded) for x in products)
+        self._scores = self._score.results
         self._key, (self._depth,) = found.scores.column, found.scores.total.axes
-        self._block = _TILES_PER_BLOCK * self._score_tiles.height
         self._batch: dict[Symbol, Size] = {}
-        width = self._score_tiles.panels * self._score_tiles.lane.width
-        self._scores = nest.scratch([self._block, width], self._score_tiles.dtype)
         self.tasks = self._choose_tasks()
-        self._rounded = dot and (
-            RoundedRows(nest, found.scores, self._score_tiles, processor, self._block),
-            RoundedRows(nest, found.mix.product, self._mix_tiles, processor, self._block),
-        )
 
     def _choose_tasks(self) -> Tasks:
         found, rows = self._found, volume(self._found.rows)
@@ -61,7 +105,7 @@ class AttentionSchedule:
     def emit(self, index: Sequence[Size]) -> None:
         nest, found, rows = self._nest, self._found, volume(self._found.rows)
         *batch, part = map(nest.define, index, self.tasks.counts)
-        parts = self.tasks.counts[-1]
+        *batches, parts = self.tasks.counts
         self._batch = dict(zip(found.batch, batch, strict=True))
         first = nest.define(sizes.floor_divide(part * rows, parts))
         end = nest.define(sizes.floor_divide((part + 1) * rows, parts))
@@ -70,17 +114,23 @@ class AttentionSchedule:
                 self._one_row(row)
         if sizes.prove(rows > _FEW_ROWS) is not False:
             with nest.if_(rows > _FEW_ROWS):
-                self._many_rows(first, end)
+                with nest.once_for(flat_index(batch, batches)):
+                    self._score.pack(self._batch)
+                    self._mix.pack(self._batch)
+                size = self._score.block
+                with nest.loop(sizes.ceil_divide(end - first, size)) as block:
+                    start = nest.define(first + block * size)
+                    self._block(start, nest.define(sizes.minimum(end - start, size)))
 
     def _at(self, value: Scalar, row: Size) -> Scalar:
         return traversal.substitute(value, self._batch | at_row(self._found.rows, row, value))
 
     def _one_row(self, row: Size) -> None:
-        nest, found, tiles = self._nest, self._found, self._mix_tiles
+        nest, found, tiles = self._nest, self._found, self._mix.tiles
         with nest.loop(extent_of(self._key), index=self._key):
             (score,) = self._evaluator.evaluate([self._at(found.scores.total, row)])
             nest.store(self._scores, (0, self._key), score.astype(self._scores.dtype))
-        self._normalize(0, row)
+        self._store_weights(0, self._weight(0, row))
         total, weight = found.mix.product.total, self._scores[0, self._key]
         mixed = Reduce(
             "add", total.axes, weight.astype(total.dtype) * found.mix.product.right, total.dtype
@@ -94,126 +144,66 @@ class AttentionSchedule:
             for position in vector_steps(nest, Lane(2 * tiles.lane.width), 0, extent_of(column)):
                 self._evaluator.store(space.substitute({column: position}))
 
-    def _many_rows(self, first: Size, end: Size) -> None:
-        nest = self._nest
-        keys, values = self._pack(self._score_tiles), self._pack(self._mix_tiles)
-        if self._rounded:
-            queries, weights = self._rounded
-            rounded_keys = queries.round_panels(keys, self._score_tiles.panels)
-            rounded_values = weights.round_panels(values, self._mix_tiles.panels)
-        with nest.loop(sizes.ceil_divide(end - first, self._block)) as block:
-            start = nest.define(first + block * self._block)
-            count = nest.define(sizes.minimum(end - start, self._block))
-            if self._rounded:
-                self._rounded_score(queries, keys, rounded_keys, start, count)
-                weights.prepare(count, lambda slot: self._weight(slot, start + slot))
-                self._rounded_mix(weights, values, rounded_values, start, count)
-            else:
-                self._score(keys, start, count)
-                with nest.loop(count) as row:
-                    self._normalize(row, start + row)
-                self._mix(values, start, count)
+    def _block(self, start: Size, count: Size) -> None:
+        nest, mix, lane = self._nest, self._mix, self._mix.tiles.lane
+        self._make_scores(start, count)
+        fitting = _SCORES_PER_BAND // sizes.maximum(extent_of(self._key), 1)
+        height = nest.define(sizes.maximum(sizes.minimum(fitting, GROUP), 1))
+        with nest.loop(sizes.ceil_divide(count, height)) as number:
+            top = nest.define(number * height)
+            band = Band(Symbol("row"), nest.define(sizes.minimum(height, count - top)), GROUP)
+            self._make_weights(band, top, start)
+        mix.multiply(count, self._scores, self._key)
+        for slot in mix.unsuited(count):
+            self._store_weights(slot, self._weight(slot, start + slot))
+            mix.multiply_plainly(slot, self._scores[slot, self._key])
+        with nest.loops([count, mix.tiles.panels]) as (slot, panel):
+            totals = {start + slot: mix.results[slot, panel * lane.width + lane]}
+            mix.tiles.finish(self._space, totals, self._found.rows, panel, self._batch)
 
-    def _rounded_score(
-        self, queries: RoundedRows, keys: Buffer, rounded: Panels, start: Size, count: Size
-    ) -> None:
-        """Only whole tiles are computed. The slots that fill out the last one hold anything."""
-        nest, tiles, left = self._nest, self._score_tiles, self._found.scores.left
+    def _make_scores(self, start: Size, count: Size) -> None:
+        nest, score, depth = self._nest, self._score, self._depth
+        queries, tiles = nest.scratch([score.block, extent_of(depth)], self._scores.dtype), score.tiles
 
-        def store(slot: Size, panel: Size, total: Scalar) -> None:
-            nest.store(self._scores, (slot, panel * tiles.lane.width + tiles.lane), total)
+        def query(slot: Size) -> Scalar:
+            return self._at(self._found.scores.left, start + slot).astype(tiles.dtype)
 
-        queries.prepare(count, lambda slot: self._at(left, start + slot))
-        with nest.loops([tiles.panels, sizes.ceil_divide(count, tiles.height)]) as (panel, tile):
-            slots = [tile * tiles.height + row for row in range(tiles.height)]
-            sums = queries.sums([(slot, rounded.columns(panel)) for slot in slots])
-            for slot, total in zip(slots, sums, strict=True):
-                store(slot, panel, total)
-        with (
-            nest.loop(count) as slot,
-            nest.if_(~(rounded.is_sound & queries.suits(slot))),
-            nest.loop(tiles.panels) as panel,
-        ):
-            pair = self._at(left, start + slot), tiles.packed(keys, panel)
-            store(slot, panel, *tiles.multiply([pair], is_rare=True))
+        if score.rounded:
+            score.rounded.prepare(count, query)
+        else:
+            # Zeros fill out the last tile, since subnormal numbers could be slow.
+            with nest.loop(sizes.ceil_divide(count, tiles.height) * tiles.height) as slot:
+                value = guard(slot < count, query(slot), 0)
+                for step in vector_steps(nest, tiles.lane, 0, extent_of(depth)):
+                    nest.store(queries, (slot, step), traversal.substitute(value, {depth: step}))
+        score.multiply(count, queries, depth)
+        for slot in score.unsuited(count):
+            score.multiply_plainly(slot, query(slot))
 
-    def _rounded_mix(
-        self, weights: RoundedRows, values: Buffer, rounded: Panels, start: Size, count: Size
-    ) -> None:
-        nest, tiles = self._nest, self._mix_tiles
-        kept = nest.scratch([self._block, tiles.panels * tiles.lane.width], tiles.dtype)
-        with nest.loops([tiles.panels, sizes.ceil_divide(count, tiles.height)]) as (panel, tile):
-            slots = [tile * tiles.height + row for row in range(tiles.height)]
-            sums = weights.sums([(slot, rounded.columns(panel)) for slot in slots])
-            for slot, total in zip(slots, sums, strict=True):
-                nest.store(kept, (slot, panel * tiles.lane.width + tiles.lane), total)
-        with nest.loop(count) as slot:
-            with nest.if_(~(rounded.is_sound & weights.suits(slot))):
-                self._normalize(slot, start + slot)
-                with nest.loop(tiles.panels) as panel:
-                    pair = self._scores[slot, self._key], tiles.packed(values, panel)
-                    (total,) = tiles.multiply([pair], is_rare=True)
-                    nest.store(kept, (slot, panel * tiles.lane.width + tiles.lane), total)
-            with nest.loop(tiles.panels) as panel:
-                totals = {start + slot: kept[slot, panel * tiles.lane.width + tiles.lane]}
-                tiles.finish(self._space, totals, self._found.rows, panel, self._batch)
+    def _make_weights(self, band: Band, top: Size, start: Size) -> None:
+        weight = self._weight(top + band.row, start + top + band.row, band)
 
-    def _pack(self, tiles: Tiles) -> Buffer:
-        panels = tiles.new_panels(tiles.panels)
-        with self._nest.loop(tiles.panels) as panel:
-            tiles.pack(panels, panel, panel, self._batch)
-        return panels
+        def weight_of(slot: Size) -> Scalar:
+            value = traversal.substitute(weight, {band.row: slot - top})
+            return self._evaluator.hoist([value], [self._key])[0]
 
-    def _score(self, keys: Buffer, start: Size, count: Size) -> None:
-        """Only whole tiles are computed. The rows that fill out the last one are zeros."""
-        nest, tiles, depth = self._nest, self._score_tiles, self._depth
-        queries = nest.scratch([self._block, extent_of(depth)], tiles.dtype)
-        whole = nest.define(sizes.ceil_divide(count, tiles.height))
-        with nest.loop(whole * tiles.height) as row:
-            query = guard(
-                row < count, self._at(self._found.scores.left, start + row).astype(tiles.dtype), 0
-            )
-            for position in vector_steps(nest, tiles.lane, 0, extent_of(depth)):
-                nest.store(queries, (row, position), traversal.substitute(query, {depth: position}))
-        with nest.loop(tiles.panels) as panel, nest.loop(whole) as tile:
-            rows = [tile * tiles.height + row for row in range(tiles.height)]
-            sums = tiles.multiply(
-                [(queries[row, depth], tiles.packed(keys, panel)) for row in rows]
-            )
-            for slot, total in zip(rows, sums, strict=True):
-                nest.store(self._scores, (slot, panel * tiles.lane.width + tiles.lane), total)
+        if self._mix.rounded:
+            self._mix.rounded.prepare_group(top, band.count, weight_of)
+        else:
+            with self._nest.loop(band.count) as row:
+                self._store_weights(top + row, weight_of(top + row))
 
-    def _weight(self, slot: Size, row: Size) -> Scalar:
-        """Run the passes along one row of scores. Returns what is left to do for each key."""
+    def _weight(self, slot: Size, row: Size, band: Band | None = None) -> Scalar:
+        """Run the passes along the scores. Returns what is left to do for each key."""
         key, total = self._key, self._found.scores.total
         weights = traversal.replace(
             self._found.weights, {total: self._scores[slot, key].astype(total.dtype)}
         )
-        (weight,) = self._evaluator.hoist(
-            reduce_rows(self._evaluator, [self._at(weights, row)], key), [key]
-        )
-        return weight
+        (weight,) = reduce_rows(self._evaluator, [self._at(weights, row)], key, band=band)
+        return weight if band else self._evaluator.hoist([weight], [key])[0]
 
-    def _normalize(self, slot: Size, row: Size) -> None:
-        """Turn one row of scores into weights, in place."""
-        key, weight = self._key, self._weight(slot, row)
-        for position in vector_steps(self._nest, self._score_tiles.lane, 0, extent_of(key)):
-            value = traversal.substitute(weight, {key: position})
+    def _store_weights(self, slot: Size, weight: Scalar) -> None:
+        """They take the place of the scores."""
+        for position in vector_steps(self._nest, self._score.tiles.lane, 0, extent_of(self._key)):
+            value = traversal.substitute(weight, {self._key: position})
             self._nest.store(self._scores, (slot, position), value.astype(self._scores.dtype))
-
-    def _mix(self, values: Buffer, start: Size, count: Size) -> None:
-        nest, tiles = self._nest, self._mix_tiles
-        kept = nest.scratch([tiles.height, tiles.lane.width], tiles.dtype)
-        with (
-            nest.loop(tiles.panels) as panel,
-            nest.loop(sizes.ceil_divide(count, tiles.height)) as tile,
-        ):
-            top = tile * tiles.height
-            pairs = [
-                (self._scores[top + row, self._key], tiles.packed(values, panel))
-                for row in range(tiles.height)
-            ]
-            tiles.keep(tiles.multiply(pairs), kept)
-            with nest.loop(nest.define(sizes.minimum(tiles.height, count - top))) as row:
-                totals = {start + top + row: kept[row, tiles.lane]}
-                tiles.finish(self._space, totals, self._found.rows, panel, self._batch)

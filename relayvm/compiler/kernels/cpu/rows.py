@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.patterns import on_one_axis
@@ -10,14 +12,27 @@ from relayvm.compiler.analysis.space import Space, direct_loads, reductions_in, 
 from relayvm.compiler.kernels.evaluate import Evaluator, cost_of
 from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Guard, Load, Reduce, Scalar, extent_of
-from relayvm.sizes import Symbol
+from relayvm.sizes import Size, Symbol
 
 # Anything that takes this many instructions is cheaper to store and load than to compute again.
 _WORTH_KEEPING = 4
+_LINE = 16
+
+
+class Band(NamedTuple):
+    """Short rows that take each pass together, so that none waits for its own totals."""
+
+    row: Symbol
+    count: Size
+    capacity: int
 
 
 def reduce_rows(
-    evaluator: Evaluator, values: Sequence[Scalar], axis: Symbol, ahead: Sequence[Load] = ()
+    evaluator: Evaluator,
+    values: Sequence[Scalar],
+    axis: Symbol,
+    ahead: Sequence[Load] = (),
+    band: Band | None = None,
 ) -> list[Scalar]:
     """Run the reductions that cover the row of `axis`. Returns the values without them.
 
@@ -25,17 +40,24 @@ def reduce_rows(
     """
     if any(isinstance(node, Guard) and reductions_in(node) for node in traversal.walk(*values)):
         return list(values)
-    values = on_one_axis(values, axis)
+    nest, values = evaluator.nest, on_one_axis(values, axis)
+    row, rows = (band.row, band.capacity) if band else (0, 1)
     while passes := [node for node in reductions_in(*values) if node.axes == (axis,)]:
         kept: list[tuple[Load, Scalar]] = []
         replacements: dict[Scalar, Scalar] = {}
         for shared in _shared_with_later_passes(passes[0], values, axis):
-            place = Load(evaluator.nest.scratch([extent_of(axis)], shared.dtype), axis)
+            length = sizes.ceil_divide(extent_of(axis), _LINE) * _LINE
+            place = Load(nest.scratch([rows, length], shared.dtype), row * length + axis)
             kept.append((place, shared))
             replacements[shared] = place
-        replacements[passes[0]] = evaluator.reduce(
-            passes[0], kept, ahead if len(passes) == 1 else ()
-        )
+        with nest.loop(band.count, index=band.row) if band else nullcontext():
+            total = evaluator.reduce(passes[0], kept, ahead if len(passes) == 1 else ())
+            if band:
+                # Storing half precision would round it.
+                held = total.astype("float32") if total.dtype in dtypes.HALVES else total
+                nest.store(totals := nest.scratch([rows], held.dtype), row, held)
+                total = totals[row].astype(total.dtype)
+        replacements[passes[0]] = total
         values = [traversal.replace(value, replacements) for value in values]
     return values
 

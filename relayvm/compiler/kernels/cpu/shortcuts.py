@@ -41,7 +41,7 @@ from relayvm.kernel.scalar import (
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
-_GROUP = 16  # Each pass takes so many rows, so that their latencies overlap.
+GROUP = 16  # Each pass takes so many rows, so that their latencies overlap.
 _LINE = 16  # Rows are this much further apart than they must be, lest they share the cache's sets.
 _MIN_SQUARES = 2.0**-100  # A smaller sum of squares has lost digits.
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in a float's low bits.
@@ -92,7 +92,7 @@ class PreparedRows(ABC):
         self._vector, self._depth = Lane(processor.vector_bytes // 4), volume(product.total.axes)
         self._words = sizes.ceil_divide(self._depth, self._depths_per_word)
         self._rows = nest.lasting([capacity, _whole_lines(self._words) + _LINE], self.dtype)
-        self._scales = nest.lasting([_whole_lines(capacity)], "float32")
+        self._scales = nest.lasting([capacity + GROUP], "float32")
         self._terms = nest.lasting([capacity], self.dtype)
         self._pairs = self._count_pairs()
 
@@ -119,23 +119,26 @@ class PreparedRows(ABC):
         return None
 
     def prepare(self, count: Size, left_of: Callable[[Size], Scalar]) -> None:
-        nest, lane = self._nest, self._vector
-        inverses = nest.scratch([_GROUP], "float32")
-        with nest.loop(sizes.ceil_divide(count, _GROUP)) as group:
-            first, size = group * _GROUP, nest.define(sizes.minimum(_GROUP, count - group * _GROUP))
-            with nest.loop(size) as place:
-                squares = self._gather(first + place, place, left_of(first + place))
-                nest.store(self._scales, first + place, squares)
-            for place in vector_steps(nest, lane, 0, _GROUP):
-                squares = nest.let(self._scales[first + place])
-                scale = nest.let(select(equal(squares, 0), 0, self._scale(squares)))
-                nest.store(self._scales, first + place, select(squares < math.inf, scale, math.nan))
-                nest.store(inverses, place, select(equal(squares, 0), 0, 1 / scale))
-            with nest.loop(size) as place:
-                self._encode(first + place, place, nest.let(inverses[place]))
-            if self._pairs != 0:
-                with nest.loop(size) as place:
-                    self._store_term(first + place)
+        with self._nest.loop(sizes.ceil_divide(count, GROUP)) as group:
+            size = self._nest.define(sizes.minimum(GROUP, count - group * GROUP))
+            self.prepare_group(group * GROUP, size, left_of)
+
+    def prepare_group(self, first: Size, count: Size, left_of: Callable[[Size], Scalar]) -> None:
+        """At most `GROUP` slots. This spoils the later ones."""
+        nest, inverses = self._nest, self._nest.scratch([GROUP], "float32")
+        with nest.loop(count) as place:
+            squares = self._gather(first + place, place, left_of(first + place))
+            nest.store(self._scales, first + place, squares)
+        for places in vector_steps(nest, self._vector, 0, GROUP):
+            squares = nest.let(self._scales[first + places])
+            scale = nest.let(select(equal(squares, 0), 0, self._scale(squares)))
+            nest.store(self._scales, first + places, select(squares < math.inf, scale, math.nan))
+            nest.store(inverses, places, select(equal(squares, 0), 0, 1 / scale))
+        with nest.loop(count) as place:
+            self._encode(first + place, place, nest.let(inverses[place]))
+        if self._pairs != 0:
+            with nest.loop(count) as place:
+                self._store_term(first + place)
 
     def _copy(
         self, row: Load, value: Scalar, *terms: Callable[[Scalar, dict[Symbol, Size]], Scalar]
@@ -143,7 +146,8 @@ class PreparedRows(ABC):
         """Store `value` for each depth. Returns the sum of squares, and that of each of `terms`."""
         nest, given = self._nest, self._product.total.axes
         (*outer, inner), merged = merge_axes(given, traversal.index_expressions(value))
-        length, lane = extent_of(inner), self._vector
+        length = extent_of(inner)
+        lane = self._vector if isinstance(length, int) else Lane(2 * self._vector.width)
         while lane.width < 4 * self._vector.width and sizes.prove(length < 4 * lane.width) is False:
             lane = Lane(2 * lane.width)  # One sum would wait for its own additions.
         sums = [nest.variable(0, "float32", lane) for _ in range(1 + len(terms))]
@@ -155,14 +159,14 @@ class PreparedRows(ABC):
                 nest.store_flat(row.buffer, row.offset + step, x)
                 for total, term in zip(sums, [x * x, *(f(x, at) for f in terms)], strict=True):
                     nest.assign(total, combine("add", total, term))
-        first, *others = (nest.let(Reduce("add", (lane,), total, "float32")) for total in sums)
+        first, *others = (nest.let(Reduce("add", (lane,), each, "float32")) for each in sums)
         squares = nest.variable(first)
         with nest.if_(first < _MIN_SQUARES):  # Only zeros are allowed to come to so little.
             found = nest.variable(0, "float32", self._vector)
             for step in vector_steps(nest, self._vector, 0, self._depth):
                 nest.assign(found, found + abs(Load(row.buffer, row.offset + step)))
-            total = Reduce("add", (self._vector,), found, "float32")
-            nest.assign(squares, select(equal(total, 0), total, math.nan))
+            mass = Reduce("add", (self._vector,), found, "float32")
+            nest.assign(squares, select(equal(mass, 0), mass, math.nan))
         return [nest.let(squares), *others]
 
     def _store_term(self, slot: Size) -> None:
@@ -295,7 +299,7 @@ class RoundedRows(PreparedRows):
 
     @cached_property
     def _floats(self) -> Buffer:
-        return self._nest.scratch([_GROUP, _whole_lines(2 * self._words) + _LINE], "float32")
+        return self._nest.scratch([GROUP, _whole_lines(2 * self._words) + _LINE], "float32")
 
     def _count_pairs(self) -> Size:
         tiles = self._tiles
@@ -330,11 +334,11 @@ class RoundedRows(PreparedRows):
     def round_panels(self, panels: Buffer, count: Size) -> Panels:
         """Round the first `count` packed panels."""
         nest, lane, depth, half = self._nest, self._tiles.lane, self._depth, self._words
-        words = nest.scratch([panels.shape[0], half, lane.width], "int32")
+        words = nest.lasting([panels.shape[0], half, lane.width], "int32")
         scales, terms = (
-            nest.scratch([panels.shape[0], lane.width], x) for x in ("float32", "int32")
+            nest.lasting([panels.shape[0], lane.width], x) for x in ("float32", "int32")
         )
-        is_sound = nest.variable(1, "bool")
+        nest.store(is_sound := nest.lasting([1], "bool"), 0, 1)
         with nest.loop(count) as panel:
 
             def element(step: Size) -> Scalar:
@@ -347,7 +351,7 @@ class RoundedRows(PreparedRows):
                 nest.assign(peak, select(peak < abs(x), abs(x), peak))
             is_zero = equal(peak + squares, 0)
             with nest.if_(~(is_zero | ((squares >= _MIN_SQUARES) & (squares < math.inf)))):
-                nest.assign(is_sound, 0)
+                nest.store(is_sound, 0, 0)
             limits = sqrt(squares) / shortcuts.COLUMN_NORM, peak / shortcuts.MAX_WEIGHT
             nest.store(scales, (panel, lane), scale := nest.let(maximum(*limits)))
             inverse = nest.let(select(equal(scale, 0), 0, 1 / scale))
@@ -364,7 +368,7 @@ class RoundedRows(PreparedRows):
             first = Load(words, words.offset((slot, 0, lane)))
             return Columns(first, scales[slot, lane], terms[slot, lane])
 
-        return Panels(columns, nest.let(is_sound))
+        return Panels(columns, is_sound[0])
 
 
 def _rounded_word(low: Scalar, high: Scalar, factor: Scalar) -> Scalar:

@@ -55,9 +55,9 @@ class Tiles:
         column = panel * self.lane.width + self.lane
         return traversal.substitute(self._product.right, {**at, self._product.column: column})
 
-    def new_panels(self, count: Size) -> Buffer:
-        depths = map(extent_of, self._product.total.axes)
-        return self._nest.scratch([count, *depths, self.lane.width], self.dtype)
+    def new_panels(self, count: Size, *, is_lasting: bool = False) -> Buffer:
+        shape = [count, *map(extent_of, self._product.total.axes), self.lane.width]
+        return (self._nest.lasting if is_lasting else self._nest.scratch)(shape, self.dtype)
 
     def decode(self, panels: Buffer, slot: Size, right: Scalar, ahead: Load) -> None:
         """Store a panel of narrow weights in full, and prefetch one element of `ahead` a step."""
