@@ -13,7 +13,7 @@ they do not pile up on data of one sign.
 
 *Rounded* products scale each row and column to a fixed Euclidean norm, and round them to int16. No
 sum can then leave int32. A word holds an element from each half of the depth. Words can be paired
-too, exactly, and that is fastest with four parts.
+too, and then nothing is lost, so their signs need not alternate.
 """
 
 from __future__ import annotations
@@ -29,16 +29,17 @@ PAIRED, ROUNDED, ROUNDABLE = "paired", "rounded", "roundable"
 ROW_NORM, COLUMN_NORM, MAX_WEIGHT = 24_000, 88_000, 8_700
 MAX_ROUNDED_DEPTH = 1 << 16  # The error grows with the square root of the depth.
 MIN_ROWS_TO_PAIR = 6
+PARTS = 3
 
 _Count = TypeVar("_Count", int, Size)
 
 
 def float_pairs(depth: _Count) -> _Count:
-    return depth // 6 * 2
+    return depth // (2 * PARTS) * 2
 
 
 def word_pairs(words: _Count) -> _Count:
-    return words // 4
+    return words // PARTS
 
 
 class Shortcut(NamedTuple):

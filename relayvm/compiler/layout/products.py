@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from relayvm import dtypes, sizes
 from relayvm.compiler.layout.blocks import product_by_blocks
 from relayvm.compiler.layout.packing import (
@@ -17,13 +19,13 @@ from relayvm.compiler.layout.packing import (
     product_of_variables,
 )
 from relayvm.compiler.layout.shortcuts import in_16_bits, in_pairs
-from relayvm.compiler.layout.winograd import winograd_convolution
-from relayvm.compiler.passes.rounding import BLOCK_SIZES
+from relayvm.compiler.layout.winograd import beats_int16, winograd_convolution
+from relayvm.compiler.passes.rounding import BLOCK_SIZES, by_channel
 from relayvm.compiler.passes.simplify import producer
 from relayvm.compiler.passes.uses import table_shapes
 from relayvm.compiler.passes.weights import Coded
 from relayvm.ir.expr import Call, Constant, Expr, Function
-from relayvm.ir.folding import fold
+from relayvm.ir.folding import fold, is_large
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import post_order
 from relayvm.kernel.shortcuts import MIN_ROWS_TO_PAIR
@@ -38,6 +40,7 @@ from relayvm.target import Processor
 
 # A lone filter over fewer channels fills no vector, and is faster in a panel that is nearly empty.
 _MIN_VECTOR_CHANNELS = 16
+_MIN_PAIRED_TAP = 1024
 
 _Stored: TypeAlias = Constant | Coded | None
 
@@ -87,11 +90,11 @@ class ProductChooser(Rewriter):
             plain = Call(call.op, [data, weight], {**attrs, **layouts})
             return depthwise_by_dots(data, weight, attrs, processor) or plain
         result = None
-        if stored and bits == 32:
-            size = tuple(call.shape[out_layout.index(letter)] for letter in letters)
-            keeps_size = self._is_quantised
+        size = tuple(call.shape[out_layout.index(letter)] for letter in letters)
+        if stored and (bits == 32 or beats_int16(weight, size)):
+            narrow = stored if bits == 32 else _in_two_bytes(stored)
             result = winograd_convolution(
-                data, stored, attrs, size, processor, keeps_size=keeps_size
+                data, narrow, attrs, size, processor, keeps_size=self._is_quantised
             )
         elif isinstance(stored, Coded) and bits == 8 and _is_pointwise(call, weight):
             matrix = stored.mapped(lambda x: x.reshape(x.shape[-2:]), stored.axis - len(letters))
@@ -124,13 +127,19 @@ class ProductChooser(Rewriter):
         is_float = call.dtype == "float32" and weight.dtype in ("float32", *dtypes.HALVES)
         if not (is_float and stored and call.attrs.get("groups", 1) == 1):
             return Way(None, bits < 32)
+        if not is_large(weight):
+            return PLAIN
         width, kind = panel_width(weight, self._processor), _codes(stored).dtype.name
         if bits < 32:
             if kind not in ("float32", *dtypes.HALVES):
                 return Way(None, True)  # They stay as small as they are, and each run rounds them.
             return Way(in_16_bits(_values(stored), width))
         has_few_rows = sizes.prove(sizes.product(call.shape) < MIN_ROWS_TO_PAIR * weight.shape[-1])
-        if has_few_rows or not self._processor.has_spare_adders:
+        # Windows of so few channels are slow to copy.
+        is_stem = weight.rank > 2 and sizes.prove(
+            weight.shape[-2] * weight.shape[-1] < _MIN_PAIRED_TAP
+        )
+        if has_few_rows or is_stem or not self._processor.has_spare_adders:
             return PLAIN
         # A table that is tied to these weights must still find them as they were.
         keeps_form = kind != "float32" or weight.shape[::-1] in self._tables
@@ -147,6 +156,12 @@ def _values(stored: Constant | Coded) -> Array:
     return (
         stored.values() if isinstance(stored, Coded) else stored.data.astype("float32", copy=False)
     )
+
+
+def _in_two_bytes(stored: Constant | Coded) -> Constant | Coded:
+    values = _codes(stored)
+    is_wide = values.dtype == "float32" and np.isfinite(values).all()
+    return by_channel(_values(stored), values.ndim - 1) if is_wide else stored
 
 
 def _is_pointwise(convolution: Call, weight: Expr) -> bool:

@@ -6,6 +6,8 @@ convolved directly.
 
 from __future__ import annotations
 
+import math
+
 from relayvm import dtypes, sizes
 from relayvm.compiler.layout.packing import in_panels
 from relayvm.compiler.passes.weights import Coded
@@ -36,9 +38,22 @@ from relayvm.target import Processor
 
 # With fewer channels, Winograd's transforms cost more than it saves.
 _MIN_WINOGRAD_CHANNELS = 32
-# Tiles of 4 make the filters four times as large. Filters above this size belong to images so
-# small that reading them would be the main cost, and get tiles of 2.
-_MAX_CHANNEL_PAIRS_FOR_LARGE_TILES = 256 * 256
+# Tiles of 4 make the filters four times as large. With fewer of those tiles in an image, reading
+# the filters would be the main cost, and tiles of 2 are faster.
+_MIN_LARGE_TILES = 16
+_MIN_TILES_OVER_INT16 = 100  # From here on the method is faster than a direct product in int16.
+# A side that only a run will know is guessed from the channels, as an image network trades them.
+_SIDE_TIMES_CHANNELS = 56 * 64
+
+
+def _large_tiles(weight: Expr, size: tuple[Size, ...]) -> int:
+    channels = math.sqrt(max(math.prod(weight.tensor_type.concrete_shape[-2:]), 1))
+    sides = (x if isinstance(x, int) else _SIDE_TIMES_CHANNELS / channels for x in size)
+    return math.prod(math.ceil(side / 4) for side in sides)
+
+
+def beats_int16(weight: Expr, size: tuple[Size, ...]) -> bool:
+    return weight.shape[:-2] == (3, 3) and _large_tiles(weight, size) >= _MIN_TILES_OVER_INT16
 
 
 def winograd_convolution(
@@ -63,7 +78,7 @@ def winograd_convolution(
     is_dense = all(window.stride == window.dilation == 1 for window in windows)
     if not (is_plain and is_dense and min(inputs, outputs) >= _MIN_WINOGRAD_CHANNELS):
         return None
-    tile = 4 if inputs * outputs <= _MAX_CHANNEL_PAIRS_FOR_LARGE_TILES else 2
+    tile = 4 if _large_tiles(weight, size) >= _MIN_LARGE_TILES else 2
     # Narrow weights stay so, and each task transforms its own. Small tiles would not repay that.
     is_narrow = keeps_size or isinstance(stored, Coded) or stored.dtype != "float32"
     if is_narrow and tile == 2:

@@ -12,7 +12,7 @@ from relayvm import sizes
 from relayvm.compiler.analysis.patterns import Attention, Product
 from relayvm.compiler.analysis.space import Space, at_row, volume
 from relayvm.compiler.kernels.cpu.rows import Band, reduce_rows
-from relayvm.compiler.kernels.cpu.shortcuts import GROUP, RoundedRows, may_round
+from relayvm.compiler.kernels.cpu.shortcuts import GROUP, RoundedRows, group_size, may_round
 from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.tiles import Tiles
 from relayvm.compiler.kernels.evaluate import Evaluator, vector_steps
@@ -25,7 +25,6 @@ from relayvm.target import Processor
 
 _ROWS_PER_TASK = 384
 _TILES_PER_BLOCK = 4
-_SCORES_PER_BAND = 2048  # They stay in the first-level cache from pass to pass.
 _FEW_ROWS = 3  # Up to this many, as when decoding, packing costs more than it saves.
 
 
@@ -36,11 +35,15 @@ class _Half:
         self, nest: NestBuilder, product: Product, processor: Processor, *, is_rounded: bool
     ) -> None:
         self._nest = nest
-        self.tiles = tiles = Tiles(nest, product, processor, None, DOT2_INT16 if is_rounded else None)
+        self.tiles = tiles = Tiles(
+            nest, product, processor, None, DOT2_INT16 if is_rounded else None
+        )
         self.block = _TILES_PER_BLOCK * tiles.height
         self._panels = tiles.new_panels(tiles.panels, is_lasting=True)
         self.results = nest.scratch([self.block, tiles.panels * tiles.lane.width], tiles.dtype)
-        self.rounded = RoundedRows(nest, product, tiles, processor, self.block) if is_rounded else None
+        self.rounded = (
+            RoundedRows(nest, product, tiles, processor, self.block) if is_rounded else None
+        )
 
     def pack(self, batch: dict[Symbol, Size]) -> None:
         with self._nest.loop(self.tiles.panels) as panel:
@@ -88,7 +91,9 @@ class AttentionSchedule:
         self._evaluator = Evaluator(nest, processor)
         products = found.scores, found.mix.product
         is_rounded = all(may_round(each, processor) for each in products)
-        self._score, self._mix = (_Half(nest, x, processor, is_rounded=is_rounded) for x in products)
+        self._score, self._mix = (
+            _Half(nest, x, processor, is_rounded=is_rounded) for x in products
+        )
         self._scores = self._score.results
         self._key, (self._depth,) = found.scores.column, found.scores.total.axes
         self._batch: dict[Symbol, Size] = {}
@@ -147,8 +152,7 @@ class AttentionSchedule:
     def _block(self, start: Size, count: Size) -> None:
         nest, mix, lane = self._nest, self._mix, self._mix.tiles.lane
         self._make_scores(start, count)
-        fitting = _SCORES_PER_BAND // sizes.maximum(extent_of(self._key), 1)
-        height = nest.define(sizes.maximum(sizes.minimum(fitting, GROUP), 1))
+        height = nest.define(group_size(extent_of(self._key)))
         with nest.loop(sizes.ceil_divide(count, height)) as number:
             top = nest.define(number * height)
             band = Band(Symbol("row"), nest.define(sizes.minimum(height, count - top)), GROUP)
@@ -163,7 +167,10 @@ class AttentionSchedule:
 
     def _make_scores(self, start: Size, count: Size) -> None:
         nest, score, depth = self._nest, self._score, self._depth
-        queries, tiles = nest.scratch([score.block, extent_of(depth)], self._scores.dtype), score.tiles
+        queries, tiles = (
+            nest.scratch([score.block, extent_of(depth)], self._scores.dtype),
+            score.tiles,
+        )
 
         def query(slot: Size) -> Scalar:
             return self._at(self._found.scores.left, start + slot).astype(tiles.dtype)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -38,10 +38,12 @@ from relayvm.kernel.scalar import (
     select,
     sqrt,
 )
+from relayvm.kernel.shortcuts import PARTS
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 GROUP = 16  # Each pass takes so many rows, so that their latencies overlap.
+_GROUP_FLOATS = 4096
 _LINE = 16  # Rows are this much further apart than they must be, lest they share the cache's sets.
 _MIN_SQUARES = 2.0**-100  # A smaller sum of squares has lost digits.
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in a float's low bits.
@@ -64,6 +66,11 @@ class Panels(NamedTuple):
     is_sound: Scalar  # Whether none of them needs the plain sum.
 
 
+def group_size(length: Size) -> Size:
+    """The rows of this length that stay in the first-level cache from pass to pass."""
+    return sizes.maximum(sizes.minimum(_GROUP_FLOATS // sizes.maximum(length, 1), GROUP), 1)
+
+
 def may_round(product: Product, processor: Processor) -> bool:
     is_float32 = product.total.dtype == "float32" and product.blocks is None
     is_allowed = (
@@ -76,7 +83,6 @@ class PreparedRows(ABC):
     """Up to `capacity` rows of a product's left operand, in numbered slots."""
 
     dtype: str
-    _parts: int  # Into which pairing cuts the sum.
     _pairs_per_step: int
     _depths_per_word: int
 
@@ -91,7 +97,7 @@ class PreparedRows(ABC):
         self._nest, self._product, self._tiles, self._processor = nest, product, tiles, processor
         self._vector, self._depth = Lane(processor.vector_bytes // 4), volume(product.total.axes)
         self._words = sizes.ceil_divide(self._depth, self._depths_per_word)
-        self._rows = nest.lasting([capacity, _whole_lines(self._words) + _LINE], self.dtype)
+        self._rows = nest.lasting([capacity + 1, _whole_lines(self._words) + _LINE], self.dtype)
         self._scales = nest.lasting([capacity + GROUP], "float32")
         self._terms = nest.lasting([capacity], self.dtype)
         self._pairs = self._count_pairs()
@@ -119,9 +125,12 @@ class PreparedRows(ABC):
         return None
 
     def prepare(self, count: Size, left_of: Callable[[Size], Scalar]) -> None:
-        with self._nest.loop(sizes.ceil_divide(count, GROUP)) as group:
-            size = self._nest.define(sizes.minimum(GROUP, count - group * GROUP))
-            self.prepare_group(group * GROUP, size, left_of)
+        size = self._nest.define(group_size(self._depth))
+        with self._nest.loop(sizes.ceil_divide(count, size)) as group:
+            first = self._nest.define(group * size)
+            self.prepare_group(
+                first, self._nest.define(sizes.minimum(size, count - first)), left_of
+            )
 
     def prepare_group(self, first: Size, count: Size, left_of: Callable[[Size], Scalar]) -> None:
         """At most `GROUP` slots. This spoils the later ones."""
@@ -140,24 +149,32 @@ class PreparedRows(ABC):
             with nest.loop(count) as place:
                 self._store_term(first + place)
 
-    def _copy(
-        self, row: Load, value: Scalar, *terms: Callable[[Scalar, dict[Symbol, Size]], Scalar]
-    ) -> list[Scalar]:
-        """Store `value` for each depth. Returns the sum of squares, and that of each of `terms`."""
+    def _copy(self, row: Load, value: Scalar, *weights: Scalar) -> list[Scalar]:
+        """Store `value` for each depth. Returns its sum of squares, and its weighted magnitudes.
+
+        Zeros may spill over the row's end, and into the next row.
+        """
         nest, given = self._nest, self._product.total.axes
         (*outer, inner), merged = merge_axes(given, traversal.index_expressions(value))
         length = extent_of(inner)
         lane = self._vector if isinstance(length, int) else Lane(2 * self._vector.width)
         while lane.width < 4 * self._vector.width and sizes.prove(length < 4 * lane.width) is False:
             lane = Lane(2 * lane.width)  # One sum would wait for its own additions.
-        sums = [nest.variable(0, "float32", lane) for _ in range(1 + len(terms))]
+        sums = [nest.variable(0, "float32", lane) for _ in range(1 + len(weights))]
         with nest.loops_over(outer):
-            for position in vector_steps(nest, lane, 0, length):
+            for position, exists in _whole_vectors(nest, lane, length):
                 at = {a: sizes.substitute(merged.get(a, a), {inner: position}) for a in given}
-                x = nest.let(traversal.substitute(value, at))
+                x = nest.let(guard(exists, traversal.substitute(value, at), 0))
                 step = flat_index([*outer, position], [*map(extent_of, outer), length])
                 nest.store_flat(row.buffer, row.offset + step, x)
-                for total, term in zip(sums, [x * x, *(f(x, at) for f in terms)], strict=True):
+                for total, term in zip(
+                    sums,
+                    [
+                        x * x,
+                        *(abs(x) * guard(exists, traversal.substitute(w, at), 0) for w in weights),
+                    ],
+                    strict=True,
+                ):
                     nest.assign(total, combine("add", total, term))
         first, *others = (nest.let(Reduce("add", (lane,), each, "float32")) for each in sums)
         squares = nest.variable(first)
@@ -229,20 +246,19 @@ class PreparedRows(ABC):
         if is_paired:
             per_step = self._pairs_per_step
             step = Symbol("step", extent=pairs // per_step)
-            with tiles.steps(sums, [step], 1, per_step * (self._parts - 1)):
-                self._prefetch(ahead, step, per_step * self._parts)
+            with tiles.steps(sums, [step], 1, per_step * (PARTS - 1)):
+                self._prefetch(ahead, step, per_step * PARTS)
                 for number in range(per_step):
-                    first, second, *others = (
-                        step * per_step + number + part * pairs for part in range(self._parts)
+                    first, second, third = (
+                        step * per_step + number + part * pairs for part in range(PARTS)
                     )
                     add([first, second], partial(self._paired, number))
-                    for other in others:
-                        single(other)
-        if (rest := self._words - self._parts * pairs) != 0:
+                    single(third)
+        if (rest := self._words - PARTS * pairs) != 0:
             step, copies = Symbol("step", extent=rest), 1 if is_paired else 2
             with nest.loop(rest, index=step, unroll=copies):
                 self._prefetch(() if is_paired else ahead, step, 1, copies)
-                single(self._parts * pairs + step)
+                single(PARTS * pairs + step)
         return [
             total.astype("float32") * self._scales[slot] * x.scale
             for total, (slot, x) in zip(sums, cells, strict=True)
@@ -262,7 +278,7 @@ class PreparedRows(ABC):
 class PairedRows(PreparedRows):
     """Scales are powers of two, so they lose nothing."""
 
-    dtype, _parts, _pairs_per_step, _depths_per_word = "float32", 3, 2, 1
+    dtype, _pairs_per_step, _depths_per_word = "float32", 2, 1
 
     def _count_pairs(self) -> Size:
         return shortcuts.float_pairs(self._depth)
@@ -273,7 +289,7 @@ class PairedRows(PreparedRows):
         squares, mass = self._copy(
             Load(self._rows, self._rows.offset((slot, 0))),
             left.astype("float32"),
-            lambda x, at: abs(x) * traversal.substitute(shortcut.by_depth, at),
+            shortcut.by_depth,
         )
         return select(squares <= mass * mass, squares, math.nan)
 
@@ -281,7 +297,8 @@ class PairedRows(PreparedRows):
         return reinterpret(((reinterpret(squares, "int32") >> 23) + 128) >> 1 << 23, "float32")
 
     def _encode(self, slot: Size, place: Size, inverse: Scalar) -> None:
-        for step in vector_steps(self._nest, Lane(2 * self._vector.width), 0, self._depth):
+        lane = Lane(2 * self._vector.width)
+        for step, _ in _whole_vectors(self._nest, lane, self._depth):
             self._nest.store(self._rows, (slot, step), self._rows[slot, step] * inverse)
 
     def _times(self, a: Scalar, b: Scalar) -> Scalar:
@@ -295,11 +312,11 @@ class PairedRows(PreparedRows):
 
 
 class RoundedRows(PreparedRows):
-    dtype, _parts, _pairs_per_step, _depths_per_word = "int32", 4, 1, 2
+    dtype, _pairs_per_step, _depths_per_word = "int32", 1, 2
 
     @cached_property
     def _floats(self) -> Buffer:
-        return self._nest.scratch([GROUP, _whole_lines(2 * self._words) + _LINE], "float32")
+        return self._nest.scratch([GROUP + 1, _whole_lines(2 * self._words) + _LINE], "float32")
 
     def _count_pairs(self) -> Size:
         tiles = self._tiles
@@ -321,7 +338,7 @@ class RoundedRows(PreparedRows):
         return sqrt(squares) * (1 / shortcuts.ROW_NORM)
 
     def _encode(self, slot: Size, place: Size, inverse: Scalar) -> None:
-        for step in vector_steps(self._nest, self._vector, 0, self._words):
+        for step, _ in _whole_vectors(self._nest, self._vector, self._words):
             halves = self._floats[place, step], self._floats[place, self._words + step]
             self._nest.store(self._rows, (slot, step), _rounded_word(*halves, inverse))
 
@@ -369,6 +386,17 @@ class RoundedRows(PreparedRows):
             return Columns(first, scales[slot, lane], terms[slot, lane])
 
         return Panels(columns, is_sound[0])
+
+
+def _whole_vectors(nest: NestBuilder, lane: Lane, length: Size) -> Iterator[tuple[Size, Size]]:
+    """Like `vector_steps`, but the last is under no mask. Yields which of its lanes exist too."""
+    whole, rest = length // lane.width, length % lane.width
+    if whole != 0:
+        with nest.loop(whole, unroll=whole if whole in (2, 3, 4) else 1) as step:
+            yield step * lane.width + lane, 1
+    if rest != 0:
+        with nest.if_(rest > 0):
+            yield whole * lane.width + lane, sizes.less(lane, rest)
 
 
 def _rounded_word(low: Scalar, high: Scalar, factor: Scalar) -> Scalar:

@@ -8,7 +8,7 @@ from functools import partial
 from relayvm import dtypes
 from relayvm.compiler.kernels.llvm.arithmetic import bits_type, literal
 from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer
-from relayvm.kernel.scalar import Apply, Literal, Load, Scalar, lane_of
+from relayvm.kernel.scalar import Apply, Literal, Load, Scalar, Variable, lane_of
 from relayvm.target import Processor
 
 
@@ -25,6 +25,8 @@ def spell(
             return f.convert(f"trunc {promise}", value_of(first), bits_type(node.dtype))
         case "spread_pair" if is_vector:
             return f.recut(f.convert("sext", f.recut(value_of(first), "i8"), "i16"), "i32")
+        case "multiply_add" if is_vector and processor.has_spare_adders and _is_paired(node):
+            return f.by_parts(width, partial(_vfmadd231ps, f), *f.align(*map(value_of, node.args)))
         case "add_pairs":
             a, b = (f.recut(x, "i16") for x in f.align(*map(value_of, node.args)))
             return f.recut(f.binary("add", a, b), "i32")
@@ -70,6 +72,21 @@ def byte_from_table(f: FunctionWriter, table: Value, positions: Value) -> Value:
         return f.intrinsic("fshr", word, word, shifted("shl", 3))
 
     return f.convert("trunc", f.by_parts(16, look_up, f.convert("trunc", positions, "i32")), "i8")
+
+
+def _is_paired(node: Apply) -> bool:
+    *factors, total = node.args
+    are_sums = all(isinstance(x, Apply) and x.operation in ("add", "subtract") for x in factors)
+    return are_sums and isinstance(total, Variable) and node.dtype == "float32"
+
+
+def _vfmadd231ps(f: FunctionWriter, a: Value, b: Value, total: Value) -> Value:
+    """Under a mask that LLVM cannot evaluate, a sum keeps its register.
+
+    Otherwise it takes that of a factor, and a tile's sums wander until some are spilled.
+    """
+    always = f.binary("icmp sge", Value("%first", "i64"), integer(0))
+    return f.select(f.splat(always, a.lanes), f.intrinsic("fmuladd", a, b, total), total)
 
 
 def _cvtps2dq(f: FunctionWriter, reals: Value) -> Value:
