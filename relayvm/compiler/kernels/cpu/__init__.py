@@ -11,6 +11,7 @@ from relayvm.compiler.kernels.cpu.attention import AttentionSchedule
 from relayvm.compiler.kernels.cpu.contraction import ContractionSchedule
 from relayvm.compiler.kernels.cpu.few_rows import plain_matrix
 from relayvm.compiler.kernels.cpu.loops import LoopSchedule
+from relayvm.compiler.kernels.cpu.shortcuts import ShortcutSchedule, has_shortcut
 from relayvm.compiler.kernels.cpu.tasks import Schedule
 from relayvm.kernel.nest import Nest, NestBuilder
 from relayvm.kernel.tensor import Tensor, unflatten
@@ -30,6 +31,8 @@ def schedule(results: Sequence[Tensor], processor: Processor) -> Nest:
 def choose_schedule(nest: NestBuilder, space: Space, processor: Processor) -> Schedule:
     product = find_product(space)
     if product and (find_contraction(space) or plain_matrix(product) is not None):
+        if has_shortcut(product.product, processor):
+            return ShortcutSchedule(nest, space, product, processor)
         return ContractionSchedule(nest, space, product, processor)
     if attention := find_attention(space):
         return AttentionSchedule(nest, space, attention, processor)

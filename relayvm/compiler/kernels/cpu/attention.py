@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from relayvm import sizes
 from relayvm.compiler.analysis.patterns import Attention, Product
 from relayvm.compiler.analysis.space import Space, at_row, volume
+from relayvm.compiler.kernels.cpu.prepared import GROUP, RoundedRows, group_size, may_round
 from relayvm.compiler.kernels.cpu.rows import Band, reduce_rows
-from relayvm.compiler.kernels.cpu.shortcuts import GROUP, RoundedRows, group_size, may_round
 from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.tiles import Tiles
 from relayvm.compiler.kernels.evaluate import Evaluator, vector_steps
@@ -161,8 +161,8 @@ class AttentionSchedule:
         for slot in mix.unsuited(count):
             self._store_weights(slot, self._weight(slot, start + slot))
             mix.multiply_plainly(slot, self._scores[slot, self._key])
-        with nest.loops([count, mix.tiles.panels]) as (slot, panel):
-            totals = {start + slot: mix.results[slot, panel * lane.width + lane]}
+        with nest.loops([count, mix.tiles.panels]) as (row, panel):
+            totals = {start + row: mix.results[row, panel * lane.width + lane]}
             mix.tiles.finish(self._space, totals, self._found.rows, panel, self._batch)
 
     def _make_scores(self, start: Size, count: Size) -> None:
@@ -179,10 +179,10 @@ class AttentionSchedule:
             score.rounded.prepare(count, query)
         else:
             # Zeros fill out the last tile, since subnormal numbers could be slow.
-            with nest.loop(sizes.ceil_divide(count, tiles.height) * tiles.height) as slot:
-                value = guard(slot < count, query(slot), 0)
+            with nest.loop(sizes.ceil_divide(count, tiles.height) * tiles.height) as row:
+                value = guard(row < count, query(row), 0)
                 for step in vector_steps(nest, tiles.lane, 0, extent_of(depth)):
-                    nest.store(queries, (slot, step), traversal.substitute(value, {depth: step}))
+                    nest.store(queries, (row, step), traversal.substitute(value, {depth: step}))
         score.multiply(count, queries, depth)
         for slot in score.unsuited(count):
             score.multiply_plainly(slot, query(slot))
@@ -195,9 +195,9 @@ class AttentionSchedule:
             return self._evaluator.hoist([value], [self._key])[0]
 
         if self._mix.rounded:
-            self._mix.rounded.prepare_group(top, band.count, weight_of)
+            self._mix.rounded.prepare_group(top, band.height, weight_of)
         else:
-            with self._nest.loop(band.count) as row:
+            with self._nest.loop(band.height) as row:
                 self._store_weights(top + row, weight_of(top + row))
 
     def _weight(self, slot: Size, row: Size, band: Band | None = None) -> Scalar:

@@ -23,7 +23,7 @@ class Band(NamedTuple):
     """Short rows that take each pass together, so that none waits for its own totals."""
 
     row: Symbol
-    count: Size
+    height: Size
     capacity: int
 
 
@@ -50,7 +50,7 @@ def reduce_rows(
             place = Load(nest.scratch([rows, length], shared.dtype), row * length + axis)
             kept.append((place, shared))
             replacements[shared] = place
-        with nest.loop(band.count, index=band.row) if band else nullcontext():
+        with nest.loop(band.height, index=band.row) if band else nullcontext():
             total = evaluator.reduce(passes[0], kept, ahead if len(passes) == 1 else ())
             if band:
                 # Storing half precision would round it.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from typing import TypeAlias
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.patterns import Product
@@ -23,6 +24,8 @@ from relayvm.target import Processor
 MAX_HEIGHT = 8
 _UNROLL = 4
 _PART = 512  # The steps of a long float32 sum that stay in registers.
+
+Ahead: TypeAlias = Sequence[tuple[Load, int]]
 
 
 class Tiles:
@@ -96,7 +99,7 @@ class Tiles:
     def multiply(
         self,
         pairs: Sequence[tuple[Scalar, Scalar]],
-        ahead: Sequence[tuple[Load, int]] = (),
+        ahead: Ahead = (),
         *,
         is_rare: bool = False,
     ) -> list[Scalar]:
