@@ -23,7 +23,7 @@ from relayvm.target import Processor
 
 _TILES_PER_TASK = 24  # The rows of these stay in the second-level cache while panels pass by.
 _MIN_TILES_PER_TASK, _MAX_SPAN = 8, 12
-_MAX_SHORT_DEPTH = 512
+_MAX_SHORT_DEPTH, _MAX_SHORT_COPIED_DEPTH = 512, 128
 # For a task's cost: a tile's set-up and stores in steps of depth, and a panel's first read in rows.
 _OVERHEAD_STEPS, _OVERHEAD_ROWS = 8, 2
 _WEIGHTS_PER_CYCLE = 8  # From the cache, which bounds a thin product.
@@ -62,14 +62,14 @@ class Blocking:
         # Batches that are decoded from the same panel take turns on it.
         is_shared = found.batch and packed is not None and packed.symbols.isdisjoint(found.batch)
         self._span_axis = 0 if is_shared else len(found.batch) + 1
-        self.span = self._choose_span(processor)
+        self.span = self._choose_span(processor, copy_bytes)
         self.thin_span, self.is_thin, self.min_height = self._choose_thin()
         self._per_block = self._choose_block(processor, copy_bytes)
         self.max_rows = sizes.minimum(self._rows, self._per_block * tiles.height)
         self._blocks = sizes.ceil_divide(self._tile_count, self._per_block)
         self.tasks = self._choose_tasks()
 
-    def _choose_span(self, processor: Processor) -> int:
+    def _choose_span(self, processor: Processor, copy_bytes: int) -> int:
         """After a short sum, storing is the main cost, and it goes fastest along whole rows.
 
         So a task then takes as many panels as fill a quarter of the cache.
@@ -79,7 +79,7 @@ class Blocking:
             self._packed is None
             or self._span_axis == 0
             or not isinstance(depth, int)
-            or depth > _MAX_SHORT_DEPTH
+            or depth > (_MAX_SHORT_COPIED_DEPTH if copy_bytes else _MAX_SHORT_DEPTH)
         ):
             return 1
         fitting = processor.cache_bytes // 4 // (max(depth, 1) * tiles.lane.width * 4)

@@ -164,9 +164,7 @@ class ContractionSchedule:
         multiply = self._multiplier(block)
         with nest.loop(end, start=first) as tile:
             start, height = top_of(tile), base + (tile < taller)
-            ahead = (
-                [] if decodes_once else self._next_panel(panel + span, tile - first, end - first)
-            )
+            ahead = self._next_panel(panel + span, tile - first, end - first)
             with nest.loop(leftmost + panels, start=leftmost, index=panel):
                 if span > 1:
                     # Short sums pass through memory faster than the processor's own prefetching
