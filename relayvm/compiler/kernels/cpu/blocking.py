@@ -63,6 +63,14 @@ class Blocking:
         is_shared = found.batch and packed is not None and packed.symbols.isdisjoint(found.batch)
         self._span_axis = 0 if is_shared else len(found.batch) + 1
         self.span = self._choose_span(processor, copy_bytes)
+        # A tile of two rows fills the multipliers only if its panel is wide, as plain ones can be.
+        self.thin_rows = (
+            2
+            if copy_bytes
+            and processor.vector_registers > 16
+            and tiles.lane.width * 4 <= 2 * processor.vector_bytes
+            else 1
+        )
         self.thin_span, self.is_thin, self.min_height = self._choose_thin()
         self._per_block = self._choose_block(processor, copy_bytes)
         self.max_rows = sizes.minimum(self._rows, self._per_block * tiles.height)
@@ -92,7 +100,11 @@ class Blocking:
             return few.panels, is_thin, self.shortest(few.max_rows + 1)
         if self._packed is None or (panels := _panels_for_one_row(self._tiles)) == 1:
             return 1, 0, 1
-        return panels, sizes.equal(self._rows, 1), self.shortest(2)
+        return (
+            panels,
+            sizes.equal(self._rows, 1) if self.thin_rows == 1 else self._rows <= self.thin_rows,
+            self.shortest(self.thin_rows + 1),
+        )
 
     def _choose_block(self, processor: Processor, copy_bytes: int) -> int:
         found, count = self._found, max(_TILES_PER_TASK // self.span, _MIN_TILES_PER_TASK)

@@ -15,12 +15,13 @@ The right operand is cut into panels of columns, and the rows into tiles that fi
 Where both operands have a scale for each block of the depth, the sums of one block are integers,
 which are scaled and added to a second tile of floats.
 
-In a thin product, one row by packed weights goes through several panels at once, and decodes them
-in registers. A few rows by a plain matrix are left to `few_rows`.
+In a thin product, a row or two go through several panels of packed weights at once, and decode
+them in registers. A few rows by a plain matrix are left to `few_rows`.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -107,7 +108,7 @@ class ContractionSchedule:
                 if self._few:
                     self._few.emit(self._task.span * blocking.thin_span, self._finish)
                 else:
-                    self._one_row(self._task.span * blocking.thin_span)
+                    self._thin(self._task.span * blocking.thin_span)
         if is_thin != 1:
             with nest.if_(1 - is_thin):
                 for decodes_once, min_height in self._ways_to_decode():
@@ -133,17 +134,23 @@ class ContractionSchedule:
                 with self._nest.if_(is_chosen):
                     yield way
 
-    def _one_row(self, first: Size) -> None:
+    def _thin(self, first: Size) -> None:
         nest, tiles, group = self._nest, self._tiles, self._blocking.thin_span
         # A last group that is short repeats its last panel, and drops those results.
         panels = [nest.define(sizes.minimum(first + i, tiles.panels - 1)) for i in range(group)]
-        self._keep_one_row(panels, kept := nest.scratch([group, tiles.lane.width], self._sum_dtype))
-        with nest.loop(nest.define(sizes.minimum(group, tiles.panels - first))) as i:
-            self._finish(kept[i, tiles.lane], 0, first + i)
+        kept = nest.scratch([self._blocking.thin_rows * group, tiles.lane.width], self._sum_dtype)
+        for height in range(1, self._blocking.thin_rows + 1):
+            if (is_chosen := sizes.equal(self._rows, height)) != 0:
+                with nest.if_(is_chosen):
+                    self._keep_thin(list(itertools.product(range(height), panels)), kept)
+        count = nest.define(sizes.minimum(group, tiles.panels - first))
+        with nest.loops([self._rows if self._blocking.thin_rows > 1 else 1, count]) as (row, i):
+            self._finish(kept[row * group + i, tiles.lane], row, first + i)
 
-    def _keep_one_row(self, panels: Sequence[Size], kept: Buffer) -> None:
+    def _keep_thin(self, cells: Sequence[tuple[int, Size]], kept: Buffer) -> None:
+        """Each cell is a row and a panel."""
         tiles = self._tiles
-        tiles.keep(self._sums([(0, x, tiles.right(x, self._batch)) for x in panels]), kept)
+        tiles.keep(self._sums([(row, x, tiles.right(x, self._batch)) for row, x in cells]), kept)
 
     def _many_rows(self, decodes_once: bool, min_height: int) -> None:
         nest, tiles, span = self._nest, self._tiles, self._blocking.span

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from relayvm import sizes
+from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.patterns import Product
 from relayvm.compiler.analysis.space import merge_axes, volume
 from relayvm.compiler.kernels.cpu.tiles import MAX_HEIGHT, Ahead, Tiles
@@ -244,23 +244,34 @@ class PreparedRows(ABC):
                     )
                     add([first, second], partial(self._paired, number))
                     single(third)
-        if (rest := self._words - PARTS * pairs) != 0:
-            step, copies = Symbol("step", extent=rest), 1 if is_paired else 2
-            with nest.loop(rest, index=step, unroll=copies):
-                self._prefetch(() if is_paired else ahead, step, 1, copies)
-                single(PARTS * pairs + step)
+        done = PARTS * pairs
+        if not is_paired and self._words != 1:
+            with nest.loop(self._words // 2) as step:
+                self._prefetch(ahead, step, 2)
+                single(2 * step)
+                single(2 * step + 1)
+            done = self._words // 2 * 2
+        if done != self._words:
+            with nest.loop(self._words - done) as step:
+                single(done + step)
         return [
             total.astype("float32") * self._scales[slot] * x.scale
             for total, (slot, x) in zip(sums, cells, strict=True)
         ]
 
-    def _prefetch(self, ahead: Ahead, step: Size, words: int, copies: int = 1) -> None:
+    def _prefetch(self, ahead: Ahead, step: Size, words: int) -> None:
+        """Each hint takes the turn of a load, so give just as many as this tile's share needs."""
         *outer, last = self._product.total.axes
         depths = words * self._depths_per_word
-        at = {**dict.fromkeys(outer, 0), last: step * depths}
-        for load, length in ahead:
-            offset = sizes.substitute(load.offset, at)
-            self._nest.prefetch(load.buffer, offset, length * depths * copies // 2)
+        for load, _ in ahead:
+            start, end = (
+                sizes.substitute(load.offset, {**dict.fromkeys(outer, 0), last: n * depths})
+                for n in (step, step + 1)
+            )
+            line = _LINE * 4 // dtypes.itemsize(load.dtype)
+            self._nest.prefetch(load.buffer, start)
+            with self._nest.loop(sizes.ceil_divide(end - start, line), start=1) as number:
+                self._nest.prefetch(load.buffer, start + number * line)
 
 
 class PairedRows(PreparedRows):

@@ -48,17 +48,17 @@ class ShortcutSchedule(ContractionSchedule):
     def _needs_decoding(self) -> bool:
         return not self._is_stored
 
-    def _keep_one_row(self, panels: Sequence[Size], kept: Buffer) -> None:
-        nest, prepared = self._nest, self._prepared
+    def _keep_thin(self, cells: Sequence[tuple[int, Size]], kept: Buffer) -> None:
+        nest, prepared, rows = self._nest, self._prepared, cells[-1][0] + 1
         if self._min_rows > 1:
-            super()._keep_one_row(panels, kept)
+            super()._keep_thin(cells, kept)
             return
         with nest.once_for(self._task.rows_key):
-            prepared.prepare(1, self._left)
-        with nest.if_(prepared.suits(0)):
-            self._tiles.keep(prepared.sums([(0, self._stored(x)) for x in panels]), kept)
+            prepared.prepare_group(0, rows, self._left)
+        with nest.if_(prepared.all_suit(0, rows)):
+            self._tiles.keep(prepared.sums([(row, self._stored(x)) for row, x in cells]), kept)
         with nest.else_():
-            super()._keep_one_row(panels, kept)
+            super()._keep_thin(cells, kept)
 
     def _multiplier(self, block: Block) -> Callable[[Tile], None]:
         nest, prepared, plain = self._nest, self._prepared, super()._multiplier(block)
