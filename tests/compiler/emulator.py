@@ -8,6 +8,7 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.canonical import canonicalize
 from relayvm.compiler.analysis.groups import primitive_call
 from relayvm.compiler.kernels.lowering import compile_table, lower
+from relayvm.compiler.passes.precision import Format, Formats
 from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.target import Target
 from relayvm.ir.blocks import is_primitive, split_block
@@ -67,9 +68,9 @@ def _with_nest_as_group(binding):
 class EmulatedProgram:
     """The steps between kernels, such as views, are left to their NumPy references."""
 
-    def __init__(self, module, processor):
+    def __init__(self, module, processor, precision=32):
         target = Target(processor)
-        self._main = run_passes(module, pipeline(target), 3)["main"]
+        self._main = run_passes(module, pipeline(target, Formats(Format(precision))), 3)["main"]
         bindings, self._result = split_block(self._main.body)
         self._steps = {each.var: _with_nest_as_group(each) for each in bindings}
         calls = [step for step in self._steps.values() if isinstance(step, Call)]
@@ -132,7 +133,8 @@ class EmulatedProgram:
                 addresses[arg] if isinstance(arg, Buffer) else number(arg)
                 for arg in kernel.code.arguments
             ]
-            scratch = processor.place(bytes(number(kernel.code.scratch_bytes)))
+            # The VM clears only the first word.
+            scratch = processor.place(bytes(8).ljust(number(kernel.code.scratch_bytes), b"\xff"))
             start = self._code + self._table.entries[self._table.numbers[kernel.identity]].offset
             tasks = number(kernel.nest.task.extent)
             assert processor.call(start, place_words(*words), place_words(scratch), 0, tasks) == 0

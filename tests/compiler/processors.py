@@ -7,17 +7,19 @@ from relayvm.compiler.target import Target, host_features
 from relayvm.target import PROCESSORS
 from tests.compiler.emulator import EmulatedProgram
 
+PAIRING = next(each for each in PROCESSORS if each.has_spare_adders)
+
 on_every_processor = pytest.mark.parametrize("processor", PROCESSORS, ids=lambda p: p.name)
 
 
-def runner(module, processor):
+def runner(module, processor, precision=32):
     """A function from arrays to the one result. It runs natively, or else under emulation."""
     if host_features().issuperset(processor.features):
-        machine = vm.VirtualMachine(vm.compile(module, str(Target(processor))))
+        machine = vm.VirtualMachine(vm.compile(module, str(Target(processor)), precision=precision))
         return lambda *inputs: machine.run(*inputs).numpy()
     if processor.architecture != "aarch64":
         pytest.skip(f"this CPU cannot run code for {processor.name}")
-    return EmulatedProgram(module, processor).run
+    return EmulatedProgram(module, processor, precision).run
 
 
 def assembly(module, processor):
