@@ -27,7 +27,12 @@ _MIN_ELEMENTS = 16  # That share a row's mass, so that no one weight decides.
 # A weight is light below this share of what is usual at its depth. If a row has more mass than any
 # column's light weights could meet, the margin times that share is certain to be left.
 _LIGHT, _MARGIN = 1 / 16, 0.03
-_EXACT_BITS = 16  # Plain sums of such weights and small integers are exact.
+# Plain sums of small integers and weights with few bits are exact. One column must have fewer to
+# count, since one in half precision can have 16 by chance.
+_EXACT_BITS, _EXACT_COLUMN_BITS = 16, 8
+# The most that a column's own products may pile up to, times the root of the depth. By chance, they
+# come to about 0.6. Every step of a sum rounds that pile, however small the step's own terms are.
+_MAX_PILE = 8
 
 
 def in_pairs(values: Array, width: int, decoder: Expr | None = None) -> Expr | None:
@@ -39,32 +44,40 @@ def in_pairs(values: Array, width: int, decoder: Expr | None = None) -> Expr | N
     if matrix.shape[0] < _MIN_PAIRED_DEPTH or matrix.shape[1] < _MIN_PAIRED_UNITS:
         return None
     norms = _norms(matrix)
-    if not (norms.any() and (norms < 2.0**60).all()) or _has_few_digits(matrix):
+    if not (norms.any() and (norms < 2.0**60).all()) or _has_few_digits(matrix, norms):
         return None
     with np.errstate(divide="ignore"):
         scales = np.exp2(np.rint(np.log2(norms))).astype("float32")
     if decoder and (scales[norms > 0] < np.finfo("float32").tiny).any():
         return None
-    scaled = matrix / np.where(scales > 0, scales, 1)
+    scaled = matrix / _nonzero(scales)
     shares = _shares(scaled if norms.all() else scaled[:, norms > 0])
     if shares is None or not np.array_equal(scaled * scales, matrix):
         return None
     count = shortcuts.float_pairs(len(matrix))
-    signs = np.resize([1.0, -1.0], count)
-    terms = np.einsum("k,kn,kn->n", signs, scaled[:count], scaled[count : 2 * count])
+    added = np.multiply(scaled[:count], scaled[count : 2 * count], dtype=float)
+    piles = np.cumsum(added[::2] - added[1::2], 0)
+    if (abs(piles).max(0) * len(matrix) ** 0.5 > _MAX_PILE * (norms / _nonzero(scales)) ** 2).any():
+        return None
     return paired_panels(
         _in_panels(decoder or Constant(scaled.reshape(values.shape)), width),
-        *(_in_panels(Constant(x.astype("float32")), width) for x in (scales, terms)),
+        *(_in_panels(Constant(x.astype("float32")), width) for x in (scales, piles[-1])),
         Constant(shares.reshape(values.shape[:-1])),
         is_scaled=decoder is None,
     )
 
 
-def _has_few_digits(matrix: Array) -> bool:
-    """A sample is enough, since it can only err towards the plain sum."""
+def _has_few_digits(matrix: Array, norms: Array) -> bool:
+    """A sample is enough for the whole, since it can only err towards the plain sum."""
     sample = matrix[:: len(matrix) // 32]
-    steps = np.ldexp(sample, _EXACT_BITS - np.frexp(abs(sample).max(0))[1])
-    return bool((steps == np.rint(steps)).all())
+    suspects = matrix[:, _fit_in(sample, _EXACT_COLUMN_BITS) & (norms > 0)]
+    return bool(_fit_in(sample, _EXACT_BITS).all() or _fit_in(suspects, _EXACT_COLUMN_BITS).any())
+
+
+def _fit_in(matrix: Array, bits: int) -> Array:
+    """Which columns are integers of so many bits, times a power of two."""
+    steps = np.ldexp(matrix, bits - np.frexp(abs(matrix).max(0))[1])
+    return np.asarray((steps == np.rint(steps)).all(0))
 
 
 def _shares(scaled: Array) -> Array | None:
@@ -87,17 +100,19 @@ def in_16_bits(values: Array, width: int) -> Expr | None:
     if not ((norms := _norms(matrix)) < 2.0**60).all():
         return None
     # Small weights are often for large features. A unit for each depth keeps the digits of both.
-    by_depth = np.sqrt(np.einsum("kn,kn->k", *[matrix / _nonzero(norms)] * 2) * depth / units)
+    by_depth = (_norms((matrix / _nonzero(norms)).T) * (depth / units) ** 0.5).astype("float32")
     balanced = matrix / _nonzero(by_depth)[:, None]
     peaks = abs(balanced).max(0)
-    scales = np.maximum(_norms(balanced) / shortcuts.COLUMN_NORM, peaks / shortcuts.MAX_WEIGHT)
+    least = np.maximum(_norms(balanced) / shortcuts.COLUMN_NORM, peaks / shortcuts.MAX_WEIGHT)
+    # Rounded up, or else the codes of a subnormal scale could be too large.
+    scales = np.nextafter(least.astype("float32"), np.where(norms > 0, np.inf, 0), dtype="float32")
     codes = np.rint(balanced / _nonzero(scales))
     # Only a weight of 0 may turn an infinity into NaN.
     codes = np.where(codes == 0, np.sign(matrix), codes).astype("int32")
     low, high = np.split(np.pad(codes, [(0, depth % 2), (0, 0)]), 2)
     count = shortcuts.word_pairs(len(low))
     terms = sum(np.einsum("kn,kn->n", x[:count], x[count : 2 * count]) for x in (low, high))
-    parts = low & 0xFFFF | high << 16, scales.astype("float32"), terms
+    parts = low & 0xFFFF | high << 16, scales, terms
     return rounded_panels(
         *(_in_panels(Constant(np.asarray(x)), width) for x in parts),
         Constant(by_depth.reshape(values.shape[:-1])),
@@ -109,8 +124,9 @@ def _norms(matrix: Array) -> Array:
 
 
 def _nonzero(divisors: Array) -> Array:
-    """As float32, and never 0 or subnormal."""
-    return np.asarray(np.maximum(divisors, np.finfo("float32").tiny), "float32")
+    """As float32, and with 1 for 0."""
+    narrow = divisors.astype("float32")
+    return np.where(narrow > 0, narrow, 1)
 
 
 def _in_panels(values: Expr, width: int) -> Expr:
