@@ -30,6 +30,7 @@ from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import post_order
 from relayvm.kernel.shortcuts import MIN_ROWS_TO_PAIR
 from relayvm.ops.core.shapes import Array
+from relayvm.ops.helpers import cast_to
 from relayvm.ops.nn.matmul import dense, swapped
 from relayvm.ops.nn.windows import layout_order, make_windows, spatial_letters
 from relayvm.ops.qnn.blocks import rounded_in_blocks
@@ -144,7 +145,7 @@ class ProductChooser(Rewriter):
         # A table that is tied to these weights must still find them as they were.
         keeps_form = kind != "float32" or weight.shape[::-1] in self._tables
         return Way(
-            in_pairs(_values(stored), width, weight.astype("float32") if keeps_form else None)
+            in_pairs(_values(stored), width, cast_to(weight, "float32") if keeps_form else None)
         )
 
 
