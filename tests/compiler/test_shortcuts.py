@@ -235,7 +235,9 @@ def narrow_weights(kind, depth, units):
 @pytest.mark.sample(4)
 def test_narrow_weights(kind, shape, precision):
     decoder, weights = narrow_weights(kind, *shape)
-    run = guarded(compiled(product(decoder), precision))
+    exe = compiled(product(decoder), precision)
+    assert "pack_panels" not in exe.bytecode  # That is done while compiling.
+    run = guarded(exe)
     how = {"balanced": kind in dtypes.HALVES}
     assert_hostile_rows_hold(run, weights, precision, **how)
     for count in ROW_COUNTS:
@@ -245,6 +247,21 @@ def test_narrow_weights(kind, shape, precision):
         assert paired_rows(run, rows).all()
     else:
         assert is_rounded(run(rows) - rows @ weights, rows @ weights)
+
+
+@needs_pairing
+@pytest.mark.parametrize("axis", range(3))
+def test_quantised_filters_with_blocks_on_any_axis(axis):
+    """Blocks across the outputs cannot be cut into panels while compiling."""
+    codes = np.rint(normal(3, 40, 96) * 30).astype("int8")
+    scales = abs(normal(*codes.shape)).take(range(0, codes.shape[axis], 8), axis) / 99 + 0.02
+    parts = map(relayvm.const, (codes, scales, np.zeros(scales.shape, "int8")))
+    x, decoder = tensor("x", 1, "w", 40), call("qnn.dequantize", *parts, axis=axis, block_size=8)
+    result = call("nn.conv1d", x, decoder, data_layout="NWC", kernel_layout="WIO")
+    filters = codes * scales.take(np.arange(codes.shape[axis]) // 8, axis)
+    images = normal(1, 60, 40)
+    got = guarded(compiled(module_of([x], result)))(images)
+    assert_close(got, images, filters, multiply=convolved)
 
 
 @cache
@@ -312,7 +329,7 @@ def test_rounding_on_every_processor(processor, is_constant):
         assert is_rounded(errors, rows @ weights)
 
 
-def convolved(images, filters, strides, dilation, padding):
+def convolved(images, filters, strides=1, dilation=1, padding=0):
     """Of channel-last images by (window..., inputs, outputs) filters."""
     rank = images.ndim - 2
     padded = np.pad(images, [(0, 0), *[(padding, padding)] * rank, (0, 0)])
@@ -467,16 +484,13 @@ def test_each_group_has_its_own_rows():
     x, filters = tensor("x", 2, "w", 3 * 40), normal(3, 40, 3 * 70)
     layouts = {"data_layout": "NWC", "kernel_layout": "WIO"}
     module = module_of([x], call("nn.conv1d", x, relayvm.const(filters), groups=3, **layouts))
-    run, multiply = (
-        guarded(compiled(module, 16)),
-        partial(convolved, strides=1, dilation=1, padding=0),
-    )
+    run = guarded(compiled(module, 16))
     for length in (3, 30, 500):
         images = normal(2, length, 3 * 40)
         for group in zip(
             *(np.split(x, 3, -1) for x in (run(images), images, filters)), strict=True
         ):
-            assert_close(*group, 16, multiply=multiply, axes=(0, 1), balanced=False)
+            assert_close(*group, 16, multiply=convolved, axes=(0, 1), balanced=False)
 
 
 @in_both_ways
