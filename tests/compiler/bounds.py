@@ -38,15 +38,18 @@ def in_16_bits(multiply, a, b, axes, units=None):
     return _SLACK * (of_rows + multiply(a, steps * units))
 
 
+def least_block_error(peaks, bits):
+    """A scale may be subnormal. Scales are in float16 if that suits the largest of them."""
+    return 2 ** (bits - 1) * (2.0**-25 if peaks.max() >= 2.0**-7 else _LEAST_STEP) * (peaks > 0)
+
+
 def of_weights_in_blocks(multiply, a, b, axes, block_axis, bits):
     """A block's scale is at least as good, by squares, as the one that clips nothing."""
     size, most = {8: 64, 4: 32}[bits], 2 ** (bits - 1) - 1
     length = b.shape[block_axis]
     peaks = np.maximum.reduceat(b, range(0, length, size), block_axis)
     peaks = peaks.take(np.arange(length) // size, block_axis)
-    # Scales are in float16 if the largest is, and then the smallest are multiples of 2 ** -24.
-    floor = most * 2.0**-24 * (b.max() >= 2.0**-7)
-    errors = _SLACK * peaks / most / 2 + floor * (peaks > 0)
+    errors = _SLACK * peaks / most / 2 + least_block_error(peaks, bits)
     return _row_norms(multiply, a, np.broadcast_to(_norms(errors, axes), b.shape))
 
 

@@ -3,12 +3,18 @@
 import pytest
 
 from relayvm import debug, vm
-from relayvm.compiler.target import Target, host_features
+from relayvm.compiler.target import Target, host_features, parse_target
 from relayvm.target import PROCESSORS
 from tests.compiler.emulator import EmulatedProgram
 
 PAIRING = next(each for each in PROCESSORS if each.has_spare_adders)
+# Any CPU with the features can run paired products, whether or not it gains by them.
+CAN_PAIR = host_features().issuperset(PAIRING.features)
+PAIRING_TARGET = "llvm"
+if CAN_PAIR and parse_target("llvm").processor != PAIRING:
+    PAIRING_TARGET = str(Target(PAIRING))
 
+needs_pairing = pytest.mark.skipif(not CAN_PAIR, reason="this CPU cannot run paired products")
 on_every_processor = pytest.mark.parametrize("processor", PROCESSORS, ids=lambda p: p.name)
 
 

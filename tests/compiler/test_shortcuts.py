@@ -9,11 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import relayvm
 from relayvm import dtypes, vm
-from relayvm.compiler.target import Target, host_features
 from relayvm.kernel.dots import DOT2_INT16
 from relayvm.vm._native import core
 from tests.compiler import bounds, hostile
-from tests.compiler.processors import PAIRING, on_every_processor, runner
+from tests.compiler.processors import PAIRING_TARGET, needs_pairing, on_every_processor, runner
 from tests.compiler.witnesses import call, fenced, launches, module_of, tensor
 
 BOUND = 1e-5
@@ -21,9 +20,6 @@ BOUND = 1e-5
 LEVEL_BOUND, LEVEL_WEIGHTS = 2.0**-14, ("level", "two values", "level and piling")
 ROW_COUNTS = (0, 1, 2, 5, 6, 7, 8, 9, 13, 15, 16, 17, 33, 47, 48, 49, 143, 145, 193, 385)
 
-needs_pairing = pytest.mark.skipif(
-    not host_features().issuperset(PAIRING.features), reason="this CPU cannot run paired products"
-)
 in_both_ways = pytest.mark.parametrize("precision", [pytest.param(32, marks=needs_pairing), 16])
 
 
@@ -38,10 +34,7 @@ def normal(*shape, seed=0):
 
 
 def compiled(module, precision=32, **params):
-    """Any CPU with the features can run paired products, whether or not it gains by them."""
-    can_pair = host_features().issuperset(PAIRING.features)
-    target = str(Target(PAIRING)) if can_pair else "llvm"
-    return vm.compile(module, target, params, precision=precision)
+    return vm.compile(module, PAIRING_TARGET, params, precision=precision)
 
 
 def guarded(exe):
@@ -191,7 +184,7 @@ def test_small_integers_are_exact(columns, unit):
 
 
 @in_both_ways
-@pytest.mark.parametrize("units", [64, 65, 81, 129, 400])
+@pytest.mark.parametrize("units", [65, 81, 96, 129, 400])
 @pytest.mark.parametrize("depth", [64, 65, 66, 67, 68, 69, 95, 97, 127, 513, 1025, 1031])
 @pytest.mark.sample(8)
 def test_every_size(depth, units, precision):
@@ -406,7 +399,7 @@ def assert_attends(got, *operands):
     return got - want, want
 
 
-@pytest.mark.parametrize(("depth", "width"), [(64, 64), (15, 33), (67, 7), (1, 130)])
+@pytest.mark.parametrize(("depth", "width"), [(64, 64), (15, 33), (67, 7), (2, 130)])
 @pytest.mark.sample(2)
 def test_rounded_attention(depth, width):
     exe = compiled(attention(depth, width), 16)

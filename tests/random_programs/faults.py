@@ -1,17 +1,22 @@
 """Faults to plant in the compiler, each of another kind, to show that random programs find them."""
 
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
+
+import numpy as np
 
 from relayvm import sizes, vm
 from relayvm.compiler import pipeline
 from relayvm.compiler.kernels import evaluate, lowering
 from relayvm.compiler.kernels.cpu import loops, tiles
+from relayvm.compiler.kernels.cpu.shortcuts import PairedRows, RoundedRows
 from relayvm.compiler.kernels.llvm import render
 from relayvm.compiler.kernels.llvm.memory import Memory
-from relayvm.compiler.layout import winograd
-from relayvm.compiler.passes import cleanup, integers, ties
+from relayvm.compiler.layout import shortcuts, winograd
+from relayvm.compiler.passes import cleanup, integers, precision, ties
 from relayvm.compiler.passes.simplify import RULES, Rule
 from relayvm.compiler.plan import arenas
 from relayvm.compiler.plan.data import Arena
@@ -20,6 +25,7 @@ from relayvm.export import rules
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Call, Constant
 from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import equal
 from relayvm.ops import cumulative
 from relayvm.ops.elementwise import clip, multiply, zeros_like
 from relayvm.ops.indexing import take
@@ -133,6 +139,80 @@ def winograd_unguarded():
 def winograd_guard_too_lax():
     """A tile goes through it if nothing in it could overflow, however uneven it is."""
     patch.multiple("relayvm.ops.vm.winograd", _MAX_TILE_MASS=1e9, _MAX_PEAK_SHARE=1e9).start()
+
+
+def pairing_unguarded():
+    """Every finite row is paired."""
+    shortcuts._shares = lambda scaled: np.full(len(scaled), 1e9, "float32")
+
+
+def pairing_guard_too_lax():
+    """A row is paired even if one element is nearly all of it."""
+    shares = shortcuts._shares
+    shortcuts._shares = lambda scaled: None if (found := shares(scaled)) is None else 8 * found
+
+
+def block_number_ignored():
+    """A thread takes the rows that it has prepared for those of any block."""
+    once_for = NestBuilder.once_for
+    NestBuilder.once_for = lambda nest, key: once_for(nest, 0)
+
+
+def mark_not_cleared():
+    """The note of which rows are prepared lies in a word that outlives the launch."""
+    lasting = NestBuilder.lasting
+
+    def in_second_place(nest, shape, dtype):
+        nest._lasting = nest._lasting or [nest.scratch([1], "int64") for _ in range(2)]
+        return lasting(nest, shape, dtype)
+
+    @contextmanager
+    def once_for(nest, key):
+        with nest.if_(~equal(nest._lasting[1][0], key + 1)):
+            yield
+            nest.store(nest._lasting[1], 0, key + 1)
+
+    NestBuilder.lasting, NestBuilder.once_for = in_second_place, once_for
+
+
+def row_term_slightly_wrong():
+    """What pairing adds for a row is taken out with an error of one part in a thousand."""
+    sign = PairedRows._sign
+    PairedRows._sign = lambda rows, lane: sign(rows, lane) * 1.001
+
+
+def odd_depth_not_padded():
+    """The spare half of a rounded row's last word repeats an element, and so does that of the weights."""
+    gather, pad = RoundedRows._gather, np.pad
+
+    def spoiled(rows, slot, place, left):
+        squares = gather(rows, slot, place, left)
+        rows._nest.store(rows._floats, (place, rows._depth), rows._floats[place, 0])
+        return squares
+
+    RoundedRows._gather = spoiled
+    shortcuts.np = SimpleNamespace(**vars(np) | {"pad": partial(pad, mode="edge")})
+
+
+def rows_rounded_to_12_bits():
+    """Rounded rows use a sixteenth of their range."""
+    patch("relayvm.kernel.shortcuts.ROW_NORM", 1_500).start()
+
+
+def rounded_sums_overflow():
+    """Rounded columns are scaled to a norm that int32 cannot always hold."""
+    patch.multiple("relayvm.kernel.shortcuts", COLUMN_NORM=250_000, MAX_WEIGHT=30_000).start()
+
+
+def blocks_with_their_neighbours_scales():
+    """Each block of weights is stored with the scale of the one before it."""
+    in_blocks = precision.in_blocks
+
+    def shifted(values, axis, bits):
+        coded = in_blocks(values, axis, bits)
+        return replace(coded, scale=np.roll(coded.scale, 1, axis))
+
+    precision.in_blocks = shifted
 
 
 def product_in_one_total():

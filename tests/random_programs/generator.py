@@ -18,6 +18,7 @@ from tests.random_programs.steps import (
     products,
     quantised,
     samples,
+    shortcuts,
     weights,
 )
 
@@ -43,15 +44,20 @@ def is_quantised(seed):
     return seed % 5 == 4
 
 
+def has_large_product(seed):
+    return seed % 10 == 3
+
+
 def generate(seed):
     draft = Draft(seed, _QUANTISED_STEPS if is_quantised(seed) else _STEPS)
     dice = draft.dice
     starts = {_first_input: 7, images.network: 0.8, samples.sample_call: 2.2} | numerics.STARTS
     first = dice.weighted(quantised.STARTS | weights.STARTS if is_quantised(seed) else starts)
+    first = shortcuts.large_product if has_large_product(seed) else first
     while not draft.attempt(first):
         pass
     most_calls = dice.weighted(_MAX_CALLS)
-    if first in numerics.STARTS:
+    if first in numerics.STARTS or has_large_product(seed):
         draft.mark_rounded(*draft.values)
         most_calls = dice.one(0, 0, draft.calls + 1)  # Later steps could hide a small error.
     elif is_quantised(seed):

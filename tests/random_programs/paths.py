@@ -1,4 +1,4 @@
-"""Which of the compiler's ways with quantised values a program reaches."""
+"""Which of the compiler's ways with quantised values and large products a program reaches."""
 
 from relayvm import dtypes
 from relayvm.ir.expr import Call, Constant
@@ -8,6 +8,7 @@ from relayvm.ir.traversal import post_order
 
 _OPERATORS = ("vm.block_matmul", "vm.packed_depthwise", "vm.winograd_filters")
 _OPERATORS += ("vm.unbundle", "vm.unpack_panels", "vm.look_up")
+_OPERATORS += ("vm.paired_panels", "vm.rounded_panels", "vm.roundable")
 
 
 def _calls(module):

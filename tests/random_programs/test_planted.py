@@ -1,16 +1,20 @@
 """Random programs find faults that are planted in the compiler, and shrink them."""
 
 import itertools
+import re
 
 import pytest
 
 from relayvm.ir.expr import Call, Constant, If
 from relayvm.ir.traversal import post_order
+from tests.compiler.processors import needs_pairing
 from tests.random_programs import faults
 from tests.random_programs.__main__ import load, save
-from tests.random_programs.generator import generate
+from tests.random_programs.generator import generate, has_large_product
 from tests.random_programs.shrinking import shrink
 from tests.random_programs.worker import Worker
+
+SEEDS = range(10**6)
 
 
 def operators_in(program):
@@ -63,9 +67,9 @@ def full(*case):
     return pytest.param(*case, marks=pytest.mark.full)
 
 
-def first_failure(worker, suits):
+def first_failure(worker, suits, seeds=SEEDS):
     """To save time, only programs that suit the fault are compiled."""
-    for seed in itertools.islice((s for s in itertools.count() if suits(generate(s))), 60):
+    for seed in itertools.islice((s for s in seeds if suits(generate(s))), 60):
         if failure := worker.check(seed):
             return seed, failure
     pytest.fail("the fault was not found")
@@ -102,6 +106,28 @@ def test_a_planted_fault_is_found(fault, suits, witness, complaint):
         _, failure = first_failure(worker, suits)
     assert failure.witness.startswith(witness)
     assert complaint in f"{failure.kind}: {failure.details}"
+
+
+@pytest.mark.parametrize(
+    ("fault", "witness"),
+    [
+        pytest.param(faults.pairing_unguarded, "level 3", marks=needs_pairing),
+        pytest.param(faults.pairing_guard_too_lax, "level 3", marks=needs_pairing),
+        pytest.param(faults.row_term_slightly_wrong, "level 3", marks=needs_pairing),
+        (faults.block_number_ignored, "level 3|precision"),
+        (faults.mark_not_cleared, "no guards"),
+        (faults.odd_depth_not_padded, "precision"),
+        (faults.rows_rounded_to_12_bits, "precision"),
+        (faults.rounded_sums_overflow, "precision"),
+        (faults.blocks_with_their_neighbours_scales, "precision=8|weight_bits"),
+    ],
+)
+@pytest.mark.sample(2)
+def test_a_fault_in_a_large_product_is_found(fault, witness):
+    with Worker(prepare=fault) as worker:
+        _, failure = first_failure(worker, any_program, filter(has_large_product, SEEDS))
+    assert re.search(witness, failure.witness)
+    assert failure.kind == "wrong"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import zlib
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,16 +15,21 @@ from relayvm.errors import ExecutionError, InputError
 from relayvm.ir.equality import assert_structural_equal
 from relayvm.ir.passes import PassContext
 from relayvm.vm._native import core
+from tests.compiler.processors import PAIRING_TARGET
 from tests.compiler.witnesses import fenced
 from tests.random_programs import exported
 from tests.random_programs.oracle import Oracle, are_equal, is_of_data, leaves
 from tests.random_programs.paths import Paths
 from tests.random_programs.refusals import result_without_failures
+from tests.random_programs.rounding.reduced import MIN_WEIGHTS, is_product
 from tests.random_programs.rounding.step import CPU, GPU, ONNX_RUNTIME, UndecidedError
 
 _SIDES = ("end", "start")  # A buffer touches only one of its two guards at a time.
 _SAVED = "saved file, two threads"
+_UNPAIRED = "level 3, unpaired"
 _REFUSALS = (ExecutionError, InputError)
+_COARSE_FORMATS = [{"precision": 8}] * 2 + [{"weight_bits": 8}, {"weight_bits": 4}]
+_COARSE_FORMATS += [{"precision": 8, "weight_bits": 4}, {"precision": 16, "weight_bits": 8}]
 
 
 class DisagreementError(Exception):
@@ -37,6 +43,7 @@ class Trial:
     target: str = "llvm"
     announce: object = lambda witness: None
     counts: Counter = field(default_factory=Counter)
+    paths: set = field(default_factory=set)
 
     def check(self, program):
         """Raises whatever goes wrong first. It switches guard pages, so needs its own process."""
@@ -53,6 +60,7 @@ class Trial:
         self.counts["programs"] += 1
 
         oracle, history = Oracle(module, GPU if "cuda" in self.target else CPU), []
+        answered, weights = [], []
         for number, inputs in enumerate(program.runs):
             self.announce("interpreter")
             sides = _SIDES if len(program.runs) == 1 else [_SIDES[number % 3 == 2]]
@@ -66,6 +74,8 @@ class Trial:
                 outcomes = self._require_refusal(machines, oracle, inputs, error)
             else:
                 self._count(expected, oracle.steps)
+                answered.append(inputs)
+                weights += [step.operands[1] for step in oracle.steps if is_product(step)]
                 for side in sides:
                     outcomes = self._require_answer(machines, oracle, inputs, expected, side)
                 if onnx_model and exported.can_witness(oracle.steps):
@@ -77,14 +87,49 @@ class Trial:
             self.announce(f"no guards, {name}")
             machine = vm.VirtualMachine(executables[name], threads=threads)
             self._require_the_same(machine, [(inputs, found[name]) for inputs, found in history])
+        for options in _reduced_formats(weights):
+            self._check_reduced(module, options, answered)
+
+    def _check_reduced(self, module, options, runs):
+        """With `precision` or `weight_bits`, the bounds are wider and all else is the same."""
+        name = ", ".join(f"{option}={bits}" for option, bits in options.items())
+        self.announce(name)
+        exe = self._compile(module, "llvm" if "cuda" in self.target else self.target, **options)
+        machine, oracle, history = (
+            vm.VirtualMachine(exe, threads=1),
+            Oracle(module, CPU._replace(**options)),
+            [],
+        )
+        kind = "precision=16" if options == {"precision": 16} else "blocks"
+        for number, inputs in enumerate(runs):
+            found = _guarded_outcome(machine, inputs, _SIDES[number % 2])
+            history.append((inputs, found))
+            try:
+                expected = oracle.expect(inputs)
+            except UndecidedError:
+                continue
+            if self._judge(found, oracle, expected):
+                errors = np.concatenate([each.error.ravel() for each in expected])
+                self.counts[f"runs with {kind}"] += np.isfinite(errors).sum() / max(errors.size, 1)
+        core.guard_buffers(None)
+        self.announce(f"no guards, {name}")
+        self._require_the_same(vm.VirtualMachine(exe, threads=3), history)
+
+    def _compile(self, module, target, **options):
+        with PassContext(instruments=[paths := Paths()]):
+            exe = vm.compile(module, target=target, **options)
+        self.counts.update(f"programs with {path}" for path in paths.reached - self.paths)
+        self.paths |= paths.reached
+        return exe
 
     def _executables(self, module):
         self.announce("level 0")
         made = {"level 0": vm.compile(module, opt_level=0)}
         self.announce("level 3")
-        with PassContext(instruments=[paths := Paths()]):
-            made["level 3"] = vm.compile(module)
-        self.counts.update(f"programs with {path}" for path in paths.reached)
+        made["level 3"] = self._compile(module, PAIRING_TARGET)
+        if "vm.paired_panels" in self.paths:
+            self.announce(_UNPAIRED)
+            made[_UNPAIRED] = vm.compile(module, target="llvm -mcpu=x86-64-v4+vnni")
         self.announce(_SAVED)
         with tempfile.TemporaryDirectory() as folder:
             made["level 3"].save(path := Path(folder, "program.rvm"))
@@ -99,15 +144,31 @@ class Trial:
         for name, machine in machines.items():
             self.announce(name)
             found = outcomes[name] = _guarded_outcome(machine, inputs, side)
-            if not isinstance(found, _REFUSALS):
-                _compare(found, expected)
-            elif _may_refuse(oracle, str(found)):
-                self.counts["excused refusals"] += 1
-            else:
-                raise found
+            self._judge(found, oracle, expected)
         self.announce(_SAVED)
         _require_equal(outcomes[_SAVED], outcomes["level 3"], "on one thread")
+        if _UNPAIRED in outcomes:
+            self._count_pairing(outcomes["level 3"], outcomes[_UNPAIRED], oracle.steps)
         return outcomes
+
+    def _judge(self, found, oracle, expected):
+        """Returns whether there was an answer."""
+        if not isinstance(found, _REFUSALS):
+            _compare(found, expected)
+            return True
+        if not _may_refuse(oracle, str(found)):
+            raise found
+        self.counts["excused refusals"] += 1
+        return False
+
+    def _count_pairing(self, found, plain, steps):
+        """A paired sum shows in its last digits. If a large one does not, it was plain."""
+        if isinstance(found, _REFUSALS) or isinstance(plain, _REFUSALS):
+            return
+        if not all(map(are_equal, found, plain)):
+            self.counts["runs that pair"] += 1
+        elif any(is_product(step) and step.results[0].size > 1000 for step in steps):
+            self.counts["runs that decline to pair"] += 1
 
     def _require_refusal(self, machines, oracle, inputs, error):
         cause = "data" if is_of_data(error) else "inputs" if type(error) is InputError else "sizes"
@@ -168,6 +229,13 @@ class Trial:
         kinds["bounded"] = ~(kinds["exact"] | kinds["undecided"])
         for kind, found in kinds.items():
             self.counts[f"{kind} elements, in runs"] += int(found.sum()) / max(errors.size, 1)
+
+
+def _reduced_formats(weights):
+    """Those worth trying on a program whose products have had these right operands."""
+    large = [x for x in weights if x.size >= MIN_WEIGHTS]
+    coarse = [_COARSE_FORMATS[zlib.crc32(x.tobytes()) % len(_COARSE_FORMATS)] for x in large[:1]]
+    return [{"precision": 16}, *coarse] if weights else []
 
 
 def _may_refuse(oracle, message):

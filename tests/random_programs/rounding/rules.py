@@ -22,6 +22,7 @@ from tests.random_programs.rounding.elementwise import (
 )
 from tests.random_programs.rounding.estimates import estimated, is_normalisation
 from tests.random_programs.rounding.quantised import dequantised, quantised
+from tests.random_programs.rounding.reduced import table_error
 from tests.random_programs.rounding.step import (
     UndecidedError,
     is_float,
@@ -89,6 +90,8 @@ def errors_of(step):
     rule = _rule_for(step.name)
     if step.name == "dyn.reshape" and -1 in step.operands[1] and not step.operands[0].size:
         raise UndecidedError  # Any size would fit, and the compiler may know which was meant.
+    if step.promise.is_reduced and step.operands:
+        step.errors[0] = step.errors[0] + table_error(step)
     has_floats = any(map(is_float, step.results))
     if rule is estimated and not has_floats and "nearest" not in step.attrs.get("method", ""):
         raise UndecidedError  # It rounds, and then cuts off the fraction.

@@ -23,6 +23,12 @@ class Promise(NamedTuple):
 
     plain_terms: float  # The most terms that one float32 total takes.
     is_foreign: bool = False  # Whether it may round every step to half precision, and the like.
+    precision: int = 32
+    weight_bits: int | None = None
+
+    @property
+    def is_reduced(self):
+        return self.precision < 32 or self.weight_bits is not None
 
 
 CPU, GPU, ONNX_RUNTIME = Promise(1024), Promise(2**15), Promise(math.inf, is_foreign=True)

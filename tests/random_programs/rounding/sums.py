@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from tests.random_programs.rounding.reduced import is_product, product_error
 from tests.random_programs.rounding.step import (
     LIBRARY_ULPS,
     NOT_ZERO,
@@ -17,6 +18,8 @@ from tests.random_programs.rounding.step import (
 )
 
 _WINOGRAD_ERROR = 2e-5  # Of an output's own terms, however few of them padding leaves.
+_PAIRED_ERROR = 1e-5  # Likewise.
+_MIN_PAIRED_WEIGHTS = 64 * 64
 _FOLDED_FACTOR = 16  # Level 3 moves the small factors after a convolution into its terms.
 
 
@@ -44,10 +47,10 @@ def sum_of_products(step):
         fits = (most == bulk) & (bulk <= room) & (grain >= step.format.smallest_normal)
         terms = 0 if fits.all() else _on_floats(step, lambda x, _: np.ones(x.shape))
     share = 2 * step.ulp + (0 if step.has_wide_total else step.summing_error(terms))
-    own = np.where(fits, 0, np.maximum(share, _WINOGRAD_ERROR * _may_use_winograd(step)) * most)
+    own = np.where(fits, 0, np.maximum(share, _error_of_method(step)) * most)
     _check_the_interpreter(step, terms, own)
-    error = most - bulk + own
-    error = step.settled(np.where(np.isnan(bulk), 0, error), most)
+    reduced = product_error(step) if step.promise.is_reduced else 0
+    error = step.settled(np.where(np.isnan(bulk), 0, most - bulk + own + reduced), most + reduced)
     if len(floats) > 1 and any(straddles_zero(step, at).any() for at in floats):
         error = np.where(np.isfinite(step.result), error, np.inf)  # Infinity times what may be 0.
     return [error]
@@ -59,6 +62,11 @@ def _check_the_interpreter(step, terms, error):
         (ideal,) = step.run(*step.wide)
         is_off = gap(step.result, ideal) > step.settled(error, magnitude(ideal))
         assert not is_off.any(), f"{step.name} drifts from its value in float64"
+
+
+def _error_of_method(step):
+    may_pair = is_product(step) and step.operands[1].size >= _MIN_PAIRED_WEIGHTS
+    return _WINOGRAD_ERROR if _may_use_winograd(step) else _PAIRED_ERROR * may_pair
 
 
 def _may_use_winograd(step):
