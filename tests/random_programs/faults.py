@@ -182,7 +182,7 @@ def row_term_slightly_wrong():
 
 
 def odd_depth_not_padded():
-    """The spare half of a rounded row's last word repeats an element, and so does that of the weights."""
+    """The spare half of the last word repeats an element, in rounded rows and weights alike."""
     gather, pad = RoundedRows._gather, np.pad
 
     def spoiled(rows, slot, place, left):
