@@ -29,6 +29,9 @@ PAIRED, ROUNDED, ROUNDABLE = "paired", "rounded", "roundable"
 ROW_NORM, COLUMN_NORM, MAX_WEIGHT = 24_000, 88_000, 8_700
 MAX_ROUNDED_DEPTH = 1 << 16  # The error grows with the square root of the depth.
 MIN_ROWS_TO_PAIR = 6
+# The most that a scaled row's or column's own products may come to, times the root of the depth.
+# By chance it is about 0.6. Every step rounds that pile, however small the step's own terms are.
+MAX_PILE = 10
 PARTS = 3
 
 _Count = TypeVar("_Count", int, Size)

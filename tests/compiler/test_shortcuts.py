@@ -141,6 +141,17 @@ def test_what_pairing_adds_does_not_pile_up_in_a_long_sum(name, rows):
     assert_hostile_rows_hold(*by_weights(name, 30_000, 32), 32, 64, rows)
 
 
+@needs_pairing
+def test_rows_that_pile_up_where_a_column_is_light():
+    weights, rows = normal(4608, 64), np.zeros((48, 4608), "float32")
+    places = np.r_[:760, 1536 : 1536 + 760]  # These are paired with each other.
+    weights[places, 0] = np.sign(weights[places, 0]) * 0.03
+    rows[:, places] = hostile.against_the_pairs(4608)[places] * abs(normal(48, 1))
+    exe = compiled(product(weights))
+    assert "paired" in exe.bytecode
+    assert_close(guarded(exe)(rows), rows, weights)
+
+
 @pytest.mark.full
 @in_both_ways
 @pytest.mark.parametrize("depth", [30_000, 65_536, 65_537])

@@ -30,9 +30,6 @@ _LIGHT, _MARGIN = 1 / 16, 0.03
 # Plain sums of small integers and weights with few bits are exact. One column must have fewer to
 # count, since one in half precision can have 16 by chance.
 _EXACT_BITS, _EXACT_COLUMN_BITS = 16, 8
-# The most that a column's own products may pile up to, times the root of the depth. By chance, they
-# come to about 0.6. Every step of a sum rounds that pile, however small the step's own terms are.
-_MAX_PILE = 8
 
 
 def in_pairs(values: Array, width: int, decoder: Expr | None = None) -> Expr | None:
@@ -57,7 +54,10 @@ def in_pairs(values: Array, width: int, decoder: Expr | None = None) -> Expr | N
     count = shortcuts.float_pairs(len(matrix))
     added = np.multiply(scaled[:count], scaled[count : 2 * count], dtype=float)
     piles = np.cumsum(added[::2] - added[1::2], 0)
-    if (abs(piles).max(0) * len(matrix) ** 0.5 > _MAX_PILE * (norms / _nonzero(scales)) ** 2).any():
+    if (
+        abs(piles).max(0) * len(matrix) ** 0.5
+        > shortcuts.MAX_PILE * (norms / _nonzero(scales)) ** 2
+    ).any():
         return None
     return paired_panels(
         _in_panels(decoder or Constant(scaled.reshape(values.shape)), width),

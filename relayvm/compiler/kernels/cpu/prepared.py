@@ -295,6 +295,12 @@ class PairedRows(PreparedRows):
     def _paired(self, number: int, a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
         return (a[0] - b[1]) * (b[0] - a[1]) if number else (a[0] + b[1]) * (a[1] + b[0])
 
+    def _store_term(self, slot: Size) -> None:
+        super()._store_term(slot)
+        pile, depth = self._terms[slot], self._depth
+        with self._nest.if_(pile * pile * as_scalar(depth, "float32") > shortcuts.MAX_PILE**2):
+            self._nest.store(self._scales, slot, math.nan)
+
     def _sign(self, lane: Lane) -> Scalar:
         return select(lane % 2, as_scalar(-1, "float32"), 1)
 
