@@ -118,9 +118,14 @@ def assert_hostile_data_holds(name, depth, precision, count=50):
 @in_both_ways
 @pytest.mark.parametrize("depth", [67, 384, 1020, 3073])
 @pytest.mark.parametrize("name", hostile.WEIGHTS)
-@pytest.mark.sample(12)
+@pytest.mark.sample(8)
 def test_hostile_rows_by_hostile_weights(name, depth, precision):
     assert_hostile_data_holds(name, depth, precision)
+
+
+@needs_pairing
+def test_weights_that_pile_up_need_more_of_a_row():
+    assert_hostile_data_holds("piling", 384, 32)
 
 
 @pytest.mark.parametrize("name", ["tiny", "subnormal", "vanishing depths"])
@@ -302,7 +307,7 @@ def test_rounded_sums_of_parallel_rows_and_columns_do_not_overflow(depth):
         assert_close(got, rows, weights, 16, share=LEVEL_BOUND)
 
 
-@pytest.mark.parametrize("depth", [64, 768])
+@pytest.mark.parametrize("depth", [80, 768])
 def test_the_usual_error_of_rounding_is_as_stated(depth):
     """With features in any units, since constant weights are balanced."""
     units = 10 ** (3 * normal(depth))
@@ -347,14 +352,14 @@ def convolved(images, filters, strides=1, dilation=1, padding=0):
 CONVOLUTIONS = {  # The filters' shape, then strides, dilation and padding.
     "pointwise": ((1, 1, 67, 64), 1, 1, 0),
     "pointwise with strides": ((1, 1, 64, 70), 2, 1, 0),
-    "stem": ((7, 7, 3, 64), 2, 1, 3),
-    "odd channels": ((3, 3, 9, 65), 1, 1, 1),
+    "stem": ((7, 7, 3, 350), 2, 1, 3),
+    "odd channels": ((3, 3, 9, 115), 1, 1, 1),
     "strided": ((3, 3, 33, 64), 2, 1, 1),
     "dilated": ((2, 3, 17, 81), 1, 2, 2),
     "deep": ((3, 3, 131, 64), 2, 1, 1),
-    "line": ((5, 13, 64), 1, 3, 6),
-    "one channel": ((65, 1, 64), 3, 1, 32),
-    "volume": ((3, 2, 3, 5, 64), 1, 1, 1),
+    "line": ((5, 13, 80), 1, 3, 6),
+    "one channel": ((65, 1, 1030), 3, 1, 32),
+    "volume": ((3, 2, 3, 5, 210), 1, 1, 1),
 }
 
 

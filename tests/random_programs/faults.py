@@ -12,7 +12,7 @@ from relayvm import sizes, vm
 from relayvm.compiler import pipeline
 from relayvm.compiler.kernels import evaluate, lowering
 from relayvm.compiler.kernels.cpu import loops, tiles
-from relayvm.compiler.kernels.cpu.shortcuts import PairedRows, RoundedRows
+from relayvm.compiler.kernels.cpu.prepared import PairedRows, RoundedRows
 from relayvm.compiler.kernels.llvm import render
 from relayvm.compiler.kernels.llvm.memory import Memory
 from relayvm.compiler.layout import shortcuts, winograd
@@ -143,13 +143,13 @@ def winograd_guard_too_lax():
 
 def pairing_unguarded():
     """Every finite row is paired."""
-    shortcuts._shares = lambda scaled: np.full(len(scaled), 1e9, "float32")
+    shortcuts._shares = lambda scaled, _: np.full(len(scaled), 1e9, "float32")
 
 
 def pairing_guard_too_lax():
     """A row is paired even if one element is nearly all of it."""
     shares = shortcuts._shares
-    shortcuts._shares = lambda scaled: None if (found := shares(scaled)) is None else 8 * found
+    shortcuts._shares = lambda *args: None if (found := shares(*args)) is None else 8 * found
 
 
 def block_number_ignored():

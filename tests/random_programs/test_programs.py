@@ -2,13 +2,13 @@
 
 import subprocess
 import sys
-from itertools import filterfalse
 
 import pytest
 
+from tests.compiler.processors import CAN_PAIR
 from tests.manual.reader import ROOT
 from tests.random_programs.__main__ import save
-from tests.random_programs.generator import generate, is_quantised
+from tests.random_programs.generator import generate, has_large_product, is_quantised
 from tests.random_programs.worker import Worker
 
 SEEDS, BATCH = range(5000), 50
@@ -28,11 +28,21 @@ CEILINGS = {"undecided runs": 25, "undecided elements, in runs": 12, "undecided 
 PATHS = {"integer product": 2, "integer convolution": 4, "moved bytes": 4, "quantised weights": 1}
 PATHS |= {"half weights": 1, "vm.unbundle": 4, "vm.unpack_panels": 1}
 
+# For each batch of programs with a large product. Those take longer, so a batch has fewer.
+LARGE_BATCH = 20
+SHORTCUTS = {"compared runs": 60, "runs with precision=16": 50, "runs with blocks": 15}
+SHORTCUTS |= {"programs with vm.rounded_panels": 5, "programs with vm.roundable": 2}
+SHORTCUTS |= {"runs that pair": 10, "runs that decline to pair": 5} if CAN_PAIR else {}
 
-def batches(seeds):
+
+def is_ordinary(seed):
+    return not (is_quantised(seed) or has_large_product(seed))
+
+
+def batches(seeds, size=BATCH):
     seeds = list(seeds)
-    starts = range(0, len(seeds), BATCH)
-    return [pytest.param(seeds[at : at + BATCH], id=str(seeds[at])) for at in starts]
+    starts = range(0, len(seeds), size)
+    return [pytest.param(seeds[at : at + size], id=str(seeds[at])) for at in starts]
 
 
 def require_agreement(seeds, floors):
@@ -44,7 +54,7 @@ def require_agreement(seeds, floors):
     assert not {name: counts[name] for name, most in CEILINGS.items() if counts[name] > most}
 
 
-@pytest.mark.parametrize("seeds", batches(filterfalse(is_quantised, SEEDS)))
+@pytest.mark.parametrize("seeds", batches(filter(is_ordinary, SEEDS)))
 @pytest.mark.sample(4)
 def test_witnesses_agree(seeds):
     require_agreement(seeds, FLOORS)
@@ -55,6 +65,12 @@ def test_witnesses_agree(seeds):
 def test_witnesses_agree_on_quantised_programs(seeds):
     floors = {f"programs with {path}": least for path, least in PATHS.items()}
     require_agreement(seeds, FLOORS | floors | {"runs in ONNX Runtime": 80})
+
+
+@pytest.mark.parametrize("seeds", batches(filter(has_large_product, SEEDS), LARGE_BATCH))
+@pytest.mark.sample(1)
+def test_witnesses_agree_on_large_products(seeds):
+    require_agreement(seeds, SHORTCUTS)
 
 
 def test_the_command_checks_seeds_and_replays_a_file(tmp_path):

@@ -27,6 +27,7 @@ _MIN_ELEMENTS = 16  # That share a row's mass, so that no one weight decides.
 # A weight is light below this share of what is usual at its depth. If a row has more mass than any
 # column's light weights could meet, the margin times that share is certain to be left.
 _LIGHT, _MARGIN = 1 / 16, 0.03
+_MARGIN_BY_PILE = 0.4  # A column whose own products pile up has a larger error to outweigh.
 # Plain sums of small integers and weights with few bits are exact. One column must have fewer to
 # count, since one in half precision can have 16 by chance.
 _EXACT_BITS, _EXACT_COLUMN_BITS = 16, 8
@@ -48,16 +49,11 @@ def in_pairs(values: Array, width: int, decoder: Expr | None = None) -> Expr | N
     if decoder and (scales[norms > 0] < np.finfo("float32").tiny).any():
         return None
     scaled = matrix / _nonzero(scales)
-    shares = _shares(scaled if norms.all() else scaled[:, norms > 0])
-    if shares is None or not np.array_equal(scaled * scales, matrix):
-        return None
-    count = shortcuts.float_pairs(len(matrix))
+    count, is_live = shortcuts.float_pairs(len(matrix)), np.s_[:] if norms.all() else norms > 0
     added = np.multiply(scaled[:count], scaled[count : 2 * count], dtype=float)
     piles = np.cumsum(added[::2] - added[1::2], 0)
-    if (
-        abs(piles).max(0) * len(matrix) ** 0.5
-        > shortcuts.MAX_PILE * (norms / _nonzero(scales)) ** 2
-    ).any():
+    shares = _shares(scaled[:, is_live], abs(piles).max(0)[is_live])
+    if shares is None or not np.array_equal(scaled * scales, matrix):
         return None
     return paired_panels(
         _in_panels(decoder or Constant(scaled.reshape(values.shape)), width),
@@ -80,13 +76,18 @@ def _fit_in(matrix: Array, bits: int) -> Array:
     return np.asarray((steps == np.rint(steps)).all(0))
 
 
-def _shares(scaled: Array) -> Array | None:
-    magnitudes = abs(scaled)
-    magnitudes /= _norms(scaled).astype("float32")
+def _shares(scaled: Array, piles: Array) -> Array | None:
+    """`piles` has the most that each column's own products come to during a sum."""
+    magnitudes, norms = abs(scaled), _norms(scaled)
+    magnitudes /= norms.astype("float32")
+    piles = piles / norms**2
+    if piles.max() * len(scaled) ** 0.5 > shortcuts.MAX_PILE:
+        return None
     means = magnitudes.mean(1)
     usual = np.minimum(means, np.median(means))
     shortfall = np.maximum(usual[:, None] - magnitudes / _LIGHT, 0, out=magnitudes)
-    least = max(_norms(shortfall).max() + _MARGIN, _MIN_ELEMENTS**0.5 * usual.max(), _MIN_MASS)
+    needed = _norms(shortfall) + np.maximum(_MARGIN, _MARGIN_BY_PILE * piles)
+    least = max(needed.max(), _MIN_ELEMENTS**0.5 * usual.max(), _MIN_MASS)
     is_in_reach = least <= _MAX_MASS * np.linalg.norm(usual) / 0.8
     return np.asarray(usual / least, "float32") if is_in_reach else None
 
