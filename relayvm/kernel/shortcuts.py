@@ -28,7 +28,7 @@ PAIRED, ROUNDED, ROUNDABLE = "paired", "rounded", "roundable"
 # With what rounding adds, the norms' product is below 2**31, and two elements' sum below 2**15.
 ROW_NORM, COLUMN_NORM, MAX_WEIGHT = 24_000, 88_000, 8_700
 MAX_ROUNDED_DEPTH = 1 << 16  # The error grows with the square root of the depth.
-MIN_ROWS_TO_PAIR = 6
+MIN_ROWS_TO_PAIR = 14  # Fewer wait for their weights, whatever the arithmetic.
 # The most that a scaled row's or column's own products may come to, times the root of the depth.
 # By chance it is about 0.6. Every step rounds that pile, however small the step's own terms are.
 MAX_PILE = 10

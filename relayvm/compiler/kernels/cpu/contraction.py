@@ -118,6 +118,9 @@ class ContractionSchedule:
         product = self._found.product
         return product.blocks is None and not sizes.prove(cost_of(product.right) <= _FREE_DECODING)
 
+    def _decoded(self) -> Scalar:
+        return self._found.product.right
+
     def _ways_to_decode(self) -> Iterator[tuple[bool, int]]:
         """Yields, in a branch for each, whether panels are decoded once, and the shortest tile."""
         if self._packed is None or not self._needs_decoding():
@@ -222,14 +225,11 @@ class ContractionSchedule:
         if not decodes_once:
             return tiles.right(panel, self._batch), None
         copies = tiles.new_panels(self._blocking.span)
-        shortcut = product.shortcut if self._copies_rows else None  # It wants them scaled.
         with nest.loop(leftmost + count, start=leftmost, index=panel):
             following = self._batch | {product.column: (panel + 1) * tiles.lane.width}
             ahead = Load(self._packed.buffer, sizes.substitute(self._packed.offset, following))
-            value = shortcut.stored if shortcut else product.right
-            tiles.decode(copies, panel - leftmost, self._in_panel(value, panel), ahead)
-        right = tiles.packed(copies, panel - leftmost)
-        return right * self._in_panel(shortcut.scale, panel) if shortcut else right, copies
+            tiles.decode(copies, panel - leftmost, self._in_panel(self._decoded(), panel), ahead)
+        return tiles.packed(copies, panel - leftmost), copies
 
     def _in_panel(self, value: Scalar, panel: Size) -> Scalar:
         column = panel * self._tiles.lane.width + self._tiles.lane
@@ -240,7 +240,7 @@ class ContractionSchedule:
         nest, tiles, product = self._nest, self._tiles, self._found.product
         pairs = [(self._left(row), right) for row, _, right in cells]
         if product.blocks is None:
-            return tiles.multiply(pairs, ahead, is_rare=self._copies_rows)
+            return tiles.multiply(pairs, ahead)
         totals = [nest.variable(0, self._sum_dtype, tiles.lane) for _ in cells]
         with nest.loops_over(product.blocks.axes):
             parts = list(map(nest.let, tiles.multiply(pairs, ahead)))

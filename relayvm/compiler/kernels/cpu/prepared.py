@@ -1,7 +1,8 @@
 """The operands and tiles of paired and rounded products, which `kernel.shortcuts` describes.
 
 Both first copy a block of rows into scratch, each scaled by its own norm. A convolution's rows are
-its windows. A row that does not suit the method gets a scale of NaN, and then needs the plain sum.
+its windows. A row that needs the plain sum is marked in its scale: with NaN if it is tiny, huge or
+not finite, and with -1 if it is only too uneven to pair.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ from relayvm.kernel.scalar import (
     guard,
     is_nan,
     maximum,
+    minimum,
     reinterpret,
     select,
     sqrt,
@@ -46,8 +48,9 @@ GROUP = 16  # Each pass takes so many rows, so that their latencies overlap.
 _GROUP_FLOATS = 4096
 _LINE = 16  # Rows are this much further apart than they must be, lest they share the cache's sets.
 _MIN_SQUARES = 2.0**-100  # A smaller sum of squares has lost digits.
+_UNEVEN = -1
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in a float's low bits.
-MIN_PAIRED_HEIGHT = 4  # A shorter tile waits for its loads.
+_MIN_PAIRED_HEIGHT = 4  # A shorter tile waits for its loads.
 _MIN_PAIRED_WORDS, _MIN_PAIRED_PANELS = 32, 2
 _MAX_FLOAT32_PAIRS = 2048  # A row's sum of more would drift, if its products are alike.
 
@@ -142,7 +145,8 @@ class PreparedRows(ABC):
         for places in vector_steps(nest, self._vector, 0, GROUP):
             squares = nest.let(self._scales[first + places])
             scale = nest.let(select(equal(squares, 0), 0, self._scale(squares)))
-            nest.store(self._scales, first + places, select(squares < math.inf, scale, math.nan))
+            marked = select(squares < 0, _UNEVEN, select(squares < math.inf, scale, math.nan))
+            nest.store(self._scales, first + places, marked)
             nest.store(inverses, places, select(equal(squares, 0), 0, 1 / scale))
         with nest.loop(count) as place:
             self._encode(first + place, place, nest.let(inverses[place]))
@@ -168,14 +172,8 @@ class PreparedRows(ABC):
                 x = nest.let(guard(exists, traversal.substitute(value, at), 0))
                 step = flat_index([*outer, position], [*map(extent_of, outer), length])
                 nest.store_flat(row.buffer, row.offset + step, x)
-                for total, term in zip(
-                    sums,
-                    [
-                        x * x,
-                        *(abs(x) * guard(exists, traversal.substitute(w, at), 0) for w in weights),
-                    ],
-                    strict=True,
-                ):
+                masses = (abs(x) * guard(exists, traversal.substitute(w, at), 0) for w in weights)
+                for total, term in zip(sums, [x * x, *masses], strict=True):
                     nest.assign(total, combine("add", total, term))
         first, *others = (nest.let(Reduce("add", (lane,), each, "float32")) for each in sums)
         squares = nest.variable(first)
@@ -198,13 +196,18 @@ class PreparedRows(ABC):
         nest.store(self._terms, slot, Reduce("add", (lane,), signed, dtype).astype(self.dtype))
 
     def suits(self, slot: Size) -> Scalar:
-        return ~is_nan(self._scales[slot])
+        return self._scales[slot] >= 0
 
     def all_suit(self, first: Size, count: Size) -> Scalar:
-        """Whether none of these rows needs the plain sum."""
+        return self._for_all(first, count, lambda scale: scale >= 0)
+
+    def are_in_range(self, first: Size, count: Size) -> Scalar:
+        return self._for_all(first, count, lambda scale: ~is_nan(scale))
+
+    def _for_all(self, first: Size, count: Size, holds: Callable[[Scalar], Scalar]) -> Scalar:
         nest, lane = self._nest, Lane(MAX_HEIGHT)
         result = nest.variable(1, "bool")
-        with nest.if_(is_nan(guard(lane < count, self._scales[first + lane], 0))):
+        with nest.if_(~holds(guard(lane < count, self._scales[first + lane], 0))):
             nest.assign(result, 0)
         return result
 
@@ -212,7 +215,7 @@ class PreparedRows(ABC):
         """The float32 sum for each slot and panel. `ahead` is as for `Tiles.multiply`."""
         nest, tiles, rows = self._nest, self._tiles, self._rows
         panels = list(dict.fromkeys(columns for _, columns in cells))
-        is_paired = self._pairs != 0 and len(cells) >= MIN_PAIRED_HEIGHT * len(panels)
+        is_paired = self._pairs != 0 and len(cells) >= _MIN_PAIRED_HEIGHT * len(panels)
         pairs = self._pairs if is_paired else 0
         sums = [
             nest.variable(-x.term - self._terms[slot] if is_paired else 0, self.dtype, tiles.lane)
@@ -290,7 +293,7 @@ class PairedRows(PreparedRows):
             left.astype("float32"),
             shortcut.by_depth,
         )
-        return select(squares <= mass * mass, squares, math.nan)
+        return select((mass * mass < squares) & (squares < math.inf), _UNEVEN, squares)
 
     def _scale(self, squares: Scalar) -> Scalar:
         return reinterpret(((reinterpret(squares, "int32") >> 23) + 128) >> 1 << 23, "float32")
@@ -310,7 +313,7 @@ class PairedRows(PreparedRows):
         super()._store_term(slot)
         pile, depth = self._terms[slot], self._depth
         with self._nest.if_(pile * pile * as_scalar(depth, "float32") > shortcuts.MAX_PILE**2):
-            self._nest.store(self._scales, slot, math.nan)
+            self._nest.store(self._scales, slot, minimum(self._scales[slot], _UNEVEN))
 
     def _sign(self, lane: Lane) -> Scalar:
         return select(lane % 2, as_scalar(-1, "float32"), 1)

@@ -7,6 +7,7 @@ that does not suit the method gets the plain sum, as does a product with too few
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from relayvm.compiler.analysis.patterns import Contraction, Product, packed_panels
 from relayvm.compiler.analysis.space import Space
@@ -48,6 +49,10 @@ class ShortcutSchedule(ContractionSchedule):
     def _needs_decoding(self) -> bool:
         return not self._is_stored
 
+    def _decoded(self) -> Scalar:
+        product = self._found.product
+        return product.shortcut.stored if product.shortcut else product.right
+
     def _keep_thin(self, cells: Sequence[tuple[int, Size]], kept: Buffer) -> None:
         nest, prepared, rows = self._nest, self._prepared, cells[-1][0] + 1
         if self._min_rows > 1:
@@ -56,7 +61,7 @@ class ShortcutSchedule(ContractionSchedule):
         with nest.once_for(self._task.rows_key):
             prepared.prepare_group(0, rows, self._left)
         with nest.if_(prepared.all_suit(0, rows)):
-            self._tiles.keep(prepared.sums([(row, self._stored(x)) for row, x in cells]), kept)
+            self._tiles.keep(prepared.sums([(row, self._columns(x)) for row, x in cells]), kept)
         with nest.else_():
             super()._keep_thin(cells, kept)
 
@@ -64,46 +69,66 @@ class ShortcutSchedule(ContractionSchedule):
         nest, prepared, plain = self._nest, self._prepared, super()._multiplier(block)
         if not (block.copies or self._is_stored):
             return plain
+        if self._found.product.shortcut:
+            self._prepare(block)
+            return partial(self._by_prepared_weights, block)
+        assert isinstance(prepared, RoundedRows) and block.copies
         is_allowed = nest.variable(0, "bool")
         with nest.if_(self._rows >= self._min_rows):
-            with nest.once_for(self._task.rows_key):
-                prepared.prepare(block.rows, lambda slot: self._left(block.top + slot))
-            columns, is_sound = self._columns(block)
+            self._prepare(block)
+            columns, is_sound = prepared.round_panels(block.copies, block.panels)
             nest.assign(is_allowed, is_sound)
-        min_height = max(block.min_height, self._blocking.shortest(self._min_rows))
+        slot = 0 if self._packed is None else block.panel - block.leftmost
 
         def multiply(tile: Tile) -> None:
-            def sums_of(rows: Sequence[Size]) -> list[Scalar]:
-                return prepared.sums([(row - block.top, columns) for row in rows], tile.ahead)
-
-            with nest.if_(is_allowed & prepared.all_suit(tile.top - block.top, tile.height)):
-                self._in_each_height(tile, block.panel, min_height, sums_of)
+            self._if_suited(block, tile, columns(slot), is_allowed)
             with nest.else_():
-                if self._min_rows > 1:
-                    plain(tile)
-                    return
-                with nest.loop(tile.height) as row:  # Only for rows that are tiny or not finite.
-                    (total,) = self._sums([(tile.top + row, block.panel, block.right)])
-                    self._finish(total, tile.top + row, block.panel)
+                plain(tile)
 
         return multiply
 
-    def _columns(self, block: Block) -> tuple[Columns, Operand]:
-        """The block's panel as the method needs it, and whether all its panels suit that."""
-        if block.copies is None:
-            return self._stored(block.panel), 1
-        slot = 0 if self._packed is None else block.panel - block.leftmost
-        if isinstance(self._prepared, RoundedRows):
-            columns, is_sound = self._prepared.round_panels(block.copies, block.panels)
-            return columns(slot), is_sound
-        return self._stored(block.panel, self._tiles.packed(block.copies, slot)), 1
+    def _prepare(self, block: Block) -> None:
+        with self._nest.once_for(self._task.rows_key):
+            self._prepared.prepare(block.rows, lambda slot: self._left(block.top + slot))
 
-    def _stored(self, panel: Size, copy: Scalar | None = None) -> Columns:
+    def _if_suited(self, block: Block, tile: Tile, columns: Columns, is_allowed: Operand) -> None:
+        def sums_of(rows: Sequence[Size]) -> list[Scalar]:
+            return self._prepared.sums([(row - block.top, columns) for row in rows], tile.ahead)
+
+        min_height = max(block.min_height, self._blocking.shortest(self._min_rows))
+        with self._nest.if_(
+            self._prepared.all_suit(tile.top - block.top, tile.height) & is_allowed
+        ):
+            self._in_each_height(tile, block.panel, min_height, sums_of)
+
+    def _by_prepared_weights(self, block: Block, tile: Tile) -> None:
+        nest, panel, shortcut = self._nest, block.panel, self._found.product.shortcut
+        assert shortcut is not None
+        stored = block.right if block.copies else self._in_panel(shortcut.stored, panel)
+        columns = self._columns(panel, stored)
+
+        def sums_of(rows: Sequence[Size]) -> list[Scalar]:
+            sums = self._sums([(row, panel, stored) for row in rows], tile.ahead)
+            return [total * columns.scale for total in sums]
+
+        self._if_suited(block, tile, columns, self._rows >= self._min_rows)
+        with nest.else_():
+            is_uneven = isinstance(self._prepared, PairedRows)
+            # With ordinary magnitudes, a column's scale can wait until after the sum.
+            with nest.if_(
+                is_uneven and self._prepared.are_in_range(tile.top - block.top, tile.height)
+            ):
+                if is_uneven:
+                    self._in_each_height(tile, panel, block.min_height, sums_of)
+            with nest.else_(), nest.loop(tile.height) as row:
+                pair = self._left(tile.top + row), self._tiles.right(panel, self._batch)
+                (total,) = self._tiles.multiply([pair], is_rare=True)
+                self._finish(total, tile.top + row, panel)
+
+    def _columns(self, panel: Size, stored: Scalar | None = None) -> Columns:
         shortcut, axes = self._found.product.shortcut, self._found.product.total.axes
         assert shortcut is not None
-        weight = self._in_panel(shortcut.stored, panel) if copy is None else copy
+        weight = self._in_panel(shortcut.stored, panel) if stored is None else stored
         first = traversal.substitute(weight, dict.fromkeys(axes, 0))
         assert isinstance(first, Load)
-        return Columns(
-            first, self._in_panel(shortcut.scale, panel), self._in_panel(shortcut.term, panel)
-        )
+        return Columns(first, *(self._in_panel(x, panel) for x in (shortcut.scale, shortcut.term)))

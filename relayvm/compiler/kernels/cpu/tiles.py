@@ -111,10 +111,8 @@ class Tiles:
         copies = _UNROLL if self.dtype in dtypes.FLOATS else _UNROLL // 2
         if unrolling(extent_of(last)) > 1:
             copies = unrolling(extent_of(last))
-        if len(pairs) < self.height - 1 and len({left for left, _ in pairs}) > 1:
-            copies = 1  # Short tiles are too rare to be worth the code.
-        elif is_rare:
-            copies = min(copies, 2)
+        if is_rare or (len(pairs) < self.height - 1 and len({left for left, _ in pairs}) > 1):
+            copies = 1  # Those, and short tiles, are not worth the code.
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
         with self.steps(sums, self._product.total.axes, copies):
             for load, length in ahead:
