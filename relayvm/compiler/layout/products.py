@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -50,10 +51,10 @@ class ProductChooser(Rewriter):
     def __init__(self, processor: Processor, function: Function) -> None:
         super().__init__()
         self._processor, self._tables = processor, table_shapes(function)
+        calls = [x for x in post_order(function) if isinstance(x, Call)]
+        self._uses = Counter(x for call in calls for x in call.args)
         # Whoever quantised a part of a model wants all of it to stay small.
-        self._is_quantised = any(
-            isinstance(x, Call) and x.op in (quantize, dequantize) for x in post_order(function)
-        )
+        self._is_quantised = any(call.op in (quantize, dequantize) for call in calls)
 
     def matmul(self, call: Call) -> Expr:
         (data, bits), given, attrs = self._rows(call), call.args[1], call.attrs
@@ -136,11 +137,12 @@ class ProductChooser(Rewriter):
                 return Way(None, True)  # They stay as small as they are, and each run rounds them.
             return Way(in_16_bits(_values(stored), width))
         has_few_rows = sizes.prove(sizes.product(call.shape) < MIN_ROWS_TO_PAIR * weight.shape[-1])
+        is_shared = self._uses[call.args[1]] > 1  # Then all its users must agree on one form.
         # Windows of so few channels are slow to copy.
         is_stem = weight.rank > 2 and sizes.prove(
             weight.shape[-2] * weight.shape[-1] < _MIN_PAIRED_TAP
         )
-        if has_few_rows or is_stem or not self._processor.has_spare_adders:
+        if (has_few_rows and not is_shared) or is_stem or not self._processor.has_spare_adders:
             return PLAIN
         # A table that is tied to these weights must still find them as they were.
         keeps_form = kind != "float32" or weight.shape[::-1] in self._tables
