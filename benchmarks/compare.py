@@ -22,9 +22,18 @@ from benchmarks.worker import Engine, EngineError, Worker
 TURN_SECONDS = 0.1
 # An engine's threads spin for a while after its last call, and would slow the next engine.
 REST_SECONDS = 0.08
+# The error that fewer bits may bring: ours by precision, and OpenVINO's by default.
+TOLERANCES, BFLOAT16 = {None: 0, 16: 1e-2, 8: 0.1}, 0.1
 
 
-def compare(name: str, threads: int, case: int, rounds: int) -> report.Row:
+def compare(
+    name: str,
+    threads: int,
+    case: int,
+    rounds: int,
+    precision: int | None = None,
+    peer_defaults: bool = False,
+) -> report.Row:
     """The engines take short turns, so that whatever else the machine does affects all alike."""
     folder = corpus.folder_of(name)
     row = {engine: Figures() for engine in LOADERS}
@@ -37,11 +46,15 @@ def compare(name: str, threads: int, case: int, rounds: int) -> report.Row:
                 if engine == "relayvm":
                     source, path = path, scratch / "model.rvm"
                     with Worker() as compiler:
-                        figures.compile_seconds = compiler.ask(Engine.compile, source, path)
+                        figures.compile_seconds = compiler.ask(
+                            Engine.compile, source, path, precision
+                        )
                     figures.size_ratio = path.stat().st_size / _model_bytes(folder)
                 worker = workers[engine] = stack.enter_context(Worker())
-                figures.load_seconds = worker.ask(Engine.load, engine, path, threads)
-                tolerance = corpus.tolerance_of(name)
+                as_it_comes = peer_defaults and engine == "openvino"
+                figures.load_seconds = worker.ask(Engine.load, engine, path, threads, as_it_comes)
+                allowed = TOLERANCES[precision] if engine == "relayvm" else BFLOAT16 * as_it_comes
+                tolerance = max(corpus.tolerance_of(name), allowed)
                 figures.error, figures.peak_bytes = worker.ask(Engine.check, folder, tolerance)
             except EngineError as error:
                 figures.failure = str(error)
@@ -71,6 +84,8 @@ def _setting(args: argparse.Namespace) -> dict[str, object]:
         "processor": named[1] if named else platform.machine(),
         "threads": args.threads,
         "case": args.case,
+        "precision": args.precision or 32,
+        "peers": "as they come" if args.peer_defaults else "float32",
         **{engine: metadata.version(engine) for engine in LOADERS},
     }
 
@@ -84,6 +99,8 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--case", type=int, choices=range(cases.COUNT), default=0)
     parser.add_argument("--rounds", type=int, default=12, help="turns that each engine takes")
+    parser.add_argument("--precision", type=int, choices=(16, 8), help="passed to vm.compile")
+    parser.add_argument("--peer-defaults", action="store_true", help="let OpenVINO use bfloat16")
     parser.add_argument("--markdown", metavar="FILE", type=Path, help="also write the tables here")
     parser.add_argument("--json", metavar="FILE", type=Path, help="write every figure here")
     args = parser.parse_args()
@@ -98,7 +115,8 @@ def main() -> int:
     setting, results = _setting(args), {}
     for number, name in enumerate(names, start=1):
         print(f"[{number}/{len(names)}] {name}", file=sys.stderr)
-        results[name] = compare(name, args.threads, args.case, args.rounds)
+        options = args.rounds, args.precision, args.peer_defaults
+        results[name] = compare(name, args.threads, args.case, *options)
     tables = report.as_markdown(results, setting)
     print(tables, end="")
     if args.markdown:

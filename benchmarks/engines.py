@@ -13,11 +13,11 @@ Feed = dict[str, Array]
 Call = Callable[[Feed], Any]
 
 
-def compile_relayvm(source: Path, image: Path) -> None:
+def compile_relayvm(source: Path, image: Path, precision: int | None = None) -> None:
     import relayvm
     from relayvm import vm
 
-    vm.compile(relayvm.import_model(source)).save(image)
+    vm.compile(relayvm.import_model(source), precision=precision).save(image)
 
 
 def load_relayvm(image: Path, threads: int) -> Call:
@@ -39,16 +39,17 @@ def load_onnxruntime(source: Path, threads: int, *, optimise: bool = True) -> Ca
     return lambda feed: run(None, feed)
 
 
-def load_openvino(source: Path, threads: int) -> Call:
+def load_openvino(source: Path, threads: int, *, as_it_comes: bool = False) -> Call:
     import openvino
 
     # Left alone, it drops to bfloat16 on processors that have it.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings: dict[str, object] = {} if as_it_comes else {"INFERENCE_PRECISION_HINT": "f32"}
+    settings["INFERENCE_NUM_THREADS"] = threads
     infer = openvino.compile_model(source, "CPU", settings).create_infer_request().infer
     return lambda feed: infer(feed, share_inputs=True, share_outputs=True).to_tuple()
 
 
-LOADERS: dict[str, Callable[[Path, int], Call]] = {
+LOADERS: dict[str, Callable[..., Call]] = {
     "relayvm": load_relayvm,
     "onnxruntime": load_onnxruntime,
     "openvino": load_openvino,

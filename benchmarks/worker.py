@@ -21,14 +21,15 @@ class EngineError(Exception):
 class Engine:
     """What runs in the child. Times include importing the engine, as a user's would."""
 
-    def compile(self, source: Path, image: Path) -> float:
+    def compile(self, source: Path, image: Path, precision: int | None = None) -> float:
         start = time.perf_counter()
-        engines.compile_relayvm(source, image)
+        engines.compile_relayvm(source, image, precision)
         return time.perf_counter() - start
 
-    def load(self, name: str, path: Path, threads: int) -> float:
+    def load(self, name: str, path: Path, threads: int, as_it_comes: bool = False) -> float:
         start = time.perf_counter()
-        self._call = engines.LOADERS[name](path, threads)
+        options = {"as_it_comes": True} if as_it_comes else {}
+        self._call = engines.LOADERS[name](path, threads, **options)
         return time.perf_counter() - start
 
     def check(self, folder: Path, tolerance: float) -> tuple[float, int]:

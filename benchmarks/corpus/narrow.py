@@ -51,6 +51,7 @@ NARROW = {
     "bert_base_4_bit": _four_bit(
         "bert_base", block=128, symmetric=False, level=4, operators=_WITH_TABLES
     ),
+    "bert_base_int8": _form("bert_base", "dynamic"),
     "whisper_tiny_encoder_int8": _form("whisper_tiny_encoder", "dynamic"),
     **_static("ocr_rec", "ocr_rec", signed=True, per_channel=True),
     "ocr_rec_4_bit": _four_bit("ocr_rec", block=16, symmetric=False, level=0, prepare=True),
