@@ -133,7 +133,7 @@ class ProductChooser(Rewriter):
             return PLAIN
         width, kind = panel_width(weight, self._processor), _codes(stored).dtype.name
         if bits < 32:
-            if kind not in ("float32", *dtypes.HALVES):
+            if kind not in ("float32", *dtypes.HALVES) or weight.shape[::-1] in self._tables:
                 return Way(None, True)  # They stay as small as they are, and each run rounds them.
             return Way(in_16_bits(_values(stored), width))
         has_few_rows = sizes.prove(sizes.product(call.shape) < MIN_ROWS_TO_PAIR * weight.shape[-1])
