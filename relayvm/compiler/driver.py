@@ -37,7 +37,7 @@ def compile_program(
     report: Callable[[str], None] = lambda stage: None,
 ) -> Program:
     """`report` is told of each stage as it begins."""
-    targets, module = _best_first(target), infer_types(module)
+    targets, module = best_first(target), infer_types(module)
     constants: dict[Constant, int] = {}
     compiled = [_compile_for(x, module, constants, opt_level, formats, report) for x in targets]
     entries, _ = compiled[0]
@@ -52,7 +52,7 @@ def compile_program(
     return Program(entries, describe_constructors(module), arrays, tuple(variants))
 
 
-def _best_first(target: str | Sequence[str]) -> list[Target]:
+def best_first(target: str | Sequence[str]) -> list[Target]:
     """One target for each processor. The loader takes the first that it can run."""
     texts = [target] if isinstance(target, str) else target
     if not (isinstance(texts, Sequence) and texts and all(isinstance(t, str) for t in texts)):

@@ -39,6 +39,12 @@ class Target:
     tuning: str = "generic"
     gpu: Gpu | None = None  # With one, the processor is its host.
 
+    @property
+    def runs_here(self) -> bool:
+        """Whether this CPU can run its code. A GPU is not looked for."""
+        is_native = llvm.get_process_triple().startswith(self.processor.architecture)
+        return is_native and host_features().issuperset(self.processor.features)
+
     def __str__(self) -> str:
         kind, processor = self.gpu or "llvm", self.processor
         return f"{kind} -mtriple={processor.architecture}-linux-gnu -mcpu={processor.name}"

@@ -62,7 +62,11 @@ class Executable:
 
     @property
     def stats(self) -> dict[str, Any]:
-        """The target in use and all that the file has, the entries' names, and counts and sizes."""
+        """The target in use and all that the file has, the entries' names, counts and sizes.
+
+        If any bits were given up, `layers` has each product's, and with a budget come its
+        `tolerance` and the `error` that was measured.
+        """
         [variant] = self._program.variants
         return {
             "target": variant.target,
@@ -141,18 +145,22 @@ def _port(name: str, type_: ValueType) -> Port:
 
 
 def _trade_offs(accuracy: Accuracy) -> dict[str, Any]:
-    if accuracy.tolerance < 0:
-        return {"precision": accuracy.precision, "weight_bits": accuracy.weight_bits or None}
-    layers = [
+    """Under a budget, the bits are the fewest that any layer has."""
+    found = {"precision": accuracy.precision, "weight_bits": accuracy.weight_bits or None}
+    layers = tuple(
         {"source": x.source, "precision": x.precision, "weight_bits": x.weight_bits or None}
         for x in accuracy.layers
-    ]
+    )
+    if accuracy == Accuracy():
+        return found
+    if accuracy.tolerance < 0:
+        return {**found, "layers": layers}
     return {
         "precision": min((x.precision for x in accuracy.layers), default=32),
         "weight_bits": min((x.weight_bits for x in accuracy.layers if x.weight_bits), default=None),
         "tolerance": accuracy.tolerance,
         "error": accuracy.error,
-        "layers": tuple(layers),
+        "layers": layers,
     }
 
 

@@ -15,6 +15,7 @@ from relayvm.ir.traversal import free_vars
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.matmul import dense, matmul
 from relayvm.ops.vm.packed import packed_matmul
+from relayvm.ops.vm.shortcuts import roundable
 from relayvm.sizes import Size
 
 
@@ -89,7 +90,8 @@ class _Hoister(Rewriter):
         if call.op not in (packed_matmul, dense, matmul) or call.attrs.get("transpose_a"):
             return None
         row, weight = call.args
-        picked = producer(self.block, row, take)
+        mark = producer(self.block, row, roundable)
+        picked = producer(self.block, mark.args[0] if mark else row, take)
         if (
             picked is None
             or picked.attrs.axis != 0
@@ -106,6 +108,8 @@ class _Hoister(Rewriter):
         values = index.tensor_type.values
         if not values or loop.condition != (values[0] < rows.shape[0]):
             return None
+        if mark:
+            rows = self._emit_before(Call(roundable, [rows], mark.attrs), loop)
         products = self._emit_before(
             Call(call.op, [rows, weight], call.attrs, span=call.span), loop
         )

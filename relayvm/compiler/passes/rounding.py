@@ -12,7 +12,7 @@ BLOCK_SIZES = {8: 64, 4: 32}
 # The codes that a block's largest weight might be given. It may pay to clip that one.
 _PEAK_CODES = {8: (128, 127, 126), 4: (8, 7, 7.3, 7.6, 8.3, 8.6, 9, 9.5)}
 _CHUNK = 1 << 16  # So many weights stay in the cache while all scales are tried.
-_HALF_PEAKS = 2.0**-7, 2.0**15  # If a tensor's largest is in between, float16 holds its scales.
+_HALF_SCALES = 2.0**-18, 2.0**14  # In between, float16 has digits enough.
 
 
 def in_blocks(values: Array, axis: int, bits: int) -> Coded:
@@ -21,7 +21,8 @@ def in_blocks(values: Array, axis: int, bits: int) -> Coded:
     rows = np.moveaxis(values, axis, -1)
     *others, length = rows.shape
     blocks = np.pad(rows, [*[(0, 0)] * len(others), (0, -length % size)]).reshape(-1, size)
-    is_half = _HALF_PEAKS[0] <= abs(blocks).max() <= _HALF_PEAKS[1]
+    rough = abs(blocks).max(1) / middle
+    is_half = ((rough == 0) | ((rough >= _HALF_SCALES[0]) & (rough <= _HALF_SCALES[1]))).all()
     scales = np.empty(len(blocks), "float16" if is_half else "float32")
     codes = np.empty(blocks.shape, "uint8")
     for start in range(0, len(blocks), _CHUNK // size):
@@ -46,7 +47,7 @@ def _best_scales(blocks: Array, bits: int, dtype: str) -> Array:
         exact -= whole
         squares = np.einsum("kn,kn->n", exact, exact) * scales.astype(float) ** 2
         errors.append(np.where(scales == 0, np.inf, squares))
-    return np.take_along_axis(candidates, np.argmin(errors, 0)[None], 0)[0]
+    return np.asarray(np.take_along_axis(candidates, np.argmin(errors, 0)[None], 0)[0])
 
 
 def _steps(blocks: Array, scales: Array, middle: int) -> tuple[Array, Array]:

@@ -1,0 +1,1 @@
+"""Compiling within an error budget, which takes both the compiler and the VM."""
