@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from relayvm import dtypes
 from relayvm.compiler.analysis.patterns import find_attention
@@ -14,6 +15,7 @@ from relayvm.compiler.kernels.gpu.long_reductions import plan_any_reductions
 from relayvm.compiler.kernels.gpu.maps import plan_map
 from relayvm.compiler.kernels.gpu.scans import plan_scan
 from relayvm.compiler.kernels.gpu.sparse import plan_sparse_product
+from relayvm.compiler.kernels.gpu.staged_attention import plan_rounded_attention
 from relayvm.compiler.target import Gpu
 from relayvm.kernel.nest import Filled, Nest
 from relayvm.kernel.scalar import Buffer
@@ -44,6 +46,13 @@ def _plans(results: Sequence[Tensor], outputs: Sequence[Buffer], gpu: Gpu) -> li
         return [plan_map(space)]
     # Tiles of eight-byte weights would not fit in shared memory.
     if (attention := find_attention(space)) and dtypes.itemsize(attention.scores.total.dtype) <= 4:
+        products = attention.scores, attention.mix.product
+        if gpu.is_recent and all(x.is_roundable and x.total.dtype == "float32" for x in products):
+            return plan_rounded_attention(space, attention, gpu, partial(_plan_sums, gpu=gpu))
         return plan_attention(space, attention, gpu)
+    return _plan_sums(space, gpu)
+
+
+def _plan_sums(space: Space, gpu: Gpu) -> list[Plan]:
     space = space.without_divisions()
     return plan_contraction(space, gpu) or plan_any_reductions(space)

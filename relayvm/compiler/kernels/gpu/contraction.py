@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from relayvm import dtypes, sizes
@@ -20,7 +21,9 @@ from relayvm.compiler.kernels.gpu.reductions import plan_reductions
 from relayvm.compiler.kernels.gpu.staging import Operand
 from relayvm.compiler.kernels.gpu.tiles import Sums, Tiling
 from relayvm.compiler.target import Gpu
+from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Apply, Scalar
+from relayvm.kernel.shortcuts import without_mark
 from relayvm.kernel.tensor import MAX_PLAIN_SUM
 from relayvm.sizes import Size, Symbol
 
@@ -39,7 +42,7 @@ def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
     found = find_product(space)
     if found is None or not found.rows or not _is_plain(found.product.total.body):
         return []
-    product = found.product
+    product = _without_marks(found.product)
     batch = tuple(axis for axis in found.batch if axis in product.left.symbols)
     columns = (*(axis for axis in found.batch if axis not in batch), product.column)
     matrices = Matrices(space, product.total, batch, found.rows, columns)
@@ -77,6 +80,13 @@ def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
         partial(plan_reductions, space),
         partial(either, is_long, in_parts, in_tiles),
     )
+
+
+def _without_marks(product: Product) -> Product:
+    """In a convolution the rows' mark may be under the padding, or on the side of the columns."""
+    left, right = (traversal.transform(x, without_mark) for x in (product.left, product.right))
+    is_marked = product.is_roundable or left is not product.left or right is not product.right
+    return replace(product, left=left, right=right, is_roundable=is_marked)
 
 
 def _is_thin(axes: Sequence[Symbol]) -> Size:
