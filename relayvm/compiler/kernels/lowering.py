@@ -11,6 +11,7 @@ from relayvm.compiler.analysis.canonical import CanonicalGroup, compose
 from relayvm.compiler.kernels import cpu, gpu
 from relayvm.compiler.kernels.cuda import render as cuda_render
 from relayvm.compiler.kernels.cuda.nvrtc import compile_source
+from relayvm.compiler.kernels.formats import format_of
 from relayvm.compiler.kernels.llvm.machine import compile_kernels
 from relayvm.compiler.kernels.llvm.render import render
 from relayvm.compiler.kernels.rendered import RenderedKernel
@@ -28,6 +29,7 @@ class Kernel:
     device: int
     nest: Nest
     code: RenderedKernel
+    format: str
 
     @property
     def identity(self) -> Hashable:
@@ -52,36 +54,37 @@ def lower(group: CanonicalGroup, device: int, target: Target) -> LoweredGroup:
     inputs, results = compose(group)
     outputs, nests = _schedule(results, device, target)
     kernels = []
-    for nest in nests:
+    for nest, tensors in nests:
         code = render(nest, target.processor) if device == HOST else cuda_render.render(nest)
-        kernels.append(Kernel(group.name, device, nest, code))
+        kernels.append(Kernel(group.name, device, nest, code, format_of(group, tensors, nest)))
     return LoweredGroup(inputs, outputs, tuple(kernels))
 
 
 def _schedule(
     results: Sequence[Tensor], device: int, target: Target
-) -> tuple[tuple[Output, ...], list[Nest]]:
-    """Results that have one shape, or one nest, share a kernel."""
+) -> tuple[tuple[Output, ...], list[tuple[Nest, Sequence[Tensor]]]]:
+    """Results that have one shape, or one nest, share a kernel. Each nest comes with its own."""
     together: dict[Hashable, list[int]] = {}
     for position, result in enumerate(results):
         key = result.builder if isinstance(result, Filled) else result.shape
         together.setdefault(key, []).append(position)
     outputs: dict[int, Output] = {}
-    nests: list[Nest] = []
+    found: list[tuple[Nest, Sequence[Tensor]]] = []
     for positions in together.values():
         tensors = [results[position] for position in positions]
         filled = [tensor for tensor in tensors if isinstance(tensor, Filled)]
         if filled and device == HOST:
-            nests.append(filled[0].builder.finish())
+            nests = [filled[0].builder.finish()]
             made = [Output(tensor.buffer, tensor.rows) for tensor in filled]
         else:
             if device == GPU and target.gpu:
-                nests += gpu.schedule(tensors, target.gpu)
+                nests = gpu.schedule(tensors, target.gpu)
             else:
-                nests.append(cpu.schedule(tensors, target.processor))
+                nests = [cpu.schedule(tensors, target.processor)]
             made = [Output(buffer) for buffer in nests[-1].outputs]
+        found += [(nest, tensors) for nest in nests]
         outputs.update(zip(positions, made, strict=True))
-    return tuple(outputs[position] for position in range(len(results))), nests
+    return tuple(outputs[position] for position in range(len(results))), found
 
 
 @dataclass(frozen=True)

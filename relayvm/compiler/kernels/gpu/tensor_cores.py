@@ -7,10 +7,12 @@ from functools import partial
 from relayvm import dtypes
 from relayvm.compiler.kernels.gpu.grid import THREADS, WIDEST_ACCESS, Grid
 from relayvm.compiler.kernels.gpu.staging import Operand, Pipeline, Stage
+from relayvm.kernel.nest import Intrinsic
 from relayvm.kernel.scalar import Buffer, Load, as_index, as_scalar
 from relayvm.sizes import Size
 
 SHAPE = (128, 128)
+_ROUTINE = "multiply_stages"
 _SLOTS, _LINES, _LINE_BYTES = 3, 128, 128
 _PITCH = SHAPE[1] + 8  # The spare sums move each row to other banks.
 
@@ -26,7 +28,7 @@ def multiply(grid: Grid, left: Operand, right: Operand, depth: Size) -> Buffer:
         form = ", ".join([dtype, *(str(stage.is_depth_last).lower() for stage in stages)])
 
         def begin(part: Size) -> None:
-            call(f"multiply_stages<{form}>", sums[0], *(each.place(part, 0, 0) for each in stages))
+            call(f"{_ROUTINE}<{form}>", sums[0], *(each.place(part, 0, 0) for each in stages))
 
         Pipeline(grid, stages, _LINE_BYTES // dtypes.itemsize(dtype), _SLOTS).run(
             0,
@@ -39,6 +41,12 @@ def multiply(grid: Grid, left: Operand, right: Operand, depth: Size) -> Buffer:
     call(f"store_sums<{_PITCH}>", tile[0, 0, 0], sums[0])
     grid.barrier()
     return tile
+
+
+def operands_of(statement: Intrinsic) -> str | None:
+    """What it multiplies, if it is a step of `multiply`. Of a float32, 10 bits are kept."""
+    routine, _, form = statement.name.partition("<")
+    return form.partition(",")[0].replace("float32", "tf32") if routine == _ROUTINE else None
 
 
 def _stage(grid: Grid, source: Operand) -> Stage:
