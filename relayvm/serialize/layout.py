@@ -71,6 +71,7 @@ class Section(IntEnum):
     DEVICE_SOURCE = 18
     ACCURACY = 19
     LAYERS = 20
+    LAUNCH_FORMATS = 21
 
 
 # An image runs without the sections from this one on, as if they were empty.
@@ -140,4 +141,5 @@ ROWS = {
     Section.LAYERS: _row(
         "LayerRow", source=STRING, weight_bytes=INDEX, precision=INDEX, weight_bits=INDEX
     ),
+    Section.LAUNCH_FORMATS: _row("LaunchFormatRow", start=INDEX, format=STRING),
 }

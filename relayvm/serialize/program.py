@@ -28,6 +28,7 @@ class Work:
     name: str = ""  # Its operators. Equal kernels are stored once, under the first one's name.
     sources: tuple[str, ...] = ()  # The user's names for all the nodes that were fused.
     flops: tuple[tuple[int, ...], ...] = ()  # A sum of terms: a coefficient times some registers.
+    format: str = ""  # Its arithmetic, such as "int16". Files of version 1 do not say.
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class DeviceCode:
 
 @dataclass(frozen=True)
 class Layer:
-    """A product or convolution of floats, and the bits that it was allowed. 0 is as given."""
+    """A product or convolution of floats, and the bits that it was given. 0 is unchanged."""
 
     source: str
     weight_bytes: int  # As given. 0 unless the weights are constant.

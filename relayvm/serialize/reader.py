@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Container, Iterator, Sized
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -93,7 +94,11 @@ class Reader:
     def _functions(self, variant: int) -> Iterator[Function]:
         words = _words(self._section(Section.CODE, variant))
         sources = {row["start"]: row["source"] for row in self._table(Section.SOURCES, variant)}
-        works = {row["start"]: _work(row) for row in self._table(Section.LAUNCHES, variant)}
+        formats = {x["start"]: x["format"] for x in self._table(Section.LAUNCH_FORMATS, variant)}
+        works = {
+            row["start"]: replace(_work(row), format=formats.get(row["start"], ""))
+            for row in self._table(Section.LAUNCHES, variant)
+        }
         source = ""
         for row in self._table(Section.FUNCTIONS, variant):
             decoded = dict(_decode(words, row["start"], row["end"]))

@@ -101,7 +101,7 @@ class _Tables:
         self._list_words: list[int] = []
 
     def variant_sections(self, variant: Variant) -> _Sections:
-        functions, sources, launches = [], [], []
+        functions, sources, launches, formats = [], [], [], []
         code: list[int] = []
         source = None
         for function in variant.functions:
@@ -114,6 +114,8 @@ class _Tables:
                     work = instruction.work
                     flops = [word for term in work.flops for word in (len(term), *term)]
                     launches.append(self._row(Section.LAUNCHES, work, start=len(code), flops=flops))
+                    if work.format:
+                        formats.append(self._row(Section.LAUNCH_FORMATS, work, start=len(code)))
                 code += words
             functions.append(self._row(Section.FUNCTIONS, function, start=start, end=len(code)))
         return {
@@ -126,6 +128,7 @@ class _Tables:
             Section.LAUNCHES: _pack_rows(launches),
             **self._device_sections(variant),
             **self._accuracy_sections(variant.accuracy),
+            **({Section.LAUNCH_FORMATS: _pack_rows(formats)} if formats else {}),
         }
 
     def shared_sections(self, program: Program, pool: _Pool) -> _Sections:

@@ -18,7 +18,7 @@ MAX_EVENTS = 100_000
 
 _NAME_WIDTH = 36
 _SOURCES_WIDTH = 48
-_COLUMNS = ("name", "calls", "seconds", "flops", "gflops", "threads", "sources")
+_COLUMNS = ("name", "calls", "seconds", "flops", "gflops", "threads", "sources", "format")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 _Record: TypeAlias = Mapping[str, Any]  # A struct of _native/run/state.pxi.
@@ -34,6 +34,7 @@ class KernelProfile:
     flops: int  # 0 if it only moves data, or if its work depends on the data.
     threads: int  # The maximum over the calls.
     sources: tuple[str, ...]
+    format: str = ""  # Its arithmetic, such as "int16". Empty if the file does not say.
 
     @property
     def gflops(self) -> float:
@@ -68,7 +69,7 @@ class Profile:
         """The time outside kernels: inputs, results, bytecode, memory and the profiler itself."""
         return self.seconds - sum(kernel.seconds for kernel in self.kernels)
 
-    def work_by_source(self) -> dict[str, tuple[int, int]]:
+    def _work_by_source(self) -> dict[str, tuple[int, int]]:
         """For each of the model's nodes, the calls and operations of its busiest kernel."""
         sites = zip(self._sites, self._tallies, strict=False)
         return {
@@ -79,7 +80,8 @@ class Profile:
 
     def table(self) -> str:
         """The kernels as aligned text. Long names are cut short."""
-        rows = [["kernel", "calls", "microseconds", "share", "GFLOP/s", "threads", "sources"]]
+        numbers = ["calls", "microseconds", "share", "GFLOP/s", "threads"]
+        rows = [["kernel", *numbers, "format", "sources"]]
         for kernel in self.kernels:
             rows.append(
                 [
@@ -88,12 +90,13 @@ class Profile:
                     *self._time_cells(kernel.seconds),
                     f"{kernel.gflops:.1f}" if kernel.flops else "-",
                     str(kernel.threads),
+                    clipped(kernel.format, _SOURCES_WIDTH) or "-",
                     some(kernel.sources, 1, lambda source: clipped(source, _SOURCES_WIDTH)),
                 ]
             )
         calls = sum(kernel.calls for kernel in self.kernels)
-        rows.append(["VM overhead", "", *self._time_cells(self.overhead_seconds), "", "", ""])
-        rows.append(["total", f"{calls:,}", *self._time_cells(self.seconds), "", "", ""])
+        rows.append(["VM overhead", "", *self._time_cells(self.overhead_seconds), *[""] * 4])
+        rows.append(["total", f"{calls:,}", *self._time_cells(self.seconds), *[""] * 4])
         return "\n".join(aligned(rows, right=range(1, 6)))
 
     def json(self) -> str:
@@ -111,9 +114,8 @@ class Profile:
         writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
         writer.writeheader()
         for kernel in self.kernels:
-            # A spreadsheet would run a name that starts like a formula.
-            name = "'" * kernel.name.startswith(_FORMULA_STARTS) + one_line(kernel.name)
-            writer.writerow(_fields(kernel) | {"name": name, "sources": json.dumps(kernel.sources)})
+            texts = {"name": _inert(kernel.name), "format": _inert(kernel.format)}
+            writer.writerow(_fields(kernel) | texts | {"sources": json.dumps(kernel.sources)})
         return text.getvalue()
 
     def chrome_trace(self) -> str:
@@ -153,7 +155,13 @@ def _total(name: str, uses: Sequence[tuple[Work, _Record]]) -> KernelProfile:
         flops=sum(round(tally["flops"]) for _, tally in uses),
         threads=max(tally["threads"] for _, tally in uses),
         sources=tuple(dict.fromkeys(source for work, _ in uses for source in work.sources)),
+        format=uses[0][0].format,
     )
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a text that starts like a formula."""
+    return "'" * text.startswith(_FORMULA_STARTS) + one_line(text)
 
 
 def _fields(kernel: KernelProfile) -> dict[str, Any]:

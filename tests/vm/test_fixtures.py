@@ -45,3 +45,11 @@ def test_a_fault(machine):
     assert machine.invoke("pick", [5, 6], 1).numpy() == 6
     with pytest.raises(ExecutionError, match="index 2 is out of range"):
         machine.invoke("pick", [5, 6], 2)
+
+
+def test_a_profile_of_a_file_that_names_no_formats():
+    machine = vm.VirtualMachine(vm.load(FOLDER / "version1.rvm"))
+    profile = machine.profile(np.ones((3, 4), np.float32))
+    assert {kernel.format for kernel in profile.kernels} == {""}
+    assert sum(kernel.flops for kernel in profile.kernels) >= 3 * 2 * WEIGHT.size
+    assert "format" in profile.table()

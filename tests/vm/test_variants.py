@@ -16,7 +16,7 @@ from tests.vm.assembly import read
 V3 = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v3"
 V4 = "llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v4"
 ARM = "llvm -mtriple=aarch64-linux-gnu -mcpu=generic"
-BEST_FIRST = (f"{V4}+vnni", V4, f"{V3}+vnni", V3, f"{ARM}+dotprod", ARM)
+BEST_FIRST = (f"{V4}+zen", f"{V4}+vnni", V4, f"{V3}+vnni", V3, f"{ARM}+dotprod", ARM)
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.standard_normal((1000, 16), np.float32)
@@ -48,7 +48,7 @@ def test_the_best_code_is_picked_whatever_the_order(exe):
     assert machine.invoke("twice", 21).numpy() == 42
 
 
-@pytest.mark.parametrize("skipped", range(1, 4))
+@pytest.mark.parametrize("skipped", range(1, 5))
 def test_a_file_without_the_best_code_uses_the_next_that_runs(skipped):
     targets = BEST_FIRST[skipped:]
     usable = [t for t in targets if host_features().issuperset(parse_target(t).processor.features)]

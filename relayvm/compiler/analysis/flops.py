@@ -10,6 +10,7 @@ from relayvm.kernel import traversal
 from relayvm.kernel.dots import DOTS
 from relayvm.kernel.nest import Filled
 from relayvm.kernel.scalar import OPERATIONS, Apply, Choice, Reduce, Scalar, extent_of
+from relayvm.kernel.shortcuts import Shortcut
 from relayvm.kernel.tensor import Tensor, axes_of
 from relayvm.ops.core.operator import Primitive
 from relayvm.sizes import Size
@@ -28,7 +29,8 @@ def count_flops(call: Call) -> Size:
 def _count(result: Tensor) -> Size:
     """Each operation counts once for every value of the indices that it depends on."""
     index, nodes = result.index, list(traversal.walk(result.body))
-    if any(isinstance(node, Choice) for node in nodes):
+    # A shortcut's panels only stand for the weights, and their product counts as the plain one.
+    if Shortcut.of(result.body) or any(isinstance(node, Choice) for node in nodes):
         return 0
     reduced = (axis for node in nodes if isinstance(node, Reduce) for axis in node.axes)
     axes = dict.fromkeys([*axes_of(index), *reduced], 0)
@@ -45,6 +47,8 @@ def _count(result: Tensor) -> Size:
 def _operations(node: Scalar) -> int:
     if node.dtype in _CONDITIONS_AND_INDICES:
         return 0
-    if isinstance(node, Apply) and (node.operation in OPERATIONS or node.operation in DOTS):
+    if isinstance(node, Apply) and node.operation in DOTS:
+        return 2 * DOTS[node.operation].depth - 1
+    if isinstance(node, Apply) and node.operation in OPERATIONS:
         return 2 if node.operation == "multiply_add" else 1
     return int(isinstance(node, Reduce))

@@ -104,5 +104,6 @@ def _invoke(
     is_known = all(map(frame.code.is_bound, sizes.symbols(flops)))
     terms = sizes.sorted_terms(flops if is_known else 0)
     counts = tuple((c, *frame.shape(factors)) for factors, c in terms if abs(c) < 2**63)
-    work, number = Work(kernel.name, launch.sources, counts), tables.kernels[kernel.identity]
+    work = Work(kernel.name, launch.sources, counts, kernel.format)
+    number = tables.kernels[kernel.identity]
     frame.code.emit(opcodes.INVOKE_KERNEL, number, *tasks, args, results, faults, work=work)
