@@ -11,6 +11,7 @@ from onnx import helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from relayvm import vm
+from relayvm.budget.samples import for_each, listed
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend import import_model
 
@@ -19,7 +20,7 @@ class PreparedModel(BackendRep):
     """A compiled model. If it leaves out an input's rank, it is compiled for each that it meets."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        self._model, self._options = model, options
+        self._model, self._options = model, dict(options)
         weights = {tensor.name for tensor in model.graph.initializer}
         weights |= {tensor.values.name for tensor in model.graph.sparse_initializer}
         inputs = [info for info in model.graph.input if info.name not in weights]
@@ -27,13 +28,19 @@ class PreparedModel(BackendRep):
         self._unranked = [info.name for info in inputs if not _has_rank(info.type)]
         self._outputs = namedtupledict("Outputs", [info.name for info in model.graph.output])
         self._machines: dict[tuple[int, ...], vm.VirtualMachine] = {}
+        samples = self._options.pop("samples", None)
+        self._samples = None if samples is None else list(for_each(self._named, listed(samples)))
         if not self._unranked:
             self._machine(())
 
     def _machine(self, ranks: tuple[int, ...]) -> vm.VirtualMachine:
         if ranks not in self._machines:
             shape = {name: [None] * rank for name, rank in zip(self._unranked, ranks, strict=True)}
-            executable = vm.compile(import_model(self._model, shape), **self._options)
+            samples = self._samples and [x for x in self._samples if self._ranks(x) == ranks]
+            if samples == []:
+                raise InputError(f"no sample has inputs of the ranks {ranks}, so add one that has")
+            module = import_model(self._model, shape)
+            executable = vm.compile(module, samples=samples, **self._options)
             self._machines[ranks] = vm.VirtualMachine(executable)
         return self._machines[ranks]
 
@@ -41,15 +48,21 @@ class PreparedModel(BackendRep):
         """`inputs` is a list, a dict by name, or a lone array. Outputs go by position or name."""
         if unknown:
             raise InputError(f"run has no option {min(unknown)}")
-        if not isinstance(inputs, Mapping):
-            given = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(given) != len(self._names):
-                raise InputError(f"the model takes the inputs {self._names}, but got {len(given)}")
-            inputs = dict(zip(self._names, given, strict=True))
-        ranks = tuple(_rank(inputs.get(name)) for name in self._unranked)
-        result = self._machine(ranks).invoke("main", **inputs)
+        inputs = self._named(inputs)
+        result = self._machine(self._ranks(inputs)).invoke("main", **inputs)
         results = result if isinstance(result, tuple) else [result]
         return self._outputs(*map(_to_numpy, results))
+
+    def _named(self, inputs: Any) -> Mapping[str, Any]:
+        if isinstance(inputs, Mapping):
+            return inputs
+        given = inputs if isinstance(inputs, list | tuple) else [inputs]
+        if len(given) != len(self._names):
+            raise InputError(f"the model takes the inputs {self._names}, but got {len(given)}")
+        return dict(zip(self._names, given, strict=True))
+
+    def _ranks(self, inputs: Mapping[str, Any]) -> tuple[int, ...]:
+        return tuple(_rank(inputs.get(name)) for name in self._unranked)
 
 
 def _has_rank(type_: onnx.TypeProto) -> bool:
@@ -78,7 +91,7 @@ class RelayBackend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
-        """`options` go to `vm.compile`."""
+        """`options` go to `vm.compile`. Each of its `samples` is given as for `run`."""
         if not cls.supports_device(device):
             raise UnsupportedError(f'the ONNX backend runs on "CPU", not on "{device}"')
         return PreparedModel(model, options)

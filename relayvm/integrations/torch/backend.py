@@ -12,6 +12,9 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._inductor import config as inductor_config
 
+from relayvm._text import quoted
+from relayvm.compiler.passes.precision import Format
+from relayvm.compiling import checked_format
 from relayvm.errors import InputError
 from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.registry import decompositions
@@ -19,6 +22,8 @@ from relayvm.frontend.torch.strides import addresses_memory
 from relayvm.integrations.torch.partition import is_random, split
 from relayvm.integrations.torch.segments import Segment, log
 from relayvm.integrations.torch.tensors import needs_gradients
+
+_OPTIONS = ("freezing", "precision", "weight_bits")
 
 
 def backend(
@@ -28,9 +33,7 @@ def backend(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    settings = {"freezing": inductor_config.freezing, **(options or {})}
-    if mode or len(settings) > 1:
-        raise InputError('relayvm takes no mode=, and its only option is "freezing"')
+    freezing, bits = _checked(mode, options or {})
     # Dynamo traces again when the gradient mode, or an input's `requires_grad`, changes.
     if needs_gradients([*example_inputs, *graph.parameters()]):
         warnings.warn(
@@ -45,7 +48,12 @@ def backend(
         return graph.forward  # type: ignore[no-any-return]
     # A random operator's decomposition may draw other numbers from the same seed.
     rules = {op: rule for op, rule in decompositions().items() if not is_random(op)}
-    is_freezing = settings["freezing"] and not torch.is_grad_enabled()  # As for Inductor.
+    is_freezing = freezing and not torch.is_grad_enabled()  # As for Inductor.
+    if bits.weight_bits and not is_freezing:
+        warnings.warn(
+            "weights are frozen only under torch.no_grad(), so weight_bits has no effect here",
+            stacklevel=2,
+        )
     changed: list[int] = []  # The inputs that the graph writes to, counted from the end.
 
     def compile_lowered(lowered: Any, inputs: Sequence[Any]) -> Any:
@@ -55,7 +63,7 @@ def backend(
         frozen = _weights(lowered, facts) if is_freezing else set()
         whole, parts = split(lowered)
         for name, part in parts.items():
-            setattr(whole, name, Segment(part, frozen))
+            setattr(whole, name, Segment(part, frozen, bits))
         return make_boxed_func(whole)
 
     fast = aot_autograd(fw_compiler=compile_lowered, decompositions=rules)(graph, example_inputs)
@@ -65,6 +73,25 @@ def backend(
         return (graph.forward if _share_memory(args, changed) else fast)(*args)
 
     return run if changed else fast
+
+
+def _checked(mode: str | None, options: Mapping[str, Any]) -> tuple[bool, Format]:
+    """Whether to freeze, and the bits."""
+    if options.keys() & {"tolerance", "samples"}:
+        raise InputError(
+            "an error budget needs the whole model, but torch.compile hands it over in parts; "
+            "use relayvm.torch.compile(model, example, tolerance=..., samples=...)"
+        )
+    if mode or options.keys() - set(_OPTIONS):
+        raise InputError(f"relayvm takes no mode=, and its only options are {quoted(_OPTIONS)}")
+    freezing = options.get("freezing", inductor_config.freezing)
+    bits = checked_format(options.get("precision"), options.get("weight_bits"))
+    if bits.weight_bits and not freezing:
+        raise InputError(
+            'weight_bits needs the option "freezing": True, since weights are otherwise inputs '
+            "that PyTorch passes on every call"
+        )
+    return freezing, bits
 
 
 def _share_memory(args: Sequence[Any], changed: Sequence[int]) -> bool:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from relayvm.compiler.passes.precision import Format
 from relayvm.compiling import compile
 from relayvm.errors import Error
 from relayvm.frontend.builder import Builder
@@ -37,8 +38,9 @@ class Segment(torch.nn.Module):  # type: ignore[misc]
     One graph serves all modules of a kind, so each set of frozen tensors has a build of its own.
     """
 
-    def __init__(self, graph: Any, frozen: Collection[str]) -> None:
+    def __init__(self, graph: Any, frozen: Collection[str], bits: Format) -> None:
         super().__init__()
+        self._bits = bits
         self._graph, nodes = graph, graph.graph.find_nodes(op="placeholder")
         self._frozen = [n for n, node in enumerate(nodes) if node.name in frozen]
         self._builds: dict[tuple[int, ...], _Build] = {}
@@ -63,7 +65,7 @@ class Segment(torch.nn.Module):  # type: ignore[misc]
 
     def _build(self, constants: Mapping[int, Any]) -> _Build:
         try:
-            return _Compiled(self._graph, constants)
+            return _Compiled(self._graph, constants, self._bits)
         except Exception as error:  # Not even a fault of ours may stop what eager would run.
             log.warning("relayvm leaves a part of the graph to PyTorch: %r", error)
             return self._graph  # type: ignore[no-any-return]
@@ -72,7 +74,7 @@ class Segment(torch.nn.Module):  # type: ignore[misc]
 class _Compiled:
     """Tensors cross with their axes in the order of memory, so that none has to be copied."""
 
-    def __init__(self, graph: Any, constants: Mapping[int, Any]) -> None:
+    def __init__(self, graph: Any, constants: Mapping[int, Any], bits: Format) -> None:
         self._graph, outputs = graph, graph.graph.output_node().args[0]
         self._is_single = isinstance(outputs, torch.fx.Node)
         examples = [x.meta["val"] for x in ([outputs] if self._is_single else outputs or ())]
@@ -88,7 +90,7 @@ class _Compiled:
             unnamed_output(n): transpose(x, order) if isinstance(x, Expr) and order else x
             for n, (x, order) in enumerate(zip(results, orders, strict=False))
         }
-        self._runner = Runner(compile(finish(block, signature.params, named)))
+        self._runner = Runner(compile(finish(block, signature.params, named), **bits._asdict()))
 
     def _declare(
         self, signature: Signature, block: Builder, constants: Mapping[int, Any]

@@ -27,7 +27,7 @@ class Runner:
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         if self._machine.threads != (threads := torch.get_num_threads()):
             self._machine = VirtualMachine(self.exe, threads=threads)
-        results = self._machine.run(*map(_shareable, inputs))
+        results = self._machine.run(*map(shareable, inputs))
         return list(map(_as_tensor, results if isinstance(results, tuple) else [results]))
 
     def __reduce__(self) -> tuple[type[Runner], tuple[Executable]]:
@@ -43,7 +43,7 @@ def _as_tensor(result: Any) -> Any:
     return tensor if tensor.numel() else tensor.clone()
 
 
-def _shareable(value: Any) -> Any:
+def shareable(value: Any) -> Any:
     """A model's hundreds of weights cross on every call, and DLPack takes too long for that."""
     is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.dtype in _DTYPES
     is_dense = is_plain and value.is_cpu and value.layout is torch.strided and value.is_contiguous()

@@ -19,7 +19,9 @@ X = normal(4, 3)
 def builds(monkeypatch):
     """The executables that have been compiled."""
     made, compile_module = [], segments.compile
-    monkeypatch.setattr(segments, "compile", lambda m: made.append(compile_module(m)) or made[-1])
+    monkeypatch.setattr(
+        segments, "compile", lambda m, **bits: made.append(compile_module(m, **bits)) or made[-1]
+    )
     torch.compiler.reset()
     with torch.no_grad():
         yield made
@@ -179,7 +181,7 @@ def test_as_eager_from_the_same_seed(function, caplog):
 
 
 def test_a_part_that_does_not_compile_stays_in_pytorch(monkeypatch, caplog):
-    monkeypatch.setattr(segments, "compile", lambda module: 1 / 0)
+    monkeypatch.setattr(segments, "compile", lambda module, **bits: 1 / 0)
     close(torch.compile(lambda x: x.exp(), backend="relayvm")(X), X.exp())
     assert "ZeroDivisionError" in caplog.text
 
