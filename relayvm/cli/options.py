@@ -88,6 +88,12 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def relative_error(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise ArgumentTypeError(f"must be a relative error, such as 1e-2, not {text}")
+    return float(text)
+
+
 def named_shape(text: str) -> tuple[str, Sizes]:
     """Reads `x=batch,3,?`, with or without brackets round the sizes."""
     name, equals, sizes = text.rpartition("=")

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from relayvm._text import clipped, one_line, some
+from relayvm.compiler.passes.precision import AS_GIVEN, PASS_NAME
 from relayvm.debug.cases import Case
 from relayvm.debug.cutting import with_main
 from relayvm.debug.differences import Judge
 from relayvm.debug.graph import Step
 from relayvm.debug.lowering import kernels
 from relayvm.debug.memo import as_module
+from relayvm.debug.options import Bits, formats_for
 from relayvm.debug.running import Failure, Inputs, outcome
-from relayvm.debug.stages import Stages, compiled, passes
+from relayvm.debug.stages import Stage, compiled, passes
 from relayvm.debug.text import Report
 from relayvm.debug.wrong_kernels import wrong_kernel
 from relayvm.debug.wrong_rewrites import interpreted, wrong_rewrite
@@ -28,6 +32,7 @@ from relayvm.ir.module import IRModule, without_unused
 from relayvm.ir.op import Op
 from relayvm.ir.passes import Pass
 from relayvm.ir.traversal import post_order
+from relayvm.ops.vm.shortcuts import roundable
 from relayvm.vm import VirtualMachine
 
 
@@ -64,11 +69,13 @@ def compare(
     opt_level: int = 3,
     first: Sequence[Pass] = (),
     tolerance: float | None = None,
+    **bits: Unpack[Bits],
 ) -> Comparison:
     """Run `function` compiled and interpreted. If they part, find the first pass or kernel to err.
 
     `first` holds passes of your own, which run before the compiler's. `tolerance` replaces the
-    default for each floating-point dtype.
+    default for each floating-point dtype. With fewer bits, the interpreter runs the model with its
+    weights rounded alike, and the default allows for rounded rows.
     """
     if tolerance is not None and not tolerance >= 0:
         raise InputError(f"tolerance must be a number of at least 0, not {tolerance!r}")
@@ -77,21 +84,34 @@ def compare(
     want = outcome(interpreter.invoke, function, inputs)
     _refuse_chance(without_unused(module, [function]))
 
-    stages = passes(module, target, opt_level=opt_level, first=first) if first else None
-    source = stages[len(first)].module if stages else module
-    machine = VirtualMachine(compiled(source, target, opt_level))
-    difference = judge.difference(outcome(machine.invoke, function, inputs), want)
+    is_lossy = formats_for(**bits) != AS_GIVEN
+    staged = cache(lambda: passes(module, target, opt_level=opt_level, first=first, **bits))
+    source = staged()[len(first)].module if first else module
+    got = outcome(
+        VirtualMachine(compiled(source, target, opt_level, **bits)).invoke, function, inputs
+    )
+
+    # Giving up bits is no fault. What follows that pass is held to the pass's own result.
+    given, loss, wrong, start = want, "", None, 0
+    if is_lossy and staged()[PASS_NAME].changed:
+        start = staged()[PASS_NAME].number
+        wrong = _first_wrong_stage(list(staged())[:start], function, inputs, given, judge)
+        if not wrong:
+            want = interpreted(staged()[start].module, function, inputs)
+            judge = Judge(tolerance, row_bits=_fewest_row_bits(staged()[start].module))
+            loss = _loss(got, given)
+    difference = wrong[1] if wrong else judge.difference(got, want)
     if difference is None and isinstance(want, Failure):
         return Comparison(f"Compiled and interpreted both fail: {one_line(str(want))}")
     if difference is None:
         error = f"the largest error is {judge.largest_error:.1e}" if judge.largest_error else ""
-        return Comparison(f"Compiled and interpreted agree{error and '; '}{error}.")
+        return Comparison(f"Compiled and interpreted agree{error and '; '}{error}.{loss}")
 
     def whole(stage: IRModule) -> Case:
         return _whole(stage, interpreter, function, inputs)
 
-    stages = stages or passes(module, target, opt_level=opt_level)
-    if wrong := _first_wrong_stage(stages, function, inputs, want, judge):
+    stages = staged()
+    if wrong := wrong or _first_wrong_stage(list(stages)[start:], function, inputs, want, judge):
         number, difference = wrong
         before, stage = stages[number - 1].module, stages[number]
         found = wrong_rewrite(before, stage.module, stage._pass, function, inputs, judge)
@@ -103,7 +123,7 @@ def compare(
         return Comparison(text, "pass", stage.name, (found.step.stem,), found.case)
 
     if found := wrong_kernel(stages[-1].module, function, inputs, target, judge):
-        listed = kernels(source, target, opt_level=opt_level)
+        listed = kernels(source, target, opt_level=opt_level, **bits)
         kernel = next(each for each in listed if each._step.name == found.step.name)
         text = (
             f"They part at kernel {kernel.number}, {clipped(kernel.name, 40)}.\n"
@@ -121,16 +141,29 @@ def compare(
 
 
 def _first_wrong_stage(
-    stages: Stages, function: str, inputs: Inputs, want: Any, judge: Judge
+    stages: Sequence[Stage], function: str, inputs: Inputs, want: Any, judge: Judge
 ) -> tuple[int, str] | None:
-    def difference(number: int) -> str | None:
-        return judge.difference(interpreted(stages[number].module, function, inputs), want)
+    def difference(stage: Stage) -> str | None:
+        return judge.difference(interpreted(stage.module, function, inputs), want)
 
-    if difference(-1):
+    if difference(stages[-1]):
         for stage in stages:
-            if stage.changed and (found := difference(stage.number)):
+            if stage.changed and (found := difference(stage)):
                 return stage.number, found
     return None
+
+
+def _fewest_row_bits(module: IRModule) -> int:
+    nodes = (node for function in module.definitions.values() for node in post_order(function))
+    return min(
+        (x.attrs.bits for x in nodes if isinstance(x, Call) and x.op is roundable), default=32
+    )
+
+
+def _loss(got: Any, given: Any) -> str:
+    judge = Judge(math.inf)
+    found = judge.difference(got, given) or f"the largest error is {judge.largest_error:.1e}"
+    return f"\nAgainst the model with all its bits, {one_line(found)}."
 
 
 def _refuse_chance(module: IRModule) -> None:

@@ -13,6 +13,7 @@ from relayvm.vm import NDArray
 
 # Well above what reordered sums cost, and well below what a wrong formula does.
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+_ROUNDED = {16: 2e-2, 8: 3e-1}
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Judge:
 
     tolerance: float | None
     largest_error: float = 0.0
+    row_bits: int = 32  # That products may round their operands to.
 
     def difference(self, got: Any, want: Any) -> str | None:
         """How `got` differs from `want`, if it does. Functions and references are not compared."""
@@ -54,7 +56,7 @@ class Judge:
         if is_float(want):
             errors = _errors(as_numbers(got).astype(float), as_numbers(want).astype(float))
             self.largest_error = max(self.largest_error, errors.max(initial=0))
-            default = _TOLERANCES.get(want.dtype.name, 0)
+            default = max(_TOLERANCES.get(want.dtype.name, 0), _ROUNDED.get(self.row_bits, 0))
             wrong = errors > (default if self.tolerance is None else self.tolerance)
         else:
             errors = wrong = as_numbers(got) != as_numbers(want)

@@ -11,12 +11,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Unpack
 
 from relayvm._files import replace_file
 from relayvm._text import clipped, counted, one_line
 from relayvm.debug.finding import constant_text, operation_text, short_type
 from relayvm.debug.graph import Block, Graph, Step, graph_of
 from relayvm.debug.lowering import launches
+from relayvm.debug.options import Bits
 from relayvm.debug.stages import passes
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.ir.expr import Expr, Function, Tuple, TupleGetItem
@@ -79,6 +81,7 @@ def draw(
     around: str | None = None,
     reach: int = 5,
     opt_level: int = 3,
+    **bits: Unpack[Bits],
 ) -> Drawing:
     """Draw each function, branch and fused group as a box around its nodes.
 
@@ -88,7 +91,8 @@ def draw(
     if not isinstance(profile, Profile | None):
         raise InputError("profile must be what VirtualMachine.profile returns")
     is_compiled = fused or profile is not None
-    graph = graph_of(passes(mod, target, opt_level=opt_level)[-1].module if is_compiled else mod)
+    shown = passes(mod, target, opt_level=opt_level, **bits)[-1].module if is_compiled else mod
+    graph = graph_of(shown)
     seconds = _kernel_seconds(graph, target, profile) if profile else {}
     picture = _Picture(graph, seconds)
     if around is not None:
@@ -233,7 +237,9 @@ def _kernel_seconds(graph: Graph, target: str, profile: Profile) -> dict[Step, f
         step: (x.instance.group.name, *x.sources) for step, x in launches(graph, target).items()
     }
     if sampled.keys() - keys.values():
-        raise InputError("the profile is of another module, or of another target or opt_level")
+        raise InputError(
+            "the profile is of another module, or of another target, opt_level or precision"
+        )
     sharers = Counter(keys.values())
     weights = {step: sampled[key] / sharers[key] for step, key in keys.items()}
     whole: dict[str, float] = defaultdict(float)

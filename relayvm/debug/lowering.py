@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Unpack
 
 from relayvm._text import clipped, counted, one_line
 from relayvm.compiler.kernels import lowering
@@ -15,7 +16,8 @@ from relayvm.compiler.target import Target, parse_target
 from relayvm.debug.finding import short_type
 from relayvm.debug.graph import Graph, Step, graph_of
 from relayvm.debug.memo import remembered
-from relayvm.debug.stages import passes, settings
+from relayvm.debug.options import Bits, formats_for, settings
+from relayvm.debug.stages import passes
 from relayvm.debug.text import Listing, Report, Table, Text
 from relayvm.errors import InputError
 from relayvm.ir.expr import Expr
@@ -40,6 +42,11 @@ class Kernel(Report):
     def relay(self) -> Text:
         """The fused operators, as a function."""
         return Text(str(self._launch.group))
+
+    @property
+    def format(self) -> str:
+        """Its arithmetic, as profiles name it."""
+        return " or ".join(dict.fromkeys(each.format for each in self._kernels))
 
     @property
     def nest(self) -> Text:
@@ -87,28 +94,37 @@ class Kernel(Report):
         return Table(rows, heading=f"{heading}, of {counted(len(rows), 'operator')}:")
 
 
-def plan(mod: IRModule | Expr, target: str = "llvm", *, opt_level: int = 3) -> Text:
+def plan(
+    mod: IRModule | Expr, target: str = "llvm", *, opt_level: int = 3, **bits: Unpack[Bits]
+) -> Text:
     """What `vm.compile` would run where, what would share memory, and when it would be released."""
-    module = passes(mod, target, opt_level=opt_level)[-1].module
+    module = passes(mod, target, opt_level=opt_level, **bits)[-1].module
     return Text(format_plan(make_plan(module, parse_target(target))))
 
 
-def kernels(mod: IRModule | Expr, target: str = "llvm", *, opt_level: int = 3) -> Listing[Kernel]:
+def kernels(
+    mod: IRModule | Expr, target: str = "llvm", *, opt_level: int = 3, **bits: Unpack[Bits]
+) -> Listing[Kernel]:
     """The kernels that `vm.compile` would make, in the order of the program."""
 
     def collect(_: IRModule) -> Listing[Kernel]:
-        graph = graph_of(passes(mod, target, opt_level=opt_level)[-1].module)
+        graph = graph_of(passes(mod, target, opt_level=opt_level, **bits)[-1].module)
         sites, chosen = enumerate(launches(graph, target).items()), parse_target(target)
         return Listing((Kernel(n, *site, chosen) for n, site in sites), _table)
 
-    return remembered(mod, (kernels, *settings(target, opt_level)), collect)
+    return remembered(mod, (kernels, *settings(target, opt_level, formats_for(**bits))), collect)
 
 
 def kernel(
-    mod: IRModule | Expr, which: int | str, target: str = "llvm", *, opt_level: int = 3
+    mod: IRModule | Expr,
+    which: int | str,
+    target: str = "llvm",
+    *,
+    opt_level: int = 3,
+    **bits: Unpack[Bits],
 ) -> Kernel:
     """The kernel with this number or name, or the one that computes the node of this name."""
-    every = kernels(mod, target, opt_level=opt_level)
+    every = kernels(mod, target, opt_level=opt_level, **bits)
     if isinstance(which, int):
         if not 0 <= which < len(every):
             raise InputError(f"there is no kernel {which}; there are {len(every)}, from 0")

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 from relayvm._text import one_line, some
+from relayvm.compiler.driver import compile_program
 from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.target import parse_target
-from relayvm.compiling import compile as compile_module
 from relayvm.debug.diffing import module_diff
 from relayvm.debug.memo import as_module, remembered
+from relayvm.debug.options import Bits, formats_for, settings
 from relayvm.debug.text import Listing, Report, Table, Text
 from relayvm.errors import InputError
 from relayvm.ir.blocks import is_primitive
@@ -22,9 +23,11 @@ from relayvm.ir.expr import Call, Constant, Expr
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule, format_module
 from relayvm.ir.op import Op
-from relayvm.ir.passes import Pass, PassContext, each_pass
+from relayvm.ir.passes import Pass, each_pass
 from relayvm.ir.traversal import post_order
+from relayvm.serialize import writer
 from relayvm.vm import Executable
+from relayvm.vm.executable import load_for_any_processor
 
 
 class Stage(Report):
@@ -95,9 +98,19 @@ class Stages(Listing[Stage]):
 
 
 def passes(
-    mod: IRModule | Expr, target: str = "llvm", *, opt_level: int = 3, first: Sequence[Pass] = ()
+    mod: IRModule | Expr,
+    target: str = "llvm",
+    *,
+    opt_level: int = 3,
+    first: Sequence[Pass] = (),
+    **bits: Unpack[Bits],
 ) -> Stages:
-    """Run the passes that `vm.compile` would. `first` holds your own, which run before those."""
+    """Run the passes that `vm.compile` would. `first` holds your own, which run before those.
+
+    Like the other tools, it takes `precision` and `weight_bits`, or `like`: an executable that was
+    compiled from this module, as within a budget, whose layers' formats are used.
+    """
+    formats = formats_for(**bits)
     for step in first:
         if not isinstance(step, Pass):
             raise InputError(f"{step!r} is not a pass; write FoldConstant(), not FoldConstant")
@@ -109,7 +122,7 @@ def passes(
             start = time.perf_counter()
             result = infer_types(step(stages[-1].module))
             stages.append(Stage(result, step, time.perf_counter() - start, stages[-1]))
-        steps, start = pipeline(parse_target(target)), time.perf_counter()
+        steps, start = pipeline(parse_target(target), formats), time.perf_counter()
         for step, result in each_pass(stages[-1].module, steps, opt_level):
             stages.append(Stage(result, step, time.perf_counter() - start, stages[-1]))
             start = time.perf_counter()
@@ -117,20 +130,18 @@ def passes(
 
     if first:  # They may keep state, or be in the middle of being written.
         return run(as_module(mod))
-    return remembered(mod, (passes, *settings(target, opt_level)), run)
+    return remembered(mod, (passes, *settings(target, opt_level, formats)), run)
 
 
-def compiled(mod: IRModule | Expr, target: str, opt_level: int) -> Executable:
+def compiled(mod: IRModule | Expr, target: str, opt_level: int, **bits: Unpack[Bits]) -> Executable:
     """The executable of a module, compiled once for all the tools."""
-    key = compiled, *settings(target, opt_level)
-    return remembered(mod, key, lambda module: compile_module(module, target, opt_level=opt_level))
+    formats = formats_for(**bits)
 
+    def build(module: IRModule) -> Executable:
+        image = writer.write(compile_program(module, target, opt_level, formats))
+        return load_for_any_processor(image, verify=False)
 
-def settings(target: str, opt_level: int) -> tuple[Hashable, ...]:
-    """All that decides what a module compiles to."""
-    context = PassContext.current()
-    chosen = context._cap, context.required_pass, context.disabled_pass, *context.instruments
-    return target, opt_level, *chosen
+    return remembered(mod, (compiled, *settings(target, opt_level, formats)), build)
 
 
 def _count_groups(module: IRModule) -> int:

@@ -5,13 +5,22 @@ from __future__ import annotations
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from relayvm._files import plan_output, replace_file
 from relayvm._progress import progress
 from relayvm._text import one_line
 from relayvm.cli import options
+from relayvm.cli.accuracy import budget_summary
+from relayvm.cli.inputs import read_inputs
 from relayvm.cli.text import bytes_text
+from relayvm.errors import InputError
+from relayvm.vm.executable import load_for_any_processor
+
+if TYPE_CHECKING:
+    from relayvm.ir.module import IRModule
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -33,6 +42,28 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--opt-level", type=int, choices=range(4), default=3, help="0 fuses nothing (default: 3)"
     )
+    parser.add_argument(
+        "--precision",
+        type=int,
+        choices=(32, 16, 8),
+        help="the bits that products may round their operands to (default: 32)",
+    )
+    parser.add_argument(
+        "--weight-bits", type=int, choices=(8, 4), help="store large weights in so many bits"
+    )
+    parser.add_argument(
+        "--tolerance",
+        metavar="ERROR",
+        type=options.relative_error,
+        help="give each layer the fastest format within this relative error on the samples",
+    )
+    parser.add_argument(
+        "--sample",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="a .npz, .npy or .json file with one call's inputs, for --tolerance (repeat for each)",
+    )
     options.add_input_shapes(parser)
     parser.add_argument("--signature", metavar="NAME", help="which of a SavedModel's to compile")
     parser.add_argument(
@@ -46,15 +77,34 @@ def configure(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> None:
     plan_output(args.output)
     shapes = options.by_name(args.shape, "--shape")
+    if args.tolerance is not None and not args.sample:
+        raise InputError("--tolerance needs inputs to measure the error on; give --sample FILE")
+    if args.sample and args.tolerance is None:
+        raise InputError("--sample is for an error budget, so give --tolerance too")
     start = time.perf_counter()
+    from relayvm.budget.search import Budget
     from relayvm.compiling import compile_image
     from relayvm.frontend import import_model
 
     with progress() as report:
         report(f"Importing {args.model}")
         module = import_model(args.model, shapes, signature=args.signature, outputs=args.outputs)
-        image = compile_image(module, args.target or "llvm", args.opt_level, report=report)
+        budget = Budget(args.tolerance, _samples(args.sample, module)) if args.sample else None
+        settings = args.opt_level, args.precision, args.weight_bits
+        image = compile_image(module, args.target or "llvm", *settings, budget, report)
         replace_file(args.output, image)
+    if budget:
+        print(*budget_summary(load_for_any_processor(image, verify=False).stats), sep="\n")
     if sys.stderr.isatty():
         facts = f"{bytes_text(len(image))} in {time.perf_counter() - start:.1f} s"
         print(one_line(f"Wrote {args.output}: {facts}"), file=sys.stderr)
+
+
+def _samples(files: Sequence[str], module: IRModule) -> list[dict[str, Any]]:
+    from relayvm.compiler.emit.signatures import describe_entry
+    from relayvm.ir.infer import infer_types
+
+    if "main" not in module:
+        raise InputError("--tolerance needs a function @main to run the samples through")
+    entry = describe_entry("main", 0, infer_types(module)["main"])
+    return [read_inputs([file], entry) for file in files]

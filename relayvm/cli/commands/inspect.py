@@ -9,6 +9,7 @@ from typing import Any
 from relayvm import vm
 from relayvm._text import one_line
 from relayvm.cli import options
+from relayvm.cli.accuracy import layer_table, weight_bits_text
 from relayvm.cli.text import bytes_text, print_table, tensor_text
 from relayvm.serialize.program import Entry, ValueType
 from relayvm.vm.types import describe
@@ -24,7 +25,9 @@ def execute(args: Namespace) -> None:
     for entry in exe._entries:
         _print_signature(entry)
         print()
-    print_table(_facts(exe.stats))
+    print_table(_facts(stats := exe.stats))
+    if stats.get("layers"):
+        print("", *layer_table(stats), sep="\n")
     if args.bytecode:
         print("", *map(one_line, exe.bytecode.splitlines()), sep="\n")
 
@@ -35,7 +38,11 @@ def _facts(stats: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield key.removesuffix("_bytes").replace("_", " ") + " size", bytes_text(value)
         elif key == "targets":
             yield from (("other target", other) for other in value if other != stats["target"])
-        elif key != "entries":
+        elif key == "weight_bits":
+            yield "weight bits", weight_bits_text(stats)
+        elif key == "error":
+            yield "measured error", f"{value:.2g}"
+        elif key not in ("entries", "layers"):
             yield key, str(value)
 
 

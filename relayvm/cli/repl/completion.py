@@ -82,8 +82,7 @@ class Completions(Completer):
             case "FUNCTION":
                 return (f"@{name}" for name in space.module.definitions if name.isprintable())
             case "STAGE":
-                target, level = space.settings.target, space.settings.opt_level
-                return dict.fromkeys(s.name for s in passes(space.model, target, opt_level=level))
+                return dict.fromkeys(s.name for s in passes(space.model, **space.options))
         return [kind] if kind.islower() else []
 
 

@@ -9,10 +9,13 @@ from typing import Any
 
 from relayvm import vm
 from relayvm._files import Stamp, stamp
+from relayvm._progress import progress
+from relayvm.budget.search import Budget
 from relayvm.cli.inputs import read_inputs
 from relayvm.cli.made_up_inputs import complete_inputs
 from relayvm.cli.repl.evaluating import Variable, defined, function_names, with_any_sizes
 from relayvm.compiler.emit.signatures import describe_entry
+from relayvm.compiling import compile_image
 from relayvm.debug.stages import compiled
 from relayvm.debug.stepping import Stepper
 from relayvm.debug.tracing import Trace, trace
@@ -22,6 +25,7 @@ from relayvm.ir.infer import infer_types
 from relayvm.ir.interpreter import Interpreter
 from relayvm.ir.module import IRModule, without_unused
 from relayvm.serialize.program import Entry
+from relayvm.vm.executable import load_for_any_processor
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Settings:
     function: str = "main"
     target: str = "llvm"
     opt_level: int = 3
+    precision: int | None = None
+    weight_bits: int | None = None
     tolerance: float | None = None
 
 
@@ -40,11 +46,13 @@ class Workspace:
         self.module = IRModule()
         self.variables: dict[str, Variable] = {}
         self.settings = Settings()
+        self.budget: Budget | None = None
         self.breakpoints: list[str] = []
         self.stepper: Stepper | None = None
         self.own_files: set[Stamp] = set()
         self._file: vm.Executable | None = None
         self._model = IRModule()
+        self._budgeted: tuple[IRModule, Settings, Budget, vm.Executable] | None = None
         self._machine: tuple[vm.Executable, vm.VirtualMachine] | None = None
         self._trace: tuple[Sequence[object], Trace] | None = None
 
@@ -60,7 +68,7 @@ class Workspace:
             self.own_files.clear()
             if path.suffix.lower() == ".rly":
                 self.own(path)
-        self.breakpoints, self.stepper = [], None
+        self.breakpoints, self.stepper, self.budget = [], None, None
 
     def own(self, path: Path) -> None:
         """Notes that a file holds these definitions, so that saving them may replace it."""
@@ -96,7 +104,38 @@ class Workspace:
 
     @property
     def executable(self) -> vm.Executable:
-        return self._file or compiled(self.model, self.settings.target, self.settings.opt_level)
+        if self._file:
+            return self._file
+        if self.budget:
+            model, basis = self.model, (replace(self.settings, tolerance=None), self.budget)
+            known = self._budgeted
+            if not (known and known[0] is model and known[1] == basis[0] and known[2] is basis[1]):
+                exe = load_for_any_processor(self.image_of(model), verify=False)
+                self._budgeted = known = model, *basis, exe
+            return known[3]
+        return compiled(self.model, **self.options)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords with which the tools of `relayvm.debug` show what `executable` runs."""
+        chosen = self.settings
+        common = {"target": chosen.target, "opt_level": chosen.opt_level}
+        if self.budget:
+            return {**common, "like": self.executable}
+        return {**common, "precision": chosen.precision, "weight_bits": chosen.weight_bits}
+
+    def image_of(self, module: IRModule) -> bytes:
+        chosen = self.settings
+        bits = chosen.precision, chosen.weight_bits
+        with progress() as report:
+            return compile_image(
+                module, chosen.target, chosen.opt_level, *bits, self.budget, report
+            )
+
+    def choose(self, name: str, value: Any) -> None:
+        if name == "function" and value != self.settings.function:
+            self.budget = None  # Its samples were for the other one.
+        self.settings = replace(self.settings, **{name: value})
 
     @property
     def machine(self) -> vm.VirtualMachine:

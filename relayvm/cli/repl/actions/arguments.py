@@ -11,8 +11,7 @@ from relayvm.errors import InputError
 
 
 def stages_of(c: Context) -> stages.Stages:
-    chosen = c.space.settings
-    return stages.passes(c.space.model, chosen.target, opt_level=chosen.opt_level)
+    return stages.passes(c.space.model, **c.space.options)
 
 
 def stage_key(c: Context, text: str) -> int | str:

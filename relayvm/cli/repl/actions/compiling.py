@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from relayvm import vm
 from relayvm._text import clipped
+from relayvm.budget.search import Budget
+from relayvm.cli.accuracy import budget_summary, layer_table
+from relayvm.cli.inputs import read_inputs
 from relayvm.cli.repl.actions.arguments import output_path, stage_key, stages_of, whole_number
 from relayvm.cli.repl.commands import COMMANDS, Context, command
 from relayvm.debug import drawing, lowering
@@ -12,6 +15,35 @@ from relayvm.debug.text import Table, Text
 from relayvm.errors import InputError
 
 _KERNEL_VIEWS = ("relay", "nest", "llvm", "assembly", "cuda")
+
+
+@command("budget [ERROR|off] [FILE...]")
+def budget(c: Context, error: str | None = None, *files: str) -> Text | None:
+    """Compile with the fastest formats within a relative error.
+
+    Each FILE is one sample of the inputs. With none, the present inputs are the sample. The budget
+    holds until :budget off, :load or another function. Alone, :budget lists each layer's format.
+    """
+    space = c.space
+    if error is None:
+        if "tolerance" not in (stats := space.executable.stats):
+            raise InputError("there is no budget; set one, as in :budget 1e-2")
+        return Text("\n".join([*budget_summary(stats), *layer_table(stats)]))
+    if error == "off":
+        space.budget = None
+        return None
+    try:
+        tolerance = float(error)
+    except ValueError:
+        raise InputError("a budget is a relative error, such as 1e-2, or off") from None
+    _ = space.model  # A compiled file cannot be compiled again.
+    samples = [read_inputs([file], space.entry) for file in files] or [space.inputs]
+    before, space.budget = space.budget, Budget(tolerance, samples, space.settings.function)
+    try:
+        return Text("\n".join(budget_summary(space.executable.stats)))
+    except BaseException:
+        space.budget = before
+        raise
 
 
 @command("passes")
@@ -29,21 +61,18 @@ def diff(c: Context, first: str, second: str | None = None) -> object:
 @command("plan")
 def plan(c: Context) -> object:
     """Show which kernels run where, what shares memory, and when it is released."""
-    return lowering.plan(
-        c.space.model, c.space.settings.target, opt_level=c.space.settings.opt_level
-    )
+    return lowering.plan(c.space.model, **c.space.options)
 
 
 @command(f"kernel [NUMBER|NODE] [{'|'.join(_KERNEL_VIEWS)}]", short="k")
 def kernel(c: Context, which: str | None = None, view: str | None = None) -> object:
     """List the kernels, or show one: relay, nest, llvm, assembly or cuda."""
-    target, level = c.space.settings.target, c.space.settings.opt_level
     if which is None:
-        return lowering.kernels(c.space.model, target, opt_level=level)
+        return lowering.kernels(c.space.model, **c.space.options)
     if view not in (*_KERNEL_VIEWS, None):
         raise InputError(f"a kernel is shown as one of {', '.join(_KERNEL_VIEWS)}")
     key = whole_number(which) if which.isdecimal() else which
-    found = lowering.kernel(c.space.model, key, target, opt_level=level)
+    found = lowering.kernel(c.space.model, key, **c.space.options)
     return getattr(found, view) if view else found
 
 
@@ -58,14 +87,14 @@ def bytecode(c: Context, function: str | None = None) -> object:
 def profile(c: Context) -> Table:
     """Time each kernel, in the fastest of three runs."""
     best = _profile(c)
-    rows = [("kernel", "calls", "us", "share", "first node")]
+    rows = [("kernel", "calls", "us", "share", "format", "first node")]
     for each in best.kernels:
         cells = (
             f"{each.calls:,}",
             f"{each.seconds * 1e6:,.1f}",
             f"{each.seconds / best.seconds:.1%}",
         )
-        rows.append((clipped(each.name, 36), *cells, "".join(each.sources[:1])))
+        rows.append((clipped(each.name, 36), *cells, each.format or "-", "".join(each.sources[:1])))
     outside = f"{best.overhead_seconds * 1e6:,.1f} us of it outside kernels"
     return Table(rows, [1, 2, 3], f"The run took {best.seconds * 1e6:,.1f} us, {outside}.")
 
@@ -83,11 +112,10 @@ def draw(c: Context, file: str, *others: str) -> str:
     path = output_path(file)
     drawing.draw(
         c.space.model,
-        c.space.settings.target,
         fused=style == "fused",
         profile=_profile(c) if style == "profile" else None,
         around=around[0] if around else None,
-        opt_level=c.space.settings.opt_level,
+        **c.space.options,
     ).save(path)
     return f"Wrote {file}"
 

@@ -91,8 +91,7 @@ def compare(c: Context) -> object:
     return comparing.compare(
         c.space.model,
         c.space.inputs,
-        chosen.target,
         function=chosen.function,
-        opt_level=chosen.opt_level,
         tolerance=chosen.tolerance,
+        **c.space.options,
     )

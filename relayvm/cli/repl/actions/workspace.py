@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from relayvm import vm
 from relayvm._files import check_output, replace_file, stamp
 from relayvm.cli.repl.actions.arguments import output_path
 from relayvm.cli.repl.commands import Context, command
 from relayvm.cli.repl.workspace import Settings
 from relayvm.compiler.target import parse_target
+from relayvm.compiling import checked_format
 from relayvm.debug import comparing
 from relayvm.debug.text import Table
 from relayvm.errors import InputError
@@ -20,9 +20,12 @@ from relayvm.ir.module import IRModule
 
 @command("set [SETTING] [VALUE]")
 def set_(c: Context, name: str | None = None, *value: str) -> Table:
-    """Choose the function, target, opt_level or tolerance."""
+    """Choose the function, target, opt_level, precision, weight_bits or tolerance.
+
+    The tolerance is that of :compare. To compile within an error, see :budget.
+    """
     if name is not None:
-        c.space.settings = replace(c.space.settings, **{name: _setting(name, " ".join(value))})
+        c.space.choose(name, _setting(name, " ".join(value)))
     chosen = vars(c.space.settings).items()
     return Table((key, "default" if held is None else str(held)) for key, held in chosen)
 
@@ -46,8 +49,7 @@ def save(c: Context, file: str) -> str:
     if path.suffix == ".rly":
         content = space.module.astext().encode()
     else:
-        target, level = space.settings.target, space.settings.opt_level
-        content = vm.compile(space.module, target, opt_level=level).save()
+        content = space.image_of(space.module)
     replace_file(path, content, is_resave=is_resave)
     space.own(path)
     return f"Wrote {file}"
@@ -90,6 +92,12 @@ def _setting(name: str, text: str) -> Any:
         if text not in ("0", "1", "2", "3"):
             raise InputError("opt_level is 0, 1, 2 or 3")
         return int(text)
+    if name in ("precision", "weight_bits"):
+        bits: Any = (
+            None if text == "default" else int(text) if text.isdecimal() and len(text) < 9 else text
+        )
+        checked_format(**{name: bits})
+        return bits
     if name == "tolerance":
         try:
             return None if text == "default" else float(text)
