@@ -18,7 +18,7 @@ from tests.compiler.witnesses import call, fenced, launches, module_of, tensor
 BOUND = 1e-5
 # Equal terms all round the same way. On those, a plain sum too comes near its worst case.
 LEVEL_BOUND, LEVEL_WEIGHTS = 2.0**-14, ("level", "two values", "level and piling")
-ROW_COUNTS = (0, 1, 2, 5, 6, 7, 8, 9, 13, 15, 16, 17, 33, 47, 48, 49, 143, 145, 193, 385)
+ROW_COUNTS = (0, 1, 2, 3, 5, 7, 8, 9, 13, 14, 16, 17, 33, 47, 48, 49, 143, 145, 193, 385)
 
 in_both_ways = pytest.mark.parametrize("precision", [pytest.param(32, marks=needs_pairing), 16])
 
@@ -147,11 +147,13 @@ def test_what_pairing_adds_does_not_pile_up_in_a_long_sum(name, rows):
 
 
 @needs_pairing
-def test_rows_that_pile_up_where_a_column_is_light():
+@pytest.mark.parametrize("later_sign", [1, -1], ids=["for good", "and then cancel"])
+def test_rows_that_pile_up_where_a_column_is_light(later_sign):
     weights, rows = normal(4608, 64), np.zeros((48, 4608), "float32")
     places = np.r_[:760, 1536 : 1536 + 760]  # These are paired with each other.
     weights[places, 0] = np.sign(weights[places, 0]) * 0.03
     rows[:, places] = hostile.against_the_pairs(4608)[places] * abs(normal(48, 1))
+    rows[:, 380:760] *= later_sign
     exe = compiled(product(weights))
     assert "paired" in exe.bytecode
     assert_close(guarded(exe)(rows), rows, weights)

@@ -52,7 +52,7 @@ _UNEVEN = -1
 _ROUNDER = 1.5 * 2**23  # Adding this leaves the nearest integer in a float's low bits.
 _MIN_PAIRED_HEIGHT = 4  # A shorter tile waits for its loads.
 _MIN_PAIRED_WORDS, _MIN_PAIRED_PANELS = 32, 2
-_MAX_FLOAT32_PAIRS = 2048  # A row's sum of more would drift, if its products are alike.
+_STRETCH = 64  # Pairs. A pile that comes and goes within so few is not rounded often.
 
 
 class Columns(NamedTuple):
@@ -125,8 +125,8 @@ class PreparedRows(ABC):
     @abstractmethod
     def _paired(self, number: int, a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar: ...
 
-    def _sign(self, lane: Lane) -> Scalar | None:
-        return None
+    @abstractmethod
+    def _store_term(self, slot: Size) -> None: ...
 
     def prepare(self, count: Size, left_of: Callable[[Size], Scalar]) -> None:
         size = self._nest.define(group_size(self._depth))
@@ -185,15 +185,14 @@ class PreparedRows(ABC):
             nest.assign(squares, select(equal(mass, 0), mass, math.nan))
         return [nest.let(squares), *others]
 
-    def _store_term(self, slot: Size) -> None:
+    def _own_products(self, slot: Size, start: Size, length: Size) -> Scalar:
+        """In lanes, the sum of what pairing adds for a stretch of a row."""
         nest, lane = self._nest, self._vector
-        is_long = self.dtype == "float32" and not sizes.prove(self._pairs <= _MAX_FLOAT32_PAIRS)
-        total = nest.variable(0, dtype := "float64" if is_long else self.dtype, lane)
-        for step in vector_steps(nest, lane, 0, self._pairs):
+        total = nest.variable(0, self.dtype, lane)
+        for step in vector_steps(nest, lane, start, length):
             term = self._times(self._rows[slot, step], self._rows[slot, self._pairs + step])
-            nest.assign(total, combine("add", total, term.astype(dtype)))
-        signed = total if (sign := self._sign(lane)) is None else total * sign.astype(dtype)
-        nest.store(self._terms, slot, Reduce("add", (lane,), signed, dtype).astype(self.dtype))
+            nest.assign(total, combine("add", total, term))
+        return total
 
     def suits(self, slot: Size) -> Scalar:
         return self._scales[slot] >= 0
@@ -310,10 +309,17 @@ class PairedRows(PreparedRows):
         return (a[0] - b[1]) * (b[0] - a[1]) if number else (a[0] + b[1]) * (a[1] + b[0])
 
     def _store_term(self, slot: Size) -> None:
-        super()._store_term(slot)
-        pile, depth = self._terms[slot], self._depth
-        with self._nest.if_(pile * pile * as_scalar(depth, "float32") > shortcuts.MAX_PILE**2):
-            self._nest.store(self._scales, slot, minimum(self._scales[slot], _UNEVEN))
+        """A pile that cancels later has still been rounded at each step, so its peak counts."""
+        nest, lane = self._nest, self._vector
+        pile, peak = nest.variable(0, "float64"), nest.variable(0, "float64")
+        with nest.loop(sizes.ceil_divide(self._pairs, _STRETCH)) as number:
+            length = nest.define(sizes.minimum(_STRETCH, self._pairs - number * _STRETCH))
+            signed = self._own_products(slot, number * _STRETCH, length) * self._sign(lane)
+            nest.assign(pile, pile + Reduce("add", (lane,), signed, "float32").astype("float64"))
+            nest.assign(peak, select(abs(pile) > peak, abs(pile), peak))
+        nest.store(self._terms, slot, pile.astype("float32"))
+        with nest.if_(peak * peak * as_scalar(self._depth, "float64") > shortcuts.MAX_PILE**2):
+            nest.store(self._scales, slot, minimum(self._scales[slot], _UNEVEN))
 
     def _sign(self, lane: Lane) -> Scalar:
         return select(lane % 2, as_scalar(-1, "float32"), 1)
@@ -355,6 +361,10 @@ class RoundedRows(PreparedRows):
 
     def _paired(self, number: int, a: Sequence[Scalar], b: Sequence[Scalar]) -> Scalar:
         return DOT2_INT16(idioms.add_pairs(a[0], b[1]), idioms.add_pairs(a[1], b[0]))
+
+    def _store_term(self, slot: Size) -> None:
+        total = Reduce("add", (self._vector,), self._own_products(slot, 0, self._pairs), "int32")
+        self._nest.store(self._terms, slot, total)
 
     def round_panels(self, panels: Buffer, count: Size) -> Panels:
         """Round the first `count` packed panels."""
