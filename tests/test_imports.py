@@ -21,7 +21,7 @@ ROWS = [
     ["frontend", "export"],
     ["compiler"],
     ["vm"],
-    ["budget"],
+    ["budget", "generation"],
     ["compiling"],
     ["compat", "integrations"],
     ["debug", "serve", "cli", "__main__"],

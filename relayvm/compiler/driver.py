@@ -23,7 +23,7 @@ from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import run_passes
 from relayvm.ir.traversal import bind_params_by_name
-from relayvm.serialize.program import Accuracy, Entry, Layer, Program, Variant
+from relayvm.serialize.program import Accuracy, Constructor, Entry, Layer, Program, Variant
 from relayvm.target import PROCESSORS
 
 
@@ -40,16 +40,16 @@ def compile_program(
     targets, module = best_first(target), infer_types(module)
     constants: dict[Constant, int] = {}
     compiled = [_compile_for(x, module, constants, opt_level, formats, report) for x in targets]
-    entries, _ = compiled[0]
+    entries, constructors, _ = compiled[0]
     # Passes keep the order of the module's own functions, and put those that they add last.
-    assert all(_numbering(others) == _numbering(entries) for others, _ in compiled)
+    assert all(_numbering(others) == _numbering(entries) for others, *_ in compiled)
     arrays = tuple(constant.data for constant in constants)
-    variants = [variant for _, variant in compiled]
+    variants = [variant for *_, variant in compiled]
     for number, (better, worse) in enumerate(pairwise(each.processor for each in targets)):
         # A CPU that could run both takes the one that suits it. With no choice, any may run it.
         if better.features == worse.features:
             variants[number] = replace(variants[number], features=better.signature)
-    return Program(entries, describe_constructors(module), arrays, tuple(variants))
+    return Program(entries, constructors, arrays, tuple(variants))
 
 
 def best_first(target: str | Sequence[str]) -> list[Target]:
@@ -72,7 +72,7 @@ def _compile_for(
     opt_level: int,
     formats: Formats,
     report: Callable[[str], None],
-) -> tuple[tuple[Entry, ...], Variant]:
+) -> tuple[tuple[Entry, ...], tuple[Constructor, ...], Variant]:
     """Adds to `constants`, which all variants share."""
     processor = target.processor
     report("Optimising")
@@ -93,17 +93,21 @@ def _compile_for(
         for name, function in module.definitions.items()
         if not function.attrs.get("Lifted")
     )
-    return entries, Variant(
-        str(target),
-        processor.architecture,
-        processor.features,
-        functions,
-        kernels.entries,
-        tuple(tables.faults),
-        kernels.machine_code,
-        kernels.gpu_source,
-        kernels.gpu_code,
-        Accuracy(formats.default.precision, formats.default.weight_bits or 0, tuple(layers)),
+    return (
+        entries,
+        describe_constructors(module),
+        Variant(
+            str(target),
+            processor.architecture,
+            processor.features,
+            functions,
+            kernels.entries,
+            tuple(tables.faults),
+            kernels.machine_code,
+            kernels.gpu_source,
+            kernels.gpu_code,
+            Accuracy(formats.default.precision, formats.default.weight_bits or 0, tuple(layers)),
+        ),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from relayvm.compiler.fusion.policy import fuse_ops
 from relayvm.compiler.layout.channels_last import choose_layouts
 from relayvm.compiler.passes import window_rules  # noqa: F401  # It adds to `simplify`.
+from relayvm.compiler.passes.caches import halve_caches
 from relayvm.compiler.passes.cleanup import (
     eliminate_common_subexpressions,
     eliminate_dead_code,
@@ -13,6 +14,7 @@ from relayvm.compiler.passes.cleanup import (
 from relayvm.compiler.passes.convolutions import fold_scales, restore_dilation
 from relayvm.compiler.passes.decoding import decode_at_use
 from relayvm.compiler.passes.halves import widen_halves
+from relayvm.compiler.passes.in_place import update_in_place
 from relayvm.compiler.passes.integers import run_in_integers
 from relayvm.compiler.passes.invariants import hoist_invariants
 from relayvm.compiler.passes.lambdas import lift_lambdas
@@ -43,6 +45,8 @@ def pipeline(
         *tidy,
         tabulate,
         fold_scales,
+        update_in_place(is_for_gpu=bool(target.gpu)),
+        *([halve_caches] if formats.default.precision <= 16 and not formats.by_layer else []),
         reduce_precision(formats, [] if layers is None else layers, is_for_gpu=bool(target.gpu)),
         *layouts,
         *tidy,

@@ -26,6 +26,11 @@ def from_nest(
     run = _Run(scope.graph, dict(scope.known), dict(inputs.items()))
     for buffer in (*nest.outputs, *nest.scratch):
         run.state[buffer] = scope.expand(scope.constant(0, buffer.dtype), [buffer.size])
+    for result in results:
+        if result.base is not None:
+            run.state[result.buffer] = scope.op(
+                "Reshape", inputs[result.base], scope.constant([-1])
+            )
     passed = Variable("passed", "bool", is_mutable=True)
     run.state[passed] = scope.constant(True, "bool")
     run.block((For(nest.task, 0, extent_of(nest.task), recording(nest.body, passed)),))

@@ -49,7 +49,7 @@ def import_model(
         _note_sources(source)
     framework = _framework(source)
     if framework == "tensorflow":
-        with _needing("tensorflow"):
+        with needing("tensorflow"):
             from relayvm.frontend.tensorflow.model import convert
 
             return convert(
@@ -58,7 +58,7 @@ def import_model(
     if signature is not None or outputs is not None:
         raise InputError("signature= and outputs= apply only to TensorFlow models")
     if framework == "torch":
-        with _needing("torch"):
+        with needing("torch"):
             from relayvm.frontend.torch.model import convert_program, open_program
 
         return convert_program(open_program(source), shape)
@@ -164,7 +164,7 @@ def from_pytorch(
     `example_inputs` holds the arguments of a call, by position or by name. `dynamic_shapes` is
     `torch.export`'s. Without it, every size that the module leaves free stays dynamic.
     """
-    with _needing("torch"):
+    with needing("torch"):
         from relayvm.frontend.torch.exporting import export_arms
         from relayvm.frontend.torch.model import convert_arms
 
@@ -172,7 +172,7 @@ def from_pytorch(
 
 
 @contextmanager
-def _needing(extra: str) -> Iterator[None]:
+def needing(extra: str) -> Iterator[None]:
     """A context for importing a framework, which names the extra to install if it is missing."""
     try:
         yield

@@ -22,7 +22,7 @@ _Apply: TypeAlias = Callable[[Expr, list[Any]], Any]
 
 # These see the type, so their operands are rounded to it.
 _ROUNDING = {"cast", "cast_like", "reinterpret", "full", "full_like", "isinf", "isfinite"}
-_ROUNDING |= {"random.fractions", "vm.append"}
+_ROUNDING |= {"random.fractions", "vm.append", "vm.extend"}
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 # These widen each element as they read it, so their weights are never held as float32.
 _PRODUCTS = {"nn.matmul", "nn.dense", "nn.batch_matmul", "nn.broadcast_matmul"}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from relayvm import sizes
@@ -12,7 +12,7 @@ from relayvm.ir.blocks import BlockBuilder, is_atom, is_primitive, split_block, 
 from relayvm.ir.expr import Call, Expr, Fatal, Function, If, Tuple, TupleGetItem, Var
 from relayvm.ir.op import Op
 from relayvm.ir.relations import binds, size_pairs
-from relayvm.ir.types import TensorType, Type, substitute_sizes
+from relayvm.ir.types import TensorType, Type, substitute_sizes, without_sizes
 from relayvm.sizes import Size, Symbol
 
 
@@ -54,12 +54,23 @@ class Rewriter:
     def local_function(self, var: Var, function: Function) -> Function:
         return self.function(function)
 
+    def function_type(self, var: Var) -> Type:
+        """That of what `local_function` will give."""
+        return self._type(var.checked_type)
+
     def function(self, function: Function) -> Function:
         with self.scope():
-            params = [self._declare(param) for param in function.params]
+            params = [self.declare(param) for param in function.params]
             ret_type = function.ret_type and self._type(function.ret_type)
             body = self._arm(function.body)
         return Function(params, body, ret_type, function.type_params, function.attrs, function.span)
+
+    def inline(self, function: Function, args: Sequence[Expr]) -> Expr:
+        """Add the steps of a call to the block, and return the atom for its result."""
+        for param, arg in zip(function.params, args, strict=True):
+            unknown = Var("", without_sizes(param.checked_type))
+            self._atoms[param] = self._as_stated(param, unknown, self.block.emit(arg))
+        return self.steps(function.body)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -73,17 +84,17 @@ class Rewriter:
     def _arm(self, block: Expr) -> Expr:
         with self.scope():
             try:
-                return self.block.finish(self._steps(block))
+                return self.block.finish(self.steps(block))
             except TypeCheckError as error:
                 # Sizes that have become known show that this block fails, but it may never run.
                 return BlockBuilder().finish(Fatal(str(error), self._type(block.checked_type)))
 
-    def _steps(self, block: Expr) -> Expr:
+    def steps(self, block: Expr) -> Expr:
         bindings, result = split_block(block)
         for var, value in bindings:
             self.block.span = value.span or var.span
             if isinstance(value, Function):
-                self._atoms[var] = new = Var(var.name_hint, self._type(var.checked_type), var.span)
+                self._atoms[var] = new = Var(var.name_hint, self.function_type(var), var.span)
                 self.block.bind(new, self.local_function(var, value))
             elif _follows_from_operands(value):
                 self._atoms[var] = self._as_stated(
@@ -91,7 +102,7 @@ class Rewriter:
                 )
             else:
                 new_value = self._on_new_operands(value)
-                self.block.bind(self._declare(var), new_value)
+                self.block.bind(self.declare(var), new_value)
         return self.operand(result)
 
     def _rewritten(self, value: Expr, name: str) -> Expr:
@@ -100,7 +111,7 @@ class Rewriter:
             and (holds := self.known_condition(self.operand(value.cond))) is not None
         ):
             outer, self._sizes = self._sizes, dict(self._sizes)
-            result = self._steps(value.true_branch if holds else value.false_branch)
+            result = self.steps(value.true_branch if holds else value.false_branch)
             self._sizes = outer
             return result
         new = self.block.emit_operands(self._on_new_operands(value))
@@ -130,7 +141,7 @@ class Rewriter:
 
     def _clause(self, clause: Clause) -> Clause:
         with self.scope():
-            return Clause(clause.lhs.map_variables(self._declare), self._arm(clause.rhs))
+            return Clause(clause.lhs.map_variables(self.declare), self._arm(clause.rhs))
 
     def operand(self, operand: Expr) -> Expr:
         """What an operand of the original has become."""
@@ -145,7 +156,7 @@ class Rewriter:
     def _type(self, type_: Type) -> Type:
         return substitute_sizes(type_, self._sizes)
 
-    def _declare(self, var: Var) -> Var:
+    def declare(self, var: Var) -> Var:
         """A new variable of the same type, which binds what the old one did and each `?`."""
         for symbol in binds(var.checked_type):
             if symbol not in self._sizes:
@@ -177,7 +188,7 @@ class Rewriter:
                 is_known = False
             else:
                 self._sizes[size] = found
-        return result if is_known else self.block.bind(self._declare(var), result)
+        return result if is_known else self.block.bind(self.declare(var), result)
 
 
 class _Builder(BlockBuilder):

@@ -246,6 +246,12 @@ def substitute_types(type_: Type, values: Mapping[TypeVar, Type]) -> Type:
     return map_type(type_, lambda t: values.get(t, t) if isinstance(t, TypeVar) else t)
 
 
+def without_sizes(type_: Type) -> Type:
+    if isinstance(type_, TupleType):
+        return TupleType(list(map(without_sizes, type_.fields)))
+    return TensorType([None] * type_.rank, type_.dtype) if isinstance(type_, TensorType) else type_
+
+
 def without_values(type_: Type) -> Type:
     return map_type(type_, lambda t: replace(t, values=None) if isinstance(t, TensorType) else t)
 

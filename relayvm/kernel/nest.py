@@ -27,7 +27,7 @@ from relayvm.kernel.scalar import (
     extent_of,
     lane_of,
 )
-from relayvm.kernel.tensor import Index, Tensor
+from relayvm.kernel.tensor import Index, Stored, Tensor
 from relayvm.sizes import Size, Symbol
 
 Statement: TypeAlias = "Assign | Define | Store | For | While | If | Prefetch | Intrinsic"
@@ -121,6 +121,7 @@ class NestBuilder:
         self._outputs: list[Buffer] = []
         self._scratch: list[Buffer] = []
         self._lasting: list[Buffer] = []
+        self._bases: dict[Buffer, Buffer] = {}
         self._task = Symbol("task", extent=1)
         self._cost: Size = 1
 
@@ -132,6 +133,16 @@ class NestBuilder:
     def output(self, shape: Sequence[Size], dtype: str) -> Buffer:
         self._outputs.append(Buffer(f"out{len(self._outputs)}", tuple(shape), dtype, True))
         return self._outputs[-1]
+
+    def updated(self, data: Tensor) -> Buffer:
+        """The only output, which starts as `data`. If it can, the VM gives it `data`'s memory."""
+        output = self.output(data.shape, data.dtype)
+        if isinstance(data, Stored) and data.rank:
+            self._bases[output] = data.buffer
+        else:  # It is a single value.
+            with self.loops(data.shape) as index:
+                self.store(output, index, data[index])
+        return output
 
     def scratch(self, shape: Sequence[Size], dtype: str) -> Buffer:
         self._scratch.append(Buffer(f"scratch{len(self._scratch)}", tuple(shape), dtype, True))
@@ -271,17 +282,23 @@ class NestBuilder:
 
         A nest is written for the CPU. `pattern` says what it computes, for other devices.
         """
-        return Filled(self, output, rows, pattern)
+        return Filled(self, output, rows, pattern, self._bases.get(output))
 
 
 class Filled(Tensor):
     """An operator's result that a nest writes, and that therefore fuses with nothing."""
 
     def __init__(
-        self, builder: NestBuilder, buffer: Buffer, rows: Buffer | None, pattern: object
+        self,
+        builder: NestBuilder,
+        buffer: Buffer,
+        rows: Buffer | None,
+        pattern: object,
+        base: Buffer | None,
     ) -> None:
         super().__init__(buffer.shape, _not_composable)
         self.builder, self.buffer, self.rows, self.pattern = builder, buffer, rows, pattern
+        self.base = base  # The input that `buffer` starts as.
 
     @property
     def dtype(self) -> str:

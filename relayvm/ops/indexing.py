@@ -15,7 +15,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ir.types import MAX_AXES
 from relayvm.kernel import scalar
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Buffer, Scalar, as_index, as_scalar, checked, select
+from relayvm.kernel.scalar import Scalar, as_index, as_scalar, checked, select
 from relayvm.kernel.tensor import Index, Tensor, compute, unflatten
 from relayvm.ops.core.operator import Integers, composite, op
 from relayvm.ops.core.requirements import require, same_size
@@ -307,11 +307,6 @@ def _require_shape(updates: Tensor, shape: Sequence[Size]) -> None:
         same_size(found, wanted, f"sizes for the updates and their targets on axis {axis}")
 
 
-def _copy(nest: NestBuilder, data: Tensor, result: Buffer, outer: Index) -> None:
-    with nest.loops(data.shape[len(outer) :]) as inner:
-        nest.store(result, outer + inner, data[outer + inner])
-
-
 def _scatter_reference(data: Array, index: tuple[Array, ...], updates: Array, how: str) -> Array:
     result = data.copy()
     if how == "mean":
@@ -355,10 +350,8 @@ def scatter_elements(
 
     # No update leaves its position on the axes before `axis`, so those make independent tasks.
     nest = NestBuilder()
-    result = nest.output(data.shape, data.dtype)
-    cost = sizes.product(data.shape[axis:]) + 4 * sizes.product(indices.shape[axis:])
+    result, cost = nest.updated(data), 4 * sizes.product(indices.shape[axis:]) + 1
     outer = unflatten(nest.tasks(sizes.product(data.shape[:axis]), cost), data.shape[:axis])
-    _copy(nest, data, result, outer)
     has_updates = sizes.product(i < n for i, n in zip(outer, indices.shape, strict=False))
     with nest.if_(has_updates), nest.loops(indices.shape[axis:]) as inner:
         source = outer + inner
@@ -398,8 +391,7 @@ def scatter_nd(data: Tensor, indices: Integers, updates: Tensor, *, mode: str = 
     _require_shape(updates, indices.shape[1:] + data.shape[count:])
 
     nest = NestBuilder()
-    result = nest.output(data.shape, data.dtype)
-    _copy(nest, data, result, ())
+    result = nest.updated(data)
     with nest.loops(indices.shape[1:]) as outer:
         found = coordinates(indices, outer, data.shape[:count])
         target = tuple(nest.index(position) for position in found)

@@ -11,6 +11,7 @@ import numpy as np
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.types import MAX_PARTS
+from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Scalar, guard, select
 from relayvm.kernel.tensor import Index, Tensor, compute
 from relayvm.ops.core.operator import Integers, Numbers, op
@@ -158,17 +159,10 @@ def _set_slice_reference(
     return result
 
 
-@op(
-    reference=_set_slice_reference,
-    samples=[
-        case("f32[n, 7]", "f32[n, 3]", begin=(0, -2), end=(_N, 0), strides=(1, -2)),
-        case("i8[m, 2]", "i8[2, 2]", begin=(1,), end=(3,), strides=()),
-    ],
-)
-def set_slice(
-    data: Tensor, v: Tensor, *, begin: Sequence[Size], end: Sequence[Size], strides: Sequence[Size]
-) -> Tensor:
-    """`data` with `v` in place of a slice, whose bounds are those of `strided_slice`."""
+def _slice_walks(
+    data: Tensor, v: Tensor, begin: Sequence[Size], end: Sequence[Size], strides: Sequence[Size]
+) -> list[tuple[Size, Size]]:
+    """On each axis, the start and the step of the slice that `v` replaces."""
     require_rank(v, data.rank, "a replacement")
     require(max(len(begin), len(end)) <= data.rank, "has more bounds than axes")
     walks = []
@@ -176,6 +170,21 @@ def set_slice(
         start, length = slice_range(data.shape[axis], first, last, step)
         same_size(length, v.shape[axis], f"sizes for the slice and its replacement on axis {axis}")
         walks.append((start, step))
+    return walks
+
+
+_SET_SLICES = [
+    case("f32[n, 7]", "f32[n, 3]", begin=(0, -2), end=(_N, 0), strides=(1, -2)),
+    case("i8[m, 2]", "i8[2, 2]", begin=(1,), end=(3,), strides=()),
+]
+
+
+@op(reference=_set_slice_reference, samples=_SET_SLICES)
+def set_slice(
+    data: Tensor, v: Tensor, *, begin: Sequence[Size], end: Sequence[Size], strides: Sequence[Size]
+) -> Tensor:
+    """`data` with `v` in place of a slice, whose bounds are those of `strided_slice`."""
+    walks = _slice_walks(data, v, begin, end, strides)
 
     def element(i: Index) -> Scalar:
         source: list[Size] = []
@@ -187,6 +196,20 @@ def set_slice(
         return guard(is_inside, v[source], data[i])
 
     return compute(data.shape, element)
+
+
+@op("vm.write_slice", reference=_set_slice_reference, samples=_SET_SLICES)
+def write_slice(
+    data: Tensor, v: Tensor, *, begin: Sequence[Size], end: Sequence[Size], strides: Sequence[Size]
+) -> Tensor:
+    """`set_slice`, which fuses with nothing, but touches only the slice if it owns `data`."""
+    walks, nest = _slice_walks(data, v, begin, end, strides), NestBuilder()
+    require(data.dtype == v.dtype, f"cannot write {v.dtype} into {data.dtype}")
+    result = nest.updated(data)
+    with nest.loops(v.shape) as index:
+        places = [start + i * step for i, (start, step) in zip(index, walks, strict=True)]
+        nest.store(result, places, v[index])
+    return nest.result(result)
 
 
 def _sliding_window_reference(

@@ -209,3 +209,32 @@ DEVICE_COPY = _opcode(
     src=_R,
     device=Kind.DEVICE,
 )
+
+# Changing tensors in place
+EXTEND = _opcode(
+    39,
+    "extend",
+    "keep start rows of stack and fill it to shape from data, in place if nothing else holds it",
+    updates=True,
+    stack=_W,
+    data=_R,
+    start=_R,
+    shape=[_R],
+)
+OWN = _opcode(
+    40,
+    "own",
+    "give tensor this shape, and copy it if anything else holds it, so that a kernel may write it",
+    updates=True,
+    tensor=_W,
+    shape=[_R],
+)
+INVOKE_MOVING = _opcode(
+    41,
+    "invoke_moving",
+    "invoke, and release the moved registers before the function starts",
+    dst=_W,
+    function=Kind.FUNCTION,
+    args=[_R],
+    moved=[_W],
+)

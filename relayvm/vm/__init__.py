@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from relayvm.vm._native.core import NDArray
 from relayvm.vm.executable import Executable, Port, load
-from relayvm.vm.machine import VirtualMachine
+from relayvm.vm.machine import State, VirtualMachine
 from relayvm.vm.profile import Profile
 from relayvm.vm.values import ADT, Closure, Reference
 
@@ -27,6 +27,7 @@ __all__ = [
     "Port",
     "Profile",
     "Reference",
+    "State",
     "VirtualMachine",
     "compile",
     "load",

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NoReturn
 
 from relayvm._text import quoted
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.serialize.program import Entry
 from relayvm.target import Device, cpu, cuda
-from relayvm.vm._native.core import Caller, Handle
+from relayvm.vm._native.core import Caller, Handle, StateHolder
 from relayvm.vm.buffers import fill_buffers
 from relayvm.vm.convert import to_python, to_vm
 from relayvm.vm.executable import Executable
@@ -18,6 +18,17 @@ from relayvm.vm.profile import MAX_EVENTS, Profile
 from relayvm.vm.values import Closure
 
 _MAX_SETTING = 2**63 - 1
+
+
+class State(StateHolder):
+    """What a program keeps from one call to the next. `VirtualMachine.new_state` makes one.
+
+    Only one call may use it at a time. Inputs that do not fit leave it as it was, but a call that
+    fails later, or is cancelled, may have changed a part of it, and so loses it.
+    """
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("a state cannot be copied or pickled")
 
 
 class VirtualMachine(Caller):
@@ -73,6 +84,10 @@ class VirtualMachine(Caller):
         )
         fill_buffers(outputs, self._exe.outputs, given, lambda: self.run(*args, **inputs))
 
+    def new_state(self, /, *args: object, **inputs: object) -> State:
+        """Calls the function `initial_state`, and holds its result for later calls."""
+        return State(self, *args, **inputs)
+
     def profile(self, /, *args: object, **inputs: object) -> Profile:
         """Calls `main` once, as `run` does, and times each kernel. A first call is cold."""
         return self._profile("main", args, inputs)
@@ -87,6 +102,9 @@ class VirtualMachine(Caller):
 
     def _convert_result(self, entry: Entry, result: Handle) -> Any:
         return to_python(self, result, self._types.bind(entry.result))
+
+    def _convert_output(self, entry: Entry, index: int, output: Handle) -> Any:
+        return to_python(self, output, self._types.bind(entry.result).parts[index])
 
     def _call(self, closure: Closure, args: Sequence[object]) -> Any:
         if closure._type.kind != "function":

@@ -120,14 +120,12 @@ class EmulatedProgram:
         def place_words(*words):
             return processor.place(np.array(words, np.int64).tobytes())
 
-        addresses = {
-            buffer: processor.place(array.tobytes())
-            for buffer, array in zip(group.inputs, arrays, strict=True)
-        }
+        given = dict(zip(group.inputs, arrays, strict=True))
+        addresses = {buffer: processor.place(array.tobytes()) for buffer, array in given.items()}
         outputs = [output.buffer for output in group.outputs]
-        for buffer in outputs:
+        for buffer, _, base in group.outputs:
             room = number(buffer.size) * dtypes.itemsize(buffer.dtype)
-            addresses[buffer] = processor.place(bytes(room))
+            addresses[buffer] = processor.place(given[base].tobytes() if base else bytes(room))
         for kernel in group.kernels:
             words = [
                 addresses[arg] if isinstance(arg, Buffer) else number(arg)

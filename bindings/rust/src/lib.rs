@@ -8,6 +8,7 @@ mod dtype;
 mod error;
 mod executable;
 mod machine;
+mod state;
 mod sys;
 mod view;
 
@@ -16,6 +17,7 @@ pub use dtype::{DType, Element};
 pub use error::{Error, Result};
 pub use executable::{Executable, Port, Signature, Size, TensorType};
 pub use machine::{Function, Options, VirtualMachine};
+pub use state::State;
 pub use view::{View, ViewMut};
 
 /// Gives the memory that the process keeps for later runs back to the system.

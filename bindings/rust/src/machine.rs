@@ -20,8 +20,8 @@ pub struct Options {
 /// Runs an executable. Calls share no state, so one machine serves many threads.
 #[derive(Debug)]
 pub struct VirtualMachine {
-    raw: *mut sys::Machine,
-    executable: Executable,
+    pub(crate) raw: *mut sys::Machine,
+    pub(crate) executable: Executable,
 }
 
 // SAFETY: relayvm.h lets any number of threads use a machine at once.

@@ -73,6 +73,9 @@ pub struct Executable([u8; 0]);
 #[repr(C)]
 pub struct Machine([u8; 0]);
 
+#[repr(C)]
+pub struct State([u8; 0]);
+
 pub type GetPort = unsafe extern "C" fn(*mut Executable, *const c_char, i64, *mut Port) -> c_int;
 
 extern "C" {
@@ -134,6 +137,23 @@ extern "C" {
         inputs: *const Tensor,
         input_count: i64,
         outputs: *const Tensor,
+        output_count: i64,
+        error: *mut Error,
+    ) -> c_int;
+    pub fn relayvm_create_state(
+        machine: *mut Machine,
+        inputs: *const Tensor,
+        input_count: i64,
+        state: *mut *mut State,
+        error: *mut Error,
+    ) -> c_int;
+    pub fn relayvm_free_state(state: *mut State);
+    pub fn relayvm_run_state(
+        state: *mut State,
+        entry: *const c_char,
+        inputs: *const Tensor,
+        input_count: i64,
+        outputs: *mut *mut ManagedTensor,
         output_count: i64,
         error: *mut Error,
     ) -> c_int;

@@ -26,7 +26,7 @@ from relayvm.ops.core.operator import Primitive, Trace
 from relayvm.ops.core.shapes import Elementwise
 from relayvm.ops.devices import MARKS
 from relayvm.ops.vm.packed import pack_panels
-from relayvm.ops.vm.sequences import append
+from relayvm.ops.vm.sequences import GROWING
 from relayvm.sizes import Size
 
 
@@ -74,7 +74,7 @@ _known: WeakKeyDictionary[Tensor, Access] = WeakKeyDictionary()
 def access_of(value: Expr) -> Access:
     if (
         not (isinstance(value, Call) and isinstance(value.op, Primitive))
-        or value.op in (append, *MARKS)
+        or value.op in (*GROWING, *MARKS)
         or not value.op.is_pure
     ):
         return Access(Kind.OPAQUE)

@@ -62,10 +62,12 @@ class Frame:
         return [self.code.size(size) for size in shape]
 
     def release(self, variables: Iterable[Expr]) -> None:
-        """Scalars hold no memory, so they are left as they are."""
-        held = [self.registers[var] for var in variables if not _is_scalar(var.checked_type)]
-        if held:
-            self.code.emit(opcodes.KILL, sorted(held))
+        if held := self.holding_memory(variables):
+            self.code.emit(opcodes.KILL, held)
+
+    def holding_memory(self, variables: Iterable[Expr]) -> list[int]:
+        """The registers of those that are not scalars."""
+        return sorted(self.registers[var] for var in variables if not _is_scalar(var.checked_type))
 
     def check_requirements(self, call: Call) -> None:
         for need in requirements_of(call):

@@ -27,6 +27,7 @@ from relayvm.ir.expr import (
 from relayvm.ir.types import TensorType, Type, map_type
 from relayvm.ops.devices import MARKS
 from relayvm.ops.random import entropy
+from relayvm.ops.vm.sequences import append
 from relayvm.serialize import opcodes, program
 
 
@@ -88,8 +89,20 @@ class _FunctionEmitter:
                 register = frame.operand(stack)
                 if not step.is_in_place:
                     register = code.result(opcodes.MOVE, register)
-                code.emit(opcodes.APPEND, register, frame.operand(row), frame.shape(row.shape))
+                added = frame.operand(row)
+                if step.value.op is append:
+                    code.emit(opcodes.APPEND, register, added, frame.shape(row.shape))
+                else:
+                    start, shape = code.size(step.value.attrs.start), frame.shape(step.value.shape)
+                    code.emit(opcodes.EXTEND, register, added, start, shape)
                 frame.release(step.releases)
+            case plan.Operation(value=Call(op=GlobalVar(name_hint=name), args=args)):
+                # What the caller no longer holds, the function can change in place.
+                call = self._tables.functions[name], frame.operands(args)
+                if moved := frame.holding_memory(step.releases):
+                    register = code.result(opcodes.INVOKE_MOVING, *call, moved)
+                else:
+                    register = code.result(opcodes.INVOKE, *call)
             case plan.Operation():
                 register = self._value(step.value)
                 if step.device is not None:
@@ -131,10 +144,6 @@ class _FunctionEmitter:
             case Call(op=Constructor() as constructor):
                 number = tables.constructors[constructor.belong_to, constructor.tag]
                 return code.result(opcodes.ALLOC_ADT, number, frame.operands(value.args))
-            case Call(op=GlobalVar(name_hint=name)):
-                return code.result(
-                    opcodes.INVOKE, tables.functions[name], frame.operands(value.args)
-                )
             case Call():
                 return code.result(
                     opcodes.INVOKE_CLOSURE, frame.operand(value.op), frame.operands(value.args)

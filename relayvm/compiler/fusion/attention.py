@@ -15,8 +15,9 @@ from relayvm.compiler.analysis.canonical import CanonicalGroup, canonicalize, co
 from relayvm.compiler.analysis.groups import Group, primitive_call
 from relayvm.compiler.analysis.patterns import find_attention
 from relayvm.compiler.analysis.space import Space
-from relayvm.ir.expr import Constant, Expr, Function
+from relayvm.ir.expr import Call, Constant, Expr, Function
 from relayvm.kernel.scalar import Buffer
+from relayvm.ops.elementwise import cast
 
 
 def attention_parts(
@@ -30,11 +31,21 @@ def attention_parts(
     def sources(group: Group, values: list[Expr]) -> Iterator[Group]:
         return filter(None, (private_source(value, group) for value in dict.fromkeys(values)))
 
+    def readers(group: Group, values: list[Expr]) -> Iterator[Group]:
+        for source in filter(_is_reading, sources(group, values)):
+            yield source
+            yield from filter(_only_widens, sources(source, source.inputs()))
+
     for rows in sources(mix, _factors(mix)[:1]):
         is_reduction = rows.root is not None and rows.root.kind is Kind.REDUCTION
         for scores in sources(rows, rows.inputs() if is_reduction else []):
             if factors := _factors(scores):
-                parts = [rows, scores, *filter(_is_scaling, sources(scores, factors))]
+                parts = [
+                    rows,
+                    scores,
+                    *readers(scores, factors),
+                ]
+                parts += filter(_only_widens, sources(mix, _factors(mix)[1:]))
                 members = {at: step for part in (mix, *parts) for at, step in part.members.items()}
                 merged = primitive_call([members[at] for at in sorted(members)], mix.outputs).op
                 assert isinstance(merged, Function)
@@ -62,9 +73,23 @@ def _factors(group: Group) -> list[Expr]:
     return [] if any(isinstance(factor, Constant) for factor in found) else found
 
 
-def _is_scaling(group: Group) -> bool:
-    """Queries and keys are read about once, so cheap arithmetic on them can happen then."""
-    accesses = [access_of(value) for _, value in group.in_order()]
-    maps = [access for access in accesses if access.kind not in (Kind.VIEW, Kind.MOVE)]
-    is_affine = all(access.is_affine for access in accesses)
+def _is_reading(group: Group) -> bool:
+    """Queries, keys and values are read about once, so they can be scaled or widened then."""
+    calls = [value for _, value in group.in_order()]
+    maps = [x for x in map(access_of, calls) if x.kind not in (Kind.VIEW, Kind.MOVE)]
+    is_affine = all(access_of(call).is_affine or merges_heads(call) for call in calls)
     return is_affine and len(maps) <= 1 and all(access.is_elementwise for access in maps)
+
+
+def _only_widens(group: Group) -> bool:
+    steps = group.in_order()
+    maps = [x for _, x in steps if access_of(x).kind not in (Kind.VIEW, Kind.MOVE)]
+    return _is_reading(group) and all(isinstance(x, Call) and x.op is cast for x in maps)
+
+
+def merges_heads(value: Expr) -> bool:
+    """Whether it is a view that merges two batch axes, as when grouped keys serve all heads."""
+    if access_of(value).kind is not Kind.VIEW or value.rank != 4:
+        return False
+    shape = value.children()[0].shape
+    return len(shape) == 5 and value.shape == (shape[0], shape[1] * shape[2], *shape[3:])

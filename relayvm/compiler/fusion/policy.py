@@ -23,18 +23,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.access import Access, Kind, Reads, access_of, continues_decoding
 from relayvm.compiler.analysis.groups import Group, primitive_call
-from relayvm.compiler.fusion.attention import attention_parts
+from relayvm.compiler.fusion.attention import attention_parts, merges_heads
 from relayvm.ir.blocks import Binding, is_primitive, join_block, map_blocks, split_block
 from relayvm.ir.expr import Call, Expr, TupleGetItem, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.traversal import free_vars
 from relayvm.ops.qnn.conversions import dequantize, quantize
+from relayvm.ops.shape import broadcast_to
 from relayvm.ops.vm.shortcuts import roundable
 from relayvm.sizes import Size
 
@@ -107,6 +108,10 @@ def _accepts(group: Group, var: Var, access: Access, use: _Use) -> bool:
     return is_whole and root is None
 
 
+def _is_broadcast(value: Expr | None) -> bool:
+    return isinstance(value, Call) and value.op is broadcast_to
+
+
 def _dequantises_bytes(value: Expr) -> bool:
     return (
         isinstance(value, Call)
@@ -125,6 +130,12 @@ class _Fuser:
         self._decoders: set[Expr] = set()
         self._leaders: dict[Expr, Expr] = {}  # The contraction whose epilogue a value could be.
         self._awaited: dict[Group, Expr] = {}  # The one that is to be a group's root.
+        definitions = dict[Expr, Expr](bindings)
+        self._repeats = {
+            var
+            for var, value in bindings
+            if merges_heads(value) and _is_broadcast(definitions.get(value.children()[0]))
+        }
         for var, value in bindings:
             access = access_of(value)
             if continues_decoding(value, self._decoders):
@@ -153,6 +164,8 @@ class _Fuser:
 
     def _place(self, position: int, binding: Binding) -> None:
         var, access = binding.var, access_of(binding.value)
+        if var in self._repeats:  # Its division finds the head, outside every loop of a product.
+            access = replace(access, is_affine=True)
         if (
             access.kind is not Kind.OPAQUE
             and self._uses[var]

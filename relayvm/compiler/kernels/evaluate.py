@@ -86,11 +86,13 @@ def unrolling(extent: Size) -> int:
     return extent if isinstance(extent, int) and 0 < extent <= _MAX_UNROLLED else 1
 
 
-def vector_steps(nest: NestBuilder, lane: Lane, start: Size, length: Size) -> Iterator[Size]:
+def vector_steps(
+    nest: NestBuilder, lane: Lane, start: Size, length: Size, *, is_unrolled: bool = False
+) -> Iterator[Size]:
     """Yields a position twice: in a loop over whole vectors, and under a mask for what is left."""
     whole = length // lane.width
     if whole != 0:
-        with nest.loop(whole) as step:
+        with nest.loop(whole, unroll=unrolling(whole) if is_unrolled else 1) as step:
             yield start + step * lane.width + lane
     if length % lane.width != 0:
         with nest.if_(lane < length % lane.width):

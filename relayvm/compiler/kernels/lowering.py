@@ -40,6 +40,7 @@ class Kernel:
 class Output(NamedTuple):
     buffer: Buffer
     rows: Buffer | None = None  # Says how much of a worst-case buffer was filled.
+    base: Buffer | None = None  # The input that it starts as.
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def _schedule(
         filled = [tensor for tensor in tensors if isinstance(tensor, Filled)]
         if filled and device == HOST:
             nests = [filled[0].builder.finish()]
-            made = [Output(tensor.buffer, tensor.rows) for tensor in filled]
+            made = [Output(tensor.buffer, tensor.rows, tensor.base) for tensor in filled]
         else:
             if device == GPU and target.gpu:
                 nests = gpu.schedule(tensors, target.gpu)

@@ -22,12 +22,12 @@ from relayvm.ir.passes import compiler_pass
 from relayvm.ir.relations import size_pairs
 from relayvm.ir.traversal import transform
 from relayvm.ir.types import (
-    TensorType,
     TupleType,
     Type,
     substitute_sizes,
     substitute_types,
     type_symbols,
+    without_sizes,
 )
 from relayvm.sizes import Symbol
 
@@ -53,7 +53,7 @@ def check_promises(module: IRModule) -> IRModule:
 
 def _states_sizes(function: Function) -> bool:
     result = function.checked_type.parts()[-1]
-    return result != _without_sizes(result)
+    return result != without_sizes(result)
 
 
 def _behind_checks(functions: dict[str, Function], inner: dict[str, str]) -> dict[str, Function]:
@@ -70,7 +70,7 @@ def _behind_checks(functions: dict[str, Function], inner: dict[str, str]) -> dic
         callee = GlobalVar(new_name, function.checked_type)
         call = Call(callee, params, None, function.type_params, function.span)
         found, checked = (
-            Var("", _without_sizes(call.checked_type)),
+            Var("", without_sizes(call.checked_type)),
             Var("result", call.checked_type),
         )
         body = join_block([Binding(found, call), Binding(checked, found)], checked)
@@ -79,12 +79,6 @@ def _behind_checks(functions: dict[str, Function], inner: dict[str, str]) -> dic
             params, body, function.ret_type, function.type_params, function.attrs, function.span
         )
     return result
-
-
-def _without_sizes(type_: Type) -> Type:
-    if isinstance(type_, TupleType):
-        return TupleType(list(map(_without_sizes, type_.fields)))
-    return TensorType([None] * type_.rank, type_.dtype) if isinstance(type_, TensorType) else type_
 
 
 class _Checker:

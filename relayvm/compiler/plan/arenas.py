@@ -27,9 +27,11 @@ def _with_arena(region: Region) -> Region:
     device = max((step.device for step in region.steps if isinstance(step, Launch)), default=HOST)
     private = {value for step in region.steps for value in step.releases}
     for step in region.steps:
-        # A view, a copy or a trimmed result needs a whole tensor, where a slot is only an address.
+        # Views, copies, updates and trimmed results need whole tensors. A slot is only an address.
         if not isinstance(step, Launch) or step.device != device:
             private -= {*step.inputs, *step.outputs}
+        elif step.base is not None:
+            private -= {step.inputs[step.base], *step.outputs}
     if region.is_trimmed:
         private -= set(region.steps[-1].outputs)
 

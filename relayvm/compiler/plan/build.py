@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from relayvm.compiler.analysis.access import Kind, access_of
-from relayvm.compiler.analysis.groups import primitive_call
+from relayvm.compiler.analysis.groups import operator_calls, primitive_call
 from relayvm.compiler.plan.data import (
     Append,
     Block,
@@ -24,16 +24,25 @@ from relayvm.compiler.plan.data import (
     View,
 )
 from relayvm.compiler.plan.loops import find_loop, is_call_of
+from relayvm.ir import expr
 from relayvm.ir.adt import Match
-from relayvm.ir.blocks import Binding, is_function_call, is_primitive, split_block, tail_step
+from relayvm.ir.blocks import (
+    Binding,
+    flatten,
+    is_function_call,
+    is_primitive,
+    split_block,
+    tail_step,
+)
 from relayvm.ir.expr import Call, Expr, GlobalVar, If, Tuple, TupleGetItem, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.traversal import free_vars, post_order
 from relayvm.ir.types import TensorType, TupleType, walk_type
+from relayvm.kernel.nest import Filled
 from relayvm.ops.core.operator import Primitive
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.devices import MARKS
-from relayvm.ops.vm.sequences import append
+from relayvm.ops.vm.sequences import GROWING
 
 
 def build_plan(module: IRModule) -> Plan:
@@ -89,7 +98,8 @@ def _steps(bindings: Sequence[Binding], needed: Sequence[Expr]) -> list[Step]:
                 types = enumerate(var.checked_type.fields)
                 outputs = tuple(fields.get((var, i)) or Var("", type_) for i, type_ in types)
             made.update(outputs)
-            steps.append(Launch(call, tuple(under.get(x, x) for x in call.args), outputs, var))
+            inputs = tuple(under.get(x, x) for x in call.args)
+            steps.append(Launch(call, inputs, outputs, var, base=_base_of(call)))
             if var not in outputs:
                 tuples.add(var)
                 steps.append(Operation(Tuple(outputs), outputs, (var,)))
@@ -100,11 +110,23 @@ def _steps(bindings: Sequence[Binding], needed: Sequence[Expr]) -> list[Step]:
 
 def _as_group(binding: Binding) -> Call | None:
     value = binding.value
-    if not isinstance(value, Call) or value.op in (append, *MARKS) or _is_size_scalar(value):
+    if not isinstance(value, Call) or value.op in (*GROWING, *MARKS) or _is_size_scalar(value):
         return None
     if isinstance(value.op, Primitive):
         return primitive_call([binding], [binding.var])
     return value if is_primitive(value.op) else None
+
+
+def _base_of(group: Call) -> int | None:
+    """The position of the input that the group's nest writes into, if there is one."""
+    assert isinstance(group.op, expr.Function)
+    call = operator_calls(group.op)[0]
+    assert isinstance(call.op, Primitive)
+    trace = call.op.trace([arg.checked_type for arg in call.args], call.attrs)
+    if not isinstance(result := trace.results[0], Filled) or result.base is None:
+        return None
+    operand = flatten(call.args)[trace.inputs.index(result.base)]
+    return group.op.params.index(operand) if isinstance(operand, Var) else None
 
 
 def _is_size_scalar(call: Call) -> bool:
@@ -117,7 +139,7 @@ def _without_kernel(var: Var, value: Expr) -> Step:
         return Branch(value, inputs, outputs, tuple(_block(x, None) for x in value.children()[1:]))
     if isinstance(value, Call) and _is_size_scalar(value):
         return SizeScalar(value, inputs, outputs)
-    if isinstance(value, Call) and value.op is append:
+    if isinstance(value, Call) and value.op in GROWING:
         return Append(value, value.args, outputs)
     return Operation(value, inputs, outputs)
 

@@ -44,6 +44,8 @@ class Launch(Step):
     var: Var  # For the call's result, which may be a tuple of the outputs.
     device: int = HOST
     copies: tuple[Expr, ...] = ()  # The inputs that may first have to move to the device.
+    base: int | None = None  # The position of the input that the output starts as.
+    is_in_place: bool = False  # Whether that input is handed over, so that it need not be copied.
 
     @property
     def group(self) -> expr.Function:
@@ -106,7 +108,7 @@ class Operation(Step):
 
 @dataclass(frozen=True)
 class Append(Step):
-    """Adds a row to a stack, which is its first input."""
+    """Adds rows to a stack, which is its first input."""
 
     value: Call
     is_in_place: bool = False  # Whether the stack is handed over, so that it can grow.

@@ -6,8 +6,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from relayvm.compiler.plan.data import Append, Block, Branch, Item, Plan, Region, Release, Step
+from relayvm.compiler.plan.data import (
+    Append,
+    Block,
+    Branch,
+    Item,
+    Launch,
+    Plan,
+    Region,
+    Release,
+    Step,
+)
 from relayvm.ir.adt import Match
+from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Expr
 
 _Step = TypeVar("_Step", bound=Step)
@@ -32,7 +43,7 @@ def _with_releases(block: Block, given: Sequence[Expr]) -> Block:
     items: list[Item] = [Release(tuple(x for x in given if x not in last_user))]
     for item in block.items:
         if isinstance(item, Region):
-            own = (replace(s, releases=dying(s, (*s.inputs, *s.outputs))) for s in item.steps)
+            own = (_owning(s, dying(s, (*s.inputs, *s.outputs))) for s in item.steps)
             items.append(replace(item, steps=tuple(own)))
         elif isinstance(item, Step):
             items += _owning(item, dying(item, item.inputs)), Release(dying(item, item.outputs))
@@ -41,12 +52,26 @@ def _with_releases(block: Block, given: Sequence[Expr]) -> Block:
 
 
 def _owning(step: _Step, values: tuple[Expr, ...]) -> _Step:
-    """A branch passes what it owns on to its arms, and an append keeps a stack that it owns."""
+    """A branch passes what it owns on to its arms, and an update keeps a tensor that it owns."""
     if isinstance(step, Branch):
         clauses = step.value.clauses if isinstance(step.value, Match) else ()
         bound = [tuple(clause.lhs.variables()) for clause in clauses] or [()] * len(step.arms)
         pairs = zip(step.arms, bound, strict=True)
         return replace(step, arms=tuple(_with_releases(arm, values + own) for arm, own in pairs))
-    if isinstance(step, Append) and step.inputs[0] in values:
-        return replace(step, is_in_place=True, releases=values[1:])
+    if isinstance(step, Append | Launch) and (changed := _changeable(step)) in values:
+        others = tuple(value for value in values if value is not changed)
+        return replace(step, is_in_place=True, releases=others)
     return replace(step, releases=values)
+
+
+def _changeable(step: Append | Launch) -> Expr | None:
+    """The input that the step updates, unless it also reads that as another operand."""
+    if isinstance(step, Append):
+        changed, operands = step.inputs[0], list(step.inputs)
+    elif step.base is not None:
+        given = dict[Expr, Expr](zip(step.group.params, step.inputs, strict=True))
+        changed = step.inputs[step.base]
+        operands = [given.get(x, x) for x in flatten(step.calls[0].args)]
+    else:
+        return None
+    return changed if operands.count(changed) == 1 else None

@@ -62,13 +62,15 @@ class _Printer:
         match step:
             case data.Launch():
                 text = f"launch {step.instance.group.name}({inputs}) on {DEVICES[step.device]}"
+                text += " in place" * step.is_in_place
                 text += f"; copy {self._atoms(step.copies)}" if step.copies else ""
             case data.View():
                 text = f"view {inputs or 'for kernels'} as ({self._sizes(value.shape)})"
             case data.SizeScalar():
                 text = f"size {self._sizes(step.value.attrs['values'])}"
             case data.Append():
-                text = f"append({inputs}){' in place' * step.is_in_place}"
+                name = self._atom(step.value.op).removeprefix("vm.")
+                text = f"{name}({inputs}){' in place' * step.is_in_place}"
             case data.Branch():
                 text = f"branch on {self._atom(value.children()[0])}"
             case data.Iterate():

@@ -70,6 +70,12 @@ def append(scope: Scope, _: Type, stack: Value, row: Value) -> Value:
     return extended(scope, stack, scope.unsqueeze(row, 0))
 
 
+@exports("vm.extend")
+def extend(scope: Scope, _: Type, stack: Value, rows: Value, *, start: Size) -> Value:
+    kept = scope.op("Slice", stack, scope.constant([0]), scope.vector([start]))
+    return extended(scope, kept, rows)
+
+
 def extended(scope: Scope, stack: Value, rows: Value) -> Value:
     """An empty stack takes rows of any sizes."""
     count = scope.op("Shape", stack, dtype="int64", end=1)

@@ -54,8 +54,10 @@ def export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
 
 
 def _export(module: Any, example: Any, dynamic_shapes: Any) -> Any:
+    # With symbolic sizes this cache seldom hits, and filling it takes a third of the time.
+    uncached = torch._dynamo.config.patch(fake_tensor_cache_enabled=False)
     try:
-        with torch.no_grad(), keeping_recurrent_layers():
+        with torch.no_grad(), keeping_recurrent_layers(), uncached:
             return torch.export.export(module, *example, dynamic_shapes=dynamic_shapes)
     except Exception as error:  # The module's own code runs here, and may raise anything.
         raise UnsupportedError(f"torch.export cannot export the module: {error}") from error

@@ -1,4 +1,4 @@
-"""The operators with which a range finds its length, and a loop collects its results."""
+"""The operators with which a range finds its length, and a tensor grows in place."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from relayvm.ops.core.operator import op
 from relayvm.ops.core.requirements import require
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import Array, require_rank
+from relayvm.sizes import Size, Symbol
 
 
 @op(
@@ -30,6 +31,43 @@ def append(stack: Tensor, row: Tensor) -> Tensor:
         fits = sizes.equal(count, 0) | sizes.equal(old, new)
         require(fits, "cannot stack size {} on {}", new, old)
     return compute((count + 1, *row.shape), lambda i: guard(i[0] < count, stack[i], row[i[1:]]))
+
+
+def _extend_reference(stack: Array, rows: Array, start: int) -> Array:
+    if not 0 <= start <= len(stack):
+        raise ValueError(f"cannot keep {start} of {len(stack)} rows")
+    return np.concatenate([stack[:start], rows]) if start else rows
+
+
+@op(
+    "vm.extend",
+    reference=_extend_reference,
+    samples=[
+        case("f32[n, m]", "f32[k, m]", start=Symbol.named("n")),
+        case("f32[n, 3]", "f32[2, m]", start=0),
+        case("i8[n]", "i8[k]", start=2),
+    ],
+)
+def extend(stack: Tensor, rows: Tensor, *, start: Size) -> Tensor:
+    """The first `start` rows of `stack`, and then `rows`, which may have any sizes if that is 0.
+
+    The VM does this in place, so a cache grows in linear time, and is cut back for nothing.
+    """
+    require_rank(rows, 1, "rows", or_more=True)
+    require_rank(stack, rows.rank, "a stack")
+    require(stack.dtype == rows.dtype, f"cannot stack {rows.dtype} on {stack.dtype}")
+    count = stack.shape[0]
+    require((start >= 0) & (start <= count), "cannot keep {} of {} rows", start, count)
+    for old, new in zip(stack.shape[1:], rows.shape[1:], strict=True):
+        fits = sizes.equal(start, 0) | sizes.equal(old, new)
+        require(fits, "cannot stack size {} on {}", new, old)
+    return compute(
+        (start + rows.shape[0], *rows.shape[1:]),
+        lambda i: guard(i[0] < start, stack[i], rows[(i[0] - start, *i[1:])]),
+    )
+
+
+GROWING = append, extend  # The VM has an opcode for each, in place of a kernel.
 
 
 def _count_reference(start: Array, stop: Array, step: Array) -> int:

@@ -56,6 +56,7 @@ typedef struct {
 
 typedef struct RelayvmExecutable RelayvmExecutable;
 typedef struct RelayvmMachine RelayvmMachine;
+typedef struct RelayvmState RelayvmState;
 
 /* Loading. With verify = 0, the checksum of the constants is skipped. The file or the bytes are
  * copied, so nothing done to them later matters. Free an executable after its machines. */
@@ -118,6 +119,19 @@ RelayvmStatus relayvm_run(RelayvmMachine *machine, const char *entry, const DLTe
 RelayvmStatus relayvm_run_into(RelayvmMachine *machine, const char *entry, const DLTensor *inputs,
                                int64_t input_count, const DLTensor *outputs, int64_t output_count,
                                RelayvmError *error);
+
+/* State. This calls the entry "initial_state", and holds its result. Free a state before its
+ * machine, and not during a call. */
+RelayvmStatus relayvm_create_state(RelayvmMachine *machine, const DLTensor *inputs,
+                                   int64_t input_count, RelayvmState **state, RelayvmError *error);
+void relayvm_free_state(RelayvmState *state);
+
+/* Like relayvm_run, for an entry whose first input is the state, and whose first output is the next
+ * one. Neither is among these inputs and outputs. An input error leaves the state as it was, and is
+ * what a second call at the same time gets. After an execution error the state is lost. */
+RelayvmStatus relayvm_run_state(RelayvmState *state, const char *entry, const DLTensor *inputs,
+                                int64_t input_count, DLManagedTensorVersioned **outputs,
+                                int64_t output_count, RelayvmError *error);
 
 /* Gives the memory that is kept for later runs back to the system. */
 void relayvm_trim(void);

@@ -35,5 +35,8 @@ def choose_schedule(nest: NestBuilder, space: Space, processor: Processor) -> Sc
             return ShortcutSchedule(nest, space, product, processor)
         return ContractionSchedule(nest, space, product, processor)
     if attention := find_attention(space):
+        # Heads that share their keys become rows of one batch.
+        if grouped := find_attention(split := space.without_divisions()):
+            space, attention = split, grouped
         return AttentionSchedule(nest, space, attention, processor)
     return LoopSchedule(nest, space, processor)

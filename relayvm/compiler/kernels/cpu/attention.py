@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from relayvm import sizes
 from relayvm.compiler.analysis.patterns import Attention, Product
 from relayvm.compiler.analysis.space import Space, at_row, volume
+from relayvm.compiler.kernels.cpu.few_queries import FewQueries
 from relayvm.compiler.kernels.cpu.prepared import GROUP, RoundedRows, group_size, may_round
 from relayvm.compiler.kernels.cpu.rows import Band, reduce_rows
 from relayvm.compiler.kernels.cpu.tasks import Tasks
@@ -19,13 +20,12 @@ from relayvm.compiler.kernels.evaluate import Evaluator, vector_steps
 from relayvm.kernel import traversal
 from relayvm.kernel.dots import DOT2_INT16
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, extent_of, flat_index, guard
+from relayvm.kernel.scalar import Buffer, Scalar, extent_of, flat_index, guard
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 _ROWS_PER_TASK = 384
 _TILES_PER_BLOCK = 4
-_FEW_ROWS = 3  # Up to this many, as when decoding, packing costs more than it saves.
 
 
 class _Half:
@@ -88,7 +88,7 @@ class AttentionSchedule:
         self, nest: NestBuilder, space: Space, found: Attention, processor: Processor
     ) -> None:
         self._nest, self._space, self._found = nest, space, found
-        self._evaluator = Evaluator(nest, processor)
+        self._processor, self._evaluator = processor, Evaluator(nest, processor)
         products = found.scores, found.mix.product
         is_rounded = all(may_round(each, processor) for each in products)
         self._score, self._mix = (
@@ -114,11 +114,14 @@ class AttentionSchedule:
         self._batch = dict(zip(found.batch, batch, strict=True))
         first = nest.define(sizes.floor_divide(part * rows, parts))
         end = nest.define(sizes.floor_divide((part + 1) * rows, parts))
-        if sizes.prove(rows <= _FEW_ROWS) is not False:
-            with nest.if_(rows <= _FEW_ROWS), nest.loop(end, start=first) as row:
-                self._one_row(row)
-        if sizes.prove(rows > _FEW_ROWS) is not False:
-            with nest.if_(rows > _FEW_ROWS):
+        few = FewQueries(nest, found, self._batch, self._processor)
+        if sizes.prove(rows <= few.max_rows) is not False:
+            tiles = sizes.ceil_divide(rows, few.height)
+            with nest.if_(rows <= few.max_rows), nest.loop(tiles) as tile:
+                top = nest.define(tile * few.height)
+                self._few_rows(few, top, nest.define(sizes.minimum(rows - top, few.height)))
+        if sizes.prove(rows > few.max_rows) is not False:
+            with nest.if_(rows > few.max_rows):
                 with nest.once_for(flat_index(batch, batches)):
                     self._score.pack(self._batch)
                     self._mix.pack(self._batch)
@@ -130,24 +133,15 @@ class AttentionSchedule:
     def _at(self, value: Scalar, row: Size) -> Scalar:
         return traversal.substitute(value, self._batch | at_row(self._found.rows, row, value))
 
-    def _one_row(self, row: Size) -> None:
-        nest, found, tiles = self._nest, self._found, self._mix.tiles
-        with nest.loop(extent_of(self._key), index=self._key):
-            (score,) = self._evaluator.evaluate([self._at(found.scores.total, row)])
-            nest.store(self._scores, (0, self._key), score.astype(self._scores.dtype))
-        self._store_weights(0, self._weight(0, row))
-        total, weight = found.mix.product.total, self._scores[0, self._key]
-        mixed = Reduce(
-            "add", total.axes, weight.astype(total.dtype) * found.mix.product.right, total.dtype
-        )
-        space = self._space.with_values(lambda value: traversal.replace(value, {total: mixed}))
-        space = space.substitute(
-            self._batch | at_row(found.rows, row, *space.places, *space.values)
-        )
-        column = found.mix.product.column
-        with self._evaluator.in_vector():
-            for position in vector_steps(nest, Lane(2 * tiles.lane.width), 0, extent_of(column)):
-                self._evaluator.store(space.substitute({column: position}))
+    def _few_rows(self, few: FewQueries, first: Size, count: Size) -> None:
+        """A last tile that is short repeats its last row."""
+        nest = self._nest
+        rows = [nest.define(first + sizes.minimum(n, count - 1)) for n in range(few.height)]
+        few.score([self._at(self._found.scores.left, row) for row in rows], self._scores)
+        with nest.loop(few.height) as slot:
+            row = nest.define(first + sizes.minimum(slot, count - 1))
+            self._store_weights(slot, self._weight(slot, row))
+        few.mix(self._space, self._scores, first, count)
 
     def _block(self, start: Size, count: Size) -> None:
         nest, mix, lane = self._nest, self._mix, self._mix.tiles.lane

@@ -3,6 +3,7 @@
 cdef extern from "relayvm.h":
     ctypedef struct RelayvmExecutable
     ctypedef struct RelayvmMachine
+    ctypedef struct RelayvmState
 
     ctypedef struct RelayvmEntry:
         const char* name
@@ -164,10 +165,10 @@ cdef public RelayvmStatus relayvm_run(
     cdef Run run
     for index in range(output_count):
         outputs[index] = NULL
-    row = fitting_entry((<Machine*>machine).exe, entry, input_count, output_count, error)
+    row = fitting_entry((<Machine*>machine).exe, entry, 0, input_count, output_count, error)
     if row != NULL:
-        if run_entry(&run, <Machine*>machine, row, <DLTensor*>inputs, error):
-            export_outputs(&run, outputs, output_count)
+        if run_entry(&run, <Machine*>machine, row, NULL, <DLTensor*>inputs, error):
+            export_outputs(&run, 0, outputs, output_count)
         close_run(&run)
     return error.status
 
@@ -183,30 +184,104 @@ cdef public RelayvmStatus relayvm_run_into(
 ) noexcept nogil:
     cdef Run run
     exe = (<Machine*>machine).exe
-    row = fitting_entry(exe, entry, input_count, output_count, error)
+    row = fitting_entry(exe, entry, 0, input_count, output_count, error)
     if row != NULL and check_buffers(exe, row, <DLTensor*>inputs, <DLTensor*>outputs, error):
-        if run_entry(&run, <Machine*>machine, row, <DLTensor*>inputs, error):
+        if run_entry(&run, <Machine*>machine, row, NULL, <DLTensor*>inputs, error):
             fill_buffers(&run, row, <DLTensor*>outputs)
         close_run(&run)
     return error.status
 
 
-cdef EntryRow* fitting_entry(
-    Executable* exe, const char* name, int64_t inputs, int64_t outputs, RelayvmError* error
+# State
+
+
+cdef public RelayvmStatus relayvm_create_state(
+    RelayvmMachine* machine,
+    const DLTensor* inputs,
+    int64_t input_count,
+    RelayvmState** state,
+    RelayvmError* error,
 ) noexcept nogil:
-    """The entry `name`, if it has these numbers of inputs and outputs, and gives only tensors."""
+    cdef Run run
+    state[0] = NULL
+    exe = (<Machine*>machine).exe
+    row = find_initial_state(exe, error)
+    if row == NULL:
+        return error.status
+    needed = items_at(exe, row.input_types).count
+    if input_count != needed:
+        report(error, RELAYVM_INPUT_ERROR, "initial_state has %ld inputs", needed)
+        say(error, ", but was given %ld", input_count)
+        return error.status
+    held = <Held*>allocate_zeros(1, sizeof(Held))
+    if held == NULL:
+        report_system(error, ENOMEM)
+        return error.status
+    held.machine = <Machine*>machine
+    begin_error(error, RELAYVM_OK)
+    if run_entry(&run, held.machine, row, NULL, <DLTensor*>inputs, error) and keep_state(held, &run):
+        state[0] = <RelayvmState*>held
+    else:
+        free(held)
+    close_run(&run)
+    return error.status
+
+
+cdef public void relayvm_free_state(RelayvmState* state) noexcept nogil:
+    if state != NULL:
+        release(NULL, (<Held*>state).value)
+        free(state)
+
+
+cdef public RelayvmStatus relayvm_run_state(
+    RelayvmState* state,
+    const char* entry,
+    const DLTensor* inputs,
+    int64_t input_count,
+    DLManagedTensorVersioned** outputs,
+    int64_t output_count,
+    RelayvmError* error,
+) noexcept nogil:
+    cdef Run run
+    held = <Held*>state
+    for index in range(output_count):
+        outputs[index] = NULL
+    row = fitting_entry(held.machine.exe, entry, 1, input_count, output_count, error)
+    if row != NULL and claim_state(held, row, error):
+        if (
+            run_entry(&run, held.machine, row, held, <DLTensor*>inputs, error)
+            and export_outputs(&run, 1, outputs, output_count)
+            and not keep_state(held, &run)
+        ):
+            delete_outputs(outputs, output_count)
+        close_run(&run)
+        release_claim(held)
+    return error.status
+
+
+cdef EntryRow* fitting_entry(
+    Executable* exe,
+    const char* name,
+    int64_t states,
+    int64_t inputs,
+    int64_t outputs,
+    RelayvmError* error,
+) noexcept nogil:
+    """The entry `name`, if it takes and gives so many tensors after its `states`, which is 0 or 1."""
     begin_error(error, RELAYVM_INPUT_ERROR)
     row = find_entry(exe, name)
     if row == NULL:
         say(error, 'the executable has no function "%s"', name)
         return NULL
-    needed = items_at(exe, row.input_types).count
+    needed = items_at(exe, row.input_types).count - states
     types = output_types(exe, row)
-    if inputs != needed or outputs != types.count:
-        say(error, "%s has %ld inputs and %ld outputs", name, needed, types.count)
+    if inputs != needed or outputs != types.count - states:
+        say(error, "%s has %ld inputs and %ld outputs", name, needed, types.count - states)
+        if states:
+            say(error, " beside a state")
         say(error, ", but was given %ld and %ld", inputs, outputs)
         return NULL
-    for index in range(types.count):
+    for index in range(states, types.count):
         if exe.tables.types[types.items[index]].kind != TYPE_TENSOR:
             say(error, "output %ld is not a tensor", index)
             return NULL
@@ -215,19 +290,24 @@ cdef EntryRow* fitting_entry(
 
 
 cdef bint run_entry(
-    Run* run, Machine* machine, EntryRow* entry, DLTensor* inputs, RelayvmError* error
+    Run* run, Machine* machine, EntryRow* entry, Held* held, DLTensor* inputs, RelayvmError* error
 ) noexcept nogil:
-    """The caller must close the run even if this fails."""
+    """`held` may be NULL. The caller must close the run even if this fails."""
     cdef Step step = PAUSED
     if not open_run(run, machine, entry.function, error):
         return False
     names = items_at(run.exe, entry.input_names)
-    for index in range(names.count):
+    cdef int64_t first = held != NULL
+    if held != NULL:
+        run.registers[0] = lend_state(held)
+    for index in range(first, names.count):
         name = string_at(run.exe, names.items[index])
-        if not import_dlpack(run, name, &inputs[index], &run.registers[index]):
+        if not import_dlpack(run, name, &inputs[index - first], &run.registers[index]):
             return False
     if not check_entry(run, entry):
         return False
+    if held != NULL:
+        hand_over_state(held, run)
     while step == PAUSED:
         step = resume(run, NULL, 0)
     return step == FINISHED

@@ -5,36 +5,40 @@ cdef struct Extent:  # The addresses between which a tensor's elements lie.
     uintptr_t end
 
 
-cdef Value* flat_results(Run* run, int64_t count) noexcept nogil:
-    """The run's `count` tensors or scalars. If it has not given those, it fails."""
+cdef Value* flat_results(Run* run, int64_t first, int64_t count) noexcept nogil:
+    """`count` tensors or scalars of the run's. If it has not given those, it fails."""
     cdef Value* values = &run.result
     cdef int64_t available = 1
     if tag_of(run.result) == TUPLE:
         values = fields_of(record_of(run.result))
         available = record_of(run.result).count
-    for index in range(count):
+    for index in range(first, first + count):
         if index >= available or not (is_tensor(values[index]) or tag_of(values[index]) == SCALAR):
             fail_operand(run, "the declared result")
             return NULL
-    return values
+    return values + first
 
 
 cdef bint export_outputs(
-    Run* run, DLManagedTensorVersioned** outputs, int64_t count
+    Run* run, int64_t first, DLManagedTensorVersioned** outputs, int64_t count
 ) noexcept nogil:
     """Gives all the outputs or none."""
-    values = flat_results(run, count)
+    values = flat_results(run, first, count)
     if values == NULL:
         return False
     for index in range(count):
         tensor = export_tensor(values[index])
         outputs[index] = wrap_in_dlpack(tensor) if tensor != NULL else NULL
         if outputs[index] == NULL:
-            for earlier in range(index):
-                delete_dlpack(outputs[earlier])
-                outputs[earlier] = NULL
+            delete_outputs(outputs, index)
             return report_out_of_memory(run.error, " for the results")
     return True
+
+
+cdef void delete_outputs(DLManagedTensorVersioned** outputs, int64_t count) noexcept nogil:
+    for index in range(count):
+        delete_dlpack(outputs[index])
+        outputs[index] = NULL
 
 
 cdef bint check_buffers(
@@ -102,7 +106,7 @@ cdef Extent extent_of(DLTensor* tensor) noexcept nogil:
 cdef bint fill_buffers(Run* run, EntryRow* entry, DLTensor* buffers) noexcept nogil:
     """Writes all the buffers or none."""
     types = output_types(run.exe, entry)
-    values = flat_results(run, types.count)
+    values = flat_results(run, 0, types.count)
     if values == NULL:
         return False
     for index in range(types.count):

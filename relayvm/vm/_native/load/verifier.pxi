@@ -281,7 +281,7 @@ cdef int64_t operand_at(int64_t* words, int64_t index) noexcept nogil:
 cdef bint verify_arity(Verifier* self, int64_t* words) noexcept nogil:
     tables = &self.exe.tables
     opcode = words[0]
-    if opcode == OP_INVOKE:
+    if opcode == OP_INVOKE or opcode == OP_INVOKE_MOVING:
         return verify_count(self, words, 2, "arguments", tables.functions[words[2]].parameters)
     if opcode == OP_TAIL_INVOKE:
         return verify_count(self, words, 1, "arguments", tables.functions[words[1]].parameters)
@@ -298,6 +298,10 @@ cdef bint verify_arity(Verifier* self, int64_t* words) noexcept nogil:
     if opcode == OP_ALLOC_CLOSURE and operand_at(words, 2) > tables.functions[words[2]].parameters:
         return refuse(self, "captures more values than its function takes")
     if opcode == OP_ALLOC_TENSOR and operand_at(words, 3) == 0:
+        return refuse(self, "makes a tensor of rank 0")
+    if opcode == OP_OWN and operand_at(words, 1) == 0:
+        return refuse(self, "makes a tensor of rank 0")
+    if opcode == OP_EXTEND and operand_at(words, 3) == 0:
         return refuse(self, "makes a tensor of rank 0")
     if opcode == OP_RESHAPE_TENSOR and operand_at(words, 2) == 0:
         return refuse(self, "makes a tensor of rank 0")

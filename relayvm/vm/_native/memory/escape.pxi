@@ -37,12 +37,9 @@ cdef bint mark_one_shared(Heap* heap, Value* place, Object** pending) noexcept n
     if not place.tagged & COUNTED or object_of(place[0]).is_shared:
         return True
     if tag_of(place[0]) == TENSOR:
+        if not copy_from_host(heap, place):
+            return False
         tensor = tensor_of(place[0])
-        if tensor.owner == NULL or tensor.owner.header.is_exported:
-            tensor = copy_tensor(heap, tensor)
-            if tensor == NULL:
-                return False
-            assign(heap, place, tensor_value(tensor))
         if not tensor.owner.header.is_shared:
             tensor.owner.header.is_shared = True
     target = object_of(place[0])
@@ -52,6 +49,44 @@ cdef bint mark_one_shared(Heap* heap, Value* place, Object** pending) noexcept n
     if target.tag >= TUPLE:
         target.next = pending[0]
         pending[0] = target
+    return True
+
+
+cdef bint copy_from_host(Heap* heap, Value* place) noexcept nogil:
+    """Replaces a tensor whose data the host can change or free."""
+    tensor = tensor_of(place[0])
+    if tensor.owner == NULL or tensor.owner.header.is_exported:
+        tensor = copy_tensor(heap, tensor)
+        if tensor == NULL:
+            return False
+        assign(heap, place, tensor_value(tensor))
+    return True
+
+
+cdef bint make_lasting(Heap* heap, Value* place) noexcept nogil:
+    """Like `mark_shared`, but what has a single holder stays private, and so can be changed."""
+    cdef Object* pending = NULL
+    if not make_one_lasting(heap, place, &pending):
+        return False
+    while pending != NULL:
+        record = <Record*>pending
+        pending = pending.next
+        for index in range(record.count):
+            if not make_one_lasting(heap, &fields_of(record)[index], &pending):
+                return False
+    return True
+
+
+cdef bint make_one_lasting(Heap* heap, Value* place, Object** pending) noexcept nogil:
+    if not place.tagged & COUNTED or object_of(place[0]).is_shared:
+        return True
+    target = object_of(place[0])
+    if target.tag == TENSOR:
+        return copy_from_host(heap, place)
+    if target.tag not in (TUPLE, DATA) or target.holders > 1:
+        return mark_shared(heap, place)
+    target.next = pending[0]
+    pending[0] = target
     return True
 
 

@@ -98,16 +98,26 @@ cdef class Caller:
 
     @cython.final
     cdef inline list begin(
-        self, Run* run, RelayvmError* error, EntryPoint point, tuple args, dict inputs
+        self,
+        Run* run,
+        RelayvmError* error,
+        EntryPoint point,
+        tuple args,
+        dict inputs,
+        Held* held=NULL,
     ):
         """Opens a run with checked arguments. What this returns keeps converted inputs alive."""
         cdef list handles = None
+        if held != NULL:
+            args = (None, *args)
         if len(args) + len(inputs) != len(point.names):
             raise self._misfit(point.entry, args, inputs)
         if not open_run(run, &self.machine, point.row.function, error):
             raise exception_for(error)
         types = items_at(run.exe, point.row.input_types)
-        for index in range(types.count):
+        if held != NULL:
+            run.registers[0] = lend_state(held)
+        for index in range(held != NULL, types.count):
             name = point.names[index]
             given = args[index] if index < len(args) else inputs.get(name, MISSING)
             if given is MISSING:

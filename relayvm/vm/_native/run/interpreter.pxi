@@ -1,4 +1,4 @@
-# One handler for each opcode of serialize/opcodes.py, but for invoke_kernel, which launch.pxi has.
+# One handler for each opcode of serialize/opcodes.py, but for those in launch.pxi and in_place.pxi.
 #
 # The generated loop decodes the operands: a register arrives as its address, and a list as Words.
 # An instruction may write a register that it reads, so a handler reads all before it writes any.
@@ -47,6 +47,17 @@ cdef inline Step op_ret(Run* run, Value* src) noexcept nogil:
 
 cdef Step op_invoke(Run* run, Value* dst, int64_t function, Words args) noexcept nogil:
     return call_function(run, dst, function, NULL, args)
+
+
+cdef Step op_invoke_moving(
+    Run* run, Value* dst, int64_t function, Words args, Words moved
+) noexcept nogil:
+    depth, caller_size = run.depth, run.register_count
+    step = call_function(run, dst, function, NULL, args)
+    if run.depth > depth:
+        for index in range(moved.count):
+            write_register(run, run.registers - caller_size + moved.items[index], nothing())
+    return step
 
 
 cdef Step op_invoke_closure(Run* run, Value* dst, Value* closure, Words args) noexcept nogil:
@@ -144,69 +155,6 @@ cdef Step op_reshape_tensor(Run* run, Value* dst, Value* tensor, Words shape) no
     if view != NULL:
         view.header.device = whole.header.device
     return write_tensor(run, dst, view)
-
-
-cdef inline Step op_append(Run* run, Value* stack, Value* data, Words row_shape) noexcept nogil:
-    if not is_tensor(stack[0]):
-        return fail_operand(run, "a tensor")
-    device = tensor_of(data[0]).header.device if is_tensor(data[0]) else HOST
-    if tensor_of(stack[0]).header.device != device and move_to_device(run, stack, device) == FAILED:
-        return FAILED
-    rows = tensor_of(stack[0])
-    shape = gather_bits(run, row_shape, 1)
-    shape.items[0] = saturating_add(shape_of(rows).items[0], 1)
-    count = count_elements(rows.dtype, shape)
-    if count < 0:
-        return fail_shape(run, shape, count)
-    if shape.items[0] > 1 and not have_equal_rows(shape_of(rows), shape):
-        fail(run, "cannot stack rows of different shapes: ")
-        say_shape(run.error, shape_of(rows))
-        say(run.error, " would become ")
-        say_shape(run.error, shape)
-        return FAILED
-    used = data_bytes(rows)
-    needed = count * dtype_bytes(rows.dtype)
-    row = bytes_of(data, needed - used)
-    if row == NULL:
-        return fail_operand(run, "a row of this stack")
-
-    if is_sole_owner(stack[0]) and rows.rank == shape.count and needed <= capacity_of(rows):
-        status = copy_bytes(device, rows.data + used, device, row, needed - used)
-        for axis in range(shape.count):
-            shape_of(rows).items[axis] = shape.items[axis]
-        rows.count = count
-        return after_copy(run, status)
-    capacity = max(needed, saturating_multiply(used, 2))
-    grown = new_tensor_on(run.heap, device, rows.dtype, shape, count, capacity)
-    if grown == NULL:
-        return fail_allocation(run)
-    status = copy_bytes(device, grown.data, device, rows.data, used)
-    status = status or copy_bytes(device, grown.data + used, device, row, needed - used)
-    write_tensor(run, stack, grown)
-    return after_copy(run, status)
-
-
-cdef inline bint have_equal_rows(Words a, Words b) noexcept nogil:
-    if a.count != b.count:
-        return False
-    for axis in range(1, a.count):  # memcmp would stall on sizes that were just stored.
-        if a.items[axis] != b.items[axis]:
-            return False
-    return True
-
-
-cdef inline bint is_sole_owner(Value value) noexcept nogil:
-    tensor = tensor_of(value)
-    return tensor.owner == tensor and not tensor.header.is_shared and tensor.header.holders == 1
-
-
-cdef inline char* bytes_of(Value* value, int64_t size) noexcept nogil:
-    """Where a value's first `size` bytes are, or NULL if it is known to lack them."""
-    if tag_of(value[0]) == SCALAR:
-        return <char*>&value.bits if size <= dtype_bytes(scalar_dtype(value[0])) else NULL
-    if is_tensor(value[0]):
-        return <char*>value.bits if size <= data_bytes(tensor_of(value[0])) else NULL
-    return <char*>value.bits if tag_of(value[0]) == ADDRESS else NULL
 
 
 cdef inline Step op_get_dim(Run* run, Value* dst, Value* tensor, int64_t axis) noexcept nogil:

@@ -248,6 +248,29 @@ def _cached(past: Expr | None, new: Expr, used: Expr, capacity: Size) -> Expr:
     return elementwise.where(in_shape(is_filled, (used.shape[0], 1, capacity, 1)), rows, 0)
 
 
+def _starts(
+    block: Builder, lengths: Expr, count: Size, added: Size, held: Size, total: Size
+) -> tuple[Expr, Expr]:
+    """For each batch entry, the position of its first query, and the rows of its past that count.
+
+    A first prompt starts at position 0, and may be padded on the right.
+    """
+    is_later, has_keys = 1 - sizes.equal(count, total), sizes.equal(added, count)
+    start = (lengths - size_value(count, "int64")) * size_value(is_later, "int64")
+    start = block.checked(
+        start, has_keys | sizes.equal(added, 0), "there must be a key for each query, or none"
+    )
+    used = elementwise.where(as_condition(has_keys), start, lengths)
+    fits = elementwise.logical_and(
+        used <= size_value(held, "int64"), lengths <= size_value(total, "int64")
+    )
+    is_valid = reduction.all_(
+        elementwise.logical_and(fits, elementwise.logical_and(start >= 0, lengths > 0))
+    )
+    message = "seqlens_k does not fit the past and the total length"
+    return start, block.checked(used, is_valid, message)
+
+
 def _harmless_padding(new: Expr, used: Expr, lengths: Expr) -> Expr:
     """`new` with no NaN or infinity in its padding, from where a weight of 0 would spread it."""
     is_real = steps.query_positions(new.shape[2], steps.per_batch(used)) < steps.per_batch(lengths)
@@ -323,21 +346,18 @@ def group_query_attention(
     total = block.read_size(total_sequence_length, "total", signed=False)
     capacity = total if past_key is None else sizes.maximum(total, past_key.shape[2])
 
-    # A first prompt starts at position 0, and may be padded on the right.
-    is_prompt, added = sizes.equal(count, total), key.shape[2]
-    lengths = in_shape(seqlens_k.astype("int64"), (batch, 1)) + 1
-    start = (lengths - size_value(count, "int64")) * size_value(1 - is_prompt, "int64")
-    has_keys = sizes.equal(added, count)
-    start = block.checked(
-        start, has_keys | sizes.equal(added, 0), "there must be a key for each query, or none"
+    is_prompt, held = sizes.equal(count, total), 0 if past_key is None else past_key.shape[2]
+    # Where the sizes show that every entry fills its past, the keys are only joined to that.
+    is_full = (
+        seqlens_k.tensor_type.values == (total - 1,)
+        and total == held + count == held + key.shape[2]
     )
-    used = elementwise.where(as_condition(has_keys), start, lengths)
-    room = size_value(0 if past_key is None else past_key.shape[2], "int64")
-    fits = elementwise.logical_and(used <= room, lengths <= size_value(total, "int64"))
-    is_valid = reduction.all_(
-        elementwise.logical_and(fits, elementwise.logical_and(start >= 0, lengths > 0))
-    )
-    used = block.checked(used, is_valid, "seqlens_k does not fit the past and the total length")
+    if is_full:
+        start, lengths = (broadcast_to(size_value(x, "int64"), (batch, 1)) for x in (held, total))
+        capacity, used = total, start
+    else:
+        lengths = in_shape(seqlens_k.astype("int64"), (batch, 1)) + 1
+        start, used = _starts(block, lengths, count, key.shape[2], held, total)
 
     if do_rotary == 1:
         if cos is None or sin is None:
@@ -351,7 +371,9 @@ def group_query_attention(
 
         query, key = (rotated(x, cos, sin) for x in (query, key))
     key, value = (
-        _cached(past, _harmless_padding(new, used, lengths), used, capacity)
+        steps.after_past(past, new)
+        if is_full
+        else _cached(past, _harmless_padding(new, used, lengths), used, capacity)
         for past, new in ((past_key, key), (past_value, value))
     )
 

@@ -1,0 +1,179 @@
+"""One step of a decoder that Optimum or the onnxruntime-genai builder has saved as ONNX."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from relayvm._files import note_source
+from relayvm._text import quoted
+from relayvm.errors import ParseError, UnsupportedError
+from relayvm.frontend.generation.program import Decoder
+from relayvm.frontend.generation.settings import Settings, describe_tokenizer
+from relayvm.frontend.onnx import files
+from relayvm.frontend.onnx.model import convert
+from relayvm.frontend.operands import constant
+from relayvm.ir.expr import Expr, Function, Tuple, TupleGetItem, Var
+from relayvm.ir.rewriter import Rewriter
+from relayvm.ir.types import TensorType
+from relayvm.ops.creation import iota
+from relayvm.ops.elementwise import maximum, where
+from relayvm.ops.helpers import in_dtype, in_shape, size_value
+from relayvm.ops.shape import expand_dims
+from relayvm.sizes import Symbol
+
+_PAST, _PRESENT = "past_key_values.", "present."
+_KNOWN = {"input_ids", "attention_mask", "position_ids"}
+_PRODUCTS = {"MatMul", "MatMulNBits", "MatMulBnb4"}
+_ELEMENTWISE = {"Add", "Cast", "Div", "Identity", "Mul", "Tanh"}
+# The values that are added to the graph.
+_KEPT, _LAST, _TOTAL, _BIAS = (f"relayvm.{name}" for name in ("kept", "last", "total", "bias"))
+
+
+def read_decoder(path: Path) -> tuple[Decoder, Settings]:
+    note_source(path)
+    model = files.load(path)
+    graph, weights = model.graph, {weight.name for weight in model.graph.initializer}
+    inputs = [value for value in graph.input if value.name not in weights]
+    pasts = [value for value in inputs if value.name.startswith(_PAST)]
+    growing = {x.name: _PRESENT + x.name.removeprefix(_PAST) for x in pasts}
+    names, outputs = {x.name for x in inputs}, {x.name for x in graph.output}
+    if not (pasts and {"input_ids", "attention_mask"} <= names and "logits" in outputs):
+        raise UnsupportedError(
+            f"{path} is not a decoder with a cache: it must take input_ids, attention_mask and "
+            f"{_PAST}*, and give logits and {_PRESENT}*"
+        )
+    if others := sorted(names - _KNOWN - growing.keys()):
+        raise UnsupportedError(
+            f"cannot generate from {path}, which also takes {quoted(others)}; "
+            "import the Transformers model in its place"
+        )
+    folder = next(
+        (x for x in (path.parent, path.parent.parent) if any(x.glob("*config.json"))), None
+    )
+    config = _configuration(folder) if folder else {}
+    shapes: dict[str, list[Any]] = {name: ["batch", "length"] for name in names & _KNOWN}
+    shapes["attention_mask"] = ["batch", "total"]
+    for past in pasts:
+        sizes = [dim.dim_value for dim in past.type.tensor_type.shape.dim]
+        if len(sizes) != 4 or not (sizes[1] and (width := sizes[3] or config.get("head_size"))):
+            raise UnsupportedError(f'"{past.name}" must have a fixed number of heads and features')
+        shapes[past.name] = ["batch", sizes[1], "past", width]
+    _keep_some_logits(graph)
+    _pad_at_start(graph)
+    step = convert(model, path.parent, shapes)[0]
+    step["main"] = _with_pads(step["main"], growing)
+    tokenizer = (
+        describe_tokenizer(str(folder)) if folder and any(folder.glob("tokenizer*")) else None
+    )
+    return Decoder(step, growing, {}), Settings(config, tokenizer)
+
+
+def _configuration(folder: Path) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name in ("config.json", "genai_config.json", "generation_config.json"):
+        if (file := folder / name).is_file():
+            note_source(file)
+            try:
+                content = dict(json.loads(file.read_bytes()))
+            except (ValueError, TypeError) as error:
+                raise ParseError(f"{file} is not a JSON object: {error}") from None
+            content = content.get("model", content)
+            found |= content | content.get("decoder", {})
+    return found
+
+
+def _add_input(graph: onnx.GraphProto, name: str, dtype: int, shape: list[Any]) -> None:
+    graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, shape))
+
+
+def _keep_some_logits(graph: onnx.GraphProto) -> None:
+    """Picks the kept positions before the last product or, if that is not plain, after it."""
+    makers = {name: node for node in graph.node for name in node.output}
+    last = node = makers["logits"]
+    while node.op_type in _ELEMENTWISE:
+        made = [makers[x] for x in node.input if x in makers and makers[x].op_type != "Constant"]
+        if len(made) != 1:
+            break
+        (node,) = made
+    if node.op_type in _PRODUCTS:
+        every, picked, place = node.input[0], f"{_KEPT}.rows", list(graph.node).index(node)
+        node.input[0] = picked
+    else:
+        every, picked, place = f"{_KEPT}.rows", "logits", len(graph.node)
+        last.output[list(last.output).index("logits")] = every
+    graph.node.insert(place, onnx.helper.make_node("Gather", [every, _KEPT], [picked], axis=1))
+    _add_input(graph, _KEPT, onnx.TensorProto.INT64, ["kept"])
+
+
+def _pad_at_start(graph: onnx.GraphProto) -> None:
+    """`GroupQueryAttention` pads at the end. Give it equal lengths, and a bias that hides the pads.
+
+    Its rotation then counts the pads too, which changes no angle between two tokens.
+    """
+    if not (nodes := [node for node in graph.node if node.op_type == "GroupQueryAttention"]):
+        return
+    for node in nodes:
+        node.input.extend([""] * (11 - len(node.input)))
+        if node.input[10]:
+            raise UnsupportedError("cannot generate from attention that has a bias of its own")
+        node.input[5:7], node.input[9:11] = [_LAST, _TOTAL], ["", _BIAS]
+    make, int32 = onnx.helper.make_node, onnx.TensorProto.INT32
+    past, new, wide, one = (f"{_TOTAL}.{name}" for name in ("past", "new", "wide", "one"))
+    lengths = [
+        make("Constant", [], [one], value=onnx.helper.make_tensor("", int32, [1], [1])),
+        *_size_of(nodes[0].input[3], 2, past),
+        *_size_of("input_ids", 1, new),
+        make("Add", [past, new], [wide]),
+        make("Cast", [wide], [_TOTAL], to=int32),
+        make("Sub", [_TOTAL, one], [_LAST]),
+    ]
+    for node in reversed(lengths):
+        graph.node.insert(0, node)
+    _add_input(graph, _BIAS, onnx.TensorProto.FLOAT, ["batch", 1, 1, "total"])
+
+
+def _size_of(tensor: str, axis: int, name: str) -> list[onnx.NodeProto]:
+    make, index = (
+        onnx.helper.make_node,
+        onnx.helper.make_tensor("", onnx.TensorProto.INT64, [], [axis]),
+    )
+    return [
+        make("Shape", [tensor], [f"{name}.shape"]),
+        make("Constant", [], [f"{name}.axis"], value=index),
+        make("Gather", [f"{name}.shape", f"{name}.axis"], [name]),
+    ]
+
+
+def _with_pads(main: Function, growing: dict[str, str]) -> Function:
+    """The step that `Decoder` describes."""
+    batch, length, past = map(Symbol.named, ("batch", "length", "past"))
+    input_ids = Var("input_ids", TensorType([batch, length], "int64"))
+    pads = Var("pads", TensorType([batch], "int64"))
+    kept = Var("kept", TensorType([Symbol.named("kept")], "int64"))
+    pasts = [Var(x.name_hint, x.checked_type) for x in main.params if x.name_hint in growing]
+    skipped = expand_dims(pads, 1)
+    is_real = iota(past + length) >= skipped
+    given: dict[str, Expr] = {
+        "input_ids": input_ids,
+        "attention_mask": is_real,
+        "position_ids": maximum(iota(length) + size_value(past, "int64") - skipped, 0),
+        _KEPT: kept,
+        _BIAS: in_shape(
+            where(is_real, constant(0, "float32"), -float("inf")), (batch, 1, 1, past + length)
+        ),
+        **{x.name_hint: x for x in pasts},
+    }
+    writer, names = Rewriter(), main.attrs["output_names"]
+    with writer.scope():
+        writer.block.symbols.update((batch, length, past, *kept.shape))
+        results = writer.inline(main, [in_dtype(given[x.name_hint], x.dtype) for x in main.params])
+        logits, *presents = (
+            TupleGetItem(results, names.index(name)) for name in ("logits", *growing.values())
+        )
+        body = writer.block.finish(Tuple([in_dtype(logits, "float32"), *presents]))
+    attrs = {"output_names": ("logits", *growing.values())}
+    return Function([input_ids, pads, kept, *pasts], body, attrs=attrs)

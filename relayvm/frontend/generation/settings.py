@@ -1,0 +1,84 @@
+"""What generation needs to know of a model beside its graph, from its configuration files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from relayvm.errors import UnsupportedError
+
+_CONTEXT_KEYS = "max_target_positions", "max_position_embeddings", "n_positions", "context_length"
+_NO_LIMIT = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`config` has the keys of a Transformers model's configuration and generation settings."""
+
+    config: Mapping[str, Any]
+    tokenizer: Mapping[str, Any] | None = None
+
+    @property
+    def context(self) -> int:
+        return next((self.config[key] for key in _CONTEXT_KEYS if self.config.get(key)), _NO_LIMIT)
+
+    @property
+    def stop(self) -> list[int]:
+        return self._tokens("eos_token_id")
+
+    @property
+    def start(self) -> list[int]:
+        """What an encoder's decoder begins with."""
+        if not self.config.get("is_encoder_decoder"):
+            return []
+        if not (found := self._tokens("decoder_start_token_id") or self._tokens("bos_token_id")):
+            raise UnsupportedError("the model's configuration has no decoder_start_token_id")
+        return found
+
+    def forbidden(self, vocabulary: int) -> np.ndarray[Any, Any] | None:
+        """Which tokens cannot come at each position. The last row serves all later ones."""
+        forced = self._forced()
+        always, at_first = self._tokens("suppress_tokens"), self._tokens("begin_suppress_tokens")
+        if not self.start or not (forced or always or at_first):
+            return None
+        begin = len(self.start) + len(forced)
+        table = np.zeros((begin + 2, vocabulary), bool)
+        for position, choices in enumerate(forced, len(self.start)):
+            table[position] = ~np.isin(np.arange(vocabulary), choices)
+        table[begin:] = np.isin(np.arange(vocabulary), always)
+        table[begin] |= np.isin(np.arange(vocabulary), at_first)
+        return table
+
+    def _forced(self) -> list[list[int]]:
+        """The choices at the first positions. A speech model names the language and its task."""
+        steps = [self._tokens("forced_bos_token_id")]
+        if self.config.get("is_multilingual") and (languages := self.config.get("lang_to_id")):
+            steps += [list(languages.values()), [self.config["task_to_id"]["transcribe"]]]
+        return [choices for choices in (*steps, self._tokens("no_timestamps_token_id")) if choices]
+
+    def _tokens(self, key: str) -> list[int]:
+        value = self.config.get(key)
+        return [] if value is None else [value] if isinstance(value, int) else list(value)
+
+
+def describe_tokenizer(source: str) -> dict[str, Any] | None:
+    """The tokenizer of a hub name or a folder, as `relayvm.generation.tokenizer` reads it."""
+    import transformers
+    from transformers.utils import cached_file
+
+    files = "tokenizer_config.json", "tokenizer.json"
+    if not any(cached_file(source, x, _raise_exceptions_for_missing_entries=False) for x in files):
+        return None
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    if not tokenizer.is_fast:
+        return None
+    return {
+        "tokenizer": tokenizer.backend_tokenizer.to_str(),
+        "chat_template": tokenizer.get_chat_template() if tokenizer.chat_template else None,
+        "special_tokens": {
+            name: str(token) for name, token in tokenizer.special_tokens_map.items()
+        },
+    }

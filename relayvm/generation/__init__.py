@@ -1,0 +1,1 @@
+"""Running a module from `import_generator`. This needs neither the compiler nor PyTorch."""
