@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from relayvm import dtypes
 from relayvm.kernel import shortcuts
-from relayvm.kernel.dots import DOTS
+from relayvm.kernel.dots import DOT4_BYTES, DOTS
 from relayvm.kernel.scalar import Apply, Scalar, apply, as_scalar, equal, select
 
 
@@ -42,6 +42,11 @@ def add_pairs(a: Scalar, b: Scalar) -> Scalar:
     return Apply("add_pairs", (a, b), "int32")
 
 
+def byte_pairs(a: Scalar, b: Scalar) -> Scalar:
+    """`DOT4_BYTES` in two int16, each with the sum of two products, which it must hold."""
+    return Apply("byte_pairs", (a, b), "int32")
+
+
 def table_entry(position: Scalar, table: Sequence[float]) -> Scalar:
     """One of 16 float32 values, chosen by the low four bits of an int32."""
     assert len(table) == 16
@@ -66,6 +71,11 @@ def meaning(node: Apply) -> Scalar | None:
         case "add_pairs":
             second = node.args[1]
             return (first + second) & 0xFFFF | ((first >> 16) + (second >> 16)) << 16
+        case "byte_pairs":
+            low, high = (
+                DOT4_BYTES.meaning(first & mask, node.args[1]) for mask in (0xFFFF, -0x10000)
+            )
+            return word([low.astype("int16"), high.astype("int16")])
         case shortcuts.PAIRED | shortcuts.ROUNDED | shortcuts.ROUNDABLE:
             return first
         case "table_entry":

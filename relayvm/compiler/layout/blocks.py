@@ -51,7 +51,8 @@ def product_by_blocks(rows: Expr, weight: Coded, processor: Processor) -> Expr |
         return None
     is_signed = DOT4_INT8.instruction(processor.features) is not None
     instruction = (DOT4_INT8 if is_signed else DOT4_BYTES).instruction(processor.features)
-    if instruction is None or (bits == 8 and instruction.max_weight):
+    # An instruction that adds pairs in 16 bits can take no code above 127.
+    if instruction is None or (instruction.max_weight and bits == 8 and not _are_short(weight)):
         return None
 
     # The codes are the dot's first operand. Their zero points move with them into its range.
@@ -84,3 +85,7 @@ def product_by_blocks(rows: Expr, weight: Coded, processor: Processor) -> Expr |
         bits=bits,
         signed=is_signed,
     )
+
+
+def _are_short(weight: Coded) -> bool:
+    return weight.codes.dtype == "uint8" and bool(weight.codes.max(initial=0) < 128)

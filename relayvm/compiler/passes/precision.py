@@ -39,6 +39,7 @@ PASS_NAME = "ReducePrecision"
 _MIN_WEIGHTS = 1 << 13  # Fewer are left as they are.
 _MIN_BYTE_SIDE = 128  # In a smaller matrix, int16 is faster than blocks of bytes.
 _MAX_TABLE_SPREAD = 64  # A table whose columns differ more has features in unlike units.
+_MIN_VOCABULARY = 30_000  # More outputs than hidden layers have.
 _SWITCHED = "switched layer "
 
 
@@ -185,7 +186,9 @@ class _Reducer(Rewriter):
             kept = dtypes.bits(stored.codes.dtype.name) if weight is given else bits
             if kept <= 8 and _suits_bytes(call, stored, inputs) and not self._shared.is_for_gpu:
                 precision = chosen.precision
-        done = Format(precision, bits if bits <= 8 and weight is not given else None)
+        done = Format(
+            precision, (8 if bits == 7 else bits) if bits <= 8 and weight is not given else None
+        )
         # Tensor cores take two halves as they are.
         if precision < 32 and not (
             self._shared.is_for_gpu and data.dtype == weight.dtype != "float32"
@@ -196,7 +199,9 @@ class _Reducer(Rewriter):
         return call.with_children([cast_to(data, "float32"), cast_to(weight, "float32")]), done
 
     def _weight_bits(self, call: Call, stored: Coded, inputs: int, chosen: Format) -> int:
-        outputs, bits = output_axis(call), chosen.weight_bits
+        outputs = output_axis(call)
+        chosen = _for_units(chosen, stored.codes.shape[outputs])
+        bits = chosen.weight_bits
         if self._shared.numbers.is_tied(call, stored):
             return _table_bits(stored, outputs, chosen)
         depth, units = stored.codes.shape[inputs], stored.codes.shape[outputs]
@@ -215,6 +220,8 @@ class _Reducer(Rewriter):
     def _looked_up(self, call: Call, chosen: Format) -> tuple[Expr, Format]:
         table, stored = call.args[0], self._stored(call.args[0])
         assert stored
+        if self._shared.numbers.is_tied(call, stored):
+            chosen = _for_units(chosen, len(stored.codes))
         bits = _table_bits(stored, 0, chosen)
         if (narrow := self._narrow(table, 0 if bits == 16 else 1, bits)) is table:
             return call, chosen
@@ -235,6 +242,18 @@ class _Reducer(Rewriter):
             coded = by_channel(values, axis) if bits == 16 else in_blocks(values, axis, bits)
             self._narrowed[key] = coded.decoder()
         return self._narrowed[key]
+
+
+def _for_units(chosen: Format, units: int) -> Format:
+    """A layer that scores a vocabulary keeps bytes, since no later layer evens out its errors.
+
+    Codes of 7 bits are enough beside those of 4, and no CPU's dot product saturates on them.
+    """
+    return (
+        Format(chosen.precision, 7)
+        if chosen.weight_bits == 4 and units >= _MIN_VOCABULARY
+        else chosen
+    )
 
 
 def _suits_bytes(call: Call, stored: Coded, inputs: int) -> bool:

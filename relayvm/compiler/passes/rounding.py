@@ -8,9 +8,9 @@ from relayvm import dtypes
 from relayvm.compiler.passes.weights import Coded
 from relayvm.ops.core.shapes import Array
 
-BLOCK_SIZES = {8: 64, 4: 32}
+BLOCK_SIZES = {8: 64, 7: 64, 4: 32}
 # The codes that a block's largest weight might be given. It may pay to clip that one.
-_PEAK_CODES = {8: (128, 127, 126), 4: (8, 7, 7.3, 7.6, 8.3, 8.6, 9, 9.5)}
+_PEAK_CODES = {8: (128, 127, 126), 7: (64, 63), 4: (8, 7, 7.3, 7.6, 8.3, 8.6, 9, 9.5)}
 _CHUNK = 1 << 16  # So many weights stay in the cache while all scales are tried.
 _HALF_SCALES = 2.0**-18, 2.0**14  # In between, float16 has digits enough.
 
@@ -30,7 +30,9 @@ def in_blocks(values: Array, axis: int, bits: int) -> Coded:
         chunk = np.ascontiguousarray(blocks[part].T)
         scales[part] = _best_scales(chunk, bits, scales.dtype.name)
         codes[part] = (_steps(chunk, scales[part], middle)[1] + middle).T
-    stored = codes.reshape(*others, -1)[..., :length].astype(dtypes.to_numpy(f"uint{bits}"))
+    stored = codes.reshape(*others, -1)[..., :length].astype(
+        dtypes.to_numpy("uint4" if bits == 4 else "uint8")
+    )
     zero = np.full([1] * values.ndim, middle, stored.dtype)
     parts = (np.moveaxis(x, -1, axis) for x in (stored, scales.reshape(*others, -1)))
     return Coded(next(parts), next(parts), zero, axis, size)

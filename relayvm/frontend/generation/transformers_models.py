@@ -87,7 +87,7 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
         return (self._shown(self.keys), self._shown(self.values)) if self.is_sliding else both
 
     def _shown(self, tensor: Any) -> Any:
-        """PyTorch asks whether a view is dense, and would hold every run to the example's answer."""
+        """PyTorch asks whether a view is dense, and would hold all runs to the first answer."""
         with self._hidden.node.shape_env.suppress_guards():
             part = tensor.narrow(-2, self._hidden, self.get_seq_length() - self._hidden)
             return part.clone(memory_format=torch.contiguous_format)

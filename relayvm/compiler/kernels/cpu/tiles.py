@@ -14,10 +14,21 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.patterns import Product
 from relayvm.compiler.analysis.space import Space, at_row, volume
 from relayvm.compiler.kernels.evaluate import Evaluator, combine, unrolling
-from relayvm.kernel import traversal
-from relayvm.kernel.dots import DOTS, Dot
+from relayvm.kernel import idioms, traversal
+from relayvm.kernel.dots import DOT2_INT16, DOTS, Dot
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Apply, Buffer, Lane, Load, Scalar, Variable, extent_of, guard
+from relayvm.kernel.scalar import (
+    Apply,
+    Buffer,
+    Lane,
+    Literal,
+    Load,
+    Scalar,
+    Variable,
+    as_scalar,
+    extent_of,
+    guard,
+)
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
@@ -26,6 +37,15 @@ _UNROLL = 4
 _PART = 512  # The steps of a long float32 sum that stay in registers.
 
 Ahead: TypeAlias = Sequence[tuple[Load, int]]
+
+
+def _fits_halves(product: Product) -> bool:
+    """Whether a dot's unsigned bytes are masked so far that all its sum fits in two int16."""
+    match product.total.body:
+        case Apply(_, (Apply("and", (_, Literal() as mask)), _)):
+            steps = volume(product.total.axes)
+            return bool(sizes.prove(steps * 2 * max(mask.bits) * 128 < 2**15))
+    return False
 
 
 class Tiles:
@@ -50,7 +70,13 @@ class Tiles:
         # Beside its sums, a tile needs registers for a row of the panel, a broadcast and a product.
         spare = 2 + (instruction.constants if instruction else 0)
         rows = (processor.vector_registers - spare) // registers - 1
-        self.height = min(max(rows if product.blocks is None else rows // 2, 1), MAX_HEIGHT)
+        self._sums_in_halves = bool(instruction and instruction.max_weight) and _fits_halves(
+            product
+        )
+        # A sum over blocks keeps floats too. Beside sums in halves, it pays to spill those.
+        if product.blocks is not None:
+            rows = rows - 1 if self._sums_in_halves else rows // 2
+        self.height = min(max(rows, 1), MAX_HEIGHT)
         self._columns = extent_of(product.column)
         self.panels = sizes.ceil_divide(self._columns, self.lane.width)
 
@@ -111,7 +137,8 @@ class Tiles:
         copies = _UNROLL if self.dtype in dtypes.FLOATS else _UNROLL // 2
         if unrolling(extent_of(last)) > 1:
             copies = unrolling(extent_of(last))
-        if is_rare or (len(pairs) < self.height - 1 and len({left for left, _ in pairs}) > 1):
+        is_short = len(pairs) < self.height - 1 and len({left for left, _ in pairs}) > 1
+        if is_rare or (is_short and not self._sums_in_halves):
             copies = 1  # Those, and short tiles, are not worth the code.
         sums = [nest.variable(0, self.dtype, self.lane) for _ in pairs]
         with self.steps(sums, self._product.total.axes, copies):
@@ -123,8 +150,13 @@ class Tiles:
             }
             for partial, (left, right) in zip(sums, pairs, strict=True):
                 term = self._product.term(left.astype(self.dtype), loaded[right])
-                nest.assign(partial, combine("add", partial, term))
-        return list(sums)
+                if self._sums_in_halves:
+                    assert isinstance(term, Apply)
+                    nest.assign(partial, idioms.add_pairs(partial, idioms.byte_pairs(*term.args)))
+                else:
+                    nest.assign(partial, combine("add", partial, term))
+        ones = as_scalar(0x10001, "int32")
+        return [DOT2_INT16(each, ones) if self._sums_in_halves else each for each in sums]
 
     @contextmanager
     def steps(

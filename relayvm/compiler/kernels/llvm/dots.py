@@ -17,8 +17,8 @@ def _vpmaddwd(f: FunctionWriter, a: Value, b: Value) -> Value:
     return f.binary("add", *(f.shuffle(products, range(start, count, 2)) for start in (0, 1)))
 
 
-def _vpmaddubsw(f: FunctionWriter, a: Value, b: Value) -> Value:
-    """Likewise, and followed by a vpmaddwd by ones."""
+def byte_pairs(f: FunctionWriter, a: Value, b: Value) -> Value:
+    """Likewise for vpmaddubsw."""
     a, b = f.align(a, b)
     count = 4 * a.lanes
     left, right = (f.recut(x, "i8") for x in (a, b))
@@ -32,7 +32,12 @@ def _vpmaddubsw(f: FunctionWriter, a: Value, b: Value) -> Value:
     ]
     held = f.intrinsic("smax", f.binary("add", *products), integer(-(2**15), "i32"))
     pairs = f.convert("trunc", f.intrinsic("smin", held, integer(2**15 - 1, "i32")), "i16")
-    return _vpmaddwd(f, f.recut(pairs, "i32"), f.splat(integer(0x10001, "i32"), a.lanes))
+    return f.recut(pairs, "i32")
+
+
+def _vpmaddubsw(f: FunctionWriter, a: Value, b: Value) -> Value:
+    pairs = byte_pairs(f, a, b)
+    return _vpmaddwd(f, pairs, f.splat(integer(0x10001, "i32"), pairs.lanes))
 
 
 def _smlal(f: FunctionWriter, total: Value, a: Value, b: Value) -> Value:

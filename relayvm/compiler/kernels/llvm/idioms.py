@@ -7,6 +7,7 @@ from functools import partial
 
 from relayvm import dtypes
 from relayvm.compiler.kernels.llvm.arithmetic import bits_type, literal
+from relayvm.compiler.kernels.llvm.dots import byte_pairs
 from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer
 from relayvm.kernel.scalar import Apply, Literal, Load, Scalar, Variable, lane_of
 from relayvm.target import Processor
@@ -27,6 +28,8 @@ def spell(
             return f.recut(f.convert("sext", f.recut(value_of(first), "i8"), "i16"), "i32")
         case "multiply_add" if is_vector and processor.has_spare_adders and _is_paired(node):
             return f.by_parts(width, partial(_vfmadd231ps, f), *f.align(*map(value_of, node.args)))
+        case "byte_pairs" if is_vector and "avx2" in processor.features:
+            return byte_pairs(f, *map(value_of, node.args))
         case "add_pairs":
             a, b = (f.recut(x, "i16") for x in f.align(*map(value_of, node.args)))
             return f.recut(f.binary("add", a, b), "i32")
