@@ -44,11 +44,15 @@ def add_call(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--function", metavar="NAME", default="main", help="the function to call (default: main)"
     )
-    parser.add_argument(
-        "--threads", metavar="N", type=count, help="default: one for each usable processor"
-    )
+    add_threads(parser)
     parser.add_argument(
         "--timeout", metavar="SECONDS", type=seconds, help="stop a call that takes longer"
+    )
+
+
+def add_threads(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--threads", metavar="N", type=count, help="default: one for each usable processor"
     )
 
 

@@ -16,8 +16,8 @@ from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.normal_form import to_normal_form
 from relayvm.ir.outputs import unnamed_output
-from relayvm.ir.relations import require_fit
-from relayvm.ir.types import GlobalTypeVar, TensorType, TupleType
+from relayvm.ir.relations import binds, require_fit
+from relayvm.ir.types import GlobalTypeVar, TensorType, TupleType, type_symbols
 from relayvm.ops.vm.stores import (
     CACHE,
     Order,
@@ -84,6 +84,11 @@ class StatefulStep:
                 raise InputError(f'a state holds tensors, but "{old.name_hint}" is not one')
             require_fit(_unnamed(old.checked_type), new.checked_type, f'the next "{old.name_hint}"')
             self.orders[old] = store_order(old, new, definitions) or tuple(range(old.rank))
+        others = [x.checked_type for x in step.params if x not in self.orders]
+        if lost := type_symbols(TupleType(others)).difference(*map(binds, others)):
+            raise InputError(
+                f"an input's size depends on {min(map(str, lost))}, which is the state's"
+            )
         fields = [store_type(_unnamed(x.tensor_type), order) for x, order in self.orders.items()]
         header = GlobalTypeVar(name)
         self.constructor = Constructor(name, fields, header)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Tokens: TypeAlias = NDArray[np.int64]
 
-_DEFAULT_NEW_TOKENS = 256
+DEFAULT_NEW_TOKENS = 256
 _MAX_INT64 = 2**63 - 1
 
 
@@ -72,6 +72,8 @@ class Generator:
         self.context, self.vocabulary = int(context), int(vocabulary)
         self.stop: tuple[int, ...] = tuple(stop.tolist())
         self._start, self._sources = start, self._entries["initial_state"].inputs
+        self.has_encoder = bool(self._sources)
+        self.takes_tokens = all(type_.name == "int64" for _, type_ in self._sources)
         self._idle: list[_Conversation] = []  # At most one. A stream takes it, and puts it back.
 
     @cached_property
@@ -86,7 +88,7 @@ class Generator:
     def stream(self, prompt: ArrayLike, **options: Unpack[Options]) -> Iterator[int]:
         """Yields each new token as soon as it is chosen, up to and with a stop token."""
         count, sampling, prefix = self._options(**options)
-        if self._sources:
+        if self.has_encoder:
             return self._stream(self._encode([prompt]), prefix.tolist(), count, sampling)
         return self._stream(None, self._checked(prompt).tolist(), count, sampling)
 
@@ -94,10 +96,10 @@ class Generator:
         """The new tokens for each prompt. All advance together, whatever their lengths."""
         count, sampling, prefix = self._options(**options)
         prompts = list(prompts)
-        sequences = [prefix if self._sources else self._checked(each) for each in prompts]
+        sequences = [prefix if self.has_encoder else self._checked(each) for each in prompts]
         if not (count and sequences):
             return [[] for _ in sequences]
-        state = self._encode(prompts) if self._sources else self._machine.new_state()
+        state = self._encode(prompts) if self.has_encoder else self._machine.new_state()
         pads = max(map(len, sequences)) - np.array(list(map(len, sequences)), np.int64)
         ids = np.stack([np.pad(x, (n, 0), "edge") for x, n in zip(sequences, pads, strict=True)])
         found = state.invoke("generate", 0, ids, pads, count, *sampling).numpy()
@@ -107,7 +109,7 @@ class Generator:
 
     def score(self, tokens: ArrayLike, source: ArrayLike | None = None) -> NDArray[np.float32]:
         """The log-probability of each token after the first. An encoder reads `source`."""
-        if (source is None) == bool(self._sources):
+        if (source is None) == self.has_encoder:
             raise InputError("source= is what a model with an encoder needs, and no other takes")
         ids = self._checked(tokens)[None]
         state = self._machine.new_state() if source is None else self._encode([source])
@@ -146,8 +148,8 @@ class Generator:
             return _Conversation(self._machine.new_state(), [])
 
     def _encode(self, sources: Sequence[ArrayLike]) -> State:
-        (_, type_), *masks = self._sources
-        if not masks:
+        if not self.takes_tokens:
+            [(_, type_)] = self._sources
             features = [np.asarray(each, type_.name) for each in sources]
             rows = [
                 x[0] if x.shape[:1] == (1,) and x.ndim == len(type_.shape) else x for x in features
@@ -190,7 +192,7 @@ class Generator:
     def _options(
         self,
         *,
-        max_new_tokens: int = _DEFAULT_NEW_TOKENS,
+        max_new_tokens: int = DEFAULT_NEW_TOKENS,
         temperature: float = 0,
         top_k: int | None = None,
         top_p: float | None = None,
@@ -207,7 +209,7 @@ class Generator:
             raise InputError(f"temperature must be a finite number from 0 up, not {temperature!r}")
         if not (isinstance(top_p, Real) and 0 < top_p <= 1):
             raise InputError(f"top_p must be above 0 and at most 1, not {top_p!r}")
-        if prefix is not None and not self._sources:
+        if prefix is not None and not self.has_encoder:
             raise InputError("prefix= is for a model with an encoder; put it in the prompt")
         is_listed = isinstance(stop, Iterable) and not isinstance(stop, str)
         stops = (

@@ -31,6 +31,11 @@ def configure(parser: ArgumentParser) -> None:
         help="a .onnx, .onnxtxt, .rly, .pb, .keras or .pt2 file, or a SavedModel folder",
     )
     parser.add_argument(
+        "--task",
+        choices=("generate",),
+        help="add the loop that generates tokens; MODEL may then be a hub name or its folder",
+    )
+    parser.add_argument(
         "-o", "--output", metavar="FILE", type=Path, required=True, help="the .rvm file to write"
     )
     parser.add_argument(
@@ -81,14 +86,22 @@ def execute(args: Namespace) -> None:
         raise InputError("--tolerance needs inputs to measure the error on; give --sample FILE")
     if args.sample and args.tolerance is None:
         raise InputError("--sample is for an error budget, so give --tolerance too")
+    if args.task and (shapes or args.signature or args.outputs):
+        raise InputError("--shape, --signature and --outputs do not apply to --task generate")
     start = time.perf_counter()
     from relayvm.budget.search import Budget
     from relayvm.compiling import compile_image
     from relayvm.frontend import import_model
+    from relayvm.frontend.generation.sources import import_generator
 
     with progress() as report:
         report(f"Importing {args.model}")
-        module = import_model(args.model, shapes, signature=args.signature, outputs=args.outputs)
+        if args.task:
+            module = import_generator(args.model)
+        else:
+            module = import_model(
+                args.model, shapes, signature=args.signature, outputs=args.outputs
+            )
         budget = Budget(args.tolerance, _samples(args.sample, module)) if args.sample else None
         settings = args.opt_level, args.precision, args.weight_bits
         image = compile_image(module, args.target or "llvm", *settings, budget, report)

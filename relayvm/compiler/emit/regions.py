@@ -52,7 +52,7 @@ def _launch(frame: Frame, launch: Launch) -> None:
     inputs = dict(zip(lowered.inputs, launch.inputs, strict=True))
     outputs = list(zip(lowered.outputs, launch.outputs, strict=True))
     registers = {out.buffer: frame.registers[var] for out, var in outputs if var in frame.registers}
-    if (output := lowered.outputs[0]).base is not None:
+    if lowered.outputs and (output := lowered.outputs[0]).base is not None:
         register = frame.operand(inputs[output.base])
         register = register if launch.is_in_place else code.result(opcodes.MOVE, register)
         code.emit(opcodes.OWN, register, _sizes(frame, launch, output.buffer.shape))

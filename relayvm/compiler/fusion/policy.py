@@ -8,6 +8,7 @@ contraction, a block transform, or reductions along the same rows. By its kind, 
                             reads it again and again, only if it adds no division or stride there
     decoding of weights     all its users, even under a contraction, so that they stay narrow
     `vm.roundable`          all its users, since it only tells them something
+    a step of a mask        all its users but a contraction, so that it takes no memory
     dequantising of bytes   all its users but a contraction
     map                     a user that evaluates each of its elements at most once
     reduction               a user that reads it row by row, and has no root of other rows
@@ -29,6 +30,7 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.access import Access, Kind, Reads, access_of, continues_decoding
 from relayvm.compiler.analysis.groups import Group, primitive_call
 from relayvm.compiler.fusion.attention import attention_parts, merges_heads
+from relayvm.compiler.fusion.masks import mask_steps
 from relayvm.ir.blocks import Binding, is_primitive, join_block, map_blocks, split_block
 from relayvm.ir.expr import Call, Expr, TupleGetItem, Var
 from relayvm.ir.module import IRModule
@@ -130,6 +132,7 @@ class _Fuser:
         self._decoders: set[Expr] = set()
         self._leaders: dict[Expr, Expr] = {}  # The contraction whose epilogue a value could be.
         self._awaited: dict[Group, Expr] = {}  # The one that is to be a group's root.
+        self._masks = mask_steps(bindings)
         definitions = dict[Expr, Expr](bindings)
         self._repeats = {
             var
@@ -187,7 +190,8 @@ class _Fuser:
         is_free = access.kind in (Kind.VIEW, Kind.MOVE)
         is_tiled = any(Kind.CONTRACTION in use.within for use in uses.values())
         is_mark = isinstance(binding.value, Call) and binding.value.op is roundable
-        if var in self._decoders or is_mark or (_dequantises_bytes(binding.value) and not is_tiled):
+        is_repeated = var in self._masks or _dequantises_bytes(binding.value)
+        if var in self._decoders or is_mark or (is_repeated and not is_tiled):
             for group, use in uses.items():
                 self._join(group, position, binding, use)
             return outside is None

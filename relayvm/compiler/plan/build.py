@@ -123,7 +123,8 @@ def _base_of(group: Call) -> int | None:
     call = operator_calls(group.op)[0]
     assert isinstance(call.op, Primitive)
     trace = call.op.trace([arg.checked_type for arg in call.args], call.attrs)
-    if not isinstance(result := trace.results[0], Filled) or result.base is None:
+    result = next(iter(trace.results), None)
+    if not isinstance(result, Filled) or result.base is None:
         return None
     operand = flatten(call.args)[trace.inputs.index(result.base)]
     return group.op.params.index(operand) if isinstance(operand, Var) else None

@@ -19,6 +19,7 @@ from relayvm.errors import Error, InputError, ParseError, UnsupportedError
 from relayvm.frontend import library
 from relayvm.frontend.builder import Builder, as_condition
 from relayvm.frontend.inputs import Shapes, given_shapes
+from relayvm.frontend.state import with_state
 from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.exporting import HOW_TO_EXPORT, Arm, own_inputs
 from relayvm.frontend.torch.guards import check_guards, path_text, takes_path
@@ -29,6 +30,7 @@ from relayvm.frontend.torch.values import as_constant, as_tensor
 from relayvm.ir.expr import Expr, Fatal, If, Tuple, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.outputs import unnamed_output
+from relayvm.ir.types import TensorType
 from relayvm.sizes import Size
 
 
@@ -71,9 +73,37 @@ def convert_program(program: Any, shapes: Shapes | None) -> IRModule:
 
 
 def convert_arms(arms: Sequence[Arm], shapes: Shapes | None = None) -> IRModule:
-    """`main` takes the programs' tensors and symbolic numbers, and gives all that is not None."""
+    """`main` takes the programs' tensors and symbolic numbers, and gives all that is not None.
+
+    The buffers that they change become a state.
+    """
+    program = _checked(arms[0].program)
+    weights = {**program.constants, **program.state_dict}
+    firsts = {target: as_constant(weights[target]).data for target in _changed_buffers(program)}
+    buffers = {
+        key: Var(f"self.{key}", TensorType(x.shape, x.dtype.name)) for key, x in firsts.items()
+    }
+    module = _stateless(arms, program, shapes, buffers)
+    if not buffers:
+        return module
+    carried = {var.name_hint: _next_name(target) for target, var in buffers.items()}
+    return with_state(module, carried, dict(zip(carried, firsts.values(), strict=True)))
+
+
+def _changed_buffers(program: Any) -> list[str]:
+    specs = program.graph_signature.output_specs
+    return [spec.target for spec in specs if spec.kind == OutputKind.BUFFER_MUTATION]
+
+
+def _next_name(buffer: str) -> str:
+    return f"next self.{buffer}"
+
+
+def _stateless(
+    arms: Sequence[Arm], program: Any, shapes: Shapes | None, buffers: Mapping[str, Var]
+) -> IRModule:
+    """`program` is the first arm, lowered. `main` takes the buffers last, and gives them first."""
     first, *others = arms
-    program = _checked(first.program)
     own = own_inputs(program)
     given = given_shapes(shapes, [node.name for node in own if is_input(node.meta["val"])])
     signature, block = Signature(), Builder()
@@ -98,17 +128,23 @@ def convert_arms(arms: Sequence[Arm], shapes: Shapes | None = None) -> IRModule:
         for node, spec in zip(nodes, lowered.graph_signature.input_specs, strict=True):
             if spec.kind == InputKind.USER_INPUT:
                 values.append(next(rest))
+            elif spec.target in buffers:
+                values.append(buffers[spec.target])
             else:
                 values.append(constant(weights[spec.target]) if node.users else None)
+        if (changed := _changed_buffers(lowered)) != list(buffers):
+            raise UnsupportedError("the module changes other buffers at other sizes")
         results = walk.run(block, lowered.graph_module, values)
-        named = zip(_output_names(lowered.call_spec.out_spec), results, strict=True)
+        names = [*map(_next_name, changed), *_output_names(lowered.call_spec.out_spec)]
+        named = zip(names, results, strict=True)
         return {name: x for name, x in named if x is not None}
 
+    params = [*signature.params, *buffers.values()]
     assumed = " and ".join(first.paths[0]) if first.paths else ""
     message = f"the program was exported for other sizes: its Python assumed {assumed}"
     if not others:
         block.require(takes_path(block, first, inputs), message)
-        return finish(block, signature.params, run(first, program))
+        return finish(block, params, run(first, program))
 
     with block.nested():
         results = run(first, program)
@@ -123,17 +159,17 @@ def convert_arms(arms: Sequence[Arm], shapes: Shapes | None = None) -> IRModule:
                 taken = block.finish(Tuple(_as_tensors(run(arm, _checked(arm.program)))))
             rest = block.finish(If(test, taken, rest))
     chosen = If(block.emit(as_condition(takes_path(block, first, inputs))), usual, rest)
-    return finish(block, signature.params, dict(zip(results, block.fields(chosen), strict=True)))
+    return finish(block, params, dict(zip(results, block.fields(chosen), strict=True)))
 
 
 def _checked(program: Any) -> Any:
     """The lowered program, if it can be converted."""
     result = lowered(program)
     for spec in result.graph_signature.output_specs:
-        if spec.kind != OutputKind.USER_OUTPUT:
+        if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.BUFFER_MUTATION):
             raise UnsupportedError(
                 f'the program changes "{spec.target}" in place, but inputs and weights are never '
-                "written; put the module in eval mode, and return any new state as an output"
+                "written; keep what changes in a buffer, or return it as an output"
             )
     walk.require_supported(result.graph_module)
     check_strides(program)

@@ -10,7 +10,7 @@ import torch
 
 from relayvm.errors import UnsupportedError
 from relayvm.integrations.torch.interface import Interface
-from relayvm.integrations.torch.tensors import Runner, needs_gradients
+from relayvm.integrations.torch.tensors import Runner, needs_gradients, runner_for
 from relayvm.vm import Executable
 
 
@@ -34,12 +34,16 @@ class CompiledModule(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, executable: Executable, interface: Interface) -> None:
         super().__init__()
-        self._runner, self._interface = Runner(executable), interface
+        self._runner, self._interface = runner_for(executable), interface
         self.eval()
 
     @property
     def executable(self) -> Executable:
         return self._runner.exe
+
+    def reset(self) -> None:
+        """Give the buffers that the module changes the values that they were compiled with."""
+        self._runner = runner_for(self.executable)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the `.rvm` file, which runs without PyTorch."""

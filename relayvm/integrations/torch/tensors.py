@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from relayvm import dtypes
+from relayvm.errors import UnsupportedError
 from relayvm.vm import Executable, VirtualMachine
 
 _DTYPES = {getattr(torch, name): dtypes.to_numpy(name) for name in ("bool", *dtypes.NUMBERS)}
@@ -27,14 +28,48 @@ class Runner:
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         if self._machine.threads != (threads := torch.get_num_threads()):
             self._machine = VirtualMachine(self.exe, threads=threads)
-        results = self._machine.run(*map(shareable, inputs))
-        return list(map(_as_tensor, results if isinstance(results, tuple) else [results]))
+        return _as_tensors(self._machine.run(*map(shareable, inputs)))
 
     def __reduce__(self) -> tuple[type[Runner], tuple[Executable]]:
         return Runner, (self.exe,)
 
     def __deepcopy__(self, memo: object) -> Runner:
         return self  # Nothing in it can be changed, so a copy need not repeat the weights.
+
+
+class StatefulRunner(Runner):
+    """For a module that changes its buffers. Its threads stay those of its last reset."""
+
+    def __init__(self, exe: Executable) -> None:
+        super().__init__(exe)
+        self._state, self._is_used = self._machine.new_state(), False
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        self._is_used = True
+        return _as_tensors(self._state.run(*map(shareable, inputs)))
+
+    def __reduce__(self) -> tuple[type[Runner], tuple[Executable]]:
+        if self._is_used:
+            raise UnsupportedError(
+                "a module that has changed its buffers cannot be copied; reset it"
+            )
+        return StatefulRunner, (self.exe,)
+
+    def __deepcopy__(self, memo: object) -> Runner:
+        kind, args = self.__reduce__()
+        return kind(*args)
+
+
+def runner_for(exe: Executable) -> Runner:
+    return (
+        StatefulRunner(exe)
+        if "initial_state" in (entry.name for entry in exe._entries)
+        else Runner(exe)
+    )
+
+
+def _as_tensors(results: Any) -> list[Any]:
+    return list(map(_as_tensor, results if isinstance(results, tuple) else [results]))
 
 
 def _as_tensor(result: Any) -> Any:

@@ -33,10 +33,12 @@ def reduce_rows(
     axis: Symbol,
     ahead: Sequence[Load] = (),
     band: Band | None = None,
+    longest: Size | None = None,
 ) -> list[Scalar]:
     """Run the reductions that cover the row of `axis`. Returns the values without them.
 
-    The last pass, which has the most arithmetic to hide it behind, prefetches `ahead`.
+    The last pass, which has the most arithmetic to hide it behind, prefetches `ahead`. A row whose
+    length only the task finds out needs `longest`.
     """
     if any(isinstance(node, Guard) and reductions_in(node) for node in traversal.walk(*values)):
         return list(values)
@@ -46,7 +48,9 @@ def reduce_rows(
         kept: list[tuple[Load, Scalar]] = []
         replacements: dict[Scalar, Scalar] = {}
         for shared in _shared_with_later_passes(passes[0], values, axis):
-            length = sizes.ceil_divide(extent_of(axis), _LINE) * _LINE
+            length = (
+                sizes.ceil_divide(extent_of(axis) if longest is None else longest, _LINE) * _LINE
+            )
             place = Load(nest.scratch([rows, length], shared.dtype), row * length + axis)
             kept.append((place, shared))
             replacements[shared] = place
