@@ -23,7 +23,7 @@ from relayvm.target import Processor
 _MAX_HEIGHT = 4
 _MAX_TILES = 3  # With more, packing pays.
 _KEYS = 2  # Scored together, so that they share the loads of the queries.
-_AHEAD = 24  # Keys. Other heads' may lie between, which hides the stream from the processor.
+_AHEAD = 16  # Keys. Other heads' may lie between, which hides the stream from the processor.
 
 
 class FewQueries:

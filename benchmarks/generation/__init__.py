@@ -1,0 +1,1 @@
+"""Generation, beside llama.cpp, ONNX Runtime and CTranslate2."""
