@@ -11,6 +11,7 @@ import relayvm
 from relayvm import vm
 from relayvm.cli import main
 from relayvm.serialize.writer import write
+from tests.vm import test_state
 from tests.vm.assembly import doubling
 from tests.vm.native import NATIVE, ROOT, run
 from tools import format_fixture
@@ -100,6 +101,14 @@ def test_a_c_program_runs_a_saved_file(builder, sanitizer, tmp_path):
             "result: 2 4 6",
         ],
     )
+
+
+@pytest.mark.parametrize("sanitizer", [None, "address"])
+def test_a_c_program_holds_a_state(builder, sanitizer, tmp_path):
+    vm.compile(relayvm.parse(test_state.TEXT)).save(tmp_path / "model.rvm")
+    status, lines = run(builder.program(HERE / "state_host.c", sanitizer), tmp_path / "model.rvm")
+    assert status == 0 and lines[:3] == ["30 1", 'error 3: input "new" must h', "50 2"]
+    assert lines[3].startswith("error 4") and lines[4:] == ["error 3: the state was lost"]
 
 
 def test_a_c_program_reads_why_loading_failed(builder, tmp_path):

@@ -295,6 +295,45 @@ def test_append_takes_a_row_from_an_arena_and_refuses_a_misfit():
         stacker.run([[0, 1]], [2, 3, 4])
 
 
+def test_extend_keeps_some_rows_and_refuses_a_misfit():
+    code = [
+        op("get_dim", 4, 1, 1),
+        op("extend", 0, 1, 2, [3, 4]),
+        op("ret", 0),
+    ]
+    stack, rows = np.arange(6.0).reshape(3, 2), np.full((2, 2), 9.0)
+    assert run(code, stack, rows, 1, 3).numpy().tolist() == [[0, 1], [9, 9], [9, 9]]
+    assert run(code, stack, rows[:, :1].copy(), 0, 2).numpy().tolist() == [[9], [9]]
+    assert stack.ravel().tolist() == [0, 1, 2, 3, 4, 5]
+    for start, length in [(4, 5), (-1, 1), (2, 1), (1, 4)]:
+        with pytest.raises(ExecutionError, match="the bytecode is wrong"):
+            run(code, stack, rows, start, length)
+
+
+def test_own_copies_only_what_is_held_elsewhere():
+    code = [
+        op("get_dim", 1, 0, 0),
+        op("own", 0, [1]),
+        op("own", 0, [1]),
+        op("invoke_kernel", 0, 1, 1, 1, [0, 0, 0], [], []),
+        op("ret", 0),
+    ]
+    doubled = machine(program({"x": VECTOR}, VECTOR, code, kernels=["add"]), memory_limit=600_000)
+    given = np.ones(100_000, "float32")
+    assert (doubled.run(given).numpy() == 2).all() and (given == 1).all()
+
+
+def test_invoke_moving_leaves_the_function_the_only_holder():
+    owner = function("owner", 1, [op("get_dim", 1, 0, 0), op("own", 0, [1]), op("ret", 0)])
+    code = [
+        op("invoke", 0, 1, [0]),
+        op("invoke_moving", 0, 1, [0], [0]),
+        op("ret", 0),
+    ]
+    calls = machine(program({"x": VECTOR}, VECTOR, code, functions=[owner]), memory_limit=600_000)
+    assert (calls.run(np.ones(100_000, "float32")).numpy() == 1).all()
+
+
 def test_data_values():
     code = [
         op("alloc_adt", 1, LEAF, [0]),

@@ -43,7 +43,8 @@ fn assert_input_error<T: std::fmt::Debug>(result: Result<T>, part: &str) {
 fn signatures() -> Result<()> {
     let executable = load(&model_path())?;
     let names: Vec<_> = executable.signatures().iter().map(|s| &s.name).collect();
-    assert_eq!(names, ["main", "pick", "twice", "both", "count", "wrap"]);
+    assert_eq!(names[..5], ["main", "pick", "twice", "both", "count"]);
+    assert_eq!(names[5..], ["wrap", "initial_state", "recall"]);
     let port = |name: &str, dtype, shape| Port {
         name: name.into(),
         tensor: Some(TensorType { dtype, shape }),
@@ -225,5 +226,20 @@ fn only_a_mapped_file_stays_in_use() -> Result<()> {
     fs::write(&path, b"").unwrap();
     let outputs = scale(&VirtualMachine::new(&copied, Options::default())?, &X, 2.0)?;
     assert_eq!(outputs[0].as_slice::<f32>()?, [2.0, 4.0, 6.0, 8.0]);
+    Ok(())
+}
+
+#[test]
+fn a_state_lasts_until_a_call_fails() -> Result<()> {
+    let machine = machine();
+    let mut state = machine.new_state(&[View::new(&[5i64], &[1])?])?;
+    let mut recall = |new: i64, index: i32| -> Result<i64> {
+        let outputs = state.call("recall", &[View::new(&[new], &[1])?, View::scalar(&index)])?;
+        Ok(outputs[0].as_slice::<i64>()?[0])
+    };
+    assert_eq!([recall(6, 0)?, recall(7, 1)?, recall(8, 3)?], [5, 6, 8]);
+    assert!(matches!(recall(9, 99), Err(Error::Execution(_))));
+    assert_input_error(recall(9, 0), "the state was lost");
+    assert_input_error(state.run(&[]), "beside a state");
     Ok(())
 }

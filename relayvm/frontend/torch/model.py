@@ -23,7 +23,7 @@ from relayvm.frontend.state import with_state
 from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.exporting import HOW_TO_EXPORT, Arm, own_inputs
 from relayvm.frontend.torch.guards import check_guards, path_text, takes_path
-from relayvm.frontend.torch.registry import decompositions
+from relayvm.frontend.torch.registry import decompositions, name_of
 from relayvm.frontend.torch.signature import Signature, as_value
 from relayvm.frontend.torch.strides import check_strides
 from relayvm.frontend.torch.values import as_constant, as_tensor
@@ -32,6 +32,8 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.outputs import unnamed_output
 from relayvm.ir.types import TensorType
 from relayvm.sizes import Size
+
+_TRAINING_NORM = "aten::_native_batch_norm_legit_functional"
 
 
 def open_program(source: Any) -> Any:
@@ -171,6 +173,8 @@ def _checked(program: Any) -> Any:
                 f'the program changes "{spec.target}" in place, but inputs and weights are never '
                 "written; keep what changes in a buffer, or return it as an output"
             )
+    if any(name_of(x.target) == _TRAINING_NORM for x in walk.calls(result.graph_module)):
+        raise UnsupportedError("batch normalisation is training; put the module in eval mode")
     walk.require_supported(result.graph_module)
     check_strides(program)
     return result

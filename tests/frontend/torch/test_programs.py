@@ -97,9 +97,8 @@ def test_what_cannot_be_imported_is_named():
     with pytest.raises(relayvm.UnsupportedError, match=r"(?s)2 operators.*cholesky.*_qr"):
         both = Wrapped(lambda x: (torch.linalg.qr(x), torch.linalg.cholesky_ex(x[:3])))
         relayvm.frontend.from_pytorch(both, [X])
-    for module in (torch.nn.BatchNorm1d(3), Wrapped(lambda x: x.add_(1))):
-        with pytest.raises(relayvm.UnsupportedError, match="in place"):
-            relayvm.frontend.from_pytorch(module, [X.clone()])
+    with pytest.raises(relayvm.UnsupportedError, match="in place"):
+        relayvm.frontend.from_pytorch(Wrapped(lambda x: x.add_(1)), [X.clone()])
 
 
 def branch(x):

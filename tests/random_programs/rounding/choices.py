@@ -20,7 +20,15 @@ def moved(step):
     """Errors go where their elements go. The greatest of some is off by their greatest at most."""
     dtype = step.results[0].dtype
     is_data = [at == 0 or (is_float(x) and x.dtype == dtype) for at, x in enumerate(step.operands)]
-    if step.name in ("concatenate", "stack", "vm.append", "nn.pad", "set_slice"):
+    if step.name in (
+        "concatenate",
+        "stack",
+        "vm.append",
+        "vm.extend",
+        "nn.pad",
+        "set_slice",
+        "vm.write_slice",
+    ):
         is_data = [True] * len(is_data)
     step.require_exact([at for at, found in enumerate(is_data) if not found])
     sign = -1 if step.name == "min" else 1

@@ -137,6 +137,34 @@ def recurrence(draft, x):
     return _loop(draft, trips, [start, stack], types, trip)
 
 
+def cache(draft, x):
+    """A carried tensor that grows on any axis, or is written in part, and may still be read."""
+    dice, axis = draft.dice, draft.dice.randrange(max(x.rank, 1))
+    need(
+        x.rank > 0
+        and all(sizes.substitute(sizes.product(x.shape), r) in range(1, 999) for r in draft.runs)
+    )
+    way = dice.one("grow", "grow", "slice", "scatter")
+    shape = [None if way == "grow" and n == axis else dim for n, dim in enumerate(x.shape)]
+    types = [TensorType(shape, x.dtype), _loosened(draft, x, 0)]
+
+    def trip(counter, old, other):
+        row = draft.call("narrow", dice.one(old, other), axis, 0, 1)
+        row = _varied(draft, row, TensorType(row.shape, x.dtype))
+        if way == "grow":
+            new = draft.call("concatenate", [old, *[row] * dice.one(1, 1, 2)], axis)
+        elif way == "slice":
+            new = draft.call("set_slice", old, row, [0] * x.rank, row.shape, [])
+        else:
+            order = [axis, *(n for n in range(x.rank) if n != axis)]
+            data, update = (draft.call("transpose", y, order) for y in (old, row))
+            written = draft.call("scatter_nd", data, draft.call("zeros", [1, 1], "int64"), update)
+            new = draft.call("transpose", written, [order.index(n) for n in range(x.rank)])
+        return [new, _varied(draft, dice.one(old, new, other), types[1])]
+
+    return _loop(draft, _trips(draft), [x, x], types, trip)
+
+
 def _function(draft, x, takes, gives):
     param = _variable(draft, takes, x)
     with draft.scope(param) as block:
@@ -243,6 +271,7 @@ STEPS = {
     branch: 2.5,
     loop: 2.5,
     recurrence: 2,
+    cache: 1.5,
     closure: 1.2,
     global_function: 1.2,
     variant: 0.8,

@@ -94,7 +94,17 @@ def attention(draft, x):
     scores = draft.call("nn.broadcast_matmul", queries, _swapped(draft, keys))
     if dice.chance(0.5):
         scores = draft.call(dice.one("multiply", "divide"), scores, dice.one(0.125, 4))
-    if dice.chance(0.3):
+    if dice.chance(0.3):  # A causal or sliding mask, whose hidden keys are skipped.
+        rows = draft.call("expand_dims", draft.call("iota", x.shape[-2]), 1)
+        behind = draft.call("subtract", rows, draft.call("iota", count))
+        is_seen = draft.call("greater_equal", behind, dice.one(0, 0, -3, 2))
+        if dice.chance(0.4):
+            is_seen = draft.call(
+                "logical_and", is_seen, draft.call("less", behind, dice.one(4, 40))
+            )
+        hidden = draft.number(dtypes.limits(scores.dtype)[0], scores.dtype)
+        scores = draft.call("where", is_seen, scores, hidden)
+    elif dice.chance(0.3):
         scores = draft.call("add", scores, partner(draft, scores))
     elif dice.chance(0.4):
         hidden = draft.number(dice.one(-1e4, dtypes.limits(scores.dtype)[0]), scores.dtype)
