@@ -167,5 +167,5 @@ def ctranslate_run(
     whisper = ctranslate2.models.Whisper(folder, **settings)
     features = ctranslate2.StorageView.from_array(np.ascontiguousarray(source[None]))
     # It gives half of `max_length` at most.
-    how = {"beam_size": 1, "max_length": 2 * count, "suppress_tokens": [tokenizer.eos_token_id]}
-    return lambda: list(whisper.generate(features, [prefix], **how)[0].sequences_ids[0])
+    options = {"beam_size": 1, "max_length": 2 * count, "suppress_tokens": [tokenizer.eos_token_id]}
+    return lambda: list(whisper.generate(features, [prefix], **options)[0].sequences_ids[0])

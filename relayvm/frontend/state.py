@@ -100,7 +100,7 @@ class StatefulStep:
     def function(self) -> Function:
         """It takes the state first, and gives the next one first."""
         step, state = self._step, Var("state", self.data_type.header())
-        writer = StoreRewriter(step, dict[Expr, Order](self.orders))
+        writer = StoreRewriter(step, dict[Expr, Order](self.orders.items()))
         with writer.scope():
             params = [writer.declare(x) for x in step.params if x not in self.orders]
             with writer.scope():

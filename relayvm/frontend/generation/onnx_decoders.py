@@ -169,7 +169,7 @@ def _with_pads(main: Function, growing: dict[str, str]) -> Function:
     }
     writer, names = Rewriter(), main.attrs["output_names"]
     with writer.scope():
-        writer.block.symbols.update((batch, length, past, *kept.shape))
+        writer.block.symbols.update((batch, length, past, Symbol.named("kept")))
         results = writer.inline(main, [in_dtype(given[x.name_hint], x.dtype) for x in main.params])
         logits, *presents = (
             TupleGetItem(results, names.index(name)) for name in ("logits", *growing.values())

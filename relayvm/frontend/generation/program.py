@@ -20,6 +20,7 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.text.parser import parse
 from relayvm.ir.types import TensorType, scalar_type
+from relayvm.ops.core.shapes import Array
 from relayvm.ops.creation import from_sizes, zeros
 from relayvm.ops.indexing import take
 from relayvm.ops.vm.sequences import extend
@@ -83,7 +84,7 @@ def _function(params: Sequence[Var], result: Expr) -> Function:
     return Function(params, BlockBuilder().finish(result))
 
 
-def _constants(names: Sequence[str], values: Sequence[np.ndarray]) -> Function:  # type: ignore[type-arg]
+def _constants(names: Sequence[str], values: Sequence[Array]) -> Function:
     results = list(map(Constant, values))
     function = _function([], Tuple(results) if len(results) > 1 else results[0])
     return function.with_attr("output_names", tuple(names))
@@ -125,7 +126,7 @@ def _initial_state(cache: StatefulStep, growing: int, encoder: Function | None) 
         return Function(params, writer.block.finish(Call(cache.constructor, [*empty, *fixed])))
 
 
-def _allowed(forbidden: np.ndarray | None, vocabulary: int) -> Function:  # type: ignore[type-arg]
+def _allowed(forbidden: Array | None, vocabulary: int) -> Function:
     logits = Var("logits", TensorType([_BATCH, vocabulary], "float32"))
     position = Var("position", scalar_type("int64"))
     if forbidden is None:

@@ -80,7 +80,7 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
         self.keys, self.values, self.is_initialized = keys, values, True
         self.is_sliding = window is not None
         past = keys.shape[-2]
-        self._hidden = 0 if window is None else past - torch.sym_min(past, window - 1)
+        self._hidden: Any = 0 if window is None else past - torch.sym_min(past, window - 1)
 
     def update(self, keys: Any, values: Any, *_: Any, **__: Any) -> tuple[Any, Any]:
         both: tuple[Any, Any] = super().update(keys, values)
@@ -173,8 +173,8 @@ def _export(model: Any) -> Decoder:
     own = cache.self_attention_cache if has_encoder else cache
     kinds = {type(layer) for layer in getattr(own, "layers", [own])}
     if not kinds <= {DynamicLayer, DynamicSlidingWindowLayer}:
-        names = ", ".join(sorted(kind.__name__ for kind in kinds))
-        raise UnsupportedError(f"generation needs a cache of keys and values, but this has {names}")
+        found = ", ".join(sorted(kind.__name__ for kind in kinds))
+        raise UnsupportedError(f"generation needs a cache of keys and values, but this has {found}")
 
     def resized(tensor: Any) -> Any:
         return tensor.new_zeros((*tensor.shape[:2], _PAST, *tensor.shape[3:]))

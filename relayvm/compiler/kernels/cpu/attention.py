@@ -66,15 +66,16 @@ class _Half:
         The window is of the keys, which are this product's columns or else its depth.
         """
         nest, tiles, product = self._nest, self.tiles, self._product
-        first, panels, at = 0, tiles.panels, dict[Symbol, Size]()
+        first: Size = 0
+        panels, at = tiles.panels, dict[Symbol, Size]()
         rounded = None if window and not self._has_keys_as_columns else self.rounded
         if window and self._has_keys_as_columns:
             first = window.first // tiles.lane.width
             panels = sizes.ceil_divide(extent_of(window.key), tiles.lane.width)
         elif window:
             at[depth] = window.first + window.key
-            total = Reduce("add", (window.key,), product.total.body, product.total.dtype)
-            tiles = Tiles(nest, replace(product, total=total), self._processor, tiles.lane.width)
+            shorter = Reduce("add", (window.key,), product.total.body, product.total.dtype)
+            tiles = Tiles(nest, replace(product, total=shorter), self._processor, tiles.lane.width)
         height = self.tiles.height
         with nest.loops([panels, sizes.ceil_divide(count, height)]) as (number, n):
             panel, slots = first + number, [n * height + row for row in range(height)]
