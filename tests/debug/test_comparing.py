@@ -6,7 +6,7 @@ import pytest
 import relayvm
 from relayvm import debug, vm
 from relayvm.compiler.emit import functions
-from relayvm.compiler.kernels import maths
+from relayvm.compiler.kernels import elementary
 from relayvm.compiler.passes.simplify import RULES, Rule, producer
 from relayvm.dataflow_pattern import DFPatternCallback, is_op, rewrite, wildcard
 from relayvm.debug.differences import Judge
@@ -96,8 +96,8 @@ def test_a_wrong_pass_of_the_users_on_a_graph_without_names():
 
 @pytest.mark.parametrize("level", [0, 3])
 def test_a_wrong_kernel_is_named(level, monkeypatch, tmp_path):
-    right = maths.INLINE_FLOAT32["tanh"]
-    monkeypatch.setitem(maths.INLINE_FLOAT32, "tanh", lambda x: right(x) * 1.01)
+    right = elementary.FUNCTIONS["float32"]["tanh"]
+    monkeypatch.setitem(elementary.FUNCTIONS["float32"], "tanh", lambda x: right(x) * 1.01)
     mod = models.layer()
     comparison = debug.compare(mod, [X], opt_level=level)
     assert comparison.cause == "kernel"

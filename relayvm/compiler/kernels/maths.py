@@ -37,26 +37,26 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 
 
-def _fused(a: Operand, b: Operand, c: Operand) -> Scalar:
+def fused(a: Operand, b: Operand, c: Operand) -> Scalar:
     return apply("multiply_add", a, b, c)
 
 
-def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     result = as_scalar(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
-        result = _fused(result, x, coefficient)
+        result = fused(result, x, coefficient)
     return result
 
 
 def _reduced_exp(x: Scalar, rounded: Scalar, rounder: float) -> Scalar:
     """exp(x) over the power of 2 that `rounded` holds."""
     whole = rounded - rounder
-    r = _fused(whole, -_LN2_LOW, _fused(whole, -_LN2_HIGH, x))
-    return _polynomial(r, (1, 1, *_EXP))
+    r = fused(whole, -_LN2_LOW, fused(whole, -_LN2_HIGH, x))
+    return polynomial(r, (1, 1, *_EXP))
 
 
 def _decay(x: Scalar) -> Scalar:
-    rounded = _fused(x, 1 / math.log(2), _ROUNDER + 127)
+    rounded = fused(x, 1 / math.log(2), _ROUNDER + 127)
     scale = reinterpret(reinterpret(rounded, "int32") << 23, "float32")
     return select(x < math.log(2.0**-126), 0, _reduced_exp(x, rounded, _ROUNDER + 127) * scale)
 
@@ -65,7 +65,7 @@ def _exp(x: Scalar) -> Scalar:
     # Underflowing is slow, and masked softmax rows are full of it, so those lanes compute exp(0).
     is_zero = x < -104
     x = select(is_zero, 0, minimum(x, 89))
-    rounded = _fused(x, 1 / math.log(2), _ROUNDER)
+    rounded = fused(x, 1 / math.log(2), _ROUNDER)
     result = _reduced_exp(x, rounded, _ROUNDER)
     # Scaling in two halves reaches infinity and the denormals with no special case.
     power = reinterpret(rounded, "int32") - (_ROUNDER_BITS - 2 * 127)
@@ -81,9 +81,9 @@ def _log(x: Scalar) -> Scalar:
     f = reinterpret(bits - (power << 23), "float32") - 1
     s = f / (f + 2)
     # log(1 + f) is 2 atanh(s), and 2s is f - fs, which keeps the leading term exact.
-    fraction = _fused(s, _fused(s * s, _polynomial(s * s, _LOG), -f), f)
+    fraction = fused(s, fused(s * s, polynomial(s * s, _LOG), -f), f)
     whole = select(is_denormal, power - 24, power).astype("float32")
-    result = _fused(whole, _LN2_HIGH, _fused(whole, _LN2_LOW, fraction))
+    result = fused(whole, _LN2_HIGH, fused(whole, _LN2_LOW, fraction))
     special = select(equal(x, 0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), result, special)
 
@@ -100,7 +100,7 @@ def _saturating(x: Scalar, coefficients: Sequence[float], offset: int, limit: fl
     size = minimum(abs(x), limit)
     # u is kept scaled up, lest a tiny one lose bits.
     scale = 16.0
-    u = size * _polynomial(size, [scale * coefficient for coefficient in coefficients])
+    u = size * polynomial(size, [scale * coefficient for coefficient in coefficients])
     for _ in range(4):
         u, scale = u * (u + 2 * scale), scale * scale
     return apply("copysign", u / (u + offset * scale), x)

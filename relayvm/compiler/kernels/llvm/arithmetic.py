@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 
 from relayvm import dtypes
+from relayvm.compiler.kernels.elementary import IN_LIBRARY
 from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer, type_of
 from relayvm.kernel.scalar import Literal
 from relayvm.serialize.program import MATH_FUNCTIONS
@@ -29,7 +30,6 @@ _INSTRUCTIONS = {
     "shift_left": ("", "shl", "shl"),
     "shift_right": ("", "ashr", "lshr"),
 }
-_LIBRARY_NAMES = {"remainder": "fmod", "decay": "exp"}
 _FLOAT_INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")}
 _FLOAT_INTRINSICS |= {"abs": "fabs", "round_even": "roundeven", "multiply_add": "fmuladd"}
 
@@ -91,7 +91,8 @@ def _on_floats(f: FunctionWriter, operation: str, *args: Value) -> Value:
         a, b = (b, a) if b.is_constant else (a, b)
         wins = f.binary("fcmp olt" if operation == "minimum" else "fcmp ogt", a, b)
         return f.select(f.binary("fcmp uno", a, a), a, f.select(wins, a, b))
-    if (name := _LIBRARY_NAMES.get(operation, operation)) in MATH_FUNCTIONS:
+    name = "fmod" if operation == "remainder" else operation.removeprefix(IN_LIBRARY)
+    if name in MATH_FUNCTIONS:
         return _call_library(f, name, *args)
     return f.binary(_INSTRUCTIONS[operation][0], a, b)
 
@@ -145,6 +146,8 @@ def cast(f: FunctionWriter, value: Value, source: str, target: str) -> Value:
         return f.convert(("sext" if sign == "s" else "zext") if widens else "trunc", value, element)
     if value.lanes > 1 and dtypes.itemsize(target) <= 2:
         return _saturate_narrow(f, value, target)
+    if value.lanes > 1 and target in dtypes.SIGNED:
+        return _saturate_signed(f, value, target)
     result = Value("", element, value.lanes)
     name = f"fpto{'s' if target in dtypes.SIGNED else 'u'}i.sat.{result.suffix}.{value.suffix}"
     return f.pure(f.call(name, type_of(element, value.lanes), value), element, value.lanes, value)
@@ -158,6 +161,17 @@ def _saturate_narrow(f: FunctionWriter, value: Value, target: str) -> Value:
     held = _on_floats(f, "minimum", _on_floats(f, "maximum", value, low), high)
     whole = f.convert("fptosi", f.select(f.binary("fcmp uno", held, held), zero, held), "i32")
     return f.convert("trunc", whole, register_type(target))
+
+
+def _saturate_signed(f: FunctionWriter, value: Value, target: str) -> Value:
+    """The greatest integer is no float, so what reaches the next one is chosen afterwards."""
+    (least, greatest), element = dtypes.limits(target), register_type(target)
+    low, high, zero = (
+        Value(f"0x{struct.pack('>d', x).hex()}", value.element) for x in (least, -least, 0)
+    )
+    held = f.select(f.binary("fcmp olt", value, high), value, zero)
+    whole = f.convert("fptosi", f.select(f.binary("fcmp ogt", held, low), held, low), element)
+    return f.select(f.binary("fcmp oge", value, high), integer(int(greatest), element), whole)
 
 
 def from_bits(f: FunctionWriter, bits: Value, dtype: str) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.kernels import maths
+from relayvm.compiler.kernels import elementary, maths
 from relayvm.compiler.kernels.llvm import arithmetic, dots, idioms
 from relayvm.compiler.kernels.llvm.arithmetic import bits_type, memory_type, operate, register_type
 from relayvm.compiler.kernels.llvm.indices import IndexRenderer
@@ -299,8 +299,8 @@ class _Renderer:
             return spelled
         if (plainer := meaning(node)) is not None:
             return self._scalar(plainer)
-        if node.operation in maths.INLINE_FLOAT32 and node.dtype != "float64":
-            return self._scalar(maths.INLINE_FLOAT32[node.operation](first.astype("float32")))
+        if (formula := elementary.formula(node)) is not None:
+            return self._scalar(formula)
         args = [self._scalar(arg) for arg in node.args]
         if node.operation == "select":
             return f.select(*args)
