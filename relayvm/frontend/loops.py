@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -35,21 +38,39 @@ class Iteration(NamedTuple):
 Body: TypeAlias = Callable[[Size, Sequence[Expr]], Iteration]
 Results: TypeAlias = tuple[list[Expr], list[Expr]]
 
-_COUNTERS: ContextVar[tuple[Size, ...]] = ContextVar("counters", default=())
+
+@dataclass
+class _Site:
+    """What earlier attempts at an outer loop's body found out about one loop, and those in it.
+
+    Without this, each level of nesting would double the attempts.
+    """
+
+    carried: Sequence[Type] = ()
+    inner: defaultdict[int, _Site] = field(default_factory=lambda: defaultdict(_Site))
+
+
+class _Open(NamedTuple):
+    counter: Size
+    sites: Iterator[_Site]  # For the loops that this attempt at its body will meet.
+
+
+_OPEN: ContextVar[tuple[_Open, ...]] = ContextVar("open loops", default=())
 
 
 def open_counters() -> tuple[Size, ...]:
     """The counters of the loops whose bodies are being built, outermost first."""
-    return _COUNTERS.get()
+    return tuple(each.counter for each in _OPEN.get())
 
 
-def _counting(body: Body) -> Body:
+def _counting(body: Body, site: _Site) -> Body:
     def counted(count: Size, state: Sequence[Expr]) -> Iteration:
-        outer = _COUNTERS.set((*open_counters(), count))
+        sites = (site.inner[number] for number in itertools.count())
+        outer = _OPEN.set((*_OPEN.get(), _Open(count, sites)))
         try:
             return body(count, state)
         finally:
-            _COUNTERS.reset(outer)
+            _OPEN.reset(outer)
 
     return counted
 
@@ -62,13 +83,14 @@ def loop(
     Returns the last state and the stacked rows. `body` adds its steps to `block`. It is called
     again, with wider types, whenever the state that it gives does not fit the state that it got.
     """
-    proceed, body = block.emit(proceed), _counting(body)
+    site = next(_OPEN.get()[-1].sites) if _OPEN.get() else _Site()
+    proceed, body = block.emit(proceed), _counting(body, site)
     if trip_count == 1 and _is_true(proceed):
         only = body(0, [block.hold(value) for value in state])
         return [block.hold(value) for value in only.state], _as_stacks(block, only.rows)
 
     start = Iteration(_settled(block, state, body), (), proceed)
-    if results := _repeat(block, 0, trip_count, start, body):
+    if results := _repeat(block, 0, trip_count, start, body, site):
         return results
 
     # Exporters start some values from a placeholder of another rank, so peel the first iteration.
@@ -77,7 +99,7 @@ def loop(
     )
     runs = logical_and(as_condition(1 if trip_count is None else trip_count > 0), proceed)
     first = body(0, [block.checked(value, runs, message) for value in start.state])
-    if results := _repeat(block, 1, trip_count, first, body):
+    if results := _repeat(block, 1, trip_count, first, body, site):
         return results
     raise UnsupportedError("a loop's state must keep its rank and dtype between iterations")
 
@@ -92,12 +114,14 @@ def _settled(block: Builder, state: Sequence[Expr], body: Body) -> list[Expr]:
 
 
 def _repeat(
-    block: Builder, done: int, trip_count: Size | None, start: Iteration, body: Body
+    block: Builder, done: int, trip_count: Size | None, start: Iteration, body: Body, site: _Site
 ) -> Results | None:
     """The iterations after the `done` that gave `start`, unless the state changes rank or dtype."""
     state = [block.emit(value) for value in start.state]
     proceed = block.emit(start.proceed)
     carried = [without_values(value.checked_type) for value in state]
+    if len(site.carried) == len(carried) and all(map(can_join, carried, site.carried)):
+        carried = list(map(_as_open_as, carried, site.carried))
     while True:
         function = _Function(block, carried)
         with block.nested([function.counter, *function.state]):
@@ -112,7 +136,7 @@ def _repeat(
                     iteration._replace(state=updated), can_stop=not _is_true(proceed)
                 )
                 break
-        carried = widened
+        carried = site.carried = widened
 
     function.define(trip_count)
     stacks = _as_stacks(block, start.rows) if done else function.empty_stacks()
@@ -122,6 +146,14 @@ def _repeat(
         length = sizes.maximum(trip_count, done)
         stacks = [block.emit(reshape(s, (length, *s.shape[1:]), allowzero=True)) for s in stacks]
     return last, stacks
+
+
+def _as_open_as(type_: Type, model: Type) -> Type:
+    if isinstance(type_, TensorType) and isinstance(model, TensorType):
+        pairs = zip(type_.shape, model.shape, strict=True)
+        return TensorType([None if known is None else size for size, known in pairs], type_.dtype)
+    parts = list(map(_as_open_as, type_.parts(), model.parts()))
+    return type_.with_parts(parts) if parts else type_
 
 
 class _Function:

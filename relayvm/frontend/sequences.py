@@ -14,12 +14,11 @@ from relayvm.frontend import library
 from relayvm.frontend.builder import Builder, Deferred, can_join
 from relayvm.frontend.library import SEQUENCE
 from relayvm.frontend.loops import Iteration, loop
-from relayvm.frontend.operands import take_one
 from relayvm.ir.expr import Call, Expr
 from relayvm.ir.relations import join
 from relayvm.ir.types import TensorType, Type, without_values
 from relayvm.ops.creation import from_sizes, zeros
-from relayvm.ops.vm.sequences import append
+from relayvm.ops.vm.sequences import extend
 from relayvm.sizes import Size
 
 
@@ -135,15 +134,11 @@ def erase(block: Builder, sequence: Expr, given: Size) -> Expr:
 def joined(
     block: Builder, count: Size, item: Callable[[Size], Expr], others: Sequence[Size], dtype: str
 ) -> Expr:
-    """Items joined along their first axis, slice by slice, since the VM appends one in place."""
+    """Items joined along their first axis."""
 
     def add_item(position: Size, state: Sequence[Expr]) -> Iteration:
         part = block.emit(item(position))
         part = block.expect(part, (part.shape[0], *others))
-
-        def add_slice(row: Size, whole: Sequence[Expr]) -> Iteration:
-            return Iteration([append(whole[0], take_one(part, row))])
-
-        return Iteration(loop(block, part.shape[0], state, add_slice)[0])
+        return Iteration([extend(state[0], part, state[0].shape[0])])
 
     return loop(block, count, [zeros((0, *others), dtype)], add_item)[0][0]

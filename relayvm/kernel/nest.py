@@ -30,6 +30,8 @@ from relayvm.kernel.scalar import (
 from relayvm.kernel.tensor import Index, Stored, Tensor
 from relayvm.sizes import Size, Symbol
 
+_MAX_UNROLLED = 9  # A 3 x 3 window.
+
 Statement: TypeAlias = "Assign | Define | Store | For | While | If | Prefetch | Intrinsic"
 Block: TypeAlias = "tuple[Statement, ...]"
 
@@ -283,6 +285,23 @@ class NestBuilder:
         A nest is written for the CPU. `pattern` says what it computes, for other devices.
         """
         return Filled(self, output, rows, pattern, self._bases.get(output))
+
+
+def unrolling(extent: Size) -> int:
+    return extent if isinstance(extent, int) and 0 < extent <= _MAX_UNROLLED else 1
+
+
+def vector_steps(
+    nest: NestBuilder, lane: Lane, start: Size, length: Size, *, is_unrolled: bool = False
+) -> Iterator[Size]:
+    """Yields a position twice: in a loop over whole vectors, and under a mask for what is left."""
+    whole = length // lane.width
+    if whole != 0:
+        with nest.loop(whole, unroll=unrolling(whole) if is_unrolled else 1) as step:
+            yield start + step * lane.width + lane
+    if length % lane.width != 0:
+        with nest.if_(lane < length % lane.width):
+            yield start + whole * lane.width + lane
 
 
 class Filled(Tensor):

@@ -16,6 +16,7 @@ from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Call, Expr
 from relayvm.ir.types import MAX_AXES
 from relayvm.kernel import scalar
+from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Scalar, as_index, flat_index, guard, select
 from relayvm.kernel.tensor import Index, Tensor, compute, unflatten
 from relayvm.ops.core.operator import Integers, Primitive, composite, op
@@ -271,6 +272,9 @@ def broadcast_to(data: Tensor, *, shape: Sequence[Size]) -> Tensor:
     return compute(shape, lambda i: data[broadcast_index(i, data.shape, shape)])
 
 
+_MAX_SEARCHED_SIZES = 16
+
+
 def concatenated(parts: Sequence[Tensor], axis: int) -> Tensor:
     shape = list(parts[0].shape)
     for part in parts:
@@ -294,7 +298,24 @@ def concatenated(parts: Sequence[Tensor], axis: int) -> Tensor:
 )
 def concatenate(data: Sequence[Tensor], *, axis: int = 0) -> Tensor:
     """The tensors joined along an axis."""
-    return concatenated(data, normalize_axis(axis, data[0].rank))
+    axis = normalize_axis(axis, data[0].rank)
+    whole = concatenated(data, axis)
+    is_wide = len(sizes.symbols(*(part.shape[axis] for part in data))) > _MAX_SEARCHED_SIZES
+    return _copied_in_turn(data, axis, whole.shape) if is_wide else whole
+
+
+def _copied_in_turn(parts: Sequence[Tensor], axis: int, shape: Sequence[Size]) -> Tensor:
+    """A search among the parts would spell out each one's start, as a sum of all before it."""
+    require(len({part.dtype for part in parts}) == 1, "needs parts of one dtype")
+    nest = NestBuilder()
+    result = nest.output(shape, parts[0].dtype)
+    task = nest.tasks(len(parts), sizes.product(shape) // len(parts) + 1)
+    start: Size = 0
+    for number, part in enumerate(parts):
+        with nest.if_(sizes.equal(task, number)), nest.loops(part.shape) as index:
+            nest.store(result, replaced(index, axis, start + index[axis]), part[index])
+        start = nest.define(start + part.shape[axis])
+    return nest.result(result)
 
 
 @op(

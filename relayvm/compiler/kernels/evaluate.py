@@ -9,7 +9,7 @@ from dataclasses import replace
 from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.space import Space, reductions_in, stride_of, volume
 from relayvm.kernel import traversal
-from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.nest import NestBuilder, unrolling, vector_steps
 from relayvm.kernel.scalar import (
     MUTABLE,
     Apply,
@@ -29,7 +29,6 @@ from relayvm.kernel.scalar import (
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
-_MAX_UNROLLED = 9  # A 3 x 3 window.
 _PART = 128  # Steps of a long sum.
 _CYCLES = {
     "divide": 4,
@@ -80,23 +79,6 @@ def vector_width(values: Sequence[Scalar], axis: Symbol, processor: Processor) -
     if isinstance(extent, int) and extent < width:
         return 1 if extent < 8 and extent != 4 else 1 << (extent.bit_length() - 1)
     return width
-
-
-def unrolling(extent: Size) -> int:
-    return extent if isinstance(extent, int) and 0 < extent <= _MAX_UNROLLED else 1
-
-
-def vector_steps(
-    nest: NestBuilder, lane: Lane, start: Size, length: Size, *, is_unrolled: bool = False
-) -> Iterator[Size]:
-    """Yields a position twice: in a loop over whole vectors, and under a mask for what is left."""
-    whole = length // lane.width
-    if whole != 0:
-        with nest.loop(whole, unroll=unrolling(whole) if is_unrolled else 1) as step:
-            yield start + step * lane.width + lane
-    if length % lane.width != 0:
-        with nest.if_(lane < length % lane.width):
-            yield start + whole * lane.width + lane
 
 
 class Evaluator:

@@ -18,10 +18,10 @@ from relayvm.compiler.kernels.cpu.prepared import GROUP, RoundedRows, group_size
 from relayvm.compiler.kernels.cpu.rows import Band, reduce_rows
 from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.tiles import Tiles
-from relayvm.compiler.kernels.evaluate import Evaluator, vector_steps
+from relayvm.compiler.kernels.evaluate import Evaluator
 from relayvm.kernel import traversal
 from relayvm.kernel.dots import DOT2_INT16
-from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.nest import NestBuilder, vector_steps
 from relayvm.kernel.scalar import Buffer, Reduce, Scalar, as_scalar, extent_of, flat_index, guard
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor

@@ -13,9 +13,9 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.patterns import Attention
 from relayvm.compiler.analysis.space import Space, direct_loads, stride_of
 from relayvm.compiler.kernels.cpu.tiles import Tiles
-from relayvm.compiler.kernels.evaluate import combine, vector_steps
+from relayvm.compiler.kernels.evaluate import combine
 from relayvm.kernel import traversal
-from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.nest import NestBuilder, vector_steps
 from relayvm.kernel.scalar import Buffer, Lane, Load, Reduce, Scalar, extent_of, guard
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.patterns import Contraction, stored_operand
 from relayvm.compiler.analysis.space import at_row, stride_of, volume
-from relayvm.compiler.kernels.evaluate import combine, contiguous_loads, vector_steps
+from relayvm.compiler.kernels.evaluate import combine, contiguous_loads
 from relayvm.kernel import traversal
-from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.nest import NestBuilder, vector_steps
 from relayvm.kernel.scalar import Lane, Load, Reduce, Scalar, extent_of
 from relayvm.sizes import Size
 from relayvm.target import Processor

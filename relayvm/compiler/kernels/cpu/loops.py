@@ -16,16 +16,9 @@ from relayvm.compiler.analysis.space import Space, reductions_in, values_of, vol
 from relayvm.compiler.kernels.cpu.rows import needed_next, reduce_rows
 from relayvm.compiler.kernels.cpu.stencils import NEIGHBOURS, is_stencil, side_by_side, written_out
 from relayvm.compiler.kernels.cpu.tasks import Tasks
-from relayvm.compiler.kernels.evaluate import (
-    Evaluator,
-    contiguous_loads,
-    cost_of,
-    unrolling,
-    vector_steps,
-    vector_width,
-)
+from relayvm.compiler.kernels.evaluate import Evaluator, contiguous_loads, cost_of, vector_width
 from relayvm.kernel import traversal
-from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.nest import NestBuilder, unrolling, vector_steps
 from relayvm.kernel.scalar import Apply, Choice, Guard, Lane, Scalar, extent_of, lane_of
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor

@@ -17,10 +17,10 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.patterns import Product
 from relayvm.compiler.analysis.space import merge_axes, volume
 from relayvm.compiler.kernels.cpu.tiles import MAX_HEIGHT, Ahead, Tiles
-from relayvm.compiler.kernels.evaluate import combine, vector_steps
+from relayvm.compiler.kernels.evaluate import combine
 from relayvm.kernel import idioms, shortcuts, traversal
 from relayvm.kernel.dots import DOT2_INT16
-from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.nest import NestBuilder, vector_steps
 from relayvm.kernel.scalar import (
     Buffer,
     Lane,

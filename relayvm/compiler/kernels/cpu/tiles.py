@@ -13,10 +13,10 @@ from typing import TypeAlias
 from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.patterns import Product
 from relayvm.compiler.analysis.space import Space, at_row, volume
-from relayvm.compiler.kernels.evaluate import Evaluator, combine, unrolling
+from relayvm.compiler.kernels.evaluate import Evaluator, combine
 from relayvm.kernel import idioms, traversal
 from relayvm.kernel.dots import DOT2_INT16, DOTS, Dot
-from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.nest import NestBuilder, unrolling
 from relayvm.kernel.scalar import (
     Apply,
     Buffer,
