@@ -3,7 +3,7 @@ import pytest
 
 import relayvm as relay
 from relayvm import analysis, transform
-from relayvm.compiler.passes import pipeline
+from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.target import parse_target
 from relayvm.ir.interpreter import Interpreter, interpret
 from tests.language import test_functions, test_references, test_sizes

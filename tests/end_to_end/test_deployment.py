@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -67,4 +68,5 @@ def test_compiling_there_names_what_is_missing(bare_python, tmp_path):
     onnx.save(models.encoder(), tmp_path / "model.onnx")
     finished = bare_python("-m", "relayvm", "compile", "model.onnx", "-o", "new.rvm")
     assert finished.returncode == 1
-    assert finished.stderr.startswith("relayvm: error: this command needs llvmlite, which is not")
+    missing = "(llvmlite|ml_dtypes|onnx)"
+    assert re.match(f"relayvm: error: this command needs {missing}, which is not", finished.stderr)

@@ -14,6 +14,7 @@ from relayvm.errors import ExecutionError, TypeCheckError, UnsupportedError
 from relayvm.ir.expr import Function, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.op import get_op
+from relayvm.ir.traversal import post_order
 from relayvm.ir.types import UNIT, TensorType, walk_type
 from tests.export.runtime import check, flat, nodes, runner
 from tests.frontend.oracle import onnxruntime
@@ -77,7 +78,8 @@ def refusal(call):
     function = call.function({})
     if function.body.checked_type == UNIT:
         return "needs an output"
-    return None if dtypes_of(function).isdisjoint(dtypes.NARROW) else "use a wider dtype"
+    used = {dtype for node in post_order(function) for dtype in dtypes_of(node)}
+    return None if used.isdisjoint(dtypes.NARROW) else "use a wider dtype"
 
 
 @pytest.mark.sample(120)

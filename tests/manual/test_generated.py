@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from relayvm.compiler.passes.precision import Format, Formats
 from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.target import parse_target
 from relayvm.serialize.opcodes import OPCODES
@@ -29,6 +30,7 @@ def test_the_lists_of_converters(frontend):
 
 
 def test_the_table_of_passes():
-    passes = {each.info.name: each.info.opt_level for each in pipeline(parse_target("llvm"))}
+    every = pipeline(parse_target("llvm"), Formats(Format(16)))
+    passes = {each.info.name: each.info.opt_level for each in every}
     rows = re.findall(r"^\| `(\w+)` \| (\d) \|", PAGES["architecture.md"].read_text(), re.MULTILINE)
     assert [(name, int(level)) for name, level in rows] == list(passes.items())

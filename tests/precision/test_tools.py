@@ -80,6 +80,7 @@ def test_recurrent_layers_run_rounded(kind, gates, batch, options):
     rounded = sum(kernel.flops for kernel in profile.kernels if kernel.format.startswith("int"))
     work = 2 * 2 * gates * 128 * x.size
     assert rounded >= work
-    assert {precision for precision, _ in bits(exe)} == {8 if is_bytes else 16}
+    # A budget may find that a layer bears bytes.
+    assert max(precision for precision, _ in bits(exe)) == (8 if is_bytes else 16)
     wanted = reference(model, {"x": x})[0].astype(np.float64)
     assert error(profile.result, wanted) < (2e-2 if is_bytes else 1e-3)

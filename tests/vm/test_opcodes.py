@@ -318,7 +318,9 @@ def test_own_copies_only_what_is_held_elsewhere():
         op("invoke_kernel", 0, 1, 1, 1, [0, 0, 0], [], []),
         op("ret", 0),
     ]
-    doubled = machine(program({"x": VECTOR}, VECTOR, code, kernels=["add"]), memory_limit=600_000)
+    doubled = machine(
+        program({"x": VECTOR}, VECTOR, code, kernels=["add"]), threads=1, memory_limit=600_000
+    )
     given = np.ones(100_000, "float32")
     assert (doubled.run(given).numpy() == 2).all() and (given == 1).all()
 

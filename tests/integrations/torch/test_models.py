@@ -38,7 +38,9 @@ def test_as_a_module(name):
 @torch.no_grad()
 def test_as_a_back_end(name, monkeypatch, caplog):
     builds, compile_module = [], segments.compile
-    monkeypatch.setattr(segments, "compile", lambda m: builds.append(m) or compile_module(m))
+    monkeypatch.setattr(
+        segments, "compile", lambda m, **bits: builds.append(m) or compile_module(m, **bits)
+    )
     torch.compiler.reset()
     module, feeds = MODELS[name](True)
     fast, counts = torch.compile(module, backend="relayvm", dynamic=True), set()
