@@ -47,6 +47,11 @@ def byte_pairs(a: Scalar, b: Scalar) -> Scalar:
     return Apply("byte_pairs", (a, b), "int32")
 
 
+def column(rows: Sequence[Scalar], number: int) -> Scalar:
+    """The vector of one lane of each of eight vectors of eight. It is only for a CPU."""
+    return Apply("column", (as_scalar(number, "int32"), *rows), rows[0].dtype)
+
+
 def table_entry(position: Scalar, table: Sequence[float]) -> Scalar:
     """One of 16 float32 values, chosen by the low four bits of an int32."""
     assert len(table) == 16

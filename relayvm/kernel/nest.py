@@ -30,6 +30,7 @@ from relayvm.kernel.scalar import (
 from relayvm.kernel.tensor import Index, Stored, Tensor
 from relayvm.sizes import Size, Symbol
 
+_LANES = 16
 _MAX_UNROLLED = 9  # A 3 x 3 window.
 
 Statement: TypeAlias = "Assign | Define | Store | For | While | If | Prefetch | Intrinsic"
@@ -237,6 +238,20 @@ class NestBuilder:
         with self.loop(shape[0]) as first, self.loops(shape[1:]) as rest:
             yield (first, *rest)
 
+    def vectors(self, shape: Sequence[Size]) -> Iterator[Index]:
+        """Like `loops`, for steps that are independent along the last axis, which goes in lanes."""
+        if not shape or sizes.prove(shape[-1] < _LANES):
+            with self.loops(shape) as index:
+                yield index
+            return
+        with self.loops(shape[:-1]) as outer:
+            whole, rest = shape[-1] // _LANES, shape[-1] % _LANES
+            with self.loop(whole) as step:
+                yield (*outer, step * _LANES + Lane(_LANES))
+            if rest != 0:
+                with self.loop(rest) as step:
+                    yield (*outer, whole * _LANES + step)
+
     @contextmanager
     def loops_over(self, axes: Sequence[Symbol]) -> Iterator[None]:
         """Visit each value of indices that already exist."""
@@ -302,6 +317,22 @@ def vector_steps(
     if length % lane.width != 0:
         with nest.if_(lane < length % lane.width):
             yield start + whole * lane.width + lane
+
+
+def overlapping_steps(nest: NestBuilder, lane: Lane, start: Size, length: Size) -> Iterator[Size]:
+    """Like `vector_steps`, for work that may be done twice. Storing under a mask can be slow.
+
+    So the last vector steps back over the one before it, unless there is none.
+    """
+    if length % lane.width == 0:
+        yield from vector_steps(nest, lane, start, length)
+        return
+    if (is_long := length >= lane.width) != 0:
+        with nest.if_(is_long), nest.loop(sizes.ceil_divide(length, lane.width)) as step:
+            yield nest.define(start + sizes.minimum(step * lane.width, length - lane.width)) + lane
+    if is_long != 1:
+        with nest.if_(1 - is_long), nest.if_(lane < length):
+            yield start + lane
 
 
 class Filled(Tensor):

@@ -395,7 +395,7 @@ def scatter_nd(data: Tensor, indices: Integers, updates: Tensor, *, mode: str = 
     with nest.loops(indices.shape[1:]) as outer:
         found = coordinates(indices, outer, data.shape[:count])
         target = tuple(nest.index(position) for position in found)
-        with nest.loops(data.shape[count:]) as inner:
+        for inner in nest.vectors(data.shape[count:]):
             combined = combine(result[target + inner], updates[outer + inner])
             nest.store(result, target + inner, combined)
     return nest.result(result)

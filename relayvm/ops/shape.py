@@ -312,8 +312,9 @@ def _copied_in_turn(parts: Sequence[Tensor], axis: int, shape: Sequence[Size]) -
     task = nest.tasks(len(parts), sizes.product(shape) // len(parts) + 1)
     start: Size = 0
     for number, part in enumerate(parts):
-        with nest.if_(sizes.equal(task, number)), nest.loops(part.shape) as index:
-            nest.store(result, replaced(index, axis, start + index[axis]), part[index])
+        with nest.if_(sizes.equal(task, number)):
+            for index in nest.vectors(part.shape):
+                nest.store(result, replaced(index, axis, start + index[axis]), part[index])
         start = nest.define(start + part.shape[axis])
     return nest.result(result)
 

@@ -206,7 +206,7 @@ def write_slice(
     walks, nest = _slice_walks(data, v, begin, end, strides), NestBuilder()
     require(data.dtype == v.dtype, f"cannot write {v.dtype} into {data.dtype}")
     result = nest.updated(data)
-    with nest.loops(v.shape) as index:
+    for index in nest.vectors(v.shape):
         places = [start + i * step for i, (start, step) in zip(index, walks, strict=True)]
         nest.store(result, places, v[index])
     return nest.result(result)

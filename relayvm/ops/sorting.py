@@ -14,7 +14,7 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Buffer, as_scalar, equal, select
+from relayvm.kernel.scalar import Buffer, Lane, Scalar, as_scalar, equal, select
 from relayvm.kernel.tensor import Tensor, unflatten
 from relayvm.ops.core.operator import composite, op
 from relayvm.ops.core.ranking import Ranking, sort_key
@@ -24,6 +24,8 @@ from relayvm.ops.core.shapes import Array, normalize_axis, replaced, require_pos
 from relayvm.ops.indexing import take
 from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size, Symbol
+
+_STRIDE = 16
 
 
 def _first_in_order(
@@ -47,10 +49,24 @@ def _first_in_order(
     best = Ranking(nest, room, data.dtype)
     seen = nest.variable(0)
     cutoff = nest.variable(sort_key(as_scalar(0, data.dtype)))
+
+    def key_at(position: Size) -> Scalar:
+        return sort_key(data[replaced(row, axis, position)], ascending=ascending)
+
+    def skip_losers(is_first_round: Scalar) -> None:
+        """Passes over whole vectors with no candidate, but never over the last element."""
+        goes_on = nest.variable(~is_first_round & equal(seen & _STRIDE - 1, 0))
+        with nest.while_(goes_on & (seen + _STRIDE < length)):
+            with nest.if_(key_at(nest.index(seen) + Lane(_STRIDE)) < cutoff):
+                nest.assign(goes_on, False)
+            nest.assign(seen, seen + goes_on.astype("int64") * _STRIDE)
+
     with nest.while_((seen < length) & (count > 0)):
         is_first_round = nest.let(best.count < 1)
         with nest.while_((seen < length) & (best.count < room)):
-            key = sort_key(data[replaced(row, axis, nest.index(seen))], ascending=ascending)
+            if axis == data.rank - 1 and not sizes.prove(length < 4 * _STRIDE):
+                skip_losers(is_first_round)
+            key = key_at(nest.index(seen))
             with nest.if_(is_first_round | (key < cutoff)):
                 best.append(key, seen)
             nest.assign(seen, seen + 1)

@@ -100,3 +100,27 @@ def convolve_without_added_axis(call: Call, block: BlockBuilder) -> Expr | None:
         call.shape,
         allowzero=True,
     )
+
+
+@rule(
+    witness="nn.max_pool2d(expand_dims(%x, axis=1), pool_size=[5, 6], "
+    "strides=[1, 2], padding=[2, 3])"
+)
+def pool_each_axis_in_turn(call: Call, block: BlockBuilder) -> Expr | None:
+    """The greatest in a large window is the greatest of those of its columns."""
+    if call.op is not MAX_POOLS[2] or call.attrs.out_layout not in ("", call.attrs.layout):
+        return None
+    attrs, result = call.attrs, call.args[0]
+    shape = per_axis(attrs.pool_size, 2, "pool_size")
+    if not all(sizes.prove(size >= 4) for size in shape):
+        return None
+    down, across = make_windows(shape, attrs.strides, attrs.dilation, attrs.padding)
+    for windows in ([down, Window(1, 1, 1, 0, 0)], [Window(1, 1, 1, 0, 0), across]):
+        own = {
+            "pool_size": [w.size for w in windows],
+            "strides": [w.stride for w in windows],
+            "dilation": [w.dilation for w in windows],
+            "padding": _padding(windows),
+        }
+        result = Call(call.op, [result], {**attrs, **own})
+    return result

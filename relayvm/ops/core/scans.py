@@ -47,10 +47,15 @@ def scan(
     task = nest.tasks(sizes.product(before), cost=4 * sizes.product(data.shape[axis:]))
     with nest.loops(after) as inner:
         nest.store(totals, inner, start)
-    with nest.loop(data.shape[axis]) as step, nest.loops(after) as inner:
-        index = (*unflatten(task, before), step, *inner)
-        old = nest.let(totals[inner])
-        new = nest.let(combine(old, data[index]))
-        nest.store(totals, inner, new)
-        nest.store(result, index, (old if exclusive else new).astype(result.dtype))
+    total = None if after else nest.variable(start, data.dtype)  # A lone one stays in a register.
+    with nest.loop(data.shape[axis]) as step:
+        for inner in nest.vectors(after):
+            index = (*unflatten(task, before), step, *inner)
+            old = nest.let(totals[inner] if total is None else total)
+            new = nest.let(combine(old, data[index]))
+            if total is None:
+                nest.store(totals, inner, new)
+            else:
+                nest.assign(total, new)
+            nest.store(result, index, (old if exclusive else new).astype(result.dtype))
     return nest.result(result, pattern=Scan(data, axis, combine, start, exclusive))

@@ -75,7 +75,7 @@ def log_softmax(data: Floats, *, axis: int = -1) -> Tensor:
 
     # The peak's own 1 is kept out of the sum, where it would swallow the loss of a sure answer.
     peaks = total(lambda x: scalar.equal(x, 0).astype(x.dtype))
-    others = total(lambda x: scalar.select(scalar.equal(x, 0), 0, scalar.exp(x)))
+    others = total(lambda x: scalar.select(scalar.equal(x, 0), 0, _decay(x)))
     return elementwise(
         lambda x, count, rest: x - scalar.apply("log1p", count - 1 + rest), shifted, peaks, others
     )

@@ -35,6 +35,16 @@ def fold_inside(position: Size, length: Size, mode: str) -> Size:
     return sizes.minimum(phase, period - phase - (mode == "symmetric"))
 
 
+def _fold_once(position: Size, length: Size, mode: str) -> Size:
+    """`fold_inside` with no division, for a position that is less than `length` outside."""
+    if mode == "edge":
+        return fold_inside(position, length, mode)
+    if mode == "wrap":
+        return position + length * (sizes.less(position, 0) + sizes.less(position, length) - 1)
+    gap = int(mode == "symmetric")
+    return sizes.minimum(sizes.maximum(position, -position - gap), 2 * length - 2 + gap - position)
+
+
 def _pad_reference(
     data: Array, pad_value: Array, pad_width: Sequence[Sequence[int]], pad_mode: Any
 ) -> Array:
@@ -86,13 +96,19 @@ def pad(
 
     def element(i: Index) -> Scalar:
         at = [position - start for position, start in zip(i, starts, strict=True)]
-        inside = is_inside(tuple(at), data.shape)
         if pad_mode == "constant":
-            return guard(inside, data[at], pad_value[()].astype(data.dtype))
-        folded = list(at)
+            return guard(
+                is_inside(tuple(at), data.shape), data[at], pad_value[()].astype(data.dtype)
+            )
+        folded, once = list(at), list(at)
         for axis in widened:
             folded[axis] = fold_inside(at[axis], data.shape[axis], pad_mode)
-        return guard(inside, data[at], data[folded])
+            once[axis] = _fold_once(at[axis], data.shape[axis], pad_mode)
+        # Only the last axis runs along vectors, so the others fold with no branch.
+        row = [*folded[:-1], at[-1]]
+        is_narrow = sizes.product(w < data.shape[axis] for axis in widened for w in pad_width[axis])
+        outside = guard(is_narrow, data[once], data[folded])
+        return guard(is_inside((at[-1],), data.shape[-1:]), data[row], outside) if at else data[at]
 
     return compute(shape, element)
 

@@ -135,7 +135,16 @@ def _avg_pool(count: int) -> Primitive:
 
         def element(i: Index) -> Scalar:
             each = zip(windows, i[2:], data.shape[2:], strict=True)
-            return total[i] / sizes.product(_covered(*axis, count_include_pad) for axis in each)
+            *others, last = (_covered(*axis, count_include_pad) for axis in each)
+            whole, part = (
+                as_scalar(sizes.product([*others, n]), total.dtype)
+                for n in (windows[-1].size, last)
+            )
+            if whole is part:
+                return total[i] / whole
+            # Counting lane by lane is slow, and needed only at the ends of a row.
+            ends = tuple(windows[-1].position(i[-1], k) for k in (0, windows[-1].size - 1))
+            return total[i] / guard(is_inside(ends, data.shape[-1:] * 2), whole, part)
 
         result = compute(total.shape, element)
         return relayout(result, first, attrs["out_layout"] or attrs["layout"])

@@ -106,7 +106,7 @@ class ContractionSchedule:
         if is_thin != 0:
             with nest.if_(is_thin):
                 if self._few:
-                    self._few.emit(self._task.span * blocking.thin_span, self._finish)
+                    self._few.emit(self._batch, self._task.span * blocking.thin_span, self._finish)
                 else:
                     self._thin(self._task.span * blocking.thin_span)
         if is_thin != 1:
@@ -220,7 +220,9 @@ class ContractionSchedule:
         """The right operand in a `panel` of the task, and the copy of its panels if that pays."""
         nest, tiles, product = self._nest, self._tiles, self._found.product
         if self._packed is None:
-            tiles.pack(copies := tiles.new_panels(1), 0, leftmost, self._batch)
+            tiles.pack(
+                copies := tiles.new_panels(1 - self._blocking.is_thin), 0, leftmost, self._batch
+            )
             return tiles.packed(copies, 0), copies
         if not decodes_once:
             return tiles.right(panel, self._batch), None
@@ -284,6 +286,7 @@ class ContractionSchedule:
         if self._packed is None and stride_of(matrix.offset, product.column) == 1:
             # Each step is a cache line of its own, and a tile gives its hint on one step in four.
             line = {product.column: panel * width, axes[0]: axes[0] + self._nest.define(tile % 4)}
+            line |= self._batch
             hint = Load(matrix.buffer, sizes.substitute(matrix.offset, line)), width // 4
             return [hint] if sizes.prove(self._depth <= _MAX_PREFETCHED_PAGES) else []
         at = self._batch | {product.column: panel * width} | dict.fromkeys(axes, 0)

@@ -16,14 +16,14 @@ from relayvm.compiler.kernels.evaluate import combine, contiguous_loads
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder, vector_steps
 from relayvm.kernel.scalar import Lane, Load, Reduce, Scalar, extent_of
-from relayvm.sizes import Size
+from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
 
 _MIN_SIDE = 32  # A smaller matrix is soon packed.
 _PART = 4096  # Of a long sum. Lanes or bands share it out, and parts are added up in float64.
 _COLUMNS, _ROWS = 4, 3  # The dot products that run together, which fill 16 registers.
 _BAND = 8
-_MAX_BAND_COLUMNS = 512
+_MAX_BAND_COLUMNS = 1024
 # With more rows, packing is faster. That pays later where it must also transpose the matrix.
 _MAX_ROWS_BY_DOTS, _MAX_ROWS_BY_BANDS = 48, 14
 
@@ -31,12 +31,13 @@ _MAX_ROWS_BY_DOTS, _MAX_ROWS_BY_BANDS = 48, 14
 def plain_matrix(found: Contraction) -> Load | None:
     """The right operand's load, if it is one large matrix of floats with a contiguous axis."""
     product, right = found.product, stored_operand(found.product.right)
-    if found.batch or len(product.total.axes) != 1 or product.total.dtype not in dtypes.FLOATS:
+    if len(product.total.axes) != 1 or product.total.dtype not in dtypes.FLOATS:
         return None
     (step,) = product.total.axes
-    sides = extent_of(step), extent_of(product.column)
-    is_large = all(isinstance(side, int) and side >= _MIN_SIDE for side in sides)
-    if not is_large or right is None:
+    depth, columns = extent_of(step), extent_of(product.column)
+    # A long, narrow matrix would be packed into many times its size.
+    is_short = sizes.prove(depth <= _PART) and (found.batch or sizes.prove(columns < _MIN_SIDE))
+    if is_short or sizes.prove(depth < _MIN_SIDE) or right is None:
         return None
     down, across = stride_of(right.offset, step), stride_of(right.offset, product.column)
     suits_dots = down == 1 and contiguous_loads([product.left], step)[1] == 0
@@ -57,15 +58,21 @@ class FewRows:
         self._vector = Lane(processor.vector_bytes // dtypes.itemsize(self._dtype))
         self._is_by_bands = stride_of(matrix.offset, product.column) == 1
         self.max_rows = _MAX_ROWS_BY_BANDS if self._is_by_bands else _MAX_ROWS_BY_DOTS
-        assert isinstance(self._columns, int)
         # Memory is read fastest in long runs. Two threads get as many of them each.
-        tasks = 2 * math.ceil(self._columns / (2 * _MAX_BAND_COLUMNS))
-        self.panels = math.ceil(self._columns / tasks / lane.width) if self._is_by_bands else 1
+        columns = self._columns if isinstance(self._columns, int) else 2 * _MAX_BAND_COLUMNS
+        tasks = 2 * math.ceil(columns / (2 * _MAX_BAND_COLUMNS))
+        self.panels = math.ceil(columns / tasks / lane.width) if self._is_by_bands else 1
         height = self._rows if isinstance(self._rows, int) else self.max_rows
         self._shape = [min(height, self.max_rows), self.panels * lane.width]
 
-    def emit(self, first_panel: Size, finish: Callable[[Scalar, Size, Size], None]) -> None:
+    def emit(
+        self,
+        batch: dict[Symbol, Size],
+        first_panel: Size,
+        finish: Callable[[Scalar, Size, Size], None],
+    ) -> None:
         """`finish` takes a sum, its row and its panel."""
+        self._batch = batch
         nest, lane, depth = self._nest, self._lane, extent_of(self._step)
         first = first_panel * lane.width
         count: Size = self._shape[1]
@@ -132,7 +139,10 @@ class FewRows:
     def _band(self, steps: list[Size], first: Size, count: Size) -> None:
         nest, lane = self._nest, self._lane
         # The rows share out the fetching of the next band, so that memory is busy all the time.
-        share = nest.define(sizes.ceil_divide(_BAND, sizes.maximum(self._rows, 1)))
+        # One row's loads are never far from the next, and hints would only hold them up.
+        share = nest.define(
+            sizes.ceil_divide(_BAND, sizes.maximum(self._rows, 1)) * (self._rows > 1)
+        )
         with nest.loop(self._rows) as row:
             lefts = [nest.let(self._left(row, step)) for step in steps]
             for place in vector_steps(nest, lane, 0, count):
@@ -147,14 +157,14 @@ class FewRows:
 
     def _left(self, row: Size, step: Size) -> Scalar:
         left = self._found.product.left
-        at = at_row(self._found.rows, row, left) | {self._step: step}
+        at = self._batch | at_row(self._found.rows, row, left) | {self._step: step}
         return traversal.substitute(left, at).astype(self._dtype)
 
     def _right(self, step: Size, column: Size) -> Scalar:
         product = self._found.product
-        at = {self._step: step, product.column: column}
+        at = self._batch | {self._step: step, product.column: column}
         return traversal.substitute(product.right, at).astype(self._dtype)
 
     def _prefetch(self, step: Size, column: Size, length: int = 1) -> None:
-        at = {self._step: step, self._found.product.column: column}
+        at = self._batch | {self._step: step, self._found.product.column: column}
         self._nest.prefetch(self._matrix.buffer, sizes.substitute(self._matrix.offset, at), length)

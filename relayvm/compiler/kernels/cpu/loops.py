@@ -13,12 +13,14 @@ from functools import partial
 
 from relayvm import sizes
 from relayvm.compiler.analysis.space import Space, reductions_in, values_of, volume
+from relayvm.compiler.kernels.cpu.interiors import interior
 from relayvm.compiler.kernels.cpu.rows import needed_next, reduce_rows
 from relayvm.compiler.kernels.cpu.stencils import NEIGHBOURS, is_stencil, side_by_side, written_out
 from relayvm.compiler.kernels.cpu.tasks import Tasks
+from relayvm.compiler.kernels.cpu.transposes import SIDE, TURNED_RUNS, turned_blocks, turned_loads
 from relayvm.compiler.kernels.evaluate import Evaluator, contiguous_loads, cost_of, vector_width
 from relayvm.kernel import traversal
-from relayvm.kernel.nest import NestBuilder, unrolling, vector_steps
+from relayvm.kernel.nest import NestBuilder, overlapping_steps, unrolling
 from relayvm.kernel.scalar import Apply, Choice, Guard, Lane, Scalar, extent_of, lane_of
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
@@ -27,6 +29,7 @@ from relayvm.target import Processor
 _TASK_SIZE = 8192
 # So many cache lines stay in the first-level cache until all their elements have been read.
 _TRANSPOSED_RUN = 32
+_COSTLY_PLACES, _SHARED_RUN = 12, 16
 _STENCIL_RUN = 16 * NEIGHBOURS  # The positions of a stencil in one task.
 # Roughly the instructions for each element of a row: in one pass along it, and to finish it.
 _PASS_COST, _FINISH_COST = 4, 12
@@ -50,6 +53,8 @@ class LoopSchedule:
         self._width = 1
         if self._vector_axis is not None:
             self._width = vector_width(space.values, self._vector_axis, processor)
+            if is_last_outer and _sums_columns(space, self._vector_axis):
+                self._width *= 4  # Each step down then reads whole cache lines, and several.
         row_cost = volume(inner) * (_PASS_COST * len(reductions) + _FINISH_COST)
         cost = row_cost if inner else cost_of(*space.values)
         is_map = len(outer) > 1 and self._vector_axis is outer[-1] and not inner
@@ -60,8 +65,15 @@ class LoopSchedule:
             self._width = min(self._width, processor.vector_bytes // 4)
 
         fixed = {} if self._stencil_axis is None else {self._stencil_axis: _STENCIL_RUN}
+        self._turned = [] if reductions or self._chosen else turned_loads(space)
         if not reductions and _transposes(space):
             fixed[space.axes[-1]] = _TRANSPOSED_RUN
+        if self._turned:
+            fixed = dict(zip(space.axes[-2:], TURNED_RUNS, strict=True))
+        shared = _sharing_axis(space) if is_map and not (reductions or self._chosen) else None
+        if shared is not None:
+            fixed[shared] = _SHARED_RUN
+            space = replace(space, axes=(*(x for x in space.axes if x is not shared), shared))
         lengths, cost = _task_lengths(outer, cost, self._width if is_last_outer else 1, fixed)
         self._space, self._lengths = space, {axis: lengths[axis] for axis in outer}
         counts = [
@@ -92,10 +104,18 @@ class LoopSchedule:
         values = evaluator.hoist(values, [*space.axes, *self._chosen])
         space = replace(space, axes=tuple(inner), values=values)
         start, length = self._ranges.get(axis, (0, extent_of(axis)))
+        if self._turned and len(inner) == 1:
+            across = self._ranges[inner[0]]
+            is_whole = (length >= SIDE) & (across[1] >= SIDE)
+            with nest.if_(is_whole):
+                for block in turned_blocks(nest, space, axis, (start, length), across):
+                    evaluator.store(block)
+            length = sizes.select(is_whole, 0, length)
         if axis is self._vector_axis and self._width > 1:
             with evaluator.in_vector():
-                for position in vector_steps(nest, Lane(self._width), start, length):
-                    self._loops(space.substitute({axis: position}, inner))
+                lane = Lane(self._width)
+                for position in overlapping_steps(nest, lane, start, length):
+                    self._vector(space.substitute({axis: position}, inner), lane)
             return
         if axis is self._stencil_axis:
             with nest.loop(length // NEIGHBOURS) as step:
@@ -104,6 +124,16 @@ class LoopSchedule:
         is_small = length == 1 or (not inner and sizes.prove(cost_of(*space.values) < 16))
         copies = unrolling(length) if is_small else 1
         with nest.loop(start + length, start=start, index=axis, unroll=copies):
+            self._loops(space)
+
+    def _vector(self, space: Space, lane: Lane) -> None:
+        nest = self._evaluator.nest
+        if space.axes or self._chosen or (found := interior(space, lane)) is None:
+            self._loops(space)
+            return
+        with nest.if_(found[0]):
+            self._loops(found[1])
+        with nest.else_():
             self._loops(space)
 
     def _store(self, space: Space) -> None:
@@ -131,11 +161,34 @@ class LoopSchedule:
 
 def _reads_best_along(space: Space, axis: Symbol) -> bool:
     for reduction in reductions_in(*space.values):
-        is_long = not sizes.prove(volume(reduction.axes) < 8)
-        scattered = min(contiguous_loads([reduction.body], own)[1] for own in reduction.axes)
-        if is_long and scattered < contiguous_loads([reduction.body], axis)[1]:
+        long = [own for own in reduction.axes if not sizes.prove(extent_of(own) < 8)]
+        scattered = [contiguous_loads([reduction.body], own)[1] for own in (*long, axis)]
+        if min(scattered) < scattered[-1]:
             return False
     return True
+
+
+def _sums_columns(space: Space, axis: Symbol) -> bool:
+    """Whether one cheap, long reduction reads a run along `axis` at each step."""
+    match reductions_in(*space.values):
+        case [total] if not sizes.prove(volume(total.axes) < 64):
+            is_wide = not sizes.prove(extent_of(axis) < 128)
+            is_cheap = sizes.prove(cost_of(total.body) <= 2) and sizes.prove(
+                cost_of(*(traversal.replace(x, {total: total.body}) for x in space.values)) < 16
+            )
+            return bool(is_wide and is_cheap) and contiguous_loads([total.body], axis) == (1, 0)
+    return False
+
+
+def _sharing_axis(space: Space) -> Symbol | None:
+    """An outer axis along which costly positions repeat, as when all channels are sampled alike."""
+    loads = traversal.loads(*space.values)
+    places = [each.value for load in loads for each in traversal.lookups(load.offset)]
+    if not sizes.prove(cost_of(*places) >= _COSTLY_PLACES):
+        return None
+    used = {symbol for place in places for symbol in place.symbols}
+    free = [axis for axis in space.axes[:-1] if axis not in used]
+    return free[-1] if free and space.axes[-1] in used else None
 
 
 def _transposes(space: Space) -> bool:

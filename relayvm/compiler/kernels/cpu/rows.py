@@ -85,4 +85,5 @@ def _shared_with_later_passes(
     # Storing half precision would round it, and the passes would no longer agree.
     made = {node for node in always if axis in node.symbols and node.dtype not in dtypes.HALVES}
     later = traversal.walk(*values, enter=lambda node: node is not reduction and node not in made)
-    return [node for node in later if node in made and sizes.prove(cost_of(node) >= _WORTH_KEEPING)]
+    shared = (node for node in later if node in made and node.dtype != "bool")
+    return [node for node in shared if sizes.prove(cost_of(node) >= _WORTH_KEEPING)]

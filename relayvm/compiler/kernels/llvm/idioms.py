@@ -8,7 +8,7 @@ from functools import partial
 from relayvm import dtypes
 from relayvm.compiler.kernels.llvm.arithmetic import bits_type, literal
 from relayvm.compiler.kernels.llvm.dots import byte_pairs
-from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer
+from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer, sequence
 from relayvm.kernel.scalar import Apply, Literal, Load, Scalar, Variable, lane_of
 from relayvm.target import Processor
 
@@ -30,6 +30,9 @@ def spell(
             return f.by_parts(width, partial(_vfmadd231ps, f), *f.align(*map(value_of, node.args)))
         case "byte_pairs" if is_vector and "avx2" in processor.features:
             return byte_pairs(f, *map(value_of, node.args))
+        case "column":
+            assert isinstance(first, Literal)
+            return _transposed(f, list(map(value_of, node.args[1:])))[first.value]
         case "add_pairs":
             a, b = (f.recut(x, "i16") for x in f.align(*map(value_of, node.args)))
             return f.recut(f.binary("add", a, b), "i32")
@@ -37,6 +40,24 @@ def spell(
             table = [literal(entry) for entry in node.args[1:] if isinstance(entry, Literal)]
             return f.by_parts(width, partial(_vpermps, f, table), value_of(first))
     return None
+
+
+def _transposed(f: FunctionWriter, rows: list[Value]) -> list[Value]:
+    """Eight vectors of eight, in the three rounds of shuffles that x86 has instructions for."""
+    rounds = (
+        (1, [0, 8, 1, 9, 4, 12, 5, 13], 2),
+        (2, [0, 1, 8, 9, 4, 5, 12, 13], 2),
+        (4, [0, 1, 2, 3, 8, 9, 10, 11], 4),
+    )
+    for distance, low, step in rounds:
+        mixed = list(rows)
+        for first in (n for n in range(8) if not n & distance):
+            a, b = rows[first], rows[first + distance]
+            for at, places in ((first, low), (first + distance, [x + step for x in low])):
+                text = f"shufflevector {a}, {b}, {sequence(places, 'i32')}"
+                mixed[at] = f.pure(text, a.element, 8, a, b)
+        rows = mixed
+    return [rows[n] for n in (0, 2, 1, 3, 4, 6, 5, 7)]
 
 
 def word_in_memory(node: Apply) -> Load | None:

@@ -77,6 +77,8 @@ class IndexRenderer:
         f, a, b = self._f, self.value(dividend), self.value(divisor)
         if isinstance(divisor, int) and divisor.bit_count() == 1:
             return f.binary("ashr", a, integer(divisor.bit_length() - 1))
+        if a.lanes > 1:
+            a = f.here(a)  # It goes lane by lane, so it must not rise out of a rare branch.
         if sizes.prove(dividend >= 0) and sizes.prove(divisor >= 0):
             return operate(f, "divide", "uint64", a, b)
         quotient = operate(f, "divide", "int64", a, b)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TypeGuard
+
 from relayvm import sizes
 from relayvm.compiler.kernels.llvm.indices import IndexRenderer
-from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer, type_of
+from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer, sequence, type_of
 from relayvm.kernel.scalar import Lane, lane_of
 from relayvm.sizes import Size
+
+
+def is_short_stride(stride: Size) -> TypeGuard[int]:
+    return stride in (2, 3, 4)
 
 
 class Memory:
@@ -40,6 +46,8 @@ class Memory:
             return self._load_run(start, lane)
         if sizes.bounds(stride) == (0, 1):
             return self._load_broadcast(stride, start, lane)
+        if is_short_stride(stride):
+            return self._load_every(stride, start, lane)
         if self._f.mask is not None:
             return self._gather(offset, lane)
         return self._f.pack(
@@ -50,16 +58,32 @@ class Memory:
         text = f"load {type_of(self._element, lanes)}, {pointer}, align 1"
         return self._f.emit(text, self._element, lanes)
 
-    def _load_run(self, start: Size, lane: Lane) -> Value:
-        f = self._f
-        if f.mask is None:
+    def _load_run(self, start: Size, lane: Lane, mask: Value | None = None) -> Value:
+        f, mask = self._f, mask or self._f.mask
+        if mask is None:
             return self._load_at(self.address(start), lane.width)
         return f.concatenate(
             [
-                self._masked_load("load", self.address(start + part[0]), f.shuffle(f.mask, part))
+                self._masked_load("load", self.address(start + part[0]), f.shuffle(mask, part))
                 for part in self._parts(lane)
             ]
         )
+
+    def _load_every(self, stride: int, start: Size, lane: Lane) -> Value:
+        """Whole vectors, and a shuffle. Nothing is read past the last element, or a hidden one."""
+        f, width = self._f, lane.width
+        wanted = range(0, stride * width, stride)
+        firsts = [min(n * width, wanted[-1] + 1 - width) for n in range(stride)]
+        runs = []
+        for first in firsts:
+            mask = None
+            if f.mask is not None:
+                places = range(first, first + width)
+                mask = f.shuffle(f.mask, [place // stride for place in places])
+                mask = f.binary("and", mask, sequence([int(x in wanted) for x in places], "i1"))
+            runs.append(self._load_run(start + first, lane, mask))
+        whole = f.concatenate([*runs, *runs[: stride % 2]])
+        return f.shuffle(whole, [x // width * width + x - firsts[x // width] for x in wanted])
 
     def _parts(self, lane: Lane) -> list[range]:
         """The lanes of each masked access.

@@ -7,7 +7,7 @@ from relayvm.compiler.kernels import elementary, maths
 from relayvm.compiler.kernels.llvm import arithmetic, dots, idioms
 from relayvm.compiler.kernels.llvm.arithmetic import bits_type, memory_type, operate, register_type
 from relayvm.compiler.kernels.llvm.indices import IndexRenderer
-from relayvm.compiler.kernels.llvm.memory import Memory
+from relayvm.compiler.kernels.llvm.memory import Memory, is_short_stride
 from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer
 from relayvm.compiler.kernels.rendered import RenderedKernel
 from relayvm.kernel import scalar
@@ -375,4 +375,6 @@ def _is_maskable(node: Scalar) -> bool:
     if not isinstance(node, Load) or lane is None or dtypes.itemsize(node.dtype) < 4:
         return False
     line = sizes.split_linear(node.offset, lane)
-    return line is not None and line[0] == 1 and not lookups(node.offset)
+    return (
+        line is not None and (line[0] == 1 or is_short_stride(line[0])) and not lookups(node.offset)
+    )
