@@ -7,16 +7,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from relayvm import dtypes
 from relayvm._text import quoted
 from relayvm.errors import InputError
 from relayvm.ir.adt import Clause, Constructor, Match, PatternConstructor, PatternVar, TypeData
 from relayvm.ir.blocks import BlockBuilder, split_block
-from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple, Var
+from relayvm.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.normal_form import to_normal_form
 from relayvm.ir.outputs import unnamed_output
 from relayvm.ir.relations import binds, require_fit
+from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.types import GlobalTypeVar, TensorType, TupleType, type_symbols
 from relayvm.ops.vm.stores import (
     CACHE,
@@ -42,14 +44,19 @@ def with_state(
     first values, and `new_state` takes the others by their names. With `is_cache`, a `precision` of
     16 or less keeps them in float16.
     """
+    if not isinstance(carried, Mapping):
+        raise InputError('carried maps inputs to outputs, such as {"past": "present"}')
     mod = infer_types(mod)
     name = CACHE if is_cache else "State"
     if name in mod.data_types or "initial_state" in mod:
         raise InputError(f"the module already has a type {name} or a function @initial_state")
-    step = StatefulStep(to_normal_form(mod["main"]), carried, name)
-    firsts = {key: Constant(np.array(value)) for key, value in (initial or {}).items()}
-    if unknown := firsts.keys() - carried.keys():
+    step = StatefulStep(_with_tuple(to_normal_form(mod["main"])), carried, name)
+    given = dict(initial or {})
+    if unknown := given.keys() - carried.keys():
         raise InputError(f"initial= has {quoted(sorted(unknown))}, which the state does not hold")
+    firsts = {
+        x.name_hint: _first(given[x.name_hint], x) for x in step.orders if x.name_hint in given
+    }
     params = {x: Var(x.name_hint, x.checked_type) for x in step.orders if x.name_hint not in firsts}
     values = [params.get(x) or firsts[x.name_hint] for x in step.orders]
     for old, value in zip(step.orders, values, strict=True):
@@ -62,8 +69,29 @@ def with_state(
     return result
 
 
+def _first(value: ArrayLike, param: Var) -> Constant:
+    """Python's own numbers take the input's dtype, if that is of their kind."""
+    array, dtype = np.array(value), dtypes.to_numpy(param.dtype)
+    is_loose = not hasattr(value, "dtype") and np.can_cast(array.dtype, dtype, "same_kind")
+    return Constant(np.array(value, dtype) if is_loose else array)
+
+
+def _with_tuple(function: Function) -> Function:
+    """The function, with each of its outputs named by a variable."""
+    writer = Rewriter()
+    with writer.scope():
+        params = list(map(writer.declare, function.params))
+        result = writer.steps(function.body)
+        if isinstance(type_ := result.checked_type, TupleType):
+            result = Tuple([TupleGetItem(result, at) for at in range(len(type_.fields))])
+        return Function(params, writer.block.finish(result), attrs=function.attrs)
+
+
 class StatefulStep:
-    """A function in A-normal form, with some inputs and outputs moved into a data value."""
+    """A function in A-normal form, with some inputs and outputs moved into a data value.
+
+    If it has several outputs, it must end by making their tuple.
+    """
 
     def __init__(self, step: Function, carried: Mapping[str, str], name: str) -> None:
         self._step, self._outputs = step, _outputs(step)
@@ -123,10 +151,7 @@ def _outputs(function: Function) -> dict[str, Expr]:
     bindings, result = split_block(function.body)
     values = [result]
     if isinstance(result.checked_type, TupleType):
-        whole = dict[Expr, Expr](bindings).get(result)
-        if not isinstance(whole, Tuple):
-            raise InputError("main must end by making a tuple of its outputs")
-        values = list(whole.fields)
+        values = list(dict[Expr, Expr](bindings)[result].children())
     names = function.attrs.get("output_names", ())
     if len(names) != len(values):
         names = map(unnamed_output, range(len(values)))

@@ -172,9 +172,7 @@ STEP = """def @main(%x: Tensor[(2, n), float32], %past: Tensor[(2, t), float32],
 
 @pytest.mark.parametrize("level", [0, 3])
 def test_a_step_that_takes_its_past_is_given_a_state(level):
-    module = with_state(
-        relayvm.parse(STEP), {"past": "present", "total": "sum"}, {"total": np.float32(0)}
-    )
+    module = with_state(relayvm.parse(STEP), {"past": "present", "total": "sum"}, {"total": 0})
     machine = vm.VirtualMachine(vm.compile(relayvm.parse(module.astext()), opt_level=level))
     data = np.random.default_rng(0).standard_normal((2, 12), "float32")
     state = machine.new_state(past=data[:, :3])

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils import _pytree as pytree
 
 from relayvm import sizes
@@ -31,6 +32,7 @@ from relayvm.ir.expr import Expr, Fatal, If, Tuple, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.outputs import unnamed_output
 from relayvm.ir.types import TensorType
+from relayvm.ops.shape import broadcast_to
 from relayvm.sizes import Size
 
 _TRAINING_NORM = "aten::_native_batch_norm_legit_functional"
@@ -65,9 +67,18 @@ def lowered(program: Any) -> Any:
         return program
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            return program.run_decompositions(decompositions())
-    except RuntimeError as error:
+            rules = decompositions() | {torch.ops.aten.copy.default: _plain_copy}
+            return program.run_decompositions(rules)
+    except Exception as error:  # PyTorch's own checks raise errors of many kinds.
         raise UnsupportedError(f"PyTorch cannot decompose the program: {error}") from error
+
+
+def _plain_copy(target: Any, source: Any, non_blocking: bool = False) -> Any:
+    """PyTorch puts the source of a buffer's last copy in its place, with no cast or broadcast."""
+    same_sizes = statically_known_true(sym_eq(source.shape, target.shape))
+    if same_sizes and source.dtype == target.dtype:
+        return NotImplemented
+    return torch.ops.aten.copy(target, source.to(target.dtype).expand_as(target))
 
 
 def convert_program(program: Any, shapes: Shapes | None) -> IRModule:
@@ -79,13 +90,19 @@ def convert_arms(arms: Sequence[Arm], shapes: Shapes | None = None) -> IRModule:
 
     The buffers that they change become a state.
     """
-    program = _checked(arms[0].program)
-    weights = {**program.constants, **program.state_dict}
-    firsts = {target: as_constant(weights[target]).data for target in _changed_buffers(program)}
+    programs = {0: _checked(arms[0].program)}
+    for number, arm in enumerate(arms[1:], 1):
+        with suppress(Error):  # An arm that does not convert fails only the runs that need it.
+            programs[number] = _checked(arm.program)
+    firsts = {
+        target: as_constant({**each.constants, **each.state_dict}[target]).data
+        for each in programs.values()
+        for target in _changed_buffers(each)
+    }
     buffers = {
         key: Var(f"self.{key}", TensorType(x.shape, x.dtype.name)) for key, x in firsts.items()
     }
-    module = _stateless(arms, program, shapes, buffers)
+    module = _stateless([(arms[n], each) for n, each in programs.items()], shapes, buffers)
     if not buffers:
         return module
     carried = {var.name_hint: _next_name(target) for target, var in buffers.items()}
@@ -97,15 +114,21 @@ def _changed_buffers(program: Any) -> list[str]:
     return [spec.target for spec in specs if spec.kind == OutputKind.BUFFER_MUTATION]
 
 
+def _written(buffer: Var, value: Expr) -> Expr:
+    """A program that came decomposed leaves a last cast and broadcast to the buffer's writer."""
+    value = as_tensor(value, buffer.dtype)
+    return value if value.shape == buffer.shape else broadcast_to(value, buffer.shape)
+
+
 def _next_name(buffer: str) -> str:
     return f"next self.{buffer}"
 
 
 def _stateless(
-    arms: Sequence[Arm], program: Any, shapes: Shapes | None, buffers: Mapping[str, Var]
+    arms: Sequence[tuple[Arm, Any]], shapes: Shapes | None, buffers: Mapping[str, Var]
 ) -> IRModule:
-    """`program` is the first arm, lowered. `main` takes the buffers last, and gives them first."""
-    first, *others = arms
+    """Each arm comes with its lowered program. `main` takes buffers last, and gives them first."""
+    (first, program), *others = arms
     own = own_inputs(program)
     given = given_shapes(shapes, [node.name for node in own if is_input(node.meta["val"])])
     signature, block = Signature(), Builder()
@@ -134,12 +157,13 @@ def _stateless(
                 values.append(buffers[spec.target])
             else:
                 values.append(constant(weights[spec.target]) if node.users else None)
-        if (changed := _changed_buffers(lowered)) != list(buffers):
-            raise UnsupportedError("the module changes other buffers at other sizes")
-        results = walk.run(block, lowered.graph_module, values)
-        names = [*map(_next_name, changed), *_output_names(lowered.call_spec.out_spec)]
-        named = zip(names, results, strict=True)
-        return {name: x for name, x in named if x is not None}
+        results = iter(walk.run(block, lowered.graph_module, values))
+        changed = dict(zip(_changed_buffers(lowered), results, strict=False))
+        following = {
+            _next_name(key): _written(x, changed.get(key, x)) for key, x in buffers.items()
+        }
+        named = zip(_output_names(lowered.call_spec.out_spec), results, strict=True)
+        return following | {name: x for name, x in named if x is not None}
 
     params = [*signature.params, *buffers.values()]
     assumed = " and ".join(first.paths[0]) if first.paths else ""
@@ -152,13 +176,12 @@ def _stateless(
         results = run(first, program)
         usual = block.finish(Tuple(_as_tensors(results)))
     rest: Expr = Fatal(message, usual.checked_type)
-    for arm in reversed(others):
-        # An arm that does not convert fails only the runs that need it.
+    for arm, own_program in reversed(others):
         with suppress(Error), block.nested():
             fits = takes_path(block, arm, inputs) * _has_fixed_sizes(arm.program, inputs)
             test = block.emit(as_condition(fits))
             with block.nested():
-                taken = block.finish(Tuple(_as_tensors(run(arm, _checked(arm.program)))))
+                taken = block.finish(Tuple(_as_tensors(run(arm, own_program))))
             rest = block.finish(If(test, taken, rest))
     chosen = If(block.emit(as_condition(takes_path(block, first, inputs))), usual, rest)
     return finish(block, params, dict(zip(results, block.fields(chosen), strict=True)))

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from relayvm import dtypes
-from relayvm.errors import UnsupportedError
+from relayvm.errors import InputError, UnsupportedError
 from relayvm.vm import Executable, VirtualMachine
 
 _DTYPES = {getattr(torch, name): dtypes.to_numpy(name) for name in ("bool", *dtypes.NUMBERS)}
@@ -45,6 +45,8 @@ class StatefulRunner(Runner):
         self._state, self._is_used = self._machine.new_state(), False
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        if self._state.is_lost:
+            raise InputError("the module's buffers were lost when a call failed; call its reset()")
         self._is_used = True
         return _as_tensors(self._state.run(*map(shareable, inputs)))
 

@@ -11,6 +11,8 @@ WRITES = {
     "index": lambda cache, places, x: cache.__setitem__((slice(None), places), x),
     "index_copy": lambda cache, places, x: cache.index_copy_(1, places, x),
     "slice": lambda cache, places, x: cache[:, 3].add_(x[:, 0]),
+    "broadcast": lambda cache, places, x: cache.copy_(x[:1, :1].double()),
+    "at one size": lambda cache, places, x: x.shape[1] == 1 and cache[:, 2].add_(x[:, 0]),
 }
 
 
@@ -31,7 +33,8 @@ class Cached(torch.nn.Module):
 def test_a_cache_in_buffers_changes_as_in_eager(write):
     module, steps = Cached(WRITES[write]), [torch.randn(2, n, 4) for n in (3, 1, 2)]
     compiled = relayvm.torch.compile(module, steps[:1])
-    assert module.length == 0 and " own " in compiled.executable.bytecode
+    assert module.length == 0
+    assert " own " in compiled.executable.bytecode or write in ("broadcast", "at one size")
     twin, wanted = copy.deepcopy(compiled), [module(x) for x in steps]
     torch.testing.assert_close([compiled(x) for x in steps], wanted)
     with pytest.raises(relayvm.UnsupportedError, match="reset it"):
