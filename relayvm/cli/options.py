@@ -65,6 +65,11 @@ def open_function(args: Namespace) -> tuple[vm.VirtualMachine, Entry]:
         raise InputError(
             f'{args.file} has no function "{name}"; --function takes {quoted(entries)}'
         )
+    kept = entries["initial_state"].result if "initial_state" in entries else None
+    if any(type_ == kept for _, type_ in entries[name].inputs):
+        raise InputError(
+            f"{name} takes a state, which only Python, C and Rust can hold; see new_state"
+        )
     return vm.VirtualMachine(exe, threads=args.threads, timeout=args.timeout), entries[name]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Integral, Real
@@ -68,7 +69,9 @@ class Generator:
                 "the executable does not generate; compile it from relayvm.import_generator, "
                 "or with `relayvm compile --task generate`"
             )
-        context, vocabulary, stop, start = (x.numpy() for x in machine.invoke("limits"))
+        context, vocabulary, stop, start, self._can_pad = (
+            x.numpy() for x in machine.invoke("limits")
+        )
         self.context, self.vocabulary = int(context), int(vocabulary)
         self.stop: tuple[int, ...] = tuple(stop.tolist())
         self._start, self._sources = start, self._entries["initial_state"].inputs
@@ -99,7 +102,21 @@ class Generator:
         sequences = [prefix if self.has_encoder else self._checked(each) for each in prompts]
         if not (count and sequences):
             return [[] for _ in sequences]
-        state = self._encode(prompts) if self.has_encoder else self._machine.new_state()
+        if self.has_encoder:
+            return self._together(self._encode(prompts), sequences, count, sampling)
+        batches = defaultdict[int, list[int]](list)
+        for number, sequence in enumerate(sequences):
+            batches[0 if self._can_pad else len(sequence)].append(number)
+        answers: dict[int, list[int]] = {}
+        for numbers in batches.values():
+            batch = [sequences[number] for number in numbers]
+            found = self._together(self._machine.new_state(), batch, count, sampling)
+            answers.update(zip(numbers, found, strict=True))
+        return [answers[number] for number in range(len(sequences))]
+
+    def _together(
+        self, state: State, sequences: Sequence[Tokens], count: int, sampling: _Sampling
+    ) -> list[list[int]]:
         pads = max(map(len, sequences)) - np.array(list(map(len, sequences)), np.int64)
         ids = np.stack([np.pad(x, (n, 0), "edge") for x, n in zip(sequences, pads, strict=True)])
         found = state.invoke("generate", 0, ids, pads, count, *sampling).numpy()

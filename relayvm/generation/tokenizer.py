@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import os
 import re
 import secrets
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
+from numbers import Integral
 from typing import Any, NoReturn
 
 from relayvm.errors import InputError, UnsupportedError
@@ -28,10 +31,11 @@ class Tokenizer:
 
     def __init__(self, packed: bytes) -> None:
         self._settings = json.loads(zlib.decompress(packed))
-        self._tokenizer = tokenizers.Tokenizer.from_str(self._settings["tokenizer"])
+        description = json.loads(self._settings["tokenizer"])
+        self._marks = _Marks(description)
+        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(description))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._tokenizer.encode_special_tokens = True
 
     @property
     def has_chat_template(self) -> bool:
@@ -45,7 +49,7 @@ class Tokenizer:
         """The prompt for the next answer. Each message has a `role` and a `content`."""
         if not self.has_chat_template:
             raise UnsupportedError("the model has no chat template; use encode")
-        if isinstance(messages, str) or not all(isinstance(x, Mapping) for x in messages):
+        if not (isinstance(messages, Sequence) and all(isinstance(x, Mapping) for x in messages)):
             raise InputError('messages are a list such as [{"role": "user", "content": "Hello"}]')
         marks = self._marks
         given = marks.hidden({"add_generation_prompt": True, **variables, "messages": messages})
@@ -53,16 +57,26 @@ class Tokenizer:
             text = self._template.render(self._settings["special_tokens"] | given)
         except (TemplateError, TypeError) as error:
             raise InputError(f"the chat template cannot take these messages: {error}") from error
-        return marks.encode(text)
+        return list(self._tokenizer.encode(marks.resolved(text), add_special_tokens=False).ids)
 
     def decode(self, tokens: Iterable[int]) -> str:
-        """The text, without special tokens."""
-        return str(self._tokenizer.decode(list(tokens)))
+        """The text, without special tokens, or ids that only pad the model's vocabulary."""
+        ids = list(tokens)
+        if not all(isinstance(token, Integral) and 0 <= token < 2**31 for token in ids):
+            raise InputError("token ids are integers that are not negative")
+        return str(self._tokenizer.decode(ids))
 
     def decode_stream(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """Yields text as soon as its characters are whole. It continues that of `after`."""
-        stream = tokenizers.decoders.DecodeStream(list(after), skip_special_tokens=True)
-        return filter(None, (stream.step(self._tokenizer, token) for token in tokens))
+        # A token's text depends on the one before it, so each is decoded after some that are shown.
+        shown, pending = list(after), list[int]()
+        for token in itertools.chain(tokens, [None]):
+            pending += [] if token is None else [token]
+            before, text = self.decode(shown), self.decode(shown + pending)
+            piece = text[len(os.path.commonprefix([before, text])) :]  # noqa: RUF071
+            if piece and (token is None or not piece.endswith("\N{REPLACEMENT CHARACTER}")):
+                shown, pending = pending, []
+                yield piece
 
     @cached_property
     def _template(self) -> Template:
@@ -80,55 +94,44 @@ class Tokenizer:
         )
         return sandbox.from_string(source)
 
-    @cached_property
-    def _marks(self) -> _Marks:
-        return _Marks(self._settings["tokenizer"])
-
 
 class _Marks:
-    """Tells a template's special tokens from the same characters in a message.
+    """Tells a template's special tokens from the same characters in a caller's text.
 
-    Those in messages are broken by a mark while the template runs. The rest then become aliases,
-    which are the only way to a special token for this copy of the tokenizer.
+    The tokenizer knows them only by secret aliases. Those in messages are broken by a mark while
+    the template runs, and the rest are then replaced by their aliases.
     """
 
-    def __init__(self, description: str) -> None:
-        self._tokenizer = tokenizer = tokenizers.Tokenizer.from_str(description)
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        tokenizer.encode_special_tokens = True
-        special = {n: x for n, x in tokenizer.get_added_tokens_decoder().items() if x.special}
+    def __init__(self, description: dict[str, Any]) -> None:
+        """Renames the special tokens in the tokenizer's description."""
+        special = [token for token in description["added_tokens"] if token["special"]]
         self._mark, secret = secrets.token_hex(16), secrets.token_hex(16)
-        self._aliases = {token.content: f"<{secret}{n}>" for n, token in special.items()}
-        tokenizer.add_tokens(
-            [
-                tokenizers.AddedToken(
-                    self._aliases[x.content],
-                    lstrip=x.lstrip,
-                    rstrip=x.rstrip,
-                    normalized=x.normalized,
-                )
-                for x in special.values()
-            ]
-        )
-        self._real = {
-            tokenizer.token_to_id(self._aliases[x.content]): n for n, x in special.items()
-        }
-        longest_first = sorted(self._aliases, key=len, reverse=True)
+        self._aliases = aliases = {x["content"]: f"<{secret}{x['id']}>" for x in special}
+        for token in special:
+            token |= {"content": aliases[token["content"]], "normalized": False}
+        model = description["model"]
+        if isinstance(words := model["vocab"], dict):
+            model["vocab"] = {aliases.get(word, word): number for word, number in words.items()}
+        else:
+            model["vocab"] = [[aliases.get(word, word), score] for word, score in words]
+        if model.get("unk_token") in aliases:
+            model["unk_token"] = aliases[model["unk_token"]]
+        longest_first = sorted(aliases, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._starts = re.compile(f"(?={self._pattern.pattern})(.)", re.DOTALL)
+        self._beginnings = tuple({word[:end] for word in aliases for end in range(1, len(word))})
 
     def hidden(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._starts.sub(lambda first: first[1] + self._mark, _checked(value))
+            text = self._starts.sub(lambda first: first[1] + self._mark, _checked(value))
+            return text + self._mark * text.endswith(self._beginnings)  # The next could finish it.
         if isinstance(value, Mapping):
             return {self.hidden(key): self.hidden(item) for key, item in value.items()}
         return list(map(self.hidden, value)) if isinstance(value, list | tuple) else value
 
-    def encode(self, rendered: str) -> list[int]:
+    def resolved(self, rendered: str) -> str:
         text = self._pattern.sub(lambda found: self._aliases[found[0]], rendered)
-        found = self._tokenizer.encode(text.replace(self._mark, ""), add_special_tokens=False)
-        return [self._real.get(token, token) for token in found.ids]
+        return text.replace(self._mark, "")
 
 
 def _checked(text: object) -> str:

@@ -27,14 +27,18 @@ _BOTH |= {
     for side in ("encoder", "decoder")
     for key, value in {"layers": 1, "attention_heads": 4, "ffn_dim": 64}.items()
 }
+_FACTORS = {"short_factor": [1.5] * 8, "long_factor": [4.0] * 8}
+_LONG_ROPE = {"original_max_position_embeddings": 300}
+_LONG_ROPE |= {"rope_parameters": {"rope_type": "longrope", "rope_theta": 1e4, **_FACTORS}}
 _T5 = {"d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2, "num_heads": 4}
 FAMILIES = {
     "llama": _GROUPED,
     "qwen3": _GROUPED | {"head_dim": 16},
     "gemma2": _GROUPED | _SLIDING | {"head_dim": 16, "num_key_value_heads": 1},
-    "phi3": _GROUPED,
+    "phi3": _GROUPED | _LONG_ROPE,
     "gpt2": _DECODER,
-    "gpt_neox": _DECODER,
+    "mixtral": _GROUPED | {"num_hidden_layers": 1, "num_local_experts": 4},
+    "roberta": _DECODER | {"num_hidden_layers": 1, "is_decoder": True},  # It cannot take pads.
     "t5": _TOKENS | _T5 | {"decoder_start_token_id": 0, "initializer_factor": 2.0},
     "bart": _BOTH | {"forced_eos_token_id": None},
     "whisper": _BOTH

@@ -74,15 +74,38 @@ def test_a_users_text_never_becomes_a_special_token(generator):
     assert text in ours.decode(tokens) and min(ours.encode(text)) >= len(SPECIAL)
 
 
+def packed(inner, template=""):
+    settings = {"tokenizer": inner.to_str(), "special_tokens": {}, "chat_template": template}
+    return Tokenizer(zlib.compress(json.dumps(settings).encode()))
+
+
+def test_nor_does_it_through_the_vocabulary_or_in_parts():
+    pieces = ["<unk>", "</s>", *"</s>ab"]
+    inner = tokenizers.Tokenizer(tokenizers.models.Unigram([(x, -1.0) for x in pieces], 0))
+    inner.add_special_tokens(pieces[:2])
+    ours = packed(inner, "{% for each in messages %}{{ each.content }}{% endfor %}</s>")
+    assert ours.encode("a</s>?") == [6, 2, 3, 4, 5, 0]
+    assert ours.encode_chat(chat("a</") + chat("s>")) == [6, 2, 3, 4, 5, 1]
+
+
+def test_a_stream_loses_no_text_among_broken_bytes():
+    words = ["a", "b", "<0x0A>", "<0xC3>", "<0xA9>"]
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE({x: n for n, x in enumerate(words)}, []))
+    inner.decoder = tokenizers.decoders.ByteFallback()
+    ours = packed(inner)
+    assert list(ours.decode_stream([0, 3, 4, 1, 3])) == ["a", "é", "b", "\ufffd"]
+    assert list(ours.decode_stream([4, 1], after=[0, 3])) == ["é", "b"]
+    assert "".join(ours.decode_stream([0, 2, 3, 1])).endswith("\ufffdb")
+
+
 def test_a_template_is_shut_in_and_may_refuse(generator, theirs):
     with pytest.raises(relayvm.InputError, match="no tools"):
         generator.tokenizer.encode_chat([{"role": "tool", "content": ""}])
     with pytest.raises(relayvm.InputError, match="not valid Unicode"):
         generator.tokenizer.encode_chat(chat("\udcff"))
-    settings = {"tokenizer": theirs.backend_tokenizer.to_str(), "special_tokens": {}}
-    settings["chat_template"] = "{{ messages.__class__.__base__.__subclasses__() }}"
+    prying = packed(theirs.backend_tokenizer, "{{ messages.__class__.__base__.__subclasses__() }}")
     with pytest.raises(relayvm.InputError, match="unsafe"):
-        Tokenizer(zlib.compress(json.dumps(settings).encode())).encode_chat(chat(""))
+        prying.encode_chat(chat(""))
 
 
 def test_the_command_streams_an_answer(file, generator, capsys, monkeypatch):

@@ -36,13 +36,15 @@ class Decoder:
     """`step`'s `main` takes `input_ids`, `pads`, `kept` and the cache, and gives logits first.
 
     `kept` lists the positions that need logits. `growing` and `fixed` map the inputs of the cache
-    to their outputs. `encoder` gives the fixed ones, in order.
+    to their outputs. `encoder` gives the fixed ones, in order. Without `can_pad`, the step
+    would count pads as positions.
     """
 
     step: IRModule
     growing: Mapping[str, str]
     fixed: Mapping[str, str]
     encoder: Function | None = None
+    can_pad: bool = True
 
 
 def generation_program(decoder: Decoder, settings: Settings) -> IRModule:
@@ -58,14 +60,15 @@ def generation_program(decoder: Decoder, settings: Settings) -> IRModule:
     vocabulary = step.body.checked_type.parts()[1].shape[-1]  # type: ignore[attr-defined]
     if not isinstance(vocabulary, int):
         raise UnsupportedError("cannot generate from this model: its vocabulary has no fixed size")
-    limits = settings.context, vocabulary, settings.stop, settings.start
+    limits = settings.context, vocabulary, settings.stop, settings.start, decoder.can_pad
     own = {
         "step": step,
         "rewind": _rewind(cache, growing),
         "initial_state": _initial_state(cache, growing, decoder.encoder),
         "allowed": _allowed(settings.forbidden(vocabulary), vocabulary),
         "limits": _constants(
-            ("context", "vocabulary", "stop", "start"), [np.array(x, np.int64) for x in limits]
+            ("context", "vocabulary", "stop", "start", "can_pad"),
+            [np.array(x, np.int64) for x in limits],
         ),
     }
     if settings.tokenizer:

@@ -10,7 +10,8 @@ import numpy as np
 
 from relayvm.errors import UnsupportedError
 
-_CONTEXT_KEYS = "max_target_positions", "max_position_embeddings", "n_positions", "context_length"
+_CONTEXT_KEYS = ["max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len"]
+_CONTEXT_KEYS += ["context_length"]
 _NO_LIMIT = 2**31 - 1
 
 
@@ -23,6 +24,10 @@ class Settings:
 
     @property
     def context(self) -> int:
+        """Past its original length, LongRoPE would turn the keys of a cache anew."""
+        rotation = self.config.get("rope_parameters") or {}
+        if rotation.get("rope_type") == "longrope":
+            return int(rotation["original_max_position_embeddings"])
         return next((self.config[key] for key in _CONTEXT_KEYS if self.config.get(key)), _NO_LIMIT)
 
     @property

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+from transformers.modeling_outputs import BaseModelOutput
 
 from relayvm._files import note_source
 from relayvm.errors import InputError, UnsupportedError
@@ -57,16 +58,27 @@ def _load(name: str) -> Any:
 
 @contextmanager
 def _for_export(model: Any) -> Iterator[None]:
-    """Plain attention is the kind that every model has. The caller's model is left as it was."""
-    training = [part for part in model.modules() if part.training]
-    attention = model.config._attn_implementation
-    model.eval().set_attn_implementation("eager")
-    try:
+    """In the plain ways that every model has. The caller's model is left as it was."""
+    with ExitStack() as undo:
+        for part in model.modules():
+            undo.callback(setattr, part, "training", part.training)
+        undo.callback(model.set_attn_implementation, model.config._attn_implementation)
+        model.eval().set_attn_implementation("eager")
+        if model._can_set_experts_implementation():
+            undo.callback(model.set_experts_implementation, model.get_experts_implementation())
+            model.set_experts_implementation("batched_mm")
         yield
-    finally:
-        model.set_attn_implementation(attention)
-        for part in training:
-            part.training = True
+
+
+@contextmanager
+def _with_fixed_rotation(model: Any) -> Iterator[None]:
+    """Some rotations change for sequences that are longer than the context that we allow."""
+    with ExitStack() as undo:
+        for part in model.modules():
+            if (kind := getattr(part, "rope_type", None)) in ("dynamic", "longrope"):
+                undo.callback(setattr, part, "rope_type", kind)
+                part.rope_type = "default"
+        yield
 
 
 class _Layer(DynamicLayer):  # type: ignore[misc]
@@ -130,25 +142,41 @@ def _first_cache(model: Any, source: Any, source_mask: Any = None) -> Any:
     return model(**inputs).get("cache")
 
 
+def _padded_inputs(input_ids: Any, pads: Any, past: Any) -> dict[str, Any]:
+    places = torch.arange(past + input_ids.shape[1]) - pads[:, None]
+    positions = (torch.arange(input_ids.shape[1]) + past - pads[:, None]).clamp(min=0)
+    return {"input_ids": input_ids, "attention_mask": places >= 0, "position_ids": positions}
+
+
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def _can_pad(model: Any) -> bool:
+    """Some models ignore the positions that they are given, or count their own from elsewhere."""
+    ids = torch.arange(3, 3 + _PAST + _LENGTH)[None] % model.get_input_embeddings().num_embeddings
+    alone = model(ids[:, _PAST:]).logits
+    padded = model(**_padded_inputs(ids, torch.tensor([_PAST]), 0)).logits[:, _PAST:]
+    noise = max(8 * torch.finfo(model.dtype).eps, 1e-4)
+    return bool((padded - alone).norm() <= noise * alone.norm())
+
+
 class _Step(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: Any, windows: Sequence[int | None], encoded: Any) -> None:
         """`encoded` is an example of the encoder's result, of which a step needs only the sizes."""
         super().__init__()
         self.model, self._windows = model, windows
+        self.can_pad = encoded is None and _can_pad(model)
         self._width = None if encoded is None else encoded.shape[-1]
 
     def forward(self, input_ids: Any, pads: Any, kept: Any, past: Any, fixed: Any) -> Any:
         cache = own = _cache_of(past, self._windows)
         if self._width is None:
-            places = torch.arange(past[0].shape[-2] + input_ids.shape[1]) - pads[:, None]
-            positions = torch.arange(input_ids.shape[1]) + past[0].shape[-2] - pads[:, None]
-            inputs = {"input_ids": input_ids, "attention_mask": places >= 0}
-            inputs["position_ids"] = positions.clamp(min=0)
+            inputs = _padded_inputs(input_ids, pads, past[0].shape[-2])
+            if not self.can_pad:
+                del inputs["position_ids"]
         else:
             masks, crossing = fixed[: len(fixed) % 2], fixed[len(fixed) % 2 :]
             cache = transformers.EncoderDecoderCache(own, _cache_of(crossing, self._windows))
             batch, _, length, _ = crossing[0].shape
-            encoded = (crossing[0].new_zeros((batch, length, self._width)),)
+            encoded = BaseModelOutput(crossing[0].new_zeros((batch, length, self._width)))
             inputs = {"decoder_input_ids": input_ids, "encoder_outputs": encoded}
             inputs["attention_mask"] = masks[0] if masks else None
 
@@ -189,14 +217,19 @@ def _export(model: Any) -> Decoder:
         *((x, free if x.dim() == 2 else crossing) for x in fixed),
     ]
     windows = [getattr(layer, "sliding_window", None) for layer in own.layers]
-    step = _converted(_Step(model, windows, encoded), inputs, len(past))
+    module = _Step(model, windows, encoded)
+    with _with_fixed_rotation(model):
+        step = _converted(module, inputs, len(past))
+    if "initial_state" in step:
+        raise UnsupportedError("cannot generate from a model that changes its own buffers")
     main = step["main"]
     names = [param.name_hint for param in main.params[3:]]
     carried = list(zip(names, main.attrs["output_names"][1:], strict=True))
     encoder = None
     if has_encoder:
         encoder = _converted(_Encoder(model), [(x, free) for x in source])["main"]
-    return Decoder(step, dict(carried[: len(past)]), dict(carried[len(past) :]), encoder)
+    growing, kept = dict(carried[: len(past)]), dict(carried[len(past) :])
+    return Decoder(step, growing, kept, encoder, module.can_pad)
 
 
 def _features(model: Any) -> Any:
