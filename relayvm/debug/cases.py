@@ -106,7 +106,7 @@ def search(
             raise _Found(finding)
 
     try:
-        outcome(Interpreter(graph.module, watch=watch).invoke, function, inputs)
+        outcome(Interpreter(graph.module, watch=watch, keep_values=True).invoke, function, inputs)
     except _Found as found:
         return found.finding
     return None

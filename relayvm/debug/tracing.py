@@ -181,13 +181,13 @@ def trace(
         if step.block.result is step and step.block.function and not step.block.is_group:
             value = rounded(value, var.checked_type)  # A half-precision result may overflow here.
         tally = tallies.get(step) or tallies.setdefault(step, _Tally())
-        record = tally.last = Record(found, step, tally.visits, value, place.call)
+        record = Record(found, step, tally.visits, value, place.call)
         tally.visits += 1
         tensors = list(tensors_in(value))
         for tensor in tensors:
             tally.extent.add(tensor)
         if step in chosen:
-            found._tallies[step] = tally
+            found._tallies[step], tally.last = tally, record
             if not found._is_full and (visits is None or record.visit in visits):
                 room -= _RECORD_BYTES + sum(tensor.nbytes for tensor in tensors)
                 found._is_full = room < 0

@@ -5,6 +5,7 @@ It runs on a trampoline, so neither a deep graph nor deep recursion uses Python'
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -73,13 +74,21 @@ Watcher: TypeAlias = Callable[[Var, Any, Place], None]
 
 @dataclass
 class _Frame:
-    """The values of one call's variables, and of the nodes that have run."""
+    """The values of one call's variables, and of the nodes that have run and are still needed."""
 
     scopes: Scopes
     values: dict[Expr, Any]
     call: Activation
     # The variables that only name the call's result, with the sizes in scope at each.
     results: list[tuple[Var, _Sizes]] = field(default_factory=list)
+    reads: Counter[Expr] = field(default_factory=Counter)
+    spent: list[Expr] = field(default_factory=list)
+
+    def read(self, node: Expr) -> Any:
+        self.reads[node] += 1
+        if self.reads[node] == self.scopes.uses[node]:
+            self.spent.append(node)
+        return self.values[node]
 
 
 class _TailCall(NamedTuple):
@@ -91,7 +100,7 @@ class Interpreter:
     """Runs a module's functions. As in the VM, a `List` is a list and an `Option` may be None.
 
     `watch` is told of each variable as it gets its value. One that names the result of a loop gets
-    it once, when the loop ends.
+    it once, when the loop ends. It sees the operands too, and with `keep_values` all that ran.
     """
 
     def __init__(
@@ -101,11 +110,12 @@ class Interpreter:
         max_depth: int = MAX_DEPTH,
         converter: type[Converter] = Converter,
         watch: Watcher | None = None,
+        keep_values: bool = False,
     ) -> None:
         self.module, self.max_depth = infer_types(module), max_depth
         self.converter = converter(module.data_types, self._enter)
         self._globals: dict[str, Closure] = {}
-        self._watch = watch
+        self._watch, self._keep_values = watch, keep_values
 
     def invoke(self, name: str, /, *args: Any, **inputs: Any) -> Any:
         if name not in self.module.definitions:
@@ -209,7 +219,8 @@ class Interpreter:
 
     def _choose(self, node: Let | If | Match, frame: _Frame, known: _Sizes) -> Steps:
         """The expression that gives `node` its value, and the sizes that are in scope there."""
-        first = yield self._evaluate(node.children()[0], frame, known)
+        yield self._evaluate(node.children()[0], frame, known)
+        first = frame.read(node.children()[0])
         if isinstance(node, If):
             return node.true_branch if first else node.false_branch, known
         if isinstance(node, Let):
@@ -229,11 +240,12 @@ class Interpreter:
                     captured[outer] = yield self._evaluate(outer, frame, known)
             return Closure(node, frame.scopes, captured, known)
 
-        operands = []
         for child in node.children():
             if child not in frame.values:
                 yield self._evaluate(child, frame, known)
-            operands.append(frame.values[child])
+        while frame.spent and not self._keep_values:  # Not sooner, so that `watch` sees operands.
+            del frame.values[frame.spent.pop()]
+        operands = list(map(frame.read, node.children()))
         if _calls_function(node) or isinstance(node, RefCreate | RefWrite):
             operands = list(map(self._stored, operands, (x.checked_type for x in node.children())))
         if isinstance(node, Call) and not isinstance(node.op, Op):

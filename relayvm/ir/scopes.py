@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TypeAlias
@@ -43,6 +43,10 @@ class Scopes:
 
     def sees(self, scope: Scope, name: Name) -> bool:
         return any(outer.encloses(scope) for outer in reversed(self._introduced_by[name]))
+
+    @cached_property
+    def uses(self) -> Counter[Expr]:
+        return Counter(child for node in self.nodes for child in node.children())
 
     @cached_property
     def captures(self) -> dict[Function, dict[Expr, None]]:

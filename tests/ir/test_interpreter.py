@@ -71,3 +71,19 @@ def test_a_result_is_a_copy():
     x, given = relay.var("x", shape=(2,)), np.ones(2, "float32")
     interpret(relay.IRModule.from_expr(x), x=given)[0] = 5
     assert given.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("with_lets", [False, True])
+def test_a_value_is_dropped_after_its_last_use(with_lets):
+    x = last = relay.var("x", shape=("n",), dtype="float64")
+    for _ in range(40):
+        last = last + last
+    module = relay.IRModule.from_expr(relay.Function([x], last))
+    module = relay.transform.ToANormalForm()(module) if with_lets else module
+    data = np.ones(100_000)
+    tracemalloc.start()
+    try:
+        result, peak = interpret(module, data), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (result == 2.0**40).all() and peak < 8 * data.nbytes
