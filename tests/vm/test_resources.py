@@ -171,10 +171,13 @@ def test_the_default_thread_count_respects_affinity():
         ({"a/cpu.max": "300000 100000", "a/b/cpu.max": "50000 100000"}, 1),
         ({"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ({"cpu/d/cpu.cfs_quota_us": "200000", "cpu/d/cpu.cfs_period_us": "100000"}, 2),
+        ({"cpu/d/e/cpu.cfs_quota_us": "300000", "cpu/d/e/cpu.cfs_period_us": "100000"}, 3),
+        ({"cpu/c/cpu.cfs_quota_us": "300000", "cpu/c/cpu.cfs_period_us": "100000"}, None),
     ],
 )
 def test_container_quotas(files, expected, tmp_path):
-    for name, text in {"membership": "1:memory:/c\n0::/a/b", **files}.items():
+    for name, text in {"membership": "2:cpuacct,cpu:/d/e\n1:cpuset:/c\n0::/a/b", **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert core.cgroup_quota(tmp_path / "membership", tmp_path) == expected

@@ -6,7 +6,8 @@ from libc.stdint cimport (
 )
 from libc.stdio cimport FILE, fclose, fgets, fopen, fscanf, snprintf, sscanf
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcmp, memcpy, memmove, memset, strcmp, strerror, strlen, strrchr
+from libc.string cimport memcmp, memcpy, memmove, memset
+from libc.string cimport strcat, strcmp, strerror, strlen, strrchr, strstr
 from posix cimport dlfcn, fcntl, mman, stat, unistd
 from posix.signal cimport sigfillset, sigset_t
 from posix.stdlib cimport posix_memalign

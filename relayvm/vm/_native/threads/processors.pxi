@@ -11,35 +11,41 @@ cdef int64_t default_threads() noexcept nogil:
 
 cdef int64_t processor_quota(const char* membership, const char* root) noexcept nogil:
     """The tightest quota of this process's control group and those above it, rounded up."""
-    cdef char group[PATH_BYTES]
-    cdef int64_t quota = -1, period = 0
-    # Version 1, as a container sees it.
-    read_numbers(root, "/cpu", "cpu.cfs_quota_us", &quota, NULL)
-    read_numbers(root, "/cpu", "cpu.cfs_period_us", &period, NULL)
-    tightest = whole_processors(quota, period)
+    cdef char first[PATH_BYTES + 4]
+    cdef char second[PATH_BYTES]
+    find_groups(membership, first, second)
+    return min(tightest_quota(root, first), tightest_quota(root, second))
 
-    find_group(membership, group)
+
+cdef int64_t tightest_quota(const char* root, char* group) noexcept nogil:
+    """A container may see its own group as the root, so any level may be missing."""
+    cdef int64_t quota, period = 0, tightest = INT64_MAX
     while True:
         quota = -1
         read_numbers(root, group, "cpu.max", &quota, &period)
-        tightest = min(tightest, whole_processors(quota, period))
+        read_numbers(root, group, "cpu.cfs_quota_us", &quota, NULL)
+        read_numbers(root, group, "cpu.cfs_period_us", &period, NULL)
+        if quota > 0 and period > 0:
+            tightest = min(tightest, (quota - 1) // period + 1)
         parent_end = strrchr(group, c"/")
         if parent_end == NULL:
             return tightest
         parent_end[0] = 0
 
 
-cdef int64_t whole_processors(int64_t quota, int64_t period) noexcept nogil:
-    return (quota - 1) // period + 1 if quota > 0 and period > 0 else INT64_MAX
-
-
-cdef void find_group(const char* membership, char* group) noexcept nogil:
+cdef void find_groups(const char* membership, char* first, char* second) noexcept nogil:
+    """The process's folders below the root, in the first version of control groups and the second."""
     cdef char line[PATH_BYTES]
-    group[0] = 0
+    cdef char controllers[PATH_BYTES + 2]
+    memcpy(first, b"/cpu", 5)
+    second[0], controllers[0] = 0, c","
     file = fopen(membership, "re")
     if file != NULL:
         while fgets(line, PATH_BYTES, file) != NULL:
-            sscanf(line, "0::%[^\n]", group)
+            sscanf(line, "0::%[^\n]", second)
+            if sscanf(line, "%*d:%[^:]", controllers + 1) == 1:
+                if strstr(strcat(controllers, ","), ",cpu,"):
+                    sscanf(line, "%*d:%*[^:]:%[^\n]", first + 4)
         fclose(file)
 
 
