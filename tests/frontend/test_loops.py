@@ -224,3 +224,12 @@ def test_scan_of_opset_8(lengths):
     )
     x = normal(2, 4, 3)
     check(model, {"lengths": ints(4, 2), "h": normal(2, 3), "x": x, "w": x[::-1] * 2})
+
+
+def test_loops_nested_twenty_deep():
+    body = "s21 = Concat<axis = 0>(v20, one)"
+    for n in range(20, 0, -1):
+        body = f"""s{n} = Loop(n, "", v{n - 1}) <body = b{n} (int64 i{n}, bool c{n}, float[?] v{n})
+            => (bool d{n}, float[?] s{n + 1}) {{ d{n} = Identity(c{n})  {body} }}>"""
+    graph = f"g (int64 n, float[2] v0) => (float[?] s1) {{ {body} }}"
+    check(model_of(graph, one=np.float32([1])), *({"n": n, "v0": normal(2)} for n in (0, 1)))

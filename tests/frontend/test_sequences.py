@@ -147,3 +147,19 @@ def test_an_optional_sequence_as_output():
         else_branch = e () => (optional(seq(float[])) b) {
             s = SequenceConstruct(x)  b = Optional(s) }> }""")
     check(model, *({"c": c, "x": normal(3)} for c in (True, False)))
+
+
+def test_many_changes_at_scattered_positions():
+    model = model_of(
+        """g (seq(float[?, 2]) s, int64[N, 2] places, int64 n) => (seq(float[]) y) {
+        y = Loop(n, "", s) <body = step (int64 i, bool c, seq(float[?, 2]) old)
+            => (bool again, seq(float[?, 2]) new) {
+            again = Identity(c)  pair = Gather(places, i)
+            source = Gather(pair, zero)  target = Gather(pair, one)
+            item = SequenceAt(old, source)  rest = SequenceErase(old, source)
+            new = SequenceInsert(rest, item, target) }> }""",
+        zero=0,
+        one=1,
+    )
+    places = np.random.default_rng(0).integers(-60, 60, (300, 2))
+    check(model, {"s": items(61), "places": places, "n": 300})
