@@ -18,7 +18,8 @@ MAX_EVENTS = 100_000
 
 _NAME_WIDTH = 36
 _SOURCES_WIDTH = 48
-_COLUMNS = ("name", "calls", "seconds", "flops", "gflops", "threads", "sources", "format")
+_COLUMNS = ["name", "calls", "seconds", "flops", "gflops", "threads", "sources", "format"]
+_COLUMNS += ["usable_threads"]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 _Record: TypeAlias = Mapping[str, Any]  # A struct of _native/run/state.pxi.
@@ -35,6 +36,7 @@ class KernelProfile:
     threads: int  # The maximum over the calls.
     sources: tuple[str, ...]
     format: str = ""  # Its arithmetic, such as "int16". Empty if the file does not say.
+    usable_threads: float = 1.0  # How many its tasks could keep busy.
 
     @property
     def gflops(self) -> float:
@@ -69,6 +71,11 @@ class Profile:
         """The time outside kernels: inputs, results, bytecode, memory and the profiler itself."""
         return self.seconds - sum(kernel.seconds for kernel in self.kernels)
 
+    @property
+    def usable_threads(self) -> float:
+        """The most that threads could speed the call up, by its kernels' tasks and their costs."""
+        return _usable_threads(self._tallies, serial=self.overhead_seconds)
+
     def _work_by_source(self) -> dict[str, tuple[int, int]]:
         """For each of the model's nodes, the calls and operations of its busiest kernel."""
         sites = zip(self._sites, self._tallies, strict=False)
@@ -80,7 +87,7 @@ class Profile:
 
     def table(self) -> str:
         """The kernels as aligned text. Long names are cut short."""
-        numbers = ["calls", "microseconds", "share", "GFLOP/s", "threads"]
+        numbers = ["calls", "microseconds", "share", "GFLOP/s", "threads", "usable"]
         rows = [["kernel", *numbers, "format", "sources"]]
         for kernel in self.kernels:
             rows.append(
@@ -90,20 +97,25 @@ class Profile:
                     *self._time_cells(kernel.seconds),
                     f"{kernel.gflops:.1f}" if kernel.flops else "-",
                     str(kernel.threads),
+                    f"{kernel.usable_threads:,.0f}",
                     clipped(kernel.format, _SOURCES_WIDTH) or "-",
                     some(kernel.sources, 1, lambda source: clipped(source, _SOURCES_WIDTH)),
                 ]
             )
         calls = sum(kernel.calls for kernel in self.kernels)
-        rows.append(["VM overhead", "", *self._time_cells(self.overhead_seconds), *[""] * 4])
-        rows.append(["total", f"{calls:,}", *self._time_cells(self.seconds), *[""] * 4])
-        return "\n".join(aligned(rows, right=range(1, 6)))
+        rows.append(["VM overhead", "", *self._time_cells(self.overhead_seconds), *[""] * 5])
+        usable = f"{self.usable_threads:,.0f}"
+        rows.append(
+            ["total", f"{calls:,}", *self._time_cells(self.seconds), "", "", usable, "", ""]
+        )
+        return "\n".join(aligned(rows, right=range(1, 7)))
 
     def json(self) -> str:
         """The totals, and each kernel's."""
         report = {
             "seconds": self.seconds,
             "overhead_seconds": self.overhead_seconds,
+            "usable_threads": self.usable_threads,
             "kernels": [_fields(kernel) for kernel in self.kernels],
         }
         return json.dumps(report, indent=2)
@@ -156,7 +168,13 @@ def _total(name: str, uses: Sequence[tuple[Work, _Record]]) -> KernelProfile:
         threads=max(tally["threads"] for _, tally in uses),
         sources=tuple(dict.fromkeys(source for work, _ in uses for source in work.sources)),
         format=uses[0][0].format,
+        usable_threads=_usable_threads([tally for _, tally in uses]),
     )
+
+
+def _usable_threads(tallies: Sequence[_Record], serial: float = 0.0) -> float:
+    work, span = (serial + sum(tally[key] for tally in tallies) for key in ("work", "span"))
+    return float(work / span) if span > 0 else 1.0
 
 
 def _inert(text: str) -> str:

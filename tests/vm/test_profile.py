@@ -107,6 +107,15 @@ def test_a_large_kernel_reports_its_threads():
     assert by_name(profile)["dense_relu"].threads == 2
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_usable_threads_follow_from_the_tasks_on_any_machine(threads):
+    machine = machine_for(LAYERS, threads=threads)
+    small, large = (machine.profile(floats(n, 48), floats(48, 48)) for n in (1, 20_000))
+    assert small.usable_threads == pytest.approx(1)
+    assert 1 < large.usable_threads < max(kernel.usable_threads for kernel in large.kernels)
+    assert by_name(large)["dense_relu"].usable_threads > 64
+
+
 def test_names_stay_text():
     name = '=a,"b"\n\x1b[2J</script>'
     x = relayvm.Var("x", relayvm.TensorType([4], "float32"))

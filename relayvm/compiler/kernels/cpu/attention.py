@@ -16,7 +16,7 @@ from relayvm.compiler.kernels.cpu.few_queries import FewQueries
 from relayvm.compiler.kernels.cpu.masks import Window, find_bias, find_window, is_moderate, within
 from relayvm.compiler.kernels.cpu.prepared import GROUP, RoundedRows, group_size, may_round
 from relayvm.compiler.kernels.cpu.rows import Band, reduce_rows
-from relayvm.compiler.kernels.cpu.tasks import Tasks
+from relayvm.compiler.kernels.cpu.tasks import Tasks, share
 from relayvm.compiler.kernels.cpu.tiles import Tiles
 from relayvm.compiler.kernels.evaluate import Evaluator
 from relayvm.kernel import traversal
@@ -130,15 +130,17 @@ class AttentionSchedule:
         steps = extent_of(self._depth) + extent_of(found.mix.product.column)
         per_score = sizes.ceil_divide(steps, 16) + 2
         cost = (sizes.minimum(rows, _ROWS_PER_TASK) + 2) * extent_of(self._key) * per_score
-        return Tasks([*map(extent_of, found.batch), sizes.ceil_divide(rows, _ROWS_PER_TASK)], cost)
+        counts = [*map(extent_of, found.batch), sizes.ceil_divide(rows, _ROWS_PER_TASK)]
+        return Tasks(counts, cost).in_parts(
+            sizes.minimum(rows, _ROWS_PER_TASK) // self._score.block
+        )
 
     def emit(self, index: Sequence[Size]) -> None:
         nest, found, rows = self._nest, self._found, volume(self._found.rows)
-        *batch, part = map(nest.define, index, self.tasks.counts)
-        *batches, parts = self.tasks.counts
+        *batch, stretch, part = map(nest.define, index, self.tasks.counts)
+        *batches, stretches, parts = self.tasks.counts
         self._batch = dict(zip(found.batch, batch, strict=True))
-        first = nest.define(sizes.floor_divide(part * rows, parts))
-        end = nest.define(sizes.floor_divide((part + 1) * rows, parts))
+        first, end = share(nest, rows, stretch, stretches)
         few = FewQueries(nest, found, self._batch, self._processor)
         if sizes.prove(rows <= few.max_rows) is not False:
             tiles = sizes.ceil_divide(rows, few.height)
@@ -156,7 +158,8 @@ class AttentionSchedule:
                         )
                         nest.store(self._are_moderate, 0, keys & values)
                 size = self._score.block
-                with nest.loop(sizes.ceil_divide(end - first, size)) as block:
+                low, high = share(nest, sizes.ceil_divide(end - first, size), part, parts)
+                with nest.loop(high, start=low) as block:
                     start = nest.define(first + block * size)
                     self._block(start, nest.define(sizes.minimum(end - start, size)))
 

@@ -76,6 +76,7 @@ class Blocking:
         self.max_rows = sizes.minimum(self._rows, self._per_block * tiles.height)
         self._blocks = sizes.ceil_divide(self._tile_count, self._per_block)
         self.tasks = self._choose_tasks()
+        self.most_parts = sizes.select(self.is_thin, 1, self.max_rows // tiles.height)
 
     def _choose_span(self, processor: Processor, copy_bytes: int) -> int:
         """After a short sum, storing is the main cost, and it goes fastest along whole rows.

@@ -23,6 +23,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from relayvm import sizes
@@ -30,6 +31,7 @@ from relayvm.compiler.analysis.patterns import Contraction, find_product, packed
 from relayvm.compiler.analysis.space import Space, at_row, direct_loads, stride_of, volume
 from relayvm.compiler.kernels.cpu.blocking import Blocking
 from relayvm.compiler.kernels.cpu.few_rows import FewRows, plain_matrix
+from relayvm.compiler.kernels.cpu.tasks import Tasks, share
 from relayvm.compiler.kernels.cpu.tiles import Ahead, Tiles
 from relayvm.compiler.kernels.evaluate import combine, cost_of
 from relayvm.kernel import traversal
@@ -97,11 +99,17 @@ class ContractionSchedule:
         self._blocking = Blocking(
             space, found, tiles, processor, self._packed, self._few, copy_bytes
         )
-        self.tasks = self._blocking.tasks
+
+    @cached_property
+    def tasks(self) -> Tasks:
+        """A task that packs or decodes its panel stays whole, or each part would do so again."""
+        is_ready = self._packed is not None and not self._needs_decoding()
+        return self._blocking.tasks.in_parts(self._blocking.most_parts if is_ready else 1)
 
     def emit(self, index: Sequence[Size]) -> None:
         nest, blocking, is_thin = self._nest, self._blocking, self._blocking.is_thin
-        self._task = blocking.locate(nest, index)
+        self._task = blocking.locate(nest, index[:-1])
+        self._part = nest.define(index[-1], self.tasks.counts[-1])
         self._batch = self._task.batch
         if is_thin != 0:
             with nest.if_(is_thin):
@@ -172,7 +180,8 @@ class ContractionSchedule:
         right, copies = self._right(panel, leftmost, panels, decodes_once)
         block = Block(top, top_of(end) - top, min_height, leftmost, panels, panel, right, copies)
         multiply = self._multiplier(block)
-        with nest.loop(end, start=first) as tile:
+        low, high = share(nest, end - first, self._part, self.tasks.counts[-1])
+        with nest.loop(first + high, start=first + low) as tile:
             start, height = top_of(tile), base + (tile < taller)
             ahead = self._next_panel(panel + span, tile - first, end - first)
             with nest.loop(leftmost + panels, start=leftmost, index=panel):
@@ -292,8 +301,8 @@ class ContractionSchedule:
         at = self._batch | {product.column: panel * width} | dict.fromkeys(axes, 0)
         # Several steps may share a row of words.
         whole = sizes.product(matrix.buffer.shape[2:]) if self._packed is not None else 0
-        share = sizes.divide_exactly(whole, self._depth) if self._depth != 0 else None
-        per_step = share if isinstance(share, int) and 1 < share < width else width
+        words = sizes.divide_exactly(whole, self._depth) if self._depth != 0 else None
+        per_step = words if isinstance(words, int) and 1 < words < width else width
         stride = self._nest.define(sizes.ceil_divide(per_step, sizes.maximum(count, 1)))
         step = flat_index(axes, list(map(extent_of, axes))) + tile * self._depth
         offset = sizes.substitute(matrix.offset, at) + step * stride

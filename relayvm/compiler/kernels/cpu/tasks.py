@@ -5,7 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from relayvm import sizes
+from relayvm.kernel.nest import NestBuilder
 from relayvm.sizes import Size
+
+_ENOUGH_TASKS = 128  # Two for each of 64 threads.
+_MIN_PART_COST = 16_000  # Starting a task then takes under a hundredth of it.
 
 
 class Tasks(NamedTuple):
@@ -13,6 +18,22 @@ class Tasks(NamedTuple):
 
     counts: Sequence[Size]
     cost: Size  # Roughly the cycles that one takes.
+
+    def in_parts(self, most: Size) -> Tasks:
+        """With a last axis that cuts tasks into at `most` so many parts, if there are too few.
+
+        One thread does the parts in turn, and so runs as it would through the whole task.
+        """
+        wanted = sizes.ceil_divide(_ENOUGH_TASKS, sizes.maximum(sizes.product(self.counts), 1))
+        parts = sizes.minimum(sizes.minimum(wanted, most), self.cost // _MIN_PART_COST)
+        parts = 1 if sizes.prove(parts <= 1) else sizes.maximum(parts, 1)
+        return Tasks([*self.counts, parts], sizes.floor_divide(self.cost, parts))
+
+
+def share(nest: NestBuilder, count: Size, part: Size, parts: Size) -> tuple[Size, Size]:
+    """The first and the end of one of the nearly equal parts of `count` things."""
+    first, end = (nest.define(sizes.floor_divide((part + n) * count, parts)) for n in (0, 1))
+    return first, end
 
 
 class Schedule(Protocol):

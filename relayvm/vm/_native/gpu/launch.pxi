@@ -39,7 +39,8 @@ cdef Step launch_on_gpu(
     cdef Report report
     if blocks > MAX_BLOCKS or max(args.count, results.count) > MAX_GPU_WORDS:
         return fail(run, "a kernel of %ld blocks and %ld arguments is too large", blocks, args.count)
-    start = seconds_now() if run.recording != NULL else 0
+    if run.recording != NULL:
+        run.recording.launch_start = seconds_now()
     cdef bint is_awaited = results.count or run.recording != NULL
     status = open_report(run) if is_awaited or faults.count else CUDA_SUCCESS
     status = status or start_kernel(run, kernel, blocks, shared_bytes, args, faults.items - 1)
@@ -49,7 +50,7 @@ cdef Step launch_on_gpu(
     if is_awaited and read_report(run, &report, results.count) == FAILED:
         return FAILED
     if run.recording != NULL:
-        record_launch(run, start, seconds_now(), 1)
+        record_launch(run, 1, 1)
     dtypes = items_at(run.exe, run.exe.tables.kernels[kernel].results)
     for index in range(results.count):
         result = scalar(dtypes.items[index], report.results[index])

@@ -43,7 +43,7 @@ cdef Step launch_job(
 ) noexcept nogil:
     cdef Job job
     cdef Outcome outcome
-    cdef int64_t threads = 1
+    cdef int64_t threads = 1, usable_threads = 1
     work = saturating_multiply(tasks, max(cost, <int64_t>0))
     job.code = code_of(run.exe, row)
     job.words = gather_bits(run, args, 0).items
@@ -53,6 +53,8 @@ cdef Step launch_job(
     job.is_backward = False
     if tasks > 1 and results.count == 0:
         threads = threads_for(run, work)
+        if run.recording != NULL:
+            usable_threads = max(usable_threads_for(tasks, work), min(threads, tasks))
         job.is_backward = goes_backward(run, tasks, cost)
         if work > SLICE_WORK:
             job.tasks = slice_tasks(tasks - job.first, cost, threads)
@@ -68,7 +70,7 @@ cdef Step launch_job(
         run.recording.launch_start = seconds_now()
     threads = run_kernel(run.machine, &job, threads, work, &outcome)
     if run.recording != NULL and run.tasks_done == 0:
-        record_launch(run, run.recording.launch_start, seconds_now(), threads)
+        record_launch(run, threads, usable_threads)
 
     if outcome.status:
         return fail_in_kernel(run, outcome.status, &outcome.details[0], faults)

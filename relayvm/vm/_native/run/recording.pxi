@@ -1,8 +1,9 @@
 # Notes each launch of a profiled run.
 
 
-cdef void record_launch(Run* run, double start, double end, int64_t threads) noexcept nogil:
+cdef void record_launch(Run* run, int64_t threads, int64_t usable_threads) noexcept nogil:
     recording = run.recording
+    cdef double start = recording.launch_start, end = seconds_now()
     site = site_before(run.exe, run.pc - run.exe.tables.code)
     if site < 0:
         return
@@ -12,6 +13,8 @@ cdef void record_launch(Run* run, double start, double end, int64_t threads) noe
     tally.seconds += end - start
     tally.flops += flops
     tally.threads = max(tally.threads, threads)
+    tally.work += (end - start) * threads
+    tally.span += (end - start) * threads / usable_threads
     if recording.event_count < recording.event_capacity:
         event = Event(site, start - recording.start, end - start, flops)
         recording.events[recording.event_count] = event

@@ -43,6 +43,8 @@ cdef struct Tally:  # A profile's totals for one site, which is one row of the t
     double seconds
     double flops
     int64_t threads  # The maximum over the calls.
+    double work  # The time that one thread would take, if more had divided it evenly.
+    double span  # And the time with a thread for each task.
 
 
 cdef struct Event:

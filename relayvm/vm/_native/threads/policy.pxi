@@ -34,6 +34,11 @@ cdef int64_t threads_for(Run* run, int64_t work) noexcept nogil:
     return max(min(threads, work // run.min_share), <int64_t>1)
 
 
+cdef int64_t usable_threads_for(int64_t tasks, int64_t work) noexcept nogil:
+    """How many threads a launch could keep busy, each with work that pays for handing it over."""
+    return min(tasks, max(work // MIN_SHARE_WORK, <int64_t>1))
+
+
 cdef int64_t measure_min_share(Machine* machine) noexcept nogil:
     if not claim_pool(machine):
         return INT64_MAX

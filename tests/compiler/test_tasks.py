@@ -1,0 +1,28 @@
+"""Large kernels have tasks for many threads, and give the same bits on any number of them."""
+
+import numpy as np
+import pytest
+
+from relayvm import vm
+from relayvm.ir.interpreter import interpret
+from tests.compiler.witnesses import call, module_of, tensor, weight
+
+ROWS, HEADS = tensor("x", "n", 768), tensor("x", 12, "n", 64)
+SCORES = call("nn.softmax", call("nn.batch_matmul", HEADS, HEADS) * 0.125, -1)
+LAYERS = {
+    "product": module_of([ROWS], call("nn.dense", ROWS, weight(768, 768))),
+    "attention": module_of([HEADS], call("nn.batch_matmul", SCORES, HEADS, transpose_b=False)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_of_one_sequence(name):
+    module, executable = LAYERS[name], vm.compile(LAYERS[name])
+    alone, many = (vm.VirtualMachine(executable, threads=n) for n in (1, 7))
+    for length in (1, 13, 49, 131, 200):
+        shape = [n if isinstance(n, int) else length for n in module["main"].params[0].shape]
+        x = np.random.default_rng(length).standard_normal(shape, "float32")
+        profile, wanted = alone.profile(x), interpret(module, x)
+        np.testing.assert_array_equal(many.run(x).numpy(), profile.result.numpy())
+        assert np.linalg.norm(profile.result.numpy() - wanted) < 1e-5 * np.linalg.norm(wanted)
+    assert max(kernel.usable_threads for kernel in profile.kernels) >= 64
