@@ -16,7 +16,7 @@ from relayvm.errors import InputError
 from relayvm.ir.expr import Expr
 from relayvm.ir.module import IRModule
 from relayvm.serialize import writer
-from relayvm.vm.executable import Executable, load_for_any_processor
+from relayvm.vm.executable import Executable, from_pieces
 
 
 def compile(
@@ -48,7 +48,7 @@ def compile(
     budget = None if tolerance is None and samples is None else Budget(tolerance, samples)
     with progress() if budget else nullcontext(lambda stage: None) as report:
         image = compile_image(module, target, opt_level, precision, weight_bits, budget, report)
-    return load_for_any_processor(image, verify=False)
+    return from_pieces(image)
 
 
 def compile_image(
@@ -59,8 +59,8 @@ def compile_image(
     weight_bits: int | None = None,
     budget: Budget | None = None,
     report: Callable[[str], None] = lambda stage: None,
-) -> bytes:
-    """What `compile` loads. `report` is told of each stage as it begins."""
+) -> list[memoryview]:
+    """What `compile` loads, in pieces. `report` is told of each stage as it begins."""
     asked = checked_format(precision, weight_bits)
     if budget is None:
         program = compile_program(module, target, opt_level, Formats(asked), report)
@@ -68,7 +68,7 @@ def compile_image(
         coarsest = asked if precision else Format(8, weight_bits or 4)
         program = within_budget(module, target, opt_level, coarsest, budget, report)
     report("Writing the image")
-    return writer.write(program)
+    return writer.pieces_of(program)
 
 
 def checked_format(precision: int | None = None, weight_bits: int | None = None) -> Format:

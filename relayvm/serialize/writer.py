@@ -22,6 +22,11 @@ _Row = tuple[int, ...]
 
 def write(program: Program) -> bytes:
     """The image of `program`. Nothing is verified here: the loader does that."""
+    return b"".join(pieces_of(program))
+
+
+def pieces_of(program: Program) -> list[memoryview]:
+    """The image in order, with no copy of the constants."""
     pool = _Pool()
     tables = _Tables()
     variants = [tables.variant_sections(variant) for variant in program.variants]
@@ -31,7 +36,7 @@ def write(program: Program) -> bytes:
         for variant, group in [(layout.SHARED, shared), *enumerate(variants)]
         for kind, content in group.items()
     ]
-    return b"".join([_head(sections, pool), *pool.pieces])
+    return [memoryview(_head(sections, pool)), *pool.pieces]
 
 
 def _head(sections: Sequence[tuple[Section, int, bytes]], pool: _Pool) -> bytes:
@@ -62,7 +67,7 @@ def _head(sections: Sequence[tuple[Section, int, bytes]], pool: _Pool) -> bytes:
 
 
 class _Pool:
-    """The constants' bytes, held as views until the image is joined."""
+    """The constants' bytes, held as views."""
 
     def __init__(self) -> None:
         self.pieces: list[memoryview] = []

@@ -138,6 +138,11 @@ def load_for_any_processor(image: bytes, *, verify: bool = True) -> Executable:
     return Executable(Image(memoryview(image), verify, allow_foreign=True))
 
 
+def from_pieces(pieces: list[memoryview]) -> Executable:
+    """The same for an image just written. It empties `pieces`, so that two copies never coexist."""
+    return Executable(Image(pieces, False, allow_foreign=True))
+
+
 def _port(name: str, type_: ValueType) -> Port:
     if type_.kind == "tensor":
         return Port(name, type_.name, type_.shape)

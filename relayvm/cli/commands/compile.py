@@ -17,7 +17,7 @@ from relayvm.cli.accuracy import budget_summary
 from relayvm.cli.inputs import read_inputs
 from relayvm.cli.text import bytes_text
 from relayvm.errors import InputError
-from relayvm.vm.executable import load_for_any_processor
+from relayvm.vm.executable import from_pieces
 
 if TYPE_CHECKING:
     from relayvm.ir.module import IRModule
@@ -106,10 +106,11 @@ def execute(args: Namespace) -> None:
         settings = args.opt_level, args.precision, args.weight_bits
         image = compile_image(module, args.target or "llvm", *settings, budget, report)
         replace_file(args.output, image)
+    size = sum(map(len, image))
     if budget:
-        print(*budget_summary(load_for_any_processor(image, verify=False).stats), sep="\n")
+        print(*budget_summary(from_pieces(image).stats), sep="\n")
     if sys.stderr.isatty():
-        facts = f"{bytes_text(len(image))} in {time.perf_counter() - start:.1f} s"
+        facts = f"{bytes_text(size)} in {time.perf_counter() - start:.1f} s"
         print(one_line(f"Wrote {args.output}: {facts}"), file=sys.stderr)
 
 

@@ -128,9 +128,8 @@ class Workspace:
         chosen = self.settings
         bits = chosen.precision, chosen.weight_bits
         with progress() as report:
-            return compile_image(
-                module, chosen.target, chosen.opt_level, *bits, self.budget, report
-            )
+            target, level = chosen.target, chosen.opt_level
+            return b"".join(compile_image(module, target, level, *bits, self.budget, report))
 
     def choose(self, name: str, value: Any) -> None:
         if name == "function" and value != self.settings.function:

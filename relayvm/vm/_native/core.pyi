@@ -35,7 +35,7 @@ class NDArray:
 class Image:
     def __init__(
         self,
-        source: str | memoryview,
+        source: str | memoryview | list[memoryview],
         verify: bool,
         allow_foreign: bool = False,
         mapped: bool = False,

@@ -12,7 +12,7 @@ cdef struct Origin:  # Where an image comes from.
     int file
     const char* data  # If there is no file.
     int64_t size
-    bint is_mapped
+    bint is_mapped  # If so, the image is the file's pages, or takes over those of `data`.
 
 
 cdef Executable* load_file(
@@ -76,13 +76,16 @@ cdef char* map_pages(int file, int64_t size) noexcept nogil:
 
 
 cdef Executable* map_image(Origin* origin, RelayvmError* error) noexcept nogil:
-    """The file's own pages, or room for a copy."""
+    """The origin's own pages, or room for a copy."""
     if origin.size <= 0:
         report(error, RELAYVM_FORMAT_ERROR, "this is not a relayvm executable: it is empty")
         return NULL
     exe = <Executable*>allocate_zeros(1, sizeof(Executable))
     if exe != NULL:
-        exe.image = map_pages(origin.file if origin.is_mapped else NO_FILE, origin.size)
+        if origin.is_mapped and origin.file == NO_FILE:
+            exe.image = <char*>origin.data
+        else:
+            exe.image = map_pages(origin.file if origin.is_mapped else NO_FILE, origin.size)
         exe.image_size = origin.size
         if exe.image != NULL:
             if not origin.is_mapped:  # Faults on small pages would cost more than the copy.

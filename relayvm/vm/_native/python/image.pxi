@@ -1,9 +1,13 @@
 # The loader, as Python sees it.
 
 
+cdef enum:
+    TRIM_BYTES = 16 << 20
+
+
 @cython.final
 cdef class Image:
-    """A loaded and verified image, from a path or from bytes. Its buffer is the image.
+    """A loaded and verified image, from a path, bytes or a list of pieces. Its buffer is the image.
 
     With `allow_foreign`, bytes need hold no code for this processor. With `mapped`, a file is not
     copied.
@@ -22,6 +26,8 @@ cdef class Image:
             path = encoded
             with nogil:
                 self.exe = load_file(path, verify, mapped, &error)
+        elif isinstance(source, list):
+            self.exe = load_image(gather(source), verify, allow_foreign, &error)
         else:
             content = source
             data = &content[0] if content.shape[0] else NULL
@@ -44,3 +50,22 @@ cdef class Image:
     @property
     def needs_gpu(self):
         return needs_gpu(self.exe)
+
+
+cdef Origin gather(list pieces) except *:
+    """Moves the pieces into pages that the image will own, and gives back each one's memory."""
+    cdef const unsigned char[::1] piece
+    cdef int64_t size = sum(map(len, pieces)), end = size, trimmed = size
+    cdef char* pages = map_pages(NO_FILE, size)
+    if pages == NULL:
+        raise errors.OutOfMemoryError("out of memory for the executable")
+    advise_huge_pages(pages, size)
+    while pieces:
+        piece = pieces.pop()
+        if piece.shape[0]:
+            end -= piece.shape[0]
+            memcpy(pages + end, &piece[0], piece.shape[0])
+        if trimmed - end > TRIM_BYTES:
+            return_free_pages()
+            trimmed = end
+    return Origin(NO_FILE, pages, size, True)
