@@ -26,6 +26,7 @@ from relayvm.ops.core.shapes import (
     broadcast_shapes,
     checked_below,
     checked_index,
+    looked_up,
     normalize_axis,
     replaced,
     require_positions,
@@ -99,7 +100,7 @@ def take(
 
     def element(i: Index) -> Scalar:
         position = _take_position(indices[i[:shared] + i[at:end]], data.shape[at], mode)
-        return data[(*i[:at], position, *i[end:])]
+        return looked_up(data, (*i[:at], position, *i[end:]))
 
     return compute(replaced(data.shape, at, *indices.shape[shared:]), element)
 
@@ -133,9 +134,11 @@ def gather(data: Tensor, indices: Integers, *, axis: int) -> Tensor:
     """
     at = normalize_axis(axis, data.rank)
     require_within(indices, data, at)
-    return compute(
-        indices.shape, lambda i: data[replaced(i, at, checked_index(indices[i], data.shape[at]))]
-    )
+
+    def element(i: Index) -> Scalar:
+        return looked_up(data, replaced(i, at, checked_index(indices[i], data.shape[at])))
+
+    return compute(indices.shape, element)
 
 
 def coordinate_count(indices: Tensor, max_count: int, stated: int | None = None) -> int:
@@ -188,7 +191,7 @@ def gather_nd(
 
     def element(i: Index) -> Scalar:
         found = coordinates(indices, i[: len(outer)], data.shape[batch_dims:end])
-        return data[i[:batch_dims] + found + i[len(outer) :]]
+        return looked_up(data, i[:batch_dims] + found + i[len(outer) :])
 
     return compute(outer + data.shape[end:], element)
 
@@ -230,7 +233,7 @@ def adv_index(inputs: Sequence[Tensor]) -> Tensor:
 
     def element(i: Index) -> Scalar:
         found = [x[broadcast_index(i[: len(outer)], x.shape, outer)] for x in indices]
-        return data[(*map(checked_index, found, data.shape), *i[len(outer) :])]
+        return looked_up(data, (*map(checked_index, found, data.shape), *i[len(outer) :]))
 
     return compute(outer + data.shape[len(indices) :], element)
 

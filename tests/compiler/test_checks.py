@@ -102,3 +102,20 @@ def test_int32_hashing_of_a_size_wraps():
     x = tensor("x", "n")
     hashed = call("ndarray_size", x) * 2**23
     Witnesses(module_of([x], hashed > 0)).agree_at(n=300)
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        'take(%table, %i, axis=0, mode="raise")',
+        "gather(%table, %i, axis=0)",
+        "gather_nd(%table, expand_dims(%i, axis=0))",
+        "adv_index((%table, %i))",
+    ],
+)
+def test_an_index_is_checked_though_every_element_is_the_same(lookup):
+    witnesses = Witnesses(f"""def @main(%x: float32, %i: Tensor[(n), int64]) {{
+        let %table = broadcast_to(%x, shape=[4]); {lookup} }}""")
+    witnesses.agree(np.float32(2), np.arange(37) % 8 - 4)
+    for bad in ([4], [0] * 20 + [-5] + [0] * 20):
+        witnesses.refuse(np.float32(2), np.array(bad), match="out of range")

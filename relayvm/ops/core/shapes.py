@@ -11,7 +11,7 @@ from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar
-from relayvm.kernel.scalar import Scalar
+from relayvm.kernel.scalar import Checked, Lookup, Scalar
 from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
 from relayvm.ops.core.requirements import require
 from relayvm.sizes import Size
@@ -114,6 +114,16 @@ def checked_below(value: Scalar, limit: Scalar | Size, message: str) -> Scalar:
     """`value` as an int64 from 0 up to `limit`, or else a failed run. `message` quotes both."""
     wide = value.astype("int64")
     return scalar.checked(wide, (wide >= 0) & (wide < limit), message, wide, limit)
+
+
+def looked_up(data: Tensor, index: Index) -> Scalar:
+    """`data[index]`, with the index's checks even if `data` is a formula that ignores it."""
+    value = data[index]
+    for place in index:
+        check = place.value if isinstance(place, Lookup) and place not in value.symbols else None
+        if isinstance(check, Checked):
+            value = scalar.checked(value, check.condition, check.message, *check.details)
+    return value
 
 
 def exact(data: Array) -> Array:

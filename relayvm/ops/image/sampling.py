@@ -17,7 +17,7 @@ from relayvm.kernel.tensor import Index, Tensor, compute
 from relayvm.ops.core.operator import Floats, op
 from relayvm.ops.core.requirements import require, require_choice, same_size
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import Array, exact, require_rank
+from relayvm.ops.core.shapes import Array, exact, looked_up, require_rank
 from relayvm.ops.nn.padding import fold_inside
 from relayvm.ops.nn.windows import is_inside, spatial_letters
 from relayvm.sizes import Size, Symbol
@@ -77,7 +77,8 @@ def sample(data: Tensor, image: Index, at: Sequence[Scalar], method: str, border
         if border == "zeros":
             value = guard(is_inside(pixel, lengths), data[image + pixel], 0)
         else:
-            value = data[image + tuple(map(fold_inside, pixel, lengths, itertools.repeat(border)))]
+            folded = map(fold_inside, pixel, lengths, itertools.repeat(border))
+            value = looked_up(data, (*image, *folded))
         if method == "nearest":
             return value
         return reduce(Scalar.__mul__, (tap.weight for tap in taps)) * value.astype(at[0].dtype)

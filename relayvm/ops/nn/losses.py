@@ -14,7 +14,7 @@ from relayvm.kernel.tensor import Index, Tensor, compute
 from relayvm.ops.core.operator import Floats, Integers, composite, op
 from relayvm.ops.core.requirements import require_choice, same_size
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import Array, checked_below, replaced, require_rank
+from relayvm.ops.core.shapes import Array, checked_below, looked_up, replaced, require_rank
 from relayvm.ops.elementwise import log
 from relayvm.ops.helpers import checked_shape, in_dtype, size_value, widened
 from relayvm.ops.reduction import sum_
@@ -58,7 +58,8 @@ def weighted_losses(
     def element(is_loss: bool, i: Index) -> Scalar:
         target = targets[i].astype("int64")
         at = as_index(checked_below(target, classes, "has no class {} among {}"))
-        value = -weights[at] * predictions[(*i[:axis], at, *i[axis:])] if is_loss else weights[at]
+        weight = looked_up(weights, (at,))
+        value = -weight * predictions[(*i[:axis], at, *i[axis:])] if is_loss else weight
         is_counted = ignore_index is None or ~scalar.equal(target, ignore_index)
         return guard(is_counted, value, 0)
 
