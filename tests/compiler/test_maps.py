@@ -34,3 +34,10 @@ def test_a_move(name, dtype):
     for edge in (edge for edge in EDGES if edge > 1):
         witnesses.agree_at(h=edge, w=19)
         witnesses.agree_at(h=9, w=edge)
+
+
+@pytest.mark.parametrize("widths", [[3, 0], [0, 9], [-5, 8], [8, -5]], ids=str)
+def test_a_transposed_block_that_is_partly_or_wholly_padding(widths):
+    x = tensor("x", 5, 11)
+    y = call("transpose", call("nn.pad", x, const(7.0), pad_width=[widths, [1, 0]]))
+    Witnesses(module_of([x], y), levels=[3]).agree_at()

@@ -285,13 +285,12 @@ _BOTH: dict[str, Callable[..., Scalar]] = {
     "acosh": _acosh,
     "atanh": lambda x: apply("copysign", _log1p(abs(x) * 2 / (1 - abs(x))) * 0.5, x),
 }
+_FLOAT32_ONLY: dict[str, Callable[..., Scalar]] = {
+    "log10": lambda x: (_wide_log(x) * (1 / math.log(10))).astype("float32"),
+    "pow": _pow,
+}
 FUNCTIONS: dict[str, dict[str, Callable[..., Scalar]]] = {
-    "float32": {
-        **_BOTH,
-        **maths.INLINE_FLOAT32,
-        "log10": lambda x: (_wide_log(x) * (1 / math.log(10))).astype("float32"),
-        "pow": _pow,
-    },
+    "float32": {**_BOTH, **maths.INLINE_FLOAT32, **_FLOAT32_ONLY},
     "float64": {**_BOTH, "exp": _exp, "decay": _exp, "log": _log, "tanh": _tanh},
 }
 

@@ -42,7 +42,8 @@ class Schedule(Protocol):
     So a kernel may give the grid to its threads, or loop over it inside a task of its own.
     """
 
-    tasks: Tasks
+    @property
+    def tasks(self) -> Tasks: ...
 
     def emit(self, index: Sequence[Size]) -> None:
         """Add the statements for the task at this index of the grid."""

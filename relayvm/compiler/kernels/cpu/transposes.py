@@ -11,7 +11,7 @@ from relayvm.compiler.analysis.space import Space, direct_loads, stride_of
 from relayvm.compiler.kernels.evaluate import cost_of
 from relayvm.kernel import idioms, traversal
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Guard, Lane, Literal, Load, Scalar, SizeValue, extent_of
+from relayvm.kernel.scalar import Guard, Lane, Literal, Load, Scalar, SizeValue, extent_of, lane_of
 from relayvm.sizes import Size, Symbol
 
 SIDE = 8  # Of a block.
@@ -73,6 +73,11 @@ def turned_blocks(
             for load in turned_loads(space, rows)
         }
         for n in range(SIDE):
-            turned: dict[Scalar, Scalar] = {x: idioms.column(read[x], n) for x in read}
+            turned = {load: _column(found, n) for load, found in read.items()}
             row = space.with_values(partial(traversal.replace, nodes=turned))
             yield row.substitute({rows: top + n, columns: left + lane})
+
+
+def _column(rows: list[Scalar], number: int) -> Scalar:
+    is_all_padding = all(lane_of(row) is None for row in rows)
+    return rows[0] if is_all_padding else idioms.column(rows, number)

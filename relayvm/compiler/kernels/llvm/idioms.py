@@ -32,7 +32,7 @@ def spell(
             return byte_pairs(f, *map(value_of, node.args))
         case "column":
             assert isinstance(first, Literal)
-            return _transposed(f, list(map(value_of, node.args[1:])))[first.value]
+            return _transposed(f, f.align(*map(value_of, node.args[1:])))[int(first.value)]
         case "add_pairs":
             a, b = (f.recut(x, "i16") for x in f.align(*map(value_of, node.args)))
             return f.recut(f.binary("add", a, b), "i32")
