@@ -62,6 +62,9 @@ class _Filling(Oracle):
         op, attrs = node.op, node.op.attrs_at(node, known, operands)
         if op.name in ("take", "gather"):
             return self._looked_up(op, attrs, *operands)
+        if op.name == "sparse_reshape":  # The new shape does not depend on the indices.
+            _, shape = op.evaluate([operands[0][:0], *operands[1:]], attrs)
+            return self._full((len(operands[0]), len(shape)), shape.dtype.name), shape
         if re.fullmatch("(floor_|trunc_)?(divide|mod)", op.name):
             is_bad = operands[1] == 0
             quotient = op.evaluate([operands[0], np.asarray(operands[1] + is_bad)], attrs)
