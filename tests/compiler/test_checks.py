@@ -27,6 +27,15 @@ def test_an_operator_whose_values_are_not_needed_still_checks_its_sizes(use):
     witnesses.refuse(floats(3), floats(2), match="add cannot broadcast size 2 to 3|size 3 to 2")
 
 
+def test_a_branch_whose_value_is_not_needed_still_checks_its_sizes():
+    witnesses = Witnesses("""
+        def @main(%c: bool, %x: Tensor[(n), float32], %y: Tensor[(m), float32]) {
+          let %unused = if (%c) { sum(%x + %y) } else { 0f }; %x }
+    """)
+    witnesses.agree(False, floats(3), floats(2))
+    witnesses.refuse(True, floats(3), floats(2), match="cannot broadcast")
+
+
 def test_a_size_never_comes_out_negative():
     witnesses = Witnesses("""
         def @main(%x: Tensor[(n), float32]) { shape_of(nn.pad(%x, 0f, pad_width=[[-3, 0]])) }
@@ -119,3 +128,11 @@ def test_an_index_is_checked_though_every_element_is_the_same(lookup):
     witnesses.agree(np.float32(2), np.arange(37) % 8 - 4)
     for bad in ([4], [0] * 20 + [-5] + [0] * 20):
         witnesses.refuse(np.float32(2), np.array(bad), match="out of range")
+
+
+@pytest.mark.parametrize("mode", ["clip", "wrap"])
+def test_nothing_is_taken_from_an_empty_table_of_ones(mode):
+    witnesses = Witnesses(f"""def @main(%x: Tensor[(n), float32], %i: Tensor[(m), int64]) {{
+        take(ones_like(%x), %i, axis=0, mode="{mode}") }}""")
+    witnesses.agree(floats(3), np.arange(9))
+    witnesses.refuse(floats(0), np.arange(9))

@@ -41,3 +41,9 @@ def test_a_transposed_block_that_is_partly_or_wholly_padding(widths):
     x = tensor("x", 5, 11)
     y = call("transpose", call("nn.pad", x, const(7.0), pad_width=[widths, [1, 0]]))
     Witnesses(module_of([x], y), levels=[3]).agree_at()
+
+
+def test_a_scalar_has_nothing_to_reflect():
+    x = tensor("x")
+    y = call("nn.pad", x, const(7.0), pad_width=[], pad_mode="reflect")
+    Witnesses(module_of([x], y)).agree_at()

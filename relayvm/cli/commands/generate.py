@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 
@@ -70,4 +71,4 @@ def _piped() -> str:
         text = sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"standard input is not UTF-8, at byte {error.start}") from None
-    return text.replace("\r\n", "\n").removesuffix("\n")
+    return re.sub("\r\n?", "\n", text).removesuffix("\n")

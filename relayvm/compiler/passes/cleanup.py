@@ -155,11 +155,20 @@ def _without_dead_steps(block: Expr, keep_checks: bool) -> Expr:
             value = map_blocks(value, partial(_without_dead_steps, keep_checks=keep_checks))
             live.update(free_vars(value), mentioned_symbols(value), type_symbols(var.checked_type))
             kept.append(Binding(var, value))
+        elif keep_checks and isinstance(value, If | Match):
+            checks = map_blocks(value, _only_checks)
+            if any(split_block(arm)[0] for arm in checks.children()[1:]):
+                live.update(free_vars(checks), mentioned_symbols(checks))
+                kept.append(Binding(Var("", checks.checked_type), checks))
         elif keep_checks:
             for check in reversed(checks_of(value)):
                 live.update(check.attrs.symbols)
                 kept.append(Binding(Var("", check.checked_type), check))
     return join_block(kept[::-1], result)
+
+
+def _only_checks(arm: Expr) -> Expr:
+    return _without_dead_steps(join_block(split_block(arm)[0], Tuple([])), keep_checks=True)
 
 
 def _has_effects(value: Expr) -> bool:

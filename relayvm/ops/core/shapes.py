@@ -10,8 +10,8 @@ import numpy as np
 from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.expr import Expr
-from relayvm.kernel import scalar
-from relayvm.kernel.scalar import Checked, Lookup, Scalar
+from relayvm.kernel import scalar, traversal
+from relayvm.kernel.scalar import Apply, Checked, Lookup, Scalar
 from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
 from relayvm.ops.core.requirements import require
 from relayvm.sizes import Size
@@ -119,10 +119,10 @@ def checked_below(value: Scalar, limit: Scalar | Size, message: str) -> Scalar:
 def looked_up(data: Tensor, index: Index) -> Scalar:
     """`data[index]`, with the index's checks even if `data` is a formula that ignores it."""
     value = data[index]
-    for place in index:
-        check = place.value if isinstance(place, Lookup) and place not in value.symbols else None
-        if isinstance(check, Checked):
-            value = scalar.checked(value, check.condition, check.message, *check.details)
+    ignored = [x.value for x in index if isinstance(x, Lookup) and x not in value.symbols]
+    for node in traversal.walk(*ignored, enter=lambda node: isinstance(node, Apply)):
+        if isinstance(node, Checked):
+            value = scalar.checked(value, node.condition, node.message, *node.details)
     return value
 
 

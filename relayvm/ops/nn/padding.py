@@ -100,6 +100,8 @@ def pad(
             return guard(
                 is_inside(tuple(at), data.shape), data[at], pad_value[()].astype(data.dtype)
             )
+        if not at:
+            return data[()]
         folded, once = list(at), list(at)
         for axis in widened:
             folded[axis] = fold_inside(at[axis], data.shape[axis], pad_mode)
@@ -108,7 +110,7 @@ def pad(
         row = [*folded[:-1], at[-1]]
         is_narrow = sizes.product(w < data.shape[axis] for axis in widened for w in pad_width[axis])
         outside = guard(is_narrow, data[once], data[folded])
-        return guard(is_inside((at[-1],), data.shape[-1:]), data[row], outside) if at else data[at]
+        return guard(is_inside((at[-1],), data.shape[-1:]), data[row], outside)
 
     return compute(shape, element)
 
