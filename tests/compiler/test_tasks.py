@@ -5,7 +5,7 @@ import pytest
 
 from relayvm import vm
 from relayvm.ir.interpreter import interpret
-from tests.compiler.witnesses import call, module_of, tensor, weight
+from tests.compiler.witnesses import call, inputs_for, module_of, tensor, weight
 
 ROWS, HEADS = tensor("x", "n", 768), tensor("x", 12, "n", 64)
 SCORES = call("nn.softmax", call("nn.batch_matmul", HEADS, HEADS) * 0.125, -1)
@@ -26,3 +26,11 @@ def test_a_layer_of_one_sequence(name):
         np.testing.assert_array_equal(many.run(x).numpy(), profile.result.numpy())
         assert np.linalg.norm(profile.result.numpy() - wanted) < 1e-5 * np.linalg.norm(wanted)
     assert max(kernel.usable_threads for kernel in profile.kernels) >= 64
+
+
+def test_two_wide_layers_with_a_norm_between_are_no_attention():
+    x, first, second = tensor("x", 1, 300), tensor("a", 300, 300), tensor("b", 9000, 300)
+    hidden = call("nn.standardize", call("nn.dense", x, first), [1])
+    module = module_of([x, first, second], call("nn.dense", hidden, second))
+    profile = vm.VirtualMachine(vm.compile(module)).profile(*inputs_for(module))
+    assert min(kernel.usable_threads for kernel in profile.kernels if kernel.flops > 1e6) > 8

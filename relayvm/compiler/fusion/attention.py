@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.access import Kind, access_of
 from relayvm.compiler.analysis.canonical import CanonicalGroup, canonicalize, compose
 from relayvm.compiler.analysis.groups import Group, primitive_call
-from relayvm.compiler.analysis.patterns import find_attention
+from relayvm.compiler.analysis.patterns import Attention, find_attention
 from relayvm.compiler.analysis.space import Space
 from relayvm.ir.expr import Call, Constant, Expr, Function
-from relayvm.kernel.scalar import Buffer
+from relayvm.kernel.scalar import Buffer, extent_of
 from relayvm.ops.elementwise import cast
+
+_MAX_HEAD = 256
 
 
 def attention_parts(
@@ -58,7 +60,15 @@ def attention_parts(
 def _is_attention(group: CanonicalGroup) -> bool:
     _, results = compose(group)
     outputs = [Buffer("", result.shape, result.dtype) for result in results]
-    return find_attention(Space.of(results, outputs)) is not None
+    found = find_attention(Space.of(results, outputs))
+    return found is not None and not _is_two_layers(found)
+
+
+def _is_two_layers(found: Attention) -> bool:
+    """Wide layers with a norm between them. Apart, threads can share their columns."""
+    (depth,), between = found.scores.total.axes, extent_of(found.scores.column)
+    widest = sizes.maximum(extent_of(depth), extent_of(found.mix.product.column))
+    return not found.batch and bool(sizes.prove((widest > _MAX_HEAD) * (widest >= between)))
 
 
 def _factors(group: Group) -> list[Expr]:
