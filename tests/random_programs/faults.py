@@ -60,12 +60,12 @@ def slot_reused_too_early():
 
 def tail_left_out():
     """A map does not store the last lane of a vector that is only partly full."""
-    vector_steps = loops.vector_steps
+    steps = loops.overlapping_steps
 
     def one_short(nest, lane, start, length):
-        return vector_steps(nest, lane, start, length - sizes.equal(length % lane.width, 7))
+        return steps(nest, lane, start, length - sizes.equal(length % lane.width, 7))
 
-    loops.vector_steps = one_short
+    loops.overlapping_steps = one_short
 
 
 def wrong_export():
