@@ -5,7 +5,7 @@ import pytest
 
 from relayvm import vm
 from relayvm.ir.interpreter import interpret
-from tests.compiler.witnesses import call, inputs_for, module_of, tensor, weight
+from tests.compiler.witnesses import Witnesses, call, inputs_for, module_of, tensor, weight
 
 ROWS, HEADS = tensor("x", "n", 768), tensor("x", 12, "n", 64)
 SCORES = call("nn.softmax", call("nn.batch_matmul", HEADS, HEADS) * 0.125, -1)
@@ -34,3 +34,11 @@ def test_two_wide_layers_with_a_norm_between_are_no_attention():
     module = module_of([x, first, second], call("nn.dense", hidden, second))
     profile = vm.VirtualMachine(vm.compile(module)).profile(*inputs_for(module))
     assert min(kernel.usable_threads for kernel in profile.kernels if kernel.flops > 1e6) > 8
+
+
+@pytest.mark.parametrize("depth", [0, 3, 300])
+def test_a_product_with_no_columns(depth):
+    x, y = tensor("x", "n", depth), tensor("y", depth, 0)
+    witnesses = Witnesses(module_of([x, y], call("nn.broadcast_matmul", x, y)), levels=[3])
+    for rows in (1, 20):
+        assert witnesses.agree_at(n=rows).shape == (rows, 0)

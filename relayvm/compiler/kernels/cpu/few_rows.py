@@ -61,7 +61,9 @@ class FewRows:
         # Memory is read fastest in long runs. Two threads get as many of them each.
         columns = self._columns if isinstance(self._columns, int) else 2 * _MAX_BAND_COLUMNS
         tasks = 2 * math.ceil(columns / (2 * _MAX_BAND_COLUMNS))
-        self.panels = math.ceil(columns / tasks / lane.width) if self._is_by_bands else 1
+        self.panels = (
+            math.ceil(columns / tasks / lane.width) if self._is_by_bands and columns else 1
+        )
         height = self._rows if isinstance(self._rows, int) else self.max_rows
         self._shape = [min(height, self.max_rows), self.panels * lane.width]
 
