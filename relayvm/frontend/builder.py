@@ -39,6 +39,20 @@ class Builder(BlockBuilder):
         super().__init__(outer)
         self._emitted: dict[Expr, Expr] = {}
         self._read: dict[tuple[Expr, bool], tuple[Size, ...]] = dict(outer._read) if outer else {}
+        self._answers: dict[Expr | Size, bool] = dict(outer._answers) if outer else {}
+
+    def arm(self, condition: Expr, holds: bool) -> Builder:
+        """A new block for one arm of a branch on `condition`, which is an atom."""
+        block = Builder(self)
+        block._answers[_question(condition)] = holds
+        return block
+
+    def answer(self, condition: Expr | Size) -> bool | None:
+        """Whether a condition holds here, if its value or an enclosing `arm` tells."""
+        if isinstance(condition, Constant):
+            return bool(condition.data)
+        question = _question(condition)
+        return bool(question) if isinstance(question, int) else self._answers.get(question)
 
     def begin(self, span: Span) -> None:
         """Start on a node of the source graph. Within one, no expression is emitted twice."""
@@ -203,6 +217,12 @@ class Builder(BlockBuilder):
 
 def as_condition(condition: Expr | Size) -> Expr:
     return condition if isinstance(condition, Expr) else from_sizes([condition], (), "bool")
+
+
+def _question(condition: Expr | Size) -> Expr | Size:
+    """Two tensors that test the same sizes ask the same question."""
+    values = condition.tensor_type.values if isinstance(condition, Expr) else None
+    return values[0] if values else condition
 
 
 def can_join(a: Type, b: Type) -> bool:

@@ -113,11 +113,38 @@ def test_an_error_in_both_arms_fails_the_import():
         import_model(model)
 
 
-def test_an_output_of_unknown_rank_names_the_cure():
-    model = graph("float[N, M] x", squeeze_if_one("y", "x"))
-    with pytest.raises(relayvm.UnsupportedError, match=r'"y" is Tensor.*shape='):
-        import_model(model)
-    assert import_model(model, {"x": (None, 1)})["main"].body.rank == 1
+@pytest.mark.parametrize(("declared", "width", "other"), [("", 2, 1), ("N, M", 2, 1), ("N", 1, 2)])
+@pytest.mark.parametrize("squeeze", [squeeze_if_one("z", "x"), "z = Squeeze(x)"])
+def test_an_output_has_its_declared_rank_or_else_the_higher(squeeze, declared, width, other):
+    text = f"g (float[3, M] x) => (float[{declared}] y) {{ {squeeze}  y = Tanh(z) }}"
+    model = model_of(text, one=ints(1), last=ints(-1))
+    check(model, {"x": normal(3, width)})
+    for run in runners(model):
+        with pytest.raises(relayvm.ExecutionError, match=r'make "y" Tensor.*shape='):
+            run({"x": normal(3, other)})
+
+
+def test_squeeze_without_axes_serves_every_rank_that_agrees_again():
+    model = graph(
+        "float[N, 1, 3, M] x", "z = Squeeze(x)  flipped = Transpose(z)  y = Reshape(flipped, last)"
+    )
+    check(model, *({"x": normal(n, 1, 3, m)} for n in (0, 1, 2) for m in (1, 4)))
+
+
+def test_the_declared_rank_is_found_among_several_open_ones():
+    model = model_of("g (float[A, B, C] x) => (float[?, ?] y) { y = Squeeze(x) }")
+    feeds = [{"x": normal(*shape)} for shape in itertools.permutations((1, 2, 3))]
+    check(model, *feeds, refused=[{"x": normal(2, 2, 2)}, {"x": normal(1, 2, 1)}])
+
+
+def test_a_rank_that_is_open_at_the_end_of_a_loop_body():
+    model = graph(
+        "float[T, M, 1] x",
+        """y = Scan<num_scan_inputs = 1, body = b (float[] row) => (float[] out) {
+            out = Squeeze(row) }>(x)""",
+    )
+    for run in runners(model):
+        assert_same(run({"x": normal(2, 3, 1)}), [normal(2, 3, 1)[..., 0]])
 
 
 def test_arms_may_reuse_a_name():

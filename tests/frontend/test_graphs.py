@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 
 import relayvm
 from relayvm.frontend import from_onnx, import_model
+from relayvm.frontend.onnx.model import convert
 from relayvm.ir.expr import Call
 from relayvm.ir.interpreter import interpret
 from relayvm.ir.traversal import post_order
@@ -65,6 +66,30 @@ def test_weights_listed_as_inputs_and_unused_inputs():
     model = model_of(text, w=normal(2) * 3)
     assert [p.name_hint for p in import_model(model)["main"].params] == ["unused", "x"]
     check(model, {"unused": normal(1), "x": normal(2)})
+
+
+def test_an_input_with_a_default_is_fed_if_shape_names_it():
+    model = model_of("g (float[2] x, float[K] w) => (float[2] y) { y = Add(x, w) }", w=normal(2))
+    feed = {"x": normal(2), "w": normal(1)}
+    for run in runners(model, {"w": [None]}):
+        assert_same(run(feed), reference(model, feed))
+
+
+TWO_STAGES = """g (float[N] x, float[N] later) => (float[N] y) {
+    hidden = Exp(x)  odd = local.Unknown(hidden)  y = Add(odd, later) }"""
+
+
+def test_named_outputs_leave_out_what_they_do_not_need():
+    module, _ = convert(model_of(TWO_STAGES), None, None, outputs=["hidden", "x"])
+    assert module["main"].attrs["output_names"] == ("hidden", "x")
+    found = relayvm.vm.VirtualMachine(relayvm.vm.compile(module)).run(normal(3))
+    assert_same([x.numpy() for x in found], [np.exp(normal(3)), normal(3)])
+
+
+@pytest.mark.parametrize(("outputs", "cause"), [([], "at least one"), (["hiden"], '"hidden"')])
+def test_a_wrong_outputs_argument(outputs, cause):
+    with pytest.raises(relayvm.InputError, match=cause):
+        convert(model_of(TWO_STAGES), None, None, outputs=outputs)
 
 
 def test_an_output_may_be_an_input_a_weight_or_a_repeat():

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 
 import onnx
 
-from relayvm.errors import Error, ParseError, UnsupportedError
+from relayvm._text import quoted
+from relayvm.errors import Error, InputError, ParseError, UnsupportedError
 from relayvm.frontend import library
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.inputs import Shapes, given_shapes
-from relayvm.frontend.onnx.files import DataFiles
+from relayvm.frontend.onnx.files import DataFiles, as_text
 from relayvm.frontend.onnx.functions import Functions
 from relayvm.frontend.onnx.graph import Graph, Value
 from relayvm.frontend.onnx.reader import Reader, read_opsets
@@ -20,6 +23,7 @@ from relayvm.frontend.onnx.walk import Walk, require_supported
 from relayvm.ir.blocks import with_symbols
 from relayvm.ir.expr import Expr, Var
 from relayvm.ir.module import IRModule
+from relayvm.ir.types import Dim
 
 
 def convert(
@@ -27,18 +31,28 @@ def convert(
     folder: Path | None,
     shapes: Shapes | None,
     *,
+    outputs: Sequence[str] | None = None,
     dtype: str | Mapping[str, str] | None = None,
     opset: int | None = None,
     freeze: bool = True,
 ) -> tuple[IRModule, dict[str, Array]]:
-    """The module, and unless `freeze`, the weights that became parameters."""
-    graph = Reader(_opsets(model, opset), DataFiles(folder)).graph(model.graph)
+    """The module, and unless `freeze`, the weights that became parameters.
+
+    `outputs` names the tensors that become the results. An input that has a default is a constant,
+    unless `shapes` names it.
+    """
+    given = given_shapes(shapes, [as_text(info.name) for info in model.graph.input])
+    results = None if outputs is None else _named_tensors(model.graph, outputs)
+    reader = Reader(_opsets(model, opset), DataFiles(folder))
+    graph = reader.graph(model.graph, results=results, fed=given)
+    if outputs is not None:
+        _drop_unused_inputs(graph)
     if not graph.outputs:
         raise ParseError("the graph is invalid: it has no outputs")
     functions = Functions(model.functions)
     require_supported(graph, functions)
 
-    inputs = _parameters(graph, shapes, dtype)
+    inputs = _parameters(graph, given, dtype)
     # Small integer tensors hold shapes and axes, which decide types, so they stay constants.
     loose = [w for w in graph.weights if not freeze and w.constant.tensor_type.values is None]
     weights = [Var(weight.name, weight.constant.checked_type) for weight in loose]
@@ -46,9 +60,9 @@ def convert(
 
     block = Builder()
     block.declare(inputs)
-    results = Walk(functions, block, values).run(graph, list(map(library.from_caller, inputs)))
-    outputs = list(map(library.for_caller, results))
-    module = library.link(block, [*inputs, *weights], [v.name for v in graph.outputs], outputs)
+    found = Walk(functions, block, values).run(graph, list(map(library.from_caller, inputs)))
+    names = [value.name for value in graph.outputs]
+    module = library.link(block, [*inputs, *weights], names, list(map(library.for_caller, found)))
     return module, {weight.name: weight.constant.data for weight in loose}
 
 
@@ -66,11 +80,30 @@ def _opsets(model: onnx.ModelProto, override: int | None) -> dict[str, int]:
     return opsets
 
 
+def _named_tensors(graph: onnx.GraphProto, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
+    declared = {info.name: info for info in (*graph.value_info, *graph.input, *graph.output)}
+    known = [info.name for info in (*graph.input, *graph.initializer)]
+    known += [name for node in graph.node for name in node.output if name]
+    if not names:
+        raise InputError("outputs= must name at least one tensor")
+    if missing := [name for name in names if name not in known]:
+        close = difflib.get_close_matches(str(missing[0]), map(as_text, known))
+        hint = f"; the nearest names are {quoted(close)}" if close else ""
+        raise InputError(f'outputs= names "{missing[0]}", but the model has no such tensor{hint}')
+    return [declared.get(name) or onnx.ValueInfoProto(name=name) for name in names]
+
+
+def _drop_unused_inputs(graph: Graph) -> None:
+    used = {*graph.outputs, *(value for node in graph.nodes for value in node.reads)}
+    is_used = [value in used for value in graph.inputs]
+    graph.inputs = list(compress(graph.inputs, is_used))
+    graph.input_types = list(compress(graph.input_types, is_used))
+
+
 def _parameters(
-    graph: Graph, shapes: Shapes | None, dtype: str | Mapping[str, str] | None
+    graph: Graph, given: Mapping[str, list[Dim]], dtype: str | Mapping[str, str] | None
 ) -> list[Var]:
     names = [value.name for value in graph.inputs]
-    given = given_shapes(shapes, names)
     params = []
     for name, proto in zip(names, graph.input_types, strict=True):
         fallback = dtype.get(name) if isinstance(dtype, Mapping) else dtype

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -35,21 +35,32 @@ class Reader:
     caller: Node | None = None
     defaults: Mapping[str, AttributeProto] = field(default_factory=dict)
 
-    def graph(self, proto: onnx.GraphProto, outer: Scope | None = None) -> Graph:
-        weights = [Weight(as_text(t.name), t, self.files) for t in proto.initializer]
-        weights += [Weight(as_text(t.values.name), t, self.files) for t in proto.sparse_initializer]
+    def graph(
+        self,
+        proto: onnx.GraphProto,
+        outer: Scope | None = None,
+        *,
+        results: Sequence[onnx.ValueInfoProto] | None = None,
+        fed: Container[str] = (),
+    ) -> Graph:
+        """`results` replace the graph's outputs. The inputs that are `fed` lose their defaults."""
+        stored = [(t.name, t) for t in proto.initializer]
+        sparse = [(t.values.name, t) for t in proto.sparse_initializer]
+        weights = {
+            name: Weight(as_text(name), tensor, self.files)
+            for name, tensor in (*stored, *sparse)
+            if name not in fed
+        }
         scope: Scope = ChainMap() if outer is None else outer.new_child()
-        names = [
-            t.name for t in (*proto.initializer, *(s.values for s in proto.sparse_initializer))
-        ]
-        scope.update(zip(names, weights, strict=True))
+        scope.update(weights)
         # Older exporters list the weights among the inputs.
-        declared = [info for info in proto.input if info.name not in scope.maps[0]]
+        declared = [info for info in proto.input if info.name not in weights]
         inputs = [_define(info.name, scope) for info in declared]
-        graph = self._body(proto.node, [info.name for info in proto.output], scope, inputs)
-        graph.weights = weights
+        outputs = proto.output if results is None else results
+        graph = self._body(proto.node, [info.name for info in outputs], scope, inputs)
+        graph.weights = list(weights.values())
         graph.input_types = [info.type for info in declared]
-        graph.output_types = [info.type for info in proto.output]
+        graph.output_types = [info.type for info in outputs]
         return graph
 
     def function(self, proto: onnx.FunctionProto) -> Graph:

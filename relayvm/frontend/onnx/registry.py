@@ -14,6 +14,7 @@ that the signature lacks is refused, unless `only` lists it with the value that 
 
 The result is an expression, or a sequence of them for several outputs, of which only those that
 the graph uses are emitted. To use a size that depends on data, `block.emit` the expression first.
+A converter whose result's rank depends on a size raises `Undecided`.
 """
 
 from __future__ import annotations
@@ -30,9 +31,17 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.converting import BaseConverter, Outputs, Runnable, import_all
 from relayvm.frontend.onnx.graph import Graph, Node
 from relayvm.ir.expr import Constant, Expr
+from relayvm.sizes import Size
 
 Subgraph: TypeAlias = Runnable[Graph]
 _Function = TypeVar("_Function", bound=Callable[..., Outputs])
+
+
+class Undecided(Exception):
+    """Has the node converted again in each arm of a branch, where `block.answer` knows the arm."""
+
+    def __init__(self, condition: Size) -> None:
+        self.condition = condition
 
 
 class Converter(BaseConverter[Outputs]):

@@ -102,6 +102,16 @@ def hinted_type(proto: onnx.TypeProto) -> Type:
     return _tensor_type(proto.tensor_type, [None] * len(proto.tensor_type.shape.dim), None)
 
 
+def is_as_declared(type_: Type, proto: onnx.TypeProto) -> bool:
+    """Whether a tensor has the rank and dtype that are declared for it, if any are."""
+    declared = proto.tensor_type
+    return (
+        isinstance(type_, TensorType)
+        and declared.elem_type in (0, element_type_of(type_.dtype))
+        and (not declared.HasField("shape") or len(declared.shape.dim) == type_.rank)
+    )
+
+
 def _tensor_type(proto: onnx.TypeProto.Tensor, shape: list[Dim] | None, dtype: str | None) -> Type:
     dtype = dtype_of(proto.elem_type) if proto.elem_type else dtype
     if dtype is None:

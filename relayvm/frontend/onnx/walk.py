@@ -1,24 +1,26 @@
 """Converting a graph node by node.
 
 A function's body, or an arm of an `If`, is put in front of the nodes that remain. So when two arms
-give values of different ranks, each simply walks on into what follows, until they agree again.
+give values of different ranks, each simply walks on into what follows, until they agree again. If
+they never do, one arm is served, and the other fails the runs that take it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
-from relayvm.frontend.builder import Builder, Deferred, bundle, can_join
+from relayvm.frontend.builder import Builder, Deferred, as_condition, bundle, can_join
 from relayvm.frontend.converting import Outputs, blaming, refuse_operators
 from relayvm.frontend.onnx.functions import Functions, has_typed_body, typed_body
 from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
-from relayvm.frontend.onnx.registry import Subgraph, all_converters, find_converter
+from relayvm.frontend.onnx.registry import Subgraph, Undecided, all_converters, find_converter
+from relayvm.frontend.onnx.tensors import is_as_declared
 from relayvm.frontend.operands import as_outputs, as_scalar
 from relayvm.ir.expr import Constant, Expr, Fatal, If, Span, TupleGetItem
-from relayvm.ir.types import type_symbols
+from relayvm.ir.types import TensorType, type_symbols
 
 # Each undecided rank doubles the code that follows it.
 _MAX_OPEN_RANKS = 8
@@ -39,7 +41,7 @@ class Walk:
     functions: Functions
     block: Builder
     values: dict[Value, Expr]  # Only those that are still to be read.
-    decided: Mapping[object, bool] = field(default_factory=dict)  # The enclosing arms' conditions.
+    graph: Graph | None = None  # The one that is being run.
     open_ranks: int = 0
     pending: _Step | None = None
 
@@ -49,7 +51,7 @@ class Walk:
             raise ParseError(f"the body must have {len(inputs)} inputs, not {len(graph.inputs)}")
         atoms = [self.block.hold(x, v.name) for v, x in zip(graph.inputs, inputs, strict=True)]
         given = dict(zip(graph.inputs, atoms, strict=True))
-        walk = replace(self, values=self.values | given, pending=None)
+        walk = replace(self, values=self.values | given, graph=graph, pending=None)
         span = self.block.span
         for node in reversed(graph.nodes):
             walk._push(node)
@@ -93,7 +95,13 @@ class Walk:
         is_local = self.functions.is_local(node)
         if not is_local and (converter := find_converter(node)):
             subgraphs = {name: Subgraph(g, partial(self.run, g)) for name, g in node.graphs.items()}
-            self._define(node, converter(self.block, node, inputs, subgraphs))
+            try:
+                outputs = converter(self.block, node, inputs, subgraphs)
+            except Undecided as question:
+                condition = self.block.emit(as_condition(question.condition))
+                self._fork(condition, lambda walk, _: walk._push(node))
+            else:
+                self._define(node, outputs)
         elif not is_local and has_typed_body(node):
             typed = typed_body(node, inputs)
             require_supported(typed, self.functions)
@@ -129,17 +137,17 @@ class Walk:
         if len(arms) != 2 or len(node.inputs) != 1 or node.inputs[0] is None:
             raise ParseError("it needs a condition, and two branches that give all its outputs")
         condition = self.block.emit(as_scalar(self._read(node.inputs[0])))
-        key = (condition.tensor_type.values or [condition])[0]
-        known = bool(condition.data) if isinstance(condition, Constant) else self.decided.get(key)
-        if known is not None:
-            self._enter(node, arms[0] if known else arms[1])
-            return
+        self._fork(condition, lambda walk, holds: walk._enter(node, arms[0] if holds else arms[1]))
 
+    def _fork(self, condition: Expr, start: Callable[[Walk, bool], None]) -> None:
+        """Branch on a condition. `start` gives each arm its first steps."""
+        if (answer := self.block.answer(condition)) is not None:
+            start(self, answer)
+            return
         walks = []
-        for is_true, graph in zip((True, False), arms, strict=True):
-            walk = replace(self, block=Builder(self.block), values=dict(self.values))
-            walk.decided = {**self.decided, key: is_true}
-            walk._enter(node, graph)
+        for holds in (True, False):
+            walk = replace(self, block=self.block.arm(condition, holds), values=dict(self.values))
+            start(walk, holds)
             walks.append(walk)
         self._merge(condition, self._walk_until_agreed(*walks))
 
@@ -150,10 +158,7 @@ class Walk:
                 if not (clash := _reconcile(then, otherwise)):
                     return [then, otherwise]
                 if then.pending is None or self.open_ranks == _MAX_OPEN_RANKS:
-                    raise UnsupportedError(
-                        f"ranks and dtypes must be known before the run, but {clash}, depending on "
-                        "this branch; if its condition is an input's size, fix that with shape="
-                    )
+                    return _serve_one(then, otherwise, clash)
                 then.open_ranks = otherwise.open_ranks = self.open_ranks + 1
             behind = then if then._remaining >= otherwise._remaining else otherwise
             try:
@@ -186,16 +191,40 @@ class Walk:
             self.values[value] = self.block.emit(field_, value.name)
 
 
-def _reconcile(then: Walk, otherwise: Walk) -> str | None:
-    """Settle the types that either arm leaves open, and describe the first that still differ."""
+def _reconcile(then: Walk, otherwise: Walk) -> Value | None:
+    """Settle the types that either arm leaves open, and find a value whose types still differ."""
     for value, a in then.values.items():
         b = otherwise.values[value]
         if a is not b:
             a = then.values[value] = then.block.fitted(a, b.checked_type)
             b = otherwise.values[value] = otherwise.block.fitted(b, a.checked_type)
             if not can_join(a.checked_type, b.checked_type):
-                return f'"{value.name}" is {a.checked_type} or {b.checked_type}'
+                return value
     return None
+
+
+def _serve_one(then: Walk, otherwise: Walk, clash: Value) -> list[Walk | TypeCheckError]:
+    """Keep the arm that gives the declared outputs, or failing that the one of higher ranks.
+
+    Ranks mostly part where a size happens to be 1, so the higher one is the general case.
+    """
+
+    def merit(walk: Walk) -> tuple[int, int]:
+        assert walk.graph
+        types = {value: expr.checked_type for value, expr in walk.values.items()}
+        declared = zip(walk.graph.outputs, walk.graph.output_types, strict=True)
+        return (
+            sum(value in types and is_as_declared(types[value], to) for value, to in declared),
+            sum(type_.rank for type_ in types.values() if isinstance(type_, TensorType)),
+        )
+
+    served, failed = sorted((then, otherwise), key=merit, reverse=True)
+    error = TypeCheckError(
+        f'these inputs make "{clash.name}" {failed.values[clash].checked_type}, but its rank and '
+        f"dtype were fixed on import, as in {served.values[clash].checked_type}; "
+        "if an input's size decides this, fix that size with shape="
+    )
+    return [then, error] if served is then else [error, otherwise]
 
 
 def _same_constant(a: Expr, b: Expr) -> bool:

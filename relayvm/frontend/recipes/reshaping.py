@@ -46,6 +46,23 @@ def _may_be_a_code(entry: Size) -> bool:
     return any(s.signed for s in entry.symbols) or any(-1 in atom.args for atom in choices)
 
 
+def squeeze_all(block: Builder, data: Expr) -> Expr:
+    """`data` without its axes of size 1. A run fails if a size that was not known to be 1 is."""
+    kept = []
+    for axis, size in enumerate(data.shape):
+        is_one = sizes.equal(size, 1)
+        answer = block.answer(is_one)
+        if answer is None:
+            message = (
+                f"squeezing without axes would drop axis {axis} of {data.checked_type} and change "
+                "the rank; name the axes in the model, or fix that size to 1 with shape="
+            )
+            data = block.checked(data, 1 - is_one, message)
+        if not answer:
+            kept.append(size)
+    return in_shape(data, kept)
+
+
 def merge_axes(data: Expr, start: int, stop: int) -> Expr:
     """`data` with one axis in place of those from `start` up to `stop`."""
     shape = data.shape

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from relayvm import dtypes, sizes
-from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
+from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
-from relayvm.frontend.onnx.registry import converts
+from relayvm.frontend.onnx.registry import Undecided, converts
 from relayvm.frontend.onnx.tensors import Array, dtype_of, supported
 from relayvm.frontend.operands import as_scalar, check_axes, constant, spread, with_axes
 from relayvm.frontend.recipes import reshaping, slicing
@@ -95,12 +95,10 @@ def flatten(data: Expr, *, axis: int) -> Expr:
 def squeeze(block: Builder, /, data: Expr, axes: Expr | None = None) -> Expr:
     if axes is not None and axes.shape != (0,):
         return with_axes(block, axes, data.rank, lambda chosen: ops.squeeze(data, chosen))
-    if any(sizes.prove(sizes.equal(dim, 1)) is None for dim in data.shape):
-        raise UnsupportedError(
-            f"without axes, the rank of the result depends on the sizes in {data.checked_type}; "
-            "name the axes when exporting, or fix those sizes with shape="
-        )
-    return ops.squeeze(data)
+    for is_one in (sizes.equal(size, 1) for size in data.shape):
+        if block.answer(is_one) is None:
+            raise Undecided(is_one)
+    return reshaping.squeeze_all(block, data)
 
 
 @converts("Unsqueeze")
