@@ -80,9 +80,26 @@ def add_pairs(
     parser.add_argument(option, metavar=metavar, type=read, action="append", default=[], help=help)
 
 
-def add_input_shapes(parser: ArgumentParser) -> None:
+def add_model(parser: ArgumentParser) -> None:
+    """It stays text, since `./owner/name` is a path and `owner/name` may be on the hub."""
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a .onnx, .onnxtxt, .rly, .pb, .keras or .pt2 file, a SavedModel or Hugging Face "
+        "folder, or a hub name",
+    )
+
+
+def add_import_options(parser: ArgumentParser) -> None:
     text = "an input's sizes, such as x=batch,3,?,? (repeat for each input)"
     add_pairs(parser, "--shape", "NAME=SIZES", named_shape, text)
+    parser.add_argument("--signature", metavar="NAME", help="which of a SavedModel's to use")
+    parser.add_argument(
+        "--outputs",
+        metavar="TENSOR",
+        action="append",
+        help="a tensor of an ONNX model or a frozen graph to return (repeat for each)",
+    )
 
 
 def count(text: str) -> int:

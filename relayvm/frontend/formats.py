@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from relayvm._files import note_source
 from relayvm._floats import default_floats
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend.inputs import Shapes
+from relayvm.frontend.locating import SUFFIXES, locate, needing
 from relayvm.ir.module import IRModule
 
-_SUFFIXES = {
-    ".rly": "relay",
-    **dict.fromkeys((".pb", ".pbtxt", ".keras"), "tensorflow"),
-    **dict.fromkeys((".pt2", ".pt", ".pth"), "torch"),
-}
 _PACKAGES = {"tensorflow": "tensorflow", "keras": "tensorflow", "torch": "torch"}
-# What a SavedModel's folder holds beside its graph. Other files there are not the model's.
-_SAVED_MODEL_PARTS = ("*.pb", "*.pbtxt", "variables/*", "assets/**/*", "assets.extra/**/*")
 
 
 @default_floats()
@@ -34,34 +26,35 @@ def import_model(
     signature: str | None = None,
     outputs: Sequence[str] | None = None,
 ) -> IRModule:
-    """Read a model from a path or from a framework's own object.
+    """Read a model from a path, a hub name, ONNX's bytes or a framework's own object.
 
-    A path is a `.onnx`, `.onnxtxt`, `.rly`, `.pb`, `.pbtxt`, `.keras` or `.pt2` file, or a
-    SavedModel folder. An object is a `ModelProto`, a concrete `tf.function`, a `GraphDef`, a Keras
-    model or an `ExportedProgram`.
+    A path is a `.onnx`, `.onnxtxt`, `.rly`, `.pb`, `.pbtxt`, `.keras` or `.pt2` file, a SavedModel
+    folder or a Hugging Face folder. A hub name is `owner/model`, and no code from its repository
+    is run. An object is a `ModelProto`, a concrete `tf.function`, a `GraphDef`, a Keras model or an
+    `ExportedProgram`.
 
     Weights become constants. `shape` maps an input's name to its sizes: each is an integer, a name
     that inputs may share, or None for any size. `signature` chooses among a SavedModel's, and
-    `outputs` names a `GraphDef`'s.
+    `outputs` names the tensors of an ONNX model or a `GraphDef` to return.
     """
-    if isinstance(source, str | os.PathLike):
-        source = _model_file(Path(source))
-        _note_sources(source)
-    framework = _framework(source)
+    source, framework = identify(source, signature, outputs)
+    outputs = [outputs] if isinstance(outputs, str) else outputs
     if framework == "tensorflow":
         with needing("tensorflow"):
             from relayvm.frontend.tensorflow.model import convert
 
-            return convert(
-                source, shape, signature, [outputs] if isinstance(outputs, str) else outputs
-            )
-    if signature is not None or outputs is not None:
-        raise InputError("signature= and outputs= apply only to TensorFlow models")
+            return convert(source, shape, signature, outputs)
     if framework == "torch":
         with needing("torch"):
             from relayvm.frontend.torch.model import convert_program, open_program
 
         return convert_program(open_program(source), shape)
+    if framework == "transformers":
+        with needing("transformers"):
+            from relayvm.frontend import pretrained
+            from relayvm.frontend.torch.model import convert_arms
+
+        return convert_arms(*pretrained.export(source, shape)[1:])
     if framework == "relay":
         from relayvm.ir.text.parser import parse_file
 
@@ -71,33 +64,24 @@ def import_model(
 
     from relayvm.frontend.onnx import files, model
 
-    if isinstance(source, Path):
-        return model.convert(files.load(source), source.parent, shape)[0]
-    return model.convert(files.require_model(source), None, shape)[0]
+    return model.convert(*files.open_model(source), shape, outputs=outputs)[0]
 
 
-def _model_file(path: Path) -> Path:
-    if not path.is_dir():
-        path.stat()  # A missing file is reported before a missing framework.
-        return path
-    for name in ("saved_model.pb", "saved_model.pbtxt"):
-        if (path / name).is_file():
-            return path / name
-    raise InputError(f"{path} is a folder, but not a SavedModel: it has no saved_model.pb")
-
-
-def _note_sources(path: Path) -> None:
-    """ONNX's reader adds the data files that a model names."""
-    note_source(path)
-    if path.stem == "saved_model" and _framework(path) == "tensorflow":
-        for pattern in _SAVED_MODEL_PARTS:
-            for part in path.parent.glob(pattern):
-                note_source(part)
+def identify(source: Any, signature: str | None, outputs: object) -> tuple[Any, str]:
+    """The source, as a `Path` if it is a name, and its framework, which the options must fit."""
+    if isinstance(source, str | os.PathLike):
+        source = locate(source)
+    framework = _framework(source)
+    if signature is not None and framework != "tensorflow":
+        raise InputError("signature= applies only to TensorFlow models")
+    if outputs is not None and framework not in ("onnx", "tensorflow"):
+        raise InputError("outputs= applies only to ONNX and TensorFlow models")
+    return source, framework
 
 
 def _framework(source: Any) -> str:
     if isinstance(source, Path):
-        return _SUFFIXES.get(source.suffix.lower(), "onnx")
+        return "transformers" if source.is_dir() else SUFFIXES.get(source.suffix.lower(), "onnx")
     packages = (kind.__module__.partition(".")[0] for kind in type(source).__mro__)
     return next((_PACKAGES[package] for package in packages if package in _PACKAGES), "onnx")
 
@@ -169,14 +153,3 @@ def from_pytorch(
         from relayvm.frontend.torch.model import convert_arms
 
     return convert_arms(export_arms(module, example_inputs, dynamic_shapes))
-
-
-@contextmanager
-def needing(extra: str) -> Iterator[None]:
-    """A context for importing a framework, which names the extra to install if it is missing."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise UnsupportedError(
-            f'this model needs {error.name}: install relayvm with its extra "{extra}"'
-        ) from error

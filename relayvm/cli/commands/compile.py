@@ -24,16 +24,11 @@ if TYPE_CHECKING:
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "model",
-        metavar="MODEL",
-        type=Path,
-        help="a .onnx, .onnxtxt, .rly, .pb, .keras or .pt2 file, or a SavedModel folder",
-    )
+    options.add_model(parser)
     parser.add_argument(
         "--task",
         choices=("generate",),
-        help="add the loop that generates tokens; MODEL may then be a hub name or its folder",
+        help="add the loop that generates tokens, with the tokenizer",
     )
     parser.add_argument(
         "-o", "--output", metavar="FILE", type=Path, required=True, help="the .rvm file to write"
@@ -69,14 +64,7 @@ def configure(parser: ArgumentParser) -> None:
         default=[],
         help="a .npz, .npy or .json file with one call's inputs, for --tolerance (repeat for each)",
     )
-    options.add_input_shapes(parser)
-    parser.add_argument("--signature", metavar="NAME", help="which of a SavedModel's to compile")
-    parser.add_argument(
-        "--outputs",
-        metavar="TENSOR",
-        action="append",
-        help="an output of a frozen graph (repeat for each)",
-    )
+    options.add_import_options(parser)
 
 
 def execute(args: Namespace) -> None:

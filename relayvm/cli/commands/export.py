@@ -10,11 +10,11 @@ from relayvm.cli import options
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="a .onnx, .onnxtxt or .rly file")
+    options.add_model(parser)
     parser.add_argument(
         "-o", "--output", metavar="FILE", type=Path, required=True, help="the .onnx file to write"
     )
-    options.add_input_shapes(parser)
+    options.add_import_options(parser)
 
 
 def execute(args: Namespace) -> None:
@@ -23,4 +23,5 @@ def execute(args: Namespace) -> None:
     from relayvm.export import to_onnx
     from relayvm.frontend import import_model
 
-    to_onnx(import_model(args.model, shapes), path=args.output)
+    module = import_model(args.model, shapes, signature=args.signature, outputs=args.outputs)
+    to_onnx(module, path=args.output)

@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from relayvm._floats import default_floats
-from relayvm.errors import InputError
-from relayvm.frontend.formats import needing
+from relayvm.frontend import locating
 from relayvm.frontend.generation.program import generation_program
 from relayvm.ir.collector import collector_paused
 from relayvm.ir.module import IRModule
-
-_WEIGHTS = "*.safetensors", "*.bin"
 
 
 @collector_paused()
@@ -24,7 +21,7 @@ def import_generator(source: Any) -> IRModule:
     `source` is a name on the Hugging Face hub, a folder, a Transformers model, or an ONNX decoder
     from Optimum or the onnxruntime-genai builder. No code from a model's repository is run.
     """
-    with needing("transformers"):
+    with locating.needing("transformers"):
         if (path := _onnx_file(source)) is not None:
             from relayvm.frontend.generation.onnx_decoders import read_decoder
 
@@ -38,12 +35,8 @@ def _onnx_file(source: Any) -> Path | None:
     if not isinstance(source, str | os.PathLike):
         return None
     path = Path(source)
-    if not path.is_dir():
-        return path if path.is_file() or path.suffix.lower() == ".onnx" else None
-    found = sorted(path.glob("*.onnx"))
-    if not found or any(file for pattern in _WEIGHTS for file in path.glob(pattern)):
+    if path.is_dir():
+        return None if locating.has_weights(path) else locating.only_onnx_file(path)
+    if locating.is_hub_name(os.fspath(source), needs_owner=False):
         return None
-    if len(found) > 1:
-        names = ", ".join(file.name for file in found)
-        raise InputError(f"{path} has several models ({names}); give the path of one")
-    return found[0]
+    return locating.locate(source)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -12,20 +13,37 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 
 from relayvm._files import note_source
 from relayvm.errors import ParseError, UnsupportedError
+from relayvm.frontend.file_kinds import HEAD_BYTES, not_onnx, refuse_other_kinds, refuse_pointer
 
-_LFS_POINTER = b"version https://git-lfs"
+_HOLDS_TENSORS = {
+    getattr(onnx.AttributeProto, kind + many)
+    for kind in ("TENSOR", "SPARSE_TENSOR", "GRAPH")
+    for many in ("", "S")
+}
 
 
 class MissingDataError(ParseError, FileNotFoundError):
     """A model's weights are in a file that is not there."""
 
 
+def open_model(source: object) -> tuple[onnx.ModelProto, Path | None]:
+    """The model in a file, in bytes or in a message, and the folder of its external data."""
+    if isinstance(source, Path):
+        return load(source), source.parent
+    if isinstance(source, bytes | bytearray | memoryview):
+        return parse(bytes(source), None), None
+    return require_model(source), None
+
+
 def load(path: Path) -> onnx.ModelProto:
-    """The model in a binary or text file. Its external data stays where it is."""
-    content = path.read_bytes()
-    _refuse_pointer(path, content)
+    return parse(path.read_bytes(), path)
+
+
+def parse(content: bytes, path: Path | None) -> onnx.ModelProto:
+    """The model in a binary or text file's content. Its external data stays where it is."""
+    refuse_other_kinds(path, content)
     try:
-        if path.suffix.lower() == ".onnxtxt":
+        if path and path.suffix.lower() == ".onnxtxt":
             model = onnx.parser.parse_model(content.decode("utf-8-sig"))
         else:
             model = onnx.load_model_from_string(content)
@@ -33,23 +51,56 @@ def load(path: Path) -> onnx.ModelProto:
         reason = error.args[0].decode() if isinstance(error.args[0], bytes) else error
         raise ParseError(f"{path} is not in ONNX's text syntax: {reason}") from None
     except DecodeError:
-        raise ParseError(f"{path} is not an ONNX model, or is cut short or damaged") from None
+        raise not_onnx(path, content, "not an ONNX model, or is cut short or damaged") from None
     if not model.HasField("graph"):
-        raise ParseError(
-            f"{path} is not an ONNX model: it {'has no graph' if content else 'is empty'}"
-        )
-    # These belong to the model even if no node uses them, and so they are never read.
-    entries = (entry for weight in model.graph.initializer for entry in weight.external_data)
-    for location in {as_text(entry.value) for entry in entries if entry.key == "location"}:
-        note_source(path.parent / location)
+        cause = "has no graph" if content else "is empty"
+        raise not_onnx(path, content, f"not an ONNX model: it {cause}")
+    if path:  # These belong to the model even if no node uses them, and so they are never read.
+        for name in data_files(model):
+            note_source(path.parent / name)
     return model
+
+
+def data_files(model: onnx.ModelProto) -> list[str]:
+    """Every file in the model's folder that it keeps a tensor in."""
+    attributes = [x for function in model.functions for x in function.attribute_proto]
+    attributes += [x for f in model.functions for node in f.node for x in node.attribute]
+    tensors = [*_tensors_of(model.graph), *_tensors_in(attributes)]
+    found = {as_text(x.value) for t in tensors for x in t.external_data if x.key == "location"}
+    return sorted(filter(None, map(_inside_folder, found)))
+
+
+def _tensors_of(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    yield from (part for x in graph.sparse_initializer for part in (x.values, x.indices))
+    yield from _tensors_in(x for node in graph.node for x in node.attribute)
+
+
+def _tensors_in(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    for attribute in attributes:
+        if attribute.type in _HOLDS_TENSORS and not attribute.ref_attr_name:
+            value = onnx.helper.get_attribute_value(attribute)
+            for each in value if isinstance(value, list) else [value]:
+                if isinstance(each, onnx.GraphProto):
+                    yield from _tensors_of(each)
+                elif isinstance(each, onnx.SparseTensorProto):
+                    yield from (each.values, each.indices)
+                else:
+                    yield each
+
+
+def _inside_folder(location: str) -> str | None:
+    """The name is judged as written, since the files of a Hugging Face cache are links."""
+    written = PureWindowsPath(location)  # This reads both kinds of slash.
+    is_outside = written.anchor or ".." in written.parts or "\0" in location
+    return None if is_outside else "/".join(written.parts)
 
 
 def require_model(source: object) -> onnx.ModelProto:
     if not isinstance(source, onnx.ModelProto):
         raise UnsupportedError(
             f"cannot import an object of type {type(source).__name__}; "
-            "pass a model's path or an onnx.ModelProto"
+            "pass a model's path, its bytes or an onnx.ModelProto"
         )
     if not source.HasField("graph"):
         raise ParseError("this onnx.ModelProto has no graph")
@@ -59,11 +110,6 @@ def require_model(source: object) -> onnx.ModelProto:
 def as_text(name: str | bytes) -> str:
     """Protobuf hands over a string as bytes if it is not UTF-8."""
     return name if isinstance(name, str) else name.decode(errors="backslashreplace")
-
-
-def _refuse_pointer(path: Path, start: bytes) -> None:
-    if start.startswith(_LFS_POINTER):
-        raise ParseError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull`")
 
 
 class DataFiles:
@@ -94,9 +140,7 @@ class DataFiles:
         return found
 
     def _find(self, location: str, name: str) -> Path:
-        # The name is judged as written, since the files of a Hugging Face cache are links.
-        written = PureWindowsPath(location)  # This reads both kinds of slash.
-        if written.anchor or ".." in written.parts or not written.parts or "\0" in location:
+        if not (inside := _inside_folder(location)):
             raise ParseError(
                 f'"{name}" keeps its data at "{location}", which is outside the model\'s folder'
             )
@@ -105,12 +149,12 @@ class DataFiles:
                 f'"{name}" keeps its data in "{location}", which was not loaded; '
                 "pass the model's path instead"
             )
-        path = self._folder.joinpath(*written.parts)
+        path = self._folder / inside
         if not path.is_file():
             raise MissingDataError(
                 f'the data file {path} is missing; it holds "{name}" and belongs with the model'
             )
         note_source(path)
         with path.open("rb") as file:
-            _refuse_pointer(path, file.read(len(_LFS_POINTER)))
+            refuse_pointer(path, file.read(HEAD_BYTES))
         return path
