@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,8 +12,8 @@ import transformers
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.modeling_outputs import BaseModelOutput
 
-from relayvm._files import note_source
 from relayvm.errors import InputError, UnsupportedError
+from relayvm.frontend import pretrained
 from relayvm.frontend.generation.program import Decoder
 from relayvm.frontend.generation.settings import Settings, describe_tokenizer
 from relayvm.frontend.torch.exporting import Arm, export
@@ -27,7 +26,7 @@ _BATCH, _KEPT, _LENGTH, _PAST, _SOURCE = 2, 3, 4, 5, 7
 
 def read_model(source: Any) -> tuple[Decoder, Settings]:
     is_named = isinstance(source, str | os.PathLike)
-    model = _load(os.fspath(source)) if is_named else source
+    model = pretrained.load(os.fspath(source), _generating_class) if is_named else source
     if not (isinstance(model, transformers.PreTrainedModel) and model.can_generate()):
         raise InputError(
             f"cannot generate from a {type(model).__name__}; give a hub name, a folder, an ONNX "
@@ -40,20 +39,12 @@ def read_model(source: Any) -> tuple[Decoder, Settings]:
     return decoder, Settings(config, describe_tokenizer(os.fspath(source)) if is_named else None)
 
 
-def _load(name: str) -> Any:
-    for file in Path(name).glob("*"):
-        note_source(file)
-    options = {"trust_remote_code": False}
-    try:
-        config = transformers.AutoConfig.from_pretrained(name, **options)
-        kind = transformers.AutoModelForCausalLM
-        if type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING:
-            kind = transformers.AutoModelForSpeechSeq2Seq
-        elif config.is_encoder_decoder:
-            kind = transformers.AutoModelForSeq2SeqLM
-        return kind.from_pretrained(name, dtype=torch.float32, **options)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot load {name} for generation: {error}") from error
+def _generating_class(config: Any) -> Any:
+    if type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING:
+        return transformers.AutoModelForSpeechSeq2Seq
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    return transformers.AutoModelForCausalLM
 
 
 @contextmanager
@@ -234,13 +225,9 @@ def _export(model: Any) -> Decoder:
 
 def _features(model: Any) -> Any:
     """An example for an encoder that takes a spectrogram of one fixed size."""
-    config = model.config
-    if not (hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions")):
+    if (shape := pretrained.spectrogram_shape(model)) is None:
         raise UnsupportedError(f"cannot generate from a model that takes {model.main_input_name}")
-    frames = config.max_source_positions
-    for part in model.get_encoder().modules():
-        frames *= part.stride[0] if isinstance(part, torch.nn.Conv1d) else 1
-    return torch.zeros((_BATCH, config.num_mel_bins, frames), dtype=model.dtype)
+    return torch.zeros((_BATCH, *shape), dtype=model.dtype)
 
 
 def _converted(
