@@ -21,6 +21,13 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test uses the developer's own cache of compiled models."""
+    os.environ["RELAYVM_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("RELAYVM_CACHE_MB", None)
+
+
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run every test, not a sample")
     parser.addoption("--gpu", action="store_true", help="use the real GPU, not the stand-in")
