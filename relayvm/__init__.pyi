@@ -88,5 +88,8 @@ from relayvm.ir.types import Type as Type
 from relayvm.ir.types import TypeCall as TypeCall
 from relayvm.ir.types import TypeVar as TypeVar
 from relayvm.ir.types import scalar_type as scalar_type
+from relayvm.session.inference import InferenceSession as InferenceSession
+from relayvm.session.options import SessionOptions as SessionOptions
+from relayvm.session.replacing import replace_onnxruntime as replace_onnxruntime
 from relayvm.target import cpu as cpu
 from relayvm.target import cuda as cuda

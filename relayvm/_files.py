@@ -7,6 +7,7 @@ runs each command inside `protecting_sources`, so a command itself has nothing t
 from __future__ import annotations
 
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,6 +23,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 Content: TypeAlias = bytes | Iterable[bytes | memoryview]
 Stamp: TypeAlias = tuple[int, int, int, int]
 
+DRAFT_NAME = re.compile(r"\.[0-9a-f]{16}\.tmp")
 _ACL = "system.posix_acl_access"
 
 
@@ -92,44 +94,54 @@ def _clash(path: FilePath) -> InputError:
     )
 
 
-def replace_file(path: FilePath, content: Content, *, is_resave: bool = False) -> None:
-    replace_files({Path(path): content}, is_resave=is_resave)
+def replace_file(
+    path: FilePath, content: Content, *, is_resave: bool = False, is_private: bool = False
+) -> None:
+    replace_files({Path(path): content}, is_resave=is_resave, is_private=is_private)
 
 
-def replace_files(contents: Mapping[Path, Content], *, is_resave: bool = False) -> None:
+def replace_files(
+    contents: Mapping[Path, Content], *, is_resave: bool = False, is_private: bool = False
+) -> None:
     """Writes a draft of each, and only then renames those over the old files.
 
-    A process that has an old one mapped keeps its pages.
+    A process that has an old one mapped keeps its pages. A private file is for its owner alone,
+    and takes nothing over from what had its name, not even a link's target.
     """
     for path in () if is_resave else contents:
         _refuse_source(path)
-    drafts: dict[Path, Path] = {}
+    drafts: dict[Path, tuple[Path, Path]] = {}
     try:
         for path, content in contents.items():
             pieces = [content] if isinstance(content, bytes) else content
-            if path.exists() and not path.is_file():  # A pipe or a device must not be renamed over.
+            earlier = path if not is_private and path.exists() else None
+            if earlier and not earlier.is_file():  # A pipe or a device must not be renamed over.
                 with path.open("wb") as file:
                     file.writelines(pieces)
             else:
-                drafts[path] = Path(os.path.realpath(path)).with_name(f".{os.urandom(8).hex()}.tmp")
-                _write_draft(drafts[path], pieces, path)
-        for path, draft in drafts.items():
-            draft.replace(os.path.realpath(path))
+                target = path if is_private else Path(os.path.realpath(path))
+                draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+                drafts[path] = draft, target
+                _write_draft(draft, pieces, earlier, 0o600 if is_private else 0o666)
+        for path in drafts:
+            os.replace(*drafts[path])
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
-        for draft in drafts.values():
+        for draft, _ in drafts.values():
             with suppress(OSError):
                 draft.unlink()
 
 
-def _write_draft(draft: Path, pieces: Iterable[bytes | memoryview], earlier: Path) -> None:
-    status = earlier.stat() if earlier.exists() else None
-    mode = status.st_mode & 0o600 if status else 0o666  # Private until it has the right group.
+def _write_draft(
+    draft: Path, pieces: Iterable[bytes | memoryview], earlier: Path | None, mode: int
+) -> None:
+    status = earlier.stat() if earlier else None
+    mode = status.st_mode & 0o600 if status else mode  # Private until it has the right group.
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
         file.writelines(pieces)
         file.flush()
-        if status:
+        if earlier and status:
             _copy_access(earlier, status, file.fileno())
         os.fsync(file.fileno())
 

@@ -23,7 +23,7 @@ ROWS = [
     ["vm"],
     ["budget", "generation"],
     ["compiling"],
-    ["compat", "integrations"],
+    ["compat", "integrations", "session"],
     ["debug", "serve", "cli", "__main__"],
 ]
 ROW_OF = {room: number for number, row in enumerate(ROWS) for room in row}

@@ -18,6 +18,10 @@ from relayvm.vm.profile import MAX_EVENTS, Profile
 from relayvm.vm.values import Closure
 
 _MAX_SETTING = 2**63 - 1
+_NO_FEEDS = (
+    "A machine takes its inputs as arguments, as in machine.run(**feed). "
+    "For ONNX Runtime's run(names, feed), use relayvm.InferenceSession."
+)
 
 
 class State(StateHolder):
@@ -98,7 +102,14 @@ class VirtualMachine(Caller):
 
     def _convert_input(self, entry: Entry, index: int, given: object) -> Handle:
         name, type_ = entry.inputs[index]
-        return to_vm(self, name, given, self._types.bind(type_))
+        try:
+            return to_vm(self, name, given, self._types.bind(type_))
+        except InputError as error:
+            if isinstance(given, Mapping) or (
+                index == 0 and len(entry.inputs) > 1 and _could_name_outputs(given)
+            ):
+                raise InputError(f"{error}\n{_NO_FEEDS}") from None
+            raise
 
     def _convert_result(self, entry: Entry, result: Handle) -> Any:
         return to_python(self, result, self._types.bind(entry.result))
@@ -137,7 +148,13 @@ class VirtualMachine(Caller):
         ]
         if len(args) > len(names):
             causes.append(f"too many inputs ({len(args)})")
-        return InputError(f"{'; '.join(causes)}: {entry.name} takes {quoted(names)}")
+        has_feed = any(isinstance(each, Mapping) for each in (*args, inputs.get("input_feed")))
+        hint = f"\n{_NO_FEEDS}" if has_feed else ""
+        return InputError(f"{'; '.join(causes)}: {entry.name} takes {quoted(names)}{hint}")
+
+
+def _could_name_outputs(given: Any) -> bool:
+    return given is None or (type(given) is list and all(type(each) is str for each in given))
 
 
 def _setting(name: str, value: Any, kind: Any) -> Any:

@@ -1,0 +1,93 @@
+"""Reading and compiling a model that the cache does not have."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from relayvm._floats import default_floats
+from relayvm.compiling import compile_image
+from relayvm.frontend.inputs import Shapes
+from relayvm.frontend.onnx import files
+from relayvm.frontend.onnx.files import as_text
+from relayvm.frontend.onnx.model import convert
+from relayvm.session.description import Description, ModelMetadata, NodeArg
+
+_FIRST_WITH_DEFAULTS = 4  # Before this IR version, every weight had to be listed as an input.
+_NO_VERSION = 2**63 - 1
+
+
+@default_floats()
+def compile_model(
+    content: bytes, path: Path | None, shapes: Shapes, options: Mapping[str, Any]
+) -> list[memoryview]:
+    module, _ = convert(files.parse(content, path), path and path.parent, shapes)
+    del content
+    return compile_image(module, **options)
+
+
+def describe(content: bytes, path: Path | None) -> Description:
+    model = files.parse(content, path)
+    graph = model.graph
+    weights = {x.name for x in (*graph.initializer, *(s.values for s in graph.sparse_initializer))}
+    inputs = [info for info in graph.input if info.name not in weights]
+    has_defaults = model.ir_version >= _FIRST_WITH_DEFAULTS
+    return Description(
+        inputs=list(map(_node_arg, inputs)),
+        outputs=list(map(_node_arg, graph.output)),
+        initializers=[_node_arg(x) for x in graph.input if has_defaults and x.name in weights],
+        metadata=ModelMetadata(
+            producer_name=as_text(model.producer_name),
+            graph_name=as_text(graph.name),
+            graph_description=as_text(graph.doc_string),
+            domain=as_text(model.domain),
+            description=as_text(model.doc_string),
+            version=model.model_version if model.HasField("model_version") else _NO_VERSION,
+            custom_metadata_map={as_text(x.key): as_text(x.value) for x in model.metadata_props},
+        ),
+        unranked=[as_text(info.name) for info in inputs if not has_rank(info.type)],
+        labels={},
+        data_files=files.data_files(model),
+    )
+
+
+def has_rank(type_: onnx.TypeProto) -> bool:
+    if type_.HasField("sequence_type"):
+        return has_rank(type_.sequence_type.elem_type)
+    if type_.HasField("optional_type"):
+        return has_rank(type_.optional_type.elem_type)
+    return bool(type_.tensor_type.HasField("shape"))
+
+
+def _node_arg(info: onnx.ValueInfoProto) -> NodeArg:
+    is_optional = info.type.HasField("optional_type")
+    tensor = (info.type.optional_type.elem_type if is_optional else info.type).tensor_type
+    return NodeArg(as_text(info.name), _type_text(info.type), list(map(_size, tensor.shape.dim)))
+
+
+def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return as_text(dim.dim_param) or None
+
+
+def _type_text(type_: onnx.TypeProto) -> str:
+    """As ONNX writes types, or "" for one that is not declared."""
+    match type_.WhichOneof("value"):
+        case "sequence_type":
+            return f"seq({_type_text(type_.sequence_type.elem_type)})"
+        case "optional_type":
+            return f"optional({_type_text(type_.optional_type.elem_type)})"
+        case "map_type":
+            key = _element_text(type_.map_type.key_type)
+            return f"map({key},{_type_text(type_.map_type.value_type)})"
+    element = type_.tensor_type.elem_type
+    return f"tensor({_element_text(element)})" if element else ""
+
+
+def _element_text(element: int) -> str:
+    names = {number: name for name, number in onnx.TensorProto.DataType.items()}
+    return str(names.get(element, element)).lower()
