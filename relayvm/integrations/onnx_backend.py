@@ -14,6 +14,8 @@ from relayvm import vm
 from relayvm.budget.samples import for_each, listed
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend import import_model
+from relayvm.session.building import has_rank
+from relayvm.session.values import rank_of, to_numpy
 
 
 class PreparedModel(BackendRep):
@@ -25,7 +27,7 @@ class PreparedModel(BackendRep):
         weights |= {tensor.values.name for tensor in model.graph.sparse_initializer}
         inputs = [info for info in model.graph.input if info.name not in weights]
         self._names = [info.name for info in inputs]
-        self._unranked = [info.name for info in inputs if not _has_rank(info.type)]
+        self._unranked = [info.name for info in inputs if not has_rank(info.type)]
         self._outputs = namedtupledict("Outputs", [info.name for info in model.graph.output])
         self._machines: dict[tuple[int, ...], vm.VirtualMachine] = {}
         samples = self._options.pop("samples", None)
@@ -51,7 +53,7 @@ class PreparedModel(BackendRep):
         inputs = self._named(inputs)
         result = self._machine(self._ranks(inputs)).invoke("main", **inputs)
         results = result if isinstance(result, tuple) else [result]
-        return self._outputs(*map(_to_numpy, results))
+        return self._outputs(*map(to_numpy, results))
 
     def _named(self, inputs: Any) -> Mapping[str, Any]:
         if isinstance(inputs, Mapping):
@@ -62,26 +64,7 @@ class PreparedModel(BackendRep):
         return dict(zip(self._names, given, strict=True))
 
     def _ranks(self, inputs: Mapping[str, Any]) -> tuple[int, ...]:
-        return tuple(_rank(inputs.get(name)) for name in self._unranked)
-
-
-def _has_rank(type_: onnx.TypeProto) -> bool:
-    if type_.HasField("sequence_type"):
-        return _has_rank(type_.sequence_type.elem_type)
-    if type_.HasField("optional_type"):
-        return _has_rank(type_.optional_type.elem_type)
-    return bool(type_.tensor_type.HasField("shape"))
-
-
-def _rank(value: Any) -> int:
-    """That of an array, or of the arrays in a sequence."""
-    return np.ndim(value[0] if isinstance(value, list) and value else value)
-
-
-def _to_numpy(value: Any) -> Any:
-    if isinstance(value, list):
-        return [item.numpy() for item in value]
-    return None if value is None else value.numpy()
+        return tuple(rank_of(inputs.get(name)) for name in self._unranked)
 
 
 class RelayBackend(Backend):
