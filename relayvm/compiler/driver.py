@@ -12,6 +12,7 @@ from relayvm.compiler.emit.functions import emit_function
 from relayvm.compiler.emit.signatures import describe_constructors, describe_entry
 from relayvm.compiler.emit.tables import Tables
 from relayvm.compiler.kernels.lowering import compile_table, lower
+from relayvm.compiler.kernels.native_loops import lower_loop
 from relayvm.compiler.passes.precision import AS_GIVEN, Formats
 from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.plan import make_plan
@@ -80,13 +81,16 @@ def _compile_for(
     module = run_passes(module, pipeline(target, formats, layers), opt_level)
 
     report("Scheduling kernels")
-    plan = make_plan(module, target)
+    plan = make_plan(module, target, opt_level)
     wanted = dict.fromkeys((launch.instance.group, launch.device) for launch in plan.launches())
     groups = {(group, device): lower(group, device, target) for group, device in wanted}
+    native = [each for each in plan.functions if each.loop and each.loop.is_native]
+    loops = {each.name: lower_loop(each, groups, processor) for each in native}
 
     report("Generating machine code")
-    kernels = compile_table(groups.values(), target)
-    tables = Tables(module, groups, kernels.numbers, constants)
+    launched = (kernel for group in groups.values() for kernel in group.kernels)
+    kernels = compile_table([*launched, *(loop.kernel for loop in loops.values())], target)
+    tables = Tables(module, groups, loops, kernels.numbers, constants)
     functions = tuple(emit_function(function, tables) for function in plan.functions)
     entries = tuple(
         describe_entry(name, tables.functions[name], function)

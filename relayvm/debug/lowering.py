@@ -99,7 +99,7 @@ def plan(
 ) -> Text:
     """What `vm.compile` would run where, what would share memory, and when it would be released."""
     module = passes(mod, target, opt_level=opt_level, **bits)[-1].module
-    return Text(format_plan(make_plan(module, parse_target(target))))
+    return Text(format_plan(make_plan(module, parse_target(target), opt_level)))
 
 
 def kernels(

@@ -33,7 +33,7 @@ from relayvm.sizes import Size, Symbol
 _LANES = 16
 _MAX_UNROLLED = 9  # A 3 x 3 window.
 
-Statement: TypeAlias = "Assign | Define | Store | For | While | If | Prefetch | Intrinsic"
+Statement: TypeAlias = "Assign | Define | Store | For | While | If | Prefetch | Intrinsic | Invoke"
 Block: TypeAlias = "tuple[Statement, ...]"
 
 
@@ -101,6 +101,18 @@ class Intrinsic:
     name: str
     operands: tuple[Scalar, ...]
     header: str = ""  # Where the routine is, unless it is always at hand.
+
+
+@dataclass(frozen=True)
+class Invoke:
+    """Runs all the tasks of another kernel on this thread. Its scalars are int64 bits."""
+
+    kernel: str
+    tasks: Size
+    arguments: tuple[Buffer | Scalar, ...]
+    results: tuple[Variable, ...]
+    scratch: Buffer
+    has_passed: Variable
 
 
 @dataclass(frozen=True)
@@ -216,6 +228,20 @@ class NestBuilder:
 
     def intrinsic(self, name: str, *operands: Scalar, header: str = "") -> None:
         self._blocks[-1].append(Intrinsic(name, operands, header))
+
+    def invoke(
+        self,
+        kernel: str,
+        tasks: Size,
+        arguments: Sequence[Buffer | Scalar],
+        results: Sequence[Variable],
+        scratch: Buffer,
+    ) -> Scalar:
+        """Returns whether the kernel passed its checks."""
+        passed = Variable("passed", "bool")
+        statement = Invoke(kernel, tasks, tuple(arguments), tuple(results), scratch, passed)
+        self._blocks[-1].append(statement)
+        return passed
 
     @contextmanager
     def loop(

@@ -13,6 +13,7 @@ from relayvm.kernel.nest import (
     For,
     If,
     Intrinsic,
+    Invoke,
     Nest,
     Prefetch,
     Store,
@@ -20,6 +21,7 @@ from relayvm.kernel.nest import (
 )
 from relayvm.kernel.scalar import (
     Apply,
+    Buffer,
     Checked,
     Choice,
     Guard,
@@ -115,6 +117,10 @@ class _Printer:
                     yield f"{indent}prefetch {length} from {buffer.name}[{self.size(offset)}]"
                 case Intrinsic(name, operands):
                     yield f"{indent}{name}({', '.join(map(self.scalar, operands))})"
+                case Invoke(kernel, _, arguments, results, _, passed):
+                    words = (x.name if isinstance(x, Buffer) else self.scalar(x) for x in arguments)
+                    made = ", ".join(map(self.scalar, (passed, *results)))
+                    yield f"{indent}{made} = {kernel}({', '.join(words)})"
                 case For(index, start, stop, body):
                     limits = f"{self.size(start)}, {self.size(stop)}"
                     yield f"{indent}for {self.size(index)} in range({limits}):"

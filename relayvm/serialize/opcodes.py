@@ -238,3 +238,8 @@ INVOKE_MOVING = _opcode(
     args=[_R],
     moved=[_W],
 )
+
+# Native loops
+UNWATCHED = _opcode(
+    42, "unwatched", "dst = src, or 0 if the run is stepped or profiled", dst=_W, src=_R
+)

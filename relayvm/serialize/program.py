@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
+from relayvm import dtypes
 from relayvm.serialize.opcodes import Opcode
 
 # The C library's functions of doubles that kernels may call, in the order of the table that they
@@ -177,3 +179,9 @@ class Program:
     constructors: tuple[Constructor, ...]
     constants: tuple[np.ndarray[Any, Any], ...]
     variants: tuple[Variant, ...]
+
+
+def register_bits(scalar: NDArray[Any]) -> int:
+    """What a register holds for a scalar: its bits, extended as its sign asks, as an int64."""
+    is_signed = scalar.dtype.name in dtypes.SIGNED or scalar.itemsize == 8
+    return int.from_bytes(scalar.tobytes(), "little", signed=is_signed)

@@ -76,7 +76,7 @@ class EmulatedProgram:
         calls = [step for step in self._steps.values() if isinstance(step, Call)]
         self._instances = {step: canonicalize(step.op) for step in calls if is_primitive(step.op)}
         self._groups = {s: lower(each.group, HOST, target) for s, each in self._instances.items()}
-        self._table = compile_table(self._groups.values(), target)
+        self._table = compile_table((k for g in self._groups.values() for k in g.kernels), target)
         assert self._table.entries
         self._processor = _Processor(processor.features)
         self._code = self._processor.place(self._table.machine_code)

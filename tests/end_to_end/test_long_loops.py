@@ -14,7 +14,7 @@ START = np.arange(9)
 
 def test_ten_million_trips_run_in_constant_memory():
     machine = vm.VirtualMachine(models.compiled(models.counter()), memory_limit=LIMIT)
-    machine.run(10, START)
+    machine.run(TRIPS // 100, START)
     before = core.memory_statistics()["mallocs"]
     total = machine.run(TRIPS, START)
     assert core.memory_statistics()["mallocs"] == before

@@ -118,6 +118,7 @@ class Trial:
     def _compile(self, module, target, **options):
         with PassContext(instruments=[paths := Paths()]):
             exe = vm.compile(module, target=target, **options)
+        paths.reached |= {"a native loop"} if "unwatched" in exe.bytecode else set()
         self.counts.update(f"programs with {path}" for path in paths.reached - self.paths)
         self.paths |= paths.reached
         return exe

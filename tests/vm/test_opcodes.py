@@ -426,3 +426,11 @@ def test_device_copy_leaves_a_tensor_that_is_already_there():
     assert run([op("device_copy", 1, 0, 0), op("ret", 1)], values).numpy().tolist() == [0, 1, 2]
     with pytest.raises(FormatError, match="device"):
         run([op("device_copy", 1, 0, 1), op("ret", 1)], values)
+
+
+def test_unwatched_gives_zero_to_a_profile():
+    code = [op("unwatched", 1, 0), op("check", 1, 0, []), op("ret", 1)]
+    watched = machine(program({"a": INT}, ANY, code))
+    assert watched.run(7).numpy() == 7
+    with pytest.raises(ExecutionError):
+        watched.profile(7)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple, TypeGuard
 
-from relayvm import dtypes, sizes
+from relayvm import sizes
 from relayvm.compiler.emit.assembler import Assembler
 from relayvm.compiler.emit.tables import Tables
 from relayvm.ir.expr import Call, Constant, Expr, GlobalVar, Var
@@ -14,6 +14,7 @@ from relayvm.ir.types import Dim, TensorType, TupleType, Type
 from relayvm.ops.vm.checks import asker_of, requirements_of
 from relayvm.serialize import opcodes
 from relayvm.serialize.opcodes import Opcode
+from relayvm.serialize.program import register_bits
 from relayvm.sizes import Size, Symbol
 
 
@@ -46,10 +47,7 @@ class Frame:
             return self.registers[atom]
         if atom.rank:
             return self.code.once(atom, opcodes.LOAD_CONST, self.tables.constant(atom))
-        is_signed = atom.dtype in dtypes.SIGNED or dtypes.itemsize(atom.dtype) == 8
-        return self.code.scalar(
-            int.from_bytes(atom.data.tobytes(), "little", signed=is_signed), atom.dtype
-        )
+        return self.code.scalar(register_bits(atom.data), atom.dtype)
 
     def copy_to(self, device: int, register: int) -> None:
         """The copy takes the original's place, so that later uses and iterations find it there."""

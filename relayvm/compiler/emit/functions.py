@@ -6,6 +6,7 @@ from collections import Counter
 
 from relayvm.compiler.emit.assembler import Assembler, Label
 from relayvm.compiler.emit.frame import Frame, Held
+from relayvm.compiler.emit.native_loops import emit_native_loop
 from relayvm.compiler.emit.regions import emit_region
 from relayvm.compiler.emit.tables import Tables
 from relayvm.compiler.plan import data as plan
@@ -49,7 +50,12 @@ class _FunctionEmitter:
         if loop and loop.keeps_sizes:
             with self.code.scope():
                 frame.bind(carried)
+                steady = frame.shape(loop.steady)
+            for symbol, register in zip(loop.steady, steady, strict=True):
+                self.code.bind(symbol, register)
         self._top = self.code.start_loop() if loop else None
+        if loop and loop.is_native:
+            emit_native_loop(frame, tables.loops[function.name])
         frame.bind(carried, check=not (loop and loop.keeps_sizes))
         self._block(function.body, None)
 

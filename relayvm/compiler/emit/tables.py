@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 
-from relayvm.compiler.analysis.canonical import CanonicalGroup
-from relayvm.compiler.kernels.lowering import LoweredGroup
+from relayvm.compiler.kernels.lowering import LoweredGroups
+from relayvm.compiler.kernels.native_loops import NativeLoop
 from relayvm.ir.expr import Constant, Span
 from relayvm.ir.module import IRModule
 from relayvm.serialize.program import Fault
@@ -15,12 +15,13 @@ class Tables:
     def __init__(
         self,
         module: IRModule,
-        groups: Mapping[tuple[CanonicalGroup, int], LoweredGroup],
+        groups: LoweredGroups,
+        loops: Mapping[str, NativeLoop],
         kernels: Mapping[Hashable, int],
         constants: dict[Constant, int],
     ) -> None:
         """Constants are added to `constants`, which all of a file's variants share."""
-        self.groups, self.kernels, self._constants = groups, kernels, constants
+        self.groups, self.loops, self.kernels, self._constants = groups, loops, kernels, constants
         self.functions = {name: number for number, name in enumerate(module.definitions)}
         declared = (c for data in module.data_types.values() for c in data.constructors)
         self.constructors = {(c.belong_to, c.tag): number for number, c in enumerate(declared)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from relayvm.compiler.analysis.canonical import CanonicalGroup, compose
 from relayvm.compiler.kernels import cpu, gpu
@@ -48,6 +48,9 @@ class LoweredGroup:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Output, ...]
     kernels: tuple[Kernel, ...]  # In the order that they run.
+
+
+LoweredGroups: TypeAlias = Mapping[tuple[CanonicalGroup, int], LoweredGroup]  # By device too.
 
 
 def lower(group: CanonicalGroup, device: int, target: Target) -> LoweredGroup:
@@ -99,9 +102,9 @@ class KernelTable:
     gpu_code: tuple[program.DeviceCode, ...] = ()
 
 
-def compile_table(groups: Iterable[LoweredGroup], target: Target) -> KernelTable:
+def compile_table(kernels: Iterable[Kernel], target: Target) -> KernelTable:
     distinct: dict[Hashable, Kernel] = {}
-    for kernel in (kernel for group in groups for kernel in group.kernels):
+    for kernel in kernels:
         distinct.setdefault(kernel.identity, kernel)
     on_host, on_gpu = ([k for k in distinct.values() if k.device == each] for each in (HOST, GPU))
     machine_code, offsets = compile_kernels([kernel.code for kernel in on_host], target)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 
 from relayvm.kernel.scalar import Buffer
 from relayvm.sizes import Size, Symbol
@@ -16,3 +18,8 @@ class RenderedKernel:
     results: tuple[Buffer, ...]  # The outputs of rank 0, which come back in registers.
     scratch_bytes: Size
     faults: tuple[tuple[int | None, str], ...]  # The origin and message of each status from 1.
+
+    @cached_property
+    def symbol(self) -> str:
+        """Its function's name, by which other kernels can call it."""
+        return f"k{hashlib.blake2b(self.body.encode(), digest_size=8).hexdigest()}"

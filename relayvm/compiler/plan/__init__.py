@@ -9,13 +9,15 @@ from __future__ import annotations
 from relayvm.compiler.plan.arenas import assign_arenas
 from relayvm.compiler.plan.build import build_plan
 from relayvm.compiler.plan.data import Plan
+from relayvm.compiler.plan.native import mark_native_loops
 from relayvm.compiler.plan.ownership import assign_owners
 from relayvm.compiler.plan.placement import place_kernels
 from relayvm.compiler.target import Target
 from relayvm.ir.module import IRModule
 
 
-def make_plan(module: IRModule, target: Target) -> Plan:
+def make_plan(module: IRModule, target: Target, opt_level: int = 3) -> Plan:
     """`module` has been through the pipeline: it is fused, and has no inner functions."""
     plan = build_plan(module)
-    return assign_arenas(assign_owners(place_kernels(plan) if target.gpu else plan))
+    plan = assign_arenas(assign_owners(place_kernels(plan) if target.gpu else plan))
+    return plan if target.gpu or opt_level < 2 else mark_native_loops(plan)

@@ -13,7 +13,7 @@ from relayvm.ir import expr
 from relayvm.ir.adt import Match
 from relayvm.ir.expr import Call, Expr, If, Var
 from relayvm.serialize.program import HOST
-from relayvm.sizes import Size
+from relayvm.sizes import Size, Symbol
 
 
 @dataclass(frozen=True)
@@ -158,6 +158,13 @@ class Block:
             elif isinstance(item, Step):
                 yield item
 
+    @property
+    def iterates(self) -> bool:
+        """Whether some way through it goes back to the top of its loop."""
+        last = self.items[-1] if self.result is None else None
+        arms = last.arms if isinstance(last, Branch) else ()
+        return isinstance(last, Iterate) or any(arm.iterates for arm in arms)
+
     def launches(self) -> Iterator[Launch]:
         for step in self.steps():
             if isinstance(step, Launch):
@@ -181,7 +188,10 @@ class Loop:
     """What is known of a function that calls itself in tail position."""
 
     carried: tuple[Var, ...]  # The parameters that an iteration may change. The rest are invariant.
+    varying: frozenset[Symbol]  # The sizes that they bind, and that an iteration may change.
+    steady: tuple[Symbol, ...]  # The others that only they bind.
     keeps_sizes: bool  # Whether their next values are proven to have the sizes that are stated.
+    is_native: bool = False  # Whether one kernel runs many iterations, while their sizes are small.
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,10 @@ def find_loop(name: str, function: Function) -> Loop | None:
     if not all(sizes.symbols(size) <= bound for size, _ in _pairs(fixed, fixed)):
         fixed, bound = [], set()
     carried = tuple(param for param in params if param not in fixed)
-    return Loop(carried, all(_keeps_sizes(params, call.args, bound) for call in repeats))
+    own = dict.fromkeys(s for p in carried for s in binds(p.checked_type) if s not in bound)
+    each = [_next_sizes(params, call.args, bound) for call in repeats]
+    steady = tuple(s for s in own if all(x is not None and x.get(s) is s for x in each))
+    return Loop(carried, frozenset(own).difference(steady), steady, None not in each)
 
 
 def is_call_of(name: str, call: Call) -> bool:
@@ -57,13 +60,15 @@ def _pairs(params: Sequence[Var], args: Sequence[Expr]) -> list[tuple[Size, Size
     return [(stated, given) for stated, given in pairs if stated is not None]
 
 
-def _keeps_sizes(params: Sequence[Var], args: Sequence[Expr], fixed: set[Symbol]) -> bool:
+def _next_sizes(
+    params: Sequence[Var], args: Sequence[Expr], fixed: set[Symbol]
+) -> dict[Symbol, Size] | None:
+    """What the sizes that are not fixed become, unless `args` may not fit the stated types."""
     pairs = _pairs(params, args)
     following: dict[Symbol, Size] = {}
     for stated, given in pairs:
         if isinstance(stated, Symbol) and stated not in fixed and given is not None:
             following.setdefault(stated, given)
     is_in_range = all(s.signed or sizes.prove(value >= 0) for s, value in following.items())
-    return is_in_range and all(
-        sizes.substitute(stated, following) == given for stated, given in pairs
-    )
+    fits = all(sizes.substitute(stated, following) == given for stated, given in pairs)
+    return following if is_in_range and fits else None

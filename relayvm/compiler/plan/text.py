@@ -24,7 +24,8 @@ class _Printer:
         self._names = Names()
 
     def function(self, function: data.Function) -> Iterator[str]:
-        loop = f", a loop over {self._atoms(function.owned)}" if function.loop else ""
+        kind = "a native loop" if function.loop and function.loop.is_native else "a loop"
+        loop = f", {kind} over {self._atoms(function.owned)}" if function.loop else ""
         yield f"@{function.name}({self._atoms(function.params)}){loop}:"
         yield from self._block(function.body, "return")
 

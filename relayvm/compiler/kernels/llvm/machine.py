@@ -24,12 +24,12 @@ _options_lock = threading.Lock()
 
 
 def module_text(kernels: Sequence[RenderedKernel], target: Target) -> str:
-    """LLVM IR in which the function `k0` is the first kernel, and so on."""
+    bodies = {kernel.symbol: kernel.body for kernel in kernels}
     parameters = "ptr %words, ptr %worker, i64 %first, i64 %end"
     bits = 8 * target.processor.vector_bytes
     return "\n".join(
         [
-            *(f"define i32 @k{i}({parameters}) #0 {{\n{k.body}\n}}" for i, k in enumerate(kernels)),
+            *(f"define i32 @{k}({parameters}) #0 {{\n{x}\n}}" for k, x in bodies.items()),
             *sorted({declaration for kernel in kernels for declaration in kernel.declarations}),
             f'attributes #0 = {{ nounwind "no-builtins" "no-jump-tables"="true" '
             f'"tune-cpu"="{target.tuning}" "prefer-vector-width"="{bits}" }}',
@@ -42,7 +42,7 @@ def compile_kernels(kernels: Sequence[RenderedKernel], target: Target) -> tuple[
     machine = _target_machine(target)
     with _without_harmful_passes():
         code, offsets = flatten_object(machine.emit_object(_optimized(kernels, target, machine)))
-    return code, [offsets[f"k{i}"] for i in range(len(kernels))]
+    return code, [offsets[kernel.symbol] for kernel in kernels]
 
 
 def assembly_text(kernels: Sequence[RenderedKernel], target: Target) -> str:
@@ -85,6 +85,7 @@ def _optimized(
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_sccp_pass()
     passes.add_simplify_cfg_pass()

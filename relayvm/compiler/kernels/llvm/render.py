@@ -20,6 +20,7 @@ from relayvm.kernel.nest import (
     For,
     If,
     Intrinsic,
+    Invoke,
     Nest,
     Prefetch,
     Store,
@@ -48,6 +49,7 @@ from relayvm.target import Processor
 
 _MAX_STACK_BYTES = 16 * 1024
 _CACHE_LINE = 64
+_WORKER_WORDS = 6  # The scratch, the table of maths, and what a failed check quotes.
 
 
 def render(nest: Nest, processor: Processor) -> RenderedKernel:
@@ -174,6 +176,8 @@ class _Renderer:
                 case If(condition, then, otherwise):
                     for holds in f.branches(self._scalar(condition)):
                         self._block(then if holds else otherwise)
+                case Invoke():
+                    self._invoke(statement)
                 case Intrinsic(name):
                     raise AssertionError(f"{name} is not a routine of the CPU")
             self._epoch += 1
@@ -191,6 +195,32 @@ class _Renderer:
             bits = f.convert("bitcast", value, bits_type(dtype))
             value = f.convert("sext" if dtype in dtypes.SIGNED else "zext", bits, "i64")
         self._memory(store.buffer).store(store.offset, value)
+
+    def _invoke(self, call: Invoke) -> None:
+        f, count = self._f, len(call.arguments)
+        words = Value(f.slot(f"[{count + len(call.results)} x i64]").text, "ptr")
+        worker = Value(f.slot(f"[{_WORKER_WORDS} x i64]").text, "ptr")
+
+        def word(base: Value, position: int) -> Value:
+            return f.pure(f"getelementptr i64, {base}, i64 {position}", "ptr", 1)
+
+        for position, each in enumerate(call.arguments):
+            given = (
+                self._memory(each).address(0) if isinstance(each, Buffer) else self._scalar(each)
+            )
+            f.line(f"store {given}, {word(words, position)}")
+        if call.scratch.size != 0:
+            f.line(f"store {self._memory(call.scratch).address(0)}, {worker}")
+            with f.when(self._indices.condition(call.scratch.size > 0)):
+                f.line(f"store i64 0, {self._memory(call.scratch).address(0)}")
+        f.line(f"store {f.pure('load ptr, ptr %math', 'ptr', 1)}, {word(worker, 1)}")
+        # Around a kernel of scalars, a call would be most of the work.
+        inlined = "" if any(isinstance(x, Buffer) for x in call.arguments) else " alwaysinline"
+        operands = f"{words}, {worker}, i64 0, {self._indices.value(call.tasks)}"
+        status = f.emit(f"call i32 @{call.kernel}({operands}){inlined}", "i32")
+        f.scopes[-1].known[call.has_passed] = f.binary("icmp eq", status, integer(0, "i32"))
+        for position, result in enumerate(call.results, count):
+            f.write(self._slot(result), f.emit(f"load i64, {word(words, position)}", "i64"))
 
     def _for(self, loop: For) -> None:
         start, length = self._indices.value(loop.start), loop.stop - loop.start

@@ -41,6 +41,10 @@ cdef inline Step op_goto_unless(Run* run, Value* test, int64_t target) noexcept 
     return NEXT if test.bits else op_goto(run, target)
 
 
+cdef inline Step op_unwatched(Run* run, Value* dst, Value* src) noexcept nogil:
+    return write_integer(run, dst, 0 if run.is_stepped or run.recording != NULL else src.bits)
+
+
 cdef inline Step op_ret(Run* run, Value* src) noexcept nogil:
     return leave_function(run, retain(src[0]))
 

@@ -50,6 +50,7 @@ cdef bint open_run(
 cdef inline Step resume(Run* run, const char* is_stop, int64_t max_frames) noexcept nogil:
     """Runs to the end or to a pause. Only the stepper gives `is_stop`; see `dispatch_until`."""
     run.is_running = True
+    run.is_stepped = is_stop != NULL
     # Kernels get the default floating-point state, and the host has its own back at each pause.
     hosts_floats = enter_default_floats()
     step = dispatch(run) if is_stop == NULL else dispatch_until(run, is_stop, max_frames)
