@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
 from typing import Any, ClassVar, TypeAlias
 from weakref import WeakValueDictionary
@@ -128,6 +128,10 @@ class Symbol(Atom):
             symbol.is_named, symbol.order = True, (0, name)
         return symbol
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        unnamed = partial(Symbol, extent=self.extent, signed=self.signed)
+        return Symbol.named if self.is_named else unnamed, (self.name,)
+
 
 class Compound(Atom):
     """An operation that polynomials cannot express. The functions of `arithmetic` make these."""
@@ -148,6 +152,9 @@ class Compound(Atom):
             atom.order = (2, operation, *map(order, args))
         return atom
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compound.make, (self.operation, self.args, self.bounds)
+
 
 class Polynomial(Symbolic):
     """A size that is neither an integer nor a lone atom."""
@@ -161,6 +168,9 @@ class Polynomial(Symbolic):
 
     def __hash__(self) -> int:
         return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Polynomial, (self.terms,)
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:  # type: ignore[override]
