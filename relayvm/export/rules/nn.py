@@ -160,7 +160,11 @@ exports("nn.avg_pool1d", "nn.avg_pool2d", "nn.avg_pool3d")(partial(_pooling, "Av
 
 
 @exports("nn.global_avg_pool2d")
-def global_avg_pool(scope: Scope, _: Type, data: Value, *, layout: str, out_layout: str) -> Value:
+def global_avg_pool(
+    scope: Scope, _: Type, data: Value, *, layout: str, out_layout: str
+) -> Value | None:
+    if data.dtype not in dtypes.FLOATS:
+        return None
     found = mean_over(scope, data, [layout.index("H"), layout.index("W")])
     return _relayout(scope, found, layout, out_layout or layout)
 
