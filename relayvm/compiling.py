@@ -12,6 +12,7 @@ from relayvm.budget.samples import Sample
 from relayvm.budget.search import Budget, within_budget
 from relayvm.compiler.driver import compile_program, with_params
 from relayvm.compiler.passes.precision import Format, Formats
+from relayvm.compiler.target import with_host
 from relayvm.errors import InputError
 from relayvm.ir.expr import Expr
 from relayvm.ir.module import IRModule
@@ -24,6 +25,7 @@ def compile(
     target: str | Sequence[str] = "llvm",
     params: Mapping[str, Any] | None = None,
     *,
+    target_host: str | None = None,
     opt_level: int = 3,
     precision: int | None = None,
     weight_bits: int | None = None,
@@ -35,7 +37,8 @@ def compile(
     `params` maps names of `main`'s parameters to arrays, which become constants. `opt_level` runs
     from 0, at which each operator is a kernel of its own, to 3. A list of targets gives one
     executable with code for each, of which a process runs the best that its processor can. One
-    that is only for other processors can be saved here, but not run.
+    that is only for other processors can be saved here, but not run. `target_host` names the
+    processor that drives a GPU.
 
     With a `precision` of 16 or 8, products may round their operands to so many bits. With
     `weight_bits` of 8 or 4, large weights are stored in blocks of so many. With a `tolerance`, each
@@ -45,6 +48,7 @@ def compile(
     if not isinstance(mod, IRModule | Expr):
         raise InputError(f"compile takes an IRModule, not a {type(mod).__name__}; see import_model")
     module = with_params(mod if isinstance(mod, IRModule) else IRModule.from_expr(mod), params)
+    target = with_host(target, target_host)
     budget = None if tolerance is None and samples is None else Budget(tolerance, samples)
     with progress() if budget else nullcontext(lambda stage: None) as report:
         image = compile_image(module, target, opt_level, precision, weight_bits, budget, report)

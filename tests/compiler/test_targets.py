@@ -132,3 +132,19 @@ def test_llvm_is_the_hosts_best_and_a_triple_the_baseline(
 def test_an_unknown_target_is_named(target):
     with pytest.raises(UnsupportedError, match=f'"{target}"'):
         parse_target(target)
+
+
+@pytest.mark.parametrize(
+    ("text", "family"),
+    [
+        ("llvm -mtriple=x86_64 -mcpu=core-avx2", "x86-64-v3"),
+        ("llvm -mtriple=x86_64 -mcpu=skylake-avx512 -num-cores=4", "x86-64-v4"),
+        ("llvm -mtriple=x86_64 -mcpu=cascadelake --host=llvm", "x86-64-v4+vnni"),
+        ("llvm -mtriple=x86_64 -mcpu=cascadelake -mattr=-avx512f", "x86-64-v3"),
+        ("llvm -device=arm_cpu -mtriple=aarch64-linux-gnu -mattr=+neon", "generic"),
+        ("llvm -mtriple=aarch64 -mcpu=cortex-a72 -mattr=+v8.2a,+dotprod", "generic+dotprod"),
+        ("cuda -arch=sm_80 --host='llvm -mtriple=aarch64 -mcpu=neoverse-v2'", "generic+dotprod"),
+    ],
+)
+def test_the_names_that_people_write(text, family):
+    assert parse_target(text).processor.name == family
