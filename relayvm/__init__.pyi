@@ -3,6 +3,7 @@ from relayvm import build_module as build_module
 from relayvm import data_dep_optimization as data_dep_optimization
 from relayvm import dataflow_pattern as dataflow_pattern
 from relayvm import debug as debug
+from relayvm import expr as expr
 from relayvm import frontend as frontend
 from relayvm import image as image
 from relayvm import instrument as instrument

@@ -15,6 +15,7 @@ from relayvm.compat.operators import matrix_set_diag as matrix_set_diag
 from relayvm.compat.operators import mean_std as mean_std
 from relayvm.compat.operators import mean_variance as mean_variance
 from relayvm.compat.operators import reverse_reshape as reverse_reshape
+from relayvm.compat.operators import sparse_fill_empty_rows as sparse_fill_empty_rows
 from relayvm.compat.operators import sparse_to_dense as sparse_to_dense
 from relayvm.compat.operators import std as std
 from relayvm.compat.operators import stft as stft
@@ -249,9 +250,6 @@ def sliding_window(data: Operand, axis: int, window_shape: Sequence[Size],
     """Every window over the axes from `axis` on. The axes within a window come last."""
 def sort(data: Operand, axis: int = -1, is_ascend: bool = True) -> Expr:
     """`data`, sorted along an axis."""
-def sparse_fill_empty_rows(sparse_indices: Operand, sparse_values: Operand, dense_shape: Operand,
-        default_value: Operand) -> TupleWrapper:
-    """Coordinates and values with an entry at the start of each empty row, and which were empty."""
 def sparse_reshape(sparse_indices: Operand, prev_shape: Operand,
         new_shape: Operand) -> TupleWrapper:
     """Rows of coordinates in another shape, which may hold one -1, and that shape in full."""

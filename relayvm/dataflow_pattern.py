@@ -1,8 +1,24 @@
 """Patterns that find, wrap and rewrite parts of a graph."""
 
+from relayvm.compat.patterns import AltPattern as AltPattern
+from relayvm.compat.patterns import AttrPattern as AttrPattern
+from relayvm.compat.patterns import CallPattern as CallPattern
+from relayvm.compat.patterns import ConstantPattern as ConstantPattern
+from relayvm.compat.patterns import DataTypePattern as DataTypePattern
 from relayvm.compat.patterns import DFPattern as DFPattern
-from relayvm.compat.patterns import DFPatternCallback as DFPatternCallback
+from relayvm.compat.patterns import DominatorPattern as DominatorPattern
+from relayvm.compat.patterns import ExprPattern as ExprPattern
+from relayvm.compat.patterns import FunctionPattern as FunctionPattern
+from relayvm.compat.patterns import IfPattern as IfPattern
+from relayvm.compat.patterns import LetPattern as LetPattern
+from relayvm.compat.patterns import ShapePattern as ShapePattern
+from relayvm.compat.patterns import TupleGetItemPattern as TupleGetItemPattern
+from relayvm.compat.patterns import TuplePattern as TuplePattern
+from relayvm.compat.patterns import TypePattern as TypePattern
+from relayvm.compat.patterns import VarPattern as VarPattern
+from relayvm.compat.patterns import WildcardPattern as WildcardPattern
 from relayvm.compat.patterns import dominates as dominates
+from relayvm.compat.patterns import has_attr as has_attr
 from relayvm.compat.patterns import has_dtype as has_dtype
 from relayvm.compat.patterns import has_shape as has_shape
 from relayvm.compat.patterns import has_type as has_type
@@ -14,6 +30,8 @@ from relayvm.compat.patterns import is_op as is_op
 from relayvm.compat.patterns import is_tuple as is_tuple
 from relayvm.compat.patterns import is_tuple_get_item as is_tuple_get_item
 from relayvm.compat.patterns import is_var as is_var
-from relayvm.compat.patterns import partition as partition
-from relayvm.compat.patterns import rewrite as rewrite
+from relayvm.compat.patterns import match as match
 from relayvm.compat.patterns import wildcard as wildcard
+from relayvm.compat.rewrites import DFPatternCallback as DFPatternCallback
+from relayvm.compat.rewrites import partition as partition
+from relayvm.compat.rewrites import rewrite as rewrite

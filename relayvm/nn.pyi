@@ -36,15 +36,15 @@ def adaptive_max_pool3d(data: Operand, output_size: PerAxis | None = None, layou
 def avg_pool1d(data: Operand, pool_size: PerAxis = (1,), strides: PerAxis = (1,),
         dilation: PerAxis = (1,), padding: PerAxis = (0,), layout: str = "NCW",
         out_layout: str = "", ceil_mode: bool = False, count_include_pad: bool = False) -> Expr:
-    """The mean of each window."""
+    """The mean of each window. That of integers is rounded towards 0."""
 def avg_pool2d(data: Operand, pool_size: PerAxis = (1, 1), strides: PerAxis = (1, 1),
         dilation: PerAxis = (1, 1), padding: PerAxis = (0, 0), layout: str = "NCHW",
         out_layout: str = "", ceil_mode: bool = False, count_include_pad: bool = False) -> Expr:
-    """The mean of each window."""
+    """The mean of each window. That of integers is rounded towards 0."""
 def avg_pool3d(data: Operand, pool_size: PerAxis = (1, 1, 1), strides: PerAxis = (1, 1, 1),
         dilation: PerAxis = (1, 1, 1), padding: PerAxis = (0, 0, 0), layout: str = "NCDHW",
         out_layout: str = "", ceil_mode: bool = False, count_include_pad: bool = False) -> Expr:
-    """The mean of each window."""
+    """The mean of each window. That of integers is rounded towards 0."""
 def batch_flatten(data: Operand) -> Expr:
     """`data` with all axes but the first merged."""
 def batch_matmul(tensor_a: Operand, tensor_b: Operand, out_dtype: str = "",
@@ -59,7 +59,7 @@ def batch_to_space_nd(data: Operand, block_shape: Sequence[int],
         crops: Sequence[Sequence[Size]]) -> Expr:
     """The inverse of `space_to_batch_nd`."""
 def bias_add(data: Operand, bias: Operand, axis: int = 1) -> Expr:
-    """`data` plus one value for each position on an axis."""
+    """`data` plus one value for each position on an axis, or one for all."""
 def broadcast_matmul(tensor_a: Operand, tensor_b: Operand, out_dtype: str = "") -> Expr:
     """The products of the matrices in the last two axes. The other axes broadcast."""
 def checked_shape(data: Operand, shape: Shape, what: str = "data") -> Expr:

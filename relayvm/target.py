@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from dataclasses import dataclass
 
 
@@ -11,6 +12,30 @@ class Device:
 
     kind: str
     index: int = 0
+
+    @property
+    def device_type(self) -> int:
+        """DLPack's number for its kind."""
+        return {"cpu": 1, "cuda": 2}[self.kind]
+
+    @property
+    def device_id(self) -> int:
+        return self.index
+
+    @property
+    def exist(self) -> bool:
+        """Whether this machine has it."""
+        if self.kind == "cpu":
+            return True
+        try:
+            driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+        except OSError:
+            return False
+        failure = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+        return not failure and 0 <= self.index < count.value
+
+    def sync(self) -> None:
+        """Returns at once, as every run and copy is complete when it returns."""
 
     def __repr__(self) -> str:
         return f"{self.kind}({self.index})"

@@ -47,16 +47,17 @@ def var(
 
     A dtype given as the type means a scalar. Inference finds whatever is left out.
     """
-    if type_annotation is not None and (shape is not None or dtype is not None):
-        raise TypeCheckError(f"give %{name_hint} a type, or a shape and dtype, but not both")
     if isinstance(type_annotation, str):
         type_annotation = scalar_type(type_annotation)
+    if not isinstance(type_annotation, Type | None):
+        raise TypeCheckError(f"{type_annotation!r} is not a type; pass a shape as shape=")
+    if type_annotation is not None:
+        if shape is not None or dtype not in (None, getattr(type_annotation, "dtype", None)):
+            raise TypeCheckError(f"give %{name_hint} a type, or a shape and dtype, but not both")
     elif shape is not None:
         type_annotation = TensorType(shape, dtype or "float32")
     elif dtype is not None:
         type_annotation = IncompleteTensor(scalar_type(dtype).dtype)
-    elif not isinstance(type_annotation, Type | None):
-        raise TypeCheckError(f"{type_annotation!r} is not a type; pass a shape as shape=")
     return Var(name_hint, type_annotation, span)
 
 
@@ -68,6 +69,9 @@ class TupleWrapper(Sequence[Expr]):
 
     def astuple(self) -> Expr:
         return self.tuple_value
+
+    def astext(self) -> str:
+        return self.tuple_value.astext()
 
     def __len__(self) -> int:
         return self.size

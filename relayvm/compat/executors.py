@@ -11,7 +11,7 @@ import numpy as np
 from relayvm.compat.builders import TupleWrapper
 from relayvm.compiling import compile
 from relayvm.errors import UnsupportedError
-from relayvm.ir.expr import Expr, Function, GlobalVar, Let, Var
+from relayvm.ir.expr import Constant, Expr, Function, GlobalVar, Let, Var
 from relayvm.ir.interpreter import Interpreter
 from relayvm.ir.module import IRModule, without_unused
 from relayvm.ir.traversal import bind_params_by_name
@@ -28,12 +28,14 @@ class Executor:
     def __init__(self, mod: IRModule, start: Callable[[IRModule], Any]) -> None:
         self.mod, self._start = mod, start
 
-    def evaluate(self, expr: Expr | None = None, binds: Mapping[Var, Expr] | None = None) -> Any:
+    def evaluate(self, expr: Expr | None = None, binds: Mapping[Var, Any] | None = None) -> Any:
         """A Python function for `main`, a global or a `Function`. Anything else runs at once."""
         expr = GlobalVar("main") if expr is None else expr
         expr = expr.astuple() if isinstance(expr, TupleWrapper) else expr
         for variable, value in reversed(list((binds or {}).items())):
-            expr = Let(variable, value, expr)
+            expr = Let(
+                variable, value if isinstance(value, Expr) else Constant(np.array(value)), expr
+            )
         if isinstance(expr, GlobalVar):
             return self._entry(self.mod, expr.name_hint)
         function = expr if isinstance(expr, Function) else Function([], expr)
@@ -52,15 +54,15 @@ def create_executor(
     target: str = "llvm",
     params: Mapping[str, Any] | None = None,
 ) -> Executor:
-    """The kind "vm" compiles, and "debug" interprets with NumPy."""
+    """The kind "debug" interprets with NumPy. "vm", "graph" and "aot" all compile for the VM."""
     module = IRModule() if mod is None else mod
     if params:
         main = bind_params_by_name(module["main"], params)
         module = module.with_functions({**module.definitions, "main": main})
-    if kind == "vm":
+    if kind in ("vm", "graph", "aot"):
         return Executor(module, lambda each: VirtualMachine(compile(each, target), device))
     if kind != "debug":
-        raise UnsupportedError(f'the executors are "vm" and "debug"; for "{kind}", use "vm"')
+        raise UnsupportedError(f'the executors are "vm", "graph", "aot" and "debug", not "{kind}"')
     if device not in (None, cpu()):
         raise UnsupportedError(f"the debug executor runs on {cpu()}, not on {device!r}")
     return Executor(module, partial(Interpreter, converter=_LikeTheMachine))

@@ -19,6 +19,7 @@ from relayvm._lazy import ModuleHooks
 from relayvm.compat.builders import TupleWrapper
 from relayvm.errors import TypeCheckError
 from relayvm.ir.expr import Call, Constant, Expr, Tuple, TupleGetItem, const
+from relayvm.ir.layouts import LAYOUT_KEYS, in_plain_layouts
 from relayvm.ir.op import all_ops, get_op
 from relayvm.ir.types import TupleType
 from relayvm.ops.core import Array
@@ -41,7 +42,6 @@ RESULT_COUNTS: dict[str, Callable[[Call], int | None]] = {
     "dft": lambda call: 2,
     "meshgrid": lambda call: len(x.fields) if isinstance(x := call.args[0], Tuple) else None,
     "nn.batch_norm": lambda call: 3,
-    "sparse_fill_empty_rows": lambda call: 3,
     "sparse_reshape": lambda call: 2,
     "split": lambda call: _count_parts(call.attrs.indices_or_sections),
     "topk": lambda call: 2 if call.attrs.ret_type == "both" else None,
@@ -86,8 +86,13 @@ def build(name: str, /, *args: Any, **keywords: Any) -> Call:
     if computed := [key for key in op.attributes if isinstance(given[key], Expr)]:
         op, given = _dynamic_form(op, given, computed)
     for input_ in op.inputs:
-        if not input_.is_tuple and isinstance(given[input_.name], list | tuple):
-            given[input_.name] = const(given[input_.name])
+        if isinstance(operand := given[input_.name], np.ndarray):
+            given[input_.name] = Constant(operand.copy())
+        elif not input_.is_tuple and isinstance(operand, list | tuple):
+            given[input_.name] = const(operand)
+    if given.keys() & LAYOUT_KEYS:
+        operands = [given.pop(input_.name) for input_ in op.inputs]
+        return cast(Call, in_plain_layouts(op, operands, given))
     return cast(Call, op(**given))
 
 
@@ -247,6 +252,15 @@ def sparse_to_dense(
     if not isinstance(default_value, Expr):
         default_value = build("cast_like", Constant(np.array(default_value)), sparse_values)
     return build("sparse_to_dense", sparse_indices, sparse_values, default_value, output_shape)
+
+
+@_special()
+def sparse_fill_empty_rows(
+    sparse_indices: Expr, sparse_values: Expr, dense_shape: Expr, default_value: Expr
+) -> Tuple:
+    """Coordinates and values with an entry at the start of each empty row, and which were empty."""
+    operands = sparse_indices, sparse_values, dense_shape, default_value
+    return Tuple(TupleWrapper(build("sparse_fill_empty_rows", *operands), 3))
 
 
 @_special()

@@ -48,8 +48,9 @@ def InferType() -> Pass:
 
 
 def InferTypeLocal(expr: Expr) -> Type:
-    """The type of one expression, which may have free variables."""
-    return with_types(expr).checked_type
+    """The type of one expression, which may have free variables. It becomes its `checked_type`."""
+    expr.noted_type = with_types(expr).checked_type
+    return expr.noted_type
 
 
 def ToANormalForm() -> Pass:

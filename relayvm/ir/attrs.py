@@ -39,6 +39,9 @@ class Attrs(Mapping[str, Any]):
     def __hash__(self) -> int:
         return hash(self._key)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Attrs, (self._values,)
+
     def __repr__(self) -> str:
         return f"Attrs({self._values})"
 

@@ -55,6 +55,7 @@ class Expr(Displayed):
 
     span: Span | None = None
     known_type: Type | None = None  # None until inference has found what is not annotated.
+    noted_type: Type | None = None  # From `InferTypeLocal`, which leaves the parts untyped.
 
     __array_ufunc__ = None  # Makes NumPy's numbers defer to the operators below.
 
@@ -83,9 +84,9 @@ class Expr(Displayed):
 
     @property
     def checked_type(self) -> Type:
-        if self.known_type is None:
+        if (type_ := self.known_type or self.noted_type) is None:
             raise TypeCheckError("this expression has no type yet; annotate it or run InferType")
-        return self.known_type
+        return type_
 
     @property
     def tensor_type(self) -> TensorType:
@@ -151,6 +152,15 @@ class Expr(Displayed):
     def __ge__(self, other: Expr | float) -> Expr:
         return _operator("greater_equal")(self, other)
 
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def astext(self, show_meta_data: bool = True) -> str:
+        """Relay text that `parse_expr` reads back, with the weights unless told otherwise."""
+        from relayvm.ir.text.printer import HEADER, format_expr
+
+        return f"{HEADER}\n{format_expr(self, metadata=show_meta_data)}"
+
     def __str__(self) -> str:
         from relayvm.ir.text.printer import format_expr
 
@@ -186,14 +196,34 @@ class GlobalVar(Expr):
         self.name_hint, self.known_type = name_hint, _complete(type_annotation)
 
 
+class _Elements(np.ndarray[Any, Any]):
+    """A constant's array, which can also be read as an `NDArray` is."""
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        return np.array(self)
+
+    asnumpy = numpy
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """What is computed from it is a plain array or number."""
+        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
 class Constant(Expr):
     def __init__(self, data: np.ndarray[Any, Any], span: Span | None = None) -> None:
-        self.data, self.span = np.asarray(data).view(), span
+        self.data: np.ndarray[Any, Any] = np.asarray(data).view(_Elements)
+        self.span = span
         self.data.flags.writeable = False
         dtype = self.data.dtype.name
         has_values = dtype in ("bool", *dtypes.INTEGERS) and self.data.size <= MAX_VALUES
         values = map(int, self.data.flat) if has_values else None
         self.known_type = TensorType(self.data.shape, dtype, values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self.data, dtype, copy=copy)
 
 
 class Number(Constant):
@@ -231,6 +261,15 @@ class Tuple(Expr):
 
     def _infer(self, *children: Type) -> Type:
         return TupleType(children)
+
+    def __getitem__(self, index: int) -> Expr:
+        return self.fields[index]
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __bool__(self) -> bool:
+        return True
 
 
 class TupleGetItem(Expr):
@@ -275,8 +314,8 @@ class Function(Expr):
             self.params, children[0], self.ret_type, self.type_params, self.attrs, self.span
         )
 
-    def with_attr(self, key: str, value: Any) -> Function:
-        attrs = {**self.attrs, key: value}
+    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Function:
+        attrs = {**self.attrs, **({key: value} if isinstance(key, str) else key)}
         return Function(self.params, self.body, self.ret_type, self.type_params, attrs, self.span)
 
     def _infer(self, *children: Type) -> Type | None:
@@ -284,8 +323,23 @@ class Function(Expr):
         if len(params) < len(self.params):
             return None
         if declared := _complete(self.ret_type):
+            if _is_generic(children[0]) and not _is_generic(declared):
+                return None  # Inference picks the one type at which it is returned.
             relations.require_fit(declared, children[0], "the function's result")
         return FuncType(params, declared or children[0], self.type_params)
+
+    def __getstate__(self) -> tuple[list[Expr], dict[str, Any]]:
+        """With its nodes listed from the leaves up, pickling never recurses far."""
+        from relayvm.ir.traversal import post_order
+
+        return list(post_order(self.body)), vars(self)
+
+    def __setstate__(self, state: tuple[list[Expr], dict[str, Any]]) -> None:
+        vars(self).update(state[1])
+
+
+def _is_generic(type_: Type) -> bool:
+    return isinstance(type_, FuncType) and bool(type_.type_params)
 
 
 class Callee(Expr):

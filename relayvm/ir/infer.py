@@ -18,7 +18,7 @@ from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
 from relayvm.ir.scopes import Scopes
 from relayvm.ir.traversal import free_vars
-from relayvm.ir.types import UNIT, FuncType, IncompleteTensor, Type, exact_key
+from relayvm.ir.types import UNIT, FuncType, IncompleteTensor, Type, TypeCall, exact_key, map_type
 from relayvm.ir.unification import Unifier, unknowns_in
 
 
@@ -111,8 +111,16 @@ def _require_solved(constraints: Constraints) -> None:
         if isinstance(node, Function):
             types = constraints.signature(node).arg_types
             for param, type_ in zip(node.params, types, strict=True):
-                if problem := _problem_with(param, constraints.unifier.resolve(type_)):
+                solved = constraints.unifier.resolve(type_)
+                if node is not constraints.scopes.nodes[-1]:  # No caller outside can be misled.
+                    solved = map_type(solved, _without_type_args)
+                if problem := _problem_with(param, solved):
                     raise located(TypeCheckError(problem), constraints.name, node)
+
+
+def _without_type_args(type_: Type) -> Type:
+    """Those that stay open, as for an empty list, will be the unit type."""
+    return type_.func if isinstance(type_, TypeCall) else type_
 
 
 def _problem_with(param: Var, solved: Type) -> str | None:

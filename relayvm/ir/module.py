@@ -12,7 +12,7 @@ from relayvm.ir.attrs import Attrs
 from relayvm.ir.display import Displayed
 from relayvm.ir.expr import Constant, Expr, Function, GlobalVar
 from relayvm.ir.text.metadata import format_metadata
-from relayvm.ir.text.printer import VERSION, format_definitions
+from relayvm.ir.text.printer import HEADER, format_definitions
 from relayvm.ir.traversal import free_vars, post_order
 from relayvm.ir.types import GlobalTypeVar
 
@@ -67,8 +67,11 @@ class IRModule(Displayed):
             raise InputError(f"the module has no {kind} named {_name(key)}; it has {known}")
         return table[_name(key)]
 
-    def __setitem__(self, key: _Key, value: Function | TypeData) -> None:
+    def __setitem__(self, key: _Key, value: Expr | TypeData) -> None:
+        """An expression that is not a function becomes the body of one with no parameters."""
         name = _name(key)
+        if isinstance(value, Expr) and not isinstance(value, Function):
+            value = self[value] if isinstance(value, GlobalVar) else Function([], value)
         _require_kind(name, value, TypeData if isinstance(key, GlobalTypeVar) else Function)
         if isinstance(value, TypeData):
             self.data_types[name] = value
@@ -172,7 +175,7 @@ def format_module(
     Texts that share `constants`, which is filled in, give each constant the same number.
     """
     constants = {} if constants is None else constants
-    items = [f'#[version = "{VERSION}"]'] if header else []
+    items = [HEADER] if header else []
     items += format_definitions(module.definitions, module.data_types, module.attrs, constants)
     if constants and metadata:
         items.append(format_metadata(list(constants)))

@@ -10,6 +10,7 @@ from typing import Any
 from relayvm.errors import UnsupportedError
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Call, Callee
+from relayvm.ir.op_kinds import kind_of
 from relayvm.ir.types import TensorType
 from relayvm.sizes import Size, Symbol
 
@@ -26,6 +27,22 @@ class Op(Callee):
             raise ValueError(f"an operator named {name} already exists")
         self.name = name
         _REGISTRY[name] = self
+
+    @staticmethod
+    def get(op_name: str) -> Op:
+        return get_op(op_name)
+
+    @staticmethod
+    def list_op_names() -> list[str]:
+        return list(all_ops())
+
+    def has_attr(self, attr_name: str) -> bool:
+        return attr_name == "TOpPattern"
+
+    def get_attr(self, attr_name: str) -> int:
+        if not self.has_attr(attr_name):
+            raise UnsupportedError(f"an operator has no {attr_name}, but only a TOpPattern")
+        return kind_of(self.name)
 
     @property
     def defaults(self) -> Attrs:
@@ -49,7 +66,10 @@ class Op(Callee):
         return ()
 
     def __str__(self) -> str:
-        return f"Op({self.name})"
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_op, (self.name,)
 
 
 def all_ops() -> dict[str, Op]:

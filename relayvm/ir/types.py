@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from typing import TypeAlias, cast
 
 from relayvm import dtypes, sizes
@@ -152,15 +152,18 @@ class TypeCall(Type):
         return TypeCall(self.func, parts)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class FuncType(Type):
     """A function's type. Each call binds `type_params`, and the symbols in `arg_types`, anew."""
 
     arg_types: Sequence[Type]
     ret_type: Type
     type_params: Sequence[TypeVar] = ()
+    type_constraints: InitVar[Sequence[object] | None] = None
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, type_constraints: Sequence[object] | None) -> None:
+        if type_constraints:
+            raise TypeCheckError("a function's type takes no constraints")
         object.__setattr__(self, "arg_types", tuple(self.arg_types))
         object.__setattr__(self, "type_params", tuple(self.type_params or ()))
         self._measure()
@@ -170,6 +173,20 @@ class FuncType(Type):
 
     def with_parts(self, parts: Sequence[Type]) -> Type:
         return FuncType(parts[:-1], parts[-1], self.type_params)
+
+    def __eq__(self, other: object) -> bool:
+        """Type parameters are told apart only by their positions."""
+        if not isinstance(other, FuncType) or len(self.type_params) != len(other.type_params):
+            return False
+        shared = [TypeVar("") for _ in self.type_params]
+        return self._parts_with(shared) == other._parts_with(shared)
+
+    def __hash__(self) -> int:
+        return hash(len(self.arg_types) if self.type_params else self.parts())
+
+    def _parts_with(self, type_args: Sequence[Type]) -> list[Type]:
+        values = dict(zip(self.type_params, type_args, strict=True))
+        return [substitute_types(part, values) if values else part for part in self.parts()]
 
 
 @dataclass(frozen=True, repr=False)

@@ -45,13 +45,18 @@ def count_along(data: Tensor, axes: Sequence[int]) -> Size:
     return sizes.product(data.shape[axis] for axis in axes)
 
 
+def mean_dtype(dtype: str) -> str:
+    """What a mean is summed and divided in. A count need not be a value of a narrow dtype."""
+    if dtype in ("float64", "uint64"):
+        return dtype
+    return "float32" if dtype in dtypes.FLOATS else "int64"
+
+
 def mean_along(data: Tensor, axes: Sequence[int], *, keepdims: bool = True) -> Tensor:
     count = count_along(data, axes)
     if data.dtype not in dtypes.FLOATS:
         require(count > 0, "cannot average no integers")
-    # A count need not be a value of a narrow dtype.
-    wide = "float32" if data.dtype in dtypes.FLOATS else "int64"
-    wide = data.dtype if data.dtype in ("float64", "uint64") else wide
+    wide = mean_dtype(data.dtype)
     total = reduce("add", elementwise(lambda x: x.astype(wide), data), axes, keepdims=keepdims)
     return elementwise(lambda x: (x / count).astype(data.dtype), total)
 
@@ -76,13 +81,22 @@ def _reduction(
 
 
 def _by(operation: str) -> Callable[..., Tensor]:
-    return lambda data, axes, keepdims: reduce(operation, data, axes, keepdims=keepdims)
+    logical = {"add": "or", "multiply": "and"}.get(operation, operation)
+    return lambda data, axes, keepdims: reduce(
+        logical if data.dtype == "bool" else operation, data, axes, keepdims=keepdims
+    )
 
 
 def _mean_reference(data: Array, axis: tuple[int, ...], keepdims: bool) -> Any:
     total, count = exact(data).sum(axis, keepdims=keepdims), math.prod(data.shape[a] for a in axis)
-    if data.dtype.name in dtypes.FLOATS:
+    return quotient_reference(total, count)
+
+
+def quotient_reference(total: Any, count: Any) -> Any:
+    """A mean from its sum. That of integers is rounded towards 0."""
+    if total.dtype.kind == "f":
         return total / count
+    count = np.maximum(count, 1).astype(total.dtype)
     return (total - np.fmod(total, count)) // count
 
 
@@ -94,8 +108,8 @@ def _extreme(pick: Callable[..., Any], start: int) -> Callable[..., Any]:
     return lambda data, **axes: pick(data, initial=dtypes.limits(data.dtype.name)[start], **axes)
 
 
-sum_ = _reduction("sum", _by("add"), _exactly(np.sum), "f32", "i32", "f16")
-prod = _reduction("prod", _by("multiply"), _exactly(np.prod), "f64", "i64")
+sum_ = _reduction("sum", _by("add"), _exactly(np.sum), "f32", "i32", "f16", "bool")
+prod = _reduction("prod", _by("multiply"), _exactly(np.prod), "f64", "i64", "bool")
 mean = _reduction("mean", mean_along, _mean_reference, "f32", "i32")
 max_ = _reduction("max", _by("maximum"), _extreme(np.max, 0), "f32", "i8", "bool")
 min_ = _reduction("min", _by("minimum"), _extreme(np.min, 1), "f32", "u8")

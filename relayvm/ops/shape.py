@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -424,67 +423,6 @@ def reverse_sequence(
         return data[replaced(i, time, as_index(source))]
 
     return compute(data.shape, element)
-
-
-def _parse_layout(layout: str) -> dict[str, int]:
-    """The letters of a layout in order, each with its block's size, or 0 if it is a capital."""
-    parts = re.findall(r"([1-9]\d*(?=[a-z]))?([A-Za-z])", layout)
-    letters = {letter: int(block or 0) for block, letter in parts}
-    is_valid = all(c.isupper() or (n and c.upper() in letters) for c, n in letters.items())
-    if not is_valid or "".join(f"{n or ''}{c}" for c, n in letters.items()) != layout:
-        raise TypeCheckError(f'needs a layout such as "NCHW" or "NCHW8c", but got "{layout}"')
-    return letters
-
-
-def _layout_transform_reference(data: Array, src_layout: str, dst_layout: str) -> Array:
-    source, target = _parse_layout(src_layout), _parse_layout(dst_layout)
-    capitals = [letter for letter in source if letter.isupper()]
-    paired = [c for capital in capitals for c in (capital, capital.lower())]
-    lengths = dict(zip(source, data.shape, strict=True))
-    plain = data.transpose([list(source).index(c) for c in paired if c in source])
-    plain = plain.reshape([lengths[c] * lengths.get(c.lower(), 1) for c in capitals])
-    blocks = [target.get(c.lower(), 1) for c in capitals]
-    plain = np.pad(plain, [(0, -n % block) for n, block in zip(plain.shape, blocks, strict=True)])
-    lengths = {c: n // block for c, n, block in zip(capitals, plain.shape, blocks, strict=True)}
-    order = [c for c in paired if c in target]
-    blocked = plain.reshape([target[c] or lengths[c] for c in order])
-    return blocked.transpose([order.index(c) for c in target])
-
-
-@op(
-    reference=_layout_transform_reference,
-    samples=[
-        case("f32[n, 3, m, 2]", src_layout="NCHW", dst_layout="NHWC"),
-        case("f32[2, n, 3]", src_layout="NCW", dst_layout="NCW4c"),
-        case("i8[n, m, 4]", src_layout="CW4c", dst_layout="W2cC"),
-    ],
-)
-def layout_transform(data: Tensor, *, src_layout: str, dst_layout: str) -> Tensor:
-    """`data` in another layout. In "NCHW8c", `8c` is a block of 8 from axis C, padded with 0."""
-    source, target = _parse_layout(src_layout), _parse_layout(dst_layout)
-    require_rank(data, len(source), f"{src_layout} data")
-    capitals = sorted(filter(str.isupper, source))
-    if capitals != sorted(filter(str.isupper, target)):
-        raise TypeCheckError(f"needs the same axes in {src_layout} and {dst_layout}")
-    lengths = dict(zip(source, data.shape, strict=True))
-    for letter in filter(str.islower, source):
-        same_size(lengths[letter], source[letter], f"sizes for block {letter} and its axis")
-    totals = {c: lengths[c] * source.get(c.lower(), 1) for c in capitals}
-
-    def element(i: Index) -> Scalar:
-        given, found = dict(zip(target, i, strict=True)), dict[str, Size]()
-        is_inside: Size = 1
-        for outer in capitals:
-            inner = outer.lower()
-            position = given[outer] * target.get(inner, 1) + given.get(inner, 0)
-            found[outer], found[inner] = unflatten(position, (lengths[outer], source.get(inner, 1)))
-            is_inside &= position < totals[outer]
-        return guard(is_inside, data[[found[letter] for letter in source]], 0)
-
-    return compute(
-        [n or sizes.ceil_divide(totals[c], target.get(c.lower(), 1)) for c, n in target.items()],
-        element,
-    )
 
 
 def _reshape_like_reference(data: Array, like: Array, **ends: int | None) -> Array:

@@ -101,7 +101,7 @@ def test_a_module_is_a_mapping():
     with pytest.raises(relay.TypeCheckError, match="free variables %x"):
         module["h"] = relay.Function([], relay.var("x"))
     with pytest.raises(relay.InputError, match="class Function"):
-        module["h"] = relay.const(1)
+        module["h"] = 1
 
 
 def test_the_prelude_from_python():
@@ -117,3 +117,63 @@ def test_the_prelude_from_python():
 def test_the_prelude_replaces_nothing():
     with pytest.raises(relay.InputError, match="defines sum"):
         Prelude(relay.parse("def @sum() { 1 }"))
+
+
+def test_a_dtype_beside_a_type_must_agree():
+    type_ = relay.TensorType((2,), "int8")
+    assert relay.var("x", type_, dtype="int8").checked_type == type_
+    with pytest.raises(relay.TypeCheckError, match="not both"):
+        relay.var("x", type_, dtype="int32")
+
+
+def test_a_module_wraps_an_expression():
+    module = relay.IRModule()
+    module["main"] = relay.const(1) + relay.const(2)
+    assert interpret(module) == 3
+
+
+def test_the_text_of_an_expression_has_its_weights():
+    function = relay.Function([], relay.exp(relay.const([1.5, 2.5])))
+    relay.assert_structural_equal(relay.parse_expr(function.astext()), function)
+    assert relay.parse_expr(str(relay.op.get("nn.relu"))) is relay.ir.Op.get("nn.relu")
+
+
+def test_a_constant_is_read_by_copy():
+    constant = relay.const([1, 2], "int64")
+    constant.data.numpy()[0] = 5
+    assert constant.data.numpy().tolist() == [1, 2]
+    assert (type(constant.data + 1), type(constant.data.sum())) == (np.ndarray, np.int64)
+    assert relay.const(constant.data).dtype == "int64"
+
+
+def test_a_tuple_has_items_and_is_true_without_any():
+    x = relay.var("x")
+    assert list(relay.Tuple([x, x])) == [x, x]
+    assert relay.Tuple([])
+
+
+def test_generic_types_are_equal_up_to_their_parameters():
+    a, b, c = map(relay.TypeVar, "abc")
+    first = relay.FuncType([a, b], a, [a, b])
+    assert {first: 1}[relay.FuncType([b, c], b, [b, c])] == 1
+    assert first != relay.FuncType([b, c], c, [b, c])
+    assert relay.FuncType([a], a, [a]) != relay.FuncType([b], a, [b])
+
+
+def test_a_generic_function_is_returned_at_the_declared_type():
+    a, scalar = relay.TypeVar("a"), relay.scalar_type("int32")
+    x = relay.Var("x", a)
+    maker = relay.Function([], relay.Function([x], x, a, [a]), relay.FuncType([scalar], scalar))
+    call = maker()(relay.const(4))
+    assert relay.transform.InferTypeLocal(call) == call.checked_type == scalar
+    assert run(call) == 4
+
+
+def test_a_device_describes_itself():
+    assert (relay.cpu().device_type, relay.cuda(3).device_type, relay.cuda(3).device_id) == (
+        1,
+        2,
+        3,
+    )
+    assert relay.cpu().exist
+    assert not relay.cuda(999).exist

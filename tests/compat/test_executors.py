@@ -37,5 +37,17 @@ def test_globals_functions_and_other_expressions(kind):
 
 
 def test_other_kinds_are_refused():
-    with pytest.raises(relay.UnsupportedError, match='use "vm"'):
-        relay.create_executor("graph")
+    with pytest.raises(relay.UnsupportedError, match='not "jit"'):
+        relay.create_executor("jit")
+
+
+def test_constants_and_arrays_stand_for_each_other(kind):
+    x, executor = relay.var("x", "int32"), relay.create_executor(kind)
+    assert executor.evaluate(relay.Function([x], x + x))(relay.const(2)).numpy() == 4
+    assert executor.evaluate(x + x, binds={x: np.int32(3)}).numpy() == 6
+
+
+def test_an_empty_list_can_go_to_a_parameter_without_a_type(kind):
+    mod = relay.prelude.Prelude().mod
+    x, nil = relay.var("x"), mod.get_constructor("Nil")
+    assert relay.create_executor(kind, mod).evaluate(relay.Function([x], x)(nil())) == []

@@ -37,6 +37,12 @@ def run(expr):
         (dp.has_shape([2, 3]), x, one),
         (dp.has_type(one.checked_type), relay.sum(x), x),
         (exp(is_var()).optional(neg), -relay.exp(x), -x),
+        (dp.has_attr({"TOpPattern": 0})(None), relay.nn.relu(x), x + y),
+        (dp.has_attr({"TOpPattern": 3})(None), relay.sum(x), relay.transpose(x)),
+        (dp.FunctionPattern([any_], neg(any_)), relay.Function([z], -z), relay.Function([z], -x)),
+        (dp.CallPattern(exp, None), relay.exp(x), -x),
+        (is_var("x") * is_var("y") / is_constant(), x / one * y, x / y * one),
+        (is_var("x") / is_constant() * is_var("y"), y * x / one, x * one / y),
         # The first order of the operands fits the first half, so this needs backtracking.
         ((any_ + wildcard()) - any_, (x + y) - y, (x + y) - one),
     ],
@@ -70,6 +76,26 @@ def test_partition():
     np.testing.assert_array_equal(run(parted), run(expr))
     assert pattern.partition(parted) is parted
     assert pattern.partition(expr, check=lambda root: False) is expr
+
+
+def test_parameters_come_in_the_order_of_the_pattern():
+    assert (wildcard() * exp(wildcard())).partition(relay.exp(x) * y).args == (y, x)
+
+
+def test_a_pattern_can_repeat():
+    chain = wildcard()
+    chain.redirect_to(neg(chain) | is_var())
+    parted = exp(chain).partition(relay.exp(relay.negative(-x)))
+    assert parted.op.attrs.PartitionedFromPattern == "negative_negative_exp_"
+    assert not exp(chain).match(relay.exp(-relay.abs(x)))
+
+
+def test_a_value_may_leave_a_match_if_it_comes_back():
+    inner = -x
+    expr = inner * relay.exp(inner)
+    parted = (neg(wildcard()) * wildcard()).partition(expr)
+    assert parted.op.attrs.PartitionedFromPattern == "negative_multiply_"
+    np.testing.assert_array_equal(run(parted), run(expr))
 
 
 def test_a_match_whose_inside_is_used_elsewhere_is_left():

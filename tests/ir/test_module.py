@@ -1,9 +1,11 @@
 """A module's tables, through the names that TVM's scripts use."""
 
+import pickle
+
 import pytest
 
 import relayvm as relay
-from relayvm.ir.interpreter import interpret
+from relayvm.ir.interpreter import Interpreter, interpret
 
 TEXT = """
 type Pair { Pair(int32, int32) }
@@ -57,3 +59,16 @@ def test_a_refused_update_changes_nothing(module):
     with pytest.raises(relay.TypeCheckError, match="free variables %y"):
         module.update_func("step", relay.Function([], relay.var("y", "int32")))
     assert interpret(module, 5) == 6
+
+
+def test_a_deep_module_with_sizes_pickles():
+    steps = "let %x = negative(%x);" * 2000
+    module = relay.parse(
+        f"""{TEXT} def @deep(%x: Tensor[(n, ?), float32]) {{
+            {steps} Box(reshape(tile(%x, reps=[floordiv(n, 2) + 1, 1]), newshape=[-1])) }}"""
+    )
+    module = relay.transform.ToANormalForm()(module)
+    copy = pickle.loads(pickle.dumps(module))
+    relay.assert_structural_equal(copy, module)
+    assert copy["deep"].params[0].shape[0] is module["deep"].params[0].shape[0]
+    assert Interpreter(copy).invoke("deep", [[1.0], [2.0]])[0].tolist() == [1, 2, 1, 2]

@@ -98,7 +98,7 @@ def test_folds(program, xs):
     assert program.use_folds(xs) == (
         reduce(lambda acc, x: acc * 2 - x, xs, 1),
         reduce(lambda acc, x: acc * 2 - x, xs[::-1], 1),
-        (sum(xs), list(accumulate(xs, initial=0))[:-1]),
+        (sum(xs), list(accumulate(xs, initial=0))[:-1][::-1]),
         (sum(xs), [sum(xs[i + 1 :]) for i in range(len(xs))]),
     )
 

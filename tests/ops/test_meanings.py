@@ -85,3 +85,9 @@ def test_entropy_is_neither_folded_nor_shared():
     draws = Tuple([fractions(entropy(), [4]), fractions(entropy(), [4])])
     machine = vm.VirtualMachine(vm.compile(Function([], draws)))
     assert len({x.numpy().tobytes() for _ in range(3) for x in machine.run()}) == 6
+
+
+def test_the_mean_of_a_window_of_integers_is_rounded_towards_zero_without_overflow():
+    data = np.int8([[[127, 126, -128, -127]]])
+    assert run("nn.avg_pool1d", data, pool_size=2, strides=2).tolist() == [[[126, -127]]]
+    assert run("nn.adaptive_avg_pool1d", data, output_size=2).tolist() == [[[126, -127]]]

@@ -30,6 +30,7 @@ from relayvm.ir.expr import (
     TupleGetItem,
     Var,
 )
+from relayvm.ir.layouts import LAYOUT_KEYS, in_plain_layouts
 from relayvm.ir.op import Op, get_op
 from relayvm.ir.text import dumps
 from relayvm.ir.text.building import build
@@ -302,6 +303,9 @@ class ExprParser:
                 if dumps.is_opaque(value):
                     message = f"{callee.name} cannot take {dumps.describe(value)} for {name}"
                     raise self._scanner.error(message, start)
+            if attrs.keys() & {*LAYOUT_KEYS, "groups"}:
+                span = self._notes.span(start)
+                return build(self._scanner, start, in_plain_layouts, callee, args, attrs, span)
         return build(
             self._scanner, start, Call, callee, args, attrs, type_args, self._notes.span(start)
         )

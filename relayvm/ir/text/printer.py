@@ -46,6 +46,7 @@ from relayvm.ir.types import Type, without_values
 from relayvm.sizes import Symbolic
 
 VERSION = "0.0.5"
+HEADER = f'#[version = "{VERSION}"]'
 
 _REFERENCE_WORDS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 

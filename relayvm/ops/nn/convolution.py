@@ -487,6 +487,7 @@ def _deformable_reference(data: Array, offset: Array, weight: Array, **attrs: An
             **CHANNELS_LAST,
         ),
     ],
+    weight_shapes=weights.offsets_and_filters,
 )
 def deformable_conv2d(
     data: Expr,

@@ -12,21 +12,38 @@ from relayvm.kernel.scalar import select
 from relayvm.kernel.tensor import Tensor
 from relayvm.ops.core.operator import Floats, composite, op
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import elementwise, require_rank
+from relayvm.ops.core.shapes import Array, elementwise, normalize_axis, require_rank
 from relayvm.ops.elementwise import ones_like, where
 from relayvm.ops.helpers import in_shape, on_axis, on_axis_reference
 from relayvm.ops.nn import weights
+from relayvm.ops.shape import broadcast_to
+
+
+def _spread(vector: Expr, data: Expr, axis: int, what: str) -> Expr:
+    """`on_axis`, for a vector that may also hold one value for all positions."""
+    require_rank(vector, 1, what)
+    length = data.shape[normalize_axis(axis, data.rank)]
+    whole = vector if vector.shape == (length,) else broadcast_to(vector, [length])
+    return on_axis(whole, data, axis, what)
+
+
+def _spread_reference(vector: Array, data: Array, axis: int) -> Array:
+    return on_axis_reference(np.broadcast_to(vector, data.shape[axis]), data, axis)
 
 
 @composite(
     "nn.bias_add",
-    reference=lambda data, bias, axis: data + on_axis_reference(bias, data, axis),
-    samples=[case("f32[2, n, m]", "f32[n]"), case("i32[n, 3]", "i32[3]", axis=-1)],
+    reference=lambda data, bias, axis: data + _spread_reference(bias, data, axis),
+    samples=[
+        case("f32[2, n, m]", "f32[n]"),
+        case("i32[n, 3]", "i32[3]", axis=-1),
+        case("f32[2, n]", "f32[1]"),
+    ],
     weight_shapes=weights.per_channel,
 )
 def bias_add(data: Expr, bias: Expr, *, axis: int = 1) -> Expr:
-    """`data` plus one value for each position on an axis."""
-    return data + on_axis(bias, data, axis, "a bias")
+    """`data` plus one value for each position on an axis, or one for all."""
+    return data + _spread(bias, data, axis, "a bias")
 
 
 @op(
@@ -43,14 +60,14 @@ def leaky_relu(data: Floats, *, alpha: float = 0.01) -> Tensor:
 @composite(
     "nn.prelu",
     reference=lambda data, alpha, axis: np.where(
-        data < 0, data * on_axis_reference(alpha, data, axis), data
+        data < 0, data * _spread_reference(alpha, data, axis), data
     ),
     samples=[case("f32[2, n, m]", "f32[n]"), case("f32[n, 9]", "f32[9]", axis=-1)],
     weight_shapes=weights.per_channel,
 )
 def prelu(data: Expr, alpha: Expr, *, axis: int = 1) -> Expr:
     """`leaky_relu` with one slope for each position on an axis."""
-    return where(data < 0, data * on_axis(alpha, data, axis, "slopes"), data)
+    return where(data < 0, data * _spread(alpha, data, axis, "slopes"), data)
 
 
 @composite(

@@ -11,12 +11,12 @@ import numpy as np
 
 from relayvm import dtypes, sizes
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Scalar, as_scalar, flat_index, guard, identity_of, is_nan
+from relayvm.kernel.scalar import Scalar, as_scalar, flat_index, guard, identity_of, is_nan, maximum
 from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over, unflatten
-from relayvm.ops.core.operator import Floats, Numbers, Primitive, op
+from relayvm.ops.core.operator import Numbers, Primitive, op
 from relayvm.ops.core.requirements import require, same_size
 from relayvm.ops.core.samples import Sample, case
-from relayvm.ops.core.shapes import Array, reduce, require_rank
+from relayvm.ops.core.shapes import Array, elementwise, exact, reduce, require_rank
 from relayvm.ops.nn.matmul import for_products
 from relayvm.ops.nn.windows import (
     PerAxis,
@@ -31,7 +31,7 @@ from relayvm.ops.nn.windows import (
     relayout,
     spatial_letters,
 )
-from relayvm.ops.reduction import mean_along
+from relayvm.ops.reduction import max_, mean, mean_along, mean_dtype, quotient_reference
 from relayvm.sizes import Size
 
 
@@ -69,6 +69,10 @@ def _windows(count: int, attrs: dict[str, Any]) -> list[Window]:
     return make_windows(shape, attrs["strides"], attrs["dilation"], attrs["padding"])
 
 
+def _summable(data: Array) -> Array:
+    return exact(data.astype(mean_dtype(data.dtype.name)))
+
+
 def _pool_reference(
     data: Array, layout: str, out_layout: str, ceil_mode: bool, **attrs: Any
 ) -> Any:
@@ -82,11 +86,11 @@ def _pool_reference(
     if "count_include_pad" not in attrs:
         result = np.max(views(data, windows, dtypes.limits(data.dtype.name)[0]), axis=0)
     else:
-        total = np.sum(views(data.astype(float), windows, 0), axis=0)
+        total = np.sum(views(_summable(data), windows, 0), axis=0)
         pads: Any = [(0, 0), (0, 0), *((w.before, w.after) for w in windows)]
         counted = np.pad(np.ones(data.shape), pads, constant_values=attrs["count_include_pad"])
         counts = np.sum(views(counted, [replace(w, before=0, after=0) for w in windows], 0), axis=0)
-        result = total / counts[tuple(map(slice, total.shape))]
+        result = quotient_reference(total, counts[tuple(map(slice, total.shape))])
     return result.transpose(layout_order(first, out_layout or layout))
 
 
@@ -128,10 +132,12 @@ MAX_POOLS = {count: _max_pool(count) for count in (1, 2, 3)}
 def _avg_pool(count: int) -> Primitive:
     first, others = f"NC{spatial_letters(count)}", ", 4" * (count - 1)
 
-    def definition(data: Floats, *, count_include_pad: bool = False, **attrs: Any) -> Tensor:
-        """The mean of each window."""
+    def definition(data: Numbers, *, count_include_pad: bool = False, **attrs: Any) -> Tensor:
+        """The mean of each window. That of integers is rounded towards 0."""
         data, windows = relayout(data, attrs["layout"], first), _windows(count, attrs)
-        total = _pooled("add", data, windows, attrs["ceil_mode"])
+        is_whole = data.dtype in dtypes.INTEGERS
+        terms = elementwise(lambda x: x.astype(mean_dtype(data.dtype)), data) if is_whole else data
+        total = _pooled("add", terms, windows, attrs["ceil_mode"])
 
         def element(i: Index) -> Scalar:
             each = zip(windows, i[2:], data.shape[2:], strict=True)
@@ -140,6 +146,8 @@ def _avg_pool(count: int) -> Primitive:
                 as_scalar(sizes.product([*others, n]), total.dtype)
                 for n in (windows[-1].size, last)
             )
+            if is_whole:  # A window that meets only padding gives 0.
+                return (total[i] / maximum(part, 1)).astype(data.dtype)
             if whole is part:
                 return total[i] / whole
             # Counting lane by lane is slow, and needed only at the ends of a row.
@@ -151,34 +159,38 @@ def _avg_pool(count: int) -> Primitive:
 
     overhanging = {"pool_size": 3, "strides": 2, "padding": 1, "ceil_mode": True}
     padded = case(f"f32[1, 2, m{others}]", **overhanging, count_include_pad=True)
-    name, samples = f"nn.avg_pool{count}d", [*_samples(count), padded]
+    whole = case(f"i8[1, 2, m{others}] in -128..128", **overhanging)
+    name, samples = f"nn.avg_pool{count}d", [*_samples(count), padded, whole]
     return op(name, reference=_pool_reference, samples=samples, like=MAX_POOLS[count])(definition)
 
 
 AVG_POOLS = {count: _avg_pool(count) for count in (1, 2, 3)}
 
 
-def _global_pool(name: str, rule: Any, combine: Any) -> Primitive:
-    def definition(data: Floats, *, layout: str = "NCHW", out_layout: str = "") -> Tensor:
+def _global_pool(name: str, rule: Any, combine: Primitive) -> Primitive:
+    def definition(data: Numbers, *, layout: str = "NCHW", out_layout: str = "") -> Tensor:
         """One value for each image and channel, with height and width kept as 1."""
         return relayout(rule(relayout(data, layout, "NCHW"), (2, 3)), "NCHW", out_layout or layout)
 
     def reference(data: Array, layout: str, out_layout: str) -> Any:
-        result = combine(data.transpose(layout_order(layout, "NCHW")).astype(float))
-        return result[..., None, None].transpose(layout_order("NCHW", out_layout or layout))
+        first = data.transpose(layout_order(layout, "NCHW"))
+        result = combine.reference(first, axis=(2, 3), keepdims=True, exclude=False)
+        return result.transpose(layout_order("NCHW", out_layout or layout))
 
-    samples = [case("f32[n, 2, h, 3]"), case("f32[2, h, w, 9]", layout="NHWC")]
+    samples = [
+        case("f32[n, 2, h, 3]"),
+        case("f32[2, h, w, 9]", layout="NHWC"),
+        case("u8[1, n, 3, 5]"),
+    ]
     return op(name, reference=reference, samples=samples)(definition)
 
 
 global_max_pool2d = _global_pool(
     "nn.global_max_pool2d",
     lambda x, axes: reduce("maximum", x, axes),
-    lambda x: x.max((2, 3), initial=-np.inf),
+    max_,
 )
-global_avg_pool2d = _global_pool(
-    "nn.global_avg_pool2d", mean_along, lambda x: x.sum((2, 3)) / (x.shape[2] * x.shape[3])
-)
+global_avg_pool2d = _global_pool("nn.global_avg_pool2d", mean_along, mean)
 
 
 def _indices_reference(
@@ -264,7 +276,7 @@ def _max_width(length: Size, count: Size) -> Size:
 
 def _adaptively_pooled(data: Tensor, counts: Sequence[Size], is_mean: bool) -> Tensor:
     lengths, operation = data.shape[2:], "add" if is_mean else "maximum"
-    wide = "float32" if data.dtype in dtypes.HALVES else data.dtype
+    wide = mean_dtype(data.dtype) if is_mean or data.dtype in dtypes.HALVES else data.dtype
 
     def element(i: Index) -> Scalar:
         starts = list(map(_start, i[2:], lengths, counts))
@@ -287,7 +299,7 @@ def _adaptive_pool(kind: str, count: int) -> Primitive:
     first = f"NC{letters}"
 
     def definition(
-        data: Floats,
+        data: Numbers,
         *,
         output_size: PerAxis | None = None,
         layout: str = first,
@@ -302,16 +314,17 @@ def _adaptive_pool(kind: str, count: int) -> Primitive:
         return relayout(result, first, out_layout or layout)
 
     def reference(data: Array, output_size: PerAxis | None, layout: str, out_layout: str) -> Any:
-        data = data.transpose(layout_order(layout, first)).astype(float)
+        data = _summable(data.transpose(layout_order(layout, first)))
         counts: Any = _output_shape(data.shape[2:], output_size)
-        result = np.empty((*data.shape[:2], *counts))
+        result = np.empty((*data.shape[:2], *counts), data.dtype)
         for place in np.ndindex(counts):
             window = [
                 slice(math.floor(at * length / n), math.ceil((at + 1) * length / n))
                 for at, length, n in zip(place, data.shape[2:], counts, strict=True)
             ]
             part, axes = data[:, :, *window], tuple(range(2, data.ndim))
-            result[:, :, *place] = part.mean(axes) if kind == "avg" else part.max(axes)
+            combine = mean if kind == "avg" else max_
+            result[:, :, *place] = combine.reference(part, axis=axes, keepdims=False, exclude=False)
         return result.transpose(layout_order(first, out_layout or layout))
 
     others = ", 4" * (count - 1)
@@ -319,6 +332,7 @@ def _adaptive_pool(kind: str, count: int) -> Primitive:
         case(f"f32[n, 2, m{others}]", output_size=3),
         case(f"f32[1, m{others}, 9]", output_size=1, layout=f"N{letters}C"),
         case(f"f16[1, 2, m{others}]"),
+        case(f"i8[1, n, 5{others}] in -128..128", output_size=2),
     ]
     return op(f"nn.adaptive_{kind}_pool{count}d", reference=reference, samples=samples)(definition)
 

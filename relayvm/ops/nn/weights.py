@@ -8,7 +8,7 @@ from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.attrs import Attrs
 from relayvm.ops.core.shapes import normalize_axis
-from relayvm.ops.nn.windows import per_axis, spatial_letters
+from relayvm.ops.nn.windows import make_windows, per_axis, spatial_letters
 from relayvm.sizes import Size
 
 _Shapes = list[Sequence[Size]]
@@ -42,3 +42,15 @@ def filters(shape: Sequence[Size], attrs: Attrs) -> _Shapes:
     grouped = "O" if "output_padding" in attrs else "I"  # Transposing swaps their parts.
     extents[grouped] = sizes.floor_divide(extents[grouped], attrs.groups)
     return [[extents[letter] for letter in attrs.kernel_layout]]
+
+
+def offsets_and_filters(shape: Sequence[Size], attrs: Attrs) -> _Shapes:
+    """Those of a deformable convolution, given `channels` and `kernel_size`."""
+    if not (weight := filters(shape, attrs)):
+        return []
+    extents = dict(zip(attrs.data_layout, shape, strict=True))
+    window = per_axis(attrs.kernel_size, 2, "kernel_size")
+    down, across = make_windows(window, attrs.strides, attrs.dilation, attrs.padding)
+    extents |= {"H": down.places(extents["H"]), "W": across.places(extents["W"])}
+    extents["C"] = 2 * attrs.deformable_groups * sizes.product(window)
+    return [list(extents.values()), *weight]
