@@ -80,6 +80,10 @@ def copysign(lhs: Operand, rhs: Operand) -> Expr:
     """The magnitude of `lhs` with the sign of `rhs`."""
 def cos(data: Operand) -> Expr: ...
 def cosh(data: Operand) -> Expr: ...
+def cummax(data: Operand, axis: int) -> Expr:
+    """The greatest element so far along an axis. From a NaN on, it is NaN."""
+def cummin(data: Operand, axis: int) -> Expr:
+    """The least element so far along an axis. From a NaN on, it is NaN."""
 def cumprod(data: Operand, axis: int | None = None, dtype: str | None = None,
         exclusive: bool | None = None) -> Expr:
     """The running product, with the attributes of `cumsum`."""

@@ -1,4 +1,4 @@
-"""Running totals. Those of floats are kept in float64, so that a long one does not drift."""
+"""Running totals and extremes. Totals of floats are kept in float64, so that none drifts."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from relayvm import dtypes
 from relayvm.kernel import scalar
 from relayvm.kernel.scalar import Scalar, select
 from relayvm.kernel.tensor import Tensor
-from relayvm.ops.core.operator import Floats, op
+from relayvm.ops.core.operator import Floats, Numbers, op
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.scans import scan
 from relayvm.ops.core.shapes import Array, elementwise
@@ -87,3 +87,22 @@ def _log_add_exp(a: Scalar, b: Scalar) -> Scalar:
 def logcumsumexp(data: Floats, *, axis: int | None = None, exclusive: bool = False) -> Tensor:
     """`log(cumsum(exp(data)))`, without overflow."""
     return _totals(data, _log_add_exp, -np.inf, axis, exclusive)
+
+
+_EXTREME_SAMPLES = [
+    case("f32[n, m]", axis=1),
+    case("i64[n, 3, m]", axis=0),
+    case("u8[2, n]", axis=-1),
+]
+
+
+@op(reference=lambda data, axis: np.maximum.accumulate(data, axis), samples=_EXTREME_SAMPLES)
+def cummax(data: Numbers, *, axis: int) -> Tensor:
+    """The greatest element so far along an axis. From a NaN on, it is NaN."""
+    return scan(data, axis, scalar.maximum, dtypes.limits(data.dtype)[0])
+
+
+@op(reference=lambda data, axis: np.minimum.accumulate(data, axis), samples=_EXTREME_SAMPLES)
+def cummin(data: Numbers, *, axis: int) -> Tensor:
+    """The least element so far along an axis. From a NaN on, it is NaN."""
+    return scan(data, axis, scalar.minimum, dtypes.limits(data.dtype)[1])
