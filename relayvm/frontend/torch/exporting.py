@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend.torch.branches import Branches, plain
+from relayvm.frontend.torch.caches import register_caches, returning_caches
 from relayvm.frontend.torch.recurrent import keeping_recurrent_layers
 from relayvm.frontend.torch.registry import name_of
 
@@ -44,6 +46,7 @@ def export(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Any:
         raise InputError(f"cannot import TorchScript; {HOW_TO_EXPORT}")
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"expected a torch.nn.Module, but got a {type(module).__name__}")
+    register_caches(example_inputs)
     # One tensor given twice would be traced as one input.
     example = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, as_arguments(example_inputs))
     if dynamic_shapes is None:
@@ -57,10 +60,26 @@ def _export(module: Any, example: Any, dynamic_shapes: Any) -> Any:
     # With symbolic sizes this cache seldom hits, and filling it takes a third of the time.
     uncached = torch._dynamo.config.patch(fake_tensor_cache_enabled=False)
     try:
-        with torch.no_grad(), keeping_recurrent_layers(), uncached:
+        with (
+            torch.no_grad(),
+            keeping_recurrent_layers(),
+            returning_caches(module),
+            _CountingFromTheFront(),
+            uncached,
+        ):
             return torch.export.export(module, *example, dynamic_shapes=dynamic_shapes)
     except Exception as error:  # The module's own code runs here, and may raise anything.
         raise UnsupportedError(f"torch.export cannot export the module: {error}") from error
+
+
+class _CountingFromTheFront(TorchFunctionMode):  # type: ignore[misc]
+    """PyTorch traces `unique_consecutive` to a wrong shape if its `dim` is -1."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") == "unique_consecutive" and kwargs.get("dim") == -1:
+            kwargs["dim"] = args[0].dim() - 1
+        return func(*args, **kwargs)
 
 
 def as_arguments(example_inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import torch
 from torch.utils import _pytree as pytree
 
 from relayvm import sizes
@@ -53,10 +54,10 @@ def path_text(path: Sequence[Any], separator: str) -> str:
 
 
 def _by_path(program: Any, inputs: Sequence[Any]) -> dict[str, Any]:
-    args, kwargs = pytree.tree_unflatten(range(len(inputs)), program.call_spec.in_spec)
+    args, kwargs = pytree.tree_unflatten(torch.arange(len(inputs)), program.call_spec.in_spec)
     names = program.module_call_graph[0].signature.forward_arg_names or ()
     leaves = pytree.tree_leaves_with_path(dict(zip(names, args, strict=False)) | kwargs)
-    found = {path_text(path, "_"): inputs[position] for path, position in leaves}
+    found = {path_text(path, "_"): inputs[int(position)] for path, position in leaves}
     return found | {f"flat_args_{position}": value for position, value in enumerate(inputs)}
 
 

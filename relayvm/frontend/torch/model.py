@@ -190,15 +190,15 @@ def _stateless(
 def _checked(program: Any) -> Any:
     """The lowered program, if it can be converted."""
     result = lowered(program)
+    if any(name_of(x.target) == _TRAINING_NORM for x in walk.calls(result.graph_module)):
+        raise UnsupportedError("batch normalisation is training; put the module in eval mode")
+    walk.require_supported(result.graph_module)
     for spec in result.graph_signature.output_specs:
         if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.BUFFER_MUTATION):
             raise UnsupportedError(
                 f'the program changes "{spec.target}" in place, but inputs and weights are never '
                 "written; keep what changes in a buffer, or return it as an output"
             )
-    if any(name_of(x.target) == _TRAINING_NORM for x in walk.calls(result.graph_module)):
-        raise UnsupportedError("batch normalisation is training; put the module in eval mode")
-    walk.require_supported(result.graph_module)
     check_strides(program)
     return result
 
@@ -209,7 +209,7 @@ def _has_fixed_sizes(program: Any, inputs: Sequence[Any]) -> Size:
     for node, given in zip(own_inputs(program), inputs, strict=True):
         example = node.meta["val"]
         is_tensor = torch.is_tensor(example)
-        pairs += zip(example.shape, given.shape, strict=True) if is_tensor else [(example, given)]
+        pairs += zip(example.shape, given.shape, strict=False) if is_tensor else [(example, given)]
     fixed = [(stated, size) for stated, size in pairs if type(stated) is int]
     return sizes.product(sizes.equal(*pair) for pair in fixed)
 

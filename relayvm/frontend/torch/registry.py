@@ -14,21 +14,25 @@ arrives as its name, and `values.py` says how the rest do.
 The result is a value, or a sequence of them for several outputs, of which only those that the graph
 uses are emitted. An operator with one output takes the first of a list. Each tensor is then cast to
 the dtype that PyTorch gives it. To use a size that depends on data, `block.emit` it first.
+
+A call that takes or gives a complex tensor needs a converter from `converts_complex`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
+from torch.utils import _pytree as pytree
 
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.converting import BaseConverter, import_all
-from relayvm.frontend.torch.values import dtype_of
+from relayvm.frontend.recipes.complex_numbers import Complex
+from relayvm.frontend.torch.values import dtype_of, is_complex
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _STORAGE = ("device", "layout", "memory_format", "non_blocking", "pin_memory")
@@ -55,6 +59,8 @@ class Node:
 
 
 class Converter(BaseConverter[Any]):
+    prefix = ""  # Of the names that it is registered under.
+
     def __call__(
         self, block: Builder, fx: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
@@ -84,19 +90,58 @@ class Converter(BaseConverter[Any]):
         return positional, named
 
 
+class ComplexConverter(Converter):
+    """Gets each complex tensor as a `Complex`, and may give such results."""
+
+    prefix = "complex::"
+
+    def __call__(
+        self, block: Builder, fx: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        def opened(source: Any, value: Any) -> Any:
+            if isinstance(source, list | tuple):
+                return list(map(opened, source, value))
+            is_pairs = isinstance(source, torch.fx.Node) and is_complex(source.meta.get("val"))
+            return Complex.of_pairs(block, value) if is_pairs else value
+
+        def joined(result: Any) -> Any:
+            if isinstance(result, list):
+                return list(map(joined, result))
+            return result.pairs(block) if isinstance(result, Complex) else result
+
+        named = {name: opened(fx.kwargs[name], value) for name, value in kwargs.items()}
+        return joined(self.convert(block, fx, opened(fx.args, args), named))
+
+    convert = Converter.__call__
+
+
 _CONVERTERS: dict[str, Converter] = {}
 
 
-def converts(*names: str) -> Callable[[_Function], _Function]:
+def converts(*names: str, kind: type[Converter] = Converter) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        full = [name if "::" in name else f"aten::{name}" for name in names]
-        full = [name.removesuffix(".default") for name in full]
+        full = [kind.prefix + full_name(name) for name in names]
         if taken := _CONVERTERS.keys() & full:
             raise ValueError(f"{min(taken)} already has a converter")
-        _CONVERTERS.update(dict.fromkeys(full, Converter(function)))
+        _CONVERTERS.update(dict.fromkeys(full, kind(function)))
         return function
 
     return register
+
+
+converts_complex = partial(converts, kind=ComplexConverter)
+
+
+def full_name(name: str) -> str:
+    return (name if "::" in name else f"aten::{name}").removesuffix(".default")
+
+
+def converter_name(node: Any) -> str:
+    """Python's functions and the higher-order operators only pass complex tensors on."""
+    is_operator = isinstance(node.target, torch._ops.OpOverload)
+    examples = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
+    has_complex = is_operator and any(map(is_complex, pytree.tree_leaves(examples)))
+    return ComplexConverter.prefix * has_complex + name_of(node.target)
 
 
 def name_of(target: Any) -> str:
@@ -117,4 +162,5 @@ def all_converters() -> Mapping[str, Converter]:
 def decompositions() -> dict[Any, Any]:
     """PyTorch's rewrites for operators with no converter. Attention and norms must stay whole."""
     table = torch.export.default_decompositions().materialize()
-    return {op: rule for op, rule in table.items() if name_of(op) not in all_converters()}
+    ours = {name.removeprefix(ComplexConverter.prefix) for name in all_converters()}
+    return {op: rule for op, rule in table.items() if name_of(op) not in ours}

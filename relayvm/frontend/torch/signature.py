@@ -37,6 +37,7 @@ class Signature:
             raise InputError(f'shape= gives "{name}" rank {len(given)}, not {example.dim()}')
         wanted = [None] * example.dim() if given is None else given
         shape = [self._dim(name, *pair) for pair in zip(example.shape, wanted, strict=True)]
+        shape += [2] * example.is_complex()
         shape = [shape[axis] for axis in order] if order else shape
         self.params.append(Var(name, with_symbols(TensorType(shape, dtype_of(example.dtype)))))
         return self.params[-1]

@@ -2,6 +2,7 @@
 
 A tensor is an expression. A symbolic integer or truth value is a size, and a symbolic float is a
 float64 expression of rank 0. Python's own numbers, strings, lists and None stay as they are.
+A complex tensor is a real one of pairs, with one more axis.
 """
 
 from __future__ import annotations
@@ -31,10 +32,15 @@ _CAST_BY_WAY_OF = {
 
 
 def dtype_of(dtype: Any) -> str:
-    name = str(dtype).removeprefix("torch.")
+    """For a complex one, that of its parts."""
+    name = str(dtype.to_real()).removeprefix("torch.")
     if name not in ("bool", *dtypes.NUMBERS):
         raise UnsupportedError(f"tensors of type {name} are not supported")
     return name
+
+
+def is_complex(example: Any) -> bool:
+    return isinstance(example, torch.Tensor) and bool(example.is_complex())
 
 
 def as_tensor(value: Number, dtype: str) -> Expr:
@@ -44,7 +50,7 @@ def as_tensor(value: Number, dtype: str) -> Expr:
     if isinstance(value, Symbolic):
         return in_dtype(from_sizes([value]), dtype)
     if isinstance(value, complex):
-        raise UnsupportedError("complex numbers are not supported")
+        raise UnsupportedError("this argument cannot be a complex number")
     with np.errstate(over="ignore", invalid="ignore"):
         return Constant(np.array(value).astype(dtypes.to_numpy(dtype)))
 
@@ -66,8 +72,9 @@ def as_constant(tensor: Any) -> Constant:
     if tensor.layout != torch.strided or tensor.is_meta:
         raise UnsupportedError("weights must be dense tensors that hold their data")
     with _disable_current_modes():  # A back end is called while PyTorch is still tracing.
-        flat = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format).view(-1)
-        return Constant(flat.view(torch.uint8).numpy().view(dtype).reshape(tensor.shape))
+        copy = tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        flat, shape = copy.view(-1), (*tensor.shape, *[2] * tensor.is_complex())
+        return Constant(flat.view(torch.uint8).numpy().view(dtype).reshape(shape))
 
 
 def axis_of(x: Expr, dim: int) -> int:

@@ -13,7 +13,7 @@ from relayvm.errors import TypeCheckError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.converting import blaming, refuse_operators
 from relayvm.frontend.operands import as_outputs
-from relayvm.frontend.torch.registry import all_converters, name_of
+from relayvm.frontend.torch.registry import all_converters, converter_name, name_of
 from relayvm.frontend.torch.values import as_constant, as_tensor, dtype_of
 from relayvm.ir.expr import Expr, Span
 
@@ -46,7 +46,7 @@ def call(block: Builder, node: Any, values: Mapping[Any, Any]) -> Any:
     block.begin(Span(source_name(node)))
     with blaming(source_name(node), name_of(node.target)):
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
-        result = all_converters()[name_of(node.target)](block, node, args, kwargs)
+        result = all_converters()[converter_name(node)](block, node, args, kwargs)
         return _settled(block, node, result)
 
 
@@ -66,7 +66,7 @@ def _settled(block: Builder, node: Any, result: Any) -> Any:
     if not isinstance(result, Expr):
         return result
     if isinstance(example, torch.Tensor):
-        if result.rank != example.dim():
+        if result.rank != example.dim() + example.is_complex():
             raise TypeCheckError(f"PyTorch expects rank {example.dim()}, not {result.checked_type}")
         result = as_tensor(result, dtype_of(example.dtype))
     return block.emit(result, node.name)
@@ -84,12 +84,20 @@ def calls(module: Any) -> Iterator[Any]:
 
 
 def has_converter(node: Any) -> bool:
-    return name_of(node.target) in all_converters()
+    return converter_name(node) in all_converters()
 
 
 def require_supported(module: Any) -> None:
     found: dict[str, list[str]] = {}
     for node in calls(module):
         if not has_converter(node):
-            found.setdefault(name_of(node.target), []).append(source_name(node))
+            found.setdefault(_as_written(node), []).append(source_name(node))
     refuse_operators(found)
+
+
+def _as_written(node: Any) -> str:
+    """The operator that the program called, before PyTorch decomposed it into this one."""
+    sources = [x.target for x in node.meta.get("from_node", ()) if x.target.startswith("aten.")]
+    written = sources[0].replace(".", "::", 1) if sources else name_of(node.target)
+    has_real_form = name_of(node.target) in all_converters()
+    return written.removesuffix(".default") + " on complex numbers" * has_real_form

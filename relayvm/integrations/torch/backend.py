@@ -59,7 +59,8 @@ def backend(
     def compile_lowered(lowered: Any, inputs: Sequence[Any]) -> Any:
         """It is of ATen operators, changes nothing in place, and takes the weights as inputs."""
         facts = torch._guards.TracingContext.get().fw_metadata
-        changed.extend(n for n in range(-len(inputs), 0) if facts.input_info[n].mutates_data)
+        infos = facts.input_info  # Effects, such as a check of errors, put more inputs in front.
+        changed.extend(n for n in range(-len(infos), 0) if infos[n].mutates_data)
         frozen = _weights(lowered, facts) if is_freezing else set()
         whole, parts = split(lowered)
         for name, part in parts.items():
@@ -108,7 +109,7 @@ def _weights(graph: Any, facts: Any) -> set[str]:
     return {
         inputs[n].name
         for n in facts.static_input_indices
-        if not facts.input_info[n].mutates_data
+        if not facts.input_info[n - len(inputs)].mutates_data
         and torch.is_tensor(example := inputs[n].meta["val"])
         and all(isinstance(size, int) for size in example.shape)
     }

@@ -11,6 +11,8 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from relayvm.errors import InputError
+from relayvm.frontend.torch.caches import caches_in, kinds_for, register
+from relayvm.integrations.torch.tensors import as_pairs
 
 
 class Interface:
@@ -18,6 +20,7 @@ class Interface:
 
     # For a program that depends on strides, each tensor's order of axes and its offset.
     _layouts: Sequence[tuple[tuple[int, ...], int]] = ()
+    _cache_kinds: Sequence[type] = ()
 
     def __init__(
         self,
@@ -39,14 +42,18 @@ class Interface:
         self._arguments = {}
         for name, value in given.items():
             leaves, structure = pytree.tree_flatten(value)
-            fixed = [
-                _VARIES if isinstance(next(examples), _SYMBOLIC) else (leaf,) for leaf in leaves
-            ]
+            fixed = [_expectation(next(examples), leaf) for leaf in leaves]
             self._arguments[name] = structure, fixed
         tensors = filter(torch.is_tensor, pytree.tree_leaves(list(given.values())))
         self._layouts = list(map(_layout_of, tensors)) if needs_strides else []
         self._result = program.call_spec.out_spec
         self._kinds = [_kind_of(x) for x in program.graph.output_node().args[0]]
+        self._cache_kinds = kinds_for(program.call_spec.in_spec, self._result)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+        for kind in self._cache_kinds:
+            register(kind)
 
     def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -72,6 +79,10 @@ class Interface:
             for leaf, expected in zip(leaves, fixed, strict=True):
                 if expected == _VARIES:
                     inputs.append(leaf)
+                elif expected == _COMPLEX:
+                    if not (torch.is_tensor(leaf) and leaf.is_complex()):
+                        raise InputError(f'the module was compiled for complex tensors in "{name}"')
+                    inputs.append(as_pairs(leaf))
                 elif not _is_same(leaf, expected[0]):
                     raise InputError(
                         f'the module was compiled for "{name}" of {expected[0]!r} only'
@@ -93,19 +104,37 @@ class Interface:
         parameter = self.signature.parameters.get(name)
         return parameter.default if parameter else inspect.Parameter.empty
 
-    def unflatten(self, outputs: Sequence[Any]) -> Any:
+    def unflatten(
+        self, outputs: Sequence[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """The result of a call. The caches that it was given are brought up to date."""
         rest = iter(outputs)
         leaves = [None if kind == "none" else _RESULTS[kind](next(rest)) for kind in self._kinds]
-        return pytree.tree_unflatten(leaves, self._result)
+        result = pytree.tree_unflatten(leaves, self._result)
+        if self._cache_kinds:
+            given = self._named(args, kwargs)
+            caches = caches_in([given.get(name) for name in self._arguments])
+            for old, new in zip(caches, caches_in(result), strict=False):
+                vars(old).update(vars(new))
+                new.__dict__ = vars(old)  # In PyTorch they are one object.
+        return result
 
 
 _RESULTS: dict[str, Callable[[Any], Any]] = {
     "tensor": lambda x: x,
+    "complex": torch.view_as_complex,
     "number": torch.Tensor.item,
     "truth": bool,
 }
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _VARIES: tuple[Any, ...] = ()  # In place of the one value that the export fixed an argument to.
+_COMPLEX = "complex"  # It varies too, and crosses as pairs.
+
+
+def _expectation(example: Any, leaf: Any) -> Any:
+    if _kind_of(example) == "complex":
+        return _COMPLEX
+    return _VARIES if isinstance(example, _SYMBOLIC) else (leaf,)
 
 
 def _layout_of(tensor: Any) -> tuple[tuple[int, ...], int]:
@@ -123,4 +152,6 @@ def _kind_of(output: Any) -> str:
     example = output.meta.get("val") if isinstance(output, torch.fx.Node) else output
     if isinstance(example, bool | torch.SymBool):
         return "truth"
-    return "none" if example is None else "tensor" if torch.is_tensor(example) else "number"
+    if torch.is_tensor(example):
+        return "complex" if example.is_complex() else "tensor"
+    return "none" if example is None else "number"

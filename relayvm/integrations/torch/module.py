@@ -60,8 +60,10 @@ class CompiledModule(torch.nn.Module):  # type: ignore[misc]
     def _forward(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self._interface.flatten(args, kwargs)
         if needs_gradients(inputs):
-            return self._interface.unflatten(_NoGradient.apply(self._runner, *inputs))
-        return self._interface.unflatten(self._runner(inputs))
+            outputs = _NoGradient.apply(self._runner, *inputs)
+        else:
+            outputs = self._runner(inputs)
+        return self._interface.unflatten(outputs, args, kwargs)
 
     def extra_repr(self) -> str:
         return ", ".join(port.name for port in self.executable.inputs)

@@ -22,8 +22,8 @@ from relayvm.frontend.recipes.reshaping import inverse
 from relayvm.frontend.torch import walk
 from relayvm.frontend.torch.model import finish
 from relayvm.frontend.torch.signature import Signature, as_value
-from relayvm.frontend.torch.values import as_constant
-from relayvm.integrations.torch.tensors import Runner
+from relayvm.frontend.torch.values import as_constant, is_complex
+from relayvm.integrations.torch.tensors import Runner, as_pairs
 from relayvm.ir.expr import Expr
 from relayvm.ir.outputs import unnamed_output
 from relayvm.ops.shape import transpose
@@ -80,9 +80,11 @@ class _Compiled:
         examples = [x.meta["val"] for x in ([outputs] if self._is_single else outputs or ())]
         orders = list(map(_memory_order, examples))
         self._outputs = [
-            (None if torch.is_tensor(example) else _type_of(example), order and inverse(order))
+            (_restorer(example), order and inverse(order))
             for example, order in zip(examples, orders, strict=True)
         ]
+        nodes = graph.graph.find_nodes(op="placeholder")
+        self._complex = {n for n, node in enumerate(nodes) if is_complex(node.meta["val"])}
         self._inputs: list[tuple[int, list[int] | None]] = []  # Positions, and orders of axes.
         signature, block = Signature(), Builder()
         results = walk.run(block, graph, self._declare(signature, block, constants))
@@ -113,7 +115,8 @@ class _Compiled:
         return [values[n] for n in nodes]
 
     def __call__(self, *args: Any) -> Any:
-        inputs = [args[n].permute(order) if order else args[n] for n, order in self._inputs]
+        given = [as_pairs(x) if n in self._complex else x for n, x in enumerate(args)]
+        inputs = [given[n].permute(order) if order else given[n] for n, order in self._inputs]
         try:
             outputs = self._runner(inputs)
         except Error as error:
@@ -123,14 +126,17 @@ class _Compiled:
             return results
         # What follows in PyTorch was traced for the examples' strides.
         results = [
-            number(x) if number else x.permute(order) if order else x
-            for x, (number, order) in zip(outputs, self._outputs, strict=True)
+            restore(x.permute(order) if order else x)
+            for x, (restore, order) in zip(outputs, self._outputs, strict=True)
         ]
         return results[0] if self._is_single else tuple(results)
 
 
-def _type_of(number: Any) -> Any:
-    return number.node.pytype if hasattr(number, "node") else type(number)
+def _restorer(example: Any) -> Any:
+    """The function from our result to a value of the example's kind."""
+    if torch.is_tensor(example):
+        return torch.view_as_complex if example.is_complex() else lambda x: x
+    return example.node.pytype if hasattr(example, "node") else type(example)
 
 
 def _memory_order(example: Any) -> list[int] | None:
@@ -138,5 +144,5 @@ def _memory_order(example: Any) -> list[int] | None:
     if not torch.is_tensor(example):
         return None
     with example.fake_mode.shape_env.suppress_guards():
-        order = list(example.dim_order())
+        order = [*example.dim_order(), *[example.dim()] * example.is_complex()]
     return None if order == sorted(order) else order

@@ -80,6 +80,10 @@ def _as_tensor(result: Any) -> Any:
     return tensor if tensor.numel() else tensor.clone()
 
 
+def as_pairs(tensor: Any) -> Any:
+    return torch.view_as_real(tensor.resolve_conj())
+
+
 def shareable(value: Any) -> Any:
     """A model's hundreds of weights cross on every call, and DLPack takes too long for that."""
     is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.dtype in _DTYPES

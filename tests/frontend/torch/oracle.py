@@ -52,14 +52,25 @@ def outputs(result):
 def expected(function, inputs):
     with torch.no_grad():
         leaves = torch.utils._pytree.tree_leaves(function(*(x.clone() for x in inputs)))
-    return [np.asarray(x) for x in leaves if x is not None]
+    return [np.asarray(real(x)) for x in leaves if x is not None]
+
+
+def real(x):
+    """A complex tensor as pairs."""
+    if not torch.is_tensor(x):
+        return x
+    return (torch.view_as_real(x.resolve_conj()) if x.is_complex() else x).resolve_neg()
+
+
+def arrays(inputs):
+    return [real(x).numpy() for x in inputs]
 
 
 def runners(module):
     machine = vm.VirtualMachine(vm.compile(module), threads=1)
     return [
-        lambda *inputs: outputs(Interpreter(module).invoke("main", *(x.numpy() for x in inputs))),
-        lambda *inputs: outputs(machine.run(*map(scattered, inputs))),
+        lambda *inputs: outputs(Interpreter(module).invoke("main", *arrays(inputs))),
+        lambda *inputs: outputs(machine.run(*map(scattered, map(real, inputs)))),
     ]
 
 
@@ -86,11 +97,11 @@ class Case:
             model.lowered(exporting.export(wrapped, self.inputs, each)) for each in (static, None)
         ]
         calls = (node for program in programs for node in walk.calls(program.graph_module))
-        assert set(self.operators) - {registry.name_of(node.target) for node in calls} == set()
+        missing = set(self.operators) - set(map(registry.converter_name, calls))
+        assert not missing, missing
 
         fixed, free = (relayvm.import_model(program) for program in programs)
-        arrays = [x.numpy() for x in self.inputs]
-        assert_same(outputs(Interpreter(fixed).invoke("main", *arrays)), want)
+        assert_same(outputs(Interpreter(fixed).invoke("main", *arrays(self.inputs))), want)
         assert_same(runners(free)[1](*self.inputs), want)
 
 
@@ -100,8 +111,13 @@ def case(operators, function, *inputs):
     return Case([name.removesuffix(".default") for name in names], function, inputs)
 
 
+def complex_case(operators, function, *inputs):
+    plain = case(operators, function, *inputs)
+    return Case([f"complex::{name}" for name in plain.operators], function, inputs)
+
+
 def each(cases):
     def name(case):
-        return "-".join(operator.partition("::")[2] for operator in case.operators[:3])
+        return "-".join(operator.rpartition("::")[2] for operator in case.operators[:3])
 
     return pytest.mark.parametrize("case", cases, ids=name)

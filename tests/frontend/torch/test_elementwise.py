@@ -1,6 +1,11 @@
 from math import inf, nan
 
-from tests.frontend.torch.oracle import case, check, each, normal, torch
+import numpy as np
+import pytest
+import scipy.special
+
+import relayvm
+from tests.frontend.torch.oracle import Wrapped, case, check, each, normal, runners, torch
 
 aten = torch.ops.aten
 EDGES = torch.tensor([-inf, -7.25, -2.5, -1, -0.5, 0, 0.1, 0.5, 1, 1.5, 2, 9, inf, nan])
@@ -79,7 +84,9 @@ CASES = [
     raw(f"{ROUNDING} reciprocal rsqrt sqrt", EDGES),
     raw("acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh", EDGES),
     raw("erf erfc exp exp2 expm1 lgamma log log10 log1p log2 sigmoid", EDGES),
-    raw(f"{ROUNDING} reciprocal sqrt sigmoid", WHOLE),
+    raw(f"{ROUNDING} reciprocal sqrt sigmoid erfinv signbit", WHOLE),
+    raw("erfinv signbit", torch.cat([EDGES, torch.tensor([-0.0, -nan])])),
+    raw("hypot", EDGES[:, None], torch.cat([EDGES, torch.tensor([3e38, 1e-30])])),
     raw(f"{DIVISIONS} {EXTREMES}", EDGES[:, None], EDGES),
     raw(f"{DIVISIONS} fmax pow.Tensor_Tensor", WHOLE[:, None], WHOLE),
     raw(
@@ -114,3 +121,15 @@ def test_elementwise(case):
 
 def test_dividing_an_integer_by_zero_fails():
     check(lambda x, y: x // y, [WHOLE, WHOLE.flip(0)], refused=[[WHOLE, 0 * WHOLE]])
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize(
+    ("dtype", "error"), [(torch.float32, 1e-6), (torch.float64, 2e-14), (torch.float16, 1e-3)]
+)
+def test_erfinv_keeps_its_digits_near_0_and_1(dtype, error):
+    tiny = torch.logspace(-30, 0, 400, dtype=torch.float64)
+    x = torch.cat([tiny, tiny - 1, torch.linspace(0, 1, 999)]).to(dtype)
+    want = scipy.special.erfinv(x.double().numpy())
+    for run in runners(relayvm.frontend.from_pytorch(Wrapped(torch.erfinv), [x])):
+        np.testing.assert_allclose(run(x)[0], want, error, torch.finfo(dtype).tiny)

@@ -47,6 +47,12 @@ def equations(stack, matrix, vector):
     ]
 
 
+def bilinear(a, b):
+    rows = torch._trilinear(a[0], FORMS, b[0], [1, 3], [0], [1, 2], [2, 3])
+    return F.bilinear(a, b, FORMS, BIAS[:1].expand(6)), F.bilinear(a[0, 0], b[0, 0], FORMS), rows
+
+
+FORMS = normal(6, 3, 4)
 OPERANDS = normal(2, 3, 4), normal(6, 4), normal(4)
 CASES = [
     case("matmul mm bmm mv dot", products, *OPERANDS),
@@ -55,6 +61,7 @@ CASES = [
     case("linear", layers, normal(2, 3, 4), normal(4)),
     case("addmm addmv baddbmm", added, *OPERANDS),
     case("einsum", equations, *OPERANDS),
+    case("bilinear _trilinear", bilinear, normal(2, 5, 3), normal(2, 5, 4)),
 ]
 
 

@@ -97,6 +97,10 @@ def test_what_cannot_be_imported_is_named():
     with pytest.raises(relayvm.UnsupportedError, match=r"(?s)2 operators.*cholesky.*_qr"):
         both = Wrapped(lambda x: (torch.linalg.qr(x), torch.linalg.cholesky_ex(x[:3])))
         relayvm.frontend.from_pytorch(both, [X])
+    with pytest.raises(relayvm.UnsupportedError, match=r"(?s)an operator.*aten::linalg_inv, at"):
+        relayvm.frontend.from_pytorch(Wrapped(torch.linalg.inv), [torch.eye(3)])
+    with pytest.raises(relayvm.UnsupportedError, match="aten::tanh on complex numbers"):
+        relayvm.frontend.from_pytorch(Wrapped(torch.tanh), [X * 1j])
     with pytest.raises(relayvm.UnsupportedError, match="in place"):
         relayvm.frontend.from_pytorch(Wrapped(lambda x: x.add_(1)), [X.clone()])
 

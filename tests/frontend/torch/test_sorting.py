@@ -25,6 +25,7 @@ def searches(rows, row, values):
         torch.searchsorted(row, 2.5),
         torch.searchsorted(-row, values, sorter=(-row).argsort(stable=True)),
         torch.bucketize(values, row, right=True),
+        torch.bucketize(2.5, row),
         torch.isin(values, rows),
         torch.isin(values, row, invert=True),
     ]
@@ -32,6 +33,10 @@ def searches(rows, row, values):
 
 def distinct(x):
     return [x.unique(True, True, True), x.unique(True, True, True, -1), x.unique(sorted=False)]
+
+
+def runs(x):
+    return [x.unique_consecutive(True, True, dim) for dim in (None, 0, -1)]
 
 
 ORDERS = "sort argsort topk kthvalue"
@@ -42,7 +47,8 @@ CASES = [
     case("sort.stable argsort.stable", stable, TIES),
     case("sort.stable argsort.stable", stable, torch.tensor([1, nan, -inf, inf, nan, 0])),
     case(
-        "searchsorted.Tensor searchsorted.Scalar bucketize.Tensor isin.Tensor_Tensor",
+        "searchsorted.Tensor searchsorted.Scalar "
+        "bucketize.Tensor bucketize.Scalar isin.Tensor_Tensor",
         searches,
         ROWS,
         ROWS[1].clone(),
@@ -60,3 +66,19 @@ def test_sorting(case):
 
 def test_too_few_elements_fail():
     check(lambda x: x.topk(3), [normal(5)], [normal(3)], refused=[[normal(2)]])
+
+
+TESTED_APART = ["aten::unique_consecutive", "aten::nonzero_static"]
+
+
+def test_runs_of_equal_elements():
+    special = torch.tensor([[nan, nan, 0, -0.0], [nan, nan, 0, 0], [1, 1, 1, 1], [1, 1, 1, 1]])
+    check(runs, [TIES.float()], [special], [torch.ones(1, 1)])
+    check(lambda x: x.unique_consecutive(True, True), [TIES[1] > 0], [TIES[1, :0] > 0])
+
+
+def test_a_fixed_number_of_nonzero_positions():
+    def found(x):
+        return torch.nonzero_static(x, size=3), torch.nonzero_static(x, size=12, fill_value=7)
+
+    check(found, [TIES.float()], [torch.tensor([[0, nan]])], [torch.ones(0, 2)])

@@ -195,14 +195,14 @@ def test_a_callers_mistake_raises_pytorchs_error():
 def test_operators_that_we_lack_stay_in_pytorch(builds, caplog):
     def function(x):
         q, r = torch.linalg.qr(x.exp())
-        return (q @ r).log()[: x.shape[0] - 1] + torch.fft.fft(x[0]).abs()
+        return (q @ r).log()[: x.shape[0] - 1] + x[0].digamma()
 
     fast = torch.compile(function, backend="relayvm", dynamic=True)
     with caplog.at_level(logging.WARNING, "relayvm.torch"):
         for x in (X, normal(7, 3)):
             close(fast(x), function(x))
     (line,) = [record.getMessage() for record in caplog.records if record.name == "relayvm.torch"]
-    assert "linalg_qr" in line and "_fft_r2c" in line and "exp" not in line
+    assert "linalg_qr" in line and "digamma" in line and "exp" not in line
     assert len(builds) >= 2
 
 
@@ -248,3 +248,51 @@ def test_a_branch_and_a_float_argument():
     fast = torch.compile(function, backend="relayvm", dynamic=True)
     for x, scale in ((X.abs(), 2.5), (-normal(5, 3).abs(), 0.5)):
         close(fast(x, scale), function(x, scale))
+
+
+def spectra(x):
+    z = torch.fft.rfft(x).T
+    return (z * torch.polar(z.real, z.imag)).conj(), z.abs()
+
+
+def after_a_break(x):
+    z = torch.linalg.qr(torch.complex(x, x.flip(0)).T).R.conj()
+    return z * 2j, z.imag + 1
+
+
+def statistics(x):
+    found = x.median(1), x.mode(0), x.cummax(1), x.cummin(0), x.median(), x.nonzero_static(size=4)
+    forms = torch.nn.functional.bilinear(x, x, x[:2, None] * x[:2, :, None])
+    return found, forms, x.hypot(x.flip(0)), x.tanh().erfinv(), x.signbit(), x.histc(3)
+
+
+def inverse(x):
+    return torch.linalg.inv(x.T @ x).exp()
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize(
+    ("function", "lacking"),
+    [(spectra, ""), (statistics, ""), (after_a_break, "linalg_qr"), (inverse, "linalg_inv_ex")],
+)
+def test_complex_numbers_and_statistics(function, lacking, builds, caplog):
+    fast = torch.compile(function, backend="relayvm", dynamic=True)
+    with caplog.at_level(logging.WARNING, "relayvm.torch"):
+        for x in (X, normal(7, 3)):
+            close(fast(x), function(x))
+    lines = [record.getMessage() for record in caplog.records if record.name == "relayvm.torch"]
+    assert builds and bool(lines) == bool(lacking) and all(lacking in line for line in lines)
+
+
+@pytest.mark.full
+@torch.no_grad()
+def test_weights_freeze_beside_an_operator_with_effects(builds):
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return inverse(super().forward(x))
+
+    model, x = Model(3, 2), normal(7, 3)
+    fast = torch.compile(model, backend="relayvm", options={"freezing": True})
+    for rows in (x, 2 * x):
+        close(fast(rows), model(rows))
+    assert len(builds[0].inputs) == 1

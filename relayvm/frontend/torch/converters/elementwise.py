@@ -8,6 +8,7 @@ from typing import Any
 from relayvm import dtypes
 from relayvm.errors import ParseError
 from relayvm.frontend.operands import in_floats
+from relayvm.frontend.recipes import special
 from relayvm.frontend.recipes.activations import UNARY
 from relayvm.frontend.recipes.bits import join_bits, same_bits, split_bits
 from relayvm.frontend.torch.registry import Node, converts
@@ -34,6 +35,10 @@ def _sign(x: Expr) -> Expr:
     return x if x.dtype == "bool" else ops.where(ops.isnan(x), 0, ops.sign(x))
 
 
+def _signbit(x: Expr) -> Expr:
+    return (ops.copysign(1, widened(x)) if x.dtype in dtypes.FLOATS else in_dtype(x, "float32")) < 0
+
+
 def _times_log(log: Callable[[Expr], Expr]) -> Callable[[Expr, Expr], Expr]:
     def operator(x: Expr, y: Expr) -> Expr:
         is_zero = ops.logical_and(ops.equal(x, 0), ops.logical_not(ops.isnan(y)))
@@ -50,12 +55,14 @@ for _name, _operator in UNARY.items():
     unary(_name.lower(), _operator)
 unary("erf", ops.erf)
 unary("erfc", ops.erfc)
+unary("erfinv", special.erfinv)
 unary("exp2", lambda x: ops.power(2, x))
 unary("lgamma", ops.lgamma)
 unary("log10", ops.log10)
 unary("log2", ops.log2)
 unary("rsqrt", ops.rsqrt)
-unary("sign", _sign)
+unary("sign sgn", _sign)
+unary("_neg_view", ops.negative)
 unary("square", lambda x: x * x)
 unary("trunc", ops.trunc)
 
@@ -64,6 +71,7 @@ binary("copysign.Tensor copysign.Scalar", ops.copysign)
 binary("fmax", _ignoring_nan(ops.maximum))
 binary("fmin", _ignoring_nan(ops.minimum))
 binary("fmod.Tensor fmod.Scalar", ops.trunc_mod)
+binary("hypot", special.hypot)
 binary("maximum max.other", ops.maximum)
 binary("minimum min.other", ops.minimum)
 binary("pow.Tensor_Tensor pow.Scalar", ops.power)
@@ -201,6 +209,7 @@ _comparison("ne", ops.not_equal)
 _test("isfinite", ops.isfinite)
 _test("isinf", ops.isinf)
 _test("isnan", ops.isnan)
+_test("signbit", _signbit)
 
 unary("bitwise_not", ops.bitwise_not)
 unary("logical_not", ops.logical_not)

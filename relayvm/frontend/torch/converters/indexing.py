@@ -25,6 +25,7 @@ from relayvm.ops.creation import full, iota
 from relayvm.ops.cumulative import cumsum
 from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.indexing import argwhere, scatter_elements, scatter_nd
+from relayvm.ops.nn.padding import pad
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import expand_dims, repeat, stack
 from relayvm.ops.sorting import searchsorted
@@ -127,6 +128,12 @@ def index(block: Builder, /, x: Expr, indices: Sequence[Expr | None]) -> Expr:
 @converts("nonzero")
 def nonzero(x: Expr) -> Expr:
     return indexing.argwhere(x, "int64")
+
+
+@converts("nonzero_static")
+def nonzero_static(block: Builder, /, x: Expr, *, size: Size, fill_value: int) -> Expr:
+    rows = block.emit(nonzero(x))
+    return pad(rows, as_tensor(fill_value, "int64"), [(0, size - rows.shape[0]), (0, 0)])
 
 
 @converts("nonzero_numpy", "where")

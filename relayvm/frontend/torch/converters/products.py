@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from string import ascii_lowercase
 
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
+from relayvm.frontend.builder import Builder
 from relayvm.frontend.recipes import attention as steps
+from relayvm.frontend.recipes.experts import batched_product, grouped_product
 from relayvm.frontend.recipes.products import contraction, product
 from relayvm.frontend.torch.converters.elementwise import scaled
 from relayvm.frontend.torch.registry import converts
@@ -17,10 +20,17 @@ from relayvm.ops.creation import iota
 from relayvm.ops.helpers import in_dtype, in_shape, widened
 from relayvm.ops.nn.matmul import broadcast_matmul, dense
 from relayvm.ops.nn.normalization import softmax
+from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import broadcast_to, expand_dims, transpose
 from relayvm.sizes import Size
 
-converts("matmul", "mm", "bmm", "mv", "dot")(product)
+converts("mm", "mv", "dot")(product)
+
+
+@converts("matmul", "bmm")
+def matmul(block: Builder, /, a: Expr, b: Expr) -> Expr:
+    are_paired = a.rank == b.rank == 3 and a.shape[0] == b.shape[0]
+    return batched_product(block, a, b) if are_paired else product(a, b)
 
 
 @converts("linear")
@@ -40,6 +50,50 @@ def add_product(start: Expr, a: Expr, b: Expr, *, beta: Number, alpha: Number) -
 def einsum(equation: str, operands: Sequence[Expr], *, path: Sequence[int] | None) -> Expr:
     """`path` is an order for the products, which does not change their result."""
     return contraction(operands, equation)
+
+
+@converts("bilinear")
+def bilinear(a: Expr, b: Expr, weight: Expr, bias: Expr | None) -> Expr:
+    halfway = contraction([a, weight], "...i,oij->...oj")
+    result = sum_(halfway * expand_dims(b, b.rank - 1), -1)
+    return result if bias is None else result + bias
+
+
+@converts("_trilinear")
+def trilinear(
+    a: Expr,
+    b: Expr,
+    c: Expr,
+    a_lacks: Sequence[int],
+    b_lacks: Sequence[int],
+    c_lacks: Sequence[int],
+    summed: Sequence[int],
+    unroll_dim: int,
+) -> Expr:
+    """`torch.compile` gives `bilinear` in this form."""
+    labels = ascii_lowercase[: a.rank + len(a_lacks)]
+    *terms, output = (
+        "".join(label for label in labels if label not in [labels[axis] for axis in axes])
+        for axes in (a_lacks, b_lacks, c_lacks, summed)
+    )
+    return contraction([a, b, c], f"{','.join(terms)}->{output}")
+
+
+@converts("_grouped_mm", "transformers::grouped_mm_fallback")
+def grouped_mm(
+    block: Builder,
+    /,
+    rows: Expr,
+    weights: Expr,
+    ends: Expr | None,
+    bias: Expr | None = None,
+    out_dtype: str | None = None,
+) -> Expr:
+    if bias is None and ends is None:
+        return product(rows, weights)
+    if bias is not None or ends is None or (rows.rank, weights.rank) != (2, 3):
+        raise UnsupportedError("only rows can be grouped, over a stack of matrices with no bias")
+    return grouped_product(block, rows, weights, ends)
 
 
 def _for_each_head(x: Expr, heads: Size) -> Expr:

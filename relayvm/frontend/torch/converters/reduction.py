@@ -20,14 +20,14 @@ from relayvm.frontend.recipes.reductions import (
     total,
 )
 from relayvm.frontend.torch.registry import Node, converts
-from relayvm.frontend.torch.values import as_tensor
+from relayvm.frontend.torch.values import as_tensor, at_least_1d, axis_of
 from relayvm.ir.expr import Expr
 from relayvm.ops import cumulative, reduction
 from relayvm.ops import elementwise as ops
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import iota
 from relayvm.ops.helpers import in_dtype, in_shape, widened
-from relayvm.ops.indexing import argwhere, take
+from relayvm.ops.indexing import argwhere, gather, take
 from relayvm.ops.shape import expand_dims
 
 _Dims: TypeAlias = int | Sequence[int] | None
@@ -75,6 +75,8 @@ def _logical(name: str, rule: Rule) -> None:
 
 _logical("all", over(reduction.all_))
 _logical("any", over(reduction.any_))
+converts("_is_all_true")(lambda x: reduction.all_(x))
+converts("_is_any_true")(lambda x: reduction.any_(x))
 
 
 def _extreme(name: str, value: Rule, find: Callable[..., Expr]) -> None:
@@ -151,3 +153,19 @@ def _running(name: str, operator: Callable[..., Expr]) -> None:
 _running("cumprod", cumulative.cumprod)
 _running("cumsum", cumulative.cumsum)
 _running("logcumsumexp", cumulative.logcumsumexp)
+
+
+def _running_extreme(name: str, operator: Callable[..., Expr]) -> None:
+    @converts(name)
+    def convert(x: Expr, dim: int) -> list[Expr]:
+        """The position is that of the last among equals, or of the last NaN."""
+        axis, data = axis_of(x, dim), at_least_1d(x)
+        numbers = in_dtype(data, "uint8") if x.dtype == "bool" else data
+        is_extreme = ops.logical_or(ops.equal(numbers, operator(numbers, axis)), ops.isnan(numbers))
+        steps = expand_dims(iota(data.shape[axis]), 1, data.rank - axis - 1)
+        places = cumulative.cummax(ops.where(is_extreme, steps, 0), axis)
+        return [in_shape(part, x.shape) for part in (gather(data, places, axis=axis), places)]
+
+
+_running_extreme("cummax", cumulative.cummax)
+_running_extreme("cummin", cumulative.cummin)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from relayvm.errors import ParseError
+from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import take_one
-from relayvm.frontend.recipes.indexing import distinct
-from relayvm.frontend.recipes.reshaping import flat
+from relayvm.frontend.operands import move_axis, take_one
+from relayvm.frontend.recipes.indexing import distinct, positions, segment_sizes
+from relayvm.frontend.recipes.reshaping import flat, merge_axes
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise as ops
 from relayvm.ops import sorting
+from relayvm.ops.creation import iota
+from relayvm.ops.cumulative import cumsum
 from relayvm.ops.helpers import in_dtype, in_shape
-from relayvm.ops.indexing import gather
+from relayvm.ops.indexing import gather, take
 from relayvm.ops.reduction import any_
 from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size
@@ -66,7 +68,7 @@ def search_sorted(
     return bucketize(node, values, rows, out_int32=out_int32, right=right or side == "right")
 
 
-@converts("bucketize.Tensor")
+@converts("bucketize.Tensor", "bucketize.Scalar")
 def bucketize(node: Node, /, values: Number, rows: Expr, *, out_int32: bool, right: bool) -> Expr:
     dtype = node.common_dtype
     return sorting.searchsorted(
@@ -96,3 +98,25 @@ def unique_slices(
 ) -> list[Expr]:
     found = distinct(block, x, dim, in_order=True, nans_differ=True)
     return [found.values, found.inverse, found.counts]
+
+
+@converts("unique_consecutive")
+def unique_consecutive(
+    block: Builder, /, x: Expr, return_inverse: bool, return_counts: bool, dim: int | None
+) -> list[Expr]:
+    if dim == -1 and x.rank:
+        raise UnsupportedError("PyTorch exports dim=-1 with a wrong shape; count from the front")
+    if dim is not None and x.rank:
+        return _runs(block, x, dim)
+    values, inverse, counts = _runs(block, flat(x), 0)
+    return [values, in_shape(inverse, x.shape), counts]
+
+
+def _runs(block: Builder, x: Expr, dim: int) -> list[Expr]:
+    """The first of each run of equal slices, each slice's run, and the runs' lengths."""
+    slices, places = move_axis(x, dim, 0), iota(x.shape[dim])
+    differs = ops.not_equal(slices, take(slices, places - 1, 0, mode="clip"))
+    is_new = ops.logical_or(any_(merge_axes(differs, 1, x.rank), 1), ops.equal(places, 0))
+    starts = positions(block, is_new)
+    inverse = cumsum(is_new, 0, "int64") - 1
+    return [take(x, starts, dim), inverse, segment_sizes(block, inverse, starts.shape[0], 1)]
