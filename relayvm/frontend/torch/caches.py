@@ -26,7 +26,8 @@ def _flatten_with_keys(cache: Any) -> tuple[list[tuple[Any, Any]], _Context]:
     fixed = {name: value for name, value in sorted(vars(cache).items()) if not _varies(value)}
     names = sorted(vars(cache).keys() - fixed.keys())
     children = [(pytree.GetAttrKey(name), vars(cache)[name]) for name in names]
-    return children, (names, *pytree.tree_flatten(fixed))
+    leaves, structure = pytree.tree_flatten(fixed)
+    return children, (names, leaves, structure)
 
 
 def _flatten(cache: Any) -> tuple[list[Any], _Context]:

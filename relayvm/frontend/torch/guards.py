@@ -6,6 +6,7 @@ PyTorch keeps these as Python source, such as `L['x'].size()[0] % 2 == 0`. It is
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -27,6 +28,7 @@ _OPERATORS = {
     **{"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"},
     **{"And": "and_", "Or": "or_", "BitAnd": "and_", "BitOr": "or_"},
 }
+_NOT_ONE = re.compile(r".* != 1|\(1 % .*\) != 0")
 _FUNCTIONS = {"min": "sym_min", "max": "sym_max", "float": "sym_float", "int": "sym_int"}
 
 
@@ -36,8 +38,8 @@ def check_guards(block: Builder, arm: Arm, inputs: Sequence[Any]) -> None:
     for guard in arm.program._guards_code:
         if ".stride()" in guard or ".storage_offset()" in guard:
             continue  # Our tensors are dense, whatever the caller's are.
-        is_about_one = guard.endswith(" != 1") and " or " not in guard and " and " not in guard
-        # If the module itself asked, that is among the paths. Else it only chose how to broadcast.
+        is_about_one = _NOT_ONE.fullmatch(guard) and " or " not in guard and " and " not in guard
+        # If the module itself asked, that is among the paths. Else it only chose among strides.
         if not (is_about_one and arm.paths):
             require(block, reader.holds(guard), guard)
 

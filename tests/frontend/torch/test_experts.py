@@ -87,3 +87,17 @@ def test_pytorchs_own_operator():
 
     bad = [[normal(5, DEPTH), ENDS], [normal(6, DEPTH), ENDS.flip(0)]]
     check(layer, [normal(6, DEPTH).round(), ENDS], refused=bad)
+
+
+@pytest.mark.full
+def test_llama4_multiplies_one_token_by_one_expert():
+    llama4 = pytest.importorskip("transformers.models.llama4.modeling_llama4")
+    config = llama4.Llama4TextConfig(hidden_size=64, intermediate_size=96, num_local_experts=16)
+    layer = llama4.Llama4TextMoe(config).eval().requires_grad_(False)
+    for weight in layer.parameters():
+        weight.copy_(normal(*weight.shape) / 8)
+    fast, x = relayvm.torch.compile(layer, [normal(1, 5, 64)]), normal(1, 1, 64)
+    torch.testing.assert_close(fast(x), layer(x))
+    kernels = vm.VirtualMachine(fast.executable).profile(x).kernels
+    one_expert = 2 * 3 * 64 * 96  # There is also a shared one.
+    assert 2 * one_expert <= sum(kernel.flops for kernel in kernels) < 3 * one_expert

@@ -30,6 +30,7 @@ from relayvm.ops.creation import zeros
 
 Operand: TypeAlias = Complex | Number | complex
 
+_SIDES = ("real", "imag")
 # These only move or add elements, or ask whether either part is something.
 _PARTWISE = """
     _assert_tensor_metadata _neg_view _to_copy _unsafe_index_put _unsafe_view add.Scalar add.Tensor
@@ -79,14 +80,14 @@ def partwise(block: Builder, node: Node, /, given: Mapping[str, Any]) -> Any:
     if not any(map(is_complex, pytree.tree_leaves(example))):
         is_truth = hasattr(example, "dtype") and node.dtype == "bool"
         return ops.logical_or(run("real"), run("imag")) if is_truth else run("real")
-    reals, imags = (map(block.emit, as_outputs(run(side))) for side in ("real", "imag"))
+    reals, imags = ([block.emit(x) for x in as_outputs(run(side)) if x] for side in _SIDES)
     # A mask gives each part a length of its own.
     return [Complex(a, block.expect(b, a.shape)) for a, b in zip(reals, imags, strict=True)]
 
 
 @converts("eq.Scalar", "eq.Tensor", "isfinite", kind=_ByName)
 def of_both_parts(block: Builder, node: Node, /, given: Mapping[str, Any]) -> Expr:
-    return ops.logical_and(*(_on_part(block, node, given, side) for side in ("real", "imag")))
+    return ops.logical_and(*(_on_part(block, node, given, side) for side in _SIDES))
 
 
 @converts("eye", "new_ones", "ones", "ones_like", kind=_ByName)
@@ -96,7 +97,7 @@ def with_no_imaginary_part(block: Builder, node: Node, /, given: Mapping[str, An
 
 
 def as_complex(value: Operand, dtype: str) -> Complex:
-    return Complex(*(as_tensor(_part(value, side), dtype) for side in ("real", "imag")))
+    return Complex(*(as_tensor(_part(value, side), dtype) for side in _SIDES))
 
 
 def _unary(names: str, function: Callable[[Complex], Complex | Expr]) -> None:
@@ -145,8 +146,8 @@ def angle_of_real(node: Node, /, x: Expr) -> Expr:
 @converts_complex("pow.Tensor_Scalar")
 def power(node: Node, /, base: Operand, exponent: Number | complex) -> Complex:
     z = as_complex(base, node.dtype)
-    if exponent in (1, 2, 3):
-        return reduce(Complex.__mul__, [z] * [1, 2, 3].index(exponent), z)
+    if isinstance(exponent, int | float) and exponent in (1, 2, 3):
+        return reduce(Complex.__mul__, [z] * int(exponent))
     return z ** as_complex(exponent, node.dtype)
 
 
