@@ -70,15 +70,16 @@ def in_order(ends: Iterable[Node], sources: Callable[[Node], Iterable[Node]]) ->
                 yield node
 
 
-def reachable(graph: Graph) -> list[Node]:
-    """Every node that running the graph may run, in its functions too. Cycles are allowed."""
+def reachable(graph: Graph, *, in_functions: bool = True) -> list[Node]:
+    """Every node that running the graph may run. Cycles are allowed."""
     found: dict[Node, None] = {}
     pending, given = graph.ends, set(graph.inputs)
     while pending:
         if (node := pending.pop()) not in found and Output(node) not in given:
             found[node] = None
             pending += [output.node for output in node.inputs if output not in given]
-            pending += [*node.after, *(end for inner in node.graphs for end in inner.ends)]
+            pending += node.after
+            pending += [end for inner in node.graphs if in_functions for end in inner.ends]
     return list(found)
 
 

@@ -16,8 +16,9 @@ from relayvm.frontend.tensorflow import sources
 from relayvm.frontend.tensorflow.converters.random import replace_seeds
 from relayvm.frontend.tensorflow.frames import make_structured
 from relayvm.frontend.tensorflow.graph import Graph, reachable
+from relayvm.frontend.tensorflow.resources import drop_seed_updates
 from relayvm.frontend.tensorflow.sources import Input, Source
-from relayvm.frontend.tensorflow.values import supported
+from relayvm.frontend.tensorflow.values import PART_TYPES, supported
 from relayvm.frontend.tensorflow.walk import Walk, require_supported
 from relayvm.ir.blocks import with_symbols
 from relayvm.ir.expr import Var
@@ -34,6 +35,7 @@ def convert(
     names, results = zip(*source.outputs, strict=True)
     inputs = source.inputs
     graph = Graph([each.place for each in inputs], results, source.effects)
+    drop_seed_updates(graph.ends)
     nodes = reachable(graph)
     require_supported(nodes)
     if source.inputs_are_guessed:
@@ -90,6 +92,9 @@ def _parameter(declared: Input, shape: Sequence[Dim] | None) -> Var:
     try:
         if shape is None and (shape := declared.shape) is None:
             raise UnsupportedError("its rank is not declared; give its sizes with shape=")
-        return Var(declared.name, with_symbols(TensorType(shape, supported(declared.dtype))))
+        dtype = declared.dtype
+        if dtype in PART_TYPES:
+            shape, dtype = [*shape, 2], PART_TYPES[dtype]
+        return Var(declared.name, with_symbols(TensorType(shape, supported(dtype))))
     except UnsupportedError as error:
         raise UnsupportedError(f'cannot import the input "{declared.name}": {error}') from None

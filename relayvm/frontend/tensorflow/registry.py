@@ -12,26 +12,32 @@ only restates the inputs' types, as `T` and `N` do. An `AttributeGroup` stands f
 
 The result is an expression, or a sequence of them for several outputs, of which only those that
 the graph uses are emitted. To use a size that depends on data, `block.emit` the expression first.
+
+A node that takes or gives a complex tensor needs a converter from `converts_complex`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.converting import BaseConverter, Outputs, Runnable, import_all
+from relayvm.frontend.recipes.complex_numbers import Complex
 from relayvm.frontend.tensorflow.graph import Graph, Node
 from relayvm.frontend.tensorflow.reader import defaults_of, definition_of, list_length
+from relayvm.frontend.tensorflow.values import PART_TYPES
 from relayvm.ir.expr import Expr
 
 Subgraph: TypeAlias = Runnable[Graph]
-_Function = TypeVar("_Function", bound=Callable[..., Outputs])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class Converter(BaseConverter[Outputs]):
+class Converter(BaseConverter[Any]):
+    prefix = ""  # Of the names that it is registered under.
+
     def __call__(
         self, block: Builder, node: Node, inputs: Sequence[Expr], attrs: Mapping[str, Any]
     ) -> Outputs:
@@ -41,6 +47,26 @@ class Converter(BaseConverter[Outputs]):
                 raise UnsupportedError(f"the attribute {name}={attrs[name]!r} is not supported")
         keywords = self.keywords(attrs)
         return self.function(*self.context(block, node), *_grouped(node, inputs), **keywords)
+
+
+class ComplexConverter(Converter):
+    """Gets each complex tensor as a `Complex`, and may give such results."""
+
+    prefix = "complex::"
+
+    def __call__(
+        self, block: Builder, node: Node, inputs: Sequence[Expr], attrs: Mapping[str, Any]
+    ) -> Outputs:
+        declared, operands = definition_of(node.op).input_arg, []
+        for arg, given in zip(declared, _grouped(node, inputs), strict=True):
+            is_pairs = attrs.get(arg.type_attr) in PART_TYPES
+            group = given if isinstance(given, list) else [given]
+            operands += [Complex.of_pairs(block, x) if is_pairs else x for x in group]
+        result = self.convert(block, node, operands, attrs)
+        results = result if isinstance(result, list) else [result]
+        return [x.pairs(block) if isinstance(x, Complex) else x for x in results]
+
+    convert: Callable[..., Any] = Converter.__call__
 
 
 @cache
@@ -64,14 +90,24 @@ def _grouped(node: Node, inputs: Sequence[Expr]) -> list[Expr | list[Expr]]:
 _CONVERTERS: dict[str, Converter] = {}
 
 
-def converts(*ops: str) -> Callable[[_Function], _Function]:
+def converts(*ops: str, kind: type[Converter] = Converter) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        if taken := _CONVERTERS.keys() & ops:
+        names = [kind.prefix + op for op in ops]
+        if taken := _CONVERTERS.keys() & names:
             raise ValueError(f"{min(taken)} already has a converter")
-        _CONVERTERS.update(dict.fromkeys(ops, Converter(function)))
+        _CONVERTERS.update(dict.fromkeys(names, kind(function)))
         return function
 
     return register
+
+
+converts_complex = partial(converts, kind=ComplexConverter)
+
+
+def converter_name(node: Node) -> str:
+    """Calls, branches and loops list their dtypes, and only pass complex tensors on."""
+    has_complex = any(isinstance(x, str) and x in PART_TYPES for x in node.attrs.values())
+    return ComplexConverter.prefix * has_complex + node.op
 
 
 @cache

@@ -6,7 +6,7 @@ and initialising functions.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,12 +17,18 @@ from google.protobuf import message, text_format
 from tensorflow.core.protobuf import saved_model_pb2
 
 from relayvm.errors import InputError, ParseError, UnsupportedError
-from relayvm.frontend.tensorflow.graph import Graph, Node, Output, in_order, origin, reachable
+from relayvm.frontend.tensorflow.graph import Graph, Node, Output, reachable
 from relayvm.frontend.tensorflow.reader import Reader, dtype_of, shape_of
+from relayvm.frontend.tensorflow.resources import (
+    WRITES_TABLE,
+    assigned_variables,
+    freeze,
+    freeze_live_tables,
+    freeze_saved,
+)
 from relayvm.frontend.tensorflow.walk import CHANGES_STATE
 from relayvm.ir.outputs import unnamed_output
 
-_Array = np.ndarray[Any, Any]
 _DEFAULT_SIGNATURE = "serving_default"
 _INITIALISER = "__saved_model_init_op"
 
@@ -42,11 +48,6 @@ class Source:
     inputs_are_guessed: bool = False  # If so, those that no output needs are dropped.
 
 
-def freeze(node: Node, value: _Array) -> None:
-    dtype = "string" if value.dtype.kind in "OS" else value.dtype.name
-    node.op, node.inputs, node.attrs = "Const", [], {"value": value, "dtype": dtype}
-
-
 def from_function(function: Any) -> Source:
     """A concrete function, or a `tf.function` that has an input signature."""
     if hasattr(function, "get_concrete_function"):
@@ -59,10 +60,13 @@ def from_function(function: Any) -> Source:
     reader = Reader(graph.as_graph_def())
     variables = {id(variable.handle): variable for variable in function.variables}
     given = len(graph.inputs) - len(function.captured_inputs)
+    handles = {}
     for inner, outer in zip(graph.inputs[given:], function.captured_inputs, strict=True):
         node = reader.nodes[inner.op.name]
         if id(outer) in variables or outer.dtype not in (tf.resource, tf.variant):
             freeze(node, np.array(variables.get(id(outer), outer).numpy()))
+        else:
+            handles[node] = outer
 
     specs = [x for x in tf.nest.flatten(function.structured_input_signature) if _is_spec(x)]
     if len(specs) != given or not all(isinstance(spec, tf.TensorSpec) for spec in specs):
@@ -79,7 +83,9 @@ def from_function(function: Any) -> Source:
         (_output_name(path), reader.output(tensor.name))
         for path, tensor in zip(paths, graph.outputs, strict=True)
     ]
-    return Source(inputs, outputs, [reader.nodes[op.name] for op in graph.control_outputs])
+    effects = [reader.nodes[op.name] for op in graph.control_outputs]
+    freeze_live_tables([*effects, *(output.node for _, output in outputs)], handles)
+    return Source(inputs, outputs, effects)
 
 
 def _is_spec(value: Any) -> bool:
@@ -116,6 +122,7 @@ def from_graph_def(graph_def: Any, outputs: Sequence[str] | None, fed: Sequence[
         outputs = [node.name for node in nodes if node not in read and _may_be_a_result(node)]
         if not outputs:
             raise ParseError("the graph has no outputs; name them with outputs=")
+    freeze_saved([node for node in nodes if node.op in WRITES_TABLE])
     return Source(inputs, [(name, reader.output(name)) for name in outputs], (), True)
 
 
@@ -128,7 +135,7 @@ def _may_be_a_result(node: Node) -> bool:
             return True
         node = source
     leftovers = ("Const", "Placeholder", "NoOp", "Assert", "Exit", "Switch", "Enter")
-    return node.op not in leftovers and node.op not in CHANGES_STATE
+    return node.op not in {*leftovers, *CHANGES_STATE, *WRITES_TABLE}
 
 
 def read_graph_def(path: Path) -> Any:
@@ -157,17 +164,17 @@ def from_saved_model(path: Path, signature: str | None) -> Source:
         raise UnsupportedError("the inputs and outputs must be dense tensors")
     reader = Reader(meta.graph_def)
     outputs = [(name, reader.output(info.name)) for name, info in sorted(chosen.outputs.items())]
-    if reset := assigned_variables([reader.output(name).node for name in _initialisers(meta)]):
+    initialisers = [reader.output(name).node for name in _initialisers(meta)]
+    if reset := assigned_variables(initialisers):
         for node in reachable(Graph((), [output for _, output in outputs])):
             if node in reset:
                 raise UnsupportedError(
                     f'the SavedModel sets the variable "{node.name}" as it loads, and importing '
                     "never runs a file's code; save it again with that value in place"
                 )
-    if meta.HasField("saver_def"):
-        restore = reader.output(meta.saver_def.restore_op_name).node
-        for node, value in restore_variables(restore, path.parent / "variables" / "variables"):
-            freeze(node, value)
+    restore = [meta.saver_def.restore_op_name] * meta.HasField("saver_def")
+    loading = [*(reader.output(name).node for name in restore), *initialisers]
+    freeze_saved(loading, path.parent / "variables" / "variables")
     inputs = [
         Input(name, reader.output(info.name), shape_of(info.tensor_shape), dtype_of(info.dtype))
         for name, info in sorted(chosen.inputs.items())
@@ -198,50 +205,3 @@ def _choose(signatures: Mapping[str, Any], wanted: str | None) -> Any:
             f'the SavedModel has no signature "{name}"; pass signature= one of {known}'
         )
     return signatures[name]
-
-
-def restore_variables(restore: Node, prefix: Path) -> Iterator[tuple[Node, np.ndarray[Any, Any]]]:
-    """The node and the saved value of each variable that the node `restore` would set."""
-    assignments = [(v, *place) for v, place in _assignments([restore], {}) if place]
-    if not assignments:
-        return
-    try:
-        checkpoint = tf.train.load_checkpoint(str(prefix))
-        for variable, key, part in assignments:
-            yield variable, np.asarray(checkpoint.get_tensor(key))[_slices(part)]
-    except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
-        raise ParseError(f"cannot read the variables in {prefix.parent}: {error}") from error
-
-
-def assigned_variables(ends: list[Node]) -> set[Node]:
-    """The variables that running these nodes would write to."""
-    return {variable for variable, _ in _assignments(ends, {})}
-
-
-def _assignments(
-    ends: list[Node], arguments: Mapping[Output, Output]
-) -> Iterator[tuple[Node, tuple[str, str] | None]]:
-    """Each variable that is written, with its key and part if the value is from the checkpoint."""
-
-    def outer(output: Output) -> Output:
-        return arguments.get(found := origin(output), found)
-
-    for node in in_order(ends, Node.sources):
-        if node.op.endswith("PartitionedCall") and (function := node.attrs["f"]):
-            given = dict(zip(function.inputs, map(outer, node.inputs), strict=False))
-            yield from _assignments(function.ends, given)
-        elif node.op.startswith("Assign"):
-            variable, (source, port) = map(outer, node.inputs)
-            if source.op == "RestoreV2":
-                key, part = (outer(x).node.attrs["value"][port].decode() for x in source.inputs[1:])
-                yield variable.node, (key, part)
-            else:
-                yield variable.node, None
-
-
-def _slices(part: str) -> Any:
-    """A partitioned variable's share is written as in "10 4 0,5:-", with a start and a length."""
-    if not part:
-        return ...
-    spans = [span.partition(",") for span in part.split()[-1].split(":")]
-    return tuple(slice(int(a), int(a) + int(n)) if n else slice(None) for a, _, n in spans)

@@ -12,7 +12,8 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.converting import blaming, refuse_operators
 from relayvm.frontend.operands import as_outputs
 from relayvm.frontend.tensorflow.graph import Graph, Node, Output, in_order
-from relayvm.frontend.tensorflow.registry import Subgraph, all_converters
+from relayvm.frontend.tensorflow.registry import Subgraph, all_converters, converter_name
+from relayvm.frontend.tensorflow.values import state_refusal
 from relayvm.ir.expr import Expr, Span
 
 _UPDATES = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Update")
@@ -22,6 +23,7 @@ CHANGES_STATE = {
     *("StridedSliceAssign", "ResourceStridedSliceAssign", "RngReadAndSkip", "CountUpTo"),
 }
 _UNFROZEN = ("Variable", "VariableV2", "VarHandleOp")
+_TABLES = ("HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2")
 # These stand for inputs, or are rewritten before the walk.
 _STRUCTURAL = ("_Arg", "Switch", "_SwitchN", "Merge", "Enter", "Exit", "NextIteration", "LoopCond")
 
@@ -68,7 +70,8 @@ class Walk:
         with blaming(node.name, node.op):
             inputs = list(map(self._read, node.inputs))
             attrs = {name: self._attribute(value) for name, value in node.attrs.items()}
-            results = as_outputs(all_converters()[node.op](self.block, node, inputs, attrs))
+            converter = all_converters()[converter_name(node)]
+            results = as_outputs(converter(self.block, node, inputs, attrs))
             for port, result in enumerate(results):
                 output = Output(node, port)
                 # The node of a loop or a branch runs once, for all who may ask later.
@@ -89,15 +92,13 @@ def require_supported(nodes: Iterable[Node]) -> None:
     found: dict[str, list[str]] = {}
     for node in sorted(nodes, key=lambda node: node.name):
         if node.op in CHANGES_STATE or node.op.startswith(("Apply", "ResourceApply")):
-            raise UnsupportedError(
-                f'the graph changes its variables, at node "{node.name}" ({node.op}), but they '
-                "become constants; trace it for inference, with any state as inputs and outputs"
-            )
-        if node.op not in all_converters() and node.op not in _STRUCTURAL:
-            found.setdefault(node.op, []).append(node.name)
+            raise state_refusal(f'"{node.name}" ({node.op})')
+        if converter_name(node) not in all_converters() and node.op not in _STRUCTURAL:
+            name = node.op + " on complex numbers" * (node.op in all_converters())
+            found.setdefault(name, []).append(node.name)
     variables = [name for op in _UNFROZEN for name in found.pop(op, ())]
     placeholders = found.pop("Placeholder", [])
-    refuse_operators(found)
+    refuse_operators(found, dict.fromkeys(_TABLES, "its entries are not in the model as constants"))
     if variables:
         raise InputError(
             f'the graph does not hold the value of its variable "{variables[0]}"; '

@@ -45,15 +45,21 @@ def outputs(result):
 
 def expected(function, inputs):
     results = tf.nest.flatten(function(*map(tf.constant, inputs)))
-    return [np.asarray(x) for x in results if x is not None]
+    return [real(x) for x in results if x is not None]
+
+
+def real(x):
+    """A complex array as pairs."""
+    x = np.asarray(x)
+    return np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x
 
 
 def runners(source, **options):
     module = relayvm.import_model(source, **options)
     machine = vm.VirtualMachine(vm.compile(module), threads=1)
     return [
-        lambda *inputs: outputs(Interpreter(module).invoke("main", *inputs)),
-        lambda *inputs: outputs(machine.run(*inputs)),
+        lambda *inputs: outputs(Interpreter(module).invoke("main", *map(real, inputs))),
+        lambda *inputs: outputs(machine.run(*map(real, inputs))),
     ]
 
 
@@ -69,11 +75,12 @@ def check(function, *feeds, fixed=(), refused=()):
 
 
 def operators_in(concrete):
+    from relayvm.frontend.tensorflow.registry import converter_name
     from relayvm.frontend.tensorflow.sources import from_function
 
     source = from_function(concrete)
     graph = Graph((), [output for _, output in source.outputs], source.effects)
-    return {node.op for node in reachable(graph)}
+    return set(map(converter_name, reachable(graph)))
 
 
 @dataclass
@@ -90,7 +97,8 @@ class Case:
             traced(self.function, self.inputs, dynamic=dynamic, fixed=self.fixed)
             for dynamic in (False, True)
         )
-        assert set(self.operators) <= operators_in(static) | operators_in(dynamic)
+        missing = set(self.operators) - operators_in(static) - operators_in(dynamic)
+        assert not missing, missing
         want = expected(self.reference or static, self.inputs)
         assert_same(interpreted(static)(*self.inputs), want)
         assert_same(runners(dynamic)[1](*self.inputs), want)
@@ -98,12 +106,16 @@ class Case:
 
 def interpreted(concrete):
     interpreter = Interpreter(relayvm.import_model(concrete))
-    return lambda *inputs: outputs(interpreter.invoke("main", *inputs))
+    return lambda *inputs: outputs(interpreter.invoke("main", *map(real, inputs)))
 
 
 def case(operators, function, *inputs, fixed=(), reference=None):
     """`operators` are names with spaces between them."""
     return Case(operators.split(), function, list(map(np.asarray, inputs)), fixed, reference)
+
+
+def complex_case(operators, *args, **options):
+    return case(" ".join(f"complex::{name}" for name in operators.split()), *args, **options)
 
 
 def each(cases):

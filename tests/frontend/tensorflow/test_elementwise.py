@@ -42,7 +42,7 @@ def near_gelu(x, y):
 CASES = [
     raw("Abs Ceil Floor Neg Reciprocal Inv Round Rint Rsqrt Sign Sqrt Square", EDGES),
     raw("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh", EDGES),
-    raw("Erf Erfc Exp Expm1 Lgamma Log Log1p Sigmoid", EDGES),
+    raw("Erf Erfc Erfinv Exp Expm1 Lgamma Log Log1p Sigmoid", EDGES),
     raw("Abs Neg Round Sign Square", WHOLE),
     raw("Add AddV2 Sub Mul Div RealDiv Maximum Minimum SquaredDifference", EDGES[:, None], EDGES),
     raw("Atan2 Pow DivNoNan MulNoNan Xdivy Xlogy Xlog1py", EDGES[:, None], EDGES),

@@ -105,3 +105,10 @@ def test_products_over_axes_keep_their_symbols(function):
     inputs = [normal(2, 3, 4), normal(4, 4)]
     main = relayvm.import_model(traced(function, inputs, dynamic=True, fixed=[(0, 2), 1]))["main"]
     assert split_block(main.body)[1].shape == main.params[0].shape
+
+
+def test_a_squeeze_without_axes_checks_the_sizes_that_it_keeps():
+    def pooled(x):
+        return tf.squeeze(tf.reduce_mean(x, 1, True))
+
+    check(pooled, [normal(2, 3, 4)], [normal(5, 1, 2)], refused=[[normal(1, 3, 4)]])

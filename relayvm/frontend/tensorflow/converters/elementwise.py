@@ -12,7 +12,7 @@ import numpy as np
 from relayvm import dtypes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import constant
-from relayvm.frontend.recipes import activations
+from relayvm.frontend.recipes import activations, special
 from relayvm.frontend.recipes.activations import UNARY, gelu
 from relayvm.frontend.recipes.bits import join_bits, same_bits, split_bits
 from relayvm.frontend.tensorflow.registry import converts
@@ -51,6 +51,7 @@ for _name, _operator in UNARY.items():
     unary(_name, _operator)
 unary("Erf", ops.erf)
 unary("Erfc", ops.erfc)
+unary("Erfinv", special.erfinv)
 unary("Lgamma", ops.lgamma)
 unary("Inv", UNARY["Reciprocal"])
 unary("Rint", ops.round_even)

@@ -19,7 +19,9 @@ from relayvm.ops.reduction import all_
 
 
 @converts("Const")
-def const(*, value: np.ndarray[Any, Any] | None, dtype: str) -> Expr:
+def const(*, value: np.ndarray[Any, Any] | Opaque | None, dtype: str) -> Expr:
+    if isinstance(value, Opaque):
+        return value
     return Constant(value) if value is not None and dtype in dtypes.ALL else Opaque(dtype, value)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm import dtypes, sizes
-from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import as_scalar, with_axis
 from relayvm.frontend.recipes import reshaping
@@ -52,13 +51,10 @@ def expand_dims(block: Builder, /, x: Expr, axis: Expr) -> Expr:
 
 
 @converts("Squeeze")
-def squeeze(x: Expr, *, squeeze_dims: Sequence[int]) -> Expr:
-    if not squeeze_dims and any(sizes.prove(sizes.equal(dim, 1)) is None for dim in x.shape):
-        raise UnsupportedError(
-            f"without axes, the rank of the result depends on the sizes in {x.checked_type}; "
-            "name the axes in tf.squeeze, or fix those sizes with shape="
-        )
-    return shaping.squeeze(x, sorted(set(squeeze_dims)) or None)
+def squeeze(block: Builder, /, x: Expr, *, squeeze_dims: Sequence[int]) -> Expr:
+    if not squeeze_dims:
+        return reshaping.squeeze_all(block, x)
+    return shaping.squeeze(x, sorted(set(squeeze_dims)))
 
 
 @converts("BroadcastTo")
