@@ -11,7 +11,7 @@ from relayvm import dtypes
 from relayvm._text import quoted
 from relayvm.cli.options import Sizes
 from relayvm.errors import InputError
-from relayvm.serialize.program import Entry
+from relayvm.serialize.program import Entry, LooseName
 from relayvm.vm.arrays import dense_array
 from relayvm.vm.types import describe
 
@@ -53,9 +53,12 @@ def _named_sizes(
     if unknown := [name for name in chosen if name not in names]:
         raise InputError(f"--size names {quoted(unknown)}; the named sizes are {quoted(names)}")
     values: dict[str | None, Any] = dict(chosen.items())
+    loose = {size for shape in declared.values() for size in shape if isinstance(size, LooseName)}
     for name, shape in known.items():
         for size, length in zip(declared[name], shape, strict=False):
-            if isinstance(size, str) and values.setdefault(size, length) != length:
+            if not isinstance(size, str):
+                continue
+            if values.setdefault(size, length) != length and (size in chosen or size not in loose):
                 raise InputError(f'{size} is {values[size]}, but input "{name}" makes it {length}')
     return values
 

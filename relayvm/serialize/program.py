@@ -128,6 +128,10 @@ class Variant:
     accuracy: Accuracy = Accuracy()
 
 
+class LooseName(str):
+    """The name of a size that need not agree with others of that name. Each is its own symbol."""
+
+
 @dataclass(frozen=True)
 class ValueType:
     """The type of a value that crosses into or out of the VM.

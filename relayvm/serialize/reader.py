@@ -24,6 +24,7 @@ from relayvm.serialize.program import (
     Instruction,
     Kernel,
     Layer,
+    LooseName,
     Program,
     ValueType,
     Variant,
@@ -44,7 +45,9 @@ class Reader:
         }
         self._lists = _words(self._section(Section.LISTS))
         self._strings = _rows(self._section(Section.STRINGS), layout.ROWS[Section.STRINGS].columns)
-        self._symbols = [row["name"] for row in self._table(Section.SYMBOLS)]
+        names = [row["name"] for row in self._table(Section.SYMBOLS)]
+        firsts = {name: number for number, name in reversed(list(enumerate(names)))}
+        self._symbols = [x if firsts[x] == at else LooseName(x) for at, x in enumerate(names)]
         self.types: list[ValueType] = []
         for row in self._table(Section.TYPES):  # A type's parts come before it.
             del row["dtype"]  # A tensor's name says the same.

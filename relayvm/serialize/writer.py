@@ -14,7 +14,15 @@ from relayvm import dtypes
 from relayvm.serialize import layout
 from relayvm.serialize.layout import Section
 from relayvm.serialize.opcodes import INVOKE_KERNEL, Kind
-from relayvm.serialize.program import Accuracy, Entry, Function, Instruction, Program, Variant
+from relayvm.serialize.program import (
+    Accuracy,
+    Entry,
+    Function,
+    Instruction,
+    LooseName,
+    Program,
+    Variant,
+)
 
 _Sections = dict[Section, bytes]
 _Row = tuple[int, ...]
@@ -100,7 +108,7 @@ class _Tables:
 
     def __init__(self) -> None:
         self._strings: dict[str, int] = {}
-        self._symbols: dict[_Row, int] = {}
+        self._symbols: dict[tuple[_Row, int], int] = {}
         self._types: dict[_Row, int] = {}
         self._lists: dict[tuple[int, ...], int] = {}
         self._list_words: list[int] = []
@@ -147,7 +155,7 @@ class _Tables:
             Section.ENTRIES: _pack_rows(map(self._entry, program.entries)),
             Section.CONSTRUCTORS: self._table(Section.CONSTRUCTORS, program.constructors),
             Section.TYPES: _pack_rows(self._types),
-            Section.SYMBOLS: _pack_rows(self._symbols),
+            Section.SYMBOLS: _pack_rows(row for row, _ in self._symbols),
             Section.LISTS: _pack(self._list_words),
             **self._string_sections(),
         }
@@ -212,7 +220,8 @@ class _Tables:
                 return self._types.setdefault(row, len(self._types))
             case layout.SIZE if isinstance(value, str):
                 row = self._row(Section.SYMBOLS, name=value)
-                return layout.FIRST_SYMBOL - self._symbols.setdefault(row, len(self._symbols))
+                key = row, id(value) if isinstance(value, LooseName) else 0
+                return layout.FIRST_SYMBOL - self._symbols.setdefault(key, len(self._symbols))
             case layout.SIZE if value is None:
                 return layout.ANY_SIZE
         return int(value)

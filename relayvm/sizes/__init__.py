@@ -20,10 +20,12 @@ from relayvm.sizes.arithmetic import (
     product,
     select,
     substitute,
+    tied,
 )
 from relayvm.sizes.polynomial import (
     Atom,
     Compound,
+    Namesake,
     Polynomial,
     Size,
     Symbol,

@@ -12,12 +12,14 @@ from relayvm.sizes.polynomial import (
     Bounds,
     Compound,
     Monomial,
+    Namesake,
     Size,
     Symbol,
     bounds,
     from_terms,
     order,
     sorted_terms,
+    symbols,
     terms,
 )
 from relayvm.sizes.proofs import never_negative
@@ -209,3 +211,8 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
         return done[atom]
 
     return in_size(size)
+
+
+def tied(size: Size) -> Size:
+    """What `size` is if all the sizes of one name agree."""
+    return substitute(size, {s: s.first for s in symbols(size) if isinstance(s, Namesake)})

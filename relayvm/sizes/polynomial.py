@@ -133,6 +133,17 @@ class Symbol(Atom):
         return Symbol.named if self.is_named else unnamed, (self.name,)
 
 
+class Namesake(Symbol):
+    """A size that a model gives the name of another, `first`, with no promise that they agree."""
+
+    def __init__(self, first: Symbol) -> None:
+        super().__init__(first.name)
+        self.first = first
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Namesake, (self.first,)
+
+
 class Compound(Atom):
     """An operation that polynomials cannot express. The functions of `arithmetic` make these."""
 

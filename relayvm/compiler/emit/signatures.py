@@ -17,8 +17,8 @@ from relayvm.ir.types import (
     TypeCall,
     TypeVar,
 )
-from relayvm.serialize.program import Constructor, Entry, ValueType
-from relayvm.sizes import Symbol
+from relayvm.serialize.program import Constructor, Entry, LooseName, ValueType
+from relayvm.sizes import Symbol, tied
 
 
 def describe_entry(name: str, number: int, function: Function) -> Entry:
@@ -61,4 +61,7 @@ def _describe(type_: Type, type_vars: Sequence[TypeVar] = ()) -> ValueType:
 def _describe_size(size: Dim) -> int | str | None:
     if isinstance(size, int):
         return size
-    return size.name if isinstance(size, Symbol) and size.is_named else None
+    usual = None if size is None else tied(size)
+    if not (isinstance(usual, Symbol) and usual.is_named):
+        return None
+    return usual.name if usual is size else LooseName(usual.name)

@@ -98,7 +98,9 @@ def _accepts(group: Group, var: Var, access: Access, use: _Use) -> bool:
         case Kind.MOVE:
             return access.keeps_rows or not use.within
         case Kind.MAP:
-            is_read_once = sum(use.counts.values()) <= sizes.product(var.shape)
+            # Sizes of one name nearly always agree, so their broadcast repeats nothing.
+            reads, count = sum(use.counts.values()), sizes.product(var.shape)
+            is_read_once = sizes.tied(reads) <= sizes.tied(count)
             return use.is_at(_ALIGNED) or bool(sizes.prove(is_read_once))
         case Kind.REDUCTION if root is not None:
             is_same_rows = root.kind is Kind.REDUCTION and root.outer_axes == access.outer_axes

@@ -19,12 +19,6 @@ cdef struct Obligation:
     BoundType type
 
 
-cdef struct Sighting:  # Where a named size was first met.
-    const char* input
-    int64_t axis
-    int64_t size
-
-
 cdef struct Checker:
     Run* run
     const char* input

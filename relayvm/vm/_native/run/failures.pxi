@@ -1,6 +1,12 @@
 # The ways in which a run fails. Each says where, in the user's names, and returns FAILED.
 
 
+cdef struct Sighting:  # Where a named size was first met.
+    const char* input
+    int64_t axis
+    int64_t size
+
+
 cdef void begin_failure(Run* run, const char* source) noexcept nogil:
     begin_error(run.error, RELAYVM_EXECUTION_ERROR)
     if not run.is_running:
@@ -35,7 +41,33 @@ cdef Step fail_with_fault(Run* run, int64_t fault, Words details) noexcept nogil
         else:
             say(run.error, "%c", text[0])
             text += 1
+    blame_namesakes(run)
     return FAILED
+
+
+cdef void blame_namesakes(Run* run) noexcept nogil:
+    """Symbols of one name may differ. If they do and a check fails, the inputs are at fault."""
+    seen, symbols = <Sighting*>run.sightings.data, run.exe.tables.symbols
+    for later in range(run.exe.counts[SECTION_SYMBOLS] if seen != NULL else 0):
+        for first in range(later if seen[later].input != NULL else 0):
+            if seen[first].input == NULL or symbols[first].name != symbols[later].name:
+                continue
+            if seen[first].size == seen[later].size:
+                break
+            run.error.status = RELAYVM_INPUT_ERROR
+            say(
+                run.error,
+                '; input "%s" has %ld on axis %ld and input "%s" has %ld on axis %ld, '
+                'though the model calls both "%s"',
+                seen[later].input,
+                seen[later].size,
+                seen[later].axis,
+                seen[first].input,
+                seen[first].size,
+                seen[first].axis,
+                string_at(run.exe, symbols[first].name),
+            )
+            break
 
 
 cdef Step fail_in_kernel(Run* run, int64_t status, int64_t* details, Words faults) noexcept nogil:
