@@ -28,17 +28,10 @@ def joined(*dims):
 UNEQUAL = {"a": normal(2), "b": normal(3)}
 
 
-@pytest.mark.parametrize("dim", [None, -1, "?", "", "-1", "None", "past + 1", "2*n", "floor(n/2)"])
-def test_sizes_without_a_name_need_not_agree(dim):
+@pytest.mark.parametrize("dim", ["n", None, -1, "?", "", "-1", "None", "past + 1", "floor(n/2)"])
+def test_declared_sizes_need_not_agree(dim):
     for run in runners(joined(dim, dim)):
         assert_same(run(UNEQUAL), [np.concatenate([normal(2), normal(3)])])
-
-
-def test_sizes_with_one_name_must_agree_unless_shape_parts_them():
-    model = joined("n", "n")
-    check(model, {"a": normal(2), "b": normal(2)}, refused=[UNEQUAL])
-    for run in runners(model, {"b": ["m"]}):
-        assert run(UNEQUAL)[0].shape == (5,)
 
 
 def test_shape_fixes_sizes():

@@ -4,26 +4,37 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 
 import onnx
 
+from relayvm import sizes
 from relayvm._text import quoted
-from relayvm.errors import Error, InputError, ParseError, UnsupportedError
+from relayvm.errors import Error, InputError, ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend import library
-from relayvm.frontend.builder import Builder
+from relayvm.frontend.builder import Builder, as_condition, bundle
 from relayvm.frontend.inputs import Shapes, given_shapes
+from relayvm.frontend.onnx.batches import broadcast_at_start
 from relayvm.frontend.onnx.files import DataFiles, as_text
 from relayvm.frontend.onnx.functions import Functions
 from relayvm.frontend.onnx.graph import Graph, Value
+from relayvm.frontend.onnx.namesakes import (
+    Agreed,
+    is_short,
+    namesakes_of,
+    needs_second_conversion,
+    with_namesakes,
+)
 from relayvm.frontend.onnx.reader import Reader, read_opsets
 from relayvm.frontend.onnx.tensors import Array, input_type
 from relayvm.frontend.onnx.walk import Walk, require_supported
 from relayvm.ir.blocks import with_symbols
-from relayvm.ir.expr import Expr, Var
+from relayvm.ir.expr import Expr, If, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.types import Dim
+from relayvm.sizes import Symbol
 
 
 def convert(
@@ -52,18 +63,49 @@ def convert(
     functions = Functions(model.functions)
     require_supported(graph, functions)
 
-    inputs = _parameters(graph, given, dtype)
     # Small integer tensors hold shapes and axes, which decide types, so they stay constants.
     loose = [w for w in graph.weights if not freeze and w.constant.tensor_type.values is None]
-    weights = [Var(weight.name, weight.constant.checked_type) for weight in loose]
-    values: dict[Value, Expr] = dict(zip(loose, weights, strict=True))
+    weights: dict[Value, Var] = {
+        weight: Var(weight.name, weight.constant.checked_type) for weight in loose
+    }
+    arrays = {weight.name: weight.constant.data for weight in loose}
 
-    block = Builder()
+    as_named = _parameters(graph, given, dtype)
+    taken = {size for shape in given.values() for size in shape if isinstance(size, Symbol)}
+    apart = [
+        x if x.name_hint in given else Var(x.name_hint, with_namesakes(x.checked_type, taken))
+        for x in as_named
+    ]
+    if namesakes_of(apart):
+        # Failing this, some converter needs to know that the sizes agree, and so they must.
+        with suppress(TypeCheckError, UnsupportedError):
+            return _module(graph, functions, apart, weights), arrays
+    return _module(graph, functions, as_named, weights), arrays
+
+
+def _module(
+    graph: Graph, functions: Functions, inputs: list[Var], weights: Mapping[Value, Var]
+) -> IRModule:
+    def converted(block: Builder, atoms: Sequence[Expr], agreed: Agreed | None) -> list[Expr]:
+        walk = Walk(functions, block, {**weights}, agreed=agreed)
+        results = walk.run(graph, list(map(library.from_caller, atoms)))
+        return list(map(library.for_caller, results))
+
+    block, namesakes = Builder(), namesakes_of(inputs)
     block.declare(inputs)
-    found = Walk(functions, block, values).run(graph, list(map(library.from_caller, inputs)))
+    whole = Builder(block)
+    results = converted(block, inputs, Agreed() if namesakes and not is_short(graph) else None)
+    if namesakes and needs_second_conversion(graph, general := block.finish(bundle(results))):
+        all_agree = sizes.product(sizes.equal(size, size.first) for size in namesakes)
+        block, usual = whole, Builder(whole)
+        views = [Agreed({size: size.first for size in namesakes}).view(usual, x) for x in inputs]
+        fast = usual.finish(bundle(converted(usual, views, None)))
+        choice = If(block.emit(as_condition(all_agree)), fast, general)
+        results = block.fields(block.bind(Var("", with_symbols(general.checked_type)), choice))
+    elif namesakes:
+        broadcast_at_start(block, inputs, results)
     names = [value.name for value in graph.outputs]
-    module = library.link(block, [*inputs, *weights], names, list(map(library.for_caller, found)))
-    return module, {weight.name: weight.constant.data for weight in loose}
+    return library.link(block, [*inputs, *weights.values()], names, results)
 
 
 def _opsets(model: onnx.ModelProto, override: int | None) -> dict[str, int]:

@@ -16,6 +16,7 @@ from relayvm.frontend.builder import Builder, Deferred, as_condition, bundle, ca
 from relayvm.frontend.converting import Outputs, blaming, refuse_operators
 from relayvm.frontend.onnx.functions import Functions, has_typed_body, typed_body
 from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
+from relayvm.frontend.onnx.namesakes import Agreed
 from relayvm.frontend.onnx.registry import Subgraph, Undecided, all_converters, find_converter
 from relayvm.frontend.onnx.tensors import is_as_declared
 from relayvm.frontend.operands import as_outputs, as_scalar
@@ -42,6 +43,7 @@ class Walk:
     block: Builder
     values: dict[Value, Expr]  # Only those that are still to be read.
     graph: Graph | None = None  # The one that is being run.
+    agreed: Agreed | None = None  # Without it, namesakes stay apart.
     open_ranks: int = 0
     pending: _Step | None = None
 
@@ -92,6 +94,8 @@ class Walk:
 
     def _convert(self, node: Node) -> None:
         inputs = [self._read(value) if value else None for value in node.inputs]
+        if self.agreed:
+            self.agreed, inputs = self.agreed.before(self.block, node, inputs)
         is_local = self.functions.is_local(node)
         if not is_local and (converter := find_converter(node)):
             subgraphs = {name: Subgraph(g, partial(self.run, g)) for name, g in node.graphs.items()}

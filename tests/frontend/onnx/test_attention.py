@@ -27,7 +27,7 @@ def test_both_products_become_one_kernel(shared):
     }}"""
     bytecode = vm.compile(relayvm.import_model(model_of(graph, 23))).bytecode
     launches = [line for line in bytecode.splitlines() if "invoke_kernel" in line]
-    assert len([line for line in launches if "matmul" in line]) == 1
+    assert {line.count("broadcast_matmul") for line in launches if "matmul" in line} == {2}
 
 
 def test_a_single_causal_query_after_a_past_sees_all_the_new_keys():
