@@ -10,46 +10,22 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.operands import as_scalar, constant, move_axis, take_one, with_axis
+from relayvm.frontend.operands import as_scalar, constant, take_one, with_axis
+from relayvm.frontend.recipes import fourier
+from relayvm.frontend.recipes.complex_numbers import Complex
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops import fourier
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.helpers import in_dtype
-from relayvm.ops.indexing import take
-from relayvm.ops.nn.padding import padded
-from relayvm.ops.shape import expand_dims, stack
+from relayvm.ops.shape import expand_dims
 from relayvm.ops.slices import sliding_window, strided_slice
-from relayvm.sizes import Size
 
 
-def _parts(block: Builder, signal: Expr) -> list[Expr]:
-    """The real and imaginary parts."""
+def _parts(block: Builder, signal: Expr) -> Complex:
     width = signal.shape[-1]
     signal = block.checked(signal, (width >= 1) & (width <= 2), "the last axis must be 1 or 2 long")
     imaginary = ops.where(from_sizes([width > 1], dtype="bool"), take_one(signal, -1, -1), 0)
-    return [take_one(signal, 0, -1), imaginary]
-
-
-def _resized(rows: Expr, length: Size) -> Expr:
-    """Each row cut, or extended with zeros."""
-    return padded(rows, [(0, 0)] * (rows.rank - 1) + [(0, length - rows.shape[-1])])
-
-
-def _spectrum(block: Builder, parts: Sequence[Expr], onesided: bool, inverse: bool) -> Expr:
-    found = block.fields(fourier.dft(*parts, inverse=bool(inverse)))
-    if onesided:
-        found = [_resized(part, part.shape[-1] // 2 + 1) for part in found]
-    return stack(found, -1)
-
-
-def _real_signal(block: Builder, parts: Sequence[Expr], length: Size) -> Expr:
-    """The inverse of a one-sided transform. The missing half is the conjugate, mirrored."""
-    mirrored = from_sizes([length]) - iota(length)
-    source = ops.minimum(iota(length), mirrored)
-    real, imaginary = (take(_resized(part, length // 2 + 1), source, axis=-1) for part in parts)
-    imaginary = ops.where(mirrored < iota(length), -imaginary, imaginary)
-    return expand_dims(block.fields(fourier.dft(real, imaginary, inverse=True))[0], -1)
+    return Complex(take_one(signal, 0, -1), imaginary)
 
 
 @converts("DFT", since=17)
@@ -69,13 +45,14 @@ def dft(
     def along(chosen: int) -> Expr:
         if chosen == signal.rank - 1:
             raise TypeCheckError("the last axis holds complex numbers, and cannot be transformed")
-        parts, count = _parts(block, move_axis(signal, chosen, -2)), signal.shape[chosen]
+        parts, count = _parts(block, signal), signal.shape[chosen]
         if inverse and onesided:
-            result = _real_signal(block, parts, 2 * (count - 1) if given is None else given)
-        else:
-            parts = [_resized(part, count if given is None else given) for part in parts]
-            result = _spectrum(block, parts, onesided, inverse)
-        return move_axis(result, -2, chosen)
+            length = 2 * (count - 1) if given is None else given
+            return expand_dims(fourier.real_signal(block, parts, [chosen], length), -1)
+        parts = fourier.resized(parts, chosen, count if given is None else given)
+        if onesided:
+            return fourier.half_spectrum(block, parts, [chosen]).pairs(block)
+        return fourier.transform(block, parts, [chosen], inverse=bool(inverse)).pairs(block)
 
     default = constant(-2 if node.opset >= 20 else 1, "int64")
     return with_axis(block, axis or default, signal.rank, along)
@@ -99,11 +76,12 @@ def stft(
     else:
         length = signal.shape[1] if window is None else window.shape[0]
     step = block.read_size(frame_step, "step", signed=False)
-    frames = [sliding_window(part, 1, [length], [step]) for part in _parts(block, signal)]
+    frames = _parts(block, signal).map(lambda part: sliding_window(part, 1, [length], [step]))
     if window is not None:
         weights = block.expect(window, [length])
-        frames = [part * weights for part in frames]
-    return _spectrum(block, frames, onesided, inverse=False)
+        frames = frames.map(lambda part: part * weights)
+    transform = fourier.half_spectrum if onesided else fourier.transform
+    return transform(block, frames, [-1]).pairs(block)
 
 
 def _cosine_window(
