@@ -113,7 +113,7 @@ def expand_dims(data: Operand, axis: Expr | int, num_newaxis: int = 1) -> Expr:
     """`data` with new axes of size 1."""
 def expm1(data: Operand) -> Expr: ...
 def fft(re_data: Operand, im_data: Operand, inverse: bool = False) -> TupleWrapper:
-    """`dft` for a length that is a power of 2."""
+    """`dft` for a length that has no prime factor above 5."""
 def fixed_point_multiply(data: Operand, multiplier: int, shift: int) -> Expr:
     """`data * multiplier * 2**(shift - 31)`, rounded to the nearest integer, with halves up."""
 def floor(data: Operand) -> Expr: ...

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
+from fractions import Fraction
+from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -28,8 +31,9 @@ from relayvm.sizes import Size
 _Real = TypeVar("_Real", Expr, Scalar)
 _Complex: TypeAlias = tuple[Expr, Expr]
 
-# A task transforms this many rows, which then share the cost of its table of sines.
-_ROWS_PER_TASK = 8
+_RADICES = (4, 2, 3, 5)
+# Many short rows, as in a spectrogram, go through the passes side by side in a vector's lanes.
+_LANES, _MAX_SHORT = 16, 2048
 
 
 def _times(a: tuple[_Real, _Real], b: tuple[_Real, _Real]) -> tuple[_Real, _Real]:
@@ -43,30 +47,60 @@ def _dft_reference(re_data: Array, im_data: Array, inverse: bool) -> tuple[Array
     return result.real, result.imag
 
 
+def _is_smooth(length: int) -> bool:
+    """Whether it has no prime factor above 5."""
+    return length == 0 or math.prod(_RADICES) ** length.bit_length() % length == 0
+
+
 def _fft_reference(re_data: Array, im_data: Array, inverse: bool) -> tuple[Array, Array]:
-    if re_data.size and re_data.shape[-1].bit_count() > 1:
-        raise ValueError("needs a length that is a power of 2")
+    if re_data.size and not _is_smooth(re_data.shape[-1]):
+        raise ValueError("needs a length with no prime factor above 5")
     return _dft_reference(re_data, im_data, inverse)
 
 
-def _butterflies(nest: NestBuilder, work: Buffer, turns: Buffer) -> Size:
-    """Stockham's passes, back and forth between the sides of `work`. Returns the last side."""
-    half = turns.shape[0]
+def _turned(value: tuple[Scalar, Scalar], turns: Fraction) -> tuple[Scalar, Scalar]:
+    """`value` rotated by a part of a whole turn. Quarters of one need no arithmetic."""
+    if (4 * turns).denominator > 1:
+        angle = math.tau * float(turns % 1)
+        return _times(
+            value, (as_scalar(math.cos(angle), "float64"), as_scalar(math.sin(angle), "float64"))
+        )
+    for _ in range(int(4 * turns) % 4):
+        value = -value[1], value[0]
+    return value
+
+
+def _combine(
+    nest: NestBuilder, work: Buffer, turns: Buffer, side: Size, span: Size, radix: int, sign: int
+) -> None:
+    """One of Stockham's passes: transforms of length `span` become `radix` times as long."""
+    _, length, _, rows = work.shape
+    count = nest.index(as_scalar(length // radix, "int64") / span)
+    with nest.loop(count) as block, nest.loop(span) as phase:
+        steps = [k * phase * count for k in range(1, radix)]
+        factors = [(nest.let(turns[0, step]), nest.let(turns[1, step])) for step in steps]
+        for (row,) in nest.vectors([rows]):
+            places = (k * (length // radix) + block * span + phase for k in range(radix))
+            first, *others = ((work[side, at, 0, row], work[side, at, 1, row]) for at in places)
+            terms = [(nest.let(a), nest.let(b)) for a, b in (first, *map(_times, others, factors))]
+            for k in range(radix):
+                turned = (_turned(x, Fraction(sign * j * k, radix)) for j, x in enumerate(terms))
+                place = (block * radix + k) * span + phase
+                for part, values in enumerate(zip(*turned, strict=True)):
+                    nest.store(work, (1 - side, place, part, row), reduce(operator.add, values))
+
+
+def _butterflies(nest: NestBuilder, work: Buffer, turns: Buffer, sign: int) -> Size:
+    """All the passes, back and forth between the sides of `work`. Returns the last side."""
+    length = turns.shape[1]
     side, span = nest.variable(0), nest.variable(1)
-    with nest.while_(span <= half):
-        source, stride = nest.index(side), nest.let(half / span)
-        with nest.loop(half) as j:
-            phase = nest.let((span - 1) & j)
-            turn = nest.index(phase * stride)
-            odd = work[source, j + half, 0], work[source, j + half, 1]
-            turned = [nest.let(part) for part in _times(odd, (turns[turn, 0], turns[turn, 1]))]
-            low, high = nest.index(2 * j - phase), nest.index(2 * j - phase + span)
-            for part in range(2):
-                even = nest.let(work[source, j, part])
-                nest.store(work, (1 - source, low, part), even + turned[part])
-                nest.store(work, (1 - source, high, part), even - turned[part])
-        nest.assign(side, 1 - side)
-        nest.assign(span, 2 * span)
+    for radix in (radix for radix in _RADICES if sizes.prove(length % radix > 0) is not True):
+        longer = span * radix
+        with nest.while_((span < length) & scalar.equal(length / longer * longer, length)):
+            _combine(nest, work, turns, nest.index(side), nest.index(span), radix, sign)
+            nest.assign(side, 1 - side)
+            nest.assign(span, longer)
+    nest.check(span >= length, "needs a length with no prime factor above 5, but got {}", length)
     return nest.index(side)
 
 
@@ -74,41 +108,44 @@ def _butterflies(nest: NestBuilder, work: Buffer, turns: Buffer) -> Size:
     reference=_fft_reference,
     samples=[
         case("f32[n, 16]", "f32[n, 16]"),
-        case("f64[2, 3, 64]", "f64[2, 3, 64]", inverse=True),
+        case("f64[2, 9, 120]", "f64[2, 9, 120]", inverse=True),
         case("f32[n]", "f32[n]"),
     ],
 )
 def fft(re_data: Floats, im_data: Floats, *, inverse: bool = False) -> list[Tensor]:
-    """`dft` for a length that is a power of 2."""
+    """`dft` for a length that has no prime factor above 5."""
     require_rank(re_data, 1, "a real part", or_more=True)
     require_rank(im_data, re_data.rank, "an imaginary part")
     *rows, length = (
         same_size(a, b, "shapes for both parts")
         for a, b in zip(re_data.shape, im_data.shape, strict=True)
     )
-    count = sizes.product(rows)
+    count, sign = sizes.product(rows), 1 if inverse else -1
+    width = sizes.select((length <= _MAX_SHORT) & (count >= _LANES // 2), _LANES, 1)
     nest = NestBuilder()
     results = [nest.output(re_data.shape, re_data.dtype) for _ in range(2)]
-    work, turns = nest.scratch((2, length, 2), "float64"), nest.scratch((length // 2, 2), "float64")
-    task = nest.tasks(sizes.ceil_divide(count, _ROWS_PER_TASK), 50 * _ROWS_PER_TASK * length)
-    is_power = scalar.equal(as_scalar(length, "int64") & (length - 1), 0)
-    nest.check(is_power | (count < 1), "needs a length that is a power of 2, but got {}", length)
-    with nest.loop(length // 2) as k:
-        angle = as_scalar(k, "float64") * (math.tau if inverse else -math.tau) / length
-        nest.store(turns, (k, 0), scalar.apply("cos", angle))
-        nest.store(turns, (k, 1), scalar.apply("sin", angle))
+    work, turns = (
+        nest.scratch((2, length, 2, width), "float64"),
+        nest.scratch((2, length), "float64"),
+    )
+    task = nest.tasks(sizes.ceil_divide(count, width), 20 * width * length)
+    for (k,) in nest.vectors([length]):
+        angle = as_scalar(k, "float64") * (sign * math.tau) / length
+        nest.store(turns, (0, k), scalar.apply("cos", angle))
+        nest.store(turns, (1, k), scalar.apply("sin", angle))
 
-    first = task * _ROWS_PER_TASK
-    with nest.loop(sizes.minimum(count - first, _ROWS_PER_TASK)) as offset:
-        row = unflatten(first + offset, rows)
+    first = task * width
+    with nest.loop(width) as lane:
+        row = unflatten(nest.define(sizes.minimum(first + lane, count - 1)), rows)
         with nest.loop(length) as k:
             for part, data in enumerate((re_data, im_data)):
-                nest.store(work, (0, k, part), data[(*row, k)].astype("float64"))
-        side = _butterflies(nest, work, turns)
-        with nest.loop(length) as k:
-            for part, result in enumerate(results):
-                value = work[side, k, part] / length if inverse else work[side, k, part]
-                nest.store(result, (*row, k), value.astype(result.dtype))
+                nest.store(work, (0, k, part, lane), data[(*row, k)].astype("float64"))
+    side = _butterflies(nest, work, turns, sign)
+    scale = nest.let(1 / as_scalar(length if inverse else 1, "float64"))
+    with nest.loop(sizes.minimum(count - first, width)) as lane, nest.loop(length) as k:
+        for part, result in enumerate(results):
+            value = (work[side, k, part, lane] * scale).astype(result.dtype)
+            nest.store(result, (*unflatten(first + lane, rows), k), value)
     return [nest.result(result) for result in results]
 
 
@@ -163,7 +200,7 @@ def dft(block: BlockBuilder, /, re_data: Expr, im_data: Expr, *, inverse: bool =
     """
     require(re_data.rank > 0 and re_data.dtype in dtypes.FLOATS, "needs rows of floats")
     length = re_data.shape[-1]
-    if isinstance(length, int) and length.bit_count() <= 1:
+    if isinstance(length, int) and _is_smooth(length):
         return fft(re_data, im_data, inverse)
     wide = re_data.astype("float64"), im_data.astype("float64")
     return [part.astype(re_data.dtype) for part in _bluestein(block, wide, inverse)]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from relayvm import sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import move_axis
 from relayvm.frontend.recipes.complex_numbers import Complex
+from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops.creation import from_sizes, iota
@@ -20,7 +22,9 @@ def resized(signal: Complex, axis: int, length: Size) -> Complex:
     """An axis cut, or extended with zeros."""
     rank, extra = signal.real.rank, length - signal.real.shape[axis]
     widths = [(0, extra if each == axis % rank else 0) for each in range(rank)]
-    return signal if extra == 0 else signal.map(lambda part: padded(part, widths))
+    if sizes.prove(extra <= 0):
+        return signal.map(lambda part: narrow(part, axis, 0, length))
+    return signal.map(lambda part: padded(part, widths))
 
 
 def transform(

@@ -1,6 +1,17 @@
+import numpy as np
 import pytest
 
-from tests.frontend.torch.oracle import case, check, complex_case, each, normal, torch
+import relayvm
+from tests.frontend.torch.oracle import (
+    Wrapped,
+    case,
+    check,
+    complex_case,
+    each,
+    normal,
+    runners,
+    torch,
+)
 
 fft = torch.fft
 X = normal(3, 10)
@@ -72,3 +83,17 @@ def test_one_import_serves_every_length():
 
     check(filtered, *([normal(*shape)] for shape in [(3, 10), (2, 7), (5, 16), (1, 3), (4, 4)]))
     check(spectrogram, [normal(2, 40)], [normal(1, 17)], [normal(3, 101)])
+
+
+@pytest.mark.sample(2)
+@pytest.mark.parametrize("length", [1, 6, 49, 400, 512, 1215, 2500])
+def test_rows_side_by_side_keep_their_digits_and_their_nans(length):
+    module = relayvm.frontend.from_pytorch(
+        Wrapped(fft.fft), [normal(3, length).double()], {"inputs": ({0: torch.export.Dim.AUTO},)}
+    )
+    _, run = runners(module)
+    for rows in (1, 7, 8, 16, 37):
+        x = normal(rows, length, dtype="float64")
+        x[5::9, 0] = torch.nan
+        (pairs,) = run(x)
+        np.testing.assert_allclose(pairs @ [1, 1j], np.fft.fft(x.numpy()), 0, 1e-12 * length)
