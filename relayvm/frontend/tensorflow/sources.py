@@ -159,7 +159,7 @@ def from_saved_model(path: Path, signature: str | None) -> Source:
     if not model.meta_graphs:
         raise ParseError(f"{path} holds no graph")
     meta = (served or model.meta_graphs)[0]
-    chosen = _choose(meta.signature_def, signature)
+    chosen = choose_signature(meta.signature_def, signature)
     if any(info.WhichOneof("encoding") != "name" for info in _ports(chosen)):
         raise UnsupportedError("the inputs and outputs must be dense tensors")
     reader = Reader(meta.graph_def)
@@ -194,7 +194,7 @@ def _ports(signature: Any) -> list[Any]:
     return [*signature.inputs.values(), *signature.outputs.values()]
 
 
-def _choose(signatures: Mapping[str, Any], wanted: str | None) -> Any:
+def choose_signature(signatures: Mapping[str, Any], wanted: str | None) -> Any:
     names = sorted(name for name in signatures if not name.startswith("__"))
     name = wanted or (names[0] if len(names) == 1 else _DEFAULT_SIGNATURE)
     if name not in names:
