@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(sys.argv[1:] if argv is None else argv)
     try:
         with protecting_sources():
-            args.execute(args)
+            status: int = args.execute(args) or 0
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         lines = f"relayvm: error: {_explain(error)}".split("\n")
         print(*map(one_line, lines), sep="\n", file=sys.stderr)
         return 1
-    return 0
+    return status
 
 
 def _parse(argv: Sequence[str]) -> Namespace:

@@ -34,6 +34,17 @@ def add_mapped(parser: ArgumentParser) -> None:
 def add_call(parser: ArgumentParser) -> None:
     """What it takes to call a function of an executable."""
     add_executable(parser)
+    add_inputs(parser)
+    parser.add_argument(
+        "--function", metavar="NAME", default="main", help="the function to call (default: main)"
+    )
+    add_threads(parser)
+    parser.add_argument(
+        "--timeout", metavar="SECONDS", type=seconds, help="stop a call that takes longer"
+    )
+
+
+def add_inputs(parser: ArgumentParser) -> None:
     parser.add_argument(
         "inputs",
         metavar="INPUT",
@@ -41,12 +52,16 @@ def add_call(parser: ArgumentParser) -> None:
         default=[],
         help="a .npz, .npy or .json file, NAME=FILE, or NAME=JSON such as n=3 or x=[1,2]",
     )
+
+
+def add_sizes(parser: ArgumentParser) -> None:
+    text = "a named size of the made-up inputs, such as batch=8 (repeat for each; default: 1)"
+    add_pairs(parser, "--size", "NAME=N", _named_size, text)
+
+
+def add_opt_level(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--function", metavar="NAME", default="main", help="the function to call (default: main)"
-    )
-    add_threads(parser)
-    parser.add_argument(
-        "--timeout", metavar="SECONDS", type=seconds, help="stop a call that takes longer"
+        "--opt-level", type=int, choices=range(4), default=3, help="0 fuses nothing (default: 3)"
     )
 
 
@@ -118,6 +133,13 @@ def relative_error(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise ArgumentTypeError(f"must be a relative error, such as 1e-2, not {text}")
     return float(text)
+
+
+def _named_size(text: str) -> tuple[str, int]:
+    name, equals, size = text.rpartition("=")
+    if not equals or not size.strip().isdecimal():
+        raise ArgumentTypeError(f'"{text}" is not NAME=N, such as batch=8')
+    return name, int(size)
 
 
 def named_shape(text: str) -> tuple[str, Sizes]:

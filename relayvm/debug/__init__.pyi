@@ -1,3 +1,4 @@
+from relayvm.debug.checking import check as check
 from relayvm.debug.comparing import Comparison as Comparison
 from relayvm.debug.comparing import compare as compare
 from relayvm.debug.cutting import cut as cut

@@ -38,10 +38,10 @@ from relayvm.vm import VirtualMachine
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Report):
-    """`cause` is None if the two agree. `name` is the pass's or the kernel's."""
+    """`cause` is None if the two agree. `name` is the pass's, the kernel's or the node's."""
 
     _text: str
-    cause: Literal["pass", "kernel", "unknown"] | None = None
+    cause: Literal["pass", "kernel", "node", "unknown"] | None = None
     name: str | None = None
     nodes: tuple[str, ...] = ()
     _case: Case | None = field(default=None, compare=False)
@@ -53,7 +53,8 @@ class Comparison(Report):
     def save(self, path: str | os.PathLike[str]) -> tuple[Path, Path]:
         """Write a small .rly file that shows the fault, and beside it a .npz of its inputs."""
         if self._case is None:
-            raise InputError("the two agree, so there is no fault to save")
+            cause = "the two agree" if self.agrees else "the compiler agrees with the interpreter"
+            raise InputError(f"{cause}, so there is no fault to save")
         return self._case.save(path)
 
     def __str__(self) -> str:
@@ -77,12 +78,10 @@ def compare(
     default for each floating-point dtype. With fewer bits, the interpreter runs the model with its
     weights rounded alike, and the default allows for rounded rows.
     """
-    if tolerance is not None and not tolerance >= 0:
-        raise InputError(f"tolerance must be a number of at least 0, not {tolerance!r}")
     module, judge = as_module(mod), Judge(tolerance)
     interpreter = Interpreter(module)
     want = outcome(interpreter.invoke, function, inputs)
-    _refuse_chance(without_unused(module, [function]))
+    refuse_chance(without_unused(module, [function]))
 
     is_lossy = formats_for(**bits) != AS_GIVEN
     staged = cache(lambda: passes(module, target, opt_level=opt_level, first=first, **bits))
@@ -104,8 +103,7 @@ def compare(
     if difference is None and isinstance(want, Failure):
         return Comparison(f"Compiled and interpreted both fail: {one_line(str(want))}")
     if difference is None:
-        error = f"the largest error is {judge.largest_error:.1e}" if judge.largest_error else ""
-        return Comparison(f"Compiled and interpreted agree{error and '; '}{error}.{loss}")
+        return Comparison(f"Compiled and interpreted agree{judge.margin}.{loss}")
 
     def whole(stage: IRModule) -> Case:
         return _whole(stage, interpreter, function, inputs)
@@ -166,7 +164,7 @@ def _loss(got: Any, given: Any) -> str:
     return f"\nAgainst the model with all its bits, {one_line(found)}."
 
 
-def _refuse_chance(module: IRModule) -> None:
+def refuse_chance(module: IRModule) -> None:
     for function in module.definitions.values():
         for node in post_order(function):
             if isinstance(node, Call) and isinstance(node.op, Op) and not node.op.is_pure:

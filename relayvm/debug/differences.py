@@ -9,6 +9,7 @@ import numpy as np
 
 from relayvm.debug.running import Failure
 from relayvm.debug.summaries import Array, as_numbers, is_float, summary, type_text
+from relayvm.errors import InputError
 from relayvm.vm import NDArray
 
 # Well above what reordered sums cost, and well below what a wrong formula does.
@@ -27,6 +28,15 @@ class Judge:
     tolerance: float | None
     largest_error: float = 0.0
     row_bits: int = 32  # That products may round their operands to.
+
+    def __post_init__(self) -> None:
+        if self.tolerance is not None and not self.tolerance >= 0:
+            raise InputError(f"tolerance must be a number of at least 0, not {self.tolerance!r}")
+
+    @property
+    def margin(self) -> str:
+        """What may follow the word "agree"."""
+        return f"; the largest error is {self.largest_error:.1e}" if self.largest_error else ""
 
     def difference(self, got: Any, want: Any) -> str | None:
         """How `got` differs from `want`, if it does. Functions and references are not compared."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,8 +22,7 @@ _WARM_UP_SHARE = 0.1
 
 def configure(parser: ArgumentParser) -> None:
     options.add_call(parser)
-    size = "a named size, such as batch=8 (repeat for each; default: 1)"
-    options.add_pairs(parser, "--size", "NAME=N", _named_size, size)
+    options.add_sizes(parser)
     shape = "the whole shape of a made-up input, such as x=1,3,224,224 (repeat for each)"
     options.add_pairs(parser, "--shape", "NAME=SIZES", options.named_shape, shape)
     parser.add_argument(
@@ -65,13 +64,6 @@ def execute(args: Namespace) -> None:
             ("threads", str(machine.threads)),
         ]
     )
-
-
-def _named_size(text: str) -> tuple[str, int]:
-    name, equals, size = text.rpartition("=")
-    if not equals or not size.strip().isdecimal():
-        raise ArgumentTypeError(f'"{text}" is not NAME=N, such as batch=8')
-    return name, int(size)
 
 
 def _value_text(value: Any) -> str:

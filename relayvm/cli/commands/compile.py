@@ -39,9 +39,7 @@ def configure(parser: ArgumentParser) -> None:
         help='such as "llvm -mcpu=x86-64-v3"; repeat for one file that serves several '
         "(default: this processor)",
     )
-    parser.add_argument(
-        "--opt-level", type=int, choices=range(4), default=3, help="0 fuses nothing (default: 3)"
-    )
+    options.add_opt_level(parser)
     parser.add_argument(
         "--precision",
         type=int,

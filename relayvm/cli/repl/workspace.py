@@ -50,21 +50,24 @@ class Workspace:
         self.breakpoints: list[str] = []
         self.stepper: Stepper | None = None
         self.own_files: set[Stamp] = set()
+        self.source: str | None = None  # What `main` was imported from, until it is redefined.
         self._file: vm.Executable | None = None
         self._model = IRModule()
         self._budgeted: tuple[IRModule, Settings, Budget, vm.Executable] | None = None
         self._machine: tuple[vm.Executable, vm.VirtualMachine] | None = None
         self._trace: tuple[Sequence[object], Trace] | None = None
 
-    def load(self, path: Path) -> None:
+    def load(self, source: str) -> None:
         """A model's definitions join those that there are, in place of any of the same names."""
+        path = Path(source)
         if path.suffix.lower() == ".rvm":
-            self._file = vm.load(path)
+            self._file, self.source = vm.load(path), None
         else:
-            loaded = import_model(path)
+            loaded = import_model(source)
             module = self.module.with_functions(self.module.definitions)
             module.update(loaded)
             self.module, self._file = infer_types(module), None
+            self.source = source if "main" in loaded else self.source
             self.own_files.clear()
             if path.suffix.lower() == ".rly":
                 self.own(path)
@@ -79,6 +82,8 @@ class Workspace:
         self.module = defined(text, self.module, self.variables)
         if self.settings.function in function_names(text):
             self._file = None
+        if "main" in function_names(text):
+            self.source = None
 
     @property
     def is_paused(self) -> bool:

@@ -63,11 +63,17 @@ def parse(content: bytes, path: Path | None) -> onnx.ModelProto:
 
 def data_files(model: onnx.ModelProto) -> list[str]:
     """Every file in the model's folder that it keeps a tensor in."""
+    return sorted({name for _, name in data_locations(model)})
+
+
+def data_locations(model: onnx.ModelProto) -> Iterator[tuple[onnx.StringStringEntryProto, str]]:
+    """Each entry that names such a file, and that name with plain slashes."""
     attributes = [x for function in model.functions for x in function.attribute_proto]
     attributes += [x for f in model.functions for node in f.node for x in node.attribute]
-    tensors = [*_tensors_of(model.graph), *_tensors_in(attributes)]
-    found = {as_text(x.value) for t in tensors for x in t.external_data if x.key == "location"}
-    return sorted(filter(None, map(_inside_folder, found)))
+    for tensor in (*_tensors_of(model.graph), *_tensors_in(attributes)):
+        for entry in tensor.external_data:
+            if entry.key == "location" and (name := _inside_folder(as_text(entry.value))):
+                yield entry, name
 
 
 def _tensors_of(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:

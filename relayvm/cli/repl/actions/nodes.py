@@ -5,7 +5,7 @@ from __future__ import annotations
 from relayvm.cli.repl.actions.arguments import stage_key, stages_of, whole_number
 from relayvm.cli.repl.commands import Context, command
 from relayvm.cli.repl.formatting import elements
-from relayvm.debug import comparing, cutting, finding, tracing
+from relayvm.debug import checking, comparing, cutting, finding, tracing
 from relayvm.debug.text import Table, Text
 from relayvm.errors import InputError
 from relayvm.ir.module import IRModule
@@ -79,6 +79,24 @@ def nan(c: Context, only: str | None = None) -> object:
     if found.error:
         raise found.error
     return found if found.stopped else f"There is no NaN{'' if only else ' or infinity'}."
+
+
+@command("check")
+def check(c: Context) -> object:
+    """Compare the loaded model with its own framework, and name the node at fault.
+
+    It reads the model's file again, and compiles it with all its bits.
+    """
+    chosen = c.space.settings
+    if c.space.source is None or chosen.function != "main":
+        raise InputError("this needs @main as it came from ONNX, TensorFlow or PyTorch; :load it")
+    return checking.check(
+        c.space.source,
+        c.space.inputs,
+        chosen.target,
+        opt_level=chosen.opt_level,
+        tolerance=chosen.tolerance,
+    )
 
 
 @command("compare")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import os
 
 from relayvm._text import counted
 from relayvm.cli.outputs import name_outputs
@@ -27,11 +27,11 @@ def help_(c: Context, name: str | None = None) -> object:
 
 @command("load FILE [INPUT...]")
 def load(c: Context, file: str, *given: str) -> object:
-    """Load a model, or a compiled .rvm file.
+    """Load a model, by path or hub name, or a compiled .rvm file.
 
     Its definitions replace those of the same names. Any INPUT is as for :inputs.
     """
-    c.space.load(Path(file).expanduser())
+    c.space.load(os.path.expanduser(file))
     if not (c.space.has_model or file.lower().endswith(".rvm")):
         return f"Loaded {counted(len(c.space.module.definitions), 'function')}."
     entry = c.space.entry

@@ -22,7 +22,7 @@ from relayvm.ir.module import IRModule
 def set_(c: Context, name: str | None = None, *value: str) -> Table:
     """Choose the function, target, opt_level, precision, weight_bits or tolerance.
 
-    The tolerance is that of :compare. To compile within an error, see :budget.
+    The tolerance is that of :compare and :check. To compile within an error, see :budget.
     """
     if name is not None:
         c.space.choose(name, _setting(name, " ".join(value)))

@@ -1,0 +1,124 @@
+"""A SavedModel, a Keras model, a function or a frozen graph in TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from relayvm.debug.originals.base import Exposed, Feed, NodeValue, running
+from relayvm.frontend.inputs import Shapes
+from relayvm.frontend.tensorflow import sources
+from relayvm.frontend.tensorflow.frames import make_structured
+from relayvm.frontend.tensorflow.graph import Graph, Node, Output, in_order, reachable
+from relayvm.frontend.tensorflow.model import convert
+
+# Constants are not worth comparing, and the others have a value only inside a loop or a branch.
+_PASSED_OVER = ("Const", "Placeholder", "PlaceholderWithDefault", "Enter", "Switch", "_SwitchN")
+
+
+class TensorFlowModel:
+    framework = "TensorFlow"
+
+    def __init__(
+        self,
+        source: Any,
+        shapes: Shapes | None,
+        signature: str | None,
+        outputs: Sequence[str] | None,
+    ) -> None:
+        self.module = convert(source, shapes, signature, outputs)
+        self._source, self._shapes, self._signature = source, shapes, signature
+        self._outputs = self.module["main"].attrs["output_names"]
+
+    def run(self, inputs: Feed) -> list[Any]:
+        if isinstance(self._runnable, tf.compat.v1.GraphDef):
+            return _fetch(_graph_of(self._runnable), self._outputs, inputs)
+        given = iter(inputs.values())
+        args, kwargs = tf.nest.map_structure(
+            lambda x: tf.constant(next(given)) if isinstance(x, tf.TensorSpec) else x,
+            self._runnable.structured_input_signature,
+        )
+        with running():
+            result = self._runnable(*args, **kwargs)
+        return [np.asarray(x) for x in tf.nest.flatten(result) if x is not None]
+
+    def expose(self, inputs: Feed) -> Exposed:
+        """Only a graph without calls has a name for each value, so functions are inlined."""
+        graph_def, outputs, names = self._runnable, self._outputs, list(inputs)
+        if not isinstance(graph_def, tf.compat.v1.GraphDef):
+            with running():
+                frozen = convert_variables_to_constants_v2(graph_def, False, True)
+            graph_def, outputs = frozen.graph.as_graph_def(), [x.name for x in frozen.outputs]
+            names = [x.op.name for x in frozen.inputs]
+        feed = dict(zip(names, inputs.values(), strict=False))
+        graph = _graph_of(graph_def)
+        tensors = _comparable(graph, sources.from_graph_def(graph_def, outputs, names))
+        wanted = [tensor.name for tensor in tensors]
+        values = [
+            NodeValue(tensor.op.name, tensor.op.type, value)
+            for tensor, value in zip(tensors, _fetch(graph, wanted, feed), strict=True)
+        ]
+        ends = [output for _, output in sources.from_graph_def(graph_def, wanted, names).outputs]
+        read = {x.node.name for node in reachable(Graph((), ends)) for x in node.inputs}
+        params = zip(names, self.module["main"].params, strict=False)
+        shapes = {name: param.shape for name, param in params if name in read}
+        return Exposed(convert(graph_def, shapes, None, wanted), feed, values)
+
+    @cached_property
+    def _runnable(self) -> Any:
+        """A `GraphDef` or a concrete function."""
+        model = self._source
+        if isinstance(model, Path) and model.stem == "saved_model":
+            with running():
+                self._owner = tf.saved_model.load(str(model.parent))  # Of the variables.
+            return sources.choose_signature(self._owner.signatures, self._signature)
+        if isinstance(model, Path) and model.suffix.lower() != ".keras":
+            return sources.read_graph_def(model)
+        if isinstance(model, tf.compat.v1.Graph):
+            return model.as_graph_def()
+        if isinstance(model, Path) or hasattr(model, "layers"):
+            from relayvm.frontend.tensorflow import keras_models
+
+            self._owner = keras_models.load(model) if isinstance(model, Path) else model
+            return keras_models.trace(self._owner, self._shapes)
+        return model.get_concrete_function() if hasattr(model, "get_concrete_function") else model
+
+
+def _graph_of(graph_def: Any) -> Any:
+    with running(), tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    return graph
+
+
+def _fetch(graph: Any, names: Sequence[str], inputs: Mapping[str, Any]) -> list[Any]:
+    def tensor(name: str) -> str:
+        return name if ":" in name else f"{name}:0"
+
+    with running(), tf.compat.v1.Session(graph=graph) as session:
+        feed = {tensor(name): value for name, value in inputs.items()}
+        return list(map(np.asarray, session.run(list(map(tensor, names)), feed)))
+
+
+def _comparable(graph: Any, source: sources.Source) -> list[Any]:
+    """In order, the numeric tensors that are read outside loops and branches, or leave one."""
+    ends = Graph((), [output for _, output in source.outputs])
+    make_structured(reachable(ends))
+    nodes = list(in_order(ends.ends, Node.sources))
+    read = {*ends.outputs, *(output for node in nodes for output in node.inputs)}
+    operations = {each.name: each for each in graph.get_operations()}
+    found = {
+        tensor.name: tensor
+        for node in nodes
+        if (operation := operations.get(node.name)) and operation.type not in _PASSED_OVER
+        for port, tensor in enumerate(operation.outputs)
+        if Output(node, port) in read or (node.graphs and operation.type == node.op)
+    }
+    return [
+        x for x in found.values() if x.dtype.is_floating or x.dtype.is_integer or x.dtype.is_bool
+    ]
