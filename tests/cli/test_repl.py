@@ -144,6 +144,7 @@ def test_every_command_works_on_a_model(script):
         ":trace": "Traced",
         ":value word_embeddings": f"{models.TABLE[inputs['ids']].max():.6g}",
         ":nan": "There is no NaN or infinity.",
+        ":check": "relayvm and ONNX Runtime agree",
         ":compare": "agree",
         ":passes": "FuseOps",
         ":diff FuseOps": "+++ ",

@@ -295,6 +295,25 @@ def test_tensorflow(form, tmp_path):
 
 
 @pytest.mark.full
+def test_complex_numbers_in_tensorflow_and_pytorch():
+    import tensorflow as tf
+    import torch
+
+    class Spectrum(torch.nn.Module):
+        def forward(self, z):
+            return torch.fft.fft(z).real.tanh(), z * z
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 2], "complex64")])
+    def spectrum(z):
+        return tf.tanh(tf.math.real(tf.signal.fft(z))), z * z
+
+    pairs = X.reshape(3, 2, 2)
+    assert_found(spectrum, [pairs], wrong(tensorflow_converter("Tanh")), "Tanh")
+    z = torch.view_as_complex(torch.from_numpy(pairs))
+    assert_found(Spectrum(), [z], wrong(torch_converter("tanh")), "tanh")
+
+
+@pytest.mark.full
 def test_a_tensorflow_loop_is_named_for_what_is_inside():
     import keras
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from relayvm.frontend.tensorflow import sources
 from relayvm.frontend.tensorflow.frames import make_structured
 from relayvm.frontend.tensorflow.graph import Graph, Node, Output, in_order, reachable
 from relayvm.frontend.tensorflow.model import convert
+from relayvm.frontend.tensorflow.resources import WRITES_TABLE
 
 # Constants are not worth comparing, and the others have a value only inside a loop or a branch.
 _PASSED_OVER = ("Const", "Placeholder", "PlaceholderWithDefault", "Enter", "Switch", "_SwitchN")
@@ -41,12 +42,12 @@ class TensorFlowModel:
             return _fetch(_graph_of(self._runnable), self._outputs, inputs)
         given = iter(inputs.values())
         args, kwargs = tf.nest.map_structure(
-            lambda x: tf.constant(next(given)) if isinstance(x, tf.TensorSpec) else x,
+            lambda x: tf.constant(_for(x, next(given))) if isinstance(x, tf.TensorSpec) else x,
             self._runnable.structured_input_signature,
         )
         with running():
             result = self._runnable(*args, **kwargs)
-        return [np.asarray(x) for x in tf.nest.flatten(result) if x is not None]
+        return [_as_array(x) for x in tf.nest.flatten(result) if x is not None]
 
     def expose(self, inputs: Feed) -> Exposed:
         """Only a graph without calls has a name for each value, so functions are inlined."""
@@ -66,8 +67,11 @@ class TensorFlowModel:
         ]
         ends = [output for _, output in sources.from_graph_def(graph_def, wanted, names).outputs]
         read = {x.node.name for node in reachable(Graph((), ends)) for x in node.inputs}
-        params = zip(names, self.module["main"].params, strict=False)
-        shapes = {name: param.shape for name, param in params if name in read}
+        shapes = {
+            name: param.shape[:-1] if _tensor(graph, name).dtype.is_complex else param.shape
+            for name, param in zip(names, self.module["main"].params, strict=False)
+            if name in read
+        }
         return Exposed(convert(graph_def, shapes, None, wanted), feed, values)
 
     @cached_property
@@ -96,13 +100,25 @@ def _graph_of(graph_def: Any) -> Any:
     return graph
 
 
-def _fetch(graph: Any, names: Sequence[str], inputs: Mapping[str, Any]) -> list[Any]:
-    def tensor(name: str) -> str:
-        return name if ":" in name else f"{name}:0"
+def _tensor(graph: Any, name: str) -> Any:
+    return graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
 
+
+def _fetch(graph: Any, names: Sequence[str], inputs: Feed) -> list[Any]:
     with running(), tf.compat.v1.Session(graph=graph) as session:
-        feed = {tensor(name): value for name, value in inputs.items()}
-        return list(map(np.asarray, session.run(list(map(tensor, names)), feed)))
+        session.run([each for each in graph.get_operations() if each.type in WRITES_TABLE])
+        feed = {(place := _tensor(graph, name)): _for(place, x) for name, x in inputs.items()}
+        return list(map(_as_array, session.run([_tensor(graph, name) for name in names], feed)))
+
+
+def _for(place: Any, array: Any) -> Any:
+    """relayvm holds complex numbers as pairs, in one more axis."""
+    return array.view(place.dtype.as_numpy_dtype)[..., 0] if place.dtype.is_complex else array
+
+
+def _as_array(tensor: Any) -> Any:
+    array = np.asarray(tensor)
+    return np.stack([array.real, array.imag], -1) if np.iscomplexobj(array) else array
 
 
 def _comparable(graph: Any, source: sources.Source) -> list[Any]:
@@ -119,6 +135,4 @@ def _comparable(graph: Any, source: sources.Source) -> list[Any]:
         for port, tensor in enumerate(operation.outputs)
         if Output(node, port) in read or (node.graphs and operation.type == node.op)
     }
-    return [
-        x for x in found.values() if x.dtype.is_floating or x.dtype.is_integer or x.dtype.is_bool
-    ]
+    return [x for x in found.values() if x.dtype.is_numeric or x.dtype.is_bool]
