@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from relayvm import vm
@@ -18,6 +19,8 @@ from relayvm.session.model import Model
 from relayvm.session.options import CPU, CUDA, Providers, read_options, wanted_gpu
 from relayvm.session.values import Feeds, Shapes, reader_of, refined
 from relayvm.target import Device, cpu, cuda
+
+_UNLIKE = object()
 
 
 class InferenceSession:
@@ -59,13 +62,14 @@ class InferenceSession:
         """The outputs of those names, or else all. A tensor is an array, and a sequence a list."""
         if run_options is not None and run_options.terminate:
             raise ExecutionError("the run was not started, as its options have terminate set")
+        # A machine's own checks are the quickest way to tell that this feed is like the last.
         try:
-            result = self._usual(**input_feed)
+            result = self._run_as_before(**input_feed)
         except (InputError, TypeError):
-            result = _UNUSUAL
-        if result is _UNUSUAL:  # The machine's own checks are the quickest way to tell.
+            result = _UNLIKE
+        if result is _UNLIKE:
             shapes, feed = self._feeds.read(input_feed)
-            result = self._machine(shapes).run(**feed)
+            result = self._use(self._machine(shapes))(**feed)
         results = result if type(result) is tuple else (result,)
         outputs = []
         for name in output_names or self._names:
@@ -127,11 +131,15 @@ class InferenceSession:
         self._device = device
         self._machines: dict[Shapes, vm.VirtualMachine] = {}
         self._outputs = self._description.outputs
-        self._usual: Callable[..., Any] = lambda **feed: _UNUSUAL
+        self._run_as_before: Callable[..., Any] = lambda **feed: _UNLIKE
         if not self._description.unranked:
-            machine = self._machine(())
-            self._usual = machine.run
+            self._use(machine := self._machine(()))
             self._outputs = refined(self._description, machine._exe)
+
+    def _use(self, machine: vm.VirtualMachine) -> Callable[..., Any]:
+        absent = self._feeds.absent
+        self._run_as_before = run = partial(machine.run, **absent) if absent else machine.run
+        return run
 
     def _machine(self, shapes: Shapes) -> vm.VirtualMachine:
         if machine := self._machines.get(shapes):
@@ -158,9 +166,6 @@ class InferenceSession:
         if isinstance(names, str):
             return InputError(f'the outputs must be named in a list, as in ["{names}"]')
         return InputError(f'unknown output "{name}": the model gives {quoted(self._names)}')
-
-
-_UNUSUAL = object()
 
 
 def _copies(args: Sequence[NodeArg]) -> list[NodeArg]:

@@ -26,7 +26,7 @@ class Feeds:
     def __init__(self, description: Description) -> None:
         inputs = description.inputs
         self._names = [arg.name for arg in inputs]
-        self._absent = {arg.name: None for arg in inputs if arg.type.startswith("optional")}
+        self.absent = {arg.name: None for arg in inputs if arg.type.startswith("optional")}
         self._defaults = {arg.name: tuple(arg.shape) for arg in description.initializers}
         self._unranked = description.unranked
         # ONNX Runtime lets a tensor of any rank stand for a scalar.
@@ -38,7 +38,7 @@ class Feeds:
             kind = type(given).__name__
             raise InputError(f"the feed must be a dict of inputs by name, not a {kind}")
         feed: dict[str, Any] = {name: _plain(x) for name, x in given.items() if x is not None}
-        feed = self._absent | feed
+        feed = self.absent | feed
         if unknown := [str(x) for x in feed if x not in self._defaults and x not in self._names]:
             raise InputError(f"unknown input {quoted(unknown)}: {self._takes()}")
         if missing := [name for name in self._names if name not in feed]:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
+
 from relayvm.errors import ExecutionError, InputError
 from relayvm.vm._native.core import Handle, plain_handle
 from relayvm.vm.arrays import dense_array, on_gpu
@@ -17,6 +19,9 @@ from relayvm.vm.values import ADT, Closure, Opaque, Reference
 
 if TYPE_CHECKING:
     from relayvm.vm.machine import VirtualMachine
+
+# An array that gets here is most often strided. Up to this size, asking costs more than copying.
+_SMALL_BYTES = 1 << 16
 
 
 class Branch(NamedTuple):
@@ -66,8 +71,9 @@ class _Waiting(NamedTuple):
     branch: Branch
 
 
-def to_vm(machine: VirtualMachine, name: str, given: object, type_: BoundType) -> Handle:
-    handle = plain_handle(given, type_, ADT)
+def to_vm(machine: VirtualMachine, name: str, given: Any, type_: BoundType) -> Handle:
+    is_small_array = type(given) is np.ndarray and given.nbytes <= _SMALL_BYTES
+    handle = plain_handle(given.copy() if is_small_array else given, type_, ADT)
     return handle or convert(given, type_, _Inward(machine, name, given))
 
 

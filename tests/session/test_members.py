@@ -107,8 +107,8 @@ def test_choosing_outputs(mixed, names):
     ids=lambda change: ",".join(change),
 )
 def test_the_feeds_that_it_accepts(mixed, change):
-    assert_alike(mixed, None, FEED | change)
-    assert_alike(mixed, None, FEED)
+    for feed in (FEED | change, FEED | change, FEED):
+        assert_alike(mixed, None, feed)
 
 
 @pytest.mark.parametrize(
