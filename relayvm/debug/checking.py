@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
+
 from relayvm._text import one_line
 from relayvm.debug.comparing import Comparison, compare, refuse_chance
 from relayvm.debug.differences import Judge
@@ -110,15 +112,11 @@ def check_original(
     if (symptom := _symptom(got, want, ports, judge)) is None:
         return Comparison(f"relayvm and {theirs} agree{judge.margin}.")
 
+    found = obstacle = None
     try:
         found = wrong_node(original.expose(feed), judge)
     except Error as error:
-        found, doubt = None, f"Their nodes cannot be compared: {one_line(str(Failure(str(error))))}"
-    else:
-        doubt = (
-            f"Each node agrees on {theirs}'s own operands, so the model magnifies rounding,\n"
-            "or the fault is in how it was exported, loaded or optimised."
-        )
+        obstacle = Failure(str(error))
     if found:
         text = (
             f"relayvm and {theirs} part at node {one_line(found.place)}.\n"
@@ -130,6 +128,18 @@ def check_original(
         if ours.cause in ("pass", "kernel"):
             text = f"relayvm and {theirs} part, and so do compiled and interpreted runs.\n{ours}"
             return replace(ours, _text=text)
+    if obstacle:
+        doubt = f"Their nodes cannot be compared: {one_line(str(obstacle))}"
+    elif _symptom(got, want, ports, by_peak := Judge(tolerance, magnitude=np.max)):
+        doubt = (
+            f"Each node agrees on {theirs}'s own operands, so the model magnifies rounding,\n"
+            "or the fault is in how it was exported, loaded or optimised."
+        )
+    else:  # As after a softmax, whose least elements have few right digits in any engine.
+        return Comparison(
+            f"relayvm and {theirs} agree at each node, and beside each output's largest element"
+            f"{by_peak.margin}.\nRounding shows in smaller ones. {symptom}"
+        )
     return Comparison(f"relayvm and {theirs} part.\n{symptom}\n{doubt}", "unknown")
 
 

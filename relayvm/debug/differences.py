@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,7 @@ class Judge:
     tolerance: float | None
     largest_error: float = 0.0
     row_bits: int = 32  # That products may round their operands to.
+    magnitude: Callable[[Array], Any] = np.median
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not self.tolerance >= 0:
@@ -64,7 +66,8 @@ class Judge:
         if type_text(got) != type_text(want):
             return f"it gives {type_text(got)} instead of {type_text(want)}"
         if is_float(want):
-            errors = _errors(as_numbers(got).astype(float), as_numbers(want).astype(float))
+            wide = as_numbers(got).astype(float), as_numbers(want).astype(float)
+            errors = _errors(*wide, self.magnitude)
             self.largest_error = max(self.largest_error, errors.max(initial=0))
             default = max(_TOLERANCES.get(want.dtype.name, 0), _ROUNDED.get(self.row_bits, 0))
             wrong = errors > (default if self.tolerance is None else self.tolerance)
@@ -80,11 +83,11 @@ class Judge:
         return f"it changes {count}; at {list(map(int, worst))}, {found} should be {wanted}"
 
 
-def _errors(got: Array, want: Array) -> Array:
+def _errors(got: Array, want: Array, magnitude: Callable[[Array], Any]) -> Array:
     with np.errstate(all="ignore"):
         sizes = np.abs(want)
         usable = sizes[np.isfinite(sizes) & (sizes > 0)]
-        errors = np.abs(got - want) / (sizes + (np.median(usable) if usable.size else 1))
+        errors = np.abs(got - want) / (sizes + (magnitude(usable) if usable.size else 1))
     is_same = (got == want) | (np.isnan(got) & np.isnan(want))
     return np.where(is_same, 0, np.where(np.isnan(errors), np.inf, errors))
 

@@ -104,6 +104,19 @@ def test_rounding_that_a_node_magnifies_is_not_blamed_on_it():
             assert debug.check(model, [X]).name == "y"
 
 
+def test_rounding_in_the_least_probabilities_is_no_fault():
+    model = model_of(
+        "g (float[n, 4] x) => (y) { soft = Erf(x)  wide = Mul(soft, large)  y = Softmax(wide) }",
+        large=np.float32(30),
+    )
+    x = np.float32([[2, -1, -1, -1]])
+    with wrong(onnx_converter("Erf"), lambda result, x: result * 1.00002):
+        found = debug.check(model, [x])
+    assert found.agrees and "Rounding shows in smaller ones" in str(found)
+    with wrong(onnx_converter("Erf")):
+        assert debug.check(model, [x]).name == "soft"
+
+
 CONTROL = {
     "trip 2": """y = Loop(three, "", x) <
         body = b (int64 i, bool go, float[n, 4] v) => (bool on, u) {
