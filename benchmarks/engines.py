@@ -27,7 +27,7 @@ def load_relayvm(image: Path, threads: int) -> Call:
     return lambda feed: run(**feed)
 
 
-def load_onnxruntime(source: Path, threads: int, *, optimise: bool = True) -> Call:
+def load_onnxruntime(source: Path | bytes, threads: int, *, optimise: bool = True) -> Call:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()

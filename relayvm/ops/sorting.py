@@ -5,7 +5,8 @@ Equal elements keep their order, and NaN counts as the greatest.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Buffer, Lane, Scalar, as_scalar, equal, select
+from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, Variable, as_scalar, equal, select
 from relayvm.kernel.tensor import Tensor, unflatten
 from relayvm.ops.core.operator import composite, op
 from relayvm.ops.core.ranking import Ranking, sort_key
@@ -25,7 +26,70 @@ from relayvm.ops.indexing import take
 from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size, Symbol
 
-_STRIDE = 16
+_STRIDE = 32
+_MAX_FEW = 8  # So many keys and their positions stay in registers.
+
+
+class _Row(NamedTuple):
+    key_at: Callable[[Size], Scalar]
+    length: Size
+    dtype: str
+    can_skip: bool  # Whether it is contiguous, and may be long.
+
+    def skip_losers(self, nest: NestBuilder, seen: Variable, cutoff: Scalar, may: Scalar) -> None:
+        """Moves on to the next key below `cutoff`, by vectors, but never past the last one."""
+        if not self.can_skip:
+            return
+        lane, goes_on = Lane(_STRIDE), nest.variable(may)
+        with nest.while_(goes_on & (seen + _STRIDE < self.length)):
+            with nest.if_(self.key_at(nest.index(seen) + lane) < cutoff):
+                nest.assign(goes_on, False)
+            with nest.if_(goes_on):
+                nest.assign(seen, seen + _STRIDE)
+        with nest.if_(may & ~goes_on):
+            wins = self.key_at(nest.index(seen) + lane) < cutoff
+            places = nest.let(select(wins, as_scalar(lane, "int32"), _STRIDE))
+            nest.assign(seen, seen + Reduce("minimum", (lane,), places, "int32").astype("int64"))
+
+
+def _few_least(nest: NestBuilder, row: _Row, count: Size) -> Iterator[tuple[Size, Size]]:
+    """Yields each rank and its position. A key takes its place among the leaders with no branch."""
+    assert isinstance(count, int)
+    keys = [nest.variable(sort_key(as_scalar(0, row.dtype))) for _ in range(count)]
+    positions, seen = [nest.variable(0) for _ in keys], nest.variable(0)
+    with nest.while_(seen < row.length):
+        row.skip_losers(nest, seen, keys[-1], seen >= count)
+        key = nest.let(row.key_at(nest.index(seen)))
+        beats = [nest.let((key < other) | (seen <= rank)) for rank, other in enumerate(keys)]
+        for held, new in ((keys, key), (positions, seen)):
+            for rank in reversed(range(count)):
+                moved = select(beats[rank - 1], held[rank - 1], new) if rank else new
+                nest.assign(held[rank], select(beats[rank], moved, held[rank]))
+        nest.assign(seen, seen + 1)
+    yield from enumerate(map(nest.index, positions))
+
+
+def _many_least(nest: NestBuilder, row: _Row, count: Size) -> Iterator[tuple[Size, Size]]:
+    """Candidates collect until there is no room, and are then sorted and cut back to `count`.
+
+    Only what beats the last survivor is a candidate after that, so most keys cost a comparison.
+    """
+    room = sizes.minimum(row.length, 3 * count + 16)
+    best, seen = Ranking(nest, room, row.dtype), nest.variable(0)
+    cutoff = nest.variable(sort_key(as_scalar(0, row.dtype)))
+    with nest.while_((seen < row.length) & (count > 0)):
+        is_first_round = nest.let(best.count < 1)
+        with nest.while_((seen < row.length) & (best.count < room)):
+            row.skip_losers(nest, seen, cutoff, ~is_first_round)
+            key = row.key_at(nest.index(seen))
+            with nest.if_(is_first_round | (key < cutoff)):
+                best.append(key, seen)
+            nest.assign(seen, seen + 1)
+        best.sort()
+        nest.assign(best.count, count)
+        nest.assign(cutoff, best.key(count - 1))
+    with nest.loop(count) as rank:
+        yield rank, best.position(rank)
 
 
 def _first_in_order(
@@ -43,39 +107,12 @@ def _first_in_order(
     rows = replaced(data.shape, axis, 1)
     row = unflatten(nest.tasks(sizes.product(rows), 3 * length + 60 * count), rows)
 
-    # Candidates collect until there is no room, and are then sorted and cut back to `count`. Only
-    # what beats the last survivor is a candidate after that, so most elements cost a comparison.
-    room = sizes.minimum(length, 2 * count + 16)
-    best = Ranking(nest, room, data.dtype)
-    seen = nest.variable(0)
-    cutoff = nest.variable(sort_key(as_scalar(0, data.dtype)))
-
     def key_at(position: Size) -> Scalar:
         return sort_key(data[replaced(row, axis, position)], ascending=ascending)
 
-    def skip_losers(is_first_round: Scalar) -> None:
-        """Passes over whole vectors with no candidate, but never over the last element."""
-        goes_on = nest.variable(~is_first_round & equal(seen & _STRIDE - 1, 0))
-        with nest.while_(goes_on & (seen + _STRIDE < length)):
-            with nest.if_(key_at(nest.index(seen) + Lane(_STRIDE)) < cutoff):
-                nest.assign(goes_on, False)
-            nest.assign(seen, seen + goes_on.astype("int64") * _STRIDE)
-
-    with nest.while_((seen < length) & (count > 0)):
-        is_first_round = nest.let(best.count < 1)
-        with nest.while_((seen < length) & (best.count < room)):
-            if axis == data.rank - 1 and not sizes.prove(length < 4 * _STRIDE):
-                skip_losers(is_first_round)
-            key = key_at(nest.index(seen))
-            with nest.if_(is_first_round | (key < cutoff)):
-                best.append(key, seen)
-            nest.assign(seen, seen + 1)
-        best.sort()
-        nest.assign(best.count, count)
-        nest.assign(cutoff, best.key(count - 1))
-
-    with nest.loop(count) as rank:
-        position = best.position(rank)
+    can_skip = axis == data.rank - 1 and not sizes.prove(length < 2 * _STRIDE)
+    choose = _few_least if isinstance(count, int) and 0 < count <= _MAX_FEW else _many_least
+    for rank, position in choose(nest, _Row(key_at, length, data.dtype, can_skip), count):
         if values:
             nest.store(values, replaced(row, axis, rank), data[replaced(row, axis, position)])
         if indices:
@@ -138,6 +175,7 @@ def _topk_reference(
     samples=[
         case("f32[n, m]", k=3),
         case("i32[200, n] in 0..50", k=5, axis=0, is_ascend=True, dtype="int64"),
+        case("i32[n, 300] in 0..40", k=8),
         case("f32[2, 150]", k=Symbol.named("n"), allowzero=True),
         case("f64[n]", k=0, ret_type="values"),
         case("i8[3, 40]", k=Symbol.named("n"), ret_type="indices"),

@@ -48,7 +48,7 @@ def test_a_loop_changes_its_tensor_in_place(change, is_global):
     else:
         text = MAIN.replace("BODY", f"let %loop = fn {loop}; {call}")
     plan = assert_as_interpreted(relayvm.parse(text), X)
-    body = next(each for each in plan.split("\n\n") if "a loop" in each)
+    body = next(each for each in plan.split("\n\n") if " loop over" in each)
     (iterating,) = body.split("else:")[1:]
     assert iterating.count("in place") == 1 and "launch transpose(%x)" not in iterating
 

@@ -15,6 +15,7 @@ from relayvm.sizes import Symbol
 
 _PRODUCTS = ("multiply", *DOTS)
 _MIN_PANEL_WIDTH = 16
+LARGEST_WINDOW = 49  # The terms of a stencil, which is written out.
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Space:
 
     def without_divisions(self, min_divisor: int = 0) -> Space:
         """Split each axis that a reshape or a block divides, so that no loop has to."""
-        found = [pair for pair in self._divided_axes() if sizes.bounds(pair[1])[1] >= min_divisor]
+        found = [pair for pair in self.divided_axes() if sizes.bounds(pair[1])[1] >= min_divisor]
         for axis, divisor in sorted(found, key=lambda pair: -sizes.bounds(pair[1])[0]):
             count = sizes.divide_exactly(extent_of(axis), divisor)
             if count is not None and count != 1:  # Else the same axis would be split again.
@@ -81,7 +81,7 @@ class Space:
                 chosen.append(within)
         return space, chosen
 
-    def _divided_axes(self) -> Iterator[tuple[Symbol, Size]]:
+    def divided_axes(self) -> Iterator[tuple[Symbol, Size]]:
         for size in traversal.index_expressions(*self.values):
             for atom in sizes.atoms(size):
                 match atom:

@@ -90,7 +90,9 @@ def _accepts(group: Group, var: Var, access: Access, use: _Use) -> bool:
     if use.depth > _MAX_DEPTH or len(group.members) >= _MAX_MEMBERS:
         return False
     if Kind.CONTRACTION in use.within:
-        return access.kind in (Kind.VIEW, Kind.MOVE) and access.is_affine
+        # A dot reads its narrow integers a word at a time.
+        has_words = access.keeps_rows or var.dtype not in ("int8", "uint8", "int16")
+        return access.kind in (Kind.VIEW, Kind.MOVE) and access.is_affine and has_words
     root = group.root
     match access.kind:
         case Kind.VIEW | Kind.GENERATOR:
@@ -197,7 +199,8 @@ class _Fuser:
             for group, use in uses.items():
                 self._join(group, position, binding, use)
             return outside is None
-        if self._leaves_its_leader(binding, min(uses, key=lambda group: group.position)):
+        first = min(uses, key=lambda group: group.position)
+        if self._leaves_its_leader(binding, first, uses[first]):
             return False
         if access.kind is Kind.GENERATOR or (outside is None and (is_free or len(uses) == 1)):
             if not all(_accepts(group, var, access, use) for group, use in uses.items()):
@@ -206,7 +209,6 @@ class _Fuser:
                 self._join(group, position, binding, use)
             return outside is None
         # What has several users can still be one more output of the first.
-        first = min(uses, key=lambda group: group.position)
         is_in_time = access.kind is not Kind.VIEW and (outside is None or outside > first.position)
         use = uses[first]
         # A mask that all layers share would keep the first one's attention from becoming a kernel.
@@ -223,11 +225,13 @@ class _Fuser:
             return True
         return False
 
-    def _leaves_its_leader(self, binding: Binding, group: Group) -> bool:
+    def _leaves_its_leader(self, binding: Binding, group: Group, use: _Use) -> bool:
         """Whether the step quantises a contraction that cannot become the root of `group`."""
         var, value = binding
         if not (isinstance(value, Call) and value.op is quantize and var in self._leaders):
             return False
+        if not use.is_at(_ALIGNED, _REARRANGED):
+            return True
         leader = self._leaders[var]
         return group.root is not None or self._awaited.setdefault(group, leader) is not leader
 

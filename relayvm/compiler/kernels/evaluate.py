@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeAlias
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.analysis.space import Space, reductions_in, stride_of, volume
@@ -28,6 +29,8 @@ from relayvm.kernel.scalar import (
 )
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
+
+Totals: TypeAlias = Mapping[str, Variable]  # By the operation that each combines its terms with.
 
 _PART = 128  # Steps of a long sum.
 _CYCLES = {
@@ -73,7 +76,10 @@ def vector_width(values: Sequence[Scalar], axis: Symbol, processor: Processor) -
         dtypes.itemsize(node.dtype) == 8 and axis in node.symbols
         for node in traversal.walk(*values)
     )
-    is_simple = not is_wide and contiguous_loads(values, axis)[1] == 0
+    usual = [
+        traversal.transform(x, lambda n: n.then if isinstance(n, Guard) else n) for x in values
+    ]
+    is_simple = not is_wide and contiguous_loads(usual, axis)[1] == 0
     width = processor.vector_bytes // 4 * (2 if is_simple else 1)
     extent = extent_of(axis)
     if isinstance(extent, int) and extent < width:
@@ -127,9 +133,13 @@ class Evaluator:
     def evaluate(self, values: Sequence[Scalar]) -> list[Scalar]:
         """The values with their reductions done, each just once."""
         values = list(values)
-        while (node := _next_to_run(values)) is not None:
-            result = self._guarded(node) if isinstance(node, Guard) else self.reduce(node)
-            values = [traversal.replace(value, {node: result}) for value in values]
+        while nodes := _next_to_run(values):
+            if isinstance(nodes[0], Guard):
+                done: dict[Scalar, Scalar] = {nodes[0]: self._guarded(nodes[0])}
+            else:
+                together = [x for x in nodes if isinstance(x, Reduce) and _shares_pass(x, nodes[0])]
+                done = dict(zip(together, self._reduce(together), strict=True))
+            values = [traversal.replace(value, done) for value in values]
         return values
 
     def _guarded(self, node: Guard) -> Scalar:
@@ -144,6 +154,16 @@ class Evaluator:
         self, node: Reduce, kept: Sequence[tuple[Load, Scalar]] = (), ahead: Sequence[Load] = ()
     ) -> Scalar:
         """Run a reduction, and store each of `kept`'s values at its place along the way."""
+        return self._reduce([node], kept, ahead)[0]
+
+    def _reduce(
+        self,
+        nodes: Sequence[Reduce],
+        kept: Sequence[tuple[Load, Scalar]] = (),
+        ahead: Sequence[Load] = (),
+    ) -> list[Scalar]:
+        """Several reductions must have the same terms, and none can be a sum."""
+        node = nodes[0]
         axes, lane = list(node.axes), None
         best = max(reversed(axes), key=lambda axis: contiguous_loads([node.body], axis)[0])
         if (
@@ -152,37 +172,43 @@ class Evaluator:
             and (width := vector_width([node.body], best, self.processor)) > 1
         ):
             axes, lane = [*(axis for axis in axes if axis is not best), best], Lane(width)
-        start = identity_of(node.operation, node.dtype)
-        total = self.nest.variable(start, lane=lane_of(node) if lane is None else lane)
+        totals = {
+            each.operation: self.nest.variable(
+                identity_of(each.operation, each.dtype),
+                lane=lane_of(node) if lane is None else lane,
+            )
+            for each in nodes
+        }
         places, values = (
             tuple(place for place, _ in kept),
             (*(value for _, value in kept), node.body),
         )
-        self._accumulate(
-            node.operation, total, Space(tuple(axes), places, values, ahead=tuple(ahead)), lane
-        )
-        return self.nest.let(
-            total if lane is None else Reduce(node.operation, (lane,), total, node.dtype)
-        )
+        self._accumulate(totals, Space(tuple(axes), places, values, ahead=tuple(ahead)), lane)
+        return [
+            self.nest.let(
+                total if lane is None else Reduce(each.operation, (lane,), total, each.dtype)
+            )
+            for each in nodes
+            for total in [totals[each.operation]]
+        ]
 
-    def _accumulate(self, operation: str, total: Variable, space: Space, lane: Lane | None) -> None:
+    def _accumulate(self, totals: Totals, space: Space, lane: Lane | None) -> None:
         """The last of the space's values is the term, and has no place."""
         if not space.axes:
             *kept, term = self.evaluate(space.values)
-            kept, updated = (
-                list(map(self.nest.let, kept)),
-                self.nest.let(combine(operation, total, term)),
-            )
-            self.nest.assign(total, updated)
+            kept = list(map(self.nest.let, kept))
+            updated = {x: self.nest.let(combine(name, x, term)) for name, x in totals.items()}
+            for total, value in updated.items():
+                self.nest.assign(total, value)
             self.store(replace(space, values=tuple(kept)))
             return
         axis, *inner = space.axes
         space = replace(space, axes=tuple(inner), values=self.hoist(space.values, space.axes))
         if lane is not None and not inner:
-            for part, start, length in self._parts(operation, total, axis, lane.width * _PART):
+            for part, start, length in self._parts(totals, axis, lane.width * _PART):
                 with self.in_vector():
                     for position in vector_steps(self.nest, lane, start, length):
-                        self._accumulate(operation, part, space.substitute({axis: position}), lane)
+                        self._accumulate(part, space.substitute({axis: position}), lane)
             return
         is_small = unrolling(volume([axis, *inner])) > 1 and sizes.prove(
             cost_of(*space.values) < 16
@@ -190,28 +216,29 @@ class Evaluator:
         copies = unrolling(extent_of(axis)) if is_small else 1
         within = sizes.ceil_divide(volume(inner), 1 if lane is None else lane.width)
         max_steps = sizes.maximum(_PART // sizes.maximum(within, 1), 1)
-        for part, start, length in self._parts(operation, total, axis, max_steps):
+        for part, start, length in self._parts(totals, axis, max_steps):
             with self.nest.loop(start + length, start=start, index=axis, unroll=copies):
-                self._accumulate(operation, part, space, lane)
+                self._accumulate(part, space, lane)
 
     def _parts(
-        self, operation: str, total: Variable, axis: Symbol, max_steps: Size
-    ) -> Iterator[tuple[Variable, Size, Size]]:
+        self, totals: Totals, axis: Symbol, max_steps: Size
+    ) -> Iterator[tuple[Totals, Size, Size]]:
         """Yields what to add to, for a start and a length along `axis`.
 
         A large total rounds most of each term away, so a long sum is a float64 sum of short ones.
         A GPU's threads share a sum out by themselves.
         """
         nest, extent = self.nest, extent_of(axis)
-        is_rounded = operation == "add" and total.dtype == "float32"
-        if not is_rounded or self.processor is None or sizes.prove(extent <= max_steps):
-            yield total, 0, extent
+        total = totals.get("add")
+        is_short = self.processor is None or sizes.prove(extent <= max_steps)
+        if total is None or total.dtype != "float32" or is_short:
+            yield totals, 0, extent
             return
         max_steps, parts = nest.define(max_steps), nest.variable(0, "float64", lane_of(total))
         part = nest.variable(0, total.dtype, lane_of(total))
         with nest.loop(sizes.ceil_divide(extent, max_steps)) as number:
             start = number * max_steps
-            yield part, start, nest.define(sizes.minimum(max_steps, extent - start))
+            yield {"add": part}, start, nest.define(sizes.minimum(max_steps, extent - start))
             with nest.if_(extent > max_steps):
                 nest.assign(parts, parts + part.astype("float64"))
                 nest.assign(part, 0)
@@ -228,13 +255,25 @@ def combine(operation: str, total: Scalar, term: Scalar) -> Scalar:
     return apply(operation, term, total) if is_extreme else apply(operation, total, term)
 
 
-def _next_to_run(values: Sequence[Scalar]) -> Reduce | Guard | None:
-    """The first reduction that can run now, or a guard that hides one."""
-    blocked: set[Symbol] = set()
-    for node in traversal.walk(*values, enter=lambda node: not isinstance(node, Guard)):
-        blocked.update(node.axes if isinstance(node, Reduce) else ())
-    for node in traversal.walk(*values, enter=lambda node: not isinstance(node, Guard)):
-        needs_loops = isinstance(node, Reduce) or (isinstance(node, Guard) and reductions_in(node))
-        if needs_loops and isinstance(node, Reduce | Guard) and node.symbols.isdisjoint(blocked):
-            return node
-    return None
+def _shares_pass(node: Reduce, first: Scalar) -> bool:
+    """Whether it is `first`, or both are extremes of the same terms, as when finding a range."""
+    if node is first or not isinstance(first, Reduce):
+        return node is first
+    extents = [list(map(extent_of, each.axes)) for each in (node, first)]
+    if {node.operation, first.operation} - {"minimum", "maximum"} or extents[0] != extents[1]:
+        return False
+    renamed = dict[Symbol, Size](zip(node.axes, first.axes, strict=True))
+    return traversal.substitute(node.body, renamed) is first.body
+
+
+def _next_to_run(values: Sequence[Scalar]) -> list[Reduce | Guard]:
+    """The reductions that can run now, and the guards that hide one."""
+    nodes = list(traversal.walk(*values, enter=lambda node: not isinstance(node, Guard)))
+    blocked = {axis for node in nodes if isinstance(node, Reduce) for axis in node.axes}
+    return [
+        node
+        for node in nodes
+        if isinstance(node, Reduce | Guard)
+        and node.symbols.isdisjoint(blocked)
+        and (isinstance(node, Reduce) or reductions_in(node))
+    ]

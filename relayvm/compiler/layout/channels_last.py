@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from relayvm import sizes
 from relayvm.compiler.analysis.access import access_of
 from relayvm.compiler.layout.channel_groups import follow_groups, groups_channels
 from relayvm.compiler.layout.products import ProductChooser
@@ -16,6 +17,7 @@ from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Call, Expr, Function
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import Pass, compiler_pass
+from relayvm.ir.traversal import post_order
 from relayvm.ir.types import TensorType
 from relayvm.ops import reduction
 from relayvm.ops.core import normalize_axes, normalize_axis
@@ -41,6 +43,7 @@ _POOLS = (*pooling.MAX_POOLS.values(), *pooling.AVG_POOLS.values())
 _POOLS += (pooling.global_max_pool2d, pooling.global_avg_pool2d)
 _POOLS += (*ADAPTIVE_MAX_POOLS.values(), *ADAPTIVE_AVG_POOLS.values())
 _REDUCTIONS = (reduction.sum_, reduction.mean, reduction.max_, reduction.min_)
+_MIN_FILTERS_PER_TAP = 4
 
 
 def choose_layouts(processor: Processor) -> Pass:
@@ -69,6 +72,8 @@ def _takes_slices(call: Call) -> bool:
 class _Layout(ProductChooser):
     def __init__(self, processor: Processor, function: Function) -> None:
         super().__init__(processor, function)
+        calls = (x.op for x in post_order(function) if isinstance(x, Call))
+        self._has_one_convolution = sum(op in CONVOLUTIONS.values() for op in calls) == 1
         self._images: dict[Expr, Expr] = {}  # A channel-first value's channel-last form.
         self._grouped: dict[Expr, Expr] = {}  # The same, for a view that puts channels in groups.
 
@@ -113,11 +118,22 @@ class _Layout(ProductChooser):
         return result
 
     def _convolution(self, call: Call) -> Expr:
-        if (result := self.convolution(call)) is None:
+        if self._stays_channel_first(call) or (result := self.convolution(call)) is None:
             return call
         last = f"N{spatial_letters(call.rank - 2)}C"
         wanted = call.attrs.out_layout or call.attrs.data_layout
         return self._restore(result, layout_order(last, wanted))
+
+    def _stays_channel_first(self, call: Call) -> bool:
+        """Whether it is a lone bank of short filters, whose result would be slow to transpose."""
+        attrs, weight = call.attrs, call.args[1]
+        is_first = (attrs.out_layout or attrs.data_layout).startswith("NC")
+        outputs = weight.shape[attrs.kernel_layout.index("O")]
+        is_short = sizes.prove(
+            _MIN_FILTERS_PER_TAP * sizes.product(weight.shape) <= outputs * outputs
+        )
+        is_dense = attrs.groups == 1 and call.dtype == "float32"
+        return self._has_one_convolution and is_first and is_dense and bool(is_short)
 
     def _restore(self, channel_last: Expr, order: Sequence[int]) -> Expr:
         """The value in the layout that the program asked for. Unused, it is dropped."""

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from relayvm import dtypes, sizes
+from relayvm.compiler.analysis.patterns import LARGEST_WINDOW
 from relayvm.compiler.layout.blocks import product_by_blocks
 from relayvm.compiler.layout.packing import (
     PLAIN,
@@ -86,7 +87,7 @@ class ProductChooser(Rewriter):
         if not isinstance(outputs, int) or outputs == 0:
             return None
         is_thin = outputs == 1 and sizes.prove(data.shape[-1] < _MIN_VECTOR_CHANNELS)
-        if outputs == attrs.groups and not is_thin:
+        if (outputs == attrs.groups and not is_thin) or _has_narrow_groups(call, weight):
             # With one filter to a group, as when depthwise, there is no panel to fill.
             layouts = {"data_layout": last, "kernel_layout": f"{letters}IO", "out_layout": ""}
             plain = Call(call.op, [data, weight], {**attrs, **layouts})
@@ -165,6 +166,20 @@ def _in_two_bytes(stored: Constant | Coded) -> Constant | Coded:
     values = _codes(stored)
     is_wide = values.dtype == "float32" and np.isfinite(values).all()
     return by_channel(_values(stored), values.ndim - 1) if is_wide else stored
+
+
+def _has_narrow_groups(convolution: Call, weight: Expr) -> bool:
+    """Whether its groups would leave panels nearly empty, and go better side by side in vectors."""
+    *window, inputs, outputs = weight.shape
+    units = outputs // convolution.attrs.groups
+    is_float = convolution.dtype == weight.dtype == "float32"
+    is_small = sizes.prove(sizes.product(window) * inputs <= LARGEST_WINDOW)
+    return (
+        bool(is_float and is_small)
+        and units in (2, 4)
+        and inputs in (1, units)
+        and outputs % 16 == 0
+    )
 
 
 def _is_pointwise(convolution: Call, weight: Expr) -> bool:

@@ -41,6 +41,7 @@ _MIN_WINOGRAD_CHANNELS = 32
 # Tiles of 4 make the filters four times as large. With fewer of those tiles in an image, reading
 # the filters would be the main cost, and tiles of 2 are faster.
 _MIN_LARGE_TILES = 16
+_MIN_PIXELS = 7  # With fewer, even the filters for tiles of 2 take too long to read.
 _MIN_TILES_OVER_INT16 = 100  # From here on the method is faster than a direct product in int16.
 # A side that only a run will know is guessed from the channels, as an image network trades them.
 _SIDE_TIMES_CHANNELS = 56 * 64
@@ -77,6 +78,8 @@ def winograd_convolution(
     is_plain = attrs.groups == 1 and (attrs.out_dtype or data.dtype) == "float32"
     is_dense = all(window.stride == window.dilation == 1 for window in windows)
     if not (is_plain and is_dense and min(inputs, outputs) >= _MIN_WINOGRAD_CHANNELS):
+        return None
+    if sizes.prove(data.shape[0] * sizes.product(size) < _MIN_PIXELS):
         return None
     tile = 4 if _large_tiles(weight, size) >= _MIN_LARGE_TILES else 2
     # Narrow weights stay so, and each task transforms its own. Small tiles would not repay that.

@@ -86,8 +86,8 @@ class Ranking:
             unsigned = keys[side, rank].astype("int64") - dtypes.limits(keys.dtype)[0]
             return nest.index((unsigned >> (8 * byte)) & 255)
 
-        with nest.loop(256) as digit:
-            nest.store(starts, digit, 0)
+        for digits in nest.vectors([256]):
+            nest.store(starts, digits, 0)
         with nest.loop(count) as rank:
             found = digit_at(rank)
             nest.store(starts, found, starts[found] + 1)

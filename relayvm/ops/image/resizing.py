@@ -26,6 +26,7 @@ from relayvm.ops.elementwise import abs_, ceil, floor, logical_and, maximum, min
 from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, on_axis, size_value
 from relayvm.ops.image.sampling import cubic_far, cubic_near, filter_reference
 from relayvm.ops.indexing import take
+from relayvm.ops.nn.matmul import swapped
 from relayvm.ops.nn.windows import PerAxis, per_axis, spatial_letters
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import broadcast_to, expand_dims
@@ -183,7 +184,11 @@ def _filtered(
         weights = where(logical_and(pixels >= 0, pixels < _real(axis.length)), weights, 0)
     if exclude_outside or antialias:
         weights = weights / sum_(weights, 1, keepdims=True)
-    return resample(data, starts.astype("int64"), weights.astype(data.dtype), axis.number)
+    taps = starts.astype("int64"), weights.astype(data.dtype)
+    if antialias and 0 < axis.number == data.rank - 1:
+        # Along the last axis each of the many taps would be a gather.
+        return swapped(resample(swapped(data), *taps, axis.number - 1))
+    return resample(data, *taps, axis.number)
 
 
 def _positions_reference(
@@ -315,7 +320,9 @@ def resize(
     ends = _reals(roi, 2 * count, "roi") if transform == "tf_crop_and_resize" else []
 
     result = data.astype("float32") if data.dtype in dtypes.HALVES and _RADII[method] else data
-    for index, number in enumerate(normalize_axes(axes, data.rank)):
+    # Antialiasing is for images that shrink, so the batch and the channels then wait for that.
+    numbered = enumerate(normalize_axes(axes, data.rank))
+    for index, number in sorted(numbered, key=lambda pair: antialias and pair[1] < data.rank - 2):
         scale = factors[index] if factors else None
         crop = (ends[index], ends[count + index]) if ends else None
         axis = _Axis(number, data.shape[number], size[index], scale, crop)

@@ -35,14 +35,17 @@ def fold_inside(position: Size, length: Size, mode: str) -> Size:
     return sizes.minimum(phase, period - phase - (mode == "symmetric"))
 
 
-def _fold_once(position: Size, length: Size, mode: str) -> Size:
-    """`fold_inside` with no division, for a position that is less than `length` outside."""
+def _fold_once(position: Size, length: Size, mode: str) -> tuple[Size, Size]:
+    """`fold_inside` for a position less than `length` before the start, and for one past the end.
+
+    Both are linear, so a vector of them is one load.
+    """
     if mode == "edge":
-        return fold_inside(position, length, mode)
+        return 0, length - 1
     if mode == "wrap":
-        return position + length * (sizes.less(position, 0) + sizes.less(position, length) - 1)
+        return position + length, position - length
     gap = int(mode == "symmetric")
-    return sizes.minimum(sizes.maximum(position, -position - gap), 2 * length - 2 + gap - position)
+    return -position - gap, 2 * length - 2 + gap - position
 
 
 def _pad_reference(
@@ -102,15 +105,15 @@ def pad(
             )
         if not at:
             return data[()]
-        folded, once = list(at), list(at)
+        folded = list(at)
         for axis in widened:
             folded[axis] = fold_inside(at[axis], data.shape[axis], pad_mode)
-            once[axis] = _fold_once(at[axis], data.shape[axis], pad_mode)
         # Only the last axis runs along vectors, so the others fold with no branch.
-        row = [*folded[:-1], at[-1]]
-        is_narrow = sizes.product(w < data.shape[axis] for axis in widened for w in pad_width[axis])
-        outside = guard(is_narrow, data[once], data[folded])
-        return guard(is_inside((at[-1],), data.shape[-1:]), data[row], outside)
+        row, last, length = folded[:-1], at[-1], data.shape[-1]
+        before, after = (data[(*row, each)] for each in _fold_once(last, length, pad_mode))
+        is_narrow = sizes.product(width < length for width in pad_width[-1])
+        outside = guard(is_narrow, guard(last < 0, before, after), data[folded])
+        return guard(is_inside((last,), (length,)), data[(*row, last)], outside)
 
     return compute(shape, element)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
@@ -12,16 +13,34 @@ from relayvm.kernel import traversal
 from relayvm.kernel.scalar import Guard, Lane, Literal, Scalar, SizeValue, extent_of, guard
 from relayvm.sizes import Compound, Size, Symbol
 
+# A test that is the same for all lanes is cheap, so only many of them pay for a second copy.
+_MAX_CHEAP_GUARDS = 24
+
 
 def interior(space: Space, lane: Lane) -> tuple[Size, Space] | None:
     """Whether every lane passes the tests of its position, and the space without those."""
     taps = {axis for total in reductions_in(*space.values) for axis in total.axes}
+    return _without_tests(space, lambda test: _for_all(test, lane, taps))
+
+
+def inner_window(space: Space) -> tuple[Size, Space] | None:
+    """The same for a large stencil, of the tests that do not change along the space's axes."""
+    if sum(isinstance(node, Guard) for node in traversal.walk(*space.values)) <= _MAX_CHEAP_GUARDS:
+        return None
+    return _without_tests(
+        space, lambda test: test if sizes.symbols(test).isdisjoint(space.axes) else None
+    )
+
+
+def _without_tests(
+    space: Space, for_all: Callable[[Size], Size | None]
+) -> tuple[Size, Space] | None:
     needed: dict[Size, None] = {}
 
     def untested(node: Scalar) -> Scalar:
         if not (isinstance(node, Guard) and isinstance(node.condition, SizeValue)):
             return node
-        tests = {test: _for_all(test, lane, taps) for test in _conjuncts(node.condition.size)}
+        tests = {test: for_all(test) for test in _conjuncts(node.condition.size)}
         dropped = [always for always in tests.values() if always is not None]
         if not dropped or (len(dropped) == 1 and not isinstance(node.otherwise, Literal)):
             return node  # As between the parts of a concatenation, neither side is the usual one.

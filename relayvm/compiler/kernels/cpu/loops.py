@@ -13,9 +13,15 @@ from functools import partial
 
 from relayvm import sizes
 from relayvm.compiler.analysis.space import Space, reductions_in, values_of, volume
-from relayvm.compiler.kernels.cpu.interiors import interior
+from relayvm.compiler.kernels.cpu.interiors import inner_window, interior
 from relayvm.compiler.kernels.cpu.rows import needed_next, reduce_rows
-from relayvm.compiler.kernels.cpu.stencils import NEIGHBOURS, is_stencil, side_by_side, written_out
+from relayvm.compiler.kernels.cpu.stencils import (
+    NEIGHBOURS,
+    is_stencil,
+    shares_vectors_among_groups,
+    side_by_side,
+    written_out,
+)
 from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.transposes import SIDE, TURNED_RUNS, turned_blocks, turned_loads
 from relayvm.compiler.kernels.evaluate import Evaluator, contiguous_loads, cost_of, vector_width
@@ -39,14 +45,15 @@ class LoopSchedule:
     def __init__(self, nest: NestBuilder, space: Space, processor: Processor) -> None:
         self._evaluator = Evaluator(nest, processor)
         space, self._chosen = space.with_choices_apart()  # Those axes are unrolled, innermost.
-        space = space.without_divisions()
+        has_groups = shares_vectors_among_groups(space)
+        space = space if has_groups else space.without_divisions()
         reductions = reductions_in(*space.values)
         outer = [a for a in space.axes if not reductions or any(a in r.symbols for r in reductions)]
         is_last_outer = bool(outer) and outer[-1] is space.axes[-1]
         space, (outer, inner) = space.merged([outer, [a for a in space.axes if a not in outer]])
 
         self._vector_axis = self._row_axis = self._stencil_axis = None
-        if is_last_outer and _reads_best_along(space, outer[-1]):
+        if is_last_outer and (has_groups or _reads_best_along(space, outer[-1])):
             self._vector_axis = outer[-1]
         elif inner and not is_last_outer:
             self._vector_axis, self._row_axis = inner[-1], inner[0] if len(inner) == 1 else None
@@ -119,12 +126,23 @@ class LoopSchedule:
             return
         if axis is self._stencil_axis:
             with nest.loop(length // NEIGHBOURS) as step:
-                self._loops(side_by_side(space, axis, start + step * NEIGHBOURS))
+                self._neighbours(space, axis, start, step)
             start, length = start + length - length % NEIGHBOURS, length % NEIGHBOURS
         is_small = length == 1 or (not inner and sizes.prove(cost_of(*space.values) < 16))
         copies = unrolling(length) if is_small else 1
         with nest.loop(start + length, start=start, index=axis, unroll=copies):
             self._loops(space)
+
+    def _neighbours(self, space: Space, axis: Symbol, start: Size, step: Size) -> None:
+        nest, block = self._evaluator.nest, side_by_side(space, axis, start + step * NEIGHBOURS)
+        if (found := inner_window(block)) is None:
+            self._loops(block)
+            return
+        with nest.if_(found[0]):
+            self._loops(found[1])
+        # With an index of its own, the edge's masks cannot rise out of its branch.
+        with nest.else_(), nest.loop(step + 1, start=step) as same:
+            self._loops(side_by_side(space, axis, start + same * NEIGHBOURS))
 
     def _vector(self, space: Space, lane: Lane) -> None:
         nest = self._evaluator.nest

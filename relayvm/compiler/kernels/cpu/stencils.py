@@ -6,25 +6,34 @@ import itertools
 from functools import partial, reduce
 
 from relayvm import sizes
+from relayvm.compiler.analysis.patterns import LARGEST_WINDOW
 from relayvm.compiler.analysis.space import Space, direct_loads, reductions_in, values_of, volume
 from relayvm.compiler.kernels.evaluate import combine
 from relayvm.kernel import traversal
-from relayvm.kernel.scalar import Load, Reduce, Scalar, extent_of, identity_of
+from relayvm.kernel.scalar import Apply, Load, Reduce, Scalar, apply, extent_of, identity_of
 from relayvm.sizes import Size, Symbol
 
 NEIGHBOURS = 4
-_LARGEST_WINDOW = 49
+_MAX_CHAIN = 25  # A longer sum goes in two halves, so that its terms wait less for each other.
 
 
 def is_stencil(space: Space, axis: Symbol) -> bool:
     """Whether the space has one small window, which slides along `axis`."""
     match reductions_in(*space.values):
         case [window] if (
-            isinstance(size := volume(window.axes), int) and 0 < size <= _LARGEST_WINDOW
+            isinstance(size := volume(window.axes), int) and 0 < size <= LARGEST_WINDOW
         ):
             is_short = sizes.prove(extent_of(axis) < NEIGHBOURS)
             return axis in window.symbols and not is_short
     return False
+
+
+def shares_vectors_among_groups(space: Space) -> bool:
+    """Whether a stencil's last axis has groups so short that one vector should hold several."""
+    if len(space.axes) < 2 or extent_of(last := space.axes[-1]) % 16 != 0:
+        return False
+    divisions = set(space.divided_axes())
+    return divisions in ({(last, 2)}, {(last, 4)}) and is_stencil(space, space.axes[-2])
 
 
 def written_out(value: Scalar) -> Scalar:
@@ -37,8 +46,19 @@ def written_out(value: Scalar) -> Scalar:
         terms = [
             traversal.substitute(node.body, dict(zip(node.axes, k, strict=True))) for k in indices
         ]
-        return reduce(
-            partial(combine, node.operation), terms, identity_of(node.operation, node.dtype)
+        join, start = partial(combine, node.operation), identity_of(node.operation, node.dtype)
+        if not (
+            isinstance(node.body, Apply) and node.body.operation == "multiply"
+        ):  # Then neighbours share the totals of their windows' rows.
+            width = len(values_of(node.axes[-1]))
+            return reduce(
+                join, (reduce(join, terms[n : n + width]) for n in range(0, len(terms), width))
+            )
+        if len(terms) <= _MAX_CHAIN:
+            return reduce(join, terms, start)
+        half = len(terms) // 2
+        return apply(
+            node.operation, *(reduce(join, x, start) for x in (terms[:half], terms[half:]))
         )
 
     return traversal.transform(value, spell)

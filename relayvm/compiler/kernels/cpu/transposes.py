@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TypeGuard
 
-from relayvm import dtypes, sizes
+from relayvm import sizes
 from relayvm.compiler.analysis.space import Space, direct_loads, stride_of
 from relayvm.compiler.kernels.evaluate import cost_of
 from relayvm.kernel import idioms, traversal
@@ -34,7 +34,7 @@ def turned_loads(space: Space, rows: Symbol | None = None) -> list[Scalar]:
         for node, load in loads.items()
         if isinstance(load, Load)
         and direct_loads(load)
-        and dtypes.itemsize(load.dtype) == 4
+        and load.dtype != "bool"
         and stride_of(load.offset, rows) == 1
         and stride_of(load.offset, space.axes[-1]) not in (None, 0, 1)
     ]

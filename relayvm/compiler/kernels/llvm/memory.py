@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import TypeGuard
 
 from relayvm import sizes
+from relayvm.compiler.kernels.llvm.arithmetic import memory_type
 from relayvm.compiler.kernels.llvm.indices import IndexRenderer
 from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer, sequence, type_of
-from relayvm.kernel.scalar import Lane, lane_of
+from relayvm.kernel.scalar import Buffer, Lane, lane_of
+from relayvm.kernel.traversal import lookups
 from relayvm.sizes import Size
 
 
@@ -16,12 +18,13 @@ def is_short_stride(stride: Size) -> TypeGuard[int]:
 
 
 class Memory:
-    """One buffer, whose elements have the LLVM type `element`."""
+    """One buffer, which lies at `base`."""
 
     def __init__(
-        self, f: FunctionWriter, indices: IndexRenderer, base: Value, element: str
+        self, f: FunctionWriter, indices: IndexRenderer, base: Value, buffer: Buffer
     ) -> None:
-        self._f, self._indices, self._base, self._element = f, indices, base, element
+        self._f, self._indices, self._base = f, indices, base
+        self._element, self._size = memory_type(buffer.dtype), buffer.size
 
     def address(self, offset: Size) -> Value:
         offset = self._indices.from_first_copy(offset)
@@ -40,10 +43,14 @@ class Memory:
             return self._load_at(self.address(offset), 1)
         line = sizes.split_linear(offset, lane)
         if line is None:
-            return self._gather(offset, lane)
+            return self._load_shuffled(offset, lane) or self._gather(offset, lane)
         stride, start = line
         if stride == 1:
             return self._load_run(start, lane)
+        if stride == -1:
+            f, backward = self._f, range(lane.width - 1, -1, -1)
+            mask = f.mask and f.shuffle(f.mask, backward)
+            return f.shuffle(self._load_run(start - backward[0], lane, mask), backward)
         if sizes.bounds(stride) == (0, 1):
             return self._load_broadcast(stride, start, lane)
         if is_short_stride(stride):
@@ -84,6 +91,19 @@ class Memory:
             runs.append(self._load_run(start + first, lane, mask))
         whole = f.concatenate([*runs, *runs[: stride % 2]])
         return f.shuffle(whole, [x // width * width + x - firsts[x // width] for x in wanted])
+
+    def _load_shuffled(self, offset: Size, lane: Lane) -> Value | None:
+        """If all lanes read from one aligned block of the buffer, that block and a shuffle."""
+        if self._f.mask is not None or lookups(offset):
+            return None
+        places = [sizes.substitute(offset, {lane: n}) for n in range(lane.width)]
+        for length in (2**n for n in range(1, lane.width.bit_length())):
+            start = places[0] - sizes.terms(places[0]).get((), 0) % length
+            steps = [place - start for place in places]
+            within = [step for step in steps if isinstance(step, int) and 0 <= step < length]
+            if within == steps and start % length == 0 and self._size % length == 0:
+                return self._f.shuffle(self._load_at(self.address(start), length), within)
+        return None
 
     def _parts(self, lane: Lane) -> list[range]:
         """The lanes of each masked access.

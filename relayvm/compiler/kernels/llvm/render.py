@@ -116,7 +116,7 @@ class _Renderer:
     def _memory(self, buffer: Buffer) -> Memory:
         if buffer not in self._memories:
             base = self._base(buffer)
-            self._memories[buffer] = Memory(self._f, self._indices, base, memory_type(buffer.dtype))
+            self._memories[buffer] = Memory(self._f, self._indices, base, buffer)
         return self._memories[buffer]
 
     def _base(self, buffer: Buffer) -> Value:

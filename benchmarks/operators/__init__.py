@@ -1,0 +1,1 @@
+"""Small models of every family of operators, timed beside ONNX Runtime."""
