@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from relayvm._floats import default_floats
+from relayvm.compiler.analysis.canonical import CanonicalGroup
 from relayvm.compiler.emit.functions import emit_function
 from relayvm.compiler.emit.signatures import describe_constructors, describe_entry
 from relayvm.compiler.emit.tables import Tables
-from relayvm.compiler.kernels.lowering import compile_table, lower
-from relayvm.compiler.kernels.native_loops import lower_loop
+from relayvm.compiler.kernels.lowering import Kernel, LoweredGroup, compile_table, lower
+from relayvm.compiler.kernels.native_loops import NativeLoop, lower_loop
 from relayvm.compiler.passes.precision import AS_GIVEN, Formats
 from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.plan import make_plan
@@ -82,14 +83,19 @@ def _compile_for(
 
     report("Scheduling kernels")
     plan = make_plan(module, target, opt_level)
-    wanted = dict.fromkeys((launch.instance.group, launch.device) for launch in plan.launches())
-    groups = {(group, device): lower(group, device, target) for group, device in wanted}
-    native = [each for each in plan.functions if each.loop and each.loop.is_native]
-    loops = {each.name: lower_loop(each, groups, processor) for each in native}
+    groups: dict[tuple[CanonicalGroup, int], LoweredGroup] = {}
+    loops: dict[str, NativeLoop] = {}
 
-    report("Generating machine code")
-    launched = (kernel for group in groups.values() for kernel in group.kernels)
-    kernels = compile_table([*launched, *(loop.kernel for loop in loops.values())], target)
+    def lowered() -> Iterator[Kernel]:
+        for key in dict.fromkeys((each.instance.group, each.device) for each in plan.launches()):
+            groups[key] = lower(*key, target)
+            yield from groups[key].kernels
+        for function in (each for each in plan.functions if each.loop and each.loop.is_native):
+            loops[function.name] = lower_loop(function, groups, processor)
+            yield loops[function.name].kernel
+        report("Generating machine code")
+
+    kernels = compile_table(lowered(), target)
     tables = Tables(module, groups, loops, kernels.numbers, constants)
     functions = tuple(emit_function(function, tables) for function in plan.functions)
     entries = tuple(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -104,15 +104,18 @@ class KernelTable:
 
 def compile_table(kernels: Iterable[Kernel], target: Target) -> KernelTable:
     distinct: dict[Hashable, Kernel] = {}
-    for kernel in kernels:
-        distinct.setdefault(kernel.identity, kernel)
-    on_host, on_gpu = ([k for k in distinct.values() if k.device == each] for each in (HOST, GPU))
-    machine_code, offsets = compile_kernels([kernel.code for kernel in on_host], target)
-    places = {HOST: iter(offsets), GPU: itertools.count()}
+
+    def new_on_host() -> Iterator[RenderedKernel]:
+        for kernel in kernels:
+            if distinct.setdefault(kernel.identity, kernel) is kernel and kernel.device == HOST:
+                yield kernel.code
+
+    machine_code, offsets = compile_kernels(new_on_host(), target)
+    on_gpu, gpu_numbers = [k for k in distinct.values() if k.device == GPU], itertools.count()
     entries = tuple(
         program.Kernel(
             each.name,
-            next(places[each.device]),
+            offsets[each.code.symbol] if each.device == HOST else next(gpu_numbers),
             len(each.code.arguments),
             tuple(result.dtype for result in each.code.results),
             each.device,

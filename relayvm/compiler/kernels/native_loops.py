@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from relayvm import dtypes, sizes
 from relayvm.compiler.kernels.llvm.render import render
 from relayvm.compiler.kernels.lowering import Kernel, LoweredGroups
+from relayvm.compiler.kernels.rendered import RenderedKernel
 from relayvm.compiler.plan import data as plan
 from relayvm.ir.expr import Constant, Expr, Tuple, TupleGetItem, Var
 from relayvm.ir.relations import binds
@@ -84,6 +85,7 @@ class _LoopBuilder:
         self._counters: dict[Symbol, Size] = {}
         self._carried: dict[Var, Variable | Buffer] = {}
         self._rows: dict[Var, Buffer] = {}
+        self._callees: list[RenderedKernel] = []
         assert function.loop
         self._varying = function.loop.varying
         self._is_going = self._nest.variable(True, "bool")
@@ -115,7 +117,8 @@ class _LoopBuilder:
                 typed[result] = replace(result, dtype=param.dtype)
                 updated[typed[result]] = param
         code = render(whole := nest.finish(), processor)
-        code = replace(code, results=tuple(typed.get(each, each) for each in code.results))
+        results = tuple(typed.get(each, each) for each in code.results)
+        code = replace(code, results=results, callees=tuple(self._callees))
         kernel = Kernel("loop", HOST, whole, code, "")
         return NativeLoop(kernel, iterations, budget, self._given, updated, stacks)
 
@@ -241,7 +244,7 @@ class _LoopBuilder:
         if lowered.outputs and (first := lowered.outputs[0]).base is not None:
             self._copy(places[first.buffer], places[first.base])
         for kernel in lowered.kernels:
-            code = kernel.code
+            self._callees.append(code := kernel.code)
             words = [
                 places[each] if isinstance(each, Buffer) else self._size(size(each))
                 for each in code.arguments

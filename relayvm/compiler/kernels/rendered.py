@@ -18,6 +18,7 @@ class RenderedKernel:
     results: tuple[Buffer, ...]  # The outputs of rank 0, which come back in registers.
     scratch_bytes: Size
     faults: tuple[tuple[int | None, str], ...]  # The origin and message of each status from 1.
+    callees: tuple[RenderedKernel, ...] = ()
 
     @cached_property
     def symbol(self) -> str:

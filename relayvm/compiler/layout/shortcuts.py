@@ -8,6 +8,8 @@ row is paired only if its magnitudes, times those shares, add up to its norm.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from relayvm.ir.expr import Constant, Expr
@@ -31,6 +33,7 @@ _MARGIN_BY_PILE = 0.4  # A column whose own products pile up has a larger error 
 # Plain sums of small integers and weights with few bits are exact. One column must have fewer to
 # count, since one in half precision can have 16 by chance.
 _EXACT_BITS, _EXACT_COLUMN_BITS = 16, 8
+_BLOCK_ELEMENTS = 1 << 17
 
 
 def in_pairs(values: Array, width: int, decoder: Expr | None = None) -> Expr | None:
@@ -48,19 +51,36 @@ def in_pairs(values: Array, width: int, decoder: Expr | None = None) -> Expr | N
         scales = np.exp2(np.rint(np.log2(norms))).astype("float32")
     if decoder and (scales[norms > 0] < np.finfo("float32").tiny).any():
         return None
-    scaled = matrix / _nonzero(scales)
-    count, is_live = shortcuts.float_pairs(len(matrix)), np.s_[:] if norms.all() else norms > 0
-    added = np.multiply(scaled[:count], scaled[count : 2 * count], dtype=float)
-    piles = np.cumsum(added[::2] - added[1::2], 0)
-    shares = _shares(scaled[:, is_live], abs(piles).max(0)[is_live])
-    if shares is None or not np.array_equal(scaled * scales, matrix):
+    count = shortcuts.float_pairs(len(matrix))
+    piles, peaks = np.empty((2, len(norms)))
+    for block in _blocks(matrix):
+        scaled = matrix[:, block] / _nonzero(scales[block])
+        if not np.array_equal(scaled * scales[block], matrix[:, block]):
+            return None
+        added = np.multiply(scaled[:count], scaled[count : 2 * count], dtype=float)
+        running = np.cumsum(added[::2] - added[1::2], 0)
+        piles[block], peaks[block] = running[-1], abs(running).max(0)
+    if (shares := _shares(matrix, norms, peaks * np.square(scales, dtype=float))) is None:
         return None
     return paired_panels(
-        _in_panels(decoder or Constant(scaled.reshape(values.shape)), width),
-        *(_in_panels(Constant(x.astype("float32")), width) for x in (scales, piles[-1])),
+        _in_panels(decoder, width) if decoder else _scaled_panels(values, scales, width),
+        *(_in_panels(Constant(x.astype("float32")), width) for x in (scales, piles)),
         Constant(shares.reshape(values.shape[:-1])),
         is_scaled=decoder is None,
     )
+
+
+def _blocks(matrix: Array) -> Iterator[slice]:
+    """A few columns at a time, so that what is made from them is small, and stays in the cache."""
+    step = max(_BLOCK_ELEMENTS // len(matrix), 64)
+    return (slice(start, start + step) for start in range(0, matrix.shape[1], step))
+
+
+def _scaled_panels(values: Array, scales: Array, width: int) -> Constant:
+    panels = pack_panels.reference(values[None], width)
+    divisors = _nonzero(pack_panels.reference(scales[None], width))
+    panels /= divisors.reshape(1, -1, *[1] * (values.ndim - 1), width)
+    return Constant(panels)
 
 
 def _has_few_digits(matrix: Array, norms: Array) -> bool:
@@ -76,17 +96,20 @@ def _fit_in(matrix: Array, bits: int) -> Array:
     return np.asarray((steps == np.rint(steps)).all(0))
 
 
-def _shares(scaled: Array, piles: Array) -> Array | None:
+def _shares(matrix: Array, norms: Array, piles: Array) -> Array | None:
     """`piles` has the most that each column's own products come to during a sum."""
-    magnitudes, norms = abs(scaled), _norms(scaled)
-    magnitudes /= norms.astype("float32")
-    piles = piles / norms**2
-    if piles.max() * len(scaled) ** 0.5 > shortcuts.MAX_PILE:
+    is_live = norms > 0
+    piles = piles[is_live] / norms[is_live] ** 2
+    if piles.max() * len(matrix) ** 0.5 > shortcuts.MAX_PILE:
         return None
-    means = magnitudes.mean(1)
+
+    def magnitudes() -> Iterator[Array]:
+        return (abs(matrix[:, block]) / _nonzero(norms[block]) for block in _blocks(matrix))
+
+    means = sum((each.sum(1) for each in magnitudes()), np.float32(0)) / len(piles)
     usual = np.minimum(means, np.median(means))
-    shortfall = np.maximum(usual[:, None] - magnitudes / _LIGHT, 0, out=magnitudes)
-    needed = _norms(shortfall) + np.maximum(_MARGIN, _MARGIN_BY_PILE * piles)
+    shortfalls = [_norms(np.maximum(usual[:, None] - each / _LIGHT, 0)) for each in magnitudes()]
+    needed = np.concatenate(shortfalls)[is_live] + np.maximum(_MARGIN, _MARGIN_BY_PILE * piles)
     least = max(needed.max(), _MIN_ELEMENTS**0.5 * usual.max(), _MIN_MASS)
     is_in_reach = least <= _MAX_MASS * np.linalg.norm(usual) / 0.8
     return np.asarray(usual / least, "float32") if is_in_reach else None

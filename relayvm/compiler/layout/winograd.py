@@ -13,6 +13,7 @@ from relayvm.compiler.layout.packing import in_panels
 from relayvm.compiler.passes.weights import Coded
 from relayvm.ir.attrs import Attrs
 from relayvm.ir.expr import Constant, Expr, TupleGetItem
+from relayvm.ir.folding import fold
 from relayvm.ops.cumulative import cumsum
 from relayvm.ops.elementwise import where
 from relayvm.ops.helpers import cast_to
@@ -104,7 +105,9 @@ def winograd_convolution(
     if is_narrow:
         panels = winograd_filters(panels, tap_shares(tile).astype("float32"))
     else:
+        # Folded at once, so that the filters of all layers are never held in both orders.
         panels = in_panels(Constant(transform_filters(filters, tap_shares(tile))), processor)
+        panels = fold(panels) or panels
     products = packed_matmul(
         winograd_input(data, tile, before, counts, POINTS[tile]), panels, outputs
     )

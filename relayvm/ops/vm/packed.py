@@ -39,9 +39,13 @@ def _pad_last(array: Array, length: int) -> Array:
 
 
 def _pack_reference(weight: Array, width: int) -> Array:
-    panels = -(-weight.shape[-1] // width)
-    cut = _pad_last(weight, panels * width).reshape(*weight.shape[:-1], panels, width)
-    return np.ascontiguousarray(np.moveaxis(cut, -2, 1))
+    """Weights are large, so this makes no copy but the result."""
+    (groups, *inputs, units), whole = weight.shape, weight.shape[-1] // width
+    panels = np.zeros((groups, -(-units // width), *inputs, width), weight.dtype)
+    cut = weight[..., : whole * width].reshape(groups, *inputs, whole, width)
+    panels[:, :whole] = np.moveaxis(cut, -2, 1)
+    panels[:, whole:, ..., : units % width] = weight[:, None, ..., whole * width :]
+    return panels
 
 
 @op(

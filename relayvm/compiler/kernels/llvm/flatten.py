@@ -1,4 +1,4 @@
-"""Links one ELF object into a flat block of code, so that loading needs only `mmap`."""
+"""Links ELF objects into a flat block of code, so that loading needs only `mmap`."""
 
 from __future__ import annotations
 
@@ -30,14 +30,13 @@ class _Section(NamedTuple):
         return data[self.offset : self.offset + self.size]
 
 
-def flatten_object(data: bytes) -> tuple[bytes, dict[str, int]]:
-    """The code and constants of an object file, and the offset of each symbol in them."""
+def append_object(code: bytearray, data: bytes) -> dict[str, int]:
+    """Adds an object file's code and constants to `code`. Returns the offset of each symbol."""
     (table,), (count,) = struct.unpack_from("<Q", data, 40), struct.unpack_from("<H", data, 60)
     sections = [
         _Section(*struct.unpack_from("<IIQQQQIIQQ", data, table + 64 * i)) for i in range(count)
     ]
 
-    code = bytearray()
     starts: dict[int, int] = {}
     for number, section in enumerate(sections):
         if section.flags & _ALLOCATED:
@@ -62,7 +61,7 @@ def flatten_object(data: bytes) -> tuple[bytes, dict[str, int]]:
                 name, address = symbols[symbol]
                 assert address is not None, f"a kernel calls {name}, which is outside the image"
                 _relocate(code, kind, starts[section.info] + offset, address + addend)
-    return bytes(code), {name: address for name, address in symbols if address is not None}
+    return {name: address for name, address in symbols if address is not None}
 
 
 def _relocate(code: bytearray, kind: int, place: int, target: int) -> None:

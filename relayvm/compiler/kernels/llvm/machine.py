@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 
-from relayvm.compiler.kernels.llvm.flatten import flatten_object
+from relayvm.compiler.kernels.llvm.flatten import append_object
 from relayvm.compiler.kernels.rendered import RenderedKernel
 from relayvm.compiler.target import Target
 
@@ -20,10 +21,12 @@ _HARMFUL_PASSES = (
     # It aborts the process when it meets half of a wide masked load or store.
     ("-x86-disable-avoid-SFB", True),
 )
+_BATCH_TEXT = 200_000  # So much IR takes LLVM about a tenth of a second.
 _options_lock = threading.Lock()
 
 
 def module_text(kernels: Sequence[RenderedKernel], target: Target) -> str:
+    kernels = [each for kernel in kernels for each in (*kernel.callees, kernel)]
     bodies = {kernel.symbol: kernel.body for kernel in kernels}
     parameters = "ptr %words, ptr %worker, i64 %first, i64 %end"
     bits = 8 * target.processor.vector_bytes
@@ -37,19 +40,44 @@ def module_text(kernels: Sequence[RenderedKernel], target: Target) -> str:
     )
 
 
-def compile_kernels(kernels: Sequence[RenderedKernel], target: Target) -> tuple[bytes, list[int]]:
-    """Machine code that runs at any page-aligned address, and each kernel's offset in it."""
-    machine = _target_machine(target)
-    with _without_harmful_passes():
-        code, offsets = flatten_object(machine.emit_object(_optimized(kernels, target, machine)))
-    return code, [offsets[kernel.symbol] for kernel in kernels]
+def compile_kernels(
+    kernels: Iterable[RenderedKernel], target: Target
+) -> tuple[bytes, dict[str, int]]:
+    """Machine code that runs at any page-aligned address, and the offset of each symbol in it.
+
+    LLVM works on a thread of its own, while `kernels` makes the next ones.
+    """
+    machine, pool = _target_machine(target), ThreadPoolExecutor(1)
+
+    def compile_batch(text: str) -> bytes:
+        with _without_harmful_passes():
+            return bytes(machine.emit_object(_optimized(text, machine)))
+
+    try:
+        objects = [pool.submit(compile_batch, module_text(x, target)) for x in _batches(kernels)]
+        code, offsets = bytearray(), {}
+        for each in objects:
+            offsets |= append_object(code, each.result())
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return bytes(code), offsets
+
+
+def _batches(kernels: Iterable[RenderedKernel]) -> Iterator[list[RenderedKernel]]:
+    batch, length = [], 0
+    for kernel in kernels:
+        batch.append(kernel)
+        if (length := length + len(kernel.body)) > _BATCH_TEXT:
+            yield batch
+            batch, length = [], 0
+    yield batch
 
 
 def assembly_text(kernels: Sequence[RenderedKernel], target: Target) -> str:
     """What `compile_kernels` would assemble."""
     machine = _target_machine(target)
     with _without_harmful_passes():
-        return str(machine.emit_assembly(_optimized(kernels, target, machine)))
+        return str(machine.emit_assembly(_optimized(module_text(kernels, target), machine)))
 
 
 @contextmanager
@@ -77,11 +105,9 @@ def _target_machine(target: Target) -> llvm.TargetMachine:
     return found.create_target_machine(level, features, opt=2, reloc="pic", codemodel="small")
 
 
-def _optimized(
-    kernels: Sequence[RenderedKernel], target: Target, machine: llvm.TargetMachine
-) -> llvm.ModuleRef:
+def _optimized(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     """Kernels arrive vectorised, unrolled and hoisted, so they need few passes."""
-    module = llvm.parse_assembly(module_text(kernels, target))
+    module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     passes = llvm.create_new_module_pass_manager()

@@ -80,7 +80,10 @@ class FunctionWriter:
         return self.scopes[-1].mask
 
     def recall(self, key: object) -> Value | None:
-        return next((s.known[key] for s in reversed(self.scopes) if key in s.known), None)
+        for scope in reversed(self.scopes):
+            if value := scope.known.get(key):
+                return value
+        return None
 
     def remember(self, key: object, value: Value) -> Value:
         self.scopes[value.depth].known[key] = value
