@@ -43,7 +43,7 @@ bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 	$(BIN)/python -m benchmarks.corpus --narrow
 	$(BIN)/python -m benchmarks.compare --narrow
-	for each in tensorflow_race torch_race concurrency serving; do \
+	for each in operators scaling tensorflow_race torch_race concurrency serving; do \
 		$(BIN)/python -m benchmarks.$$each || exit; done
 
 # This one uses the Python that is there, since a machine with a GPU may have no network.

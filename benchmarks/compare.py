@@ -49,7 +49,7 @@ def compare(
                         figures.compile_seconds = compiler.ask(
                             Engine.compile, source, path, precision
                         )
-                    figures.size_ratio = path.stat().st_size / _model_bytes(folder)
+                    figures.size_ratio = path.stat().st_size / corpus.bytes_of(name)
                 worker = workers[engine] = stack.enter_context(Worker())
                 as_it_comes = peer_defaults and engine == "openvino"
                 figures.load_seconds = worker.ask(Engine.load, engine, path, threads, as_it_comes)
@@ -63,11 +63,6 @@ def compare(
                 if not figures.failure:
                     _take_turn(workers[engine], figures, folder, case)
     return row
-
-
-def _model_bytes(folder: Path) -> int:
-    """With the weights that some exporters put in a second file."""
-    return sum(file.stat().st_size for file in folder.glob("model.onnx*"))
 
 
 def _take_turn(worker: Worker, figures: Figures, folder: Path, case: int) -> None:

@@ -41,9 +41,12 @@ class Engine:
                 worst = max(worst, case.check(self._call(case.inputs), tolerance))
             except cases.WrongAnswerError as error:
                 raise cases.WrongAnswerError(f"in case {number}, {error}") from None
+        return worst, self.peak_bytes()
+
+    def peak_bytes(self) -> int:
         # The figure from getrusage would include the parent's.
         [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-        return worst, int(kibibytes) * 1024
+        return int(kibibytes) * 1024
 
     def measure(self, folder: Path, number: int, seconds: float) -> float:
         """The median time of a warm call."""

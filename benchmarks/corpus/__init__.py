@@ -72,6 +72,11 @@ def folder_of(name: str) -> Path:
     return root / "narrow" / name if name in NARROW else root / name
 
 
+def bytes_of(name: str) -> int:
+    """With the weights that some exporters put in a second file."""
+    return sum(file.stat().st_size for file in folder_of(name).glob("model.onnx*"))
+
+
 def tolerance_of(name: str) -> float:
     return load_tolerance(folder_of(name)) if name in NARROW else ALL_MODELS[name].tolerance
 

@@ -21,6 +21,7 @@ from relayvm.compiler.passes.lambdas import lift_lambdas
 from relayvm.compiler.passes.normalize import expand_composites, to_a_normal_form
 from relayvm.compiler.passes.precision import AS_GIVEN, Formats, reduce_precision
 from relayvm.compiler.passes.promises import check_promises
+from relayvm.compiler.passes.selections import select_before_reducing
 from relayvm.compiler.passes.simplify import simplify
 from relayvm.compiler.passes.tables import tabulate
 from relayvm.compiler.target import Target
@@ -43,6 +44,8 @@ def pipeline(
         expand_composites,
         run_in_integers,
         *tidy,
+        select_before_reducing,
+        eliminate_dead_code,  # Or a reduction that has moved into a branch would be merged back.
         tabulate,
         fold_scales,
         update_in_place(is_for_gpu=bool(target.gpu)),

@@ -57,14 +57,17 @@ def _few_least(nest: NestBuilder, row: _Row, count: Size) -> Iterator[tuple[Size
     assert isinstance(count, int)
     keys = [nest.variable(sort_key(as_scalar(0, row.dtype))) for _ in range(count)]
     positions, seen = [nest.variable(0) for _ in keys], nest.variable(0)
+    early = 4 * count
     with nest.while_(seen < row.length):
-        row.skip_losers(nest, seen, keys[-1], seen >= count)
+        row.skip_losers(nest, seen, keys[-1], seen >= early)
         key = nest.let(row.key_at(nest.index(seen)))
-        beats = [nest.let((key < other) | (seen <= rank)) for rank, other in enumerate(keys)]
-        for held, new in ((keys, key), (positions, seen)):
-            for rank in reversed(range(count)):
-                moved = select(beats[rank - 1], held[rank - 1], new) if rank else new
-                nest.assign(held[rank], select(beats[rank], moved, held[rank]))
+        # Early keys win too often for a branch on that to be predicted.
+        with nest.if_((key < keys[-1]) | (seen < early)):
+            beats = [nest.let((key < other) | (seen <= rank)) for rank, other in enumerate(keys)]
+            for held, new in ((keys, key), (positions, seen)):
+                for rank in reversed(range(count)):
+                    moved = select(beats[rank - 1], held[rank - 1], new) if rank else new
+                    nest.assign(held[rank], select(beats[rank], moved, held[rank]))
         nest.assign(seen, seen + 1)
     yield from enumerate(map(nest.index, positions))
 

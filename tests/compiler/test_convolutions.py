@@ -112,3 +112,16 @@ def test_zeros_stay_if_they_can_win_a_max_pool():
 
     assert "nn.pad" in operators_after(simplify, pooled(X, 1))
     assert "nn.pad" in operators_after(simplify, pooled(call("nn.relu", X), 2))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups", "side"),
+    [(32, 32, 8, 3), (16, 16, 8, 3), (8, 16, 8, 3), (16, 16, 16, 7), (1, 40, 1, 3)],
+)
+def test_narrow_groups_large_windows_and_lone_filter_banks(inputs, outputs, groups, side):
+    x, filters = tensor("x", 2, inputs, "h", "w"), weight(outputs, inputs // groups, side, side)
+    result = call("nn.conv2d", x, filters, groups=groups, padding=side // 2)
+    witnesses = Witnesses(module_of([x], result), levels=[3])
+    assert "packed" not in witnesses.optimised.bytecode
+    for h, w in ((1, 2), (9, 21)):
+        witnesses.agree_at(h=h, w=w)

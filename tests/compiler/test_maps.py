@@ -2,11 +2,12 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 
-from relayvm import const
+from relayvm import Constant, const, debug, dtypes
 from tests.compiler.test_products import EDGES
-from tests.compiler.witnesses import Witnesses, call, module_of, tensor
+from tests.compiler.witnesses import Witnesses, call, module_of, tensor, whole_numbers
 
 
 def padded(mode, x):
@@ -47,3 +48,65 @@ def test_a_scalar_has_nothing_to_reflect():
     x = tensor("x")
     y = call("nn.pad", x, const(7.0), pad_width=[], pad_mode="reflect")
     Witnesses(module_of([x], y)).agree_at()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32"])
+@pytest.mark.parametrize("name", ["divide", "mod", "floor_mod"])
+def test_vectors_of_integers_divide_exactly(name, dtype):
+    low, high = dtypes.limits(dtype)
+    ends = [low, low + 1, -3, -1, 1, 2, 3, 7, high // 2, high // 2 + 1, high - 1, high]
+    values = np.array([x for x in ends if x >= low and x], dtype)
+    a, b = tensor("a", "n", dtype=dtype), tensor("b", "n", dtype=dtype)
+    Witnesses(module_of([a, b], call(name, a, b))).agree(
+        *map(np.ravel, np.meshgrid(values, values))
+    )
+
+
+def test_float_remainders_are_exact():
+    random = np.random.default_rng(0)
+    special = [0, -0.0, 1e-45, 0.37, -1, 3, 2.0**28, 3e38, np.inf, np.nan]
+    spread = random.normal(size=150) * 2.0 ** random.integers(-20, 20, 150)
+    values = np.array([*special, *spread], "float32")
+    x, y = map(np.ravel, np.meshgrid(values, values))
+    a, b = tensor("a", "n"), tensor("b", "n")
+    with np.errstate(invalid="ignore"):
+        expected = np.fmod(x, y)
+    found = Witnesses(module_of([a, b], call("mod", a, b))).machines[-1].run(x, y).numpy()
+    np.testing.assert_array_equal(found, expected)
+    assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_padding_and_flipping_read_nothing_outside(mode, dtype):
+    x = tensor("x", 2, "n", dtype=dtype)
+    padded = call("nn.pad", x, Constant(np.zeros((), dtype)), [(1, 0), (5, 40)], mode)
+    witnesses = Witnesses(module_of([x], padded, call("reverse", x, axis=1)))
+    for n in (1, 5, 6, 40, 41, 67):
+        witnesses.agree(np.arange(2 * n, dtype=dtype).reshape(2, n))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int64"])
+def test_every_width_of_element_transposes_in_blocks(dtype):
+    x = tensor("x", "n", "m", dtype=dtype)
+    Witnesses(module_of([x], call("transpose", x))).agree_at(n=19, m=75)
+
+
+def test_a_range_is_found_in_one_pass():
+    x = tensor("x", "n", "m")
+    module = module_of([x], call("max", x, axis=1) - call("min", x, axis=1))
+    assert str(debug.kernels(module)[0].nest).count(" in range(") == 2  # Rows, and along one.
+    data = whole_numbers([3, 77], most=99)
+    data[1, 70] = np.nan
+    Witnesses(module).agree(data)
+
+
+@pytest.mark.parametrize("name", ["argmax", "sum"])
+def test_only_the_rows_that_are_taken_are_reduced(name):
+    x, at = tensor("x", 2, "n", 5), tensor("at", "k", dtype="int64")
+    module = module_of([x, at], call("take", call(name, x, axis=2), at, axis=1, mode="raise"))
+    witnesses, data = Witnesses(module), whole_numbers([2, 9, 5])
+    for chosen in ([], [8, -1, 3], [1, 2] * 9):
+        witnesses.agree(data, np.array(chosen, "int64"))
+    witnesses.refuse(data, np.array([9]), match="index 9 is out of range")
+    assert name not in str(debug.plan(module)).partition("branch")[0]

@@ -295,8 +295,19 @@ FUNCTIONS: dict[str, dict[str, Callable[..., Scalar]]] = {
 }
 
 
+def _remainder(a: Scalar, b: Scalar) -> Scalar:
+    """With a quotient of up to 28 bits, each step in float64 is exact."""
+    x, y = a.astype("float64"), b.astype("float64")
+    quotient = apply("trunc", x / y)
+    rest = apply("copysign", (x - quotient * y).astype("float32"), a)
+    is_exact = (abs(quotient) < _HUGE) & (abs(b) < math.inf)
+    return guard(is_exact, rest, Apply(f"{IN_LIBRARY}fmod", (a, b), "float32"))
+
+
 def formula(node: Apply) -> Scalar | None:
     """The function in plainer operations, unless it is left to the C library."""
+    if node.operation == "remainder" and node.dtype == "float32":
+        return _remainder(*node.args)
     dtype = "float64" if node.dtype == "float64" else "float32"
     function = FUNCTIONS[dtype].get(node.operation)
     return function(*(arg.astype(dtype) for arg in node.args)) if function else None

@@ -103,11 +103,20 @@ def _divide(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:
     if b.is_constant and b.lanes == 1 and b.text not in ("0", "-1"):
         return f.binary(instruction, a, b)
     divisor = f.select(f.binary("icmp eq", b, zero), one, b)
+    if max(a.lanes, b.lanes) > 1 and a.element != "i64":
+        return _divide_as_floats(f, instruction, a, divisor)
     if instruction.startswith("u"):
         return f.binary(instruction, a, divisor)
     is_minus_one = f.binary("icmp eq", b, integer(-1, a.element))
     result = f.binary(instruction, a, f.select(is_minus_one, one, divisor))
     return f.select(is_minus_one, f.binary("sub", zero, result), result)
+
+
+def _divide_as_floats(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:
+    """No vector instruction divides integers, but a float64 quotient of 32 bits never misleads."""
+    reals = (f.convert(f"{instruction[0]}itofp", x, "double") for x in (a, b))
+    quotient = f.convert("trunc", f.convert("fptosi", f.binary("fdiv", *reals), "i64"), a.element)
+    return quotient if "div" in instruction else f.binary("sub", a, f.binary("mul", quotient, b))
 
 
 def _shift(f: FunctionWriter, instruction: str, a: Value, b: Value) -> Value:
