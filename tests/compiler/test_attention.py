@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from relayvm import parse
 from relayvm.ir.expr import const
 from tests.compiler.witnesses import Witnesses, call, inputs_for, launches, module_of, tensor
 
@@ -135,3 +136,8 @@ def test_weights_that_are_also_a_result_are_stored():
     q, k = tensor("q", 1, 2, "n", 8), tensor("k", 1, 2, "m", 8)
     weights = softmax(scores_of(q, k))
     Witnesses(module_of([q, k], product(weights, k), weights), levels=[3]).agree_at(n=7, m=17)
+
+
+def test_a_stack_of_one_tensor_merges_no_heads():
+    source = "def @main(%x: Tensor[(n, 2, 8), float32]) { exp(stack((exp(%x),), axis=1)) }"
+    Witnesses(parse(source), levels=[3]).agree_at(n=3)

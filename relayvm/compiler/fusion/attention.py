@@ -15,6 +15,7 @@ from relayvm.compiler.analysis.canonical import CanonicalGroup, canonicalize, co
 from relayvm.compiler.analysis.groups import Group, primitive_call
 from relayvm.compiler.analysis.patterns import Attention, find_attention
 from relayvm.compiler.analysis.space import Space
+from relayvm.ir.blocks import flatten
 from relayvm.ir.expr import Call, Constant, Expr, Function
 from relayvm.kernel.scalar import Buffer, extent_of
 from relayvm.ops.elementwise import cast
@@ -101,5 +102,5 @@ def merges_heads(value: Expr) -> bool:
     """Whether it is a view that merges two batch axes, as when grouped keys serve all heads."""
     if access_of(value).kind is not Kind.VIEW or value.rank != 4:
         return False
-    shape = value.children()[0].shape
+    shape = flatten(value.children())[0].shape  # A stack of one tensor is a view too.
     return len(shape) == 5 and value.shape == (shape[0], shape[1] * shape[2], *shape[3:])
