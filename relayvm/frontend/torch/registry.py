@@ -35,6 +35,15 @@ from relayvm.frontend.recipes.complex_numbers import Complex
 from relayvm.frontend.torch.values import dtype_of, is_complex
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# PyTorch has rules for these too, but does not apply them by default.
+_ALSO_DECOMPOSED = (
+    "dist",
+    "narrow_copy",
+    "permute_copy",
+    "tril_indices",
+    "triu_indices",
+    "view_copy",
+)
 _STORAGE = ("device", "layout", "memory_format", "non_blocking", "pin_memory")
 
 
@@ -162,5 +171,7 @@ def all_converters() -> Mapping[str, Converter]:
 def decompositions() -> dict[Any, Any]:
     """PyTorch's rewrites for operators with no converter. Attention and norms must stay whole."""
     table = torch.export.default_decompositions().materialize()
+    packets = [getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED]
+    table |= torch._decomp.get_decompositions(packets)
     ours = {name.removeprefix(ComplexConverter.prefix) for name in all_converters()}
     return {op: rule for op, rule in table.items() if name_of(op) not in ours}

@@ -143,6 +143,7 @@ for mode in ("one_hot", "multi_hot", "count"):
     layer("CategoryEncoding", (6,), label=mode, dtype="int32", num_tokens=5, output_mode=mode)
 layer("AutoContrast", COLOURS)
 layer("STFTSpectrogram", ("n", 1), frame_length=4, frame_step=2, fft_length=4)
+layer("MelSpectrogram", (200,), fft_length=64, sequence_stride=16, num_mel_bins=8)
 
 
 def augmented(x):

@@ -35,6 +35,15 @@ CASES = [
     raw(kind("eq lt __and__ __or__ __xor__", "Tensor"), TRUTHS[:, None], TRUTHS),
     raw(kind(BITWISE, "Tensor"), WHOLE[:, None], WHOLE.long()),
     raw(kind(f"{BITWISE} __lshift__ __rshift__", "Scalar"), WHOLE, 3),
+    raw(kind("bitwise_left_shift bitwise_right_shift", "Tensor_Scalar"), WHOLE, 3),
+    raw(
+        kind(
+            "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift",
+            "Scalar_Tensor",
+        ),
+        100,
+        WHOLE,
+    ),
     raw(
         kind("bitwise_left_shift bitwise_right_shift __lshift__ __rshift__", "Tensor"),
         WHOLE[:, None],

@@ -52,6 +52,24 @@ def bilinear(a, b):
     return F.bilinear(a, b, FORMS, BIAS[:1].expand(6)), F.bilinear(a[0, 0], b[0, 0], FORMS), rows
 
 
+def rarer_products(stack, codes):
+    pairs = torch.triu_indices(3, 3, 1), torch.tril_indices(3, stack.shape[1], -1)
+    summed = torch.addbmm(stack[0, :, :1], stack, stack.mT, beta=2, alpha=0.5)
+    copies = (
+        stack.narrow_copy(1, 1, 2),
+        torch.permute_copy(stack, (1, 0, 2)),
+        torch.view_copy(stack, [-1]),
+    )
+    return (
+        summed,
+        torch.det(stack @ stack.mT),
+        torch._int_mm(codes, codes.T),
+        pairs,
+        copies,
+        stack.dist(-stack),
+    )
+
+
 FORMS = normal(6, 3, 4)
 OPERANDS = normal(2, 3, 4), normal(6, 4), normal(4)
 CASES = [
@@ -60,6 +78,7 @@ CASES = [
     case("mm", torch.mm, normal(3, 0), normal(0, 2)),
     case("linear", layers, normal(2, 3, 4), normal(4)),
     case("addmm addmv baddbmm", added, *OPERANDS),
+    case("addbmm _linalg_det _int_mm", rarer_products, OPERANDS[0], (50 * normal(3, 4)).char()),
     case("einsum", equations, *OPERANDS),
     case("bilinear _trilinear", bilinear, normal(2, 5, 3), normal(2, 5, 4)),
 ]

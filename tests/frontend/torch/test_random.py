@@ -28,6 +28,14 @@ def integers(x):
     return [small.min(), small.max(), [moments(draws) for draws in (small, bits, *flips)]]
 
 
+def with_parameters(x):
+    normals = torch.normal(x + 1, x + 0.5), torch.normal(x, 0.5), torch.normal(0.5, x + 0.5)
+    filled = x.clone().normal_(1, 0.5), x.clone().exponential_(2)
+    whole = torch.randint_like(x, 2), torch.randint_like(x, -1, 1)
+    between = x.clone().uniform_(1, 2)
+    return [*map(moments, (*normals, *filled, *whole)), rounded(between.mean()), between.min() >= 1]
+
+
 def shuffled(x):
     drawn = torch.randperm(x.shape[1])
     ordered = drawn.sort().values
@@ -44,6 +52,11 @@ def classes(x):
 CASES = [
     case("rand rand_like randn randn_like", reals, MANY),
     case("randint randint.low bernoulli bernoulli.p", integers, MANY),
+    case(
+        "normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor normal_functional uniform "
+        "exponential randint_like randint_like.low_dtype",
+        *(with_parameters, MANY),
+    ),
     case("randperm", shuffled, torch.zeros(2, 50)),
     case("multinomial", classes, MANY),
 ]

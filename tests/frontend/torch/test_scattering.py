@@ -56,6 +56,11 @@ CASES = [
         "scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_add",
         *(scatters, normal(3, 4), INDICES, normal(4, 5)),
     ),
+    case(
+        "put",
+        lambda x, at: (x.put(at, x[0, :3], True), x.put(at[:2], x[1, :2])),
+        *(normal(3, 4), torch.tensor([7, -1, 7])),
+    ),
     case("scatter_reduce.two", reductions, normal(3, 4), INDICES, normal(4, 5)),
     case(
         "index_fill.int_Scalar index_fill.int_Tensor index_reduce index_copy index_add",

@@ -11,6 +11,7 @@ from relayvm import dtypes, sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import as_scalar
 from relayvm.frontend.recipes import random, slicing
+from relayvm.frontend.recipes.reshaping import common_shape
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
 from relayvm.ir.expr import Expr
@@ -138,6 +139,27 @@ def normal(node: Node, /, like: Expr | Sequence[Size], *, dtype: str | None) -> 
     return random.normal(entropy(), _shape(like), node.dtype)
 
 
+@converts("uniform")
+def uniform_between(x: Expr, low: float, high: float) -> Expr:
+    return low + (high - low) * fractions(entropy(), x.shape, x.dtype)
+
+
+@converts("normal.Tensor_Tensor", "normal.Tensor_float", "normal.float_Tensor")
+def normal_around(node: Node, /, mean: Number, deviation: Number) -> Expr:
+    mean, deviation = as_tensor(mean, node.dtype), as_tensor(deviation, node.dtype)
+    return mean + deviation * normal(node, common_shape(mean.shape, deviation.shape), dtype=None)
+
+
+@converts("normal_functional")
+def normal_like(x: Expr, mean: float, deviation: float) -> Expr:
+    return random.normal(entropy(), x.shape, x.dtype, mean, deviation)
+
+
+@converts("exponential")
+def exponential(x: Expr, rate: float) -> Expr:
+    return -ops.log1p(-fractions(entropy(), x.shape, "float64")) / rate
+
+
 @converts("randint.low")
 def integers(
     block: Builder, /, low: Size, high: Size, shape: Sequence[Size], *, dtype: str | None
@@ -151,6 +173,12 @@ def integers_below(
     block: Builder, /, high: Size, shape: Sequence[Size], *, dtype: str | None
 ) -> Expr:
     return integers(block, 0, high, shape, dtype=dtype)
+
+
+@converts("randint_like", "randint_like.low_dtype")
+def integers_like(block: Builder, /, x: Expr, *bounds: Size, dtype: str | None) -> Expr:
+    low, high = (0, *bounds)[-2:]
+    return integers(block, low, high, x.shape, dtype=dtype)
 
 
 @converts("randperm")

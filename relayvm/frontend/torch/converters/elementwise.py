@@ -158,6 +158,14 @@ def power(node: Node, /, x: Expr, exponent: Number) -> Expr:
     return ops.power(base, as_tensor(exponent, base.dtype))
 
 
+@converts("fake_quantize_per_tensor_affine_cachemask")
+def fake_quantize(x: Expr, scale: float, zero: int, low: int, high: int) -> list[Expr]:
+    """The second output serves only gradients."""
+    x, step = widened(x), as_tensor(scale, "float32")
+    steps = ops.round_even(x * in_dtype(1 / step, x.dtype)).astype("float32")
+    return [ops.clip(steps, low - zero, high - zero) * step]
+
+
 @converts("round.decimals")
 def round_decimals(x: Expr, *, decimals: int) -> Expr:
     unit = 10.0 ** abs(decimals)
@@ -217,11 +225,19 @@ unary("logical_not", ops.logical_not)
 binary("logical_and", ops.logical_and)
 binary("logical_or", ops.logical_or)
 binary("logical_xor", ops.logical_xor)
-binary("bitwise_and.Tensor bitwise_and.Scalar __and__.Tensor __and__.Scalar", ops.bitwise_and)
-binary("bitwise_or.Tensor bitwise_or.Scalar __or__.Tensor __or__.Scalar", ops.bitwise_or)
-binary("bitwise_xor.Tensor bitwise_xor.Scalar __xor__.Tensor __xor__.Scalar", ops.bitwise_xor)
-binary("bitwise_left_shift.Tensor __lshift__.Tensor __lshift__.Scalar", ops.left_shift)
-binary("bitwise_right_shift.Tensor __rshift__.Tensor __rshift__.Scalar", ops.right_shift)
+
+
+def _bitwise(name: str, method: str, operator: Callable[[Expr, Expr], Expr]) -> None:
+    scalar = "Tensor_Scalar" if "shift" in name else "Scalar"
+    overloads = (f"bitwise_{name}.{kind}" for kind in ("Tensor", scalar, "Scalar_Tensor"))
+    binary(f"{' '.join(overloads)} __{method}__.Tensor __{method}__.Scalar", operator)
+
+
+_bitwise("and", "and", ops.bitwise_and)
+_bitwise("or", "or", ops.bitwise_or)
+_bitwise("xor", "xor", ops.bitwise_xor)
+_bitwise("left_shift", "lshift", ops.left_shift)
+_bitwise("right_shift", "rshift", ops.right_shift)
 
 
 @converts("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")

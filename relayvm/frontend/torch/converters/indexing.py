@@ -1,7 +1,7 @@
 """Operators that read or write at indices, or find them.
 
-Only subscripts, `take` and `index_fill` count from the end. A subscript holds PyTorch's advanced
-indices: integer tensors and masks, with None for an axis that is kept.
+Only subscripts, `take`, `put` and `index_fill` count from the end. A subscript holds PyTorch's
+advanced indices: integer tensors and masks, with None for an axis that is kept.
 """
 
 from __future__ import annotations
@@ -266,6 +266,12 @@ def index_fill(x: Expr, dim: int, index: Expr, value: Number) -> Expr:
     shape = list(at_least_1d(x).shape)
     shape[dim] = flat(index).shape[0]
     return _write_slices(x, dim, index, full(as_tensor(value, x.dtype), shape), "update")
+
+
+@converts("put")
+def put(x: Expr, index: Expr, source: Expr, accumulate: bool) -> Expr:
+    how = "add" if accumulate else "update"
+    return in_shape(scatter_elements(flat(x), flat(index), flat(source), 0, how), x.shape)
 
 
 @converts("masked_scatter")

@@ -8,9 +8,11 @@ from string import ascii_lowercase
 from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import move_axis
 from relayvm.frontend.recipes import attention as steps
 from relayvm.frontend.recipes.experts import batched_product, grouped_product
 from relayvm.frontend.recipes.products import contraction, product
+from relayvm.frontend.recipes.reshaping import merge_axes
 from relayvm.frontend.torch.converters.elementwise import scaled
 from relayvm.frontend.torch.registry import converts
 from relayvm.frontend.torch.values import Number
@@ -18,7 +20,8 @@ from relayvm.ir.expr import Expr
 from relayvm.ops.core import replaced
 from relayvm.ops.creation import iota
 from relayvm.ops.helpers import in_dtype, in_shape, widened
-from relayvm.ops.nn.matmul import broadcast_matmul, dense
+from relayvm.ops.linalg import det
+from relayvm.ops.nn.matmul import broadcast_matmul, dense, matmul
 from relayvm.ops.nn.normalization import softmax
 from relayvm.ops.reduction import sum_
 from relayvm.ops.shape import broadcast_to, expand_dims, transpose
@@ -28,7 +31,7 @@ converts("mm", "mv", "dot")(product)
 
 
 @converts("matmul", "bmm")
-def matmul(block: Builder, /, a: Expr, b: Expr) -> Expr:
+def matrix_product(block: Builder, /, a: Expr, b: Expr) -> Expr:
     are_paired = a.rank == b.rank == 3 and a.shape[0] == b.shape[0]
     return batched_product(block, a, b) if are_paired else product(a, b)
 
@@ -44,6 +47,23 @@ def add_product(start: Expr, a: Expr, b: Expr, *, beta: Number, alpha: Number) -
     """A `beta` of 0 ignores `start`, even its NaNs."""
     result = scaled(product(a, b), alpha)
     return result if beta == 0 else result + scaled(start, beta)
+
+
+@converts("addbmm")
+def add_products(start: Expr, a: Expr, b: Expr, *, beta: Number, alpha: Number) -> Expr:
+    rows = merge_axes(move_axis(a, 0, 1), 1, 3)
+    return add_product(start, rows, merge_axes(b, 0, 2), beta=beta, alpha=alpha)
+
+
+@converts("_int_mm")
+def integer_product(a: Expr, b: Expr) -> Expr:
+    return matmul(a, b, out_dtype="int32")
+
+
+@converts("_linalg_det")
+def determinant(x: Expr) -> list[Expr]:
+    """The other outputs serve only gradients."""
+    return [det(x)]
 
 
 @converts("einsum")
