@@ -1,4 +1,5 @@
 from relayvm import analysis as analysis
+from relayvm import annotation as annotation
 from relayvm import build_module as build_module
 from relayvm import data_dep_optimization as data_dep_optimization
 from relayvm import dataflow_pattern as dataflow_pattern

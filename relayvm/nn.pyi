@@ -7,6 +7,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops.nn.windows import PerAxis
 from relayvm.ops.reduction import Axes
 from relayvm.sizes import Size
+from relayvm.compat.operators import contrib_conv2d_nchwc as contrib_conv2d_nchwc
 from relayvm.compat.operators import dropout as dropout
 from relayvm.compat.operators import dropout_raw as dropout_raw
 from relayvm.compat.operators import matmul as matmul
@@ -104,6 +105,10 @@ def conv3d_transpose(data: Operand, weight: Operand, strides: PerAxis = (1, 1, 1
         output_padding: PerAxis = (0, 0, 0), out_dtype: str = "") -> Expr:
     """Each element of `data` spread through the filters. `O` counts one group's outputs. A weight
     that is not finite may also meet the zeros around `data`, and give NaN there."""
+def correlation(data1: Operand, data2: Operand, kernel_size: int, max_displacement: int,
+        stride1: int, stride2: int, padding: PerAxis, is_multiply: bool, layout: str) -> Expr:
+    """A channel for each displacement of `data2`: the mean product, or distance, over each patch.
+    Patches are `stride1` apart, and displacements `stride2`."""
 def cross_entropy(predictions: Operand, targets: Operand) -> Expr:
     """The mean over the rows of `-sum(log(predictions) * targets)`."""
 def cross_entropy_with_logits(predictions: Operand, targets: Operand) -> Expr:
@@ -113,11 +118,14 @@ def deformable_conv2d(data: Operand, offset: Operand, weight: Operand, strides: 
         groups: int = 1, channels: Size | None = None, kernel_size: PerAxis | None = None,
         data_layout: str = "NCHW", kernel_layout: str = "OIHW", out_layout: str = "",
         out_dtype: str = "") -> Expr:
-    """`conv2d`, with each tap at each place moved by a (y, x) pair from `offset`."""
+    """`conv2d`, with each tap at each place moved by a (y, x) pair from `offset`. A tap that lands
+    above or to the left of the image reads 0."""
 def deformed_taps(data: Operand, offset: Operand, kernel_size: Sequence[Size], strides: PerAxis = 1,
-        padding: PerAxis = 0, dilation: PerAxis = 1, groups: int = 1) -> Expr:
+        padding: PerAxis = 0, dilation: PerAxis = 1, groups: int = 1,
+        sharp_start: bool = False) -> Expr:
     """What each moved tap reads, as (batch, groups, channels per group, taps, places...). The
-    channels of `offset` hold, for each group and tap, a move along each axis."""
+    channels of `offset` hold, for each group and tap, a move along each axis. A tap fades to 0 over
+    one pixel beyond each edge, or with `sharp_start` is 0 anywhere before the first pixel."""
 def dense(data: Operand, weight: Operand, units: Size | None = None, out_dtype: str = "") -> Expr:
     """`data` times the transpose of `weight`, whose shape is (units, inputs)."""
 def depth_to_space(data: Operand, block_size: int, layout: str = "NCHW", mode: str = "DCR") -> Expr:

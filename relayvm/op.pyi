@@ -1,3 +1,4 @@
+from relayvm import annotation as annotation
 from relayvm import image as image
 from relayvm import nn as nn
 from relayvm import vision as vision

@@ -36,3 +36,5 @@ def select_boxes(boxes: Operand, scores: Operand, max_output_boxes_per_class: Op
     is (batch, box, 4) and `scores` is (batch, class, box). From the highest score down, a box is
     kept if its score is above `score_threshold`, and no kept box of its class overlaps it by more
     than `iou_threshold`."""
+def yolo_reorg(data: Operand, stride: int) -> Expr:
+    """Darknet's `reorg`: `space_to_depth` of the same elements, seen as a larger image."""

@@ -16,7 +16,9 @@ from relayvm.ir.op import all_ops
 from relayvm.ops.core.operator import Operator
 
 _PACKAGE = Path(__file__).parents[1] / "relayvm"
-_PREFIXES = {"_operators": "", "image": "image.", "nn": "nn.", "qnn": "qnn.", "vision": "vision."}
+_PREFIXES = {"_operators": ""} | {
+    x: f"{x}." for x in ("annotation", "image", "nn", "qnn", "vision")
+}
 _WIDTH = 100
 
 _HEADING = "# Generated from the definitions by `python -m tools.operator_page`.\n"

@@ -164,6 +164,10 @@ def _dynamic_form(
     for key, value in list(given.items()):
         if key in inputs and key in op.attributes and not isinstance(value, Expr):
             given[key] = const(value, "float32" if key.startswith("scale") else None)
+        elif (
+            key in ("k", "reps", "size") and getattr(value.known_type, "dtype", "") in dtypes.FLOATS
+        ):
+            given[key] = value.astype("int64")
         elif key not in inputs and isinstance(value, Expr):
             raise TypeCheckError(f"{op.name} needs a constant for {key}")
     for key in given.keys() - {*inputs, *dynamic.attributes}:
@@ -283,7 +287,8 @@ def stft(
     hop_length = n_fft // 4 if hop_length is None else hop_length
     win_length = n_fft if win_length is None else win_length
     if window is None:
-        window = build("cast_like", build("ones", [win_length], "float32"), data)
+        window = build("ones", [win_length], "float32")
+    window = build("cast_like", window, data)
     return build("stft", data, window, n_fft, hop_length, win_length, normalized, onesided)
 
 
@@ -382,7 +387,15 @@ def pad(
     pad_mode: str = "constant",
 ) -> Expr:
     """`data` with one (before, after) pair of margins on each axis."""
+    if isinstance(pad_value, Constant) and pad_value.data.size == 1:
+        pad_value = Constant(pad_value.data.reshape(())) if pad_value.rank else pad_value
     return build("nn.pad", data, pad_value, pad_width, pad_mode)
+
+
+@_special("nn.")
+def contrib_conv2d_nchwc(data: Expr, kernel: Expr, *args: Any, **attrs: Any) -> Expr:
+    """`nn.conv2d`, by default on channels in blocks of 8."""
+    return build("nn.conv2d", data, kernel, *args, **{"data_layout": "NCHW8c", **attrs})
 
 
 @_special("nn.")
@@ -426,6 +439,20 @@ def sparse_add(dense_mat: Expr, sparse_mat: Any) -> Expr:
 def sparse_transpose(x: Any) -> TupleWrapper:
     """The data, indices and row pointers of the transpose of a matrix in CSR form."""
     return TupleWrapper(build("nn.sparse_transpose", *_sparse_fields(x)), 3)
+
+
+@_special("qnn.")
+def leaky_relu(
+    x: Expr,
+    alpha: float,
+    input_scale: Expr,
+    input_zero_point: Expr,
+    output_scale: Expr,
+    output_zero_point: Expr,
+) -> Expr:
+    """`nn.leaky_relu` of the real values, quantised in the dtype of `x`."""
+    grids = input_scale, input_zero_point, output_scale, output_zero_point
+    return build("qnn.leaky_relu", x, *grids, alpha)
 
 
 # vision

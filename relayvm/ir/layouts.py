@@ -1,7 +1,7 @@
 """Layouts, such as "NCHW" and "NCHW8c", and the operators that name them in attributes.
 
 Definitions and passes know only plain layouts. A call in a blocked one is built as the plain call
-between `layout_transform`s.
+between `layout_transform`s, and one with TVM's other form of depthwise filters reshapes them.
 """
 
 from __future__ import annotations
@@ -78,4 +78,11 @@ def _with_plain_filters(op: Op, args: Sequence[Expr], attrs: Mapping[str, Any]) 
         return args
     first = "OI" + re.sub("[OI]", "", layout)
     merged = get_op("reshape")(transformed(args[1], layout, first), [-3, -2])
-    return [args[0], transformed(get_op("expand_dims")(merged, 1), first, layout), *args[2:]]
+    plain = transformed(get_op("expand_dims")(merged, 1), first, layout)
+
+    def for_each_filter(values: Expr) -> Expr:
+        is_by_channel = getattr(values.known_type, "shape", None) == (groups,)
+        return get_op("repeat")(values, extents["I"], 0) if is_by_channel else values
+
+    # In `qnn.conv2d`, the fourth operand holds the filters' zero points.
+    return [args[0], plain, *args[2:3], *map(for_each_filter, args[3:4]), *args[4:]]

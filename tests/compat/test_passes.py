@@ -171,3 +171,8 @@ def test_a_name_has_one_level():
     assert {"FoldConstant", "FuseOps", "ToANormalForm"} <= {step.info.name for step in shared}
     for step in shared:
         assert getattr(transform, step.info.name)().info == step.info
+
+
+def test_nothing_fuses_across_a_stop():
+    module = relay.parse(main("abs(annotation.stop_fusion(exp(%x)))"))
+    assert relay.vm.compile(module).stats["kernels"] == 3

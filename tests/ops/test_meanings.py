@@ -91,3 +91,16 @@ def test_the_mean_of_a_window_of_integers_is_rounded_towards_zero_without_overfl
     data = np.int8([[[127, 126, -128, -127]]])
     assert run("nn.avg_pool1d", data, pool_size=2, strides=2).tolist() == [[[126, -127]]]
     assert run("nn.adaptive_avg_pool1d", data, output_size=2).tolist() == [[[126, -127]]]
+
+
+def test_a_deformed_tap_before_the_first_pixel_reads_zero_and_one_past_the_last_fades():
+    image, filters = np.float32([[[[4, 8]]]]), np.float32([[[[1]]]])
+    offsets = np.float32([[[[0, 0]], [[-0.5, 0.5]]]])
+    assert run("nn.deformable_conv2d", image, offsets, filters).tolist() == [[[[0, 4]]]]
+
+
+def test_quantised_operands_are_rounded_before_a_sum_and_after_a_product():
+    codes, half, whole = np.int8([1, 3, 127]), (np.float32(0.5), 0), (np.float32(1), 0)
+    grids = [np.asarray(x, "int32" if x == 0 else None) for x in (*half, *half, *whole)]
+    assert run("qnn.add", codes, codes, *grids).tolist() == [2, 4, 127]
+    assert run("qnn.mul", codes, codes, *grids).tolist() == [0, 2, 127]

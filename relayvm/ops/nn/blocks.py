@@ -20,7 +20,7 @@ from relayvm.ops.shape import transpose
 from relayvm.sizes import Size
 
 # The order within the deep tensor's channels of a block's row (y) and column (x), and the channel.
-_DEPTH_ORDERS = {"DCR": "yxC", "CRD": "Cyx"}
+_DEPTH_ORDERS = {"DCR": "yxC", "CRD": "Cyx", "CDR": "Cyx"}  # TVM takes both spellings.
 
 
 def _deep_layout(block_size: int, mode: str) -> str:
@@ -180,3 +180,24 @@ def batch_to_space_nd(
     moved = transpose(split, [count, *pairs, *range(1 + 2 * count, split.rank)])
     lengths = [n * size for n, size in zip(places, block_shape, strict=True)]
     return padded(in_shape(moved, (batch, *lengths, *rest)), widths)
+
+
+def _reorg_reference(data: Array, stride: int) -> Array:
+    batch, channels, height, width = data.shape
+    wide = data.reshape(batch, channels // stride**2, height * stride, width * stride)
+    parts = [wide[:, :, y::stride, x::stride] for y, x in np.ndindex(stride, stride)]
+    shape = batch, channels * stride**2, height // stride, width // stride
+    return np.concatenate(parts, 1).reshape(shape)
+
+
+@composite(
+    "vision.yolo_reorg", reference=_reorg_reference, samples=[case("f32[n, 8, 4, 6]", stride=2)]
+)
+def yolo_reorg(data: Expr, *, stride: int) -> Expr:
+    """Darknet's `reorg`: `space_to_depth` of the same elements, seen as a larger image."""
+    require_rank(data, 4, "data")
+    _deep_layout(stride, "DCR")
+    batch, channels, height, width = data.shape
+    wide = in_shape(data, (batch, channels // stride**2, height * stride, width * stride))
+    shape = batch, channels * stride**2, height // stride, width // stride
+    return in_shape(space_to_depth(wide, stride), shape)

@@ -15,7 +15,7 @@ import numpy as np
 from relayvm import sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.expr import Call, Expr
-from relayvm.kernel.scalar import Scalar, flat_index, guard
+from relayvm.kernel.scalar import Scalar, flat_index, guard, select
 from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over, unflatten
 from relayvm.ops.core.operator import Composite, Floats, Numbers, Primitive, composite, op
 from relayvm.ops.core.requirements import require, require_multiple, same_size
@@ -394,7 +394,12 @@ TRANSPOSED_CONVOLUTIONS = {1: conv1d_transpose, 2: conv2d_transpose, 3: conv3d_t
 
 
 def _taps_reference(
-    data: Array, offset: Array, kernel_size: Sequence[int], groups: int, **steps: Any
+    data: Array,
+    offset: Array,
+    kernel_size: Sequence[int],
+    groups: int,
+    sharp_start: bool,
+    **steps: Any,
 ) -> Array:
     windows, places = make_windows(kernel_size, **steps), offset.shape[2:]
     moves = offset.reshape(len(data), groups, *kernel_size, len(places), *places).astype(float)
@@ -404,7 +409,7 @@ def _taps_reference(
         for number, tap in enumerate(np.ndindex(*kernel_size)):
             at = positions(windows, tuple(place), tap) + moves[image, group, *tap, :, *place]
             found = sample_reference(shared[image, group], at, "linear", "zeros")
-            taps[image, group, :, number, *place] = found
+            taps[image, group, :, number, *place] = 0 if sharp_start and (at < 0).any() else found
     return taps
 
 
@@ -422,10 +427,12 @@ def deformed_taps(
     padding: PerAxis = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    sharp_start: bool = False,
 ) -> Tensor:
     """What each moved tap reads, as (batch, groups, channels per group, taps, places...).
 
-    The channels of `offset` hold, for each group and tap, a move along each axis.
+    The channels of `offset` hold, for each group and tap, a move along each axis. A tap fades to
+    0 over one pixel beyond each edge, or with `sharp_start` is 0 anywhere before the first pixel.
     """
     count, taps = len(kernel_size), sizes.product(kernel_size)
     require_rank(data, 2 + count, "data")
@@ -449,7 +456,10 @@ def deformed_taps(
             for axis in range(count)
         ]
         source = (image, group * (channels // groups) + channel)
-        return sample(data, source, at, "linear", "zeros").astype(data.dtype)
+        value = sample(data, source, at, "linear", "zeros")
+        for position in at if sharp_start else ():
+            value = select(position < 0, 0, value)
+        return value.astype(data.dtype)
 
     return compute((batch, groups, channels // groups, taps, *places), element)
 
@@ -467,7 +477,7 @@ def _deformable_reference(data: Array, offset: Array, weight: Array, **attrs: An
     weight = weight.transpose(layout_order(attrs["kernel_layout"], "OIHW")).astype(float)
 
     groups = attrs["deformable_groups"]
-    taps = _taps_reference(data, offset, weight.shape[2:], groups, **_steps(attrs))
+    taps = _taps_reference(data, offset, weight.shape[2:], groups, True, **_steps(attrs))
     taps = taps.reshape(*data.shape[:2], *weight.shape[2:], *offset.shape[2:])
     pairs = zip(np.split(taps, attrs["groups"], 1), np.split(weight, attrs["groups"]), strict=True)
     result = np.concatenate([np.einsum("nijkhw,oijk->nohw", x, w) for x, w in pairs], 1)
@@ -506,12 +516,15 @@ def deformable_conv2d(
     out_layout: str = "",
     out_dtype: str = "",
 ) -> Expr:
-    """`conv2d`, with each tap at each place moved by a (y, x) pair from `offset`."""
+    """`conv2d`, with each tap at each place moved by a (y, x) pair from `offset`.
+
+    A tap that lands above or to the left of the image reads 0.
+    """
     data, offset = (in_layout(x, data_layout, "NCHW") for x in (data, offset))
     weight = in_layout(weight, kernel_layout, "OIHW")
     window = weight.shape[2:] if kernel_size is None else per_axis(kernel_size, 2, "kernel_size")
     outputs = weight.shape[0] if channels is None else channels
     weight = checked_shape(weight, (outputs, weight.shape[1], *window), "the weight")
-    taps = deformed_taps(data, offset, window, strides, padding, dilation, deformable_groups)
+    taps = deformed_taps(data, offset, window, strides, padding, dilation, deformable_groups, True)
     result = convolve_taps(taps, weight, groups, out_dtype)
     return in_layout(result, "NCHW", out_layout or data_layout)

@@ -6,6 +6,7 @@ The zero points are taken out of each sum by algebra, so that the sum itself sta
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.expr import Call, Constant, Expr, const
 from relayvm.ir.folding import fold
-from relayvm.ops.core.operator import Primitive, composite
+from relayvm.ops.core.operator import Operator, Primitive, composite
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import Array, replaced
 from relayvm.ops.creation import ones
@@ -183,15 +184,17 @@ def dense(
     return result if units is None else checked_shape(result, (*data.shape[:-1], units), "a result")
 
 
-def _conv2d_reference(data: Array, weight: Array, *parameters: Array, **attrs: Any) -> Any:
+def _convolution_reference(
+    op: Operator, data: Array, weight: Array, *parameters: Array, **attrs: Any
+) -> Any:
     data = _centred_reference(data, parameters[0], attrs["data_layout"].index("C"))
     weight = _centred_reference(weight, parameters[1], attrs["kernel_layout"].index("O"))
-    return convolution.conv2d.reference(data, weight, **attrs)
+    return op.reference(data, weight, **attrs)
 
 
 @composite(
     "qnn.conv2d",
-    reference=_conv2d_reference,
+    reference=partial(_convolution_reference, convolution.conv2d),
     samples=[
         case(
             *("u8[1, 2, h, 5] in 0..256", "i8[3, 2, 3, 2]"),
@@ -226,3 +229,56 @@ def conv2d(
     attrs["out_dtype"] = out_dtype
     operands = data, input_zero_point, weight, kernel_zero_point
     return centred_convolution(convolution.conv2d, *operands, attrs)
+
+
+@composite(
+    "qnn.batch_matmul",
+    reference=lambda x, y, x_zero, y_zero, *scales, out_dtype: (
+        _centred_reference(x, x_zero, -1) @ _centred_reference(y, y_zero, 1).swapaxes(1, 2)
+    ),
+    samples=[case("u8[2, n, k] in 0..256", "i8[2, 5, k]", "i32[]", "i32[]", "f32[]", "f32[]")],
+)
+def batch_matmul(
+    x: Expr,
+    y: Expr,
+    x_zero_point: Expr,
+    y_zero_point: Expr,
+    x_scale: Expr,
+    y_scale: Expr,
+    *,
+    out_dtype: str = "int32",
+) -> Expr:
+    """`nn.batch_matmul` of the operands less their zero points. Its scale is that of both."""
+    matmul.batch_matmul(x, y, out_dtype)  # For its checks of ranks and sizes.
+    zeros = in_shape(x_zero_point, ()), in_shape(y_zero_point, ())
+    return centred_matmul(x, zeros[0], matmul.swapped(y), zeros[1], out_dtype)
+
+
+@composite(
+    "qnn.conv2d_transpose",
+    reference=partial(_convolution_reference, convolution.conv2d_transpose),
+    samples=[
+        case(
+            *("u8[1, 2, h, 3] in 0..256", "i8[2, 3, 3, 2]"),
+            *("i32[] in 100..150", "i32[3]", "f32[]", "f32[3]"),
+            strides=2,
+        )
+    ],
+    weight_shapes=weights.filters,
+    like=convolution.conv2d_transpose,
+)
+def conv2d_transpose(
+    data: Expr,
+    weight: Expr,
+    input_zero_point: Expr,
+    kernel_zero_point: Expr,
+    input_scale: Expr,
+    kernel_scale: Expr,
+    *,
+    out_dtype: str = "int32",
+    **attrs: Any,
+) -> Expr:
+    """`nn.conv2d_transpose` of the operands less their zero points. Its scale is that of both."""
+    data = _centred(data, input_zero_point, attrs["data_layout"].index("C"))
+    weight = _centred(weight, kernel_zero_point, attrs["kernel_layout"].index("O"))
+    return convolution.conv2d_transpose(data, weight, out_dtype=out_dtype, **attrs)

@@ -56,7 +56,8 @@ _RULES = {
     "scatter_elements|scatter_nd": _scatter,
     r"nn.(log_|fast_)?softmax": softmax,
     r"image.*|dyn.image.*|.*upsampling.*|vision.roi_align|nn.deform.*|.*ft|det|variance|logcumsumexp"
-    r"|nn.(standardize|\w+_norm|l2_normalize|lrn|\w*loss\w*|cross_entropy\w*|sparse_(dense|add))": (
+    r"|nn.(standardize|\w+_norm|l2_normalize|lrn|\w*loss\w*|cross_entropy\w*|sparse_(dense|add))"
+    r"|nn.correlation|qnn.(erf|exp|log|r?sqrt|sigmoid|tanh|hardswish|softmax|avg_pool2d)": (
         estimated
     ),
     "qnn.dequantize": dequantised,
