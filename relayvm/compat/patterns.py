@@ -361,7 +361,7 @@ class DominatorPattern(DFPattern):
             if (with_parent := next(self.parent._ways(node, found), None)) is not None:
                 found = with_parent
             elif node.children() and node not in between:
-                if not self.path.match(node):
+                if not (self.path.match(node) and any(x.children() for x in node.children())):
                     return None
                 between[node] = None
                 pending += node.children()

@@ -82,6 +82,8 @@ def parts_of(expr: Expr) -> tuple[Expr, ...]:
     """What a visitor sees inside a node: its children, and also its variables or its operator."""
     if isinstance(expr, Call):
         return (expr.op, *expr.args)
+    if isinstance(expr, Match):
+        return (expr.data, *(x for c in expr.clauses for x in (*c.lhs.variables(), c.rhs)))
     return (*binders(expr), *expr.children())
 
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from ctypes import c_float
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from relayvm import dtypes, sizes
 from relayvm.errors import Error
@@ -23,7 +24,7 @@ from relayvm.ir.adt import (
     PatternVar,
     TypeData,
 )
-from relayvm.ir.annotations import stated_result, stated_type, stated_type_args
+from relayvm.ir.annotations import stated_result, stated_type, stated_type_args, with_implied_values
 from relayvm.ir.expr import (
     Call,
     Constant,
@@ -38,38 +39,57 @@ from relayvm.ir.expr import (
 from relayvm.ir.module import IRModule
 from relayvm.ir.op import Op
 from relayvm.ir.traversal import is_leaf
-from relayvm.ir.types import FuncType, GlobalTypeVar, TensorType, Type, TypeCall, TypeVar
+from relayvm.ir.types import (
+    FuncType,
+    GlobalTypeVar,
+    IncompleteType,
+    TensorType,
+    Type,
+    TypeCall,
+    TypeVar,
+    exact_key,
+)
 from relayvm.sizes import Symbol, Symbolic
 
 _Fact: TypeAlias = tuple[Hashable, Any]  # What is compared, and the part that it describes.
 _MAX_SHOWN = 12  # Lines of each side in a message.
 
 
+class _Leeway(NamedTuple):
+    maps_free: bool
+    exact_floats: bool
+
+
 class StructuralMismatch(Error, ValueError):
     """Two programs that should be equal are not. It is a ValueError, as in TVM."""
 
 
-def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
+def structural_equal(
+    lhs: Any, rhs: Any, map_free_vars: bool = False, *, exact_floats: bool = True
+) -> bool:
     """Whether two modules, expressions, types, patterns or lists of them are the same program.
 
-    With `map_free_vars`, free variables and sizes may be renamed too. Spans never count.
+    With `map_free_vars`, free variables and sizes may be renamed too. Spans never count. Without
+    `exact_floats`, attributes that round to the same float32 are equal.
     """
-    return _first_difference(lhs, rhs, map_free_vars) is None
+    return _first_difference(lhs, rhs, _Leeway(map_free_vars, exact_floats)) is None
 
 
-def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:
-    if difference := _first_difference(lhs, rhs, map_free_vars):
+def assert_structural_equal(
+    lhs: Any, rhs: Any, map_free_vars: bool = False, *, exact_floats: bool = True
+) -> None:
+    if difference := _first_difference(lhs, rhs, _Leeway(map_free_vars, exact_floats)):
         left, right = map(_excerpt, difference)
         raise StructuralMismatch(f"the programs first differ at\n{left}\nand\n{right}")
 
 
 def structural_hash(node: Any, map_free_vars: bool = False) -> int:
     """A hash that is the same, within one process, for structurally equal programs."""
-    return hash(tuple(hash(fact) for fact, _ in _facts(node, map_free_vars)))
+    return hash(tuple(hash(fact) for fact, _ in _facts(node, _Leeway(map_free_vars, False))))
 
 
-def _first_difference(lhs: Any, rhs: Any, map_free_vars: bool) -> tuple[Any, Any] | None:
-    streams = _facts(lhs, map_free_vars), _facts(rhs, map_free_vars)
+def _first_difference(lhs: Any, rhs: Any, leeway: _Leeway) -> tuple[Any, Any] | None:
+    streams = _facts(lhs, leeway), _facts(rhs, leeway)
     # Each fact tells how many parts follow it, so streams that agree end together.
     for (left_fact, left), (right_fact, right) in zip(*streams, strict=True):
         if left_fact != right_fact:
@@ -83,8 +103,8 @@ def _excerpt(part: Any) -> str:
     return "\n".join(f"  {line}" for line in shown)
 
 
-def _facts(root: Any, map_free_vars: bool) -> Iterator[_Fact]:
-    reader = _Reader(map_free_vars)
+def _facts(root: Any, leeway: _Leeway) -> Iterator[_Fact]:
+    reader = _Reader(leeway)
     stack = [reader.read(root)]
     while stack:
         step = next(stack[-1], None)
@@ -94,6 +114,17 @@ def _facts(root: Any, map_free_vars: bool) -> Iterator[_Fact]:
             yield step
         else:
             stack.append(step)
+
+
+def _added_type(let: Let) -> Type | None:
+    """The variable's annotation, if it says more than the value does."""
+    declared, actual = let.var.type_annotation, let.value.known_type
+    if declared is None or type(declared) is IncompleteType:
+        return None
+    is_implied = actual is not None and exact_key(
+        with_implied_values(declared, actual)
+    ) == exact_key(actual)
+    return None if is_implied else stated_type(let)
 
 
 @cache
@@ -109,8 +140,8 @@ _Reading: TypeAlias = Iterator["_Fact | _Reading"]
 class _Reader:
     """Numbers a program's nodes, variables and sizes in the order that it meets them."""
 
-    def __init__(self, map_free_vars: bool) -> None:
-        self._maps_free = map_free_vars
+    def __init__(self, leeway: _Leeway) -> None:
+        self._leeway, self._maps_free = leeway, leeway.maps_free
         self._counter, self._symbol_counter = itertools.count(), itertools.count()
         self._numbers: dict[Expr | TypeVar, int] = {}
         self._in_scope: dict[Symbol, Symbol] = {}
@@ -125,7 +156,7 @@ class _Reader:
                 yield (IRModule, names, self._attrs(part.attrs)), part
                 for table in (part.data_types, part.definitions):
                     for name in sorted(table):
-                        yield _Reader(self._maps_free).read(table[name])
+                        yield _Reader(self._leeway).read(table[name])
             case TypeData():
                 self._number(part.type_vars)
                 for constructor in part.constructors:
@@ -163,7 +194,7 @@ class _Reader:
                 yield (Let, is_recursive), node
                 self._number([node.var] if is_recursive else [])
                 yield self._expr(node.value)
-                yield self._binder(node.var, stated_type(node)), node.var
+                yield self._binder(node.var, _added_type(node)), node.var
                 yield self._expr(node.body)
             case Function():
                 self._number(node.type_params)
@@ -287,7 +318,7 @@ class _Reader:
         if isinstance(value, tuple):
             return tuple(map(self._value, value))
         if isinstance(value, float):
-            return float, value.hex()
+            return float, (value if self._leeway.exact_floats else c_float(value).value).hex()
         return self._size(value) if isinstance(value, Symbolic) else value
 
     def _size(self, size: Symbolic) -> Hashable:

@@ -154,6 +154,9 @@ class IRModule(Displayed):
     def map_functions(self, change: Callable[[Function], Function]) -> IRModule:
         return self.with_functions({name: change(f) for name, f in self.definitions.items()})
 
+    def same_as(self, other: object) -> bool:
+        return self is other
+
     def astext(self, show_meta_data: bool = True) -> str:
         """Relay text that `relayvm.parse` reads back, with the weights unless told otherwise."""
         return format_module(self, header=True, metadata=show_meta_data)

@@ -17,6 +17,7 @@ from relayvm.ir.module import IRModule
 Change: TypeAlias = Callable[[IRModule], IRModule]
 
 _MAX_COMPILER_LEVEL = 3
+KEEP_OUTPUT_DTYPE = "relay.ToMixedPrecision.keep_orig_output_dtype"  # The one option of TVM's.
 
 _entered: ContextVar[tuple[PassContext, ...]] = ContextVar("pass contexts", default=())
 
@@ -75,7 +76,8 @@ class PassContext:
         self.instruments, self.config = _checked_instruments(instruments), dict(config or {})
         self._cap = opt_level
         self._leave_instruments = ExitStack()
-        if foreign := [key for key in self.config if key.startswith(("relay.", "tir."))]:
+        options = [key for key in self.config if key != KEEP_OUTPUT_DTYPE]
+        if foreign := [key for key in options if key.startswith(("relay.", "tir."))]:
             raise UnsupportedError(f"the option {foreign[0]} is TVM's own; leave it out")
 
     @staticmethod
@@ -103,7 +105,9 @@ class PassContext:
             for instrument in self.instruments:
                 instrument.enter_pass_ctx()
                 entered.callback(instrument.exit_pass_ctx)
-            self._leave_instruments = entered.pop_all()
+            entered.pop_all()
+        for instrument in reversed(self.instruments):  # So that they leave in TVM's order.
+            self._leave_instruments.callback(instrument.exit_pass_ctx)
 
     def allows(self, info: PassInfo, module: IRModule, opt_level: int) -> bool:
         if info.name in self.disabled_pass:

@@ -131,7 +131,7 @@ class Converter:
             return TupleType([anything] * len(given))
         if isinstance(given, Returned | Cell):
             return given.type if isinstance(given, Returned) else RefType(anything)
-        name = "Cons" if isinstance(given, list) else getattr(given, "constructor", None)
+        name = "Cons" if isinstance(given, list) else _constructor_of(given)
         for data_type, data in self._data_types.items():
             if name in self._members[data_type]:
                 return data.header(*[anything] * len(data.type_vars))
@@ -146,7 +146,7 @@ class Converter:
             for item in reversed(items):
                 cells = Data("Cons", members["Cons"].tag, (item, cells))
             return cells
-        key = getattr(given, "constructor", None)
+        key = _constructor_of(given)
         if name == "Option" and name in self._built_in and key not in members:
             key, fields = ("None", ()) if given is None else ("Some", (given,))
         else:
@@ -195,6 +195,12 @@ class Converter:
                 assert isinstance(stated, FuncType)
                 return Returned(value, stated, self._enter)
         return value if isinstance(value, Cell) else self.tensor(value)
+
+
+def _constructor_of(given: Any) -> Any:
+    """The name of a data value's constructor, which it may hold as a name or as the node."""
+    constructor = getattr(given, "constructor", None)
+    return getattr(constructor, "name_hint", constructor)
 
 
 def _once(known: _Known, value: Any, type_: Type, steps: Steps) -> Steps:

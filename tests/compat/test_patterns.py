@@ -59,6 +59,7 @@ def test_dominators():
     assert not diamond.match(relay.abs(top) + -top)
     assert not diamond.match(-relay.exp(y) + -top)
     assert not diamond.match(-x + -y)
+    assert not diamond.match(-x + -top)
     parted = diamond.partition(relay.negative(-top) + top)
     assert parted.args == (x,)
     np.testing.assert_array_equal(run(parted), run(top + top))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from relayvm.ir.equality import assert_structural_equal, structural_equal, structural_hash
-from relayvm.ir.expr import Constant, Function, Span, Tuple, Var
+from relayvm.ir.expr import Constant, Function, Let, Span, Tuple, Var
 from relayvm.ir.text.parser import parse, parse_expr
 from relayvm.ir.types import FuncType, TensorType, TypeVar
 
@@ -115,3 +115,10 @@ def test_modules():
 def test_the_assertion_shows_the_first_difference():
     with pytest.raises(ValueError, match="first differ at\n  2f\nand\n  3f"):
         assert_structural_equal(parse_expr("(1f, exp(2f))"), parse_expr("(1f, exp(3f))"))
+
+
+def test_a_let_need_not_repeat_its_values_type():
+    value = Constant(np.int32([1, 2]))
+    plain = Let(Var("x"), value, value)
+    assert structural_equal(plain, Let(Var("x", TensorType([2], "int32")), value, value))
+    assert not structural_equal(plain, Let(Var("x", TensorType([None], "int32")), value, value))

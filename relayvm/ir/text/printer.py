@@ -263,11 +263,11 @@ def _format_data_type(name: str, data: TypeData) -> str:
 
 
 def _without_defaults(attrs: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    # Comparing texts keeps -0.0 apart from 0.0, and 1 from True.
+    # Comparing texts keeps -0.0 apart from 0.0, and 1 from True. TVM's text needs a pool's size.
     return {
         name: value
         for name, value in attrs.items()
-        if name not in defaults or repr(value) != repr(defaults[name])
+        if name not in defaults or name == "pool_size" or repr(value) != repr(defaults[name])
     }
 
 
