@@ -29,6 +29,9 @@ ROWS = [
 ROW_OF = {room: number for number, row in enumerate(ROWS) for room in row}
 FOR_RUNNING = {*ROWS[0], "serialize", "vm"}
 
+# The parts of the mirror of TVM that offer public modules again.
+RE_EXPORTING = ("_names", "_operators")
+
 # The only imports from later rows. Each is by name, and waits until it is needed.
 EXCEPTIONS = {
     "ir/op.py imports ops",  # The definitions fill the registry.
@@ -60,6 +63,8 @@ def test_imports_point_one_way():
     wrong = set()
     for path in PACKAGE.rglob("*.py"):
         room = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        if path.is_relative_to(PACKAGE / "compat/tvm") and path.stem in RE_EXPORTING:
+            continue
         if room not in ROW_OF:
             is_public = room in ("__init__", "_operators", *dir(relayvm))
             assert is_public, f"{room} is in no row, and is no module of re-exports"

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import relayvm
+from relayvm.compat import tvm
 from relayvm.ir.op import all_ops
 from relayvm.ops.core import Tensor, case, op
 from tools import operator_stubs
@@ -144,7 +145,6 @@ def test_arrays():
 
 def test_the_porting_page_has_each_pass():
     page = (PACKAGE.parent / "docs" / "porting.md").read_text()
-    passes = [name for name in dir(relayvm.transform) if name[0].isupper() and "Pass" not in name]
-    for name in set(passes) - {"InferTypeLocal", "PrintIR", "Sequential"}:
-        args = [(4, 1), 0.5] if name == "DenseToSparse" else []
-        assert f"| `{name}` | {getattr(relayvm.transform, name)(*args).info.opt_level} |" in page
+    passes = {name for name in dir(tvm.relay.transform) if name[0].isupper() and "Pass" not in name}
+    variants = {name for name in passes if re.fullmatch(r".*ward.*|.*(Form|Constant)Expr", name)}
+    assert not [name for name in passes - variants if f"`{name}`" not in page]

@@ -59,18 +59,22 @@ def create_executor(
     if params:
         main = bind_params_by_name(module["main"], params)
         module = module.with_functions({**module.definitions, "main": main})
-    if kind in ("vm", "graph", "aot"):
-        return Executor(module, lambda each: VirtualMachine(compile(each, target), device))
+    require_kind(kind)
     if kind != "debug":
-        raise UnsupportedError(f'the executors are "vm", "graph", "aot" and "debug", not "{kind}"')
+        return Executor(module, lambda each: VirtualMachine(compile(each, target), device))
     if device not in (None, cpu()):
         raise UnsupportedError(f"the debug executor runs on {cpu()}, not on {device!r}")
-    return Executor(module, partial(Interpreter, converter=_LikeTheMachine))
+    return Executor(module, partial(Interpreter, converter=LikeTheMachine))
 
 
-class _LikeTheMachine(Converter):
+def require_kind(kind: str) -> None:
+    if kind not in ("vm", "graph", "aot", "debug"):
+        raise UnsupportedError(f'the executors are "vm", "graph", "aot" and "debug", not "{kind}"')
+
+
+class LikeTheMachine(Converter):
     def tensor(self, array: np.ndarray[Any, Any]) -> NDArray:
         return NDArray(array)
 
-    def data(self, constructor: str, tag: int, fields: Sequence[Any]) -> ADT:
+    def data(self, constructor: str, tag: int, fields: Sequence[Any]) -> Any:
         return ADT(constructor, fields, tag=tag)

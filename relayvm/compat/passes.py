@@ -30,7 +30,7 @@ from relayvm.ir.traversal import post_order
 from relayvm.ir.types import Type, without_values
 from relayvm.ops.core.operator import Composite, Operator, Primitive
 
-_sweep = cleanup.without_dead_code
+sweep = cleanup.without_dead_code
 _FOR_TRAINING = ("nn.batch_norm", "nn.dropout", "nn.group_norm", "nn.instance_norm")
 
 
@@ -65,23 +65,25 @@ def ToGraphNormalForm() -> Pass:
 
 def SimplifyInference() -> Pass:
     """Replace dropout and the batch, group and instance normalisations with simpler operators."""
-    return _pass(PassInfo("SimplifyInference", 0), _each(_InferenceExpander), _sweep)
+    return script_pass(
+        PassInfo("SimplifyInference", 0), expanding(_FOR_TRAINING.__contains__), sweep
+    )
 
 
 def SimplifyExpr() -> Pass:
     """Apply the algebraic rules, such as merging reshapes and transposes."""
-    return _pass(simplify.info, simplify.change, _sweep)
+    return script_pass(simplify.info, simplify.change, sweep)
 
 
 def FoldConstant(fold_qnn: bool = False) -> Pass:
     """Evaluate what depends only on constants. Quantised ones stay so unless `fold_qnn`."""
     folder = cleanup.Folder if fold_qnn else _FolderExceptQnn
-    return _pass(cleanup.fold_constants.info, _each(folder), _sweep)
+    return script_pass(cleanup.fold_constants.info, each_function(folder), sweep)
 
 
 def DynamicToStatic() -> Pass:
     """Fold constants, and replace each `dyn.` operator whose sizes are then known."""
-    return _pass(PassInfo("DynamicToStatic", 2), _each(_StaticMaker), _sweep)
+    return script_pass(PassInfo("DynamicToStatic", 2), each_function(_StaticMaker), sweep)
 
 
 def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
@@ -92,7 +94,7 @@ def EliminateCommonSubexpr(fskip: Callable[[Expr], bool] | None = None) -> Pass:
             is_skipped = fskip is not None and isinstance(value, Call) and fskip(value)
             return Rewriter.step(self, value, name) if is_skipped else super().step(value, name)
 
-    return _pass(cleanup.eliminate_common_subexpressions.info, _each(Eliminator))
+    return script_pass(cleanup.eliminate_common_subexpressions.info, each_function(Eliminator))
 
 
 def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False) -> Pass:
@@ -103,7 +105,7 @@ def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False
     def inline(module: IRModule) -> IRModule:
         return _as_graphs(module, max_uses=1) if inline_once else module
 
-    return _pass(cleanup.eliminate_dead_code.info, _sweep, inline)
+    return script_pass(cleanup.eliminate_dead_code.info, sweep, inline)
 
 
 def RemoveUnusedFunctions(entry_functions: Iterable[str] | None = None) -> Pass:
@@ -115,23 +117,23 @@ def RemoveUnusedFunctions(entry_functions: Iterable[str] | None = None) -> Pass:
 
 def Inline() -> Pass:
     """Inline the globals that have the attribute `Inline`, unless recursive or polymorphic."""
-    return _pass(PassInfo("Inline", 1), inlining.inline_marked)
+    return script_pass(PassInfo("Inline", 1), inlining.inline_marked)
 
 
 def LambdaLift() -> Pass:
     """Make each inner function a global that is passed what it captures."""
-    return _pass(lift_lambdas.info, lift_lambdas.change)
+    return script_pass(lift_lambdas.info, lift_lambdas.change)
 
 
 def FuseOps(fuse_opt_level: int = -1) -> Pass:
     """Wrap each group of operators that can be one kernel, or at level 0 each operator."""
-    fuse = _each(_Isolator) if fuse_opt_level == 0 else fuse_ops.change
-    return _pass(fuse_ops.info, expand_composites.change, fuse)
+    fuse = each_function(_Isolator) if fuse_opt_level == 0 else fuse_ops.change
+    return script_pass(fuse_ops.info, expand_composites.change, fuse)
 
 
 def DefuseOps() -> Pass:
     """Undo `FuseOps`."""
-    return _pass(PassInfo("DefuseOps", 3), inlining.defuse)
+    return script_pass(PassInfo("DefuseOps", 3), inlining.defuse)
 
 
 def PrintIR(header: str = "", show_meta_data: bool = False) -> Pass:
@@ -150,7 +152,7 @@ def extract_fused_functions(mod: IRModule) -> dict[str, Function]:
     return {str(structural_hash(f)): f for f in groups if isinstance(f, Function)}
 
 
-def _pass(info: PassInfo, *changes: Change) -> Pass:
+def script_pass(info: PassInfo, *changes: Change) -> Pass:
     def run(given: IRModule) -> IRModule:
         module = _normalized(given)
         for change in changes:
@@ -161,7 +163,7 @@ def _pass(info: PassInfo, *changes: Change) -> Pass:
     return CompilerPass(info, run)
 
 
-def _each(rewriter: Callable[[], Rewriter]) -> Change:
+def each_function(rewriter: Callable[[], Rewriter]) -> Change:
     return lambda module: module.map_functions(lambda function: rewriter().function(function))
 
 
@@ -193,12 +195,17 @@ def _name_of(value: Expr) -> str:
     return value.op.name if isinstance(value, Call) and isinstance(value.op, Op) else ""
 
 
-class _InferenceExpander(Rewriter):
-    def simplify(self, value: Expr) -> Expr:
-        is_wanted = _name_of(value) in _FOR_TRAINING
-        if is_wanted and isinstance(value, Call) and isinstance(value.op, Composite):
-            return value.op.expand(self.block, value.args, value.attrs)
-        return value
+def expanding(is_wanted: Callable[[str], bool]) -> Change:
+    """Replaces the operators of the wanted names that are defined by others."""
+
+    class Expander(Rewriter):
+        def simplify(self, value: Expr) -> Expr:
+            is_chosen = is_wanted(_name_of(value))
+            if is_chosen and isinstance(value, Call) and isinstance(value.op, Composite):
+                return value.op.expand(self.block, value.args, value.attrs)
+            return value
+
+    return each_function(Expander)
 
 
 class _FolderExceptQnn(cleanup.Folder):
