@@ -85,7 +85,9 @@ def reachable(graph: Graph, *, in_functions: bool = True) -> list[Node]:
 
 def origin(output: Output) -> Output:
     """The earliest output that is certain to have the same value."""
-    while (earlier := _passed_on(output)) is not None:
+    seen = set()  # A cycle is reported when the graph is put in order.
+    while output not in seen and (earlier := _passed_on(output)) is not None:
+        seen.add(output)
         output = earlier
     return output
 
@@ -99,11 +101,11 @@ def unchanged_input(graph: Graph, port: int) -> int | None:
 def _passed_on(output: Output) -> Output | None:
     node, port = output
     match node.op:
-        case "Identity" | "IdentityN":
+        case "Identity" | "IdentityN" if port < len(node.inputs):
             return node.inputs[port]
-        case "While" | "StatelessWhile":
+        case "While" | "StatelessWhile" if node.attrs["body"]:
             return node.inputs[port] if unchanged_input(node.attrs["body"], port) == port else None
-        case "PartitionedCall" | "StatefulPartitionedCall":
+        case "PartitionedCall" | "StatefulPartitionedCall" if node.attrs["f"]:
             position = unchanged_input(node.attrs["f"], port)
             return None if position is None else node.inputs[position]
     return None

@@ -35,7 +35,7 @@ def convert(
     names, results = zip(*source.outputs, strict=True)
     inputs = source.inputs
     graph = Graph([each.place for each in inputs], results, source.effects)
-    drop_seed_updates(graph.ends)
+    drop_seed_updates(graph)
     nodes = reachable(graph)
     require_supported(nodes)
     if source.inputs_are_guessed:

@@ -40,7 +40,7 @@ class Converter(BaseConverter[Any]):
 
     def __call__(
         self, block: Builder, node: Node, inputs: Sequence[Expr], attrs: Mapping[str, Any]
-    ) -> Outputs:
+    ) -> Any:
         implied, defaults = _implied(node.op), defaults_of(node.op)
         for name in attrs.keys() - self.attributes.keys() - implied:
             if name not in defaults or attrs[name] != defaults[name]:

@@ -58,13 +58,15 @@ def assigned_variables(ends: Sequence[Node]) -> set[Node]:
     return {operands[0].node for node, operands in _steps(ends) if node.op.startswith("Assign")}
 
 
-def drop_seed_updates(ends: Sequence[Node]) -> None:
+def drop_seed_updates(graph: Graph) -> None:
     """Keras advances a dropout's seed, a pair of integers, even where it drops nothing.
 
     Those writes go. Their variables can then only be passed around, so no result can miss them.
     """
+    if not any(node.op == "AssignVariableOp" for node in reachable(graph)):
+        return
     written: dict[Node, set[Node]] = {}
-    for node, operands in _steps(ends):
+    for node, operands in _steps(graph.ends):
         if node.op == "AssignVariableOp":
             written.setdefault(node, set()).add(operands[0].node)
     seeds = {variable for found in written.values() for variable in found if _is_seed(variable)}

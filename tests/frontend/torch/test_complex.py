@@ -54,6 +54,7 @@ def truths(z):
 
 def casts(z, x):
     wide = z.to(torch.complex128), x.to("cpu", torch.complex64), x.type_as(z), z.bool()
+    wide += (torch.ops.prims.convert_element_type(x, torch.complex64),)
     return [wide, z.to(device="cpu"), aten._to_copy(z, dtype=torch.float64), aten.copy(z, x)]
 
 
@@ -118,7 +119,8 @@ CASES = [
         *(truths, torch.tensor([1, 2j, complex(1, nan), complex(inf, 0), complex(0, -inf)])),
     ),
     case(
-        "to.dtype to.device to.dtype_layout type_as _to_copy copy _assert_tensor_metadata",
+        "to.dtype to.device to.dtype_layout type_as _to_copy copy _assert_tensor_metadata "
+        "prims::convert_element_type",
         *(casts, torch.tensor([0, 1j, 2]), normal(3)),
     ),
     case(

@@ -76,10 +76,6 @@ def lerps(a, b, weight):
     return [torch.lerp(a, b, 0.3), torch.lerp(a, b, 1), torch.lerp(a, b, weight)]
 
 
-def fake_quantised(x):
-    return torch.fake_quantize_per_tensor_affine(x, 0.1, 3, 0, 15)
-
-
 ROUNDING = "abs ceil floor neg round sign square trunc"
 CLAMPS = "clamp clamp.Tensor clip clamp_min clamp_max clamp_min.Tensor clamp_max.Tensor"
 DIVISIONS = "div.Tensor true_divide.Tensor floor_divide fmod.Tensor remainder.Tensor"
@@ -114,7 +110,6 @@ CASES = [
     case("round.decimals", lambda x: [x.round(decimals=n) for n in (2, -1)], 30 * normal(9)),
     case(CLAMPS, clamps, EDGES[:, None], torch.tensor([0.5, nan])),
     raw("clamp clamp_min clamp_max", WHOLE, 0.5),
-    case("fake_quantize_per_tensor_affine_cachemask", fake_quantised, normal(40, 3)),
     case("lerp.Scalar lerp.Tensor", lerps, normal(2, 3), normal(3), normal(4, 1, 1)),
 ]
 
@@ -138,3 +133,14 @@ def test_erfinv_keeps_its_digits_near_0_and_1(dtype, error):
     want = scipy.special.erfinv(x.double().numpy())
     for run in runners(relayvm.frontend.from_pytorch(Wrapped(torch.erfinv), [x])):
         np.testing.assert_allclose(run(x)[0], want, error, torch.finfo(dtype).tiny)
+
+
+TESTED_APART = ["aten::fake_quantize_per_tensor_affine_cachemask"]
+
+
+def test_fake_quantisation():
+    """PyTorch exports it only for fixed sizes."""
+    rounded = Wrapped(lambda x: torch.fake_quantize_per_tensor_affine(x, 0.1, 3, 0, 15))
+    x = torch.arange(-20, 40) * 0.025
+    for run in runners(relayvm.import_model(torch.export.export(rounded, (x,)))):
+        np.testing.assert_array_equal(run(x)[0], rounded(x))

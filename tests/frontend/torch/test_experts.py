@@ -1,12 +1,14 @@
 """A mixture of experts computes only the chosen ones, however the model spells it."""
 
+import pickle
+
 import pytest
 
 import relayvm
 from relayvm import vm
 from tests.frontend.torch.oracle import Wrapped, case, check, each, normal, torch
 
-EXPERTS, DEPTH, WIDTH = 5, 64, 72
+EXPERTS, DEPTH, WIDTH = 5, 64, 136
 WEIGHTS, ROUTER = normal(EXPERTS, DEPTH, WIDTH) / 8, normal(DEPTH, EXPERTS)
 TESTED_APART = ["aten::_grouped_mm"]
 
@@ -101,3 +103,15 @@ def test_llama4_multiplies_one_token_by_one_expert():
     kernels = vm.VirtualMachine(fast.executable).profile(x).kernels
     one_expert = 2 * 3 * 64 * 96  # There is also a shared one.
     assert 2 * one_expert <= sum(kernel.flops for kernel in kernels) < 3 * one_expert
+
+
+@pytest.mark.full
+def test_experts_are_stored_in_fewer_bits():
+    module, x = (
+        relayvm.frontend.from_pytorch(Wrapped(grouped), [normal(9, DEPTH)]),
+        normal(30, DEPTH),
+    )
+    whole, small = vm.compile(module), vm.compile(module, weight_bits=8)
+    assert len(pickle.dumps(whole)) - len(pickle.dumps(small)) > WEIGHTS.nbytes / 2
+    got = torch.from_dlpack(vm.VirtualMachine(small).run(x))
+    assert (got - grouped(x)).norm() < 0.01 * grouped(x).norm()

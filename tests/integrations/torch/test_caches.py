@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -70,3 +71,18 @@ def test_a_cache_that_does_not_come_back_is_refused():
     logits = Wrapped(lambda ids, cache: model(ids, cache=cache).logits)
     with pytest.raises(relayvm.UnsupportedError, match="must return it"):
         relayvm.torch.compile(logits, [tokens(2, 1), model(tokens(2, 5)).cache])
+
+
+@pytest.mark.full
+def test_an_encoder_and_a_decoder_give_both_their_caches():
+    sizes = {"vocab_size": 50, "d_model": 16, "d_kv": 8, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+    model = transformers.T5ForConditionalGeneration(transformers.T5Config(**sizes))
+    model = model.eval().requires_grad_(False)
+    fast = relayvm.torch.compile(
+        model, {"input_ids": tokens(2, 7), "decoder_input_ids": tokens(2, 3)}
+    )
+    step = partial(model, input_ids=tokens(3, 5), decoder_input_ids=tokens(3, 1))
+    caches = [
+        run(input_ids=tokens(3, 5), decoder_input_ids=tokens(3, 2)).cache for run in (fast, model)
+    ]
+    close(*(step(cache=cache).logits for cache in caches))

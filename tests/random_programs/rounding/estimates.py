@@ -34,7 +34,7 @@ def estimated(step):
         raise UndecidedError  # Its squares may overflow.
     rng, middles = np.random.default_rng(0), step.run(*step.wide)
     errors = [4 * step.ulp * peak_of(middle) for middle in middles]
-    if step.name == "dft":  # Its results are the two parts of the same numbers.
+    if step.name in ("dft", "fft"):  # Its results are the two parts of the same numbers.
         errors = [max(errors)] * 2
     if step.is_foreign and is_normalisation(step.name):  # ONNX Runtime adds term by term.
         errors = [error * math.sqrt(max(step.operands[0].size, 64) / 64) for error in errors]

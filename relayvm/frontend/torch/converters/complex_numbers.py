@@ -44,9 +44,10 @@ _PARTWISE = """
     squeeze.dim squeeze.dims stack sub.Scalar sub.Tensor sum sum.dim_IntList swapaxes swapdims
     sym_numel sym_size.int t tile to.device to.dtype to.dtype_layout transpose.int tril triu type_as
     unbind.int unflatten.int unfold unsqueeze view view_as where.self zeros zeros_like
+    prims::convert_element_type
 """
 # What ATen's schemas call the arguments that hold elements, and not indices or sizes.
-_ELEMENTS = {"self", "other", "tensors", "src", "source", "value", "values", "fill_value", "s"}
+_ELEMENTS = {"self", "a", "other", "tensors", "src", "source", "value", "values", "fill_value", "s"}
 
 
 def _part(value: Any, side: str) -> Any:
