@@ -98,7 +98,7 @@ CASES = [
 ]
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 @each(CASES)
 def test_complex_numbers(case):
     case.check()

@@ -41,6 +41,7 @@ def agrees(source, x, want, **options):
         assert_same(run(x), [np.asarray(y) for y in tf.nest.flatten(want)])
 
 
+@pytest.mark.full
 def test_tables_in_a_saved_model(tmp_path):
     tables = Tables()
     find = tf.function(tables.find, input_signature=[tf.TensorSpec([None, 3], tf.int64)])
@@ -102,7 +103,12 @@ def test_keras_integer_lookup(settings, tmp_path):
 RATES = {"dropout": 0.3, "recurrent_dropout": 0.2}
 
 
-@pytest.mark.sample(1)
+def test_a_keras_lstm_with_dropout():
+    model = keras.Sequential([keras.Input([None, 3]), layers.LSTM(2, **RATES)])
+    agrees(model, normal(2, 4, 3), model(normal(2, 4, 3)))
+
+
+@pytest.mark.full
 @pytest.mark.parametrize(
     "layer",
     [

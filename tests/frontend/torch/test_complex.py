@@ -159,7 +159,7 @@ CASES = [
 ]
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(2)
 @each(CASES)
 def test_complex_numbers(case):
     case.check()

@@ -70,7 +70,7 @@ CASES = [
 ]
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 @each(CASES)
 def test_transforms(case):
     case.check()

@@ -52,7 +52,7 @@ CASES = [
 ]
 
 
-@pytest.mark.sample(3)
+@pytest.mark.sample(2)
 @each(CASES)
 def test_statistics(case):
     case.check()
