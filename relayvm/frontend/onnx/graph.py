@@ -86,6 +86,8 @@ class Node:
 
         if attribute.type == AttributeProto.UNDEFINED:
             raise ParseError(f"the attribute {attribute.name} has no type")
+        if attribute.type in (AttributeProto.INTS, AttributeProto.FLOATS):
+            return tuple(attribute.ints or attribute.floats)  # A forest has millions of these.
         value = onnx.helper.get_attribute_value(attribute)
         return tuple(map(decode_one, value)) if isinstance(value, list) else decode_one(value)
 

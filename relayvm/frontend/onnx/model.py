@@ -20,6 +20,7 @@ from relayvm.frontend.onnx.batches import broadcast_at_start
 from relayvm.frontend.onnx.files import DataFiles, as_text
 from relayvm.frontend.onnx.functions import Functions
 from relayvm.frontend.onnx.graph import Graph, Value
+from relayvm.frontend.onnx.labels import number_labels
 from relayvm.frontend.onnx.namesakes import (
     Agreed,
     is_short,
@@ -60,6 +61,7 @@ def convert(
         _drop_unused_inputs(graph)
     if not graph.outputs:
         raise ParseError("the graph is invalid: it has no outputs")
+    number_labels(graph)
     functions = Functions(model.functions)
     require_supported(graph, functions)
 

@@ -1,5 +1,6 @@
 """Checking one node against ONNX Runtime."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,9 @@ def check_node(op_type, *inputs, want=None, **settings):
                 np.testing.assert_array_equal(got[0], want, strict=True)
 
 
-def node_model(op_type, *inputs, outputs=1, opset=22, domain="", hides_sizes=False, **attributes):
+def node_model(
+    op_type, *inputs, outputs=1, opset=22, ml_opset=3, domain="", hides_sizes=False, **attributes
+):
     """A model of one node, and its feed.
 
     An input of None is left out. `outputs` is a count, or says for each output if it is used.
@@ -51,7 +54,8 @@ def node_model(op_type, *inputs, outputs=1, opset=22, domain="", hides_sizes=Fal
         for name, x in given.items()
         if isinstance(x, Fixed)
     ]
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    versions = {"": opset, "com.microsoft": 1, "ai.onnx.ml": ml_opset}
+    opsets = list(itertools.starmap(helper.make_opsetid, versions.items()))
     declared = [_declaration(name, x, hides_sizes) for name, x in feed.items()]
     untyped = [helper.make_empty_tensor_value_info(name) for name in results if name]
     graph = helper.make_graph([node], "node", declared, untyped, weights)

@@ -1,0 +1,3 @@
+"""The operators that scikit-learn, LightGBM and XGBoost are exported to."""
+
+DOMAIN = "ai.onnx.ml"
