@@ -54,6 +54,7 @@ cdef class Caller:
         """How many threads a large kernel runs on."""
         return self.machine.threads
 
+    @cython.binding(False)  # Otherwise keywords are unpacked from their dict, and packed again.
     def run(self, /, *args, **inputs):
         """Calls `main`. Inputs go by position, or by their names in the model."""
         point = self.main if self.main is not None else self.find("main")
@@ -108,6 +109,7 @@ cdef class Caller:
     ):
         """Opens a run with checked arguments. What this returns keeps converted inputs alive."""
         cdef list handles = None
+        cdef int64_t index, first = held != NULL
         if held != NULL:
             args = (None, *args)
         if len(args) + len(inputs) != len(point.names):
@@ -117,7 +119,7 @@ cdef class Caller:
         types = items_at(run.exe, point.row.input_types)
         if held != NULL:
             run.registers[0] = lend_state(held)
-        for index in range(held != NULL, types.count):
+        for index in range(first, types.count):
             name = point.names[index]
             given = args[index] if index < len(args) else inputs.get(name, MISSING)
             if given is MISSING:
