@@ -31,6 +31,7 @@ from relayvm.compat.executors import create_executor as create_executor
 from relayvm.compat.visitors import ExprFunctor as ExprFunctor
 from relayvm.compat.visitors import ExprMutator as ExprMutator
 from relayvm.compat.visitors import ExprVisitor as ExprVisitor
+from relayvm.errors import CancelledError as CancelledError
 from relayvm.errors import Error as Error
 from relayvm.errors import ExecutionError as ExecutionError
 from relayvm.errors import FormatError as FormatError

@@ -45,5 +45,9 @@ class ExecutionError(Error):
     backtrace: tuple[Frame, ...] = ()
 
 
+class CancelledError(ExecutionError):
+    """A `vm.Cancellation` stopped the run."""
+
+
 class OutOfMemoryError(ExecutionError, MemoryError):
     """The system refused a run's memory. Unlike one past its `memory_limit`, it may work later."""

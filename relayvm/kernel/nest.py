@@ -126,6 +126,7 @@ class Nest:
     body: Block
     # Scratch that a thread's next task finds as it was left. The first is one word, at first 0.
     lasting: tuple[Buffer, ...] = ()
+    may_run_long: bool = False  # Whether one task's time can outgrow its data, so that it polls.
 
 
 class NestBuilder:

@@ -13,8 +13,11 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from relayvm.serve.refusals import overloaded
+from relayvm.vm import Cancellation
 
 _Result = TypeVar("_Result")
+
+_SMALL_RESPONSE = 1 << 20
 
 
 class Admission:
@@ -24,10 +27,11 @@ class Admission:
     and a process may fork after making it.
     """
 
-    def __init__(self, workers: int, max_queue: int) -> None:
+    def __init__(self, workers: int, max_queue: int, max_unsent_size: int) -> None:
         self.capacity = workers + max_queue
         self.held = 0
         self._workers = workers
+        self._max_unsent_size, self._unsent_size = max_unsent_size, 0
         self._jobs = 0
         self._lock = threading.Lock()
         self._executor = ThreadPoolExecutor(workers, thread_name_prefix="relayvm-serve")
@@ -53,9 +57,20 @@ class Admission:
         with self._lock:
             self._jobs -= 1
 
-    def _release(self, _: object = None) -> None:
+    def _hold(self, size: int) -> None:
+        """A lone response may pass the limit, since it would otherwise never be sent."""
+        with self._lock:
+            if self._unsent_size and self._unsent_size + size > self._max_unsent_size:
+                raise overloaded(
+                    f"responses that clients have not yet taken would pass the limit of "
+                    f"{self._max_unsent_size} bytes"
+                )
+            self._unsent_size += size
+
+    def _release(self, size: int) -> None:
         with self._lock:
             self.held -= 1
+            self._unsent_size -= size
 
 
 class Place:
@@ -64,27 +79,37 @@ class Place:
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
         self._job: Future[Any] | None = None
-        self._is_abandoned = False
+        self._cancellation = Cancellation()
+        self._response_size = 0
 
     def __enter__(self) -> Place:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._is_abandoned = True
+        self._cancellation.cancel()
         job, self._job = self._job, None
-        if job is None or job.done():
-            self._admission._release()
-        else:
-            # After a cancellation, the job still holds the body until a worker gets to it.
-            job.add_done_callback(self._admission._release)
+        if job is None:
+            self._release()
+        else:  # After a cancellation, the job still holds the body until its worker notices.
+            job.add_done_callback(self._release)
+
+    def _release(self, _: object = None) -> None:
+        self._admission._release(self._response_size)
+
+    def hold_response(self, size: int) -> None:
+        """Small ones are bounded by the places, and so pass even while large ones are stuck."""
+        if size > _SMALL_RESPONSE:
+            self._admission._hold(size)
+            self._response_size = size
 
     async def run(self, work: Callable[[], _Result], receive: Receive) -> _Result:
-        """Does the work in a worker, unless the client leaves before its turn comes."""
+        """Does the work in a worker. If the client leaves, it is skipped or cancelled."""
 
         def job() -> _Result:
-            if self._is_abandoned:
+            if self._cancellation.is_cancelled:
                 raise ClientDisconnect
-            return work()
+            with self._cancellation.scope():
+                return work()
 
         def wake(_: object) -> None:
             self._admission._finish()
@@ -103,4 +128,4 @@ class Place:
 
     async def _watch(self, receive: Receive) -> None:
         if (await receive())["type"] == "http.disconnect":
-            self._is_abandoned = True
+            self._cancellation.cancel()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from http import HTTPStatus
 
 from starlette.applications import Starlette
@@ -12,7 +13,7 @@ from starlette.responses import Response
 from relayvm.serve import limits
 from relayvm.serve.admission import Admission
 from relayvm.serve.metrics import Metrics
-from relayvm.serve.models import Model, Sources, open_sources
+from relayvm.serve.models import Model, Models, Sources
 from relayvm.serve.refusals import refusal, shown
 from relayvm.serve.routes import Service
 from relayvm.vm import VirtualMachine
@@ -26,6 +27,7 @@ def create_app(
     threads: int | None = None,
     max_queue: int = limits.MAX_QUEUE,
     max_body_size: int = limits.MAX_BODY_SIZE,
+    max_unsent_size: int | None = None,
     memory_limit: int | None = limits.MEMORY_LIMIT,
     timeout: float | None = limits.TIMEOUT,
     transfer_timeout: float = limits.TRANSFER_TIMEOUT,
@@ -38,18 +40,26 @@ def create_app(
 
     `workers` requests run at once, by default enough to fill the processors, and `max_queue` more
     may wait. `transfer_timeout` bounds the time to receive a body, and again to send a response.
+    `max_unsent_size` bounds the responses that wait for their clients. It defaults to 512 MiB, or
+    to `memory_limit` if that is less.
+
+    `app.state.reload()` loads the files again, and returns the errors of those that it could not.
     """
     if threads is not None:
         threads = limits.check_count("threads", threads)
-    served = {
-        name: Model(name, source, threads=threads, memory_limit=memory_limit, timeout=timeout)
-        for name, source in open_sources(models, mapped=mapped).items()
-    }
+    served = Models(
+        models,
+        partial(Model, threads=threads, memory_limit=memory_limit, timeout=timeout),
+        mapped=mapped,
+    )
     if workers is None:
         workers = max(_processors(next(iter(served.values()))) // (threads or 1), 1)
+    if max_unsent_size is None:
+        max_unsent_size = min(limits.MAX_UNSENT_SIZE, memory_limit or limits.MAX_UNSENT_SIZE)
     admission = Admission(
         limits.check_count("workers", workers),
         limits.check_count("max_queue", max_queue, minimum=0),
+        limits.check_count("max_unsent_size", max_unsent_size),
     )
     service = Service(
         served,
@@ -63,6 +73,7 @@ def create_app(
     )
     # The protocol has no redirects, and this one would go to whatever the Host header says.
     app.router.redirect_slashes = False
+    app.state.reload = served.reload
     return app
 
 

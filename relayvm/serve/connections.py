@@ -1,7 +1,8 @@
-"""Adds to uvicorn's fast HTTP protocol, on httptools, two things that its slow one, on h11, has.
+"""Adds to uvicorn's fast HTTP protocol, on httptools, the limits that it has no setting for.
 
-It bounds what a connection holds in headers and in pipelined requests, and it reads the body of a
-request that offers to change protocols, as Java's client and `curl --http2` do.
+It bounds what a connection holds in headers and in pipelined requests, and how long it may take
+over its headers. It also reads the body of a request that offers to change protocols, as Java's
+client and `curl --http2` do.
 """
 
 from __future__ import annotations
@@ -14,11 +15,16 @@ from httptools import HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from relayvm.serve.limits import MAX_HEADER_BYTES
+from relayvm.serve.limits import MAX_HEADER_BYTES, TRANSFER_TIMEOUT
+
+
+def connections_with(header_timeout: float) -> type[Connection]:
+    return type("Connection", (Connection,), {"header_timeout": header_timeout})
 
 
 class Connection(HttpToolsProtocol):
     parser: _Parser
+    header_timeout = TRANSFER_TIMEOUT
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -28,6 +34,29 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport, self.pipeline)
+        self._idle_since = self.loop.time()
+        self._look_again_in(self.header_timeout)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def on_response_complete(self) -> None:
+        self._idle_since = self.loop.time()
+        super().on_response_complete()
+
+    def _look_again_in(self, seconds: float) -> None:
+        self._timer = self.loop.call_later(seconds, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        """uvicorn's own timer starts only after a response, and any byte stops it."""
+        left = self._idle_since + self.header_timeout - self.loop.time()
+        if self.cycle is not None and not self.cycle.response_complete:
+            self._look_again_in(self.header_timeout)
+        elif left > 0:
+            self._look_again_in(left)
+        else:
+            self.transport.abort()
 
     def data_received(self, data: bytes) -> None:
         self._pending_bytes += len(data)

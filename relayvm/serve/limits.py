@@ -10,6 +10,7 @@ from relayvm.errors import InputError
 
 MAX_QUEUE = 64
 MAX_BODY_SIZE = 32 << 20
+MAX_UNSENT_SIZE = 512 << 20
 MEMORY_LIMIT = 4 << 30
 TIMEOUT = 60.0
 TRANSFER_TIMEOUT = 60.0

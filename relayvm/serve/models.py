@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from relayvm._files import FilePath
-from relayvm.errors import InputError, UnsupportedError
+from relayvm.errors import Error, InputError, UnsupportedError
 from relayvm.serve.tensors import DATATYPES, Array
 from relayvm.vm import Executable, VirtualMachine, load
 from relayvm.vm.executable import Port
@@ -62,6 +62,36 @@ class Model:
         result = machine.run(*(inputs[name] for name in self.inputs))
         values = result if isinstance(result, tuple) else (result,)
         return {name: value.numpy() for name, value in zip(self._output_names, values, strict=True)}
+
+
+class Models(dict[str, Model]):
+    """A server's models by name. A request keeps the one that it found, even after a reload."""
+
+    def __init__(
+        self,
+        sources: Sources,
+        make: Callable[[str, Executable | VirtualMachine], Model],
+        *,
+        mapped: bool,
+    ) -> None:
+        named = name_sources(sources)
+        super().__init__((x, make(x, s)) for x, s in open_sources(named, mapped=mapped).items())
+        self._make, self._mapped = make, mapped
+        self._files = {
+            name: Path(source).absolute()
+            for name, source in named.items()
+            if isinstance(source, str | os.PathLike)
+        }
+
+    def reload(self) -> dict[str, Exception]:
+        """A file that cannot be served leaves its old model in place, and its error is returned."""
+        failures: dict[str, Exception] = {}
+        for name, path in self._files.items():
+            try:
+                self[name] = self._make(name, load(path, mapped=self._mapped))
+            except (Error, OSError, MemoryError) as error:
+                failures[name] = error
+        return failures
 
 
 def open_sources(models: Sources, *, mapped: bool) -> dict[str, Executable | VirtualMachine]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from relayvm import dtypes
 from relayvm.errors import InputError
 from relayvm.serve.limits import MAX_EMPTY_ROWS, MAX_JSON_PARTS
 from relayvm.serve.models import Model
@@ -34,7 +35,9 @@ def read_request(model: Model, body: bytes | bytearray, json_size: int | None) -
     """`json_size` is the number in the header that says where binary data starts."""
     if json_size is None:
         json_size = len(body)
-    elif not 0 < json_size <= len(body):
+    elif json_size == 0:
+        return _read_raw(model, memoryview(body))
+    elif json_size > len(body):
         raise InputError(
             f"{JSON_SIZE_HEADER} is {json_size}, but must be the length of the JSON "
             f"at the start of the body, which has {len(body)} bytes"
@@ -47,6 +50,24 @@ def read_request(model: Model, body: bytes | bytearray, json_size: int | None) -
         _read_inputs(model, request, memoryview(body)[json_size:]),
         _read_outputs(model, request),
     )
+
+
+def _read_raw(model: Model, data: memoryview) -> InferenceRequest:
+    """A body with no JSON is the model's only input, and its length gives the size that varies."""
+    request = f"a request whose {JSON_SIZE_HEADER} is 0"
+    if len(model.inputs) != 1:
+        raise InputError(f"{request} holds one input, but the model has {listed(model.inputs)}")
+    (port,) = model.inputs.values()
+    shape = [size if isinstance(size, int) else -1 for size in port.shape or ()]
+    if shape.count(-1) > 1 and shape[0] == -1:
+        shape[0] = 1  # As in Triton, it is one item of a batch.
+    if shape.count(-1) > 1:
+        raise InputError(f'{request} cannot give the sizes of input "{port.name}", as several vary')
+    if -1 in shape:
+        row = -math.prod(shape) * dtypes.itemsize(port.dtype)
+        shape[shape.index(-1)] = len(data) // row if row else 0
+    array = from_binary(data, shape, port.dtype, f'input "{port.name}"')
+    return InferenceRequest(None, {port.name: array}, dict.fromkeys(model.outputs, True))
 
 
 def _parse(text: bytes | bytearray) -> object:

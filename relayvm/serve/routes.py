@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from relayvm.errors import Error
+from relayvm.errors import CancelledError, Error
 from relayvm.serve import bodies
 from relayvm.serve.admission import Admission
 from relayvm.serve.metrics import Metrics
@@ -97,18 +97,23 @@ class Service:
             results = model.run(inference.inputs, runs_at_once=self.admission.runs_at_once)
             ran = time.perf_counter() - started
             response = write_response(model, inference, results)
+            place.hold_response(len(response.body))
             total = time.perf_counter() - arrived
             self.metrics.record_times(model.name, request=total, queue=waited, run=ran)
             return response
 
-        def answer() -> Response:
+        def answer() -> Response | None:
             # A failure that crossed to the event loop would tie the parsed request into a cycle.
             try:
                 return work()
+            except CancelledError:
+                return None
             except (Error, HTTPException, MemoryError) as error:
                 return refusal(error)
 
-        return await place.run(answer, request.receive)
+        if (response := await place.run(answer, request.receive)) is None:
+            raise ClientDisconnect
+        return response
 
     async def _model_metadata(self, request: Request) -> Response:
         return json_response(self._find(request).metadata())

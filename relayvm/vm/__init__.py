@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from relayvm.vm._native.core import NDArray
+from relayvm.vm.cancellation import Cancellation
 from relayvm.vm.executable import Executable, Port, load
 from relayvm.vm.machine import State, VirtualMachine
 from relayvm.vm.profile import Profile
@@ -21,6 +22,7 @@ else:  # Type checkers would take a `__getattr__` to mean that every name exists
 
 __all__ = [
     "ADT",
+    "Cancellation",
     "Closure",
     "Executable",
     "NDArray",

@@ -87,7 +87,7 @@ def test_a_request_whose_client_left_is_not_run(machine):
 
 
 def test_a_cancelled_request_holds_its_place_until_its_work_ends():
-    admission, started, gate = Admission(1, 0), threading.Event(), threading.Event()
+    admission, started, gate = Admission(1, 0, 1), threading.Event(), threading.Event()
 
     def work():
         started.set()
@@ -137,3 +137,23 @@ def test_a_failure_of_the_server_shows_nothing_and_frees_its_place(machine, erro
         assert "secret" not in server.infer("counter", count_request(1)).error(status)
         assert server.metric("relayvm_requests_total", model="counter", status=str(status)) == 1
         server.wait_until_held(0)
+
+
+def test_a_run_is_cancelled_when_its_client_leaves(machine):
+    machine.gate.set()
+    with serving(create_app({"counter": machine}, workers=1)) as server:
+        with server.begin("counter", count_request(2**62)):
+            wait_until(lambda: machine.runs)
+        assert server.infer("counter", count_request(5, [0])).data() == {"total": [10]}
+        assert server.metric("relayvm_requests_total", model="counter", status="499") == 1
+
+
+def test_unread_responses_are_bounded_and_small_ones_still_pass(executables):
+    with serving(create_app(executables, max_unsent_size=1 << 20)) as server:
+        unread = server.begin("zeros", LARGE_RESULT)
+        wait_until(lambda: server.metric("relayvm_requests_total", model="zeros", status="200"))
+        assert "not yet taken" in server.infer("zeros", LARGE_RESULT).error(503)
+        assert server.infer("counter", count_request(5, [0])).data() == {"total": [10]}
+        assert finish(unread).status == 200
+        server.wait_until_held(0)
+        assert server.infer("zeros", LARGE_RESULT).status == 200

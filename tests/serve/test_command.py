@@ -134,3 +134,47 @@ def test_a_file_is_mapped_on_request(folder):
     with command(folder / "counter.rvm", "--mapped") as (process, server):
         assert server.infer("counter", count_request(4)).data() == {"total": [16, 26]}
         assert "counter.rvm" in Path(f"/proc/{process.pid}/maps").read_text()
+
+
+def test_shutdown_cancels_what_outlasts_its_timeout(folder):
+    options = ["--shutdown-timeout", 1, "--timeout", 10 * PATIENCE]
+    with (
+        command(folder / "counter.rvm", *options) as (process, server),
+        server.begin("counter", count_request(2**62)),
+    ):
+        server.wait_until_held(1)
+        process.terminate()
+        assert process.wait(PATIENCE) == 0
+
+
+def test_clients_that_send_or_read_nothing_lose_their_connections(folder):
+    large = {"inputs": [tensor("n", "INT64", [1], [32 << 20])]}
+    large["parameters"] = {"binary_data_output": True}
+    with command(folder / "zeros.rvm", "--transfer-timeout", 0.5) as (process, server):
+        for start in (b"", b"POST /v2 HTTP/1.1\r\nHost: "):
+            with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as silent:
+                silent.sendall(start)
+                assert silent.recv(1) == b""
+        files = Path(f"/proc/{process.pid}/fd")
+        before = len(list(files.iterdir()))
+        with server.begin("zeros", large) as stalled:
+            stalled.recv(1)
+            wait_until(lambda: len(list(files.iterdir())) <= before)
+
+
+def test_sighup_loads_the_files_again_and_keeps_the_old_model_of_a_bad_one(folder, executables):
+    def inputs():
+        return [x["name"] for x in server.request("GET", "/v2/models/counter").json()["inputs"]]
+
+    with command(folder / "counter.rvm", "--timeout", 1) as (process, server):
+        (folder / "counter.rvm").write_bytes(b"not an executable")
+        process.send_signal(signal.SIGHUP)
+        assert process.stderr.readline().startswith('Kept the old model "counter": ')
+        assert server.infer("counter", count_request(5, [0])).data() == {"total": [10]}
+
+        running = server.begin("counter", count_request(2**62))
+        server.wait_until_held(1)
+        executables["zeros"].save(folder / "counter.rvm")
+        process.send_signal(signal.SIGHUP)
+        assert process.stderr.readline() == "Reloaded the models\n"
+        assert inputs() == ["n"] and "timeout" in finish(running).error(422)

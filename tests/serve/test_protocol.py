@@ -190,3 +190,13 @@ def test_the_client_shows_the_cause_of_a_refusal(client):
         client.infer("encoder", triton_inputs(inputs))
     with pytest.raises(InferenceServerException, match=r"\[404\] there is no route for POST"):
         client.load_model("encoder")
+
+
+def test_a_raw_request_is_the_only_inputs_bytes(server):
+    raw = {JSON_SIZE: "0"}
+    reply = server.infer("int16", np.int16([1, 2, 3]).tobytes(), raw)
+    size = int(reply.headers[JSON_SIZE])
+    assert json.loads(reply.body[:size])["outputs"][0]["shape"] == [3, 1]
+    assert np.frombuffer(reply.body[size:], "int16").tolist() == [1, 2, 3]
+    assert "has 3 bytes" in server.infer("int16", b"abc", raw).error()
+    assert "holds one input" in server.infer("counter", b"", raw).error()

@@ -127,3 +127,9 @@ def test_the_loader_survives_a_fuzz(builder, rounds, tmp_path, pytestconfig):
         status, counts = run(fuzz, image, str(pytestconfig.getoption("sample_seed")), str(rounds))
         assert status == 0, counts
         assert all(int(count) > rounds / 20 for count in counts)
+
+
+def test_null_arguments_and_missing_files_are_errors(builder, model):
+    status, lines = run(builder.program(HERE / "careless_host.c"), model)
+    assert status == 0
+    assert lines == ["No such file or directory: missing.rvm", "inputs must not be NULL"]

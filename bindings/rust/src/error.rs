@@ -55,7 +55,10 @@ pub(crate) fn checked(call: impl FnOnce(*mut sys::Error) -> c_int) -> Result<()>
     let message = || unsafe { sys::string(error.message.as_ptr()) };
     Err(match status {
         sys::OK => return Ok(()),
-        sys::SYSTEM_ERROR => Error::System(io::Error::from_raw_os_error(error.system_code)),
+        sys::SYSTEM_ERROR => {
+            let kind = io::Error::from_raw_os_error(error.system_code).kind();
+            Error::System(io::Error::new(kind, message()))
+        }
         sys::FORMAT_ERROR => Error::Format(message()),
         sys::INPUT_ERROR => Error::Input(message()),
         _ => Error::Execution(message()),

@@ -4,6 +4,7 @@
 //! once. Inputs are [`View`]s of the caller's slices, and results are [`NDArray`]s.
 
 mod array;
+mod cancel;
 mod dtype;
 mod error;
 mod executable;
@@ -13,6 +14,7 @@ mod sys;
 mod view;
 
 pub use array::NDArray;
+pub use cancel::cancellable;
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
 pub use executable::{Executable, Port, Signature, Size, TensorType};

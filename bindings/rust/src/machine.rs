@@ -88,23 +88,9 @@ impl<'a> Function<'a> {
 
     /// Gives one array for each output.
     pub fn call(&self, inputs: &[View<'_>]) -> Result<Vec<NDArray>> {
-        let inputs: Vec<_> = inputs.iter().map(View::tensor).collect();
-        let mut outputs = vec![ptr::null_mut(); self.signature.outputs.len()];
-        // SAFETY: each view covers its shape, and is only read, and only during the call.
-        checked(|error| unsafe {
-            sys::relayvm_run(
-                self.machine.raw,
-                self.signature.c_name.as_ptr(),
-                inputs.as_ptr(),
-                inputs.len() as i64,
-                outputs.as_mut_ptr(),
-                outputs.len() as i64,
-                error,
-            )
-        })?;
-        // SAFETY: after a success, each output is ours.
-        let adopt = |output| unsafe { NDArray::adopt(output) };
-        Ok(outputs.into_iter().map(adopt).collect())
+        let (machine, count) = (self.machine.raw, self.signature.outputs.len());
+        // SAFETY: the machine is borrowed, and the function is `relayvm_run`.
+        unsafe { call(sys::relayvm_run, machine, self.signature, inputs, count) }
     }
 
     /// Copies the results into `outputs`, which must have their dtypes and shapes. After a failure,
@@ -127,4 +113,34 @@ impl<'a> Function<'a> {
         outputs.iter_mut().for_each(ViewMut::settle);
         Ok(())
     }
+}
+
+/// Calls a function of the library on a machine or a state, and adopts `count` outputs.
+///
+/// # Safety
+/// `run` is `relayvm_run` or `relayvm_run_state`, and `subject` is valid for it.
+pub(crate) unsafe fn call<T>(
+    run: sys::Run<T>,
+    subject: *mut T,
+    signature: &Signature,
+    inputs: &[View<'_>],
+    count: usize,
+) -> Result<Vec<NDArray>> {
+    let inputs: Vec<_> = inputs.iter().map(View::tensor).collect();
+    let mut outputs = vec![ptr::null_mut(); count];
+    // SAFETY: each view covers its shape, and is only read, and only during the call.
+    checked(|error| unsafe {
+        run(
+            subject,
+            signature.c_name.as_ptr(),
+            inputs.as_ptr(),
+            inputs.len() as i64,
+            outputs.as_mut_ptr(),
+            count as i64,
+            error,
+        )
+    })?;
+    // SAFETY: after a success, each output is ours.
+    let adopt = |output| unsafe { NDArray::adopt(output) };
+    Ok(outputs.into_iter().map(adopt).collect())
 }

@@ -3,6 +3,7 @@
 use std::ptr;
 
 use crate::error::checked;
+use crate::machine::call;
 use crate::{sys, NDArray, Result, View, VirtualMachine};
 
 /// A program's state, such as a cache, which calls change in place.
@@ -40,23 +41,9 @@ impl State<'_> {
     /// Calls the function of that name, as `run` calls `main`.
     pub fn call(&mut self, name: &str, inputs: &[View<'_>]) -> Result<Vec<NDArray>> {
         let signature = self.machine.executable.signature(name)?;
-        let inputs: Vec<_> = inputs.iter().map(View::tensor).collect();
-        let mut outputs = vec![ptr::null_mut(); signature.outputs.len().saturating_sub(1)];
-        // SAFETY: each view covers its shape, and is only read, and only during the call.
-        checked(|error| unsafe {
-            sys::relayvm_run_state(
-                self.raw,
-                signature.c_name.as_ptr(),
-                inputs.as_ptr(),
-                inputs.len() as i64,
-                outputs.as_mut_ptr(),
-                outputs.len() as i64,
-                error,
-            )
-        })?;
-        // SAFETY: after a success, each output is ours.
-        let adopt = |output| unsafe { NDArray::adopt(output) };
-        Ok(outputs.into_iter().map(adopt).collect())
+        let count = signature.outputs.len().saturating_sub(1);
+        // SAFETY: the state is borrowed, and the function is `relayvm_run_state`.
+        unsafe { call(sys::relayvm_run_state, self.raw, signature, inputs, count) }
     }
 }
 

@@ -78,6 +78,24 @@ pub struct State([u8; 0]);
 
 pub type GetPort = unsafe extern "C" fn(*mut Executable, *const c_char, i64, *mut Port) -> c_int;
 
+/// `relayvm_run` on a machine, or `relayvm_run_state` on a state.
+pub type Run<T> = unsafe extern "C" fn(
+    *mut T,
+    *const c_char,
+    *const Tensor,
+    i64,
+    *mut *mut ManagedTensor,
+    i64,
+    *mut Error,
+) -> c_int;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Interrupt {
+    pub should_stop: Option<unsafe extern "C" fn(*const c_void) -> c_int>,
+    pub context: *const c_void,
+}
+
 extern "C" {
     pub fn relayvm_load_file(
         path: *const c_char,
@@ -157,6 +175,7 @@ extern "C" {
         output_count: i64,
         error: *mut Error,
     ) -> c_int;
+    pub fn relayvm_set_interrupt(interrupt: Interrupt) -> Interrupt;
     pub fn relayvm_trim();
 }
 

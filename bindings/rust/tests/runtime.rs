@@ -1,5 +1,6 @@
 //! The crate against the real library, on model.rly.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, fs, io, thread};
 
@@ -241,5 +242,21 @@ fn a_state_lasts_until_a_call_fails() -> Result<()> {
     assert!(matches!(recall(9, 99), Err(Error::Execution(_))));
     assert_input_error(recall(9, 0), "the state was lost");
     assert_input_error(state.run(&[]), "beside a state");
+    Ok(())
+}
+
+#[test]
+fn another_thread_cancels_a_call() -> Result<()> {
+    let (machine, flag) = (machine(), AtomicBool::new(false));
+    let endless = machine.function("count")?;
+    let result = thread::scope(|scope| {
+        scope.spawn(|| {
+            thread::sleep(Duration::from_millis(20));
+            flag.store(true, Ordering::Relaxed);
+        });
+        relayvm::cancellable(&flag, || endless.call(&[View::scalar(&1i64)]))
+    });
+    assert!(matches!(result, Err(Error::Execution(text)) if text.contains("cancelled")));
+    assert_eq!(scale(&machine, &X, 1.0)?[0].as_slice::<f32>()?, X);
     Ok(())
 }

@@ -56,9 +56,16 @@ def configure(parser: ArgumentParser) -> None:
     ):
         text = f"{meaning} (default: {size >> 20}MiB)"
         parser.add_argument(option, metavar="BYTES", type=_byte_count, default=size, help=text)
+    parser.add_argument(
+        "--max-unsent-size",
+        metavar="BYTES",
+        type=_byte_count,
+        help="the most that responses may hold while they wait for their clients "
+        f"(default: {limits.MAX_UNSENT_SIZE >> 20}MiB, or the memory limit if that is less)",
+    )
     for option, seconds, meaning in (
         ("--timeout", limits.TIMEOUT, "stop a run that takes longer"),
-        ("--transfer-timeout", limits.TRANSFER_TIMEOUT, "drop a body that takes longer to move"),
+        ("--transfer-timeout", limits.TRANSFER_TIMEOUT, "drop a client that is slower than this"),
         ("--shutdown-timeout", limits.SHUTDOWN_TIMEOUT, "how long to wait for requests at the end"),
     ):
         text = f"{meaning} (default: {seconds:g})"
@@ -76,14 +83,15 @@ def execute(args: Namespace) -> None:
         threads=args.threads,
         max_queue=args.max_queue,
         max_body_size=args.max_body_size,
+        max_unsent_size=args.max_unsent_size,
         memory_limit=args.memory_limit,
         timeout=args.timeout,
         transfer_timeout=args.transfer_timeout,
     )
     from relayvm.serve.server import Server, listen, url_of
 
-    with listen(args.host, args.port) as listener:
-        server = Server(app, args.shutdown_timeout)
+    with listen(args.host, args.port, args.transfer_timeout) as listener:
+        server = Server(app, args.transfer_timeout, args.shutdown_timeout)
         print(one_line(f"Serving {quoted(files)} at {url_of(listener)}"), flush=True)
         server.run(listener)
 

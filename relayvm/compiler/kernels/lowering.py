@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from relayvm.compiler.analysis.canonical import CanonicalGroup, compose
@@ -78,7 +78,7 @@ def _schedule(
         tensors = [results[position] for position in positions]
         filled = [tensor for tensor in tensors if isinstance(tensor, Filled)]
         if filled and device == HOST:
-            nests = [filled[0].builder.finish()]
+            nests = [replace(filled[0].builder.finish(), may_run_long=True)]
             made = [Output(tensor.buffer, tensor.rows, tensor.base) for tensor in filled]
         else:
             if device == GPU and target.gpu:

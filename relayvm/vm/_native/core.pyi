@@ -1,5 +1,6 @@
 import os
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, final
 
 import numpy as np
@@ -63,6 +64,8 @@ class Handle:
     def fields(self) -> list[Handle]: ...
     def export(self) -> NDArray: ...
     def share(self) -> None: ...
+
+CANCELLATIONS: ContextVar[tuple[Any, ...]]
 
 class Caller:
     def __init__(

@@ -1,8 +1,9 @@
 /* relayvm for C hosts: load a saved executable and run it on DLPack tensors. Link with -lrelayvm.
  *
  * A function that takes a RelayvmError returns RELAYVM_OK, or else fills the error in and returns
- * its status. Executables and machines may be used from many threads at once. A run rounds to
- * nearest and keeps subnormals whatever the calling thread has set, and leaves that as it was.
+ * its status. The error may be NULL, and a NULL for anything that is needed is an input error.
+ * Executables and machines may be used from many threads at once. A run rounds to nearest and keeps
+ * subnormals whatever the calling thread has set, and leaves that as it was.
  */
 #ifndef RELAYVM_H
 #define RELAYVM_H
@@ -132,6 +133,16 @@ void relayvm_free_state(RelayvmState *state);
 RelayvmStatus relayvm_run_state(RelayvmState *state, const char *entry, const DLTensor *inputs,
                                 int64_t input_count, DLManagedTensorVersioned **outputs,
                                 int64_t output_count, RelayvmError *error);
+
+/* Cancelling. From now on, each run that this thread makes calls should_stop(context) on this thread,
+ * as it starts and about every 50 ms, and ends with an execution error if that is not 0. A NULL
+ * should_stop means never. Returns the thread's earlier interrupt. */
+typedef struct {
+    int (*should_stop)(void *context);
+    void *context;
+} RelayvmInterrupt;
+
+RelayvmInterrupt relayvm_set_interrupt(RelayvmInterrupt interrupt);
 
 /* Gives the memory that is kept for later runs back to the system. */
 void relayvm_trim(void);

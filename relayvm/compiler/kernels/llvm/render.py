@@ -49,7 +49,9 @@ from relayvm.target import Processor
 
 _MAX_STACK_BYTES = 16 * 1024
 _CACHE_LINE = 64
-_WORKER_WORDS = 6  # The scratch, the table of maths, and what a failed check quotes.
+_MATH, _POLL, _RUN, _WORKER_WORDS = 1, 6, 7, 8  # Places in a worker, as the format has them.
+_STEPS_PER_POLL, _MAX_UNCOUNTED_STEPS = 1 << 20, 16
+_STOPPED = -1
 
 
 def render(nest: Nest, processor: Processor) -> RenderedKernel:
@@ -72,11 +74,14 @@ class _Renderer:
         self._scratch_bytes: Size = 0
         self._epoch = 0  # Counts changes to state, which make what was read from it stale.
         self._is_later_copy = False
+        self._steps_left = self._f.slot("i64") if nest.may_run_long else None
 
     def finish(self) -> RenderedKernel:
         nest = self._nest
         for mark in nest.lasting[:1]:
             self._memory(mark)  # The VM clears the start of the scratch.
+        if self._steps_left:
+            self._f.write(self._steps_left, integer(_STEPS_PER_POLL))
         if extent_of(nest.task) == 1:
             self._f.remember(nest.task, integer(0))
             self._block(nest.body)
@@ -167,6 +172,7 @@ class _Renderer:
                         f.leave_unless(self._scalar(condition), done)
                         with f.scope(f.mask):
                             self._block(body)
+                        self._spend(integer(1))
                 case If(Literal(value=holds), then, otherwise):
                     with f.scope(f.mask):
                         self._block(then if holds else otherwise)
@@ -213,7 +219,8 @@ class _Renderer:
             f.line(f"store {self._memory(call.scratch).address(0)}, {worker}")
             with f.when(self._indices.condition(call.scratch.size > 0)):
                 f.line(f"store i64 0, {self._memory(call.scratch).address(0)}")
-        f.line(f"store {f.pure('load ptr, ptr %math', 'ptr', 1)}, {word(worker, 1)}")
+        for position in (_MATH, _POLL, _RUN):
+            f.line(f"store {self._service(position)}, {word(worker, position)}")
         # Around a kernel of scalars, a call would be most of the work.
         inlined = "" if any(isinstance(x, Buffer) for x in call.arguments) else " alwaysinline"
         operands = f"{words}, {worker}, i64 0, {self._indices.value(call.tasks)}"
@@ -232,6 +239,26 @@ class _Renderer:
             self._count(loop.index, start, middle, loop.body, loop.unroll)
         if whole != length:
             self._count(loop.index, middle, stop, loop.body, 1)
+        if self._steps_left and sizes.bounds(length)[1] > _MAX_UNCOUNTED_STEPS:
+            self._spend(self._f.intrinsic("smax", self._f.binary("sub", stop, start), integer(1)))
+
+    def _spend(self, steps: Value) -> None:
+        """Counts a loop's steps, and after many of them asks the VM whether to stop."""
+        if not self._steps_left:
+            return
+        f = self._f
+        f.write(self._steps_left, left := f.binary("sub", f.read(self._steps_left), steps))
+        with f.when(f.binary("icmp slt", left, integer(0))):
+            f.write(self._steps_left, integer(_STEPS_PER_POLL))
+            answer = f.emit(
+                f"call i32 {self._service(_POLL).text}({self._service(_RUN)}) cold", "i32"
+            )
+            with f.when(f.binary("icmp ne", answer, integer(0, "i32"))):
+                f.return_now(integer(_STOPPED, "i32"))
+
+    def _service(self, position: int) -> Value:
+        place = self._f.emit(f"getelementptr i64, ptr %worker, i64 {position}", "ptr")
+        return self._f.emit(f"load ptr, {place}", "ptr")
 
     def _count(self, index: Symbol, start: Value, stop: Value, body: Block, copies: int) -> None:
         f = self._f

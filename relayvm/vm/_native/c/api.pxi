@@ -22,28 +22,61 @@ cdef extern from "relayvm.h":
         int64_t memory_limit
         double timeout
 
+    ctypedef struct RelayvmInterrupt:
+        ShouldStop should_stop
+        void* context
+
+
+cdef extern from *:
+    """
+    static __thread RelayvmInterrupt thread_interrupt;
+    static __thread RelayvmError unwanted_error;
+    """
+    RelayvmInterrupt thread_interrupt
+    RelayvmError unwanted_error
+
+
+cdef bint are_given(RelayvmError** error, bint has_all, const char* needed) noexcept nogil:
+    """Gives a host that passed no error one to fill in."""
+    if error[0] == NULL:
+        error[0] = &unwanted_error
+    return has_all or report(error[0], RELAYVM_INPUT_ERROR, "%s must not be NULL", needed)
+
 
 # Loading
+
+
+cdef RelayvmStatus load_path(
+    const char* path, int verify, bint is_mapped, RelayvmExecutable** executable, RelayvmError* error
+) noexcept nogil:
+    if executable != NULL:
+        executable[0] = NULL
+    if are_given(&error, path != NULL and executable != NULL, "path and executable"):
+        executable[0] = <RelayvmExecutable*>load_file(path, verify, is_mapped, error)
+        if error.status != RELAYVM_OK:
+            say(error, ": %s", path)
+    return error.status
 
 
 cdef public RelayvmStatus relayvm_load_file(
     const char* path, int verify, RelayvmExecutable** executable, RelayvmError* error
 ) noexcept nogil:
-    executable[0] = <RelayvmExecutable*>load_file(path, verify, False, error)
-    return error.status
+    return load_path(path, verify, False, executable, error)
 
 
 cdef public RelayvmStatus relayvm_load_mapped(
     const char* path, int verify, RelayvmExecutable** executable, RelayvmError* error
 ) noexcept nogil:
-    executable[0] = <RelayvmExecutable*>load_file(path, verify, True, error)
-    return error.status
+    return load_path(path, verify, True, executable, error)
 
 
 cdef public RelayvmStatus relayvm_load_bytes(
     const void* data, int64_t size, int verify, RelayvmExecutable** executable, RelayvmError* error
 ) noexcept nogil:
-    executable[0] = <RelayvmExecutable*>load_bytes(data, size, verify, False, error)
+    if executable != NULL:
+        executable[0] = NULL
+    if are_given(&error, (data != NULL or size == 0) and executable != NULL, "bytes and executable"):
+        executable[0] = <RelayvmExecutable*>load_bytes(data, size, verify, False, error)
     return error.status
 
 
@@ -57,7 +90,7 @@ cdef public void relayvm_free_executable(RelayvmExecutable* executable) noexcept
 cdef bint describe_port(
     Executable* exe, Words names, Words types, int64_t index, RelayvmPort* port
 ) noexcept nogil:
-    if not 0 <= index < types.count:
+    if port == NULL or not 0 <= index < types.count:
         return False
     row = &exe.tables.types[types.items[index]]
     memset(port, 0, sizeof(RelayvmPort))
@@ -74,7 +107,7 @@ cdef public int relayvm_get_entry(
     RelayvmExecutable* executable, int64_t index, RelayvmEntry* entry
 ) noexcept nogil:
     exe = <Executable*>executable
-    if not 0 <= index < exe.counts[SECTION_ENTRIES]:
+    if exe == NULL or entry == NULL or not 0 <= index < exe.counts[SECTION_ENTRIES]:
         return False
     row = &exe.tables.entries[index]
     entry.name = string_at(exe, row.name)
@@ -87,7 +120,7 @@ cdef public int relayvm_get_input(
     RelayvmExecutable* executable, const char* entry, int64_t index, RelayvmPort* port
 ) noexcept nogil:
     exe = <Executable*>executable
-    row = find_entry(exe, entry)
+    row = find_entry(exe, entry) if exe != NULL and entry != NULL else NULL
     return row != NULL and describe_port(
         exe, items_at(exe, row.input_names), items_at(exe, row.input_types), index, port
     )
@@ -97,7 +130,7 @@ cdef public int relayvm_get_output(
     RelayvmExecutable* executable, const char* entry, int64_t index, RelayvmPort* port
 ) noexcept nogil:
     exe = <Executable*>executable
-    row = find_entry(exe, entry)
+    row = find_entry(exe, entry) if exe != NULL and entry != NULL else NULL
     return row != NULL and describe_port(
         exe, items_at(exe, row.output_names), output_types(exe, row), index, port
     )
@@ -107,7 +140,7 @@ cdef public const char* relayvm_size_name(
     RelayvmExecutable* executable, int64_t size
 ) noexcept nogil:
     exe = <Executable*>executable
-    if FIRST_SYMBOL - exe.counts[SECTION_SYMBOLS] < size <= FIRST_SYMBOL:
+    if exe != NULL and FIRST_SYMBOL - exe.counts[SECTION_SYMBOLS] < size <= FIRST_SYMBOL:
         return symbol_name(exe, size)
     return NULL
 
@@ -122,7 +155,10 @@ cdef public RelayvmStatus relayvm_create_machine(
     RelayvmError* error,
 ) noexcept nogil:
     cdef RelayvmOptions chosen = RelayvmOptions(0, 0, 0)
-    machine[0] = NULL
+    if machine != NULL:
+        machine[0] = NULL
+    if not are_given(&error, executable != NULL and machine != NULL, "executable and machine"):
+        return error.status
     if options != NULL:
         chosen = options[0]
     if not (chosen.threads >= 0 and chosen.memory_limit >= 0 and chosen.timeout >= 0):
@@ -148,6 +184,13 @@ cdef public void relayvm_free_machine(RelayvmMachine* machine) noexcept nogil:
         free(machine)
 
 
+cdef public RelayvmInterrupt relayvm_set_interrupt(RelayvmInterrupt interrupt) noexcept nogil:
+    global thread_interrupt
+    earlier = thread_interrupt
+    thread_interrupt = interrupt
+    return earlier
+
+
 cdef public void relayvm_trim() noexcept nogil:
     trim_memory()
     trim_gpus()
@@ -163,8 +206,9 @@ cdef public RelayvmStatus relayvm_run(
     RelayvmError* error,
 ) noexcept nogil:
     cdef Run run
-    for index in range(output_count):
-        outputs[index] = NULL
+    clear_outputs(outputs, output_count)
+    if not can_run(&error, machine, entry, inputs, input_count, outputs, output_count):
+        return error.status
     row = fitting_entry((<Machine*>machine).exe, entry, 0, input_count, output_count, error)
     if row != NULL:
         if run_entry(&run, <Machine*>machine, row, NULL, <DLTensor*>inputs, error):
@@ -183,6 +227,8 @@ cdef public RelayvmStatus relayvm_run_into(
     RelayvmError* error,
 ) noexcept nogil:
     cdef Run run
+    if not can_run(&error, machine, entry, inputs, input_count, outputs, output_count):
+        return error.status
     exe = (<Machine*>machine).exe
     row = fitting_entry(exe, entry, 0, input_count, output_count, error)
     if row != NULL and check_buffers(exe, row, <DLTensor*>inputs, <DLTensor*>outputs, error):
@@ -203,7 +249,10 @@ cdef public RelayvmStatus relayvm_create_state(
     RelayvmError* error,
 ) noexcept nogil:
     cdef Run run
-    state[0] = NULL
+    if state != NULL:
+        state[0] = NULL
+    if not can_run(&error, machine, "", inputs, input_count, state, 1):
+        return error.status
     exe = (<Machine*>machine).exe
     row = find_initial_state(exe, error)
     if row == NULL:
@@ -244,8 +293,9 @@ cdef public RelayvmStatus relayvm_run_state(
 ) noexcept nogil:
     cdef Run run
     held = <Held*>state
-    for index in range(output_count):
-        outputs[index] = NULL
+    clear_outputs(outputs, output_count)
+    if not can_run(&error, state, entry, inputs, input_count, outputs, output_count):
+        return error.status
     row = fitting_entry(held.machine.exe, entry, 1, input_count, output_count, error)
     if row != NULL and claim_state(held, row, error):
         if (
@@ -257,6 +307,28 @@ cdef public RelayvmStatus relayvm_run_state(
         close_run(&run)
         release_claim(held)
     return error.status
+
+
+cdef inline void clear_outputs(DLManagedTensorVersioned** outputs, int64_t count) noexcept nogil:
+    for index in range(count if outputs != NULL else 0):
+        outputs[index] = NULL
+
+
+cdef inline bint can_run(
+    RelayvmError** error,
+    const void* subject,
+    const char* entry,
+    const void* inputs,
+    int64_t input_count,
+    const void* outputs,
+    int64_t output_count,
+) noexcept nogil:
+    return (
+        are_given(error, subject != NULL, "the machine or state")
+        and are_given(error, entry != NULL, "entry")
+        and are_given(error, inputs != NULL or input_count == 0, "inputs")
+        and are_given(error, outputs != NULL or output_count == 0, "the place for the results")
+    )
 
 
 cdef EntryRow* fitting_entry(
@@ -308,6 +380,9 @@ cdef bint run_entry(
         return False
     if held != NULL:
         hand_over_state(held, run)
+    run.should_stop, run.host = thread_interrupt.should_stop, thread_interrupt.context
     while step == PAUSED:
+        if run.should_stop != NULL and run.should_stop(run.host):
+            return report(error, RELAYVM_EXECUTION_ERROR, "the run was cancelled")
         step = resume(run, NULL, 0)
     return step == FINISHED

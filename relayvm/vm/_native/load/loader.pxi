@@ -319,6 +319,11 @@ cdef bint map_machine_code(Executable* exe, RelayvmError* error) noexcept nogil:
         return report_system(error, errno)
     memcpy(exe.machine_code, exe.tables.machine_code, size)
     if mman.mprotect(exe.machine_code, size, mman.PROT_READ | mman.PROT_EXEC) != 0:
-        return report_system(error, errno)
+        report_system(error, errno)
+        return say(
+            error,
+            "; this process may not make memory executable, as under systemd's "
+            "MemoryDenyWriteExecute, and so cannot run the kernels",
+        )
     flush_instructions(exe.machine_code, exe.machine_code + size)
     return True

@@ -186,14 +186,14 @@ cdef BoundType bind_type(Checker* checker, declared) except *:
 
 cdef inline int run_until_done(Run* run) except -1:
     """Lets Python handle its signals at each pause."""
+    check_cancellations()
     while True:
-        with nogil:
-            step = resume(run, NULL, 0)
+        step = resume_from_python(run, NULL, 0)
         if step == FINISHED:
             return 0
         if step == FAILED:
             raise failure_of(run)
-        PyErr_CheckSignals()
+        check_interrupts()
 
 
 cdef inline object export_flat(Value result):

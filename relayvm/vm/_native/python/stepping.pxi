@@ -45,13 +45,13 @@ cdef class Stepper:
         self.is_busy = True
         try:
             while True:
-                with nogil:
-                    self.state = resume(run, is_stop, max_frames)
+                self.state = FAILED  # As it is after an interrupt inside a kernel.
+                self.state = <Step>resume_from_python(run, is_stop, max_frames)
                 if self.state == FAILED:
                     raise failure_of(run)
                 if self.state != PAUSED:
                     return
-                PyErr_CheckSignals()
+                check_interrupts()
         finally:
             self.is_busy = False
             self.paused_at = seconds_now()

@@ -70,7 +70,15 @@ cdef void blame_namesakes(Run* run) noexcept nogil:
             break
 
 
+cdef Step fail_stopped(Run* run) noexcept nogil:
+    if run.deadline and seconds_now() > run.deadline:
+        return fail(run, "the run passed its timeout of %g seconds", run.machine.timeout)
+    return fail(run, "the run was cancelled")
+
+
 cdef Step fail_in_kernel(Run* run, int64_t status, int64_t* details, Words faults) noexcept nogil:
+    if load_atomic(&run.is_stopping):
+        return fail_stopped(run)
     if not 0 < status <= faults.count:
         return fail(run, "a kernel returned the unknown status %ld", status)
     return fail_with_fault(run, faults.items[status - 1], Words(DETAILS, details))

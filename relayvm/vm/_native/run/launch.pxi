@@ -24,9 +24,9 @@ cdef inline Step op_invoke_kernel(
         return launch_on_gpu(run, kernel, tasks.bits, scratch.bits, args, results, faults)
     if tasks.bits > 1 or scratch.bits or run.recording != NULL:
         return launch_job(run, row, tasks.bits, cost.bits, scratch.bits, args, results, faults)
-    start_worker(&worker, NULL, run.exe.math)
+    start_worker(&worker, NULL, services_of(run))
     status = code_of(run.exe, row)(gather_bits(run, args, 0).items, &worker, 0, 1)
-    if status:
+    if status or run.is_stopping:
         return fail_in_kernel(run, status, &worker.details[0], faults)
     return finish_launch(run, row, args, results, cost.bits)
 
@@ -47,7 +47,7 @@ cdef Step launch_job(
     work = saturating_multiply(tasks, max(cost, <int64_t>0))
     job.code = code_of(run.exe, row)
     job.words = gather_bits(run, args, 0).items
-    job.math = run.exe.math
+    job.services = services_of(run)
     job.first = run.tasks_done
     job.tasks = tasks
     job.is_backward = False
@@ -72,7 +72,7 @@ cdef Step launch_job(
     if run.recording != NULL and run.tasks_done == 0:
         record_launch(run, threads, usable_threads)
 
-    if outcome.status:
+    if outcome.status or run.is_stopping:
         return fail_in_kernel(run, outcome.status, &outcome.details[0], faults)
     if run.tasks_done == 0:
         return finish_launch(run, row, args, results, work)
@@ -80,6 +80,10 @@ cdef Step launch_job(
     if step != FAILED:  # The same instruction runs the next slice.
         run.pc -= fixed_words(OP_INVOKE_KERNEL) + args.count + faults.count
     return step
+
+
+cdef inline Services services_of(Run* run) noexcept nogil:
+    return Services(&run.exe.math[0], poll_run, run)
 
 
 cdef inline KernelCode code_of(Executable* exe, KernelRow* row) noexcept nogil:

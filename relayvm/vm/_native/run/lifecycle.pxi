@@ -52,9 +52,10 @@ cdef inline Step resume(Run* run, const char* is_stop, int64_t max_frames) noexc
     run.is_running = True
     run.is_stepped = is_stop != NULL
     # Kernels get the default floating-point state, and the host has its own back at each pause.
-    hosts_floats = enter_default_floats()
+    run.thread = pthread_self()
+    run.hosts_floats = enter_default_floats()
     step = dispatch(run) if is_stop == NULL else dispatch_until(run, is_stop, max_frames)
-    leave_default_floats(hosts_floats)
+    leave_default_floats(run.hosts_floats)
     if step == FINISHED and run.machine.gpu.device != HOST:
         step = finish_on_gpu(run)
     run.is_running = False

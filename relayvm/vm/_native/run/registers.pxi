@@ -48,9 +48,5 @@ cdef Step refuel(Run* run, Step step) noexcept nogil:
     run.fuel = FULL_TANK
     now = seconds_now()
     if run.deadline and now > run.deadline:
-        return fail(run, "the run passed its timeout of %g seconds", run.machine.timeout)
-    if now < run.next_pause:
-        return step
-    cdef bint is_first_look = run.next_pause == 0
-    run.next_pause = now + PAUSE_MILLISECONDS * 1e-3
-    return step if is_first_look else PAUSED
+        return fail_stopped(run)
+    return PAUSED if is_time_to_pause(run, now) else step

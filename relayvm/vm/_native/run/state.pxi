@@ -7,6 +7,9 @@ cdef enum:
     PAUSE_MILLISECONDS = 50
 
 
+ctypedef int (*ShouldStop)(void*) noexcept nogil
+
+
 cdef struct Machine:
     Executable* exe
     int64_t threads
@@ -75,6 +78,11 @@ cdef struct Run:
     int64_t fuel
     double deadline
     double next_pause
+    pthread_t thread  # That runs the bytecode.
+    uint64_t hosts_floats
+    ShouldStop should_stop  # The host's, or NULL. It is asked at each pause, and takes `host`.
+    void* host
+    int64_t is_stopping  # Set for all of a kernel's threads to see.
     Buffer stack
     Buffer frames
     Buffer words  # Room for the bits of any one instruction's operands.

@@ -11,10 +11,21 @@ cdef enum:
     MAX_PROBE_MICROSECONDS = 2
 
 
+ctypedef int32_t (*Poll)(void*) noexcept nogil
+
+
+cdef struct Services:  # What a kernel may call.
+    void** math
+    Poll poll  # Says whether to give up, and takes `run`.
+    void* run
+
+
 cdef struct Worker:  # What a kernel is told about its thread.
     void* scratch
     void** math
     int64_t details[DETAILS]
+    Poll poll
+    void* run
 
 
 ctypedef int32_t (*KernelCode)(int64_t*, Worker*, int64_t, int64_t) noexcept nogil
@@ -23,7 +34,7 @@ ctypedef int32_t (*KernelCode)(int64_t*, Worker*, int64_t, int64_t) noexcept nog
 cdef struct Job:
     KernelCode code
     int64_t* words
-    void** math
+    Services services
     char* scratch
     int64_t scratch_stride
     int64_t first  # The kernel's number for the job's task 0.
@@ -137,7 +148,8 @@ cdef void run_job(Pool* pool, Job* job, Outcome* outcome) noexcept nogil:
     post_to_workers(pool)
     run_chunks(pool, 0)
     while load_atomic(&pool.unfinished):
-        spin_wait(&spins)
+        if spin_wait(&spins):  # Only this thread can hear from the host.
+            job.services.poll(job.services.run)
     outcome[0] = pool.failure
 
 
@@ -211,11 +223,13 @@ cdef void run_chunks(Pool* pool, int64_t thread) noexcept nogil:
 cdef void run_chunk(Pool* pool, int64_t thread, int64_t chunk) noexcept nogil:
     cdef Outcome outcome
     job = &pool.job
+    if chunk > load_atomic(&pool.failed_chunk):
+        return
     run_tasks(job, thread, first_task(job, chunk), first_task(job, chunk + 1), &outcome)
     if outcome.status:
         lock(&pool.failure_lock)
         if chunk < pool.failed_chunk:
-            pool.failed_chunk = chunk
+            store_atomic(&pool.failed_chunk, chunk)
             pool.failure = outcome
         unlock(&pool.failure_lock)
 
@@ -239,15 +253,17 @@ cdef inline void run_forward(
     Job* job, int64_t thread, int64_t first, int64_t end, Outcome* outcome
 ) noexcept nogil:
     cdef Worker worker
-    start_worker(&worker, job.scratch + thread * job.scratch_stride, job.math)
+    start_worker(&worker, job.scratch + thread * job.scratch_stride, job.services)
     outcome.status = job.code(job.words, &worker, job.first + first, job.first + end)
     if outcome.status:
         memcpy(outcome.details, worker.details, sizeof(worker.details))
 
 
-cdef inline void start_worker(Worker* worker, void* scratch, void** math) noexcept nogil:
+cdef inline void start_worker(Worker* worker, void* scratch, Services services) noexcept nogil:
     worker.scratch = scratch
-    worker.math = math
+    worker.math = services.math
+    worker.poll = services.poll
+    worker.run = services.run
     memset(worker.details, 0, sizeof(worker.details))
 
 
