@@ -37,7 +37,10 @@ class Sketch(Graph):
         if dtype == "bool":
             return self._random.random(shape) < 0.5
         within = within or (() if dtype.startswith("float") else (0, 64))
-        values = self._random.uniform(*within, shape) if within else self._random.normal(size=shape)
+        random = self._random
+        values = (
+            random.uniform(within[0], within[1], shape) if within else random.normal(size=shape)
+        )
         return np.asarray(values).astype(dtype)
 
     def scaled(self, size: float) -> int:

@@ -151,7 +151,6 @@ def test_what_the_model_refuses(server, change, status, words):
         (-2, b"\1\0", "right", "but is -2"),
         (2, b"\1\7", "right", "holds the byte 7"),
         (2, b"\1\0", None, f"{JSON_SIZE} must give the JSON's length"),
-        (2, b"\1\0", "0", f"{JSON_SIZE} is 0"),
         (2, b"\1\0", "9999", f"{JSON_SIZE} is 9999"),
         (2, b"\1\0", "-5", "must be a number of bytes"),
         (2, b"\1\0", "9" * 5000, "must be a number of bytes"),

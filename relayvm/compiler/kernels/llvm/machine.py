@@ -55,7 +55,7 @@ def compile_kernels(
 
     try:
         objects = [pool.submit(compile_batch, module_text(x, target)) for x in _batches(kernels)]
-        code, offsets = bytearray(), {}
+        code, offsets = bytearray(), dict[str, int]()
         for each in objects:
             offsets |= append_object(code, each.result())
     finally:
