@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
@@ -18,33 +20,36 @@ _INTEGERS = {
 _ONLY_MOVING = {"Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 
 
-def number_labels(graph: Graph) -> None:
-    """Edit a graph, in which such labels may only pass on to the outputs."""
-    labels: set[Value | None] = set()
+def number_labels(graph: Graph) -> dict[Value | None, Sequence[bytes]]:
+    """Edit a graph, in which such labels may only pass on to the outputs.
+
+    Gives the labels of each value that now holds positions.
+    """
+    labels: dict[Value | None, Sequence[bytes]] = {}
     for node in graph.nodes:
-        if not labels.isdisjoint(node.reads):
+        if found := next((labels[value] for value in node.reads if value in labels), ()):
             with blaming(node.name, node.operator):
                 _pass_on(node)
-        elif not _numbered(node):
+        elif not (found := _numbered(node)):
             continue
-        labels.update(node.outputs[:1])
+        labels.update(dict.fromkeys(node.outputs[:1], found))
+    return labels
 
 
-def _numbered(node: Node) -> bool:
-    """Whether the node chose among strings, and now chooses among their positions."""
+def _numbered(node: Node) -> Sequence[bytes]:
+    """The strings that the node chose among, if any. It now chooses among their positions."""
     if (name := _INTEGERS.get(node.operator)) and _STRINGS in node.attributes:
-        count = len(node.attributes.pop(_STRINGS).strings)
-        if count:
-            node.attributes[name] = helper.make_attribute(name, range(count))
-        return count > 0
+        if strings := node.attributes.pop(_STRINGS).strings:
+            node.attributes[name] = helper.make_attribute(name, range(len(strings)))
+        return list(strings)
     # A model that is made of plain operators looks its labels up in a table.
     match node.operator, node.inputs:
         case "ai.onnx.ml.ArrayFeatureExtractor", [Weight(tensor=TensorProto() as table), _]:
             if table.data_type == TensorProto.STRING and len(table.dims) == 1:
                 positions = numpy_helper.from_array(np.arange(len(table.string_data)))
                 node.inputs[0] = Weight(table.name, positions, node.files)
-                return True
-    return False
+                return list(table.string_data)
+    return ()
 
 
 def _pass_on(node: Node) -> None:
