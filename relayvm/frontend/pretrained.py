@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from relayvm._files import note_source
-from relayvm._text import quoted
+from relayvm._text import quoted, some
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend.inputs import Shapes, given_shapes
 from relayvm.frontend.torch.exporting import Arm, export_arms
@@ -29,7 +29,11 @@ def load(name: str, class_for: Callable[[Any], Any]) -> Any:
     options = {"trust_remote_code": False, "attn_implementation": "eager"}
     try:
         config = transformers.AutoConfig.from_pretrained(name, **options)
-        return class_for(config).from_pretrained(name, dtype=torch.float32, **options)
+        model, report = class_for(config).from_pretrained(
+            name, dtype=torch.float32, output_loading_info=True, **options
+        )
+    except KeyError as error:
+        raise InputError(f"cannot load {name}: Transformers does not know {error}") from error
     except Exception as error:  # Each of its readers has errors of its own.
         if "trust_remote_code" in str(error):
             raise UnsupportedError(
@@ -37,6 +41,16 @@ def load(name: str, class_for: Callable[[Any], Any]) -> Any:
                 "trust it, load the model with Transformers and import the object"
             ) from error
         raise InputError(f"cannot load {name}: {error}") from error
+    _refuse_random_weights(name, model, sorted(report["missing_keys"]))
+    return model
+
+
+def _refuse_random_weights(name: str, model: Any, missing: Sequence[str]) -> None:
+    """Transformers makes up the weights that a file lacks. An encoder does without its pooler."""
+    if missing and all(key.startswith("pooler.") for key in missing):
+        model.pooler = None
+    elif missing:
+        raise InputError(f"{name} lacks weights of a {type(model).__name__}: {some(missing, 3)}")
 
 
 def export(folder: Path, shapes: Shapes | None) -> tuple[Any, list[Arm], Shapes]:

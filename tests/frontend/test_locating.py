@@ -14,6 +14,7 @@ import transformers
 
 import relayvm
 from relayvm import vm
+from relayvm.frontend import pretrained
 from tests.end_to_end import models
 
 SMALL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -127,6 +128,16 @@ def test_a_repository_of_onnx_files(tmp_path):
     (folder / "model.onnx").rename(folder / "encoder.onnx")
     with pytest.raises(relayvm.InputError, match=r"several models \(onnx/encoder"):
         relayvm.import_model(folder.parent)
+
+
+def test_weights_that_a_folder_lacks_are_not_made_up():
+    config = transformers.BertConfig(**TEXT)
+    transformers.BertModel(config, add_pooling_layer=False).save_pretrained("folder")
+    assert pretrained.load("folder", lambda _: transformers.BertModel).pooler is None
+    config.architectures = ["BertForTokenClassification"]
+    config.save_pretrained("folder")
+    with pytest.raises(relayvm.InputError, match=r"lacks weights .* classifier\.bias"):
+        relayvm.import_model("folder")
 
 
 @pytest.mark.parametrize("read", [relayvm.import_model, relayvm.import_generator])

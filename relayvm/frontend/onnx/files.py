@@ -43,7 +43,7 @@ def parse(content: bytes, path: Path | None) -> onnx.ModelProto:
     """The model in a binary or text file's content. Its external data stays where it is."""
     refuse_other_kinds(path, content)
     try:
-        if path and path.suffix.lower() == ".onnxtxt":
+        if content and path and path.suffix.lower() == ".onnxtxt":
             model = onnx.parser.parse_model(content.decode("utf-8-sig"))
         else:
             model = onnx.load_model_from_string(content)
