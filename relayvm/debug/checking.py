@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from relayvm._text import one_line
-from relayvm.debug.comparing import Comparison, compare, refuse_chance
+from relayvm.debug.comparing import Comparison, compare, first_draw
 from relayvm.debug.differences import Judge
 from relayvm.debug.originals.base import Feed, Original
 from relayvm.debug.running import Failure, Inputs, call, outcome
@@ -93,7 +93,11 @@ def check_original(
     original: Original, inputs: Inputs, target: str, opt_level: int, tolerance: float | None
 ) -> Comparison:
     module, theirs, judge = original.module, original.framework, Judge(tolerance)
-    refuse_chance(module)
+    if (draw := first_draw(module)) is not None:
+        raise UnsupportedError(
+            f"{draw.span or 'the model'} draws random numbers, and {theirs} draws others; "
+            "check the part before it with outputs=, or give the numbers as an input"
+        )
     machine = VirtualMachine(exe := compiled(module, target, opt_level))
     got = outcome((machine.new_state() if has_state(module) else machine).invoke, "main", inputs)
     feed = _as_feed(module, inputs)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Unpack, cast
 
 from relayvm._text import clipped, one_line, some
 from relayvm.compiler.passes.precision import AS_GIVEN, PASS_NAME
@@ -81,7 +81,11 @@ def compare(
     module, judge = as_module(mod), Judge(tolerance)
     interpreter = Interpreter(module)
     want = outcome(interpreter.invoke, function, inputs)
-    refuse_chance(without_unused(module, [function]))
+    if (draw := first_draw(without_unused(module, [function]))) is not None:
+        raise UnsupportedError(
+            f"{cast(Op, draw.op).name} differs from run to run, so no two runs can be compared; "
+            f"give {draw.span or 'it'} a seed"
+        )
 
     is_lossy = formats_for(**bits) != AS_GIVEN
     staged = cache(lambda: passes(module, target, opt_level=opt_level, first=first, **bits))
@@ -164,14 +168,11 @@ def _loss(got: Any, given: Any) -> str:
     return f"\nAgainst the model with all its bits, {one_line(found)}."
 
 
-def refuse_chance(module: IRModule) -> None:
-    for function in module.definitions.values():
-        for node in post_order(function):
-            if isinstance(node, Call) and isinstance(node.op, Op) and not node.op.is_pure:
-                raise UnsupportedError(
-                    f"{node.op.name} differs from run to run, so no two runs can be compared; "
-                    f"give {node.span or 'it'} a seed"
-                )
+def first_draw(module: IRModule) -> Call | None:
+    """A call of an operator that differs from run to run."""
+    nodes = (node for function in module.definitions.values() for node in post_order(function))
+    calls = (node for node in nodes if isinstance(node, Call))
+    return next((x for x in calls if isinstance(x.op, Op) and not x.op.is_pure), None)
 
 
 def _whole(module: IRModule, interpreter: Interpreter, function: str, inputs: Inputs) -> Case:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from relayvm.compiling import compile_image
 from relayvm.frontend.inputs import Shapes
 from relayvm.frontend.onnx import files
 from relayvm.frontend.onnx.files import as_text
+from relayvm.frontend.onnx.labels import number_labels
 from relayvm.frontend.onnx.model import convert
-from relayvm.session.description import Description, ModelMetadata, NodeArg
+from relayvm.frontend.onnx.reader import Reader, read_opsets
+from relayvm.session.description import Description, Labels, ModelMetadata, NodeArg
 
 _FIRST_WITH_DEFAULTS = 4  # Before this IR version, every weight had to be listed as an input.
 _NO_VERSION = 2**63 - 1
@@ -22,10 +24,10 @@ _NO_VERSION = 2**63 - 1
 
 @default_floats()
 def compile_model(
-    content: bytes, path: Path | None, shapes: Shapes, options: Mapping[str, Any]
+    read: Callable[[], bytes], path: Path | None, shapes: Shapes, options: Mapping[str, Any]
 ) -> list[memoryview]:
-    module, _ = convert(files.parse(content, path), path and path.parent, shapes)
-    del content
+    """The content comes from a function, so that it is freed before the compiler needs memory."""
+    module, _ = convert(files.parse(read(), path), path and path.parent, shapes)
     return compile_image(module, **options)
 
 
@@ -49,9 +51,29 @@ def describe(content: bytes, path: Path | None) -> Description:
             custom_metadata_map={as_text(x.key): as_text(x.value) for x in model.metadata_props},
         ),
         unranked=[as_text(info.name) for info in inputs if not has_rank(info.type)],
-        labels={},
+        labels=output_labels(model, [info.name for info in graph.output]),
         data_files=files.data_files(model),
     )
+
+
+def output_labels(model: onnx.ModelProto, names: Iterable[str]) -> dict[str, Labels]:
+    """For each of those tensors that the importer gives as scores or positions in their place."""
+    if not any(node.domain == "ai.onnx.ml" for node in model.graph.node):
+        return {}
+    reader = Reader(read_opsets(model.opset_import), files.DataFiles(None))
+    graph = reader.graph(model.graph, results=[onnx.ValueInfoProto(name=name) for name in names])
+    found = {
+        value: Labels([as_text(label) for label in strings], are_keys=False)
+        for value, strings in number_labels(graph).items()
+    }
+    for node in graph.nodes:
+        if node.operator == "ai.onnx.ml.ZipMap":
+            given = node.settings
+            keys = given.get("classlabels_int64s") or given.get("classlabels_strings")
+            found[node.outputs[0]] = Labels(list(keys or ()), are_keys=True)
+        elif node.operator == "Identity" and node.reads and node.reads[0] in found:
+            found[node.outputs[0]] = found[node.reads[0]]
+    return {value.name: found[value] for value in graph.outputs if value in found}
 
 
 def has_rank(type_: onnx.TypeProto) -> bool:

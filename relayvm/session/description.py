@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import zlib
 from dataclasses import asdict, dataclass
-from typing import Any
 
 
 @dataclass
@@ -29,13 +28,21 @@ class ModelMetadata:
 
 
 @dataclass
+class Labels:
+    """A classifier's. They are the keys of its scores, or else it gives positions among them."""
+
+    values: list[int | str]
+    are_keys: bool
+
+
+@dataclass
 class Description:
     inputs: list[NodeArg]
     outputs: list[NodeArg]
     initializers: list[NodeArg]  # The inputs that have defaults.
     metadata: ModelMetadata
     unranked: list[str]  # The inputs whose rank only a feed will tell.
-    labels: dict[str, list[Any]]  # For the outputs that are maps or strings.
+    labels: dict[str, Labels]  # By output.
     data_files: list[str]
 
     def encode(self) -> bytes:
@@ -47,4 +54,6 @@ class Description:
         found = json.loads(zlib.decompress(content))
         for key in ("inputs", "outputs", "initializers"):
             found[key] = [NodeArg(**each) for each in found[key]]
-        return Description(**found | {"metadata": ModelMetadata(**found["metadata"])})
+        found["labels"] = {name: Labels(**each) for name, each in found["labels"].items()}
+        found["metadata"] = ModelMetadata(**found["metadata"])
+        return Description(**found)

@@ -48,7 +48,7 @@ class Model:
             from relayvm.session.building import compile_model
 
             # The caller's PassContext is no part of the key, so it must not count.
-            image = Context().run(compile_model, self._read(), self._path, shapes, options)
+            image = Context().run(compile_model, self._read, self._path, shapes, options)
             if self._digest_data() != self._data_digests:
                 self._refuse_change()
             return image

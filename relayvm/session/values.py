@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from relayvm import vm
 from relayvm._text import quoted
 from relayvm.errors import InputError
-from relayvm.session.description import Description, NodeArg
+from relayvm.session.description import Description, Labels, NodeArg
 
 Shapes: TypeAlias = tuple[tuple[str, tuple[int | str | None, ...]], ...]
 """The inputs that a feed makes the model be compiled for anew, with their sizes."""
@@ -72,16 +72,25 @@ def to_numpy(value: Any) -> Any:
     return None if value is None else value.numpy()
 
 
-def reader_of(output: NodeArg, labels: Sequence[Any] | None) -> Callable[[Any], Any]:
-    """What turns the machine's result into this output. A class comes as its label's position."""
+def reader_of(output: NodeArg, labels: Labels | None) -> Callable[[Any], Any]:
+    """What turns the machine's result into this output."""
     if labels is None:
         return vm.NDArray.numpy if output.type.startswith("tensor") else to_numpy
-    if output.type == "tensor(string)":
-        table = np.array(labels, object)
-        return lambda positions: table[positions.numpy(), ...]
-    return lambda scores: [
-        dict(zip(labels, row, strict=True)) for row in np.atleast_2d(scores.numpy()).tolist()
-    ]
+    if labels.are_keys:
+        return lambda scores: _as_maps(labels.values, scores.numpy())
+    table = np.array(labels.values, object)
+    return lambda positions: table[positions.numpy(), ...]
+
+
+def _as_maps(keys: Sequence[int | str], scores: Any) -> list[dict[int | str, float]]:
+    """Starting a loop costs more than a few items do, so the inner one is the longer."""
+    if len(scores) <= len(keys):
+        return [dict(zip(keys, row, strict=True)) for row in scores.tolist()]
+    maps: list[dict[int | str, float]] = [{} for _ in range(len(scores))]
+    for key, column in zip(keys, scores.T.tolist(), strict=True):
+        for each, score in zip(maps, column, strict=True):
+            each[key] = score
+    return maps
 
 
 def refined(description: Description, exe: vm.Executable) -> list[NodeArg]:
@@ -94,12 +103,15 @@ def refined(description: Description, exe: vm.Executable) -> list[NodeArg]:
         return found if declared is None and found in names else declared
 
     def refine(arg: NodeArg, port: vm.Port) -> NodeArg:
-        if port.shape is None or arg.type.startswith("seq"):
+        labels = description.labels.get(arg.name)
+        if port.shape is None or (labels and labels.are_keys):
             return arg
         declared = arg.shape or [None] * len(port.shape)
         is_alike = len(declared) == len(port.shape)
         shape = list(map(merged, declared, port.shape)) if is_alike else arg.shape
-        element = _ELEMENT_NAMES.get(port.dtype, port.dtype.replace("_", ""))
+        element = (
+            "string" if labels else _ELEMENT_NAMES.get(port.dtype, port.dtype.replace("_", ""))
+        )
         return NodeArg(arg.name, arg.type or f"tensor({element})", shape)
 
     return list(map(refine, description.outputs, exe.outputs))

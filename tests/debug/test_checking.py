@@ -172,6 +172,9 @@ def test_a_fault_of_the_compiler_is_passed_on_to_compare(monkeypatch):
 def test_failures_and_mistakes(tmp_path):
     feed = models.encoder_inputs()
     assert "both fail" in str(debug.check(models.encoder(), feed | {"ids": feed["ids"] + 100}))
+    noisy = model_of("g (float[n, 4] x) => (y) { noise = RandomNormalLike(x)  y = Add(x, noise) }")
+    with pytest.raises(relayvm.UnsupportedError, match='"noise" draws random numbers'):
+        debug.check(noisy, [X])
     (tmp_path / "model.rly").write_text("def @main() { 1 }")
     for source, inputs, cause in [
         (layers(), {"z": X}, 'unknown input "z"'),

@@ -1,5 +1,6 @@
 """Each member of the session, beside ONNX Runtime's."""
 
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -155,6 +156,43 @@ def test_an_output_that_declares_nothing():
     model = model_of("g (float[n, 3] x) => (y) { y = Transpose(x) }")
     ours, theirs = both(model)
     assert described(ours.get_outputs()) == described(theirs.get_outputs())
+
+
+def classifier(labels, ending):
+    """As scikit-learn's are exported: by an operator that knows the labels, or with a table."""
+    has_text = isinstance(labels[0], str)
+    element, listed = "string" if has_text else "int64", json.dumps(labels, ensure_ascii=False)
+    own, keys = ("strings", "strings") if has_text else ("ints", "int64s")
+    model = model_of(
+        f"""g (float[n, 3] x) => ({element}[n] label, seq(map({element}, float)) chances) {{
+            best, scores = ai.onnx.ml.LinearClassifier<classlabels_{own} = {listed},
+                coefficients = [1., 0., 0., 0., 0., 0.4, -9., 1., 0.], intercepts = [0., 0., 0.],
+                post_transform = "SOFTMAX">(x)
+            chances = ai.onnx.ml.ZipMap<classlabels_{keys} = {listed}>(scores)
+            {ending} }}""",
+        table=np.array(labels, object if has_text else np.int64),
+        flat=[-1],
+    )
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    return model
+
+
+@pytest.mark.parametrize("labels", [["zebra", "猫", "ant"], [7, -1, 3]], ids=str)
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "label = Identity(best)",
+        """at = ArgMax<axis = 1>(scores)  found = ai.onnx.ml.ArrayFeatureExtractor(table, at)
+           label = Reshape(found, flat)""",
+    ],
+    ids=["its own", "a table"],
+)
+def test_a_classifiers_labels(labels, ending):
+    ours, theirs = sessions = both(model := classifier(labels, ending))
+    assert described(ours.get_outputs()) == described(theirs.get_outputs())
+    for x in (X, X[:1], np.vstack([X, X - 2])):
+        assert_alike(sessions, None, {"x": x})
+    assert relayvm.debug.check(model, [X]).agrees
 
 
 def test_results_are_the_callers_own():

@@ -27,6 +27,8 @@ from relayvm.frontend.onnx.graph import Graph, Node
 from relayvm.frontend.onnx.model import convert
 from relayvm.frontend.onnx.reader import Reader, read_opsets
 from relayvm.ir.module import IRModule
+from relayvm.session.building import output_labels
+from relayvm.session.description import Labels
 
 _MAX_TRIPS = 32  # Each is imported and run by itself.
 _MAX_SIZES = 8  # An integer tensor this short may hold a shape or axes, and so stays a constant.
@@ -55,7 +57,9 @@ class OnnxModel:
     def run(self, inputs: Feed) -> list[Any]:
         names = [value.name for value in self._graph.outputs]
         session = self._session(names, inputs, is_optimised=True)
-        return list(_fetch(session, names, inputs))
+        labels = output_labels(self.model, names)
+        results = zip(names, _fetch(session, names, inputs), strict=True)
+        return [_unlabelled(x, labels[name]) if name in labels else x for name, x in results]
 
     def expose(self, inputs: Feed) -> Exposed:
         return self._expose(inputs)[0]
@@ -186,6 +190,14 @@ class OnnxModel:
 def _fetch(session: Any, names: Sequence[str], inputs: Feed) -> list[Any]:
     with running():
         return list(session.run(names, inputs))
+
+
+def _unlabelled(result: Any, labels: Labels) -> Any:
+    """As they are imported: maps as a matrix of scores, and strings as their positions."""
+    if labels.are_keys:
+        scores = [row[label] for row in result for label in labels.values]
+        return np.array(scores, np.float32).reshape(len(result), len(labels.values))
+    return np.vectorize(labels.values.index, [np.int64])(result)
 
 
 def _follow_links(model: onnx.ModelProto, folder: Path) -> str | None:
