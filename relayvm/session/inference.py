@@ -12,11 +12,11 @@ from typing import Any
 
 from relayvm import vm
 from relayvm._text import quoted
-from relayvm.errors import ExecutionError, InputError, UnsupportedError
+from relayvm.errors import InputError, UnsupportedError
 from relayvm.session.binding import IOBinding
 from relayvm.session.description import ModelMetadata, NodeArg
 from relayvm.session.model import Model
-from relayvm.session.options import CPU, CUDA, Providers, read_options, wanted_gpu
+from relayvm.session.options import CPU, CUDA, Providers, Termination, read_options, wanted_gpu
 from relayvm.session.values import Feeds, Shapes, reader_of, refined
 from relayvm.target import Device, cpu, cuda
 
@@ -60,8 +60,9 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Any]:
         """The outputs of those names, or else all. A tensor is an array, and a sequence a list."""
-        if run_options is not None and run_options.terminate:
-            raise ExecutionError("the run was not started, as its options have terminate set")
+        if run_options is not None:
+            with Termination(run_options).scope():
+                return InferenceSession.run(self, output_names, input_feed)
         # A machine's own checks are the quickest way to tell that this feed is like the last.
         try:
             result = self._run_as_before(**input_feed)

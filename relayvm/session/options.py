@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
 from relayvm.errors import InputError
+from relayvm.vm import Cancellation
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -27,6 +28,17 @@ class SessionOptions:
     weight_bits: int | None = None
     memory_limit: int | None = None
     timeout: float | None = None
+
+
+class Termination(Cancellation):
+    """Cancels a run once its `RunOptions` have `terminate` set."""
+
+    def __init__(self, run_options: Any) -> None:
+        self._run_options = run_options
+
+    @property
+    def is_cancelled(self) -> bool:  # type: ignore[override]
+        return bool(self._run_options.terminate)
 
 
 def read_options(given: Any) -> SessionOptions:

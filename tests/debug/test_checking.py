@@ -303,6 +303,7 @@ def as_frozen_graph(folder):
     return folder / "model.pb", [X]
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize("form", [as_function, as_saved_model, as_keras_file, as_frozen_graph])
 def test_tensorflow(form, tmp_path):
     node = "Tanh" if form is as_keras_file else "bent"

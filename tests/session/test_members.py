@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -220,12 +221,15 @@ def test_options_of_either_kind():
         limited.run(None, models.encoder_inputs(100, 100))
 
 
-def test_a_run_that_is_told_to_terminate(mixed):
-    options = ort.RunOptions()
-    options.terminate = True
-    for session in mixed:
-        with pytest.raises(Exception, match="terminate"):
-            session.run(None, FEED, options)
+@pytest.mark.parametrize("delay", [0, 0.05])
+def test_a_run_that_is_told_to_terminate(delay):
+    feed = {"trips": np.array(2**62), "start": np.zeros(2, np.int64)}
+    for session, cause in zip(both(models.counter()), ["cancelled", "terminate"], strict=True):
+        options = ort.RunOptions()
+        threading.Timer(delay, setattr, [options, "terminate", True]).start()
+        with pytest.raises(Exception, match=cause):
+            session.run(None, feed, options)
+        assert session.run(None, feed | {"trips": np.array(3)})[0].tolist() == [3, 3]
 
 
 def test_mistakes_in_the_constructor(tmp_path):
@@ -252,6 +256,7 @@ def test_a_gpu_that_is_not_there_leaves_the_cpu():
     assert_alike(sessions, None, models.encoder_inputs())
 
 
+@pytest.mark.full
 def test_the_cuda_provider(gpu, monkeypatch):
     def load_and_prepare(content, load=vm.load):
         exe = load(content)
