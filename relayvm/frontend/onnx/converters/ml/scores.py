@@ -59,11 +59,11 @@ def _probit(probability: Expr) -> Expr:
     return in_dtype(ops.copysign(size, x), probability.dtype)
 
 
-# In the order that `TreeEnsemble` numbers them.
+# In the order that ONNX Runtime numbers them for `TreeEnsemble`. The standard swaps 1 and 2.
 TRANSFORMS: dict[str, Callable[[Expr], Expr]] = {
     "NONE": lambda scores: scores,
-    "SOFTMAX": softmax,
     "LOGISTIC": ops.sigmoid,
+    "SOFTMAX": softmax,
     "SOFTMAX_ZERO": _softmax_of_nonzero,
     "PROBIT": _probit,
 }
