@@ -13,7 +13,7 @@ from typing import Any
 
 MARK = "<!-- generated -->\n"
 PAGES = {"onnx": "onnx.md", "tensorflow": "tensorflow.md", "torch": "pytorch.md"}
-_OLDEST_OPSET = 7
+_OLDEST_OPSET = 6
 
 
 def page_of(frontend: str) -> Path:

@@ -50,6 +50,12 @@ def as_scalar(value: Expr) -> Expr:
     return in_shape(value, ())
 
 
+def of_length(block: Builder, vector: Expr, length: int | None) -> Expr:
+    """A list of sizes or axes. If its length is unknown, a run checks that it is this one."""
+    is_known = isinstance(sizes.product(vector.shape), int)
+    return vector if is_known or length is None else block.expect(vector, [length])
+
+
 def take_one(data: Expr, index: Size, axis: int = 0) -> Expr:
     """One slice of `data`, without that axis."""
     if index == 0 and data.shape[axis] == 1:

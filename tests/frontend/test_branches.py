@@ -120,7 +120,7 @@ def test_an_output_has_its_declared_rank_or_else_the_higher(squeeze, declared, w
     model = model_of(text, one=ints(1), last=ints(-1))
     check(model, {"x": normal(3, width)})
     for run in runners(model):
-        with pytest.raises(relayvm.ExecutionError, match=r'make "y" Tensor.*shape='):
+        with pytest.raises(relayvm.ExecutionError, match=r'"y" would have the type Tensor.*shape='):
             run({"x": normal(3, other)})
 
 
@@ -152,3 +152,22 @@ def test_arms_may_reuse_a_name():
         "bool c, float[N] x", branch("y", "c", "t = Neg(x)  $ = Exp(t)", "t = Abs(x)  $ = Sqrt(t)")
     )
     check(model, *({"c": c, "x": normal(4)} for c in (True, False)))
+
+
+@pytest.mark.parametrize(
+    ("node", "rank", "values"),
+    [
+        ("Reshape(x, v)", 3, [3, 1, 2]),
+        ("Expand(x, v)", 3, [4, 1, 3]),
+        ("ConstantOfShape(v)", 1, [5]),
+        ("Unsqueeze(x, v)", 3, [1]),
+        ("Tile(x, v)", 0, [2, 1]),
+        ("Pad(x, v)", 0, [1, 0, 0, 2]),
+        ("Slice(x, v, last)", 0, [0]),
+    ],
+)
+def test_a_list_of_unknown_length_has_the_one_that_fits(node, rank, values):
+    declared = ", ".join("?" * rank)
+    text = f"g (float[2, 3] x, int64[K] v) => (float[{declared}] y) {{ y = {node} }}"
+    feed, longer = ({"x": normal(2, 3), "v": ints(*v)} for v in (values, [*values, 1]))
+    check(model_of(text, last=ints(-1)), feed, refused=[longer])

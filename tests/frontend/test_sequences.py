@@ -163,3 +163,21 @@ def test_many_changes_at_scattered_positions():
     )
     places = np.random.default_rng(0).integers(-60, 60, (300, 2))
     check(model, {"s": items(61), "places": places, "n": 300})
+
+
+def test_repeat_interleave_as_pytorch_exports_it():
+    model = model_of(
+        """g (float[T, 2] x, int64[T] counts) => (float[] y) {
+        length = Shape(counts)  ones = ConstantOfShape<value = int64[1] {1}>(length)
+        each = SplitToSequence(counts, ones)  rows = SplitToSequence(x, ones)
+        none = SequenceEmpty()
+        parts = Loop(length, "", none) <body = b (int64 i, bool go, seq(float) done) =>
+            (bool on, seq(float) more) {
+                on = Identity(go)  count = SequenceAt(each, i)  row = SequenceAt(rows, i)
+                to = Concat<axis = 0>(count, width)  part = Expand(row, to)
+                more = SequenceInsert(done, part) }>
+        y = ConcatFromSequence<axis = 0>(parts) }""",
+        width=ints(2),
+    )
+    feeds = [{"x": normal(n, 2), "counts": ints(*c)} for n, c in [(3, [1, 0, 3]), (2, [4, 1])]]
+    check(model, *feeds, refused=[{"x": normal(3, 2), "counts": ints(1, 2)}])

@@ -21,6 +21,7 @@ class Value:
     """An input or a node's output. The object is the value, since subgraphs may reuse a name."""
 
     name: str
+    declared_rank: int | None = field(default=None, kw_only=True)
 
 
 @dataclass(eq=False)
@@ -58,6 +59,11 @@ class Node:
     @property
     def operator(self) -> str:
         return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def declared_rank(self) -> int | None:
+        """That of the first output."""
+        return self.outputs[0].declared_rank if self.outputs[0] else None
 
     @property
     def reads(self) -> list[Value]:

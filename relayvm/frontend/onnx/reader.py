@@ -17,6 +17,9 @@ from relayvm.frontend.onnx.graph import Graph, Node, Value, Weight
 
 Scope: TypeAlias = ChainMap[str, Value | None]
 
+# Before opset 7, these told how to reuse memory, or repeated what a node's outputs show.
+_OLD_HINTS = {"consumed_inputs", "is_test", "output_sequence"}
+
 
 def domain_name(domain: str) -> str:
     return "" if domain == "ai.onnx" else as_text(domain)
@@ -58,6 +61,9 @@ class Reader:
         inputs = [_define(info.name, scope) for info in declared]
         outputs = proto.output if results is None else results
         graph = self._body(proto.node, [info.name for info in outputs], scope, inputs)
+        for info in (*proto.value_info, *proto.output):
+            if (value := scope.maps[0].get(info.name)) and info.type.tensor_type.HasField("shape"):
+                value.declared_rank = len(info.type.tensor_type.shape.dim)
         graph.weights = list(weights.values())
         graph.input_types = [info.type for info in declared]
         graph.output_types = [info.type for info in outputs]
@@ -108,8 +114,10 @@ class Reader:
         inputs = [scope.get(input_) for input_ in proto.input]
         named = sum(map(bool, outputs))
         node = Node(name, domain, op_type, opsets, inputs, outputs, {}, {}, self.files, named)
+        is_old = domain == "" and node.opset < 7
         for attribute in proto.attribute:
-            self._add_attribute(node, attribute, scope)
+            if not (is_old and attribute.name in _OLD_HINTS):
+                self._add_attribute(node, attribute, scope)
         return node
 
     def _add_attribute(self, node: Node, attribute: AttributeProto, scope: Scope) -> None:

@@ -224,9 +224,9 @@ def _serve_one(then: Walk, otherwise: Walk, clash: Value) -> list[Walk | TypeChe
 
     served, failed = sorted((then, otherwise), key=merit, reverse=True)
     error = TypeCheckError(
-        f'these inputs make "{clash.name}" {failed.values[clash].checked_type}, but its rank and '
-        f"dtype were fixed on import, as in {served.values[clash].checked_type}; "
-        "if an input's size decides this, fix that size with shape="
+        f'"{clash.name}" would have the type {failed.values[clash].checked_type}, '
+        f"but only the rank and dtype of {served.values[clash].checked_type} are served; fix the "
+        "deciding size with shape=, or declare the other rank for the model's output"
     )
     return [then, error] if served is then else [error, otherwise]
 

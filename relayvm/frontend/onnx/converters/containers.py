@@ -16,12 +16,13 @@ from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.onnx.registry import Subgraph, converts
 from relayvm.frontend.onnx.tensors import dtype_of, hinted_type
 from relayvm.frontend.operands import constant, move_axis, take_one
+from relayvm.frontend.recipes.slicing import narrow
 from relayvm.frontend.sequences import Computed, Listed, element_type, item_at, length_of
 from relayvm.ir.adt import Clause, Match, PatternConstructor, PatternVar, PatternWildcard
-from relayvm.ir.expr import Call, Expr, Fatal, Var
+from relayvm.ir.expr import Call, Constant, Expr, Fatal, Var
 from relayvm.ir.types import Dim, TensorType, Type, scalar_type
 from relayvm.ops.core import normalize_axis
-from relayvm.ops.creation import from_sizes
+from relayvm.ops.creation import from_sizes, full
 from relayvm.ops.helpers import in_shape
 from relayvm.ops.shape import concatenate, expand_dims
 from relayvm.ops.slices import strided_slice
@@ -122,6 +123,15 @@ def split_to_sequence(
         data = block.checked(data, is_valid, mismatch)
         parts = [block.emit(part(*pair)) for pair in zip(starts, each, strict=True)]
         return Listed(parts, element(each[0] if len(set(each)) == 1 else None))
+
+    match block.definition(split):
+        # PyTorch's `repeat_interleave` cuts this way, and then needs to know the parts' shapes.
+        case Call(op=op, args=[Constant(data=fill)]) if op is full and fill.item() > 0:
+            step = int(fill.item())
+            data = block.checked(data, sizes.equal(split.shape[0] * step, length), mismatch)
+            return Computed(
+                split.shape[0], lambda i: narrow(data, axis, i * step, step), element(step)
+            )
 
     def iterate(count: Size, state: Sequence[Expr]) -> Iteration:
         size = block.read_size(take_one(split, count), "n", signed=False)

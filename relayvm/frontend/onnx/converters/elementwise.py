@@ -17,8 +17,8 @@ from relayvm.frontend.recipes.activations import UNARY
 from relayvm.frontend.recipes.bits import same_bits
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.core import require_choice
-from relayvm.ops.helpers import cast_to, in_dtype, widened
+from relayvm.ops.core import normalize_axis, require_choice
+from relayvm.ops.helpers import cast_to, in_dtype, in_shape, widened
 
 # What to add to the bits of a float64 so that clearing its fraction rounds it to a power of 2.
 _FRACTION = (1 << 52) - 1
@@ -36,8 +36,15 @@ def _unary(op_type: str, operator: Callable[[Expr], Expr]) -> None:
 
 def _binary(op_type: str, operator: Callable[[Expr, Expr], Expr]) -> None:
     @converts(op_type)
-    def convert(a: Expr, b: Expr) -> Expr:
-        return operator(a, b)
+    def convert(a: Expr, b: Expr, *, broadcast: bool = False, axis: int | None = None) -> Expr:
+        """Before opset 7, a node could say at which axis of `a` those of `b` begin."""
+        return operator(a, from_axis(b, a, axis) if broadcast and axis is not None else b)
+
+
+def from_axis(part: Expr, whole: Expr, axis: int) -> Expr:
+    """`part`, in the shape that broadcasts it along the axes of `whole` from `axis` on."""
+    after = whole.rank - normalize_axis(axis, whole.rank) - part.rank
+    return in_shape(part, (*part.shape, *[1] * after))
 
 
 def _variadic(op_type: str, operator: Callable[[Expr, Expr], Expr]) -> None:
@@ -125,14 +132,16 @@ def mod(a: Expr, b: Expr, *, fmod: bool) -> Expr:
     return ops.trunc_mod(a, b) if fmod else ops.floor_mod(a, b)
 
 
-@converts("Pow")
-def power(base: Expr, exponent: Expr) -> Expr:
+def _power(base: Expr, exponent: Expr) -> Expr:
     if base.dtype not in dtypes.FLOATS and exponent.dtype in dtypes.FLOATS:
         return ops.power(base.astype("float64"), exponent.astype("float64")).astype(base.dtype)
     if isinstance(exponent, Constant) and exponent.data.size == 1 and exponent.rank <= base.rank:
         exponent = as_scalar(exponent)  # So that a square becomes a product.
     wide = base if exponent.dtype == base.dtype else widened(base)
     return in_dtype(ops.power(wide, in_dtype(exponent, wide.dtype)), base.dtype)
+
+
+_binary("Pow", _power)
 
 
 @converts("Clip")

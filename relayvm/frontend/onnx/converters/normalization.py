@@ -31,7 +31,7 @@ def _normalized(
     return in_dtype(in_shape(result, x.shape), x.dtype)
 
 
-@converts("BatchNormalization", since=7)
+@converts("BatchNormalization")
 def batch_normalization(
     node: Node,
     /,
@@ -63,7 +63,7 @@ def batch_normalization(
     return [_normalized(x, scale, bias, current[0], current[1], epsilon), *running, *saved]
 
 
-@converts("InstanceNormalization", since=6)
+@converts("InstanceNormalization")
 def instance_normalization(x: Expr, scale: Expr, bias: Expr, *, epsilon: float) -> Expr:
     return normalization.instance_norm(x, scale, bias, epsilon=epsilon)
 
@@ -124,7 +124,7 @@ def lp_normalization(x: Expr, *, axis: int, p: int) -> Expr:
     return in_dtype(elementwise.where(elementwise.equal(norm, 0), 0, wide / norm), x.dtype)
 
 
-@converts("MeanVarianceNormalization")
+@converts("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(x: Expr, *, axes: Sequence[int], epsilon: float = 1e-9) -> Expr:
     wide = widened(x)
     mean, variance = moments(wide, axes)

@@ -10,7 +10,7 @@ from relayvm.ops.nn import matmul
 converts("MatMul")(product)
 
 
-@converts("Gemm", since=7)
+@converts("Gemm")
 def gemm(
     a: Expr,
     b: Expr,
@@ -20,7 +20,9 @@ def gemm(
     beta: float,
     transA: bool,
     transB: bool,
+    broadcast: bool = True,
 ) -> Expr:
+    """Before opset 7, `c` broadcast only if the node said so."""
     result = matmul.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB))
     result = result if alpha == 1 else result * alpha
     return result if c is None or beta == 0 else result + (c if beta == 1 else c * beta)

@@ -78,7 +78,7 @@ def multinomial(logits: Expr, *, dtype: int, sample_size: int, seed: float | Non
     return in_dtype(random.categorical(_key(seed), logits, sample_size), dtype_of(dtype))
 
 
-@converts("Dropout", since=7)
+@converts("Dropout")
 def dropout(
     block: Builder,
     node: Node,

@@ -13,7 +13,7 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import Undecided, converts
 from relayvm.frontend.onnx.tensors import Array, dtype_of, supported
-from relayvm.frontend.operands import as_scalar, check_axes, constant, spread, with_axes
+from relayvm.frontend.operands import as_scalar, check_axes, constant, of_length, spread, with_axes
 from relayvm.frontend.recipes import reshaping, slicing
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import creation, slices
@@ -44,8 +44,11 @@ def constant_(
 
 
 @converts("ConstantOfShape")
-def constant_of_shape(block: Builder, /, shape: Expr, *, value: Array | None = None) -> Expr:
+def constant_of_shape(
+    block: Builder, node: Node, /, shape: Expr, *, value: Array | None = None
+) -> Expr:
     fill = constant(0, "float32") if value is None else Constant(value.reshape(()))
+    shape = of_length(block, shape, node.declared_rank)
     return creation.full(fill, block.read_sizes(shape, "n", signed=False))
 
 
@@ -80,7 +83,10 @@ def size(data: Expr) -> Expr:
 
 
 @converts("Reshape")
-def reshape(block: Builder, /, data: Expr, shape: Expr, *, allowzero: bool = False) -> Expr:
+def reshape(
+    block: Builder, node: Node, /, data: Expr, shape: Expr, *, allowzero: bool = False
+) -> Expr:
+    shape = of_length(block, shape, node.declared_rank)
     return reshaping.reshape(block, data, block.read_sizes(shape), zero_copies=not allowzero)
 
 
@@ -91,9 +97,14 @@ def flatten(data: Expr, *, axis: int) -> Expr:
     return in_shape(data, [sizes.product(data.shape[:axis]), sizes.product(data.shape[axis:])])
 
 
+def _change_of_rank(node: Node, data: Expr) -> int | None:
+    return None if node.declared_rank is None else abs(node.declared_rank - data.rank) or None
+
+
 @converts("Squeeze")
-def squeeze(block: Builder, /, data: Expr, axes: Expr | None = None) -> Expr:
+def squeeze(block: Builder, node: Node, /, data: Expr, axes: Expr | None = None) -> Expr:
     if axes is not None and axes.shape != (0,):
+        axes = of_length(block, axes, _change_of_rank(node, data))
         return with_axes(block, axes, data.rank, lambda chosen: ops.squeeze(data, chosen))
     for is_one in (sizes.equal(size, 1) for size in data.shape):
         if block.answer(is_one) is None:
@@ -102,7 +113,8 @@ def squeeze(block: Builder, /, data: Expr, axes: Expr | None = None) -> Expr:
 
 
 @converts("Unsqueeze")
-def unsqueeze(block: Builder, /, data: Expr, axes: Expr) -> Expr:
+def unsqueeze(block: Builder, node: Node, /, data: Expr, axes: Expr) -> Expr:
+    axes = of_length(block, axes, _change_of_rank(node, data))
     rank = data.rank + len(block.read_sizes(axes, "axis"))
 
     def insert(chosen: tuple[int, ...]) -> Expr:
@@ -120,9 +132,9 @@ def transpose(data: Expr, *, perm: Sequence[int] | None = None) -> Expr:
 
 
 @converts("Expand")
-def expand(block: Builder, /, data: Expr, shape: Expr) -> Expr:
+def expand(block: Builder, node: Node, /, data: Expr, shape: Expr) -> Expr:
     """Both sides broadcast, so a 1 in `shape` keeps the size that `data` has."""
-    wanted = block.read_sizes(shape, "n", signed=False)
+    wanted = block.read_sizes(of_length(block, shape, node.declared_rank), "n", signed=False)
     pairs = list(itertools.zip_longest(data.shape[::-1], wanted[::-1], fillvalue=1))[::-1]
     result = tuple(sizes.broadcast(*pair) for pair in pairs)
     for (_, dim), to in zip(pairs, result, strict=True):
@@ -133,7 +145,7 @@ def expand(block: Builder, /, data: Expr, shape: Expr) -> Expr:
 
 @converts("Tile", since=6)
 def tile(block: Builder, /, data: Expr, repeats: Expr) -> Expr:
-    counts = block.read_sizes(repeats, "repeats", signed=False)
+    counts = block.read_sizes(of_length(block, repeats, data.rank), "repeats", signed=False)
     if len(counts) != data.rank:
         raise TypeCheckError(f"expected a count for each of {data.rank} axes, not {len(counts)}")
     return shaping.tile(data, counts)
@@ -150,7 +162,7 @@ def trilu(data: Expr, k: Expr | None = None, *, upper: bool) -> Expr:
 
 
 @converts("Concat")
-def concat(*parts: Expr, axis: int) -> Expr:
+def concat(*parts: Expr, axis: int = 1) -> Expr:
     return slicing.concatenate(parts, axis)
 
 
@@ -167,7 +179,7 @@ def split(
 ) -> Expr:
     count, length = len(node.outputs), data.shape[axis]
     if split is not None:
-        lengths = block.read_sizes(split, "n", signed=False)
+        lengths = block.read_sizes(of_length(block, split, count), "n", signed=False)
         if len(lengths) != count:
             raise TypeCheckError(f"expected a size for each of {count} parts, not {len(lengths)}")
         return slicing.split(block, data, lengths, axis)
@@ -198,10 +210,16 @@ def slice_(
     axes: Expr | None = None,
     steps: Expr | None = None,
 ) -> Expr:
-    begin, end = block.read_sizes(starts, "start"), block.read_sizes(ends, "end")
-    given = (1,) * len(begin) if steps is None else block.read_sizes(steps, "step")
+    lengths = [x.shape[0] for x in (starts, ends, axes, steps) if x and x.rank]
+    count = next((length for length in lengths if isinstance(length, int)), None)
+
+    def read(vector: Expr, name: str) -> tuple[Size, ...]:
+        return block.read_sizes(of_length(block, vector, count), name)
+
+    begin, end = read(starts, "start"), read(ends, "end")
+    given = (1,) * len(begin) if steps is None else read(steps, "step")
     strides = [sizes.maximum(step, -slicing.FAR) for step in given]  # -(2**63) has no opposite.
-    named = range(len(begin)) if axes is None else block.read_sizes(axes, "axis")
+    named = range(len(begin)) if axes is None else read(axes, "axis")
     data = check_axes(block, data, named)
     begin_all = spread(named, begin, [0] * data.rank)
     strides_all = spread(named, strides, [1] * data.rank)
@@ -226,8 +244,8 @@ def pad(
     *,
     mode: str,
 ) -> Expr:
-    widths = block.read_sizes(pads, "pad")
     named = range(data.rank) if axes is None else block.read_sizes(axes, "axis")
+    widths = block.read_sizes(of_length(block, pads, 2 * len(named)), "pad")
     before = spread(named, widths[: len(named)], [0] * data.rank)
     after = spread(named, widths[len(named) :], [0] * data.rank)
     fill = constant(0, data.dtype) if value is None else as_scalar(value)
@@ -241,6 +259,7 @@ def center_crop_pad(
 ) -> Expr:
     """An odd element is added or removed at the end."""
     named = range(data.rank) if axes is None else axes
+    shape = of_length(block, shape, len(named))
     wanted = spread(named, block.read_sizes(shape, "n", signed=False), data.shape)
     extras = [to - length for to, length in zip(wanted, data.shape, strict=True)]
     befores = [(extra + (extra < 0)) // 2 for extra in extras]
