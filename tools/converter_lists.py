@@ -34,8 +34,9 @@ def _by_name(converters: Mapping[str, Any]) -> str:
 
 def _by_family(converters: Mapping[tuple[str, str], Any]) -> str:
     families = defaultdict(list, {"control flow": ["If"]})
-    for (domain, op_type), (oldest, *_) in converters.items():
-        family = domain or oldest.function.__module__.rpartition(".")[2].replace("_", " ")
+    for (domain, op_type), versions in converters.items():
+        oldest, newest = versions[0], versions[-1]
+        family = domain or newest.function.__module__.rpartition(".")[2].replace("_", " ")
         since = f" ({oldest.since})" if oldest.since > _OLDEST_OPSET else ""
         families[family].append(op_type + since)
     rows = [f"| {name} | {', '.join(sorted(ops))} |\n" for name, ops in sorted(families.items())]

@@ -150,8 +150,8 @@ def test_an_invalid_graph_names_its_cause(nodes, error, cause):
 
 
 def test_an_attribute_that_no_converter_reads_is_refused():
-    model = model_of("g (float[2] x) => (float[2] y) { y = Add<broadcast = 1>(x, x) }", opset=6)
-    with pytest.raises(relayvm.UnsupportedError, match="attribute broadcast"):
+    model = model_of("g (float[2] x) => (float[2] y) { y = com.microsoft.Gelu<fast = 1>(x) }")
+    with pytest.raises(relayvm.UnsupportedError, match="attribute fast"):
         import_model(model)
 
 
@@ -165,7 +165,7 @@ def test_one_error_lists_every_unsupported_operator():
     model = model_of(
         """g (bool c, float[2] x) => (float[2] y) {
         a = local.Mystery(x)  again = local.Mystery(a)  f = local.Wrapper(again)
-        y = If(c) <then_branch = t () => (float[2] p) { p = ai.onnx.ml.Binarizer(f) },
+        y = If(c) <then_branch = t () => (float[2] p) { p = ai.onnx.ml.CastMap(f) },
                    else_branch = e () => (float[2] q) { q = StringNormalizer(f) }> }
         <domain: "local", opset_import: ["" : 20]> Wrapper (u) => (v) { v = ImageDecoder(u) }"""
     )
@@ -174,7 +174,7 @@ def test_one_error_lists_every_unsupported_operator():
     assert [line.split(" (")[0].strip() for line in str(caught.value).splitlines()[1:]] == [
         'ImageDecoder, at node "f/v"',
         'StringNormalizer, at node "q"',
-        'ai.onnx.ml.Binarizer, at node "p"',
+        'ai.onnx.ml.CastMap, at node "p"',
         'local.Mystery, at node "a" and 1 more',
     ]
 

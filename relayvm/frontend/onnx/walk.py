@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from relayvm import sizes
 from relayvm.errors import ParseError, TypeCheckError, UnsupportedError
 from relayvm.frontend.builder import Builder, Deferred, as_condition, bundle, can_join
 from relayvm.frontend.converting import Outputs, blaming, refuse_operators
@@ -153,16 +154,18 @@ class Walk:
             walk = replace(self, block=self.block.arm(condition, holds), values=dict(self.values))
             start(walk, holds)
             walks.append(walk)
-        self._merge(condition, self._walk_until_agreed(*walks))
+        self._merge(condition, self._walk_until_agreed(condition, *walks))
 
-    def _walk_until_agreed(self, then: Walk, otherwise: Walk) -> list[Walk | TypeCheckError]:
+    def _walk_until_agreed(
+        self, condition: Expr, then: Walk, otherwise: Walk
+    ) -> list[Walk | TypeCheckError]:
         """Each arm where it stopped, or the error that makes it a run-time failure."""
         while True:
             if then.pending is otherwise.pending:
                 if not (clash := _reconcile(then, otherwise)):
                     return [then, otherwise]
                 if then.pending is None or self.open_ranks == _MAX_OPEN_RANKS:
-                    return _serve_one(then, otherwise, clash)
+                    return _serve_one(condition, then, otherwise, clash)
                 then.open_ranks = otherwise.open_ranks = self.open_ranks + 1
             behind = then if then._remaining >= otherwise._remaining else otherwise
             try:
@@ -207,10 +210,13 @@ def _reconcile(then: Walk, otherwise: Walk) -> Value | None:
     return None
 
 
-def _serve_one(then: Walk, otherwise: Walk, clash: Value) -> list[Walk | TypeCheckError]:
+def _serve_one(
+    condition: Expr, then: Walk, otherwise: Walk, clash: Value
+) -> list[Walk | TypeCheckError]:
     """Keep the arm that gives the declared outputs, or failing that the one of higher ranks.
 
     Ranks mostly part where a size happens to be 1, so the higher one is the general case.
+    Before all that comes the arm that every feed takes whose sizes of one name agree.
     """
 
     def merit(walk: Walk) -> tuple[int, int]:
@@ -222,13 +228,15 @@ def _serve_one(then: Walk, otherwise: Walk, clash: Value) -> list[Walk | TypeChe
             sum(type_.rank for type_ in types.values() if isinstance(type_, TensorType)),
         )
 
-    served, failed = sorted((then, otherwise), key=merit, reverse=True)
+    usual = sizes.prove(sizes.tied(values[0])) if (values := condition.tensor_type.values) else None
+    holds = merit(then) >= merit(otherwise) if usual is None else usual
+    served, failed = (then, otherwise) if holds else (otherwise, then)
     error = TypeCheckError(
         f'"{clash.name}" would have the type {failed.values[clash].checked_type}, '
         f"but only the rank and dtype of {served.values[clash].checked_type} are served; fix the "
         "deciding size with shape=, or declare the other rank for the model's output"
     )
-    return [then, error] if served is then else [error, otherwise]
+    return [then, error] if holds else [error, otherwise]
 
 
 def _same_constant(a: Expr, b: Expr) -> bool:

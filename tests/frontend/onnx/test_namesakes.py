@@ -128,3 +128,12 @@ def test_sizes_must_agree_if_a_rank_depends_on_that():
     feed = {"a": normal(3), "b": normal(3)}
     found = vm.VirtualMachine(vm.compile(import_model(model))).run(**feed)
     assert_same([found.numpy()], reference(model, feed))
+
+
+@pytest.mark.parametrize("padding", [0, 80])
+def test_the_rank_that_is_served_is_that_of_sizes_that_agree(padding):
+    nodes = """n = Shape(a)  m = Shape(b)  same = Equal(n, m)  z = If(same) <
+        then_branch = t () => (float[] p) { p = Neg(a) },
+        else_branch = e () => (float[] q) { q = Unsqueeze(b, one) }>"""
+    module = import_model(model_with({"a": "n", "b": "n"}, nodes, padding))
+    assert_same(vm.VirtualMachine(vm.compile(module)).run(normal(3), normal(3)).numpy(), -normal(3))

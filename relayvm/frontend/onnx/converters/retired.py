@@ -32,6 +32,11 @@ def prelu(x: Expr, slope: Expr) -> Expr:
     return activations.leaky_relu(x, from_axis(slope, x, 1) if slope.rank == 1 < x.rank else slope)
 
 
+@converts("Concat")
+def concat(*parts: Expr, axis: int = 1) -> Expr:
+    return shape.concat(*parts, axis=axis)
+
+
 @converts("Cast")
 def cast(x: Expr, *, to: str) -> Expr:
     return elementwise.cast(x, to=TensorProto.DataType.Value(to))

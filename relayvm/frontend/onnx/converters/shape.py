@@ -161,8 +161,8 @@ def trilu(data: Expr, k: Expr | None = None, *, upper: bool) -> Expr:
     return slices.trilu(data, k or constant(0, "int64"), bool(upper))
 
 
-@converts("Concat")
-def concat(*parts: Expr, axis: int = 1) -> Expr:
+@converts("Concat", since=4)
+def concat(*parts: Expr, axis: int) -> Expr:
     return slicing.concatenate(parts, axis)
 
 
