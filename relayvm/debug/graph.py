@@ -140,7 +140,8 @@ class Graph:
             name: self._function(f"@{name}", self.module[name], None)
             for name in sorted(self.module.definitions, key=lambda name: name != "main")
         }
-        self._named = _give_names(self.steps)
+        self._ends = _ends_of_nodes(self.steps)
+        self._named = _give_names(self.steps, [ends[0] for ends in self._ends.values()])
         self._variables: dict[str, list[Step]] = defaultdict(list)
         for step in self.steps:
             self._variables[step.var.name_hint].append(step)
@@ -163,6 +164,11 @@ class Graph:
         close = difflib.get_close_matches(name, self._named, n=1)
         hint = f'; did you mean "{one_line(close[0])}"?' if close else ""
         raise InputError(f'no node is named "{one_line(name)}"{hint}')
+
+    def twins(self, step: Step) -> list[Step]:
+        """A step, or all that stand for its node if that was imported into several arms."""
+        ends = self._ends.get(step.source, [])
+        return ends if ends[:1] == [step] else [step]
 
     def outer(self, var: Expr) -> Step | None:
         """The step of a variable, or of what is passed for it if it is a group's parameter."""
@@ -225,12 +231,27 @@ def graph_of(mod: IRModule | Expr) -> Graph:
     return remembered(mod, Graph, Graph)
 
 
-def _give_names(steps: Sequence[Step]) -> dict[str, Step]:
-    """Of the steps that one foreign node became, the last has its value and so keeps its name."""
+def _ends_of_nodes(steps: Sequence[Step]) -> dict[str, list[Step]]:
+    """Of the steps that one foreign node became, the last has its value. Each arm may have one."""
+    ends: dict[str, list[Step]] = {}
+    for step in steps:
+        if step.source and not step.block.is_group:
+            others = [end for end in ends.get(step.source, ()) if _exclude_each_other(end, step)]
+            ends[step.source] = [*others, step]
+    return ends
+
+
+def _exclude_each_other(a: Step, b: Step) -> bool:
+    arms = {block.owner: block for block in a.block.outward() if block.owner}
+    return any(x.owner and arms.get(x.owner, x) is not x for x in b.block.outward())
+
+
+def _give_names(steps: Sequence[Step], ends: Sequence[Step]) -> dict[str, Step]:
+    """Where steps share a name, an input or else one of `ends` keeps it."""
     inputs = [s for s in steps if s.value is None and s.block.label == "@main"]
     foreign = [step for step in reversed(steps) if step.source]
     named: dict[str, Step] = {}
-    for step in sorted([*inputs, *foreign, *steps], key=lambda step: step.block.is_group):
+    for step in sorted([*inputs, *ends, *foreign, *steps], key=lambda step: step.block.is_group):
         if not step.name and named.setdefault(step.stem, step) is step:
             step.name = step.stem
     counts: Counter[str] = Counter()

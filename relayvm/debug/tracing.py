@@ -136,9 +136,10 @@ class Trace(Report):
 
     def _tally(self, name: str) -> _Tally:
         step = self._graph.named(name)
-        if step not in self._tallies:
-            raise InputError(f'"{one_line(step.name)}" did not run, or was not among those traced')
-        return self._tallies[step]
+        for twin in self._graph.twins(step):
+            if twin in self._tallies:
+                return self._tallies[twin]
+        raise InputError(f'"{one_line(step.name)}" did not run, or was not among those traced')
 
     def _ranges(self, steps: Sequence[Step]) -> Table:
         rows = [("node", "visits", "last shape", "range")]
@@ -170,7 +171,9 @@ def trace(
         raise InputError(f'stop_at must be "nan", "nonfinite" or None, not {stop_at!r}')
     graph = graph_of(mod)
     names = [only] if isinstance(only, str) else only
-    chosen = set(graph.steps if names is None else map(graph.named, names))
+    chosen = set(graph.steps)
+    if names is not None:
+        chosen = {twin for name in names for twin in graph.twins(graph.named(name))}
     room = memory_limit
 
     def watch(var: Var, value: Any, place: Place) -> None:

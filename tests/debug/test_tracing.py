@@ -10,6 +10,7 @@ from relayvm import debug
 from relayvm.ir.interpreter import Interpreter
 from tests.debug import models
 from tests.debug.models import LEAVES, X
+from tests.end_to_end.models import TABLE, encoder, encoder_inputs
 
 NESTED = """
 def @rows(%i: int32) -> float32 { if (%i < 3) { @cells(%i, 0); @rows(%i + 1) } else { 0f } }
@@ -108,3 +109,14 @@ def test_mistakes():
     ]:
         with pytest.raises(relayvm.InputError, match=message):
             call()
+
+
+@pytest.mark.parametrize("only", [None, "weighted"])
+@pytest.mark.parametrize("masks", [2, 1])
+def test_a_node_that_is_in_both_arms_of_a_branch(masks, only):
+    """The importer has one arm for inputs whose batches agree, and one for the others."""
+    feed = encoder_inputs()
+    feed["mask"] = feed["mask"][:masks]
+    found = debug.trace(relayvm.import_model(encoder()), feed, only=only)
+    want = TABLE[feed["ids"]] * feed["mask"][:, :, None]
+    np.testing.assert_array_equal(found["weighted"], want)
