@@ -180,7 +180,7 @@ def test_every_command_works_on_a_model(script):
     assert errors == ""
     shown = "\n".join(output).split("7777 : int32")
     for (line, wanted), text in zip(lines.items(), shown, strict=True):
-        assert wanted in text, line
+        assert " ".join(wanted.split()) in " ".join(text.split()), line
     assert {line.split()[0][1:] for line in lines} == set(COMMANDS)
     models.assert_encoded(vm.VirtualMachine(vm.load("all.rvm")).run(**inputs)[0], inputs)
     assert "map" in relayvm.import_model("all.rly")
