@@ -1,7 +1,7 @@
 """Ensembles of decision trees, as walks through a table.
 
 A walk does not branch. A leaf leads to itself, so a group of trees can take as many steps as the
-deepest of them needs, and the processor overlaps their loads.
+deepest of them needs, and the processor overlaps their loads. Vector gathers are slower.
 """
 
 from __future__ import annotations
@@ -159,10 +159,8 @@ def tree_ensemble(
 
     with nest.loop(groups) as group, nest.loop(count) as row:
         places = [nest.variable(roots[group, tree]) for tree in range(trees)]
-        steps_left, steps = (
-            nest.variable(depths[group].astype("int64")),
-            nest.variable(_FIRST_STEPS),
-        )
+        steps_left = nest.variable(depths[group].astype("int64"))
+        steps = nest.variable(_FIRST_STEPS)
         with nest.while_(steps_left > 0):
             with nest.loop(nest.index(scalar.minimum(steps, steps_left))):
                 for place in places:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import compress
+from itertools import compress, starmap
 from pathlib import Path
 
 import onnx
@@ -35,7 +35,7 @@ from relayvm.ir.blocks import with_symbols
 from relayvm.ir.expr import Expr, If, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.types import Dim
-from relayvm.sizes import Symbol
+from relayvm.sizes import Size, Symbol
 
 
 def convert(
@@ -93,17 +93,19 @@ def _module(
         results = walk.run(graph, list(map(library.from_caller, atoms)))
         return list(map(library.for_caller, results))
 
-    block, namesakes = Builder(), namesakes_of(inputs)
-    block.declare(inputs)
-    whole = Builder(block)
+    outer, namesakes = Builder(), namesakes_of(inputs)
+    outer.declare(inputs)
+    block = Builder(outer)
     results = converted(block, inputs, Agreed() if namesakes and not is_short(graph) else None)
     if namesakes and needs_second_conversion(graph, general := block.finish(bundle(results))):
-        all_agree = sizes.product(sizes.equal(size, size.first) for size in namesakes)
-        block, usual = whole, Builder(whole)
-        views = [Agreed({size: size.first for size in namesakes}).view(usual, x) for x in inputs]
-        fast = usual.finish(bundle(converted(usual, views, None)))
-        choice = If(block.emit(as_condition(all_agree)), fast, general)
-        results = block.fields(block.bind(Var("", with_symbols(general.checked_type)), choice))
+        firsts: dict[Size, Size] = {size: size.first for size in namesakes}
+        arm = Builder(outer)
+        views = [Agreed(firsts).view(arm, x) for x in inputs]
+        usual = arm.finish(bundle(converted(arm, views, None)))
+        all_agree = outer.emit(as_condition(sizes.product(starmap(sizes.equal, firsts.items()))))
+        # The general sizes hold for both arms, and the signature needs them.
+        either = Var("", with_symbols(general.checked_type))
+        block, results = outer, outer.fields(outer.bind(either, If(all_agree, usual, general)))
     elif namesakes:
         broadcast_at_start(block, inputs, results)
     names = [value.name for value in graph.outputs]

@@ -56,13 +56,14 @@ def is_short(graph: Graph) -> bool:
 def needs_second_conversion(graph: Graph, general: Expr) -> bool:
     """Where namesakes meet, a fusion may stop, or a loop's state may have to change its sizes."""
     steps = list(post_order(general))
-    if not is_short(graph) and not any(isinstance(step, Function) for step in steps):
-        return False
-    for call in (step for step in steps if isinstance(step, Call)):
-        found = {s for x in (call, *call.args) for s in type_symbols(x.checked_type)}
-        if len(set(map(sizes.tied, found))) < len(found):
-            return True
-    return False
+    if any(isinstance(step, Function) for step in steps):
+        return True
+    return is_short(graph) and any(_joins_namesakes(x) for x in steps if isinstance(x, Call))
+
+
+def _joins_namesakes(call: Call) -> bool:
+    found = {s for x in (call, *call.args) for s in type_symbols(x.checked_type)}
+    return len(set(map(sizes.tied, found))) < len(found)
 
 
 def broadcast_parts(size: Size) -> set[Size]:

@@ -8,6 +8,7 @@ import pytest
 import relayvm
 from relayvm import vm
 from relayvm.frontend import import_model
+from relayvm.ir.traversal import post_order
 from tests.frontend.oracle import assert_same, ints, model_of, normal, reference
 
 ATTENTION = """e = Add(a, b)  t = Transpose<perm = [0, 2, 1]>(e)  s = MatMul(e, t)
@@ -40,7 +41,8 @@ GRAPHS = {
     ),
     "loop": (
         {"a": "B, 3", "b": "B, 3"},
-        """z = Loop(one, "", a) <body = step (int64 i, bool go, float[] h) => (bool on, float[] k) {
+        """n = Add(one, one)
+        z = Loop(n, "", a) <body = step (int64 i, bool go, float[] h) => (bool on, float[] k) {
             on = Identity(go)  k = Add(h, b) }>""",
     ),
 }
@@ -137,3 +139,10 @@ def test_the_rank_that_is_served_is_that_of_sizes_that_agree(padding):
         else_branch = e () => (float[] q) { q = Unsqueeze(b, one) }>"""
     module = import_model(model_with({"a": "n", "b": "n"}, nodes, padding))
     assert_same(vm.VirtualMachine(vm.compile(module)).run(normal(3), normal(3)).numpy(), -normal(3))
+
+
+def test_a_loop_keeps_the_sizes_of_its_state_if_the_names_agree():
+    inputs, nodes = GRAPHS["loop"]
+    main = import_model(model_with(inputs, nodes, padding=80))["main"]
+    loops = [x for x in post_order(main.body) if isinstance(x, relayvm.Function)]
+    assert "B" in {str(loop.checked_type.ret_type.fields[0].shape[0]) for loop in loops}
