@@ -36,9 +36,9 @@ def load(name: str, class_for: Callable[[Any], Any]) -> Any:
         raise InputError(f"cannot load {name}: Transformers does not know {error}") from error
     except Exception as error:  # Each of its readers has errors of its own.
         if "trust_remote_code" in str(error):
-            raise UnsupportedError(
-                f"{name} needs code from its repository, and importing never runs that; if you "
-                "trust it, load the model with Transformers and import the object"
+            raise InputError(
+                f"{name} needs custom code from its repository, which importing never runs; if "
+                "you trust it, load the model with Transformers and import the object"
             ) from error
         raise InputError(f"cannot load {name}: {error}") from error
     _refuse_random_weights(name, model, sorted(report["missing_keys"]))

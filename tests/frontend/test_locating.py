@@ -146,7 +146,7 @@ def test_a_folders_own_code_is_not_run(read):
     Path("folder/custom.py").write_text("open('ran', 'w')")
     code = {"AutoConfig": "custom.Config", "AutoModel": "custom.Model"}
     Path("folder/config.json").write_text(json.dumps({"model_type": "own", "auto_map": code}))
-    with pytest.raises(relayvm.UnsupportedError, match="needs code from its repository"):
+    with pytest.raises(relayvm.InputError, match="needs custom code from its repository"):
         read("folder")
     assert not Path("ran").exists()
 
