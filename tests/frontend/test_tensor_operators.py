@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.frontend.oracle import check, ints, model_of, normal, runners
+from tests.frontend.oracle import assert_same, check, ints, model_of, normal, runners
 
 EXTREMES = np.array([-200, -30, -1e-6, 0, 1e-6, 0.7, 30, 200], np.float32)
 
@@ -161,3 +161,12 @@ def test_each_trip_of_a_loop_draws_anew():
             row = RandomUniform<shape = [2]>() }> }"""
     for run in runners(model_of(graph)):
         assert len(np.unique(run({"n": np.array(5)})[0], axis=0)) == 5
+
+
+@pytest.mark.parametrize("shape", [(4,), (4, 2), (5, 4, 2)])
+def test_gemm_transposes_the_last_two_axes_if_there_are_two(shape):
+    node = "y = Gemm<transA = 1, transB = 1>(a, b, c)"
+    text = f"g (float{list(shape)} a) => (float[] y) {{ {node} }}"
+    a, b, c = normal(*shape), normal(3, 4), normal(3)
+    for run in runners(model_of(text, 29, b=b, c=c)):
+        assert_same(run({"a": a}), [(a if a.ndim == 1 else a.mT) @ b.T + c])

@@ -23,7 +23,7 @@ def gemm(
     broadcast: bool = True,
 ) -> Expr:
     """Before opset 7, `c` broadcast only if the node said so."""
-    result = matmul.matmul(a, b, transpose_a=bool(transA), transpose_b=bool(transB))
+    result = matmul.matmul(a, b, transpose_a=bool(transA) and a.rank > 1, transpose_b=bool(transB))
     result = result if alpha == 1 else result * alpha
     return result if c is None or beta == 0 else result + (c if beta == 1 else c * beta)
 
