@@ -133,15 +133,20 @@ def make_requests(machine: vm.VirtualMachine) -> list[Request]:
     return requests
 
 
+@dataclass(frozen=True)
+class Server:
+    process: subprocess.Popen[str]
+    port: int
+
+
 @contextmanager
-def server_for(path: Path, options: Sequence[str]) -> Iterator[int]:
-    """Gives the port."""
-    line = [sys.executable, "-m", "relayvm", "serve", str(path), "--port=0", *options]
+def server_for(path: Path, options: Sequence[str]) -> Iterator[Server]:
+    line = [sys.executable, "-m", "relayvm", "serve", str(path), *options, "--port=0"]
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout is not None
             greeting = process.stdout.readline() or sys.exit("the server did not start")
-            yield int(greeting.rpartition(":")[2])
+            yield Server(process, int(greeting.rpartition(":")[2]))
         finally:
             process.terminate()
 
@@ -195,11 +200,13 @@ def measure(path: Path, seconds: float, options: Sequence[str]) -> tuple[Tally, 
     requests = itertools.cycle(make_requests(machine))
     clients, rounds = CLIENTS_PER_PROCESSOR * processors, math.ceil(seconds / ROUND_SECONDS)
     tally, in_process = Tally(), dict.fromkeys(rivals, 0.0)
-    with server_for(path, options) as port:
-        load(port, requests, clients, 0.5, Tally())  # Maps the weights and starts the workers.
+    with server_for(path, options) as server:
+        load(
+            server.port, requests, clients, 0.5, Tally()
+        )  # Maps the weights and starts the workers.
         for _ in range(rounds):
             before = len(tally.answered)
-            load(port, requests, clients, seconds / rounds, tally)
+            load(server.port, requests, clients, seconds / rounds, tally)
             for name, rival in rivals.items():
                 in_process[name] += seconds_in_process(*rival, tally.answered[before:])
     return tally, in_process

@@ -42,7 +42,9 @@ from relayvm.errors import TypeCheckError as TypeCheckError
 from relayvm.errors import UnsupportedError as UnsupportedError
 from relayvm.export import to_onnx as to_onnx
 from relayvm.frontend import import_model as import_model
+from relayvm.frontend.generation.sources import import_embedder as import_embedder
 from relayvm.frontend.generation.sources import import_generator as import_generator
+from relayvm.generation.embedder import Embedder as Embedder
 from relayvm.generation.generator import Generator as Generator
 from relayvm.ir.adt import Clause as Clause
 from relayvm.ir.adt import Constructor as Constructor

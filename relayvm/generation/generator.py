@@ -37,7 +37,7 @@ class Options(TypedDict, total=False):
     prefix: ArrayLike | None  # For a model with an encoder, what its decoder begins with.
 
 
-class _Sampling(NamedTuple):
+class Sampling(NamedTuple):
     """The last inputs of the function `generate`."""
 
     temperature: float
@@ -115,7 +115,7 @@ class Generator:
         return [answers[number] for number in range(len(sequences))]
 
     def _together(
-        self, state: State, sequences: Sequence[Tokens], count: int, sampling: _Sampling
+        self, state: State, sequences: Sequence[Tokens], count: int, sampling: Sampling
     ) -> list[list[int]]:
         pads = max(map(len, sequences)) - np.array(list(map(len, sequences)), np.int64)
         ids = np.stack([np.pad(x, (n, 0), "edge") for x, n in zip(sequences, pads, strict=True)])
@@ -138,7 +138,7 @@ class Generator:
         self._idle.clear()
 
     def _stream(
-        self, encoded: State | None, tokens: list[int], count: int, sampling: _Sampling
+        self, encoded: State | None, tokens: list[int], count: int, sampling: Sampling
     ) -> Iterator[int]:
         state, known = (encoded, []) if encoded else self._conversation()
         pairs = enumerate(zip(known, tokens[:-1], strict=False))
@@ -216,7 +216,7 @@ class Generator:
         seed: int | None = None,
         stop: Iterable[int] | None = None,
         prefix: ArrayLike | None = None,
-    ) -> tuple[int, _Sampling, Tokens]:
+    ) -> tuple[int, Sampling, Tokens]:
         top_k, top_p = top_k or 0, 1 if top_p is None else top_p
         seed = secrets.randbits(63) if seed is None else seed
         for name, value in (("max_new_tokens", max_new_tokens), ("top_k", top_k), ("seed", seed)):
@@ -232,7 +232,7 @@ class Generator:
         stops = (
             self.stop if stop is None else self._tokens(list(stop) if is_listed else stop, "stop")
         )
-        sampling = _Sampling(
+        sampling = Sampling(
             float(temperature), int(top_k), float(top_p), int(seed), np.array(stops, np.int64)
         )
         return (

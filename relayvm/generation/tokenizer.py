@@ -8,7 +8,7 @@ import os
 import re
 import secrets
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from numbers import Integral
@@ -43,7 +43,8 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The tokens of a text, with any that the model expects around one."""
-        return list(self._tokenizer.encode(_checked(text)).ids)
+        text = _checked(text).lower() if self._settings.get("is_lowered") else _checked(text)
+        return list(self._tokenizer.encode(text).ids)
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
         """The prompt for the next answer. Each message has a `role` and a `content`."""
@@ -68,15 +69,11 @@ class Tokenizer:
 
     def decode_stream(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """Yields text as soon as its characters are whole. It continues that of `after`."""
-        # A token's text depends on the one before it, so each is decoded after some that are shown.
-        shown, pending = list(after), list[int]()
-        for token in itertools.chain(tokens, [None]):
-            pending += [] if token is None else [token]
-            before, text = self.decode(shown), self.decode(shown + pending)
-            piece = text[len(os.path.commonprefix([before, text])) :]  # noqa: RUF071
-            if piece and (token is None or not piece.endswith("\N{REPLACEMENT CHARACTER}")):
-                shown, pending = pending, []
-                yield piece
+        pieces = map(self.decoder(after).add, itertools.chain(tokens, [None]))
+        return filter(None, pieces)
+
+    def decoder(self, after: Sequence[int] = ()) -> Decoder:
+        return Decoder(self.decode, after)
 
     @cached_property
     def _template(self) -> Template:
@@ -93,6 +90,23 @@ class Tokenizer:
             self._settings["chat_template"],
         )
         return sandbox.from_string(source)
+
+
+class Decoder:
+    """A token's text depends on the one before it, so each is decoded after some that are shown."""
+
+    def __init__(self, decode: Callable[[list[int]], str], after: Sequence[int]) -> None:
+        self._decode, self._shown, self._pending = decode, list(after), list[int]()
+
+    def add(self, token: int | None) -> str:
+        """The text whose characters are now whole. None ends the text, and gives what is left."""
+        self._pending += [] if token is None else [token]
+        before, text = self._decode(self._shown), self._decode(self._shown + self._pending)
+        piece = text[len(os.path.commonprefix([before, text])) :]  # noqa: RUF071
+        if not piece or (token is not None and piece.endswith("\N{REPLACEMENT CHARACTER}")):
+            return ""
+        self._shown, self._pending = self._pending, []
+        return piece
 
 
 class _Marks:

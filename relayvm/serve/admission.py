@@ -47,13 +47,14 @@ class Admission:
             self.held += 1
         return Place(self)
 
-    def _submit(self, job: Callable[[], _Result]) -> Future[_Result]:
+    def submit(self, job: Callable[[], _Result]) -> Future[_Result]:
         with self._lock:
             future = self._executor.submit(job)
             self._jobs += 1
+        future.add_done_callback(self._finish)
         return future
 
-    def _finish(self) -> None:
+    def _finish(self, _: object) -> None:
         with self._lock:
             self._jobs -= 1
 
@@ -79,14 +80,14 @@ class Place:
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
         self._job: Future[Any] | None = None
-        self._cancellation = Cancellation()
+        self.cancellation = Cancellation()
         self._response_size = 0
 
     def __enter__(self) -> Place:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cancellation.cancel()
+        self.cancellation.cancel()
         job, self._job = self._job, None
         if job is None:
             self._release()
@@ -106,18 +107,20 @@ class Place:
         """Does the work in a worker. If the client leaves, it is skipped or cancelled."""
 
         def job() -> _Result:
-            if self._cancellation.is_cancelled:
+            if self.cancellation.is_cancelled:
                 raise ClientDisconnect
-            with self._cancellation.scope():
+            with self.cancellation.scope():
                 return work()
 
+        return await self.wait_for(self._admission.submit(job), receive)
+
+    async def wait_for(self, future: Future[_Result], receive: Receive) -> _Result:
         def wake(_: object) -> None:
-            self._admission._finish()
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(finished.set)
 
         loop, finished = asyncio.get_running_loop(), asyncio.Event()
-        self._job = future = self._admission._submit(job)
+        self._job = future
         future.add_done_callback(wake)
         watcher = loop.create_task(self._watch(receive))
         try:
@@ -128,4 +131,4 @@ class Place:
 
     async def _watch(self, receive: Receive) -> None:
         if (await receive())["type"] == "http.disconnect":
-            self._cancellation.cancel()
+            self.cancellation.cancel()

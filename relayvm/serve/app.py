@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Mapping
 from http import HTTPStatus
 
 from starlette.applications import Starlette
@@ -12,10 +12,12 @@ from starlette.responses import Response
 
 from relayvm.serve import limits
 from relayvm.serve.admission import Admission
+from relayvm.serve.exchanges import Service
 from relayvm.serve.metrics import Metrics
-from relayvm.serve.models import Model, Models, Sources
+from relayvm.serve.models import Model, Models, Settings, Sources
+from relayvm.serve.openai.routes import text_routes
 from relayvm.serve.refusals import refusal, shown
-from relayvm.serve.routes import Service
+from relayvm.serve.routes import tensor_routes
 from relayvm.vm import VirtualMachine
 
 
@@ -31,6 +33,9 @@ def create_app(
     memory_limit: int | None = limits.MEMORY_LIMIT,
     timeout: float | None = limits.TIMEOUT,
     transfer_timeout: float = limits.TRANSFER_TIMEOUT,
+    max_cache_size: int = limits.MAX_CACHE_SIZE,
+    batch: Mapping[str, int] | None = None,
+    batch_delay: float = 0,
 ) -> Starlette:
     """An app that serves each model's `main`, alone or mounted in another app.
 
@@ -43,15 +48,23 @@ def create_app(
     `max_unsent_size` bounds the responses that wait for their clients. It defaults to 512 MiB, or
     to `memory_limit` if that is less.
 
+    `batch` gives the most rows of a run, for each model whose requests may be merged. A request
+    waits up to `batch_delay` for others. `max_cache_size` bounds the caches of one model's
+    generations.
+
     `app.state.reload()` loads the files again, and returns the errors of those that it could not.
     """
     if threads is not None:
         threads = limits.check_count("threads", threads)
-    served = Models(
-        models,
-        partial(Model, threads=threads, memory_limit=memory_limit, timeout=timeout),
-        mapped=mapped,
+    settings = Settings(
+        threads,
+        memory_limit,
+        timeout,
+        limits.check_count("max_cache_size", max_cache_size),
+        {name: limits.check_count("a batch's rows", rows) for name, rows in (batch or {}).items()},
+        batch_delay and limits.check_seconds("batch_delay", batch_delay),
     )
+    served = Models(models, settings, mapped=mapped)
     if workers is None:
         workers = max(_processors(next(iter(served.values()))) // (threads or 1), 1)
     if max_unsent_size is None:
@@ -69,7 +82,8 @@ def create_app(
         limits.check_seconds("transfer_timeout", transfer_timeout),
     )
     app = Starlette(
-        routes=service.routes(), exception_handlers={HTTPException: _refuse, Exception: _refuse}
+        routes=[*tensor_routes(service), *text_routes(service)],
+        exception_handlers={HTTPException: _refuse, Exception: _refuse},
     )
     # The protocol has no redirects, and this one would go to whatever the Host header says.
     app.router.redirect_slashes = False
@@ -87,4 +101,4 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException) and error.detail == HTTPStatus(error.status_code).phrase:
         message = f"there is no route for {request.method} {shown(request.scope['path'])}"
         error = HTTPException(error.status_code, message, error.headers)
-    return refusal(error)
+    return refusal(error, request)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Send
 
 from relayvm.errors import InputError
@@ -85,14 +85,29 @@ async def send_response(response: Response, send: Send, seconds: float) -> None:
 
     An HTTP server buffers one piece of any size, and only the next has to wait for the client.
     """
-    body, status, headers = response.body, response.status_code, response.raw_headers
+    start = {"status": response.status_code, "headers": response.raw_headers}
     with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await send({"type": "http.response.start", "status": status, "headers": headers})
-            for start in range(0, len(body), _BYTES_AT_ONCE):
-                end = start + _BYTES_AT_ONCE
-                piece, has_more = body[start:end], end < len(body)
+        async with asyncio.timeout(seconds) as limit:
+            await send({"type": "http.response.start", **start})
+            if isinstance(response, StreamingResponse):
+                await _send_stream(response, send, limit, seconds)
+                return
+            for first in range(0, len(body := response.body), _BYTES_AT_ONCE):
+                end = first + _BYTES_AT_ONCE
+                piece, has_more = body[first:end], end < len(body)
                 await send({"type": "http.response.body", "body": piece, "more_body": has_more})
+
+
+async def _send_stream(
+    response: StreamingResponse, send: Send, limit: asyncio.Timeout, seconds: float
+) -> None:
+    """Only the time spent waiting for the client counts, and it starts afresh for each piece."""
+    limit.reschedule(None)
+    async for piece in response.body_iterator:
+        async with asyncio.timeout(seconds):
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+    async with asyncio.timeout(seconds):
+        await send({"type": "http.response.body", "body": b""})
 
 
 def _too_large(what: str, limit: int) -> HTTPException:

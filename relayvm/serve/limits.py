@@ -11,6 +11,7 @@ from relayvm.errors import InputError
 MAX_QUEUE = 64
 MAX_BODY_SIZE = 32 << 20
 MAX_UNSENT_SIZE = 512 << 20
+MAX_CACHE_SIZE = 4 << 30
 MEMORY_LIMIT = 4 << 30
 TIMEOUT = 60.0
 TRANSFER_TIMEOUT = 60.0
@@ -24,6 +25,8 @@ MAX_EMPTY_ROWS = 1 << 31
 MAX_JSON_PARTS = 1 << 20
 # As text, a number takes up to 25 bytes, and far longer to write.
 MAX_JSON_RESULTS = 1 << 24
+MAX_TEXT, MAX_TEXTS = 4 << 20, 2048  # A request's bytes for a text route, and its inputs.
+TEXTS_PER_BATCH = 32
 
 
 def check_count(name: str, value: Any, minimum: int = 1) -> int:

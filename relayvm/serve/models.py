@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from relayvm._files import FilePath
-from relayvm.errors import Error, InputError, UnsupportedError
+from relayvm.errors import Error, ExecutionError, InputError, UnsupportedError
+from relayvm.generation.batching import Scheduler
+from relayvm.generation.embedder import Embedder, is_embedder
+from relayvm.generation.generator import Generator
+from relayvm.serve.batches import Batcher
+from relayvm.serve.limits import TEXTS_PER_BATCH
 from relayvm.serve.tensors import DATATYPES, Array
 from relayvm.vm import Executable, VirtualMachine, load
 from relayvm.vm.executable import Port
 
+Tensors = Mapping[str, Array]
 Source = FilePath | Executable | VirtualMachine
 Sources = FilePath | Iterable[FilePath] | Mapping[str, Source]
 
@@ -20,32 +32,61 @@ Sources = FilePath | Iterable[FilePath] | Mapping[str, Source]
 VERSION = "1"
 
 
+@dataclass(frozen=True)
+class Settings:
+    """Those arguments of `create_app` that concern one model."""
+
+    threads: int | None
+    memory_limit: int | None
+    timeout: float | None
+    max_cache_size: int
+    batch: Mapping[str, int]
+    batch_delay: float
+
+
 class Model:
     """An executable's `main`, under a name. A given machine keeps its own settings."""
 
-    def __init__(
-        self,
-        name: str,
-        source: Executable | VirtualMachine,
-        *,
-        threads: int | None,
-        memory_limit: int | None,
-        timeout: float | None,
-    ) -> None:
+    def __init__(self, name: str, source: Executable | VirtualMachine, settings: Settings) -> None:
         if isinstance(source, VirtualMachine):
             exe = source._exe
             self._machine = self._crowded_machine = source
         else:
-            exe = source
+            exe, limit, timeout = source, settings.memory_limit, settings.timeout
             self._machine, self._crowded_machine = (
-                VirtualMachine(exe, threads=count, memory_limit=memory_limit, timeout=timeout)
-                for count in (threads, threads or 1)
+                VirtualMachine(exe, threads=count, memory_limit=limit, timeout=timeout)
+                for count in (settings.threads, settings.threads or 1)
             )
-        self.name = name
-        self.exe = exe
+        self.name, self.exe, self.loaded_at = name, exe, int(time.time())
         self.inputs = {port.name: _servable(name, "input", port) for port in exe.inputs}
         self.outputs = {port.name: _servable(name, "output", port) for port in exe.outputs}
         self._output_names = [port.name for port in exe.outputs]
+        self._max_cache_size = settings.max_cache_size
+
+        rows, delay = settings.batch.get(name), settings.batch_delay
+        self.takes_text = any(entry.name == "tokenizer" for entry in exe._entries)
+        self.text_batcher = Batcher(rows or TEXTS_PER_BATCH, delay)
+        self.batcher = Batcher(rows, delay) if rows else None
+        for port in (*exe.inputs, *exe.outputs) if rows else ():
+            if not (exe.inputs and port.shape) or isinstance(port.shape[0], int):
+                raise InputError(
+                    f'model "{name}" cannot be batched, as the first size of "{port.name}" '
+                    "does not vary"
+                )
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        if not is_embedder(self._machine):
+            raise InputError(f'model "{self.name}" was not compiled with --task embed')
+        return Embedder(self._machine)
+
+    @cached_property
+    def scheduler(self) -> Scheduler:
+        if is_embedder(self._machine) or not self.takes_text:
+            raise InputError(f'model "{self.name}" was not compiled with --task generate')
+        if not (generator := Generator(self._machine)).takes_tokens:
+            raise InputError(f'model "{self.name}" takes a spectrogram, not text')
+        return Scheduler(generator, self._max_cache_size)
 
     def metadata(self) -> dict[str, Any]:
         return {
@@ -56,27 +97,35 @@ class Model:
             "outputs": list(map(_describe, self.outputs.values())),
         }
 
-    def run(self, inputs: Mapping[str, Array], *, runs_at_once: int) -> dict[str, Array]:
-        # Once there is a run for each processor, splitting one only adds waiting.
-        machine = self._crowded_machine if runs_at_once >= self._machine.threads else self._machine
-        result = machine.run(*(inputs[name] for name in self.inputs))
-        values = result if isinstance(result, tuple) else (result,)
-        return {name: value.numpy() for name, value in zip(self._output_names, values, strict=True)}
+    def machine_for(self, runs_at_once: int) -> VirtualMachine:
+        """Once there is a run for each processor, splitting one only adds waiting."""
+        return self._crowded_machine if runs_at_once >= self._machine.threads else self._machine
+
+    def run(self, requests: Sequence[Tensors], runs_at_once: int) -> list[Tensors]:
+        """The results for each request. Several are joined along their first axes."""
+        parts = ([request[name] for request in requests] for name in self.inputs)
+        inputs = (x[0] if len(x) == 1 else np.concatenate(x) for x in parts)
+        result = self.machine_for(runs_at_once).run(*inputs)
+        values = [value.numpy() for value in (result if isinstance(result, tuple) else (result,))]
+        if len(requests) == 1:
+            return [dict(zip(self._output_names, values, strict=True))]
+        *cuts, rows = accumulate(len(next(iter(request.values()))) for request in requests)
+        if any(len(value) != rows for value in values):
+            raise ExecutionError("an output does not have a row for each row of the inputs")
+        each = zip(*(np.split(value, cuts) for value in values), strict=True)
+        return [dict(zip(self._output_names, own, strict=True)) for own in each]
 
 
 class Models(dict[str, Model]):
     """A server's models by name. A request keeps the one that it found, even after a reload."""
 
-    def __init__(
-        self,
-        sources: Sources,
-        make: Callable[[str, Executable | VirtualMachine], Model],
-        *,
-        mapped: bool,
-    ) -> None:
+    def __init__(self, sources: Sources, settings: Settings, *, mapped: bool) -> None:
         named = name_sources(sources)
-        super().__init__((x, make(x, s)) for x, s in open_sources(named, mapped=mapped).items())
-        self._make, self._mapped = make, mapped
+        if unknown := [name for name in settings.batch if name not in named]:
+            raise InputError(f'there is no model "{unknown[0]}" to batch')
+        opened = open_sources(named, mapped=mapped)
+        super().__init__((name, Model(name, each, settings)) for name, each in opened.items())
+        self._settings, self._mapped = settings, mapped
         self._files = {
             name: Path(source).absolute()
             for name, source in named.items()
@@ -88,7 +137,7 @@ class Models(dict[str, Model]):
         failures: dict[str, Exception] = {}
         for name, path in self._files.items():
             try:
-                self[name] = self._make(name, load(path, mapped=self._mapped))
+                self[name] = Model(name, load(path, mapped=self._mapped), self._settings)
             except (Error, OSError, MemoryError) as error:
                 failures[name] = error
         return failures

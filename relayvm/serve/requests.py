@@ -42,7 +42,7 @@ def read_request(model: Model, body: bytes | bytearray, json_size: int | None) -
             f"{JSON_SIZE_HEADER} is {json_size}, but must be the length of the JSON "
             f"at the start of the body, which has {len(body)} bytes"
         )
-    request = _parse(body[:json_size])
+    request = parse_json(body[:json_size])
     if not isinstance(request, dict):
         raise InputError(f"the request must be a JSON object, but is {shown(request)}")
     return InferenceRequest(
@@ -70,7 +70,7 @@ def _read_raw(model: Model, data: memoryview) -> InferenceRequest:
     return InferenceRequest(None, {port.name: array}, dict.fromkeys(model.outputs, True))
 
 
-def _parse(text: bytes | bytearray) -> object:
+def parse_json(text: bytes | bytearray) -> object:
     if sum(map(text.count, b"[{:")) > MAX_JSON_PARTS:
         raise InputError(
             f"the request's JSON has more than the limit of {MAX_JSON_PARTS} arrays, objects "

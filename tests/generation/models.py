@@ -3,11 +3,13 @@
 from functools import cache
 
 import numpy as np
+import tokenizers
 import torch
 import transformers
 
 import relayvm
 from relayvm import vm
+from relayvm.cli import main
 
 VOCABULARY, CONTEXT = 300, 400
 _TOKENS = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -92,3 +94,34 @@ def scores_of(model, tokens, source=None):
     return (
         logits_of(model, tokens, source).log_softmax(-1)[range(len(tokens) - 1), tokens[1:]].numpy()
     )
+
+
+TEMPLATE = """{{ bos_token }}
+{% for message in messages %}
+    {% if message.role == "tool" %}{{ raise_exception("no tools") }}{% endif %}
+<|turn|>{{ message.role }}: {% generation %}{{ message.content }}{% endgeneration %}{{ eos_token }}
+{% endfor %}
+{% if add_generation_prompt %}<|turn|>assistant:{% endif %}"""
+SPECIAL = ["<pad>", "<s>", "</s>", "<|turn|>"]
+
+
+def their_tokenizer():
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    words = [*SPECIAL, *alphabet]
+    words += [f"Ġw{number}" for number in range(VOCABULARY - len(words))]
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE({x: n for n, x in enumerate(words)}, []))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = tokenizers.decoders.ByteLevel()
+    inner.add_special_tokens(SPECIAL)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=inner, bos_token="<s>", eos_token="</s>", chat_template=TEMPLATE
+    )
+
+
+@cache
+def chat_file(root):
+    (folder := root / "chat").mkdir()
+    their_tokenizer().save_pretrained(folder)
+    model_of("llama").save_pretrained(folder)
+    assert main(["compile", str(folder), "--task", "generate", "-o", str(folder / "m.rvm")]) == 0
+    return str(folder / "m.rvm")

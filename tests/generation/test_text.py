@@ -9,44 +9,26 @@ from pathlib import Path
 
 import pytest
 import tokenizers
-import transformers
 
 import relayvm
 from relayvm import vm
 from relayvm.cli import main
 from relayvm.generation.tokenizer import Tokenizer
-from tests.generation.models import VOCABULARY, model_of
-
-TEMPLATE = """{{ bos_token }}
-{% for message in messages %}
-    {% if message.role == "tool" %}{{ raise_exception("no tools") }}{% endif %}
-<|turn|>{{ message.role }}: {% generation %}{{ message.content }}{% endgeneration %}{{ eos_token }}
-{% endfor %}
-{% if add_generation_prompt %}<|turn|>assistant:{% endif %}"""
-SPECIAL = ["<pad>", "<s>", "</s>", "<|turn|>"]
+from tests.generation.models import (
+    SPECIAL,
+    chat_file,
+    their_tokenizer,
+)
 
 
 @pytest.fixture(scope="module")
 def theirs():
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    words = [*SPECIAL, *alphabet]
-    words += [f"Ġw{number}" for number in range(VOCABULARY - len(words))]
-    inner = tokenizers.Tokenizer(tokenizers.models.BPE({x: n for n, x in enumerate(words)}, []))
-    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    inner.decoder = tokenizers.decoders.ByteLevel()
-    inner.add_special_tokens(SPECIAL)
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=inner, bos_token="<s>", eos_token="</s>", chat_template=TEMPLATE
-    )
+    return their_tokenizer()
 
 
 @pytest.fixture(scope="module")
-def file(theirs, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
-    theirs.save_pretrained(folder)
-    model_of("llama").save_pretrained(folder)
-    assert main(["compile", str(folder), "--task", "generate", "-o", str(folder / "m.rvm")]) == 0
-    return str(folder / "m.rvm")
+def file(tmp_path_factory):
+    return chat_file(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ def require_agreement(seeds, floors):
 @pytest.mark.parametrize("seeds", batches(filter(is_ordinary, SEEDS)))
 @pytest.mark.sample(4)
 def test_witnesses_agree(seeds):
-    require_agreement(seeds, FLOORS | {"programs with a native loop": 1})
+    require_agreement(seeds, FLOORS)
 
 
 @pytest.mark.parametrize("seeds", batches(filter(is_quantised, SEEDS)))

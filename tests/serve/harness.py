@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import openai
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.http import InferenceServerClient, InferInput
@@ -56,6 +57,11 @@ class Endpoint:
 
     def triton(self):
         return InferenceServerClient(f"127.0.0.1:{self.port}{self.prefix}")
+
+    def openai(self):
+        url = f"http://127.0.0.1:{self.port}{self.prefix}/v1"
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        return openai.OpenAI(base_url=url, api_key="none", max_retries=0, http_client=direct)
 
     def request(self, method, path, body=None, headers=None):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE)) as connection:

@@ -27,8 +27,8 @@ def configure(parser: ArgumentParser) -> None:
     options.add_model(parser)
     parser.add_argument(
         "--task",
-        choices=("generate",),
-        help="add the loop that generates tokens, with the tokenizer",
+        choices=("generate", "embed"),
+        help="add the tokenizer, and the loop that generates or the pooling that embeds",
     )
     parser.add_argument(
         "-o", "--output", metavar="FILE", type=Path, required=True, help="the .rvm file to write"
@@ -73,17 +73,17 @@ def execute(args: Namespace) -> None:
     if args.sample and args.tolerance is None:
         raise InputError("--sample is for an error budget, so give --tolerance too")
     if args.task and (shapes or args.signature or args.outputs):
-        raise InputError("--shape, --signature and --outputs do not apply to --task generate")
+        raise InputError(f"--shape, --signature and --outputs do not apply to --task {args.task}")
     start = time.perf_counter()
     from relayvm.budget.search import Budget
     from relayvm.compiling import compile_image
     from relayvm.frontend import import_model
-    from relayvm.frontend.generation.sources import import_generator
+    from relayvm.frontend.generation.sources import import_embedder, import_generator
 
     with progress() as report:
         report(f"Importing {args.model}")
         if args.task:
-            module = import_generator(args.model)
+            module = (import_embedder if args.task == "embed" else import_generator)(args.model)
         else:
             module = import_model(
                 args.model, shapes, signature=args.signature, outputs=args.outputs

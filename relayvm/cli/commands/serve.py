@@ -1,4 +1,4 @@
-"""Serve compiled files over HTTP, in the Open Inference Protocol."""
+"""Serve compiled files over HTTP, in the Open Inference Protocol and in OpenAI's."""
 
 from __future__ import annotations
 
@@ -53,6 +53,7 @@ def configure(parser: ArgumentParser) -> None:
     for option, size, meaning in (
         ("--max-body-size", limits.MAX_BODY_SIZE, "the largest request"),
         ("--memory-limit", limits.MEMORY_LIMIT, "the most memory for one run"),
+        ("--max-cache-size", limits.MAX_CACHE_SIZE, "the most for a model's caches of generations"),
     ):
         text = f"{meaning} (default: {size >> 20}MiB)"
         parser.add_argument(option, metavar="BYTES", type=_byte_count, default=size, help=text)
@@ -62,6 +63,21 @@ def configure(parser: ArgumentParser) -> None:
         type=_byte_count,
         help="the most that responses may hold while they wait for their clients "
         f"(default: {limits.MAX_UNSENT_SIZE >> 20}MiB, or the memory limit if that is less)",
+    )
+    parser.add_argument(
+        "--batch",
+        metavar="NAME=ROWS",
+        type=_batch,
+        action="append",
+        default=[],
+        help="merge a model's waiting requests along their first axes, up to so many rows",
+    )
+    parser.add_argument(
+        "--batch-delay",
+        metavar="SECONDS",
+        type=options.seconds,
+        default=0,
+        help="how long a request waits for others to join it (default: until a worker is free)",
     )
     for option, seconds, meaning in (
         ("--timeout", limits.TIMEOUT, "stop a run that takes longer"),
@@ -87,6 +103,9 @@ def execute(args: Namespace) -> None:
         memory_limit=args.memory_limit,
         timeout=args.timeout,
         transfer_timeout=args.transfer_timeout,
+        max_cache_size=args.max_cache_size,
+        batch=options.by_name(args.batch, "--batch"),
+        batch_delay=args.batch_delay,
     )
     from relayvm.serve.server import Server, listen, url_of
 
@@ -102,6 +121,13 @@ def _named_file(text: str) -> tuple[str, Path]:
         # Not every shell expands a tilde after an equals sign.
         return name, Path(os.path.expanduser(path))
     return Path(text).stem, Path(text)
+
+
+def _batch(text: str) -> tuple[str, int]:
+    name, equals, rows = text.rpartition("=")
+    if not equals:
+        raise ArgumentTypeError(f'"{text}" is not a model\'s name and a count, such as encoder=16')
+    return name, options.count(rows)
 
 
 def _port(text: str) -> int:

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,8 @@ from relayvm.ir.types import TensorType, scalar_type
 from relayvm.ops.core.shapes import Array
 from relayvm.ops.creation import from_sizes, zeros
 from relayvm.ops.indexing import take
+from relayvm.ops.nn.padding import padded
+from relayvm.ops.shape import concatenate
 from relayvm.ops.vm.sequences import extend
 from relayvm.ops.vm.stores import CACHE
 from relayvm.sizes import Symbol
@@ -66,14 +69,15 @@ def generation_program(decoder: Decoder, settings: Settings) -> IRModule:
         "rewind": _rewind(cache, growing),
         "initial_state": _initial_state(cache, growing, decoder.encoder),
         "allowed": _allowed(settings.forbidden(vocabulary), vocabulary),
-        "limits": _constants(
+        "limits": constants(
             ("context", "vocabulary", "stop", "start", "can_pad"),
             [np.array(x, np.int64) for x in limits],
         ),
     }
     if settings.tokenizer:
-        packed = zlib.compress(json.dumps(settings.tokenizer).encode(), 3)
-        own["tokenizer"] = _constants(("tokenizer",), [np.frombuffer(packed, np.uint8)])
+        own["tokenizer"] = tokenizer_function(settings.tokenizer)
+    if decoder.encoder is None:
+        own["regroup"] = _regroup(cache)
     others = {name: f for name, f in decoder.step.definitions.items() if name != "main"}
     given = IRModule(others | own, {**decoder.step.data_types, CACHE: cache.data_type})
     module = parse(resources.files(__package__).joinpath("loop.rly").read_text(), "loop.rly", given)
@@ -87,10 +91,15 @@ def _function(params: Sequence[Var], result: Expr) -> Function:
     return Function(params, BlockBuilder().finish(result))
 
 
-def _constants(names: Sequence[str], values: Sequence[Array]) -> Function:
+def constants(names: Sequence[str], values: Sequence[Any]) -> Function:
     results = list(map(Constant, values))
     function = _function([], Tuple(results) if len(results) > 1 else results[0])
     return function.with_attr("output_names", tuple(names))
+
+
+def tokenizer_function(description: Mapping[str, Any]) -> Function:
+    packed = zlib.compress(json.dumps(description).encode(), 3)
+    return constants(("tokenizer",), [np.frombuffer(packed, np.uint8)])
 
 
 def _no_rows(store: TensorType, batch: Symbol | int) -> Expr:
@@ -106,14 +115,42 @@ def _rewind(cache: StatefulStep, growing: int) -> Function:
         Var("pads", TensorType([_BATCH], "int64")),
     ]
     types = [t for t in cache.constructor.inputs if isinstance(t, TensorType)]
-    fields = [Var("", with_symbols(type_)) for type_ in types]
+    fields, pattern = _opened(cache)
     cut = [
         extend(x, _no_rows(t, _BATCH), length)
         for x, t in zip(fields[:growing], types, strict=False)
     ]
     arm = BlockBuilder().finish(Call(cache.constructor, [*cut, *fields[growing:]]))
-    pattern = PatternConstructor(cache.constructor, list(map(PatternVar, fields)))
     return _function(params, Match(state, [Clause(pattern, arm)]))
+
+
+def _regroup(cache: StatefulStep) -> Function:
+    """A store has its positions first, and then its sequences. Pads come and go at the front."""
+    length = Symbol("length")
+    params = [
+        state := Var("cache", cache.data_type.header()),
+        kept := Var("kept", TensorType([Symbol.named("kept")], "int64")),
+        other := Var("other", cache.data_type.header()),
+        Var("length", TensorType((), "int64", [length])),
+    ]
+
+    def fitted(store: Expr) -> Expr:
+        return padded(store, [(length - store.shape[0], 0), *[(0, 0)] * (store.rank - 1)])
+
+    (ours, our_pattern), (theirs, their_pattern) = _opened(cache), _opened(cache)
+    stores = [
+        concatenate([fitted(take(a, kept, 1, mode="raise")), fitted(b)], 1)
+        for a, b in zip(ours, theirs, strict=True)
+    ]
+    arm = BlockBuilder().finish(Tuple([Call(cache.constructor, stores)]))
+    inner = BlockBuilder().finish(Match(other, [Clause(their_pattern, arm)]))
+    function = _function(params, Match(state, [Clause(our_pattern, inner)]))
+    return function.with_attr("output_names", ("state",))
+
+
+def _opened(cache: StatefulStep) -> tuple[list[Var], PatternConstructor]:
+    fields = [Var("", with_symbols(type_)) for type_ in cache.constructor.inputs]
+    return fields, PatternConstructor(cache.constructor, list(map(PatternVar, fields)))
 
 
 def _initial_state(cache: StatefulStep, growing: int, encoder: Function | None) -> Function:

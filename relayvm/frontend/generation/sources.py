@@ -1,4 +1,4 @@
-"""`import_generator`, which chooses how to read its source."""
+"""`import_generator`, which chooses how to read its source, and `import_embedder`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from relayvm._floats import default_floats
+from relayvm.errors import InputError
 from relayvm.frontend import locating
 from relayvm.frontend.generation.program import generation_program
 from relayvm.ir.collector import collector_paused
@@ -29,6 +30,21 @@ def import_generator(source: Any) -> IRModule:
         from relayvm.frontend.generation.transformers_models import read_model
 
         return generation_program(*read_model(source))
+
+
+@collector_paused()
+@default_floats()
+def import_embedder(source: str | os.PathLike[str]) -> IRModule:
+    """A text encoder with its own pooling and tokenizer, as a module for `Embedder` to run.
+
+    `source` is a name on the Hugging Face hub, or a folder. None of its code is run.
+    """
+    if not locating.is_hub_name(source, needs_owner=False) and not Path(source).is_dir():
+        raise InputError(f"{source} is neither a name on the Hugging Face hub nor a folder")
+    with locating.needing("transformers"):
+        from relayvm.frontend.generation.embedding import read_embedder
+
+        return read_embedder(os.fspath(source))
 
 
 def _onnx_file(source: Any) -> Path | None:
