@@ -10,7 +10,7 @@ import numpy as np
 
 from relayvm import sizes, vm
 from relayvm.compiler import pipeline
-from relayvm.compiler.kernels import evaluate, lowering
+from relayvm.compiler.kernels import evaluate, lowering, native_loops
 from relayvm.compiler.kernels.cpu import loops, tiles
 from relayvm.compiler.kernels.cpu.prepared import PairedRows, RoundedRows
 from relayvm.compiler.kernels.llvm import render
@@ -299,3 +299,16 @@ def shared_kernel_loses_a_task():
         return tasks(nest, count - (count > 1) * (count * cost >= 30_000), cost)
 
     _only_without_guards(patch.object(NestBuilder, "tasks", one_short))
+
+
+def native_loop_forgets_a_value():
+    """A native loop leaves the last tensor or scalar that it carries as it was."""
+    iterate = native_loops._LoopBuilder._iterate
+
+    def one_short(builder, step):
+        carried = builder._carried
+        builder._carried = dict(list(carried.items())[:-1])
+        iterate(builder, step)
+        builder._carried = carried
+
+    native_loops._LoopBuilder._iterate = one_short

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from relayvm import debug
 from relayvm.ir.expr import Call, Constant, If
 from relayvm.ir.traversal import post_order
 from tests.compiler.processors import needs_pairing
@@ -62,6 +63,11 @@ def has_tables(program):
     return "take" in operators_in(program) and sum(x.data.size > 4096 for x in large) > 1
 
 
+def has_native_loop(program):
+    has_branch = any(isinstance(node, If) for node in post_order(program.module["main"]))
+    return has_branch and "native loop" in str(debug.plan(program.module))
+
+
 def full(*case):
     """A fault of which a subtler one is planted too."""
     return pytest.param(*case, marks=pytest.mark.full)
@@ -99,6 +105,7 @@ def first_failure(worker, suits, seeds=SEEDS):
         (faults.bytes_padded_with_zero, calling("qnn.quantize", "nn.conv2d"), "level 3", "wrong"),
         (faults.bounds_left_to_saturation, calling("qnn.quantize", "clip"), "level 3", "wrong"),
         (faults.tables_tied_by_their_first_rows, has_tables, "level 3", "wrong"),
+        (faults.native_loop_forgets_a_value, has_native_loop, "level 3", ""),
     ],
 )
 def test_a_planted_fault_is_found(fault, suits, witness, complaint):

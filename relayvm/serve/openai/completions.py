@@ -56,7 +56,7 @@ class _Completion:
         self._ends_with_usage = streaming.get("include_usage", bool)
         streaming.refuse_others()
         self._settings = _settings(options, is_chat)
-        given = _messages(options) if is_chat else options.texts("prompt", 1)
+        given: list[Any] = _messages(options) if is_chat else options.texts("prompt", 1)
         options.refuse_others()
         if not given:
             raise InputError(f'the request has no "{"messages" if is_chat else "prompt"}"')
