@@ -80,10 +80,6 @@ def copysign(lhs: Operand, rhs: Operand) -> Expr:
     """The magnitude of `lhs` with the sign of `rhs`."""
 def cos(data: Operand) -> Expr: ...
 def cosh(data: Operand) -> Expr: ...
-def cummax(data: Operand, axis: int) -> Expr:
-    """The greatest element so far along an axis. From a NaN on, it is NaN."""
-def cummin(data: Operand, axis: int) -> Expr:
-    """The least element so far along an axis. From a NaN on, it is NaN."""
 def cumprod(data: Operand, axis: int | None = None, dtype: str | None = None,
         exclusive: bool | None = None) -> Expr:
     """The running product, with the attributes of `cumsum`."""
@@ -220,6 +216,10 @@ def round_even(data: Operand) -> Expr:
     """The nearest whole number. Halves go to the even one."""
 def rsqrt(data: Operand) -> Expr:
     """`1 / sqrt(data)`."""
+def running_max(data: Operand, axis: int) -> Expr:
+    """The greatest element so far along an axis. From a NaN on, it is NaN."""
+def running_min(data: Operand, axis: int) -> Expr:
+    """The least element so far along an axis. From a NaN on, it is NaN."""
 def scatter_elements(data: Operand, indices: Operand, updates: Operand, axis: int = 0,
         reduction: str = "update") -> Expr:
     """`data` with each update at its own position, except on `axis`, where its index says.

@@ -97,12 +97,12 @@ _EXTREME_SAMPLES = [
 
 
 @op(reference=lambda data, axis: np.maximum.accumulate(data, axis), samples=_EXTREME_SAMPLES)
-def cummax(data: Numbers, *, axis: int) -> Tensor:
+def running_max(data: Numbers, *, axis: int) -> Tensor:
     """The greatest element so far along an axis. From a NaN on, it is NaN."""
     return scan(data, axis, scalar.maximum, dtypes.limits(data.dtype)[0])
 
 
 @op(reference=lambda data, axis: np.minimum.accumulate(data, axis), samples=_EXTREME_SAMPLES)
-def cummin(data: Numbers, *, axis: int) -> Tensor:
+def running_min(data: Numbers, *, axis: int) -> Tensor:
     """The least element so far along an axis. From a NaN on, it is NaN."""
     return scan(data, axis, scalar.minimum, dtypes.limits(data.dtype)[1])

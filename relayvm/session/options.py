@@ -37,7 +37,7 @@ class Termination(Cancellation):
         self._run_options = run_options
 
     @property
-    def is_cancelled(self) -> bool:  # type: ignore[override]
+    def is_cancelled(self) -> bool:
         return bool(self._run_options.terminate)
 
 

@@ -39,7 +39,7 @@ def _scatter(step):
 _RULES = {
     "shape_of|ndarray_size|zeros_like|ones_like": shape_only,
     "(dyn.)?(reshape|broadcast_to|tile|expand_dims|squeeze|strided_slice)|transpose|concatenate"
-    "|vm.(append|extend|write_slice)|cummax|cummin"
+    "|vm.(append|extend|write_slice)|running_max|running_min"
     "|split|set_slice|stack|layout_transform|repeat|reverse|take|gather|gather_nd|nn.pad|narrow|max|min"
     r"|nn.(\w*max_pool\dd|batch_flatten|batch_to_space_nd|depth_to_space|space_to_depth)": moved,
     "where": where,

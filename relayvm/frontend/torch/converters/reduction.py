@@ -163,9 +163,9 @@ def _running_extreme(name: str, operator: Callable[..., Expr]) -> None:
         numbers = in_dtype(data, "uint8") if x.dtype == "bool" else data
         is_extreme = ops.logical_or(ops.equal(numbers, operator(numbers, axis)), ops.isnan(numbers))
         steps = expand_dims(iota(data.shape[axis]), 1, data.rank - axis - 1)
-        places = cumulative.cummax(ops.where(is_extreme, steps, 0), axis)
+        places = cumulative.running_max(ops.where(is_extreme, steps, 0), axis)
         return [in_shape(part, x.shape) for part in (gather(data, places, axis=axis), places)]
 
 
-_running_extreme("cummax", cumulative.cummax)
-_running_extreme("cummin", cumulative.cummin)
+_running_extreme("cummax", cumulative.running_max)
+_running_extreme("cummin", cumulative.running_min)

@@ -16,7 +16,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import reduction
 from relayvm.ops.creation import from_sizes, iota
-from relayvm.ops.cumulative import cummax
+from relayvm.ops.cumulative import running_max
 from relayvm.ops.helpers import in_dtype, in_shape, widened
 from relayvm.ops.indexing import gather, take
 from relayvm.ops.sorting import argsort
@@ -41,7 +41,7 @@ def _middle_or_nan(rows: Expr) -> Expr:
 def _end_of_longest_run(rows: Expr) -> Expr:
     places = iota(rows.shape[-1])
     is_new = ops.not_equal(rows, take(rows, places - 1, -1, mode="clip"))
-    starts = cummax(ops.where(is_new, places, 0), -1)
+    starts = running_max(ops.where(is_new, places, 0), -1)
     return reduction.argmax(places - starts, -1, True, dtype="int64")
 
 
