@@ -289,12 +289,12 @@ def transpose(data: Operand, axes: Sequence[int] | None = None) -> Expr:
     """`data` with its axes in another order, by default reversed."""
 def tree_ensemble(data: Operand, columns: Operand, nodes: Operand, leaves: Operand, roots: Operand,
         depths: Operand, starts: Operand, targets: int, combine: str = "add") -> Expr:
-    """The leaves that each row of `data` reaches, combined into `targets` float64 values. `columns`
-    lists the features that are tested. NaN is the greatest value in feature `f`, and the least in
-    `~f`. A node is four words: a position in `columns`, a bound as a sort key, where to go up to
-    that bound, and where above it. The first nodes are the `leaves`. Each row of `roots` is a group
-    of trees, which has a depth, and the target that its leaves' values start at. A node goes by the
-    position of its first word."""
+    """The leaves that each row reaches in each part of a forest, combined into float64 `targets`.
+    `columns` lists the features that are tested. NaN is the greatest value in feature `f`, and the
+    least in `~f`. A node is four words: a position in `columns`, a bound as a sort key, where to go
+    up to that bound, and where above it. A node goes by the position of its first word, and the
+    first nodes are the `leaves`. `roots` is parts of groups of trees. Each group has a depth, and
+    the target that its leaves' values start at."""
 def trunc(data: Operand) -> Expr: ...
 def trunc_divide(lhs: Operand, rhs: Operand) -> Expr:
     """The quotient, rounded toward zero."""

@@ -12,10 +12,14 @@ import numpy as np
 from relayvm.errors import ParseError
 from relayvm.frontend.builder import Builder
 from relayvm.ir.expr import Constant, Expr
-from relayvm.ops import trees
+from relayvm.ops import reduction, trees
 from relayvm.ops.core import Array
 from relayvm.ops.elementwise import equal, where
+from relayvm.ops.shape import squeeze
 from relayvm.ops.trees import BOUND, COLUMN, HIGH, LOW, NODE_WORDS, sort_keys
+
+_PARTS = 8  # Of a large forest, so that threads can share even one row.
+_REDUCTIONS = {"add": reduction.sum_, "minimum": reduction.min_, "maximum": reduction.max_}
 
 
 class Test(IntEnum):
@@ -69,19 +73,22 @@ def predict(block: Builder, x: Expr, forest: Forest, targets: int, combine: str 
     width = 1 if is_narrow else int(greatest.max()) + 1
     leaves = np.full((leaf_count, width), nothing, votes.weights.dtype)
     operation.at(leaves.reshape(-1), votes.leaves * width + votes.targets % width, votes.weights)
-    roots, depths, starts = _groups(roots, depths, np.maximum(greatest, 0) * is_narrow)
+    groups = _groups(roots, depths, np.maximum(greatest, 0) * is_narrow)
+    parts = 1 if len(nodes) <= trees.CACHED_NODES else min(_PARTS, len(groups[0]))
+    roots, depths, starts = (_dealt(each, parts) for each in groups)
 
     columns, nodes[:, COLUMN] = np.unique(nodes[:, COLUMN], return_inverse=True)
     nodes[:, [LOW, HIGH]] *= NODE_WORDS
     roots = (roots * NODE_WORDS).astype(nodes.dtype)
     tables = *map(_padded, (columns, nodes, leaves)), roots, depths, starts
     totals = trees.tree_ensemble(x, *map(Constant, tables), targets=targets, combine=combine)
+    totals = squeeze(totals, [0]) if parts == 1 else _REDUCTIONS[combine](totals, [0])
     return totals if combine == "add" else where(equal(totals, nothing), 0.0, totals)
 
 
 def _padded(table: Array) -> Array:
     """At the length that is quickest to index, unless it is so large that memory sets the pace."""
-    length = trees.power_of_two(len(table)) if table.nbytes < 2**21 else len(table)
+    length = trees.power_of_two(len(table)) if len(table) <= trees.CACHED_NODES else len(table)
     return np.resize(table, (length, *table.shape[1:]))
 
 
@@ -181,3 +188,9 @@ def _groups(roots: Array, depths: Array, starts: Array) -> tuple[Array, Array, A
     deepest = [group[0] for group in groups]
     filled = [np.pad(roots[group], (0, size - len(group))) for group in groups]
     return np.array(filled), depths[deepest], starts[deepest]
+
+
+def _dealt(by_group: Array, parts: int) -> Array:
+    """The groups, dealt out in turn. Empty ones make the parts equal."""
+    filled = np.pad(by_group, [(0, -len(by_group) % parts), *[(0, 0)] * (by_group.ndim - 1)])
+    return np.stack([filled[part::parts] for part in range(parts)])

@@ -104,6 +104,13 @@ def test_regressor(targets, aggregate):
     check("TreeEnsembleRegressor", n_targets=count, **settings, **trees)
 
 
+@pytest.mark.parametrize("aggregate", ["SUM", "MIN"])
+def test_a_large_forest_is_walked_in_parts(aggregate, monkeypatch):
+    monkeypatch.setattr("relayvm.ops.trees.CACHED_NODES", 100)
+    trees = forest("target", TARGETS["a tree for each"], trees=101, depth=3)
+    check("TreeEnsembleRegressor", n_targets=3, aggregate_function=aggregate, **trees)
+
+
 @pytest.mark.sample(3)
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("count", [1, 3])
@@ -235,15 +242,15 @@ def test_too_few_features_fail_the_run():
 
 
 def test_any_tables_stay_within_their_memory():
-    shapes = {"nodes": (5, 4), "roots": (2, 3), "starts": (2,)}
+    shapes = {"nodes": (5, 4), "roots": (1, 2, 3), "starts": (1, 2)}
     x = relayvm.var("x", shape=(9, FEATURES))
     nodes, roots, starts = (
         relayvm.var(name, shape=to, dtype="int32") for name, to in shapes.items()
     )
     leaves = np.ones((3, 2), "float32")
-    call = tree_ensemble(x, ints(0, -5, 2), nodes, leaves, roots, ints(30, 3), starts, targets=3)
+    call = tree_ensemble(x, ints(0, -5, 2), nodes, leaves, roots, ints([30, 3]), starts, targets=3)
     machine = vm.VirtualMachine(vm.compile(relayvm.IRModule.from_expr(call)))
     random, words = np.random.default_rng(0), np.int32([-(2**31), -1, *range(24), 2**31 - 1])
     for _ in range(50):
         tables = {name: random.choice(words, shape) for name, shape in shapes.items()}
-        assert (machine.run(x=rows(9), **tables).numpy().sum(1) == 2 * 3 * 2).all()
+        assert (machine.run(x=rows(9), **tables).numpy().sum(2) == 2 * 3 * 2).all()
