@@ -1,7 +1,7 @@
 """Continuous batching: sequences share each pass over the weights, and join and leave between.
 
     each round:
-        read one chunk of the oldest waiting prompt, into a cache of its own
+        read one chunk of a waiting prompt, each in turn, into a cache of its own
         if that was its last, move the cache into the batch, whose shorter rows are padded in front
         advance each batch by one token, and cut out the sequences that have ended
 
@@ -22,7 +22,7 @@ import numpy as np
 
 from relayvm.errors import InputError, OutOfMemoryError
 from relayvm.generation.generator import Generator, Options, Sampling
-from relayvm.vm import State
+from relayvm.vm import Cancellation, State
 
 _CHUNK = 64  # The tokens of a prompt that the others wait for in one round.
 
@@ -40,7 +40,12 @@ class Sequence:
     end: int  # The most tokens that it may come to.
     sampling: Sampling
     deliver: Callable[[int | Exception | None], None]
-    is_over: bool = False  # Any thread may set this, to stop it.
+    cancellation: Cancellation
+    has_ended: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        return self.has_ended or self.cancellation.is_cancelled
 
     @property
     def positions(self) -> int:
@@ -71,15 +76,16 @@ class Scheduler:
         self,
         prompt: list[int],
         deliver: Callable[[int | Exception | None], None],
+        cancellation: Cancellation | None = None,
         **options: Unpack[Options],
-    ) -> Sequence:
+    ) -> None:
         """Takes what `Generator.stream` does, and gives the same tokens but for rounding."""
         generator = self.generator
         count, sampling, prefix = generator._options(**options)
         given = generator._checked(prompt).tolist()
         source, tokens = (given, prefix.tolist()) if generator.has_encoder else (None, given)
         end = min(len(tokens) + max(count, 1), generator.context + 1)
-        sequence = Sequence(source, tokens, end, sampling, deliver)
+        sequence = Sequence(source, tokens, end, sampling, deliver, cancellation or Cancellation())
         room, limit = self._max_cache_size // self._bytes_per_position, self._max_cache_size
         if sequence.positions > room:
             raise InputError(
@@ -95,7 +101,6 @@ class Scheduler:
                 self._has_thread = True
             self._admitted.add(sequence)
             self._waiting.append(_Batch([sequence]))
-        return sequence
 
     @cached_property
     def _no_cache(self) -> Any:
@@ -135,6 +140,7 @@ class Scheduler:
                 batch.state = self.generator._encode([source]) if source else machine.new_state()
             logits = self._step(batch, [sequence.tokens[batch.length : batch.length + _CHUNK]])
             if batch.length < len(sequence.tokens):
+                self._waiting.rotate(-1)
                 return
             self._choose(sequence, logits)
         self._waiting.popleft()
@@ -168,7 +174,7 @@ class Scheduler:
             return
         sequence.tokens.append(token := found.numpy().item())
         sequence.deliver(token)
-        sequence.is_over |= token in stop or len(sequence.tokens) >= sequence.end
+        sequence.has_ended = token in stop or len(sequence.tokens) >= sequence.end
 
     def _regroup(self, batch: _Batch, joining: _Batch | None = None) -> None:
         """Drops the rows that have ended, and the pads that all the rest have."""
@@ -180,12 +186,11 @@ class Scheduler:
             self._drop(batch)
             return
         assert batch.state
-        if len(kept) > len(rows) or len(kept) < len(batch.sequences):
-            cache = joining.state.invoke("share") if joining and joining.state else self._no_cache
-            lengths = [len(each.tokens) - 1 for each in kept]
-            batch.state.invoke("regroup", np.array(rows, np.int64), cache, max(lengths))
-            batch.sequences, batch.length = kept, max(lengths)
-            batch.pads = [batch.length - length for length in lengths]
+        cache = joining.state.invoke("share") if joining and joining.state else self._no_cache
+        lengths = [len(each.tokens) - 1 for each in kept]
+        batch.state.invoke("regroup", np.array(rows, np.int64), cache, max(lengths))
+        batch.sequences, batch.length = kept, max(lengths)
+        batch.pads = [batch.length - length for length in lengths]
 
     def _drop(self, batch: _Batch) -> None:
         for queue in (self._waiting, self._running):
@@ -193,7 +198,7 @@ class Scheduler:
                 queue.remove(batch)
 
     def _end(self, sequence: Sequence, failure: Exception | None = None) -> None:
-        sequence.is_over = True
+        sequence.has_ended = True
         with self._lock:
             was_running = sequence in self._admitted
             self._admitted.discard(sequence)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from relayvm.errors import InputError
+from relayvm.errors import ExecutionError, InputError
 from relayvm.vm import VirtualMachine
 
 # A run of its own costs a text about as much as so many pads.
@@ -42,9 +43,15 @@ class Embedder:
             raise InputError(f"a text has {len(tokens)} tokens, not from 1 to {self.context}")
         return tokens
 
-    def _vectors(self, rows: Sequence[list[int]], machine: VirtualMachine) -> NDArray[np.float32]:
+    def _vectors(
+        self, rows: Sequence[list[int]], machine: VirtualMachine, timeout: float | None = None
+    ) -> NDArray[np.float32]:
+        """`timeout` is for all the runs together."""
+        started = time.monotonic()
         vectors = np.empty((len(rows), self.dimensions), np.float32)
         for numbers in _of_like_lengths(list(map(len, rows))):
+            if timeout and time.monotonic() - started > timeout:
+                raise ExecutionError(f"the texts passed their timeout of {timeout:g} seconds")
             ids, mask = np.zeros((2, len(numbers), len(rows[numbers[0]])), np.int64)
             for at, number in enumerate(numbers):
                 ids[at, : len(rows[number])], mask[at, : len(rows[number])] = rows[number], 1

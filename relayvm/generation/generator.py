@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 Tokens: TypeAlias = NDArray[np.int64]
 
 DEFAULT_NEW_TOKENS = 256
-_MAX_INT64 = 2**63 - 1
+_MAX_INT64, _MAX_FLOAT32 = 2**63 - 1, 3e38
 
 
 class Options(TypedDict, total=False):
@@ -222,7 +221,7 @@ class Generator:
         for name, value in (("max_new_tokens", max_new_tokens), ("top_k", top_k), ("seed", seed)):
             if not (_is_integer(value) and 0 <= value <= _MAX_INT64):
                 raise InputError(f"{name} must be an integer from 0 to 2**63 - 1, not {value!r}")
-        if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+        if not (isinstance(temperature, Real) and 0 <= temperature < _MAX_FLOAT32):
             raise InputError(f"temperature must be a finite number from 0 up, not {temperature!r}")
         if not (isinstance(top_p, Real) and 0 < top_p <= 1):
             raise InputError(f"top_p must be above 0 and at most 1, not {top_p!r}")

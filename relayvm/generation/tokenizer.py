@@ -25,6 +25,8 @@ except ModuleNotFoundError as error:
         f'text needs {error.name}: install relayvm with its extra "generate"'
     ) from error
 
+_LONG_TEXT = 1 << 14
+
 
 class Tokenizer:
     """A caller's text stays text: what spells a special token in it does not become that token."""
@@ -44,7 +46,7 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         """The tokens of a text, with any that the model expects around one."""
         text = _checked(text).lower() if self._settings.get("is_lowered") else _checked(text)
-        return list(self._tokenizer.encode(text).ids)
+        return self._ids(text, add_special_tokens=True)
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
         """The prompt for the next answer. Each message has a `role` and a `content`."""
@@ -58,7 +60,13 @@ class Tokenizer:
             text = self._template.render(self._settings["special_tokens"] | given)
         except (TemplateError, TypeError) as error:
             raise InputError(f"the chat template cannot take these messages: {error}") from error
-        return list(self._tokenizer.encode(marks.resolved(text), add_special_tokens=False).ids)
+        return self._ids(marks.resolved(text), add_special_tokens=False)
+
+    def _ids(self, text: str, **how: bool) -> list[int]:
+        """Only a batch lets other threads run meanwhile, but it starts threads of its own."""
+        if len(text) > _LONG_TEXT:
+            return list(self._tokenizer.encode_batch_fast([text], **how)[0].ids)
+        return list(self._tokenizer.encode(text, **how).ids)
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The text, without special tokens, or ids that only pad the model's vocabulary."""

@@ -26,6 +26,7 @@ MAX_JSON_PARTS = 1 << 20
 # As text, a number takes up to 25 bytes, and far longer to write.
 MAX_JSON_RESULTS = 1 << 24
 MAX_TEXT, MAX_TEXTS = 4 << 20, 2048  # A request's bytes for a text route, and its inputs.
+MAX_CHARACTERS, MAX_TOKEN_LENGTH = 1 << 20, 32  # For one text, and for each token of the context.
 TEXTS_PER_BATCH = 32
 
 

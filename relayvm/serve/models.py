@@ -61,7 +61,7 @@ class Model:
         self.inputs = {port.name: _servable(name, "input", port) for port in exe.inputs}
         self.outputs = {port.name: _servable(name, "output", port) for port in exe.outputs}
         self._output_names = [port.name for port in exe.outputs]
-        self._max_cache_size = settings.max_cache_size
+        self.settings = settings
 
         rows, delay = settings.batch.get(name), settings.batch_delay
         self.takes_text = any(entry.name == "tokenizer" for entry in exe._entries)
@@ -84,9 +84,16 @@ class Model:
     def scheduler(self) -> Scheduler:
         if is_embedder(self._machine) or not self.takes_text:
             raise InputError(f'model "{self.name}" was not compiled with --task generate')
-        if not (generator := Generator(self._machine)).takes_tokens:
+        settings, machine = self.settings, self._machine
+        if machine is not self._crowded_machine and settings.memory_limit:
+            # The caches have a limit of their own, and a step may copy them into twice their room.
+            limit = settings.memory_limit + 2 * settings.max_cache_size
+            machine = VirtualMachine(
+                self.exe, threads=settings.threads, memory_limit=limit, timeout=settings.timeout
+            )
+        if not (generator := Generator(machine)).takes_tokens:
             raise InputError(f'model "{self.name}" takes a spectrogram, not text')
-        return Scheduler(generator, self._max_cache_size)
+        return Scheduler(generator, settings.max_cache_size)
 
     def metadata(self) -> dict[str, Any]:
         return {

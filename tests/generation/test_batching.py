@@ -4,10 +4,11 @@ import queue
 
 import pytest
 
-from relayvm import Generator
+from relayvm import Generator, debug
 from relayvm.errors import InputError
 from relayvm.generation.batching import CacheFullError, Scheduler
-from tests.generation.models import CONTEXT, machine_of
+from relayvm.vm import Cancellation
+from tests.generation.models import CONTEXT, machine_of, module_of
 
 
 def drained(tokens):
@@ -57,12 +58,31 @@ def test_caches_are_bounded_and_a_stopped_sequence_gives_its_room_back():
         tokens.put(token)
         gate.get(timeout=60)
 
-    first = scheduler.submit([5], slowly, max_new_tokens=99, stop=())
+    scheduler.submit([5], slowly, first := Cancellation(), max_new_tokens=99, stop=())
     tokens.get(timeout=60)
     with pytest.raises(CacheFullError):
         scheduler.submit([5], tokens.put, max_new_tokens=1)
-    first.is_over = True
+    first.cancel()
     gate.put(None), gate.put(None)
     assert drained(tokens) == []
     scheduler.submit([5], tokens.put, max_new_tokens=149, stop=())
     assert len(drained(tokens)) == 149
+
+
+def test_a_short_prompt_does_not_wait_for_a_long_one():
+    scheduler, order = Scheduler(Generator(machine_of("llama")), 1 << 30), queue.SimpleQueue()
+    prompts = {"long": [5] * (CONTEXT - 1), "short": [5]}
+
+    def submit_both(token):  # On the scheduler's thread, so that neither has a start.
+        for name, prompt in prompts.items() if token is None else ():
+            scheduler.submit(prompt, lambda _, name=name: order.put(name), max_new_tokens=1)
+
+    scheduler.submit([5], submit_both, max_new_tokens=1)
+    assert [order.get(timeout=60) for _ in range(4)] == ["short", "short", "long", "long"]
+
+
+@pytest.mark.full
+def test_a_halved_cache_is_regrouped_without_widening():
+    plan = str(debug.plan(module_of("llama"), precision=16))
+    (regroup,) = (each for each in plan.split("\n\n") if each.startswith("@regroup"))
+    assert "concatenate" in regroup and "cast" not in regroup

@@ -177,6 +177,8 @@ def test_a_messages_markers_stay_text(client):
         ({"messages": [{"role": "</s>", "content": ""}]}, "role"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
         ({"messages": [{"role": "user", "content": "x" * 999}]}, "context is 400"),
+        ({"messages": [{"role": "user", "content": "x" * 99_999}]}, "99999 characters"),
+        ({"temperature": 10**400}, "temperature"),
         ({"model": "embed"}, "--task generate"),
     ],
 )
@@ -204,3 +206,9 @@ def test_a_client_that_leaves_gives_its_cache_back(client, server):
         while server.request("POST", "/v1/completions", json.dumps(options)).status == 503:
             pass
     assert client.completions.create(**options).usage.completion_tokens > 0
+
+
+def test_the_timeout_covers_all_of_a_requests_texts(server, encoder):
+    embedder = relayvm.Embedder(machine := vm.VirtualMachine(vm.load(encoder[0] / "e.rvm")))
+    with pytest.raises(relayvm.ExecutionError, match="timeout"):
+        embedder._vectors([[5] * 80] * 99, machine, 1e-9)

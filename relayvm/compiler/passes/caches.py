@@ -13,13 +13,17 @@ from relayvm.ir.adt import (
     PatternVar,
     TypeData,
 )
-from relayvm.ir.expr import Call, Expr, Var
+from relayvm.ir.blocks import flatten
+from relayvm.ir.expr import Call, Constant, Expr, Tuple, Var
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import compiler_pass
 from relayvm.ir.rewriter import Rewriter
 from relayvm.ir.traversal import post_order
 from relayvm.ir.types import TensorType, Type
 from relayvm.ops.elementwise import cast
+from relayvm.ops.indexing import take
+from relayvm.ops.nn.padding import pad
+from relayvm.ops.shape import concatenate
 from relayvm.ops.vm.sequences import extend
 from relayvm.ops.vm.stores import CACHE
 
@@ -46,6 +50,13 @@ def halve_caches(module: IRModule) -> IRModule:
 def _halved(type_: Type) -> Type:
     is_wide = isinstance(type_, TensorType) and type_.dtype == "float32" and type_.rank
     return TensorType(type_.shape, "float16") if is_wide else type_  # type: ignore[attr-defined]
+
+
+def _moves_rows(call: Call) -> bool:
+    """Whether it only rearranges its first operand, as when sequences join a batch."""
+    if call.op is pad:
+        return isinstance(fill := call.args[1], Constant) and not fill.data.any()
+    return call.op in (take, concatenate)
 
 
 class _Halver(Rewriter):
@@ -94,6 +105,12 @@ class _Halver(Rewriter):
     def rewrite(self, value: Expr) -> Expr:
         if isinstance(value, Call) and value.op is extend and (stack := self._half(value.args[0])):
             return cast(value.with_children([stack, self._rounded(value.args[1])]), value.dtype)
+        if isinstance(value, Call) and _moves_rows(value):
+            moved, *others = value.args
+            halves = [half for x in flatten([moved]) if (half := self._half(x))]
+            if len(halves) == len(flatten([moved])):
+                narrow = Tuple(halves) if isinstance(moved, Tuple) else halves[0]
+                return cast(value.with_children([narrow, *others]), value.dtype)
         return value
 
     def _half(self, atom: Expr) -> Expr | None:

@@ -15,7 +15,7 @@ from starlette.responses import Response, StreamingResponse
 
 from relayvm.errors import InputError
 from relayvm.serve.exchanges import Exchange
-from relayvm.serve.openai.options import Options
+from relayvm.serve.openai.options import Options, require_short
 from relayvm.serve.openai.stops import StopStrings
 from relayvm.serve.refusals import EXPECTED, Failure, json_response, shown
 
@@ -27,8 +27,7 @@ _MAX_STOPS = 16
 async def complete(exchange: Exchange, *, is_chat: bool) -> Response:
     body, loop = await exchange.receive(), asyncio.get_running_loop()
     completion = await exchange.in_worker(lambda: _Completion(exchange, body(), is_chat, loop))
-    exchange.until_sent.callback(completion.start().cancel)
-    exchange.until_sent.callback(completion.stop)
+    exchange.until_sent.callback(loop.create_task(completion.watch_client()).cancel)
     if completion.is_streamed:
         headers = {"Cache-Control": "no-cache"}
         return StreamingResponse(completion.events(), 200, headers, "text/event-stream")
@@ -55,12 +54,13 @@ class _Completion:
         streaming = Options(options.get("stream_options", dict, default={}), '"stream_options"')
         self._ends_with_usage = streaming.get("include_usage", bool)
         streaming.refuse_others()
-        self._settings = _settings(options, is_chat)
+        settings = _settings(options, is_chat)
         given: list[Any] = _messages(options) if is_chat else options.texts("prompt", 1)
         options.refuse_others()
         if not given:
             raise InputError(f'the request has no "{"messages" if is_chat else "prompt"}"')
 
+        require_short([x["content"] for x in given] if is_chat else given, generator.context)
         tokenizer = generator.tokenizer
         self._prompt = tokenizer.encode_chat(given) if is_chat else tokenizer.encode(given[0])
         self._text = tokenizer.decoder(() if is_chat or generator.has_encoder else self._prompt)
@@ -68,24 +68,16 @@ class _Completion:
         self._count, self._reason = 0, "length"
         name = f"{'chat' * is_chat}cmpl-{secrets.token_hex(12)}"
         self._head = {"id": name, "model": model.name, "created": int(time.time())}
+        self._started, self._cancellation = time.perf_counter(), exchange.place.cancellation
+        self._scheduler.submit(self._prompt, self._deliver, self._cancellation, **settings)
 
-    def start(self) -> asyncio.Task[None]:
-        """Returns the task that looks out for the client's leaving."""
+    def _deliver(self, item: int | Exception | None) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._tokens.put_nowait, item)
 
-        def deliver(item: int | Exception | None) -> None:
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self._tokens.put_nowait, item)
-
-        async def watch() -> None:
-            if (await self._exchange.request.receive())["type"] == "http.disconnect":
-                self._tokens.put_nowait(ClientDisconnect())
-
-        self._started = time.perf_counter()
-        self._sequence = self._scheduler.submit(self._prompt, deliver, **self._settings)
-        return self._loop.create_task(watch())
-
-    def stop(self) -> None:
-        self._sequence.is_over = True
+    async def watch_client(self) -> None:
+        if (await self._exchange.request.receive())["type"] == "http.disconnect":
+            self._tokens.put_nowait(ClientDisconnect())
 
     async def whole(self) -> dict[str, Any]:
         text = "".join([piece async for piece in self._pieces()])
@@ -123,6 +115,8 @@ class _Completion:
         while not self._stops.is_found:
             if isinstance(token := await self._tokens.get(), Exception):
                 raise token
+            if self._cancellation.is_cancelled:
+                raise ClientDisconnect
             self._count += token is not None
             is_stop = token in self._scheduler.generator.stop
             is_last = token is None or is_stop
@@ -132,7 +126,7 @@ class _Completion:
                 self._reason = "stop"
             if is_last:
                 break
-        self.stop()
+        self._cancellation.cancel()
         self._exchange.record_times(self._started, time.perf_counter())
 
     def _choice(self, said: dict[str, Any], reason: str | None) -> dict[str, Any]:
@@ -144,10 +138,10 @@ class _Completion:
 
 
 def _settings(options: Options, is_chat: bool) -> dict[str, Any]:
-    count = options.get("max_tokens", int, default=_CHAT_TOKENS if is_chat else _TEXT_TOKENS)
-    count = options.get("max_completion_tokens", int, default=count)
-    if not 0 < count < 2**63:
-        raise InputError(f'"max_tokens" must be positive, but is {shown(count)}')
+    count = _CHAT_TOKENS if is_chat else _TEXT_TOKENS
+    for name in ("max_tokens", "max_completion_tokens"):
+        if not 0 < (count := options.get(name, int, default=count)) < 2**63:
+            raise InputError(f'"{name}" must be from 1 to 2**63 - 1, but is {shown(count)}')
     seed = options.get("seed", int)
     return {
         "max_new_tokens": count,

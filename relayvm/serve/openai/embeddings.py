@@ -14,7 +14,7 @@ from relayvm.serve.batches import Member
 from relayvm.serve.exchanges import Exchange
 from relayvm.serve.limits import MAX_TEXTS
 from relayvm.serve.models import Model
-from relayvm.serve.openai.options import Options
+from relayvm.serve.openai.options import Options, require_short
 from relayvm.serve.refusals import json_response, shown
 from relayvm.serve.tensors import Array
 
@@ -27,7 +27,9 @@ async def embeddings(exchange: Exchange) -> Response:
 
     def run(each: Sequence[_Rows]) -> Sequence[Array]:
         machine = model.machine_for(admission.runs_at_once)
-        vectors = model.embedder._vectors(list(itertools.chain(*each)), machine)
+        vectors = model.embedder._vectors(
+            list(itertools.chain(*each)), machine, model.settings.timeout
+        )
         return np.split(vectors, np.cumsum(list(map(len, each)))[:-1])
 
     def respond(vectors: Array, *times: float) -> Response:
@@ -55,4 +57,5 @@ def _read(exchange: Exchange, body: bytes | bytearray) -> tuple[Model, _Rows, st
     if not (texts := options.texts("input", MAX_TEXTS)):
         raise InputError('the request has no "input"')
     options.refuse_others()
+    require_short([max(texts, key=len)], embedder.context)
     return model, list(map(embedder._encode, texts)), encoding

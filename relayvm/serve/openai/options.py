@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from relayvm.errors import InputError
-from relayvm.serve.limits import MAX_TEXT
+from relayvm.serve.limits import MAX_CHARACTERS, MAX_TEXT, MAX_TOKEN_LENGTH
 from relayvm.serve.refusals import shown
 from relayvm.serve.requests import parse_json
 
@@ -29,7 +30,7 @@ class Options:
 
     @classmethod
     def parse(cls, body: bytes | bytearray) -> Options:
-        if len(body) > MAX_TEXT:  # A tokenizer takes a hundred times the memory of its text.
+        if len(body) > MAX_TEXT:
             raise InputError(f"a request with text may have {MAX_TEXT} bytes, not {len(body)}")
         return cls(parse_json(body))
 
@@ -59,3 +60,10 @@ class Options:
             is_neutral = _NEUTRAL.get(name) == value or (name == "logprobs" and value is False)
             if not (is_neutral or name in _LABELS):
                 raise InputError(f"{self._what} has {shown(name)}, which this server cannot honour")
+
+
+def require_short(texts: Iterable[str], context: int) -> None:
+    """Tokenising takes hundreds of bytes for a character, so what cannot fit is refused before."""
+    length, limit = sum(map(len, texts)), min(context * MAX_TOKEN_LENGTH, MAX_CHARACTERS)
+    if length > limit:
+        raise InputError(f"a text has {length} characters, but this model's limit is {limit}")

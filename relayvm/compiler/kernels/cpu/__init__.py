@@ -30,7 +30,7 @@ def schedule(results: Sequence[Tensor], processor: Processor) -> Nest:
     chosen = choose_schedule(nest, space, processor)
     counts, cost = chosen.tasks
     chosen.emit(unflatten(nest.tasks(sizes.product(counts), cost), counts))
-    # The other schedules cut their work into tasks that read each element a few times at most.
+    # A task of the other schedules has a bounded number of rows, so it is linear in its data.
     may_run_long = isinstance(chosen, LoopSchedule) and _outgrows_its_data(space)
     return replace(nest.finish(), may_run_long=may_run_long)
 

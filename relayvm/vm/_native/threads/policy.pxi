@@ -12,7 +12,6 @@ cdef enum:
     HANDOVER_WORK_PER_NANOSECOND = 16
     MAX_CHUNKS_PER_SHARE = 32
     MAX_BACKWARD_TASKS = 64
-    MIN_SLICE_TASKS = 16  # For each thread, so that few wait long at a slice's end.
 
 
 cdef int64_t threads_for(Run* run, int64_t work) noexcept nogil:
@@ -58,7 +57,7 @@ cdef inline bint goes_backward(Run* run, int64_t tasks, int64_t cost) noexcept n
 
 cdef int64_t slice_tasks(int64_t left, int64_t cost, int64_t threads) noexcept nogil:
     """A long kernel runs in slices, so that a timeout or Ctrl-C need not wait for its end."""
-    tasks = threads * max(SLICE_WORK // cost, <int64_t>MIN_SLICE_TASKS)
+    tasks = threads * max(SLICE_WORK // cost, <int64_t>1)
     return left if left < 2 * tasks else tasks
 
 
