@@ -116,4 +116,5 @@ def _dim(dim: Dim, named: Set[Symbol]) -> int | str | None:
     """A size that follows from the inputs' named ones is written as that formula."""
     if dim is None or isinstance(dim, int):
         return dim
-    return sizes.format_size(dim) if dim.symbols <= named else None
+    dim = sizes.tied(dim)  # ONNX has namesakes too, and writes them alike.
+    return sizes.format_size(dim) if sizes.symbols(dim) <= named else None

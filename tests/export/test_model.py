@@ -43,7 +43,8 @@ def test_names_and_named_sizes_are_kept():
     inputs = {"past.0:key": ["batch", "past"], "x": ["batch", "new"], "unused": [None]}
     outputs = {"joined": ["batch", "new + past"], "x": ["batch", "new"], "where": [2, None]}
     assert (signature(model.graph.input), signature(model.graph.output)) == (inputs, outputs)
-    assert "layer/0" in [node.name for node in model.graph.node]
+    (choice,) = [node for node in model.graph.node if node.op_type == "If"]
+    assert "layer/0" in [node.name for arm in choice.attribute for node in arm.g.node]
 
 
 def test_tuples_are_flattened():

@@ -63,7 +63,8 @@ def read_decoder(path: Path) -> tuple[Decoder, Settings]:
             raise UnsupportedError(f'"{past.name}" must have a fixed number of heads and features')
         shapes[past.name] = ["batch", sizes[1], "past", width]
     _keep_some_logits(graph)
-    _pad_at_start(graph)
+    if _pad_at_start(graph):
+        shapes[_BIAS] = ["batch", 1, 1, "total"]
     step = convert(model, path.parent, shapes)[0]
     step["main"] = _with_pads(step["main"], growing)
     tokenizer = (
@@ -109,13 +110,13 @@ def _keep_some_logits(graph: onnx.GraphProto) -> None:
     _add_input(graph, _KEPT, onnx.TensorProto.INT64, ["kept"])
 
 
-def _pad_at_start(graph: onnx.GraphProto) -> None:
+def _pad_at_start(graph: onnx.GraphProto) -> bool:
     """`GroupQueryAttention` pads at the end. Give it equal lengths, and a bias that hides the pads.
 
     Its rotation then counts the pads too, which changes no angle between two tokens.
     """
     if not (nodes := [node for node in graph.node if node.op_type == "GroupQueryAttention"]):
-        return
+        return False
     for node in nodes:
         node.input.extend([""] * (11 - len(node.input)))
         if node.input[10]:
@@ -133,7 +134,8 @@ def _pad_at_start(graph: onnx.GraphProto) -> None:
     ]
     for node in reversed(lengths):
         graph.node.insert(0, node)
-    _add_input(graph, _BIAS, onnx.TensorProto.FLOAT, ["batch", 1, 1, "total"])
+    _add_input(graph, _BIAS, onnx.TensorProto.FLOAT, [None] * 4)
+    return True
 
 
 def _size_of(tensor: str, axis: int, name: str) -> list[onnx.NodeProto]:

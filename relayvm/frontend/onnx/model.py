@@ -27,6 +27,7 @@ from relayvm.frontend.onnx.namesakes import (
     namesakes_of,
     needs_second_conversion,
     with_namesakes,
+    with_sizes_of,
 )
 from relayvm.frontend.onnx.reader import Reader, read_opsets
 from relayvm.frontend.onnx.tensors import Array, input_type
@@ -101,11 +102,13 @@ def _module(
         firsts: dict[Size, Size] = {size: size.first for size in namesakes}
         arm = Builder(outer)
         views = [Agreed(firsts).view(arm, x) for x in inputs]
-        usual = arm.finish(bundle(converted(arm, views, None)))
+        pairs = zip(converted(arm, views, None), results, strict=True)
+        usual = arm.finish(bundle([with_sizes_of(arm, *pair) for pair in pairs]))
         all_agree = outer.emit(as_condition(sizes.product(starmap(sizes.equal, firsts.items()))))
-        # The general sizes hold for both arms, and the signature needs them.
         either = Var("", with_symbols(general.checked_type))
-        block, results = outer, outer.fields(outer.bind(either, If(all_agree, usual, general)))
+        fields = outer.fields(outer.bind(either, If(all_agree, usual, general)))
+        block = outer
+        results = [x if x in inputs else y for x, y in zip(results, fields, strict=True)]
     elif namesakes:
         broadcast_at_start(block, inputs, results)
     names = [value.name for value in graph.outputs]

@@ -66,6 +66,15 @@ def _joins_namesakes(call: Call) -> bool:
     return len(set(map(sizes.tied, found))) < len(found)
 
 
+def with_sizes_of(block: Builder, usual: Expr, general: Expr) -> Expr:
+    """A result for feeds that agree, typed as the general one, so the signature keeps its sizes."""
+    if not isinstance(usual.checked_type, TensorType) or len(usual.shape) != len(general.shape):
+        return usual
+    pairs = zip(usual.shape, general.shape, strict=True)
+    shape = tuple(wide if sizes.tied(wide) == size else size for size, wide in pairs)
+    return usual if shape == usual.shape else block.emit(reshape(usual, shape, allowzero=True))
+
+
 def broadcast_parts(size: Size) -> set[Size]:
     """The sizes of which this one is the broadcast."""
     match size:

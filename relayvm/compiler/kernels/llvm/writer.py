@@ -42,7 +42,7 @@ def type_of(element: str, lanes: int) -> str:
 
 
 def integer(value: int, element: str = "i64") -> Value:
-    return Value(str(value), element)
+    return Value(f"{value:d}", element)
 
 
 def sequence(values: Sequence[int], element: str) -> Value:
