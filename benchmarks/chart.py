@@ -15,7 +15,7 @@ from typing import Any
 
 COLOURS = ("#7aa6d6", "#1f5fa8")
 LEFT, DECADE, BAR, TOP = 170, 200, 10, 56
-TICKS = (1, 2, 5, 10, 20, 50, 100)
+TICKS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 
 
 def x_of(ratio: float) -> float:
@@ -49,7 +49,7 @@ def main() -> None:
     models = sorted(runs[0]["models"], key=lambda name: -runs[-1]["models"][name]["speed_up"])
     row = BAR * len(runs) + 6
     bottom = TOP + row * len(models)
-    size = f'width="660" height="{bottom + 24}"'
+    size = f'width="800" height="{bottom + 24}"'
     print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif">')
     print(f'<rect {size} fill="white"/>', *shapes(runs, models, row, bottom), "</svg>", sep="\n")
 
