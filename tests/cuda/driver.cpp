@@ -23,8 +23,8 @@ enum {
 // Tests set the first group and read the second.
 struct State {
     long version = 13990, devices = 1, capability = 90, memory = 1L << 32, fail_after = -1;
-    long used, allocations, launches, uploads, uploaded_bytes, downloads, waits, context_waits;
-    long modules, loaded_ptx, sticky_error;
+    long used, allocations, launches, uploads, uploaded_bytes, downloads, downloaded_bytes;
+    long device_copies, device_copied_bytes, waits, context_waits, modules, loaded_ptx, sticky_error;
 };
 extern "C" {
 State stand_in;
@@ -195,14 +195,15 @@ int cuMemcpyDtoHAsync_v2(char *to, const char *from, size_t size, void *stream) 
     REQUIRE(is_host(to) && is_device(from, size), INVALID_VALUE);
     Unlocked unlocked;
     downloads.push_back({memset(to, -1, size), std::string(from, size)});
-    return stand_in.downloads++, SUCCESS;
+    return stand_in.downloads++, stand_in.downloaded_bytes += size, SUCCESS;
 }
 
 int cuMemcpyDtoDAsync_v2(char *to, const char *from, size_t size, void *stream) {
     ON_STREAM;
     REQUIRE(is_device(to, size) && is_device(from, size), INVALID_VALUE);
     Unlocked unlocked;
-    return memcpy(to, from, size), SUCCESS;
+    memcpy(to, from, size);
+    return stand_in.device_copies++, stand_in.device_copied_bytes += size, SUCCESS;
 }
 
 int cuModuleLoadData(Module **module, const char *image) {

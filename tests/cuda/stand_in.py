@@ -19,9 +19,17 @@ class State(ctypes.Structure):
     _fields_ = [
         (name, ctypes.c_long)
         for name in """version devices capability memory fail_after used allocations launches
-            uploads uploaded_bytes downloads waits context_waits modules loaded_ptx
-            sticky_error""".split()  # noqa: SIM905
+            uploads uploaded_bytes downloads downloaded_bytes device_copies device_copied_bytes
+            waits context_waits modules loaded_ptx sticky_error""".split()  # noqa: SIM905
     ]
+
+
+def counted(state, action):
+    """What `action()` adds to each field of the driver's state, by name."""
+    names = [name for name, _ in state._fields_]
+    before = [getattr(state, name) for name in names]
+    action()
+    return {name: getattr(state, name) - old for name, old in zip(names, before, strict=True)}
 
 
 class StandIn:

@@ -14,6 +14,7 @@ import pytest
 import relayvm
 from relayvm import cuda, nd, vm
 from tests.cuda.fixtures import Gpu
+from tests.cuda.stand_in import counted
 from tests.frontend.oracle import normal
 
 close = np.testing.assert_allclose
@@ -30,13 +31,6 @@ def @steps(%n: int64, %h: Tensor[(b, 8), float32], %x: Tensor[(b, 8), float32],
 def @main(%x: Tensor[(b, 8), float32], %n: int64, %w: Tensor[(8, 8), float32]) {
     @steps(%n, zeros_like(%x), %x, %w)
 }"""
-
-
-def counted(state, action):
-    names = [name for name, _ in state._fields_]
-    before = [getattr(state, name) for name in names]
-    action()
-    return {name: getattr(state, name) - old for name, old in zip(names, before, strict=True)}
 
 
 def test_results_stay_on_the_gpu_and_outlive_the_machine(gpu):
@@ -83,6 +77,11 @@ def test_a_loop_waits_once_and_uploads_no_weights(emulated):
     assert (work["launches"], work["waits"], work["downloads"], work["used"]) == (10, 1, 0, 0)
     assert work["uploaded_bytes"] <= 2 * X.nbytes
     close(machine.run(X, 9).numpy(), want, atol=1e-4)
+
+
+def test_copies_are_counted_by_direction(emulated):
+    work = counted(emulated.driver.state, lambda: nd.array(X, cuda(0)).copyto(cuda(0)).numpy())
+    assert work["uploaded_bytes"] == work["downloaded_bytes"] >= X.nbytes
 
 
 def test_an_operator_with_no_schedule_runs_between_copies(gpu):
