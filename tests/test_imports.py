@@ -119,3 +119,13 @@ def test_running_a_saved_file_imports_no_compiler(tmp_path):
     assert not {"llvmlite", "onnx"} & set(loaded)
     ours = {name.removeprefix("relayvm.") for name in loaded if name.startswith("relayvm.")}
     assert {name.split(".")[0] for name in ours - {"nd", "compat", "compat.arrays"}} <= FOR_RUNNING
+
+
+def test_compiling_plain_floats_does_not_import_the_narrow_ones():
+    """That import takes longer than all the rest of a small compile."""
+    script = """if True:
+        import sys, relayvm
+        relayvm.vm.compile(relayvm.parse("def @main(%x: float32) { exp(%x) }"))
+        print(*sys.modules)"""
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=PACKAGE.parent, text=True)
+    assert "llvmlite" in loaded.split() and "ml_dtypes" not in loaded.split()

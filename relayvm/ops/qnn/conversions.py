@@ -183,8 +183,7 @@ def _dequantize_reference(
         case("i32[3, n]", "f32[3]", "i32[1]", axis=0, out_dtype="float16"),
         case("i8[7, n]", "f16[3, n]", "i8[3, 1]", axis=0, block_size=3),
         case(
-            (np.arange(70).reshape(2, 35) % 16).astype(dtypes.to_numpy("uint4")),
-            *("f32[2, 1]", np.float32(0)),
+            *("u4[2, 35] in 0..16", "f32[2, 1]", np.float32(0)),
             levels=tuple(n * n / 8 - 9 for n in range(16)),
         ),
     ],
