@@ -11,7 +11,8 @@ import relayvm
 from tests.random_programs.generator import Program, generate
 from tests.random_programs.witnesses import DisagreementError, Trial
 
-_MAX_SECONDS = 40
+# A busy machine stretches the clock but not CPU time. Only the clock ends a deadlock.
+_MAX_CPU_SECONDS, _MAX_SECONDS = 40, 400
 
 
 class Failure(NamedTuple):
@@ -28,7 +29,8 @@ class Worker:
 
     def __init__(self, target="llvm", prepare=None):
         self.counts = Counter()
-        self._context = multiprocessing.get_context("spawn")
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload([__name__])  # All workers share one import.
         self._witness = self._context.RawArray("c", 100)
         self._arguments = self._witness, target, prepare
         self._process = None
@@ -69,6 +71,7 @@ def _serve(pipe, witness, target, prepare):
         prepare()
     while True:
         job, trial, problem = pipe.recv(), Trial(target, announce), None
+        signal.setitimer(signal.ITIMER_PROF, _MAX_CPU_SECONDS)
         signal.alarm(_MAX_SECONDS)
         try:
             announce("generator")
