@@ -1,15 +1,17 @@
 """The lists in the manual are those of the code."""
 
+import inspect
 import re
 
 import pytest
 
+import relayvm
 from relayvm.compiler.passes.precision import Format, Formats
 from relayvm.compiler.pipeline import pipeline
 from relayvm.compiler.target import parse_target
 from relayvm.serialize.opcodes import OPCODES
 from tests.manual.reader import PAGES
-from tools import converter_lists, format_page, operator_page
+from tools import api_pages, converter_lists, format_page, operator_page
 
 
 def test_the_format_page():
@@ -21,6 +23,18 @@ def test_the_format_page():
 def test_the_operator_page():
     page = operator_page.PAGE.read_text()
     assert page == operator_page.page(), "run: python -m tools.operator_page"
+
+
+def test_the_python_reference():
+    for path, text in api_pages.pages().items():
+        assert path.read_text() == text, "run: python -m tools.api_pages"
+
+
+def test_the_python_reference_has_each_public_module():
+    text = PAGES["api.md"].read_text() + PAGES["api-relay.md"].read_text()
+    modules = {name for name in relayvm.__all__ if inspect.ismodule(getattr(relayvm, name))}
+    of_operators = {"annotation", "image", "nn", "op", "qnn", "vision"}
+    assert modules - set(re.findall(r"^## relayvm\.(\w+)", text, re.MULTILINE)) == of_operators
 
 
 @pytest.mark.parametrize("frontend", converter_lists.PAGES)
