@@ -20,6 +20,7 @@ NOT_FOLLOWED = {
     "architecture.md": {"ONNX, TensorFlow": "a diagram"},
     "benchmarks.md": {"": "they time for minutes; test_pages.py checks the commands"},
     "performance.md": {"python -m benchmarks": "the same"},
+    "tutorial.md": {"pip install": "tests/end_to_end/test_packaging.py installs the package"},
     "contributing.md": {"make lint": "these run the tests"},
     "cuda.md": {"make gpu": "it needs a GPU"},
     "format.md": {"typedef struct": "a calling convention, which every kernel's test relies on"},
@@ -29,7 +30,8 @@ NOT_FOLLOWED = {
     },
     "text-format.md": {"module   :=": "the grammar"},
 }
-PROGRAMS = {"c-and-rust.md": ["cc", "cargo"], "debugging.md": ["dot"], "serving.md": ["curl"]}
+PROGRAMS = {"c-and-rust.md": ["cc", "cargo"], "debugging.md": ["dot"]}
+PROGRAMS |= {page: ["curl"] for page in ("serving.md", "serving-text.md", "tutorial.md")}
 
 
 def examples_of(page):
@@ -77,8 +79,7 @@ def with_the_stand_in_gpu(request, monkeypatch):
     monkeypatch.setitem(vars(vm), "compile", compile_and_prepare)
 
 
-def with_no_proxy_or_cluster(request, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+def with_no_cluster(request, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     if request.config.getoption("full"):  # tests/serve/test_ray.py runs one, shut in.
         monkeypatch.setattr("ray.serve.run", lambda application: None)
@@ -88,7 +89,7 @@ SETTINGS = {
     "c-and-rust.md": with_a_checkout_next_door,
     "contributing.md": with_a_checkout_to_change,
     "cuda.md": with_the_stand_in_gpu,
-    "serving.md": with_no_proxy_or_cluster,
+    "serving.md": with_no_cluster,
 }
 
 
@@ -113,6 +114,7 @@ def test_the_examples(page, request, tmp_path, monkeypatch, capsys):
         pytest.skip(f"the page needs {', '.join(missing)}")
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     supply_the_readers_files()
     if page in SETTINGS:
         SETTINGS[page](request, monkeypatch)
