@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+/* A load acquires, a store releases, and an update does both. All but the store are also in one
+ * order that every thread agrees on, so to write one word and then read another, write by update. */
 #define load_atomic(place) __atomic_load_n(place, __ATOMIC_SEQ_CST)
 #define store_atomic(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
 #define add_atomic(place, amount) __atomic_add_fetch(place, amount, __ATOMIC_SEQ_CST)
@@ -14,7 +16,6 @@
 #define subtract_overflows __builtin_sub_overflow
 #define multiply_overflows __builtin_mul_overflow
 #define highest_bit(word) (63 - __builtin_clzll(word))
-#define flush_instructions __builtin___clear_cache
 
 #ifdef __linux__
 #include <sched.h>
@@ -65,6 +66,8 @@ static uint32_t crc_by_bits(uint32_t remainder, const uint8_t *data, int64_t siz
 
 #define HOST_ARCHITECTURE "x86_64"
 #define relax_processor _mm_pause
+#define WIDEST_LINE 64
+#define flush_instructions __builtin___clear_cache
 
 /* MXCSR. Its lowest six bits only record exceptions; by default the next six mask them all. */
 enum { DEFAULT_FLOAT_STATE = 0x1F80, FLOAT_STATUS_BITS = 0x3F };
@@ -152,7 +155,8 @@ static uint32_t crc_remainder(uint32_t remainder, const uint8_t *data, int64_t s
 #elif defined(__aarch64__)
 
 #define HOST_ARCHITECTURE "aarch64"
-#define relax_processor() __asm__ volatile("yield")
+#define relax_processor() __asm__ volatile("isb") /* Most cores take no time over `yield`. */
+#define WIDEST_LINE 128 /* Apple's cache lines are so long. */
 
 /* FPCR. Exceptions are recorded in another register. */
 enum { DEFAULT_FLOAT_STATE = 0, FLOAT_STATUS_BITS = 0 };
@@ -168,10 +172,21 @@ static inline void set_float_state(uint64_t state) {
 }
 
 #ifdef __linux__
+#include <linux/membarrier.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #define HAS_CRC_INSTRUCTIONS (getauxval(AT_HWCAP) & HWCAP_CRC32)
 #define HAS_DOT_PRODUCTS (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+
+/* Clearing reaches every core's cache, but only this core's pipeline. Another may have fetched
+ * ahead from code that lay at this address before, until the kernel makes it start afresh. */
+static void flush_instructions(char *start, char *end) {
+    __builtin___clear_cache(start, end);
+    syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE, 0, 0);
+    syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED_SYNC_CORE, 0, 0);
+}
 #else
+#define flush_instructions __builtin___clear_cache
 #define HAS_CRC_INSTRUCTIONS 1
 #define HAS_DOT_PRODUCTS 0
 #endif
@@ -193,6 +208,9 @@ static uint32_t crc_remainder(uint32_t remainder, const uint8_t *data, int64_t s
 #else
 #error "relayvm runs on x86-64 and aarch64"
 #endif
+
+/* A member of no size. What follows it in a struct shares no cache line with what comes before. */
+typedef struct { char nothing[0]; } __attribute__((aligned(WIDEST_LINE))) LineBreak;
 
 /* IEEE 754's defaults: round to nearest, keep subnormals, trap nothing. Writing the state stalls
  * the processor, so a thread that already has them only reads it. */

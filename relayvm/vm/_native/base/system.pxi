@@ -15,6 +15,9 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cdef extern from "platform.h" nogil:
     const char* HOST_ARCHITECTURE
+    enum: WIDEST_LINE
+    ctypedef struct LineBreak:
+        pass
     int64_t load_atomic(int64_t* place)
     void store_atomic(int64_t* place, int64_t value)
     int64_t add_atomic(int64_t* place, int64_t amount)
@@ -79,7 +82,7 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_cond_destroy(pthread_cond_t*)
 
 cdef enum:
-    CACHE_LINE = 64
+    CACHE_LINE = 64  # What buffers are aligned to. Threads keep WIDEST_LINE apart.
     HUGE_PAGE = 2 << 20
     SPINS_PER_YIELD = 64
 
@@ -114,7 +117,7 @@ cdef void* allocate_zeros(int64_t count, int64_t size) noexcept nogil:
 
 cdef void* allocate_aligned(int64_t size) noexcept nogil:
     cdef void* block
-    if posix_memalign(&block, HUGE_PAGE if size >= HUGE_PAGE else CACHE_LINE, size) != 0:
+    if posix_memalign(&block, HUGE_PAGE if size >= HUGE_PAGE else WIDEST_LINE, size) != 0:
         return NULL
     if size >= HUGE_PAGE:  # Kernels stride through more small pages than the TLB holds.
         advise_huge_pages(block, size - size % HUGE_PAGE)
@@ -138,9 +141,11 @@ cdef inline bint spin_wait(int64_t* spins) noexcept nogil:
 
 
 cdef inline void lock(int64_t* flag) noexcept nogil:
+    """Taking the flag acquires all that the last holder released with it."""
     cdef int64_t spins = 0
     while not replace_atomic(flag, 0, 1):
-        spin_wait(&spins)
+        while load_atomic(flag):  # Even an update that fails takes the line from the holder.
+            spin_wait(&spins)
 
 
 cdef inline void unlock(int64_t* flag) noexcept nogil:

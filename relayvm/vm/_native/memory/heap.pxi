@@ -2,7 +2,8 @@
 #
 # A run has a Heap to itself, which counts its bytes and caches small blocks without a lock. Behind
 # all heaps stands the process's depot. Any block may go back to any heap, or with no heap straight
-# to the depot, which is how a result outlives its machine.
+# to the depot, which is how a result outlives its machine. A block or a heap changes threads only
+# through the depot, whose lock orders the old owner's writes before the new one's.
 
 cdef enum:
     SIZE_CLASSES = 164  # Enough for MAX_BLOCK_BYTES.

@@ -90,6 +90,9 @@ cdef inline Value nothing() noexcept nogil:
 
 
 # Reference counts
+#
+# `is_shared` is set before another thread can reach the object, and is never cleared. Each update
+# of a shared count releases and acquires, so the holder that frees it is after all others' reads.
 
 
 cdef inline void retain_object(Object* target) noexcept nogil:

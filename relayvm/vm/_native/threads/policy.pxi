@@ -79,7 +79,8 @@ cdef int64_t run_kernel(
 
 cdef bint claim_pool(Machine* machine) noexcept nogil:
     """Returns False if another caller has the pool, or there can be none."""
-    # A claim names its process, so one inherited through a fork does not count.
+    # A claim names its process, so one inherited through a fork does not count. Like a lock, it
+    # acquires what the last caller released, `machine.pool` included.
     claim = depot.forks + 1
     earlier = load_atomic(&machine.pool_claim)
     if earlier == claim or not replace_atomic(&machine.pool_claim, earlier, claim):

@@ -3,6 +3,10 @@
 # Each thread has a contiguous share of the chunks, so a core meets the same weights on every run.
 # Having finished its own, it takes from the others. A thread looks at the job only while it holds a
 # chunk, so the caller waits for chunks and never for a worker that is asleep or has lost its core.
+#
+# Two words order all other memory. The caller releases a job and its operands through `unclaimed`,
+# and whoever claims a chunk acquires them. Each thread releases its results through `unfinished`.
+# Only updates change that during a job, so the caller's load of 0 acquires from all of them.
 
 cdef enum:
     DETAILS = 4
@@ -51,12 +55,12 @@ cdef struct Outcome:
 
 
 cdef struct Slot:  # One for each thread, in a cache line of its own. The caller's is the first.
+    LineBreak start
     int64_t unclaimed  # Chunks of its share.
     int64_t answered  # The last latency probe, a posting without a job, that this thread saw.
     int64_t index
     Pool* pool
     pthread_t thread
-    char padding[CACHE_LINE - 40]
 
 
 cdef struct Pool:
@@ -70,9 +74,10 @@ cdef struct Pool:
     int64_t forks
     Slot* slots
 
+    LineBreak before_job
     Job job
-    char padding[2 * CACHE_LINE - 80]  # The job takes 80 bytes.
 
+    LineBreak before_progress
     int64_t unfinished  # Chunks.
     int64_t failure_lock
     int64_t failed_chunk
@@ -82,7 +87,7 @@ cdef struct Pool:
 
 
 cdef Pool* create_pool(int64_t threads) noexcept nogil:
-    size = align_up(sizeof(Pool)) + threads * sizeof(Slot)
+    size = sizeof(Pool) + threads * sizeof(Slot)
     if is_planned_failure():
         return NULL
     pool = <Pool*>allocate_aligned(size)
@@ -91,7 +96,7 @@ cdef Pool* create_pool(int64_t threads) noexcept nogil:
     memset(pool, 0, size)
     pool.threads = threads
     pool.forks = depot.forks
-    pool.slots = <Slot*>(<char*>pool + align_up(sizeof(Pool)))
+    pool.slots = <Slot*>(pool + 1)
     for index in range(threads):
         pool.slots[index].index = index
         pool.slots[index].pool = pool
@@ -168,6 +173,7 @@ cdef double probe_latency(Pool* pool) noexcept nogil:
 
 
 cdef void post_to_workers(Pool* pool) noexcept nogil:
+    # A sleeper updates and loads the same two words the other way round, so one sees the other.
     add_atomic(&pool.jobs_posted, 1)
     if load_atomic(&pool.sleepers):
         pthread_mutex_lock(&pool.mutex)
@@ -179,6 +185,7 @@ cdef void* worker_main(void* argument) noexcept nogil:
     slot = <Slot*>argument
     enter_default_floats()
     while True:
+        # This comes first, so the two loads below are at least as new as the posting.
         seen = load_atomic(&slot.pool.jobs_posted)
         if load_atomic(&slot.pool.is_closing):
             return NULL
@@ -223,7 +230,7 @@ cdef void run_chunks(Pool* pool, int64_t thread) noexcept nogil:
 cdef void run_chunk(Pool* pool, int64_t thread, int64_t chunk) noexcept nogil:
     cdef Outcome outcome
     job = &pool.job
-    if chunk > load_atomic(&pool.failed_chunk):
+    if chunk > load_atomic(&pool.failed_chunk):  # A stale value only wastes a chunk's work.
         return
     run_tasks(job, thread, first_task(job, chunk), first_task(job, chunk + 1), &outcome)
     if outcome.status:
