@@ -1,6 +1,5 @@
 """Builds the native core twice over: as a Python extension, and as a library for C hosts."""
 
-import runpy
 import sys
 from pathlib import Path
 
@@ -9,40 +8,26 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+from tools.c_library import COMPILE_FLAGS, LIBRARY, LINK_FLAGS, SYSTEM_LIBRARIES, generate
+
 NATIVE = Path("relayvm/vm/_native")
-LIBRARY = "librelayvm.so"
 
 CORE = Extension(
     "relayvm.vm._native.core",
     sources=[str(NATIVE / "core.pyx")],
     depends=sorted(str(path) for kind in ("*.pxi", "*.h") for path in NATIVE.rglob(kind)),
     include_dirs=[str(NATIVE), numpy.get_include()],
-    define_macros=[
-        ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
-        # Left to GCC, the larger handlers become calls, and a launch costs up to three times more.
-        ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
-    ],
-    libraries=["m", "pthread", "dl"],
-    extra_compile_args=[
-        "-O2",
-        "-g0",
-        "-fno-strict-aliasing",
-        # Dispatch by compares, as some hosts predict indirect jumps badly.
-        "-fno-jump-tables",
-        # These let the library's link drop all that touches Python.
-        "-ffunction-sections",
-        "-fdata-sections",
-        # GCC loses track of bounds tests in the gotos that Cython writes for `and`.
-        "-Wno-array-bounds",
-    ],
+    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+    libraries=SYSTEM_LIBRARIES,
+    extra_compile_args=COMPILE_FLAGS,
 )
 
 
 class BuildCore(build_ext):
     def build_extension(self, extension: Extension) -> None:
         generated = Path(self.build_temp, "generated")
-        sys.path.insert(0, str(Path(__file__).resolve().parent))
-        runpy.run_path(str(NATIVE / "generate.py"))["generate"](generated)
+        generate(generated)
         [translated] = cythonize(
             extension, include_path=[str(generated)], build_dir=str(generated), force=True
         )
@@ -56,12 +41,7 @@ class BuildCore(build_ext):
             self.compiler.object_filenames(extension.sources, output_dir=self.build_temp),
             str(Path(self.build_lib, NATIVE, LIBRARY)),
             libraries=extension.libraries,
-            extra_postargs=[
-                f"-Wl,-soname,{LIBRARY}",
-                f"-Wl,--version-script={NATIVE / 'exports.map'}",
-                "-Wl,--gc-sections",
-                "-Wl,-z,defs",  # Fail if any use of Python is left.
-            ],
+            extra_postargs=LINK_FLAGS,
         )
 
     def copy_extensions_to_source(self) -> None:
