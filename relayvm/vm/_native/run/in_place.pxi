@@ -26,13 +26,19 @@ cdef Step op_extend(
 
 
 cdef inline Step bring_stack(Run* run, Value* stack, Value* data) noexcept nogil:
-    """Moves the stack to the device of its new rows."""
+    """A stack follows its new rows to the GPU. It never goes back, since that would be a wait."""
     if not is_tensor(stack[0]):
         return fail_operand(run, "a tensor")
-    device = tensor_of(data[0]).header.device if is_tensor(data[0]) else HOST
-    if tensor_of(stack[0]).header.device == device:
+    if device_of(stack[0]) == HOST and device_of(data[0]) == HOST:
         return NEXT
+    device = run.machine.gpu.device
+    if device_of(data[0]) != HOST and move_to_device(run, data, device) == FAILED:
+        return FAILED
     return move_to_device(run, stack, device)
+
+
+cdef inline int64_t device_of(Value value) noexcept nogil:
+    return tensor_of(value).header.device if is_tensor(value) else HOST
 
 
 cdef inline Step grow_stack(
@@ -40,7 +46,7 @@ cdef inline Step grow_stack(
 ) noexcept nogil:
     """`kept` rows stay, and take `used` bytes. Room doubles, so growing takes linear time."""
     rows = tensor_of(stack[0])
-    device = rows.header.device
+    device, source = rows.header.device, device_of(data[0])
     count = count_elements(rows.dtype, shape)
     if count < 0:
         return fail_shape(run, shape, count)
@@ -56,7 +62,7 @@ cdef inline Step grow_stack(
         return fail_operand(run, "a row of this stack")
 
     if is_sole_owner(stack[0]) and rows.rank == shape.count and needed <= capacity_of(rows):
-        status = copy_bytes(device, rows.data + used, device, added, needed - used)
+        status = copy_bytes(device, rows.data + used, source, added, needed - used)
         set_shape(rows, shape, count)
         return after_copy(run, status)
     capacity = max(needed, saturating_multiply(used, 2))
@@ -64,14 +70,14 @@ cdef inline Step grow_stack(
     if grown == NULL:
         return fail_allocation(run)
     status = copy_bytes(device, grown.data, device, rows.data, used)
-    status = status or copy_bytes(device, grown.data + used, device, added, needed - used)
+    status = status or copy_bytes(device, grown.data + used, source, added, needed - used)
     write_tensor(run, stack, grown)
     return after_copy(run, status)
 
 
 cdef Step op_own(Run* run, Value* tensor, Words shape) noexcept nogil:
-    if not is_tensor(tensor[0]) or tensor_of(tensor[0]).header.device != HOST:
-        return fail_operand(run, "a tensor on the host")
+    if not is_tensor(tensor[0]):
+        return fail_operand(run, "a tensor")
     given = tensor_of(tensor[0])
     shape = gather_bits(run, shape, 0)
     count = count_elements(given.dtype, shape)
@@ -82,7 +88,13 @@ cdef Step op_own(Run* run, Value* tensor, Words shape) noexcept nogil:
     if is_sole_owner(tensor[0]) and given.rank == shape.count:
         set_shape(given, shape, count)
         return NEXT
-    return write_tensor(run, tensor, new_copy(run.heap, given.dtype, shape, count, given.data))
+    device, size = given.header.device, count * dtype_bytes(given.dtype)
+    copy = new_tensor_on(run.heap, device, given.dtype, shape, count, size)
+    if copy == NULL:
+        return fail_allocation(run)
+    status = copy_bytes(device, copy.data, device, given.data, size)
+    write_tensor(run, tensor, copy)
+    return after_copy(run, status)
 
 
 cdef inline void set_shape(Tensor* tensor, Words shape, int64_t count) noexcept nogil:
