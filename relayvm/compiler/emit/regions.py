@@ -72,6 +72,9 @@ def _launch(frame: Frame, launch: Launch) -> None:
         is_counted = kernel.nest.outputs == lowered.kernels[-1].nest.outputs
         _invoke(frame, launch, kernel, register_of, is_counted)
 
+    results = {output.buffer for output in lowered.outputs}
+    if temporaries := [at for x, at in registers.items() if x.shape and x not in results]:
+        code.emit(opcodes.KILL, sorted(temporaries))
     for output, var in outputs:
         register = frame.registers[var] = registers[output.buffer]
         if output.rows is not None:
