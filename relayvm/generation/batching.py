@@ -142,7 +142,7 @@ class Scheduler:
             if batch.length < len(sequence.tokens):
                 self._waiting.rotate(-1)
                 return
-            self._choose(sequence, logits)
+            self._choose(sequence, logits, 0)
         self._waiting.popleft()
         if sequence.is_over:
             self._end(sequence)
@@ -154,7 +154,7 @@ class Scheduler:
     def _advance(self, batch: _Batch) -> None:
         logits = self._step(batch, [each.tokens[-1:] for each in batch.sequences])
         for row, sequence in enumerate(batch.sequences):
-            self._choose(sequence, logits[row : row + 1])
+            self._choose(sequence, logits, row)
         if any(each.is_over for each in batch.sequences):
             self._regroup(batch)
 
@@ -163,12 +163,12 @@ class Scheduler:
         inputs = np.array(ids, np.int64), np.array(batch.pads, np.int64)
         logits = batch.state.invoke("advance", batch.length, *inputs)
         batch.length += len(ids[0])
-        return logits.numpy()
+        return logits
 
-    def _choose(self, sequence: Sequence, logits: Any) -> None:
+    def _choose(self, sequence: Sequence, logits: Any, row: int) -> None:
         *settings, stop = sequence.sampling
         try:
-            found = self._machine.invoke("sample", logits, len(sequence.tokens), *settings)
+            found = self._machine.invoke("sample_row", logits, row, len(sequence.tokens), *settings)
         except Exception as error:
             self._end(sequence, error)
             return

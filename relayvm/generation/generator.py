@@ -63,7 +63,10 @@ class Generator:
         if not isinstance(machine, VirtualMachine):
             raise InputError(f"a Generator needs a VirtualMachine, not {type(machine).__name__}")
         self._machine, self._entries = machine, {x.name: x for x in machine._exe._entries}
-        if not {"generate", "score", "limits", "initial_state"} <= self._entries.keys():
+        if (
+            not {"generate", "next_token", "score", "limits", "initial_state"}
+            <= self._entries.keys()
+        ):
             raise InputError(
                 "the executable does not generate; compile it from relayvm.import_generator, "
                 "or with `relayvm compile --task generate`"
@@ -142,14 +145,13 @@ class Generator:
         state, known = (encoded, []) if encoded else self._conversation()
         pairs = enumerate(zip(known, tokens[:-1], strict=False))
         del known[next((at for at, (a, b) in pairs if a != b), len(tokens) - 1) :]
-        unread, pads = tokens[len(known) :], np.zeros(1, np.int64)
-        stop = set(sampling.stop.tolist())
+        unread, stop = tokens[len(known) :], set(sampling.stop.tolist())
         try:
             for _ in range(min(count, self.context - len(tokens) + 1)):
                 ids = np.array([unread], np.int64)
-                found = state.invoke("generate", len(known), ids, pads, 1, *sampling)
+                found = state.invoke("next_token", len(known), ids, *sampling[:-1])
                 known += unread
-                unread = found.numpy()[0].tolist()
+                unread = [found.numpy().item()]
                 yield unread[0]
                 if unread[0] in stop:
                     break

@@ -30,7 +30,8 @@ from relayvm.ops.vm.sequences import extend
 from relayvm.ops.vm.stores import CACHE
 from relayvm.sizes import Symbol
 
-_HELPERS = {"step", "rewind", "allowed", "checked_room", "read", "choose", "likeliest"}
+_HELPERS = {"step", "rewind", "allowed", "read", "choose", "least_of_top_k", "least_of_top_p"}
+_HELPERS |= {"check_sampling", "checked_room", "checked_choice"}
 _BATCH = Symbol.named("batch")
 
 
