@@ -48,7 +48,7 @@ def pipeline(
         eliminate_dead_code,  # Or a reduction that has moved into a branch would be merged back.
         tabulate,
         fold_scales,
-        update_in_place(is_for_gpu=bool(target.gpu)),
+        update_in_place,
         *([halve_caches] if formats.default.precision <= 16 and not formats.by_layer else []),
         reduce_precision(formats, [] if layers is None else layers, is_for_gpu=bool(target.gpu)),
         *layouts,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Scalar, as_index, as_scalar, checked, select
 from relayvm.kernel.tensor import Index, Tensor, compute, unflatten
 from relayvm.ops.core.operator import Integers, composite, op
+from relayvm.ops.core.patterns import Scatter
 from relayvm.ops.core.requirements import require, same_size
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import (
@@ -351,16 +353,19 @@ def scatter_elements(
     require_within(indices, data, axis)
     _require_shape(updates, indices.shape)
 
+    def place(source: Index) -> Index:
+        return replaced(source, axis, checked_index(indices[source], data.shape[axis]))
+
     # No update leaves its position on the axes before `axis`, so those make independent tasks.
     nest = NestBuilder()
     result, cost = nest.updated(data), 4 * sizes.product(indices.shape[axis:]) + 1
     outer = unflatten(nest.tasks(sizes.product(data.shape[:axis]), cost), data.shape[:axis])
     has_updates = sizes.product(i < n for i, n in zip(outer, indices.shape, strict=False))
     with nest.if_(has_updates), nest.loops(indices.shape[axis:]) as inner:
-        source = outer + inner
-        target = replaced(source, axis, checked_index(indices[source], data.shape[axis]))
+        target = place(source := outer + inner)
         nest.store(result, target, combine(result[target], updates[source]))
-    return nest.result(result)
+    pattern = Scatter(result, updates, 0, place, slice(axis, axis + 1), combine)
+    return nest.result(result, pattern=pattern)
 
 
 def _scatter_nd_reference(data: Array, indices: Array, updates: Array, mode: str) -> Any:
@@ -394,14 +399,16 @@ def scatter_nd(data: Tensor, indices: Integers, updates: Tensor, *, mode: str = 
     _require_shape(updates, indices.shape[1:] + data.shape[count:])
 
     nest = NestBuilder()
-    result = nest.updated(data)
+    result, place = nest.updated(data), partial(coordinates, indices, extents=data.shape[:count])
     with nest.loops(indices.shape[1:]) as outer:
-        found = coordinates(indices, outer, data.shape[:count])
-        target = tuple(nest.index(position) for position in found)
+        target = tuple(nest.index(position) for position in place(outer))
         for inner in nest.vectors(data.shape[count:]):
             combined = combine(result[target + inner], updates[outer + inner])
             nest.store(result, target + inner, combined)
-    return nest.result(result)
+    pattern = Scatter(
+        result, updates, data.rank - count, place, slice(0, indices.rank - 1), combine
+    )
+    return nest.result(result, pattern=pattern)
 
 
 def _segment_sum_reference(data: Array, ids: Array, num_segments: int | None) -> Array:

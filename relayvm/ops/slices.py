@@ -15,6 +15,7 @@ from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Scalar, guard, select
 from relayvm.kernel.tensor import Index, Tensor, compute
 from relayvm.ops.core.operator import Integers, Numbers, op
+from relayvm.ops.core.patterns import Scatter
 from relayvm.ops.core.requirements import require, require_multiple, same_size
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import Array, normalize_axes, normalize_axis, replaced, require_rank
@@ -206,10 +207,13 @@ def write_slice(
     walks, nest = _slice_walks(data, v, begin, end, strides), NestBuilder()
     require(data.dtype == v.dtype, f"cannot write {v.dtype} into {data.dtype}")
     result = nest.updated(data)
+
+    def place(index: Index) -> Index:
+        return tuple(start + i * step for i, (start, step) in zip(index, walks, strict=True))
+
     for index in nest.vectors(v.shape):
-        places = [start + i * step for i, (start, step) in zip(index, walks, strict=True)]
-        nest.store(result, places, v[index])
-    return nest.result(result)
+        nest.store(result, place(index), v[index])
+    return nest.result(result, pattern=Scatter(result, v, 0, place, slice(0, 0), lambda _, x: x))
 
 
 def _sliding_window_reference(

@@ -6,6 +6,7 @@ Equal elements keep their order, and NaN counts as the greatest.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,10 @@ from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, Variable, as_scalar, equal, select
-from relayvm.kernel.tensor import Tensor, unflatten
+from relayvm.kernel.tensor import Index, Tensor, unflatten
 from relayvm.ops.core.operator import composite, op
-from relayvm.ops.core.ranking import Ranking, sort_key
+from relayvm.ops.core.patterns import Elements, Sort
+from relayvm.ops.core.ranking import Ranking, count_leading, sort_key
 from relayvm.ops.core.requirements import require, same_size
 from relayvm.ops.core.samples import case
 from relayvm.ops.core.shapes import Array, normalize_axis, replaced, require_positions, require_rank
@@ -108,19 +110,28 @@ def _first_in_order(
     values = nest.output(shape, data.dtype) if ret_type != "indices" else None
     indices = nest.output(shape, dtype) if ret_type != "values" else None
     rows = replaced(data.shape, axis, 1)
-    row = unflatten(nest.tasks(sizes.product(rows), 3 * length + 60 * count), rows)
 
-    def key_at(position: Size) -> Scalar:
-        return sort_key(data[replaced(row, axis, position)], ascending=ascending)
+    def at(row: Size, position: Size) -> Index:
+        return replaced(unflatten(row, rows), axis, position)
 
+    def key(row: Size, position: Size) -> Scalar:
+        return sort_key(data[at(row, position)], ascending=ascending)
+
+    def store(nest: NestBuilder, row: Size, rank: Size, position: Size) -> None:
+        if values:
+            nest.store(values, at(row, rank), data[at(row, position)])
+        if indices:
+            nest.store(indices, at(row, rank), position)
+
+    pattern = Sort(sizes.product(rows), length, count, key, store)
+    row = nest.tasks(pattern.rows, 3 * length + 60 * count)
     can_skip = axis == data.rank - 1 and not sizes.prove(length < 2 * _STRIDE)
     choose = _few_least if isinstance(count, int) and 0 < count <= _MAX_FEW else _many_least
-    for rank, position in choose(nest, _Row(key_at, length, data.dtype, can_skip), count):
-        if values:
-            nest.store(values, replaced(row, axis, rank), data[replaced(row, axis, position)])
-        if indices:
-            nest.store(indices, replaced(row, axis, rank), position)
-    results: list[Tensor] = [nest.result(output) for output in (values, indices) if output]
+    for rank, position in choose(
+        nest, _Row(partial(key, row), length, data.dtype, can_skip), count
+    ):
+        store(nest, row, rank, position)
+    results: list[Tensor] = [nest.result(x, pattern=pattern) for x in (values, indices) if x]
     return results if ret_type == "both" else results[0]
 
 
@@ -235,17 +246,19 @@ def searchsorted(
 
     nest = NestBuilder()
     result = nest.output(values.shape, dtype)
-    index = unflatten(nest.tasks(values.size, cost=100), values.shape)
-    wanted = nest.let(sort_key(values[index]))
-    low, high = nest.variable(0), nest.variable(length)
-    with nest.while_(low < high):
-        middle = nest.index((low + high) >> 1)
-        found = sort_key(sorted_sequence[(*index[: len(rows)], middle)])
-        is_later = nest.let(found <= wanted if right else found < wanted)
-        nest.assign(low, select(is_later, middle + 1, low))
-        nest.assign(high, select(is_later, high, middle))
-    nest.store(result, index, low.astype(dtype))
-    return nest.result(result)
+
+    def search(nest: NestBuilder, number: Size) -> None:
+        index = unflatten(number, values.shape)
+        wanted = nest.let(sort_key(values[index]))
+
+        def is_before(position: Size) -> Scalar:
+            found = sort_key(sorted_sequence[(*index[: len(rows)], position)])
+            return found <= wanted if right else found < wanted
+
+        nest.store(result, index, count_leading(nest, length, is_before).astype(dtype))
+
+    search(nest, nest.tasks(values.size, cost=100))
+    return nest.result(result, pattern=Elements(values.size, search))
 
 
 def _sort_rows(nest: NestBuilder, rows: Tensor) -> Ranking:

@@ -17,19 +17,21 @@ void stand_in_wait(int threads);  // For the whole block, or for this thread's w
 bool stand_in_owns(const void *address);
 }
 
-inline void __syncthreads() { stand_in_wait(256); }
+#include "races.h"
+
+inline void __syncthreads() { races::pass_barrier(), stand_in_wait(256); }
 
 // Every lane puts in a value, and gets to see all 32.
-template <class T> const T *across_warp(const T &value) {
+template <class T> UNWATCHED const T *across_warp(const T &value) {
     static T values[256];
     stand_in_wait(32);
     values[threadIdx.x] = value;
     stand_in_wait(32);
     return values + threadIdx.x / 32 * 32;
 }
-template <class T> T __shfl_sync(unsigned, T value, int lane) { return across_warp(value)[lane]; }
+template <class T> UNWATCHED T __shfl_sync(unsigned, T value, int lane) { return across_warp(value)[lane]; }
 
-inline unsigned long long atomicCAS(unsigned long long *at, unsigned long long old, unsigned long long value) {
+UNWATCHED inline unsigned long long atomicCAS(unsigned long long *at, unsigned long long old, unsigned long long value) {
     return __sync_val_compare_and_swap(at, old, value);
 }
 
@@ -45,21 +47,26 @@ inline unsigned short to_half(float value) { return same_bits<unsigned short>((_
 struct Fetch { void *to; const void *from; int bytes, group; };
 static struct { Fetch items[256]; int count, groups; } fetches[256];
 
-template <int N, class T> void fetch(T *to, const T *from, bool is_present) {
+template <int N, class T> UNWATCHED void fetch(T *to, const T *from, bool is_present) {
     const int bytes = N * sizeof(T);
     if ((bytes != 4 && bytes != 8 && bytes != 16) || (size_t)to % bytes) __builtin_trap();
     if (is_present && ((size_t)from % bytes || !stand_in_owns(from + N))) __builtin_trap();
+    races::access(to, bytes, true);
     auto &own = fetches[threadIdx.x];
     own.items[own.count++] = {memset(to, -1, bytes), is_present ? from : nullptr, bytes, own.groups};
 }
-inline void end_group() { fetches[threadIdx.x].groups++; }
-template <int pending> void await_groups() {
+UNWATCHED inline void end_group() { fetches[threadIdx.x].groups++; }
+template <int pending> UNWATCHED void await_groups() {
     auto &own = fetches[threadIdx.x];
     int kept = 0;
     for (int n = 0; n < own.count; n++) {
         Fetch each = own.items[n];
-        if (each.group >= own.groups - pending) own.items[kept++] = each;
-        else if (each.from) memcpy(each.to, each.from, each.bytes);
+        if (each.group >= own.groups - pending) {
+            own.items[kept++] = each;
+            continue;
+        }
+        races::access(each.to, each.bytes, true);
+        if (each.from) memcpy(each.to, each.from, each.bytes);
         else memset(each.to, 0, each.bytes);
     }
     own.count = kept;
@@ -88,7 +95,7 @@ void multiply_stages(float *sum, const void *left, const void *right) {
 inline void show_tensor_cores() {}
 inline void await_sums(float *) {}
 template <int pitch> void store_sums(float *tile, const float *sum) {
-    memcpy(tile + threadIdx.x / 2 * pitch + threadIdx.x % 2 * 64, sum, 64 * sizeof(float));
+    for (int n = 0; n < 64; n++) tile[threadIdx.x / 2 * pitch + threadIdx.x % 2 * 64 + n] = sum[n];
 }
 
 // The driver calls a kernel through `run_NAME`, once `check_NAME` has seen only its own memory.
@@ -97,6 +104,7 @@ inline bool is_valid(long long) { return true; }
 
 template <class... Args> bool check_all(void (*)(Args...), void **parameters) {
     int n = 0;
+    races::start_launch();
     return (is_valid(*(Args *)parameters[n++]) && ...);
 }
 struct Call { template <class F, class... Args> Call(F kernel, Args... args) { kernel(args...); } };

@@ -10,6 +10,8 @@ from relayvm.compiler.kernels.gpu import contraction
 from relayvm.ir.interpreter import Interpreter
 from tests.frontend.oracle import normal
 
+pytestmark = pytest.mark.usefixtures("finding_races_if_full")
+
 
 def program(body, **types):
     parameters = ", ".join(f"%{name}: Tensor[{type_}]" for name, type_ in types.items())

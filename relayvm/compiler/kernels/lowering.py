@@ -79,13 +79,12 @@ def _schedule(
         filled = [tensor for tensor in tensors if isinstance(tensor, Filled)]
         if filled and device == HOST:
             nests = [replace(filled[0].builder.finish(), may_run_long=True)]
-            made = [Output(tensor.buffer, tensor.rows, tensor.base) for tensor in filled]
+        elif device == GPU and target.gpu:
+            nests = gpu.schedule(tensors, target.gpu)
         else:
-            if device == GPU and target.gpu:
-                nests = gpu.schedule(tensors, target.gpu)
-            else:
-                nests = [cpu.schedule(tensors, target.processor)]
-            made = [Output(buffer) for buffer in nests[-1].outputs]
+            nests = [cpu.schedule(tensors, target.processor)]
+        made = [Output(tensor.buffer, tensor.rows, tensor.base) for tensor in filled]
+        made = made or [Output(buffer) for buffer in nests[-1].outputs]
         found += [(nest, tensors) for nest in nests]
         outputs.update(zip(positions, made, strict=True))
     return tuple(outputs[position] for position in range(len(results))), found

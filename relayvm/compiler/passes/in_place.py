@@ -8,7 +8,7 @@ from relayvm.ir.adt import Match, PatternConstructor, PatternVar
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Call, Expr, Function, GlobalVar, Let, Var
 from relayvm.ir.module import IRModule
-from relayvm.ir.passes import Pass, compiler_pass
+from relayvm.ir.passes import compiler_pass
 from relayvm.ir.traversal import post_order
 from relayvm.ir.types import FuncType, TensorType, Type
 from relayvm.ops.slices import set_slice, write_slice
@@ -22,27 +22,22 @@ from relayvm.ops.vm.stores import (
 )
 
 
-def update_in_place(*, is_for_gpu: bool) -> Pass:
-    """A GPU keeps `set_slice`, since a nest would run on the host."""
-
-    @compiler_pass("UpdateInPlace", opt_level=2)
-    def run(module: IRModule) -> IRModule:
-        functions = dict(module.definitions)
-        for name, function in module.definitions.items():
-            carried = _Carried(name, function, writes_slices=not is_for_gpu)
-            if not (carried.orders or carried.slices):
-                continue
-            inner = f"{name}_in_place"
-            while inner in functions:
-                inner += "_"
-            updater = _Updater(function, carried, inner)
-            functions[name] = changed = updater.function(function)
-            if name in carried.loops:  # Other callers still give it tensors in their own order.
-                functions[inner] = changed.with_attr("Lifted", 1)
-                functions[name] = _caller(function, updater.inner, carried.loops[name])
-        return module.with_functions(functions)
-
-    return run
+@compiler_pass("UpdateInPlace", opt_level=2)
+def update_in_place(module: IRModule) -> IRModule:
+    functions = dict(module.definitions)
+    for name, function in module.definitions.items():
+        carried = _Carried(name, function)
+        if not (carried.orders or carried.slices):
+            continue
+        inner = f"{name}_in_place"
+        while inner in functions:
+            inner += "_"
+        updater = _Updater(function, carried, inner)
+        functions[name] = changed = updater.function(function)
+        if name in carried.loops:  # Other callers still give it tensors in their own order.
+            functions[inner] = changed.with_attr("Lifted", 1)
+            functions[name] = _caller(function, updater.inner, carried.loops[name])
+    return module.with_functions(functions)
 
 
 def _callee(expr: Expr) -> Hashable:
@@ -52,12 +47,11 @@ def _callee(expr: Expr) -> Hashable:
 class _Carried:
     """What one global function's loops and data values carry, and how they change it."""
 
-    def __init__(self, name: str, function: Function, *, writes_slices: bool) -> None:
+    def __init__(self, name: str, function: Function) -> None:
         self.name, self._function, self._definitions = name, function, definitions_in(function)
         self.orders: dict[Expr, Order] = {}
         self.loops: dict[Hashable, dict[int, Order]] = {}  # Those whose parameters get new types.
         self.slices: set[Expr] = set()  # Calls of `set_slice`.
-        self._writes_slices = writes_slices
         self._add_loop(name, function)
         for node in post_order(function):
             if isinstance(node, Let) and isinstance(node.value, Function):
@@ -94,7 +88,7 @@ class _Carried:
                 while isinstance(made := self._definitions.get(new), Call) and made.op is set_slice:
                     writes.append(made)
                     new = made.args[0]
-                if new is old and self._writes_slices:
+                if new is old:
                     self.slices.update(writes)
 
     def _is_only_called(self, callee: Hashable) -> bool:

@@ -16,6 +16,7 @@ from relayvm.compiler.plan.data import Block, Item, Launch, Operation, Plan, Reg
 from relayvm.errors import UnsupportedError
 from relayvm.ir.expr import Call, Expr
 from relayvm.kernel.nest import Filled
+from relayvm.ops.core.patterns import Scatter
 from relayvm.ops.devices import DEVICES, MARKS
 from relayvm.serialize.program import GPU, HOST
 
@@ -54,8 +55,13 @@ def _best_device(group: CanonicalGroup) -> int:
     inputs, results = compose(group)
     is_tiny = all(sizes.prove(result.size <= _MAX_HOST_ELEMENTS) for result in results)
     is_scalar_work = is_tiny and not any(buffer.shape for buffer in inputs)
-    is_serial = any(isinstance(result, Filled) and result.pattern is None for result in results)
+    is_serial = any(isinstance(result, Filled) and _is_serial(result) for result in results)
     return HOST if is_scalar_work or is_serial or len(inputs) > _MAX_GPU_INPUTS else GPU
+
+
+def _is_serial(result: Filled) -> bool:
+    """A scatter into a single value has no tensor to start as."""
+    return result.pattern is None or (isinstance(result.pattern, Scatter) and result.base is None)
 
 
 def _named_devices(step: Step) -> list[int]:

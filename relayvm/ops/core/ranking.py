@@ -1,6 +1,8 @@
-"""A stable sort for nests to use."""
+"""A stable sort and a search for nests to use."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from relayvm import dtypes
 from relayvm.kernel import scalar
@@ -21,6 +23,17 @@ def sort_key(value: Scalar, *, ascending: bool = True) -> Scalar:
         greatest = dtypes.limits(whole)[1]
         key = select(scalar.is_nan(value), greatest, select(bits < 0, -(bits & greatest), bits))
     return key if ascending else ~key
+
+
+def count_leading(nest: NestBuilder, length: Size, holds: Callable[[Size], Scalar]) -> Scalar:
+    """A binary search. `holds` is true for the first so many positions, and for no later one."""
+    low, high = nest.variable(0), nest.variable(length)
+    with nest.while_(low < high):
+        middle = nest.index((low + high) >> 1)
+        is_later = nest.let(holds(middle))
+        nest.assign(low, select(is_later, middle + 1, low))
+        nest.assign(high, select(is_later, high, middle))
+    return nest.let(low)
 
 
 class Ranking:

@@ -1,7 +1,7 @@
 """A nest as a CUDA kernel. Every thread of a block runs the body, and a task is a block.
 
-A failed check reports itself and clears `ok`, after which the thread reads no more tensors. It does
-not return, since the others may wait for it at a barrier.
+A failed check reports itself and clears `ok`, after which the thread reads no more tensors, and
+writes none at an index from data. It does not return, since others may wait for it at a barrier.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from relayvm.compiler.kernels.cuda.expressions import bits_type, integer, memory
 from relayvm.compiler.kernels.gpu.grid import THREAD, Shared
 from relayvm.compiler.kernels.rendered import RenderedKernel
 from relayvm.kernel.idioms import meaning
-from relayvm.kernel.nest import Assign, Block, Define, For, If, Intrinsic, Nest, Store
+from relayvm.kernel.nest import Assign, Block, Define, For, If, Intrinsic, Nest, Store, While
 from relayvm.kernel.scalar import (
     MUTABLE,
     Apply,
@@ -144,6 +144,11 @@ class _Renderer:
                     self._store(statement)
                 case For():
                     self._for(statement)
+                case While(condition, body):
+                    self._epoch += 1
+                    with self._braces("while (true)"):
+                        self._line(f"if (!{self._scalar(condition)}) break;")
+                        self._block(body)
                 case If(condition, then, otherwise):
                     with self._braces(f"if ({self._scalar(condition)})"):
                         self._block(then)
@@ -177,7 +182,10 @@ class _Renderer:
     def _store(self, store: Store) -> None:
         dtype, value = store.buffer.dtype, self._to_memory(store.value)
         if store.buffer not in self._results:
-            self._line(f"{self._element(store.buffer, store.offset)} = {value};")
+            place = self._element(store.buffer, store.offset)
+            is_suspect = self._faults and lookups(store.offset)
+            is_guarded = is_suspect and store.buffer not in self._nest.scratch
+            self._line(f"{'if (ok) ' if is_guarded else ''}{place} = {value};")
             return
         if dtype in ("float32", "float64"):
             value = f"reinterpret<{bits_type(dtype)}>({value})"

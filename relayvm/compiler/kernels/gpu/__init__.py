@@ -10,23 +10,29 @@ from relayvm.compiler.analysis.patterns import find_attention
 from relayvm.compiler.analysis.space import Space, reductions_in
 from relayvm.compiler.kernels.gpu.attention import plan_attention
 from relayvm.compiler.kernels.gpu.contraction import plan_contraction
-from relayvm.compiler.kernels.gpu.grid import Grid, Plan
+from relayvm.compiler.kernels.gpu.grid import Grid, Plan, per_thread
 from relayvm.compiler.kernels.gpu.long_reductions import plan_any_reductions
 from relayvm.compiler.kernels.gpu.maps import plan_map
 from relayvm.compiler.kernels.gpu.scans import plan_scan
+from relayvm.compiler.kernels.gpu.scatters import plan_scatter
+from relayvm.compiler.kernels.gpu.sorting import plan_sort
 from relayvm.compiler.kernels.gpu.sparse import plan_sparse_product
 from relayvm.compiler.kernels.gpu.staged_attention import plan_rounded_attention
 from relayvm.compiler.target import Gpu
 from relayvm.kernel.nest import Filled, Nest
 from relayvm.kernel.scalar import Buffer
 from relayvm.kernel.tensor import Tensor
+from relayvm.ops.core.patterns import Elements, Scatter, Sort
 from relayvm.ops.core.scans import Scan
 from relayvm.ops.sparse import SparseProduct
 
 
 def schedule(results: Sequence[Tensor], gpu: Gpu) -> list[Nest]:
     """Nests whose outputs are `results`, which all have one shape. Sizes choose which run."""
-    outputs = [Buffer(f"out{n}", each.shape, each.dtype, True) for n, each in enumerate(results)]
+    if isinstance(results[0], Filled):
+        outputs = results[0].builder.finish().outputs
+    else:
+        outputs = tuple(Buffer(f"out{n}", x.shape, x.dtype, True) for n, x in enumerate(results))
     nests = []
     for plan in _plans(results, outputs, gpu):
         grid = Grid(plan.fills or outputs)
@@ -35,12 +41,18 @@ def schedule(results: Sequence[Tensor], gpu: Gpu) -> list[Nest]:
     return nests
 
 
-def _plans(results: Sequence[Tensor], outputs: Sequence[Buffer], gpu: Gpu) -> list[Plan]:
+def _plans(results: Sequence[Tensor], outputs: tuple[Buffer, ...], gpu: Gpu) -> list[Plan]:
     match results[0]:
         case Filled(pattern=Scan() as scan):
             return plan_scan(scan, *outputs)
         case Filled(pattern=SparseProduct() as product):
             return [plan_sparse_product(product, *outputs)]
+        case Filled(pattern=Sort() as sort):
+            return plan_sort(sort, outputs)
+        case Filled(pattern=Scatter() as scatter):
+            return plan_scatter(scatter)
+        case Filled(pattern=Elements(number, emit)):
+            return [per_thread([number], emit)]
     space = Space.of(results, outputs)
     if not reductions_in(*space.values):
         return [plan_map(space)]

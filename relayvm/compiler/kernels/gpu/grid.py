@@ -11,6 +11,7 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.kernels.evaluate import Evaluator
 from relayvm.kernel.nest import NestBuilder
 from relayvm.kernel.scalar import Apply, Buffer, Scalar, apply, as_scalar
+from relayvm.kernel.tensor import unflatten
 from relayvm.serialize.program import THREADS_PER_BLOCK
 from relayvm.sizes import Size, Symbol
 
@@ -107,6 +108,17 @@ class Grid(NestBuilder):
     def clamped(self, position: Size, extent: Size) -> Size:
         """Threads past the end repeat the last position, so that they can keep in step."""
         return self.define(sizes.minimum(position, extent - 1), extent)
+
+
+def per_thread(shape: Sequence[Size], emit: Callable[..., None]) -> Plan:
+    """A thread for each index of `shape`. `emit` takes the grid, and then the index's parts."""
+    count = sizes.product(shape)
+
+    def in_block(grid: Grid, block: Size) -> None:
+        with grid.within(block * THREADS + THREAD, count) as position:
+            emit(grid, *map(grid.define, unflatten(position, shape), shape))
+
+    return Plan(sizes.ceil_divide(count, THREADS), in_block)
 
 
 def wide(dtype: str) -> str:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from relayvm import sizes
-from relayvm.compiler.analysis.space import Space, volume
-from relayvm.compiler.kernels.gpu.grid import THREAD, THREADS, Grid, Plan
+from relayvm.compiler.analysis.space import Space
+from relayvm.compiler.kernels.gpu.grid import Grid, Plan, per_thread
 from relayvm.compiler.kernels.gpu.runs import is_run, run_width, store_run
 from relayvm.kernel.scalar import extent_of
-from relayvm.kernel.tensor import unflatten
 from relayvm.sizes import Size, Symbol
 
 
@@ -21,29 +20,24 @@ def plan_map(space: Space) -> Plan:
     counts = [*map(extent_of, others), sizes.ceil_divide(extent_of(last), width)]
     step = Symbol("step", extent=width)
 
-    def emit(grid: Grid, block: Size) -> None:
-        with grid.within(block * THREADS + THREAD, sizes.product(counts)) as position:
-            *index, run = map(grid.define, unflatten(position, counts), counts)
-            row, start = space.substitute(dict(zip(others, index, strict=True))), run * width
-            whole = row.substitute({last: start + step})
-            if extent_of(last) % width == 0:
-                store_run(grid, whole, step)
-                return
-            with grid.if_(start + width <= extent_of(last)):
-                store_run(grid, whole, step)
-            with grid.else_(), grid.loop(extent_of(last), start=start, index=last):
-                grid.serial.store(row)
+    def emit(grid: Grid, *index: Size) -> None:
+        row, start = space.substitute(dict(zip(others, index, strict=False))), index[-1] * width
+        whole = row.substitute({last: start + step})
+        if extent_of(last) % width == 0:
+            store_run(grid, whole, step)
+            return
+        with grid.if_(start + width <= extent_of(last)):
+            store_run(grid, whole, step)
+        with grid.else_(), grid.loop(extent_of(last), start=start, index=last):
+            grid.serial.store(row)
 
-    return Plan(sizes.ceil_divide(sizes.product(counts), THREADS), emit)
+    return per_thread(counts, emit)
 
 
 def plan_elements(space: Space) -> Plan:
     """A thread for each element. This can run any definition."""
-    count, extents = volume(space.axes), list(map(extent_of, space.axes))
 
-    def emit(grid: Grid, block: Size) -> None:
-        with grid.within(block * THREADS + THREAD, count) as position:
-            index = map(grid.define, unflatten(position, extents), extents)
-            grid.serial.store(space.substitute(dict(zip(space.axes, index, strict=True))))
+    def emit(grid: Grid, *index: Size) -> None:
+        grid.serial.store(space.substitute(dict(zip(space.axes, index, strict=True))))
 
-    return Plan(sizes.ceil_divide(count, THREADS), emit)
+    return per_thread(list(map(extent_of, space.axes)), emit)

@@ -7,9 +7,9 @@ elements, which is a broadcast, and neighbouring weights.
 from __future__ import annotations
 
 from relayvm import sizes
-from relayvm.compiler.kernels.gpu.grid import THREAD, THREADS, Grid, Plan
+from relayvm.compiler.kernels.gpu.grid import Grid, Plan, per_thread
 from relayvm.kernel.scalar import Buffer, apply
-from relayvm.kernel.tensor import sum_dtype, unflatten
+from relayvm.kernel.tensor import sum_dtype
 from relayvm.ops import sparse
 from relayvm.ops.sparse import SparseProduct
 from relayvm.sizes import Size
@@ -23,24 +23,22 @@ def plan_sparse_product(product: SparseProduct, result: Buffer) -> Plan:
     dtype = sum_dtype(dense.dtype, depth)
     counts = [sizes.ceil_divide(rows, _ROWS_PER_THREAD), indptr.shape[0] - 1, height]
 
-    def emit(grid: Grid, block: Size) -> None:
-        with grid.within(block * THREADS + THREAD, sizes.product(counts)) as position:
-            sparse.check_span(grid, indices, indptr)
-            group, block_row, within = map(grid.define, unflatten(position, counts), counts)
-            wanted = [group * _ROWS_PER_THREAD + n for n in range(_ROWS_PER_THREAD)]
-            held = [grid.clamped(row, rows) for row in wanted]
-            totals = [grid.variable(0, dtype) for _ in wanted]
-            entries = sparse.entries(grid, indices, indptr, block_row, depth // width)
-            with entries as (entry, block_column), grid.loop(width) as offset:
-                weight = grid.let(blocks[entry, within, offset].astype(dtype))
-                for total, row in zip(totals, held, strict=True):
-                    value = dense[row, block_column * width + offset].astype(dtype)
-                    grid.assign(total, apply("multiply_add", value, weight, total))
-            for total, row in zip(totals, wanted, strict=True):
-                place = row, block_row * height + within
-                with grid.if_(row < rows):
-                    grid.store(
-                        result, place[::-1] if is_transposed else place, total.astype(dense.dtype)
-                    )
+    def emit(grid: Grid, group: Size, block_row: Size, within: Size) -> None:
+        sparse.check_span(grid, indices, indptr)
+        wanted = [group * _ROWS_PER_THREAD + n for n in range(_ROWS_PER_THREAD)]
+        held = [grid.clamped(row, rows) for row in wanted]
+        totals = [grid.variable(0, dtype) for _ in wanted]
+        entries = sparse.entries(grid, indices, indptr, block_row, depth // width)
+        with entries as (entry, block_column), grid.loop(width) as offset:
+            weight = grid.let(blocks[entry, within, offset].astype(dtype))
+            for total, row in zip(totals, held, strict=True):
+                value = dense[row, block_column * width + offset].astype(dtype)
+                grid.assign(total, apply("multiply_add", value, weight, total))
+        for total, row in zip(totals, wanted, strict=True):
+            place = row, block_row * height + within
+            with grid.if_(row < rows):
+                grid.store(
+                    result, place[::-1] if is_transposed else place, total.astype(dense.dtype)
+                )
 
-    return Plan(sizes.ceil_divide(sizes.product(counts), THREADS), emit)
+    return per_thread(counts, emit)
