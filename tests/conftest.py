@@ -7,6 +7,7 @@
 With --full, everything runs.
 """
 
+import gc
 import hashlib
 import os
 import signal
@@ -14,11 +15,14 @@ from collections import defaultdict
 
 import pytest
 
-from tests.cuda.fixtures import emulated, gpu, stand_in  # noqa: F401
-
-# ONNX Runtime reads this as it is imported.
+# Libraries read these as they are imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# Each core has a worker already, and the idle threads of NumPy and PyTorch would spin on them.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
+from tests.cuda.fixtures import emulated, gpu, stand_in  # noqa: F401
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,6 +30,13 @@ def own_cache(tmp_path_factory):
     """No test uses the developer's own cache of compiled models."""
     os.environ["RELAYVM_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.pop("RELAYVM_CACHE_MB", None)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """The collector would spend a fifth of a run on what the frameworks and earlier tests keep."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_addoption(parser):
@@ -37,6 +48,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A shell's background jobs ignore Ctrl-C, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.set_threshold(100_000)  # The default of 700 suits programs that build no graphs.
     config.addinivalue_line("markers", "sample(count): without --full, run only so many cases")
     config.addinivalue_line("markers", "full: run only with --full")
     config.addinivalue_line("markers", "gpu: run only with --gpu, on real hardware")

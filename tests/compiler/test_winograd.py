@@ -22,7 +22,8 @@ def normal(*shape, seed=0):
 
 def convolved(images, filters):
     padded = np.pad(images.astype(float), [(0, 0), (0, 0), (1, 1), (1, 1)])
-    return np.einsum("nchwij,ocij->nohw", sliding_window_view(padded, (3, 3), (2, 3)), filters)
+    windows = sliding_window_view(padded, (3, 3), (2, 3))
+    return np.einsum("nchwij,ocij->nohw", windows, filters, optimize=True)
 
 
 def convolution(filters):

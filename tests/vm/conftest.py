@@ -17,11 +17,7 @@ def bytes_in_use():
         machine.trim()
         return core.memory_statistics()["lent"]
 
-    # With TensorFlow and PyTorch loaded, each collection would otherwise take seconds.
-    gc.collect()
-    gc.freeze()
-    yield measure
-    gc.unfreeze()
+    return measure
 
 
 @pytest.fixture(scope="session")
