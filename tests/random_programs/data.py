@@ -10,6 +10,7 @@ from relayvm import dtypes
 STYLES = {"whole": 10, "quarters": 3, "special": 5, "real": 1, "wide": 0.5, "regions": 0.5}
 
 _SPECIAL = (np.nan, np.inf, -np.inf, -0.0, 0.0, 2.0**15, -(2.0**-14))
+_SEAMS = (1, 1, 0.5, 2, 0.5**0.5, 2**0.5, 2**0.5 - 1, 4.5, 10, 20, 40, 80, 6000, 1.5e6, 2**28, 1e30)
 _NO_DATA = (np.nan, np.inf, -np.inf, 0.0, 0.0, -9999.0, -9999.0, 65535.0, 1e20, -3.4028234e38)
 
 
@@ -29,6 +30,9 @@ def _floats(rng, shape, dtype, style, within):
         return rng.integers(low, high, shape) / 4 if has_quarters else rng.uniform(*within, shape)
     if style == "near overflow" or (style == "wide" and dtype in dtypes.HALVES):
         return _near_overflow(rng, shape, float(ml_dtypes.finfo(dtypes.to_numpy(dtype)).max))
+    if style in ("seams", "any exponent"):
+        drawn = _at_seams if style == "seams" else _of_any_exponent
+        return _sprinkled(rng, np.array(drawn(rng, shape, np.finfo(dtype))), _SPECIAL)
     if style in _INEXACT:
         return _INEXACT[style](rng, np.array(rng.standard_normal(shape)))
     values = rng.integers(-9, 10, shape) / 4 if style == "quarters" else rng.integers(-3, 4, shape)
@@ -39,6 +43,22 @@ def _near_overflow(rng, shape, most):
     """Near the limit, or so that squares or short sums are."""
     scale = rng.choice([most, most / 8, 1.5 * math.sqrt(most)])
     return _sprinkled(rng, np.array(scale * rng.uniform(-1, 1, shape)), (most, -most))
+
+
+def _of_any_exponent(rng, shape, info):
+    return np.ldexp(rng.uniform(-1, 1, shape), rng.integers(info.minexp - 20, info.maxexp, shape))
+
+
+def _at_seams(rng, shape, info):
+    """At or near where an elementary function overflows, turns, or changes its formula."""
+    limits = np.log(np.array([info.max, info.smallest_normal, info.smallest_subnormal], float))
+    seams = [*limits, limits[0] + math.log(2), *_SEAMS]
+    steps = rng.choice([math.pi / 4, math.log(2) / 2], shape) * (
+        10 ** rng.uniform(0, 7, shape) // 1
+    )
+    values = np.where(rng.random(shape) < 0.6, rng.choice(seams, shape), steps)
+    nudges = rng.integers(-2, 3, shape) * float(info.eps) ** rng.choice([1, 1, 0.5, 0.2], shape)
+    return values * (1 + nudges) * rng.choice([-1, 1], shape)
 
 
 def _with_regions(rng, values):

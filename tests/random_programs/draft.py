@@ -77,10 +77,10 @@ class Draft:
         m, k = dice.choice(few + SMALL + EDGES[:7]), dice.choice(few + SMALL)
         return {N: n, M: m, K: k, B: dice.one(n, 1), C: dice.one(m, 1), D: n, E: m, F: k}
 
-    def resize(self, lengths):
-        """Gives `n` one of these lengths in each run. No input may have that size yet."""
-        pairs = zip(self.runs, lengths, strict=True)
-        self.runs = [run | dict.fromkeys((N, B, D), length) for run, length in pairs]
+    def resize(self, lengths, size=N):
+        """Gives `n` or `m` one of these lengths in each run. No input may have that size yet."""
+        pairs, tied = zip(self.runs, lengths, strict=True), (size, OR_ONE[size], TWINS[size])
+        self.runs = [run | dict.fromkeys(tied, length) for run, length in pairs]
 
     @contextmanager
     def room_for(self, elements):

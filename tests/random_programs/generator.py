@@ -12,13 +12,17 @@ from tests.random_programs.runs import runs_for
 from tests.random_programs.steps import (
     control,
     elements,
+    forests,
+    functions,
     images,
     moves,
     numerics,
     products,
     quantised,
     samples,
+    schedules,
     shortcuts,
+    state,
     weights,
 )
 
@@ -29,6 +33,7 @@ _STEPS = {
 }
 _QUANTISED_STEPS = _STEPS | quantised.STEPS | weights.STEPS
 _QUANTISED_STEPS |= {step: 5 * weight for step, weight in control.STEPS.items()}
+_AIMED_STARTS = schedules.STARTS | functions.STARTS | forests.STARTS | state.STARTS
 
 # A program stops growing once it has so many calls. Most are short, as they compile much faster.
 _MAX_CALLS = {1: 25, 2: 35, 3: 22, 5: 13, 10: 5}
@@ -38,6 +43,7 @@ _MAX_CALLS = {1: 25, 2: 35, 3: 22, 5: 13, 10: 5}
 class Program:
     module: IRModule
     runs: list  # The inputs of each, in order.
+    start: object = None  # Its first step.
 
 
 def is_quantised(seed):
@@ -48,16 +54,21 @@ def has_large_product(seed):
     return seed % 10 == 3
 
 
+def is_aimed(seed):
+    return seed % 10 == 7
+
+
 def generate(seed):
     draft = Draft(seed, _QUANTISED_STEPS if is_quantised(seed) else _STEPS)
     dice = draft.dice
     starts = {_first_input: 7, images.network: 0.8, samples.sample_call: 2.2} | numerics.STARTS
     first = dice.weighted(quantised.STARTS | weights.STARTS if is_quantised(seed) else starts)
     first = shortcuts.large_product if has_large_product(seed) else first
+    first = dice.weighted(_AIMED_STARTS) if is_aimed(seed) else first
     while not draft.attempt(first):
         pass
     most_calls = dice.weighted(_MAX_CALLS)
-    if first in numerics.STARTS or has_large_product(seed):
+    if first in numerics.STARTS or has_large_product(seed) or is_aimed(seed):
         draft.mark_rounded(*draft.values)
         most_calls = dice.one(0, 0, draft.calls + 1)  # Later steps could hide a small error.
     elif is_quantised(seed):
@@ -65,12 +76,12 @@ def generate(seed):
     while draft.calls < most_calls:
         draft.grow(1)
     body = draft.block.finish(_results(draft))
-    functions = {**draft.functions, "main": Function(list(draft.inputs), body)}
-    module = infer_types(IRModule(functions, draft.data_types))
+    main = Function(list(draft.inputs), body)
+    module = infer_types(IRModule({**draft.functions, "main": main}, draft.data_types))
     runs = runs_for(draft, module)
     if dice.chance(0.2) and not uses_references(module):
         module = module.map_functions(lambda function: to_graph_form(function, has_effects=False))
-    return Program(infer_types(module), runs)
+    return Program(infer_types(module), runs, first)
 
 
 def _first_input(draft, _):

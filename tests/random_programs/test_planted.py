@@ -9,10 +9,11 @@ from relayvm import debug
 from relayvm.ir.expr import Call, Constant, If
 from relayvm.ir.traversal import post_order
 from tests.compiler.processors import needs_pairing
-from tests.random_programs import faults
+from tests.random_programs import faults, path_faults
 from tests.random_programs.__main__ import load, save
-from tests.random_programs.generator import generate, has_large_product
+from tests.random_programs.generator import generate, has_large_product, is_aimed, is_quantised
 from tests.random_programs.shrinking import shrink
+from tests.random_programs.steps import forests, functions, quantised, schedules, state, weights
 from tests.random_programs.worker import Worker
 
 SEEDS = range(10**6)
@@ -140,6 +141,46 @@ def test_a_fault_in_a_large_product_is_found(fault, witness):
         _, failure = first_failure(worker, any_program, filter(has_large_product, SEEDS))
     assert re.search(witness, failure.witness)
     assert failure.kind == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("fault", "start"),
+    [
+        (path_faults.dots_start_every_part_at_0, schedules.few_rows),
+        (path_faults.bands_leave_out_the_odd_inputs, schedules.few_rows),
+        (path_faults.few_queries_repeat_the_first, schedules.masked_attention),
+        (path_faults.window_ends_a_key_early, schedules.masked_attention),
+        (path_faults.hidden_keys_skipped_whatever_they_hold, schedules.masked_attention),
+        (path_faults.part_of_a_product_starts_late, schedules.product_in_parts),
+        (path_faults.part_of_an_attention_starts_late, schedules.masked_attention),
+        (path_faults.stencil_starts_a_place_late, schedules.stencil),
+        (path_faults.stencil_reads_its_padding, schedules.stencil),
+        (path_faults.last_turned_block_left_out, schedules.transposition),
+        (path_faults.float32_series_short, functions.elementary),
+        (path_faults.float64_series_short, functions.elementary),
+        (path_faults.angles_reduced_with_too_few_digits, functions.elementary),
+        (path_faults.walks_end_with_the_first, forests.forest),
+        (path_faults.store_takes_its_rows_backwards, state.decoding),
+        (path_faults.cache_halved_through_bfloat16, state.decoding),
+        (path_faults.update_without_owning, state.long_loop),
+        (path_faults.native_loop_overwrites_its_rows, state.long_loop),
+        (path_faults.native_loop_runs_past_a_failure, state.long_loop),
+        (path_faults.int8_fours_reversed, schedules.narrow_product),
+        (path_faults.int8_pairs_reversed, schedules.narrow_product),
+        (path_faults.int16_pairs_reversed, schedules.narrow_product),
+        (path_faults.half_rows_lose_digits, schedules.narrow_product),
+        (path_faults.last_short_code_lost, weights.product),
+        (path_faults.blocks_ignore_their_zero_points, weights.product_by_blocks),
+        (path_faults.table_shifted_by_one, quantised.network),
+    ],
+    ids=lambda function: function.__name__,
+)
+@pytest.mark.sample(2)
+def test_a_fault_in_each_path_is_found(fault, start):
+    seeds = filter(is_quantised if start in weights.STARTS | quantised.STARTS else is_aimed, SEEDS)
+    with Worker(prepare=fault) as worker:
+        _, failure = first_failure(worker, lambda program: program.start is start, seeds)
+    assert failure.kind in ("wrong", "SIGSEGV")
 
 
 @pytest.mark.parametrize(

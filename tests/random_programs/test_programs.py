@@ -1,5 +1,6 @@
 """All witnesses agree on a fixed range of random programs."""
 
+import itertools
 import subprocess
 import sys
 
@@ -8,7 +9,8 @@ import pytest
 from tests.compiler.processors import CAN_PAIR
 from tests.manual.reader import ROOT
 from tests.random_programs.__main__ import save
-from tests.random_programs.generator import generate, has_large_product, is_quantised
+from tests.random_programs.generator import generate, has_large_product, is_aimed, is_quantised
+from tests.random_programs.steps import forests, functions, schedules, state
 from tests.random_programs.worker import Worker
 
 SEEDS, BATCH = range(5000), 50
@@ -34,9 +36,23 @@ SHORTCUTS = {"compared runs": 60, "runs with precision=16": 50, "runs with block
 SHORTCUTS |= {"programs with vm.rounded_panels": 5, "programs with vm.roundable": 2}
 SHORTCUTS |= {"runs that pair": 10, "runs that decline to pair": 5} if CAN_PAIR else {}
 
+# What the first few programs with each aimed start must reach.
+AIMS = {
+    schedules.few_rows: {"few rows by dots", "few rows by bands"},
+    schedules.product_in_parts: {"tasks in parts"},
+    schedules.narrow_product: {"INT16_PAIRS", "PLAIN_WEIGHTS"},
+    schedules.masked_attention: {"skipped keys", "few queries"},
+    schedules.stencil: {"a stencil"},
+    schedules.transposition: {"a register transpose"},
+    functions.elementary: {"float32 polynomials", "float64 polynomials"},
+    forests.forest: {"tree_ensemble"},
+    state.long_loop: {"a native loop", "an update in place"},
+    state.decoding: {"a store", "a halved cache"},
+}
+
 
 def is_ordinary(seed):
-    return not (is_quantised(seed) or has_large_product(seed))
+    return not (is_quantised(seed) or has_large_product(seed) or is_aimed(seed))
 
 
 def batches(seeds, size=BATCH):
@@ -71,6 +87,23 @@ def test_witnesses_agree_on_quantised_programs(seeds):
 @pytest.mark.sample(1)
 def test_witnesses_agree_on_large_products(seeds):
     require_agreement(seeds, SHORTCUTS)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seeds", batches(filter(is_aimed, SEEDS)))
+def test_witnesses_agree_on_aimed_programs(seeds):
+    require_agreement(seeds, FLOORS)
+
+
+@pytest.mark.parametrize("start", AIMS, ids=lambda start: start.__name__)
+def test_each_aimed_start_reaches_its_paths(start):
+    seeds = (seed for seed in filter(is_aimed, SEEDS) if generate(seed).start is start)
+    with Worker() as worker:
+        for seed in itertools.islice(seeds, 10):
+            assert not worker.check(seed), f"seed {seed}"
+            if all(worker.counts[f"programs with {path}"] for path in AIMS[start]):
+                return
+    pytest.fail(f"they reach only {list(worker.counts)}")
 
 
 def test_the_command_checks_seeds_and_replays_a_file(tmp_path):

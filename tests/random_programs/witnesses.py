@@ -13,13 +13,12 @@ import relayvm
 from relayvm import vm
 from relayvm.errors import ExecutionError, InputError
 from relayvm.ir.equality import assert_structural_equal
-from relayvm.ir.passes import PassContext
 from relayvm.vm._native import core
 from tests.compiler.processors import PAIRING_TARGET
 from tests.compiler.witnesses import fenced
 from tests.random_programs import exported
 from tests.random_programs.oracle import Oracle, are_equal, is_of_data, leaves
-from tests.random_programs.paths import Paths
+from tests.random_programs.paths import compile_with_paths
 from tests.random_programs.refusals import result_without_failures
 from tests.random_programs.rounding.reduced import MIN_WEIGHTS, is_product
 from tests.random_programs.rounding.step import CPU, GPU, ONNX_RUNTIME, UndecidedError
@@ -116,11 +115,9 @@ class Trial:
         self._require_the_same(vm.VirtualMachine(exe, threads=3), history)
 
     def _compile(self, module, target, **options):
-        with PassContext(instruments=[paths := Paths()]):
-            exe = vm.compile(module, target=target, **options)
-        paths.reached |= {"a native loop"} if "unwatched" in exe.bytecode else set()
-        self.counts.update(f"programs with {path}" for path in paths.reached - self.paths)
-        self.paths |= paths.reached
+        exe, reached = compile_with_paths(module, target=target, **options)
+        self.counts.update(f"programs with {path}" for path in reached - self.paths)
+        self.paths |= reached
         return exe
 
     def _executables(self, module):
@@ -137,7 +134,7 @@ class Trial:
             made[_SAVED] = vm.load(path)
         if self.target != "llvm":
             self.announce(self.target)
-            made[self.target] = vm.compile(module, self.target)
+            made[self.target] = self._compile(module, self.target)
         return made
 
     def _require_answer(self, machines, oracle, inputs, expected, side):

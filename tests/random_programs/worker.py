@@ -67,6 +67,7 @@ def _serve(pipe, witness, target, prepare):
         witness.value = name.encode()
 
     gc.freeze()  # Or else each collection would walk over all that was imported.
+    gc.set_threshold(100_000)
     if prepare:
         prepare()
     while True:

@@ -52,7 +52,9 @@ def sum_of_products(step):
     reduced = product_error(step) if step.promise.is_reduced else 0
     error = step.settled(np.where(np.isnan(bulk), 0, most - bulk + own + reduced), most + reduced)
     if len(floats) > 1 and any(straddles_zero(step, at).any() for at in floats):
-        error = np.where(np.isfinite(step.result), error, np.inf)  # Infinity times what may be 0.
+        # Infinity times what may be 0 is open, but NaN times it is not.
+        nans = _on_floats(step, lambda x, error: np.where(np.isnan(x) & (error == 0), np.nan, 0))
+        error = np.where(np.isfinite(step.result), error, np.where(np.isnan(nans), 0, np.inf))
     return [error]
 
 

@@ -66,7 +66,7 @@ def _as_rounded_as(draft, made, *sources):
     return [draft.inherit_rounding(value, *sources) for value in made]
 
 
-def _loop(draft, trips, starts, types, trip):
+def counted_loop(draft, trips, starts, types, trip):
     """Calls `trip(counter, *state)` for the next state, so many times."""
     dice = draft.dice
     is_size = dice.chance(0.7)
@@ -107,7 +107,7 @@ def loop(draft, x):
         sources = dice.sample(state, len(state))
         return [_varied(draft, y, type_) for y, type_ in zip(sources, types, strict=True)]
 
-    return _loop(draft, _trips(draft), starts, types, trip)
+    return counted_loop(draft, _trips(draft), starts, types, trip)
 
 
 def recurrence(draft, x):
@@ -134,7 +134,7 @@ def recurrence(draft, x):
         return [state, grown]
 
     trips = draft.call("from_sizes", [rows.shape[0]], [], dice.one("int32", "int64"))
-    return _loop(draft, trips, [start, stack], types, trip)
+    return counted_loop(draft, trips, [start, stack], types, trip)
 
 
 def cache(draft, x):
@@ -162,7 +162,7 @@ def cache(draft, x):
             new = draft.call("transpose", written, [order.index(n) for n in range(x.rank)])
         return [new, _varied(draft, dice.one(old, new, other), types[1])]
 
-    return _loop(draft, _trips(draft), [x, x], types, trip)
+    return counted_loop(draft, _trips(draft), [x, x], types, trip)
 
 
 def _function(draft, x, takes, gives):
@@ -200,10 +200,10 @@ def global_function(draft, x):
     return draft.inherit_rounding(draft.emit(GlobalVar(name, function.checked_type)(x)), result)
 
 
-def _data_type(draft, *fields):
+def new_data_type(draft, *fields, name=None):
     """A new type with a constructor for each list of fields, in which None is the type itself."""
     number = len(draft.data_types)
-    header = GlobalTypeVar(f"T{number}")
+    header = GlobalTypeVar(name or f"T{number}")
     constructors = [
         Constructor(f"C{number}{'abc'[tag]}", [field or header() for field in own], header)
         for tag, own in enumerate(fields)
@@ -219,7 +219,7 @@ def _field_type(x):
 def variant(draft, x):
     y, gives = draft.recent(), _loosened(draft, x)
     held = [[x], [y, x], []]
-    _, constructors = _data_type(draft, *([_field_type(v) for v in own] for own in held))
+    _, constructors = new_data_type(draft, *([_field_type(v) for v in own] for own in held))
     arms, clauses = [], []
     for tag in draft.dice.sample(range(3), 2):
         with draft.scope() as block:
@@ -237,7 +237,7 @@ def variant(draft, x):
 def fold(draft, x):
     """Recursion over a list that is not in tail position, so that values outlive a call."""
     dice, gives = draft.dice, _loosened(draft, x)
-    type_, (nil, cons) = _data_type(draft, [], [_field_type(x), None])
+    type_, (nil, cons) = new_data_type(draft, [], [_field_type(x), None])
     items = draft.block.emit(nil())
     for _ in range(dice.randint(0, 3)):
         items = draft.block.emit(cons(_fitted(draft, draft.recent(), _field_type(x)), items))

@@ -5,7 +5,7 @@ from tests.random_programs.draft import need
 from tests.random_programs.steps.elements import as_float, as_number, binary, partner, unary
 
 
-def _swapped(draft, x):
+def swapped(draft, x):
     return draft.call("transpose", x, [*range(x.rank - 2), -1, -2])
 
 
@@ -37,9 +37,9 @@ def dense(draft, x):
         product = draft.call("nn.dense", x, weight, **attrs)
     elif x.rank > 1 and dice.chance(0.3):
         attrs |= {"transpose_a": True, "transpose_b": True}
-        product = draft.call("nn.matmul", _swapped(draft, x), weight, **attrs)
+        product = draft.call("nn.matmul", swapped(draft, x), weight, **attrs)
     else:
-        product = draft.call("nn.matmul", x, _swapped(draft, weight), **attrs)
+        product = draft.call("nn.matmul", x, swapped(draft, weight), **attrs)
     if dice.chance(0.3) and (rest := sizes.divide_exactly(shape[0], 2)):
         product = draft.call("reshape", product, [*product.shape[:-1], 2, rest], allowzero=True)
         product = draft.call("add", product, draft.weight([2, rest], product.dtype))
@@ -62,9 +62,9 @@ def batched(draft, x):
     batch = [dice.one(dim, dim, 1) for dim in x.shape[dice.one(0, 0, 1) : -2]]
     match dice.randrange(4):
         case 0:
-            other = _swapped(draft, dice.one(x, draft.recent()))
+            other = swapped(draft, dice.one(x, draft.recent()))
         case 1:
-            other = _swapped(draft, draft.input([*batch, draft.size(), x.shape[-1]], x.dtype))
+            other = swapped(draft, draft.input([*batch, draft.size(), x.shape[-1]], x.dtype))
         case _:
             other = draft.input([*batch, x.shape[-1], draft.size()], x.dtype)
     if x.rank == other.rank == 3 and dice.chance(0.5):
@@ -91,7 +91,7 @@ def attention(draft, x):
     values = draft.input([*batch, count, dice.one(depth, draft.size())], queries.dtype)
     if dice.chance(0.3):
         queries = draft.call("multiply", queries, 0.25)
-    scores = draft.call("nn.broadcast_matmul", queries, _swapped(draft, keys))
+    scores = draft.call("nn.broadcast_matmul", queries, swapped(draft, keys))
     if dice.chance(0.5):
         scores = draft.call(dice.one("multiply", "divide"), scores, dice.one(0.125, 4))
     if dice.chance(0.3):  # A causal or sliding mask, whose hidden keys are skipped.
