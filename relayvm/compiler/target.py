@@ -14,6 +14,7 @@ from relayvm.target import PROCESSORS, Processor
 
 _OLDEST = 75  # That NVRTC compiles for.
 _AMPERE = 80
+_CURRENT = (80, 90, 100, 120)  # Ampere and Ada, Hopper, and the two families of Blackwell.
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20  # From Linux's auxvec.h, and its hwcap.h for arm64.
 
 # TVM's options that only describe a machine, and so change no code.
@@ -36,7 +37,7 @@ _FAMILIES = {name: family for family, names in _MEMBERS.items() for name in name
 
 @dataclass(frozen=True)
 class Gpu:
-    architectures: tuple[int, ...] = (80, 90)
+    architectures: tuple[int, ...] = _CURRENT
     tf32: bool = False  # Tensor cores for float32 too, whose operands then keep 10 bits.
 
     @property
@@ -107,7 +108,7 @@ def _parse_gpu(text: str) -> tuple[Gpu | None, str]:
     if kind != "cuda":
         return None, text
     host = [f"{name}={options.pop(name)}" for name in ("-mtriple", "-mcpu") if name in options]
-    names = options.pop("-arch", "sm_80,sm_90")
+    names = options.pop("-arch", ",".join(f"sm_{each}" for each in _CURRENT))
     tf32 = options.pop("-tf32", None)
     if options or tf32 or not re.fullmatch(r"sm_\d{2,3}(,sm_\d{2,3})*", names):
         raise UnsupportedError(

@@ -40,7 +40,8 @@ class VirtualMachine(Caller):
 
     `device` defaults to what the executable was compiled for, and among GPUs to the first.
     `threads` defaults to the processors that this process may use. `memory_limit`, in bytes, and
-    `timeout`, in seconds, apply to each call.
+    `timeout`, in seconds, apply to each call. With `cuda_graphs`, a GPU's kernels that have run in
+    the same order before are replayed as a CUDA graph.
     """
 
     def __init__(
@@ -51,12 +52,15 @@ class VirtualMachine(Caller):
         threads: int | None = None,
         memory_limit: int | None = None,
         timeout: float | None = None,
+        cuda_graphs: bool = False,
     ) -> None:
         if not isinstance(exe, Executable):
             raise InputError(
                 f"a VirtualMachine needs an Executable, from vm.compile or vm.load, "
                 f"not {type(exe).__name__}"
             )
+        if not isinstance(cuda_graphs, bool):
+            raise InputError(f"cuda_graphs must be True or False, not {cuda_graphs!r}")
         needed = cuda() if exe._image.needs_gpu else cpu()
         device = needed if device is None else device
         if device != needed and not (
@@ -71,7 +75,7 @@ class VirtualMachine(Caller):
             timeout=_setting("timeout", timeout, Real),
         )
         if device.kind == "cuda":
-            self._use_gpu(device.index)
+            self._use_gpu(device.index, cuda_graphs)
         self._exe = exe
         self._types = exe._types
 

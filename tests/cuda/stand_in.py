@@ -13,6 +13,7 @@ FOR_KERNELS = [
     *("-O0", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv"),
     *("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"),
 ]
+ARITY = "template <class... Args> int arity(void (*)(Args...)) { return sizeof...(Args); }"
 
 
 class State(ctypes.Structure):
@@ -20,7 +21,9 @@ class State(ctypes.Structure):
         (name, ctypes.c_long)
         for name in """version devices capability memory fail_after used allocations launches
             uploads uploaded_bytes downloads downloaded_bytes device_copies device_copied_bytes
-            waits context_waits modules loaded_ptx sticky_error""".split()  # noqa: SIM905
+            waits context_waits modules loaded_ptx sticky_error
+            graphs instances instantiations node_updates replays replayed_kernels
+            most_used""".split()  # noqa: SIM905
     ]
 
 
@@ -47,8 +50,9 @@ class StandIn:
     def prepare(self, exe):
         path = self.folder / f"{hashlib.sha256(exe.source.encode()).hexdigest()}.so"
         if not path.exists():
-            entries = [f"ENTRY({name})" for name in re.findall(r"^(k\d+)\(", exe.source, re.M)]
-            source = "\n".join([exe.source, *entries])
+            names = re.findall(r"^(k\d+)\(", exe.source, re.M)
+            entries = [f"ENTRY({name}) int arity_{name} = arity({name});" for name in names]
+            source = "\n".join([exe.source, ARITY, *entries])
             flags = ["-include", HERE / "device.h", "-o", path, "-x", "c++", "-"]
             subprocess.run([*COMPILE, *FOR_KERNELS, *flags], input=source, text=True, check=True)
         for code in exe._program.variants[0].device_code:

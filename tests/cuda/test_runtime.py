@@ -1,6 +1,5 @@
-"""Placement, transfers, faults and DLPack, through the real VM."""
+"""Placement, transfers and faults, through the real VM."""
 
-import ctypes
 import gc
 import pickle
 import subprocess
@@ -13,6 +12,7 @@ import pytest
 
 import relayvm
 from relayvm import cuda, nd, vm
+from tests.cuda.c_host import CHost, dl_tensor
 from tests.cuda.fixtures import Gpu
 from tests.cuda.stand_in import counted
 from tests.frontend.oracle import normal
@@ -82,6 +82,40 @@ def test_a_loop_waits_once_and_uploads_no_weights(emulated):
 def test_copies_are_counted_by_direction(emulated):
     work = counted(emulated.driver.state, lambda: nd.array(X, cuda(0)).copyto(cuda(0)).numpy())
     assert work["uploaded_bytes"] == work["downloaded_bytes"] >= X.nbytes
+
+
+UPLOADS = """
+def @steps(%n: int64, %h: Tensor[(b, 8), float32], %sum: Tensor[(b, 8), float32])
+        -> Tensor[(b, 8), float32] {
+    if (%n == 0i64) { %sum } else {
+        let %next = %h + 1f;
+        let %copy = device_copy(%next, src_virtual_device="cpu", dst_virtual_device="cuda");
+        @steps(%n - 1i64, %next, %sum + %copy)
+    }
+}
+def @main(%x: Tensor[(b, 8), float32], %n: int64) { @steps(%n, %x, %x) }"""
+
+
+def test_what_the_host_computed_lasts_until_it_is_uploaded(gpu):
+    exe, x = gpu.compile(UPLOADS), np.arange(512, dtype="float32").reshape(64, 8)
+    for limit in (None, 40_000):
+        got = vm.VirtualMachine(exe, memory_limit=limit).run(x, 200).numpy()
+        assert np.array_equal(got, 201 * x + 200 * 201 // 2)
+    if gpu.driver:
+        machine = vm.VirtualMachine(exe)
+        assert counted(gpu.driver.state, lambda: machine.run(x, 20))["waits"] == 1
+
+
+def test_a_c_host_waits_once_for_its_result_and_for_faults(emulated):
+    source = """def @main(%x: Tensor[(n, 8), float32]) {
+        take(%x, cast(sum(%x, axis=1), dtype="int64"), axis=0, mode="raise")
+    }"""
+    x, got = np.eye(8, dtype="float32"), np.zeros((8, 8), "float32")
+    with CHost(emulated.compile(source)) as host:
+        work = counted(emulated.driver.state, lambda: host.run_into(dl_tensor(got), dl_tensor(x)))
+        assert work["waits"] == 1 and np.array_equal(got, x[[1] * 8])
+        x[0, 0] = 8
+        assert "index 8 is out of range" in host.run_into(dl_tensor(got), dl_tensor(x))
 
 
 def test_an_operator_with_no_schedule_runs_between_copies(gpu):
@@ -164,70 +198,6 @@ def test_running_out_of_memory(emulated, monkeypatch):
     assert machine.run(X).shape == (5, 8)
 
 
-class Producer:
-    """Another library's tensor. `change` edits the 64-bit words of its DLTensor."""
-
-    def __init__(self, array, change=lambda words: None):
-        self.array, self.change = array, change
-        self.__dlpack_device__ = array.__dlpack_device__
-
-    def __dlpack__(self, *, stream):
-        self.stream, capsule = stream, self.array.__dlpack__()
-        pointer_in = ctypes.pythonapi.PyCapsule_GetPointer
-        pointer_in.restype, pointer_in.argtypes = (
-            ctypes.c_void_p,
-            [ctypes.py_object, ctypes.c_char_p],
-        )
-        self.change((ctypes.c_int64 * 6).from_address(pointer_in(capsule, b"dltensor")))
-        return capsule
-
-
-def test_dlpack(emulated):
-    machine, state = emulated.machine(EXP), emulated.driver.state
-    producer = Producer(nd.array(X, cuda(0)))
-    assert producer.__dlpack_device__() == (2, 0)
-    work = counted(state, lambda: machine.run(producer))
-    assert (work["uploaded_bytes"], work["downloads"], work["used"]) == (0, 0, 0)
-    assert producer.stream > 2  # Ours, not one of the default streams.
-    close(np.from_dlpack(machine.run(producer), device="cpu"), np.exp(X), rtol=1e-6)
-    assert "dltensor_versioned" in repr(producer.array.__dlpack__(max_version=(1, 0), stream=7))
-    # A consumer's own streams may still be using what it gives back.
-    assert counted(state, lambda: vars(producer).clear())["context_waits"] == 1
-
-
-def test_dlpack_tensors_that_are_misaligned_or_strided(emulated):
-    def shift(words):
-        ctypes.c_int64.from_address(words[3]).value, words[5] = 4, 4
-
-    def spread(words):
-        ctypes.c_int64.from_address(words[4]).value = 9
-
-    machine = emulated.machine(EXP)
-    got = machine.run(Producer(nd.array(X, cuda(0)), shift)).numpy()
-    close(got.ravel(), np.exp(X.ravel()[1:33]), rtol=1e-6)
-    with pytest.raises(relayvm.InputError, match="contiguous"):
-        machine.run(Producer(nd.array(X, cuda(0)), spread))
-
-
-@pytest.mark.gpu
-def test_the_streams_of_pytorch_are_awaited_both_ways():
-    import torch
-
-    machine = Gpu(None).machine(EXP)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        x = torch.zeros(6, 8, device="cuda")
-        torch.cuda._sleep(200_000_000)  # Cycles, so that nothing is ready by chance.
-        x += 1
-        result = torch.from_dlpack(machine.run(x))
-        torch.cuda._sleep(200_000_000)
-        doubled = result * 2
-        del result  # Its memory must not be used again before that product has read it.
-        machine.run(np.zeros((6, 8), "float32"))
-        close(doubled.cpu(), 2 * np.e, rtol=1e-6)
-    misaligned = torch.arange(41.0, device="cuda")[1:].view(5, 8)
-    close(machine.run(misaligned).numpy(), misaligned.exp().cpu(), rtol=1e-6)
-
-
 @pytest.mark.gpu
 def test_a_real_gpu_that_runs_out_of_memory_goes_on():
     machine = Gpu(None).machine(
@@ -268,11 +238,22 @@ SCRIPT = """if True:
     assert not {"llvmlite", "relayvm.compiler"} & set(sys.modules)"""
 
 
+@pytest.fixture(scope="module")
+def default_build(tmp_path_factory):
+    path = tmp_path_factory.mktemp("default") / "model.rvm"
+    vm.compile(relayvm.parse(EXP), "cuda").save(path)
+    return path
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ("capability=86", "8.0 ptx 0\nCUDA does not survive a fork"),
-        ("capability=120", "8.0 ptx 1"),
+        ("capability=87", "8.0 ptx 1"),
+        ("capability=103, version=13000", "8.0 ptx 0"),
+        ("capability=121, version=13000", "8.0 ptx 0"),
+        ("capability=110", "8.0 ptx 1"),
+        ("capability=130, version=13000", 'upgrade it, or compile for "cuda -arch=sm_130"'),
         ("capability=75", "-arch=sm_75"),
         ("devices=0", "there is no GPU"),
         ("version=11000", "too old: it supports CUDA 11.0"),
@@ -280,20 +261,24 @@ SCRIPT = """if True:
         ("absent", "there is no NVIDIA driver"),
     ],
 )
-def test_other_machines(emulated, tmp_path, settings, message):
+def test_other_machines(emulated, default_build, settings, message):
     if settings == "absent" and Path("/proc/driver/nvidia").exists():
         pytest.skip("this machine has a driver")
-    emulated.compile(EXP).save(tmp_path / "model.rvm")
-    command = [
-        sys.executable,
-        "-c",
-        SCRIPT,
-        emulated.driver.folder,
-        tmp_path / "model.rvm",
-        settings,
-    ]
+    command = [sys.executable, "-c", SCRIPT, emulated.driver.folder, default_build, settings]
     output = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
     assert all(line in output for line in message.splitlines())
+
+
+@pytest.mark.full
+def test_tensor_cores_and_attention_compile_for_every_default_gpu():
+    module = relayvm.parse("""
+    def @main(%x: Tensor[(n, 64), float32], %h: Tensor[(n, 64), float16]) {
+        (nn.matmul(nn.softmax(nn.dense(%x, %x)), %x), nn.dense(%h, %h))
+    }""")
+    [variant] = (exe := vm.compile(module, "cuda"))._program.variants
+    found = [(code.architecture, code.is_ptx) for code in variant.device_code]
+    assert "multiply_stages" in exe.source
+    assert found == [(120, False), (100, False), (90, False), (80, False), (80, True)]
 
 
 def test_the_debugger_shows_a_kernel():

@@ -51,6 +51,13 @@ impl VirtualMachine {
         Ok(Self { raw, executable })
     }
 
+    /// From now on, a GPU's kernels that have run in the same order before are replayed as a CUDA
+    /// graph. This does nothing to a machine without a GPU.
+    pub fn use_cuda_graphs(&mut self) -> Result<()> {
+        // SAFETY: no call is running, as each borrows the machine.
+        checked(|error| unsafe { sys::relayvm_use_cuda_graphs(self.raw, error) })
+    }
+
     /// Calls `main`.
     pub fn run(&self, inputs: &[View<'_>]) -> Result<Vec<NDArray>> {
         self.function("main")?.call(inputs)

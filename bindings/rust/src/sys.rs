@@ -140,6 +140,7 @@ extern "C" {
         error: *mut Error,
     ) -> c_int;
     pub fn relayvm_free_machine(machine: *mut Machine);
+    pub fn relayvm_use_cuda_graphs(machine: *mut Machine, error: *mut Error) -> c_int;
     pub fn relayvm_run(
         machine: *mut Machine,
         entry: *const c_char,

@@ -189,6 +189,14 @@ fn misfits_are_named() -> Result<()> {
 }
 
 #[test]
+fn graphs_change_nothing_without_a_gpu() -> Result<()> {
+    let mut machine = machine_with(Options::default());
+    machine.use_cuda_graphs()?;
+    assert_eq!(scale(&machine, &X, 1.0)?[0].as_slice::<f32>()?, X);
+    Ok(())
+}
+
+#[test]
 fn a_machine_works_after_a_fault_and_after_its_limits() -> Result<()> {
     let machine = machine_with(Options {
         threads: Some(1),

@@ -44,11 +44,23 @@ _DRIVER_FUNCTIONS = {
     "cuFuncSetAttribute": "void*, int, int",
     "cuLaunchKernel": f"void*, {'unsigned, ' * 7}void*, void**, void**",
 }
+# Those that only a machine with graphs needs.
+_GRAPH_FUNCTIONS = {
+    "cuGraphCreate": "void**, unsigned",
+    "cuGraphAddKernelNode_v2": "void**, void*, void**, size_t, void*",
+    "cuGraphInstantiateWithFlags": "void**, void*, unsigned long long",
+    "cuGraphExecKernelNodeSetParams_v2": "void*, void*, void*",
+    "cuGraphLaunch": "void*, void*",
+    "cuGraphExecDestroy": "void*",
+    "cuGraphDestroy": "void*",
+}
 
 
 def generate(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    tables = [*_format(), *_sections(), *_opcodes(), *_dtypes(), *_math(), *_driver()]
+    tables = [*_format(), *_sections(), *_opcodes(), *_dtypes(), *_math()]
+    tables += _driver("Driver", "fill_driver", _DRIVER_FUNCTIONS)
+    tables += _driver("GraphDriver", "fill_graph_driver", _GRAPH_FUNCTIONS)
     (folder / "tables.pxi").write_text("\n".join(tables) + "\n")
     (folder / "dispatch.pxi").write_text("\n".join(_dispatch()) + "\n")
 
@@ -107,13 +119,13 @@ def _math() -> Iterator[str]:
     yield from (f"    table[{i}] = <void*>libc.math.{f}" for i, f in enumerate(MATH_FUNCTIONS))
 
 
-def _driver() -> Iterator[str]:
+def _driver(struct: str, filler: str, functions: Mapping[str, str]) -> Iterator[str]:
     """A struct of the driver's functions, named without their versions, and what fills it."""
-    fields = {symbol: symbol.removesuffix("_v2") for symbol in _DRIVER_FUNCTIONS}
-    yield "cdef struct Driver:"
+    fields = {symbol: symbol.removesuffix("_v2") for symbol in functions}
+    yield f"cdef struct {struct}:"
     for symbol, field in fields.items():
-        yield f"    int (*{field})({_DRIVER_FUNCTIONS[symbol]}) noexcept nogil"
-    yield "cdef bint find_driver_functions(Driver* found, void* library) noexcept nogil:"
+        yield f"    int (*{field})({functions[symbol]}) noexcept nogil"
+    yield f"cdef bint {filler}({struct}* found, void* library) noexcept nogil:"
     for symbol, field in fields.items():
         yield f'    (<void**>&found.{field})[0] = dlfcn.dlsym(library, "{symbol}")'
     yield "    return " + " and ".join(f"found.{field} != NULL" for field in fields.values())

@@ -16,7 +16,7 @@ extern "C" {
 
 /* The part of DLPack 1's ABI that is used here. To use dlpack.h as well, include it first. */
 #ifndef DLPACK_DLPACK_H_
-enum { kDLCPU = 1, kDLCUDA = 2 };
+enum { kDLCPU = 1, kDLCUDA = 2, kDLCUDAHost = 3 };
 enum { kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4, kDLBool = 6, kDLFloat8_e4m3fn = 10 };
 typedef struct { uint32_t major, minor; } DLPackVersion;
 typedef struct { int32_t device_type, device_id; } DLDevice;
@@ -108,6 +108,10 @@ typedef struct {
 RelayvmStatus relayvm_create_machine(RelayvmExecutable *executable, const RelayvmOptions *options,
                                      RelayvmMachine **machine, RelayvmError *error);
 void relayvm_free_machine(RelayvmMachine *machine);
+
+/* From now on, a GPU's kernels that have run in the same order before are replayed as a CUDA graph.
+ * No run of the machine may be in progress. This does nothing to a machine without a GPU. */
+RelayvmStatus relayvm_use_cuda_graphs(RelayvmMachine *machine, RelayvmError *error);
 
 /* Inputs are only read, and only during the call. Each output owns its memory and outlives machine
  * and executable: free it with output->deleter(output). After a failure, all outputs are NULL. */

@@ -14,6 +14,7 @@ from relayvm.serialize.program import DeviceCode
 _OPTIONS = (
     "--std=c++17",
     "--fmad=false",  # Only what a kernel asks for is fused, so the rest rounds as on the CPU.
+    "--minimal",  # It need not read the declarations of textures and of the device's runtime.
     "--no-cache",  # The cache is the driver's, and a process that has started that cannot fork.
 )
 _HOPPER = "__CUDA_ARCH_FEAT_SM90_ALL"
@@ -41,14 +42,14 @@ def _library() -> ctypes.CDLL:
 
 
 def compile_source(source: str, gpu: Gpu) -> tuple[DeviceCode, ...]:
-    """A cubin for each architecture, newest first, and then PTX for those that are later still."""
+    """A cubin for each architecture, newest first, and then the oldest's PTX for all the rest."""
     _library()
     # Hopper's own instructions need sm_90a, whose PTX no later GPU takes.
     jobs = [(each, "a" * (each == 90 and _HOPPER in source)) for each in gpu.architectures[::-1]]
-    newest = gpu.architectures[-1], ""
+    oldest = gpu.architectures[0], ""
     with ThreadPoolExecutor() as threads:
-        built = {job: threads.submit(_compile, source.encode(), *job) for job in {*jobs, newest}}
-    return (*(built[job].result()[0] for job in jobs), built[newest].result()[1])
+        built = {job: threads.submit(_compile, source.encode(), *job) for job in {*jobs, oldest}}
+    return (*(built[job].result()[0] for job in jobs), built[oldest].result()[1])
 
 
 def _compile(source: bytes, architecture: int, suffix: str) -> tuple[DeviceCode, DeviceCode]:

@@ -184,6 +184,16 @@ cdef public void relayvm_free_machine(RelayvmMachine* machine) noexcept nogil:
         free(machine)
 
 
+cdef public RelayvmStatus relayvm_use_cuda_graphs(
+    RelayvmMachine* machine, RelayvmError* error
+) noexcept nogil:
+    if are_given(&error, machine != NULL, "machine"):
+        program = &(<Machine*>machine).gpu
+        if program.device == HOST or use_graphs(&program.graphs, error):
+            begin_error(error, RELAYVM_OK)
+    return error.status
+
+
 cdef public RelayvmInterrupt relayvm_set_interrupt(RelayvmInterrupt interrupt) noexcept nogil:
     global thread_interrupt
     earlier = thread_interrupt

@@ -44,6 +44,8 @@ cdef struct Gpu:
 cdef struct Cuda:
     int64_t lock
     int version  # 0 until the driver is open.
+    void* library
+    bint has_graphs
     int64_t forks
     Gpu gpus[MAX_GPUS + 1]  # By device.
 
@@ -92,7 +94,7 @@ cdef bint open_driver(RelayvmError* error) noexcept nogil:
     if library == NULL:
         report(error, RELAYVM_EXECUTION_ERROR, "there is no NVIDIA driver (%s); ", dlfcn.dlerror())
         return say(error, "install it, or compile for llvm")
-    is_whole = find_driver_functions(&driver, library)
+    is_whole = fill_driver(&driver, library)
     if driver.cuDriverGetVersion != NULL and driver.cuDriverGetVersion(&version) == CUDA_SUCCESS:
         if version < MIN_DRIVER:
             return report_old_driver(error, version, MIN_DRIVER)
@@ -103,7 +105,7 @@ cdef bint open_driver(RelayvmError* error) noexcept nogil:
         return report(error, RELAYVM_EXECUTION_ERROR, "there is no GPU, or none is visible")
     if not check_status(status, "start", error):
         return False
-    nvidia.version, nvidia.forks = version, depot.forks
+    nvidia.version, nvidia.library, nvidia.forks = version, library, depot.forks
     return True
 
 
@@ -160,57 +162,3 @@ cdef inline int leave_gpu(int status) noexcept nogil:
     cdef void* context
     popped = driver.cuCtxPopCurrent(&context)
     return status or popped
-
-
-cdef int gpu_wait(int64_t device) noexcept nogil:
-    return enter_gpu(device) or leave_gpu(driver.cuStreamSynchronize(nvidia.gpus[device].stream))
-
-
-cdef int gpu_allocate(int64_t device, int64_t size, char** data) noexcept nogil:
-    gpu = &nvidia.gpus[device]
-    size = max(size, <int64_t>1)  # An empty tensor has an address too.
-    status = enter_gpu(device) or leave_gpu(
-        driver.cuMemAllocFromPoolAsync(data, size, gpu.pool, gpu.stream)
-    )
-    if status:
-        data[0] = NULL
-    return status
-
-
-cdef void gpu_free(int64_t device, char* data, bint is_lent) noexcept nogil:
-    """Ignores a failure, since its cause makes the next call to the driver fail too."""
-    if enter_gpu(device) == CUDA_SUCCESS:
-        if is_lent:
-            driver.cuCtxSynchronize()
-        leave_gpu(driver.cuMemFreeAsync(data, nvidia.gpus[device].stream))
-
-
-cdef inline int copy_bytes(
-    int64_t to_device, char* to, int64_t from_device, const char* source, int64_t size
-) noexcept nogil:
-    """A copy to the host is complete on return, and one to a GPU is in its stream's order."""
-    if to_device == HOST and from_device == HOST:
-        memmove(to, source, size)
-        return CUDA_SUCCESS
-    return gpu_copy(to_device, to, from_device, source, size) if size else CUDA_SUCCESS
-
-
-cdef int gpu_copy(
-    int64_t to_device, char* to, int64_t from_device, const char* source, int64_t size
-) noexcept nogil:
-    device = to_device or from_device
-    stream = nvidia.gpus[device].stream
-    if to_device == HOST:
-        return enter_gpu(device) or leave_gpu(
-            driver.cuMemcpyDtoHAsync(to, source, size, stream) or driver.cuStreamSynchronize(stream)
-        )
-    copy = driver.cuMemcpyHtoDAsync if from_device == HOST else driver.cuMemcpyDtoDAsync
-    return enter_gpu(device) or leave_gpu(copy(to, source, size, stream))
-
-
-cdef void trim_gpus() noexcept nogil:
-    cdef int64_t device
-    for device in range(1, MAX_GPUS + 1):
-        pool = nvidia.gpus[device].pool
-        if pool != NULL and gpu_wait(device) == CUDA_SUCCESS and enter_gpu(device) == CUDA_SUCCESS:
-            leave_gpu(driver.cuMemPoolTrimTo(pool, 0))

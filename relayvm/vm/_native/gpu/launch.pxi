@@ -4,7 +4,8 @@
 
 cdef enum:
     MAX_BLOCKS = 0x7FFFFFFF
-    MAX_GPU_WORDS = 510  # Of arguments, in the 4 KB that parameters may take, or of results.
+    MAX_GPU_WORDS = MAX_PARAMETERS - 2  # Of arguments, or of results.
+    MAX_SOURCE_BYTES = 16 << 20
     GPU_LAUNCH_FUEL = 8192
 
 
@@ -43,7 +44,8 @@ cdef Step launch_on_gpu(
         run.recording.launch_start = seconds_now()
     cdef bint is_awaited = results.count or run.recording != NULL
     status = open_report(run) if is_awaited or faults.count else CUDA_SUCCESS
-    status = status or start_kernel(run, kernel, blocks, shared_bytes, args, faults.items - 1)
+    place = run.report if results.count or faults.count else NULL
+    status = status or start_kernel(run, kernel, blocks, shared_bytes, place, faults.items - 1, args)
     if status:
         return fail_driver(run, status, "launch a kernel")
     run.may_have_fault |= faults.count > 0
@@ -59,30 +61,45 @@ cdef Step launch_on_gpu(
 
 
 cdef int open_report(Run* run) noexcept nogil:
-    cdef int64_t no_fault = 0
     if run.report != NULL:
         return CUDA_SUCCESS
     device = run.machine.gpu.device
-    # The driver has taken what it uploads from ordinary memory by the time it returns.
-    return gpu_allocate(device, sizeof(Report), <char**>&run.report) or copy_bytes(
-        device, <char*>run.report, HOST, <char*>&no_fault, sizeof(no_fault)
+    # A literal outlasts the copy. No launch that is held back knows this memory, so none is awaited.
+    return gpu_allocate(device, sizeof(Report), <char**>&run.report) or copy_now(
+        device, <char*>run.report, HOST, b"\0\0\0\0\0\0\0\0", sizeof(int64_t)
     )
 
 
 cdef int start_kernel(
-    Run* run, int64_t kernel, int64_t blocks, int64_t shared_bytes, Words args, int64_t* faults
+    Run* run,
+    int64_t kernel,
+    int64_t blocks,
+    int64_t shared_bytes,
+    int64_t* report,
+    int64_t* faults,
+    Words args,
 ) noexcept nogil:
-    cdef void* parameters[MAX_GPU_WORDS + 2]
-    parameters[0], parameters[1] = &run.report, &faults
+    backlog = <Backlog*>thread_backlog
+    launch = add_launch(backlog, faults, 2 + args.count)
+    launch.function = run.machine.gpu.functions[kernel]
+    launch.blocks, launch.shared_bytes = blocks, shared_bytes
+    parameters = parameters_of(launch)
+    parameters[0], parameters[1] = <int64_t>report, <int64_t>faults
+    cdef bint may_wait = backlog.graphs.is_on
     for index in range(args.count):
-        parameters[2 + index] = &run.registers[args.items[index]].bits
-    program = &run.machine.gpu
-    function, stream = program.functions[kernel], nvidia.gpus[program.device].stream
-    return enter_gpu(program.device) or leave_gpu(
-        driver.cuLaunchKernel(
-            function, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, shared_bytes, stream, parameters, NULL
-        )
-    )
+        value = run.registers[args.items[index]]
+        parameters[2 + index] = value.bits
+        may_wait = may_wait and not may_be_freed_elsewhere(value)
+    return backlog.status if may_wait else flush_backlog(backlog)
+
+
+cdef inline bint may_be_freed_elsewhere(Value value) noexcept nogil:
+    """Another thread's free would not queue behind this run's launches."""
+    owner = tensor_of(value).owner if tag_of(value) == TENSOR else NULL
+    return owner != NULL and owner.header.is_shared
+
+
+# Waiting
 
 
 cdef Step read_report(Run* run, Report* report, int64_t results) noexcept nogil:
@@ -91,50 +108,117 @@ cdef Step read_report(Run* run, Report* report, int64_t results) noexcept nogil:
     status = copy_bytes(HOST, <char*>report, device, <char*>run.report, report_bytes(results))
     if status:
         return fail_driver(run, status, "run a kernel")
+    release_sources(run)
     run.may_have_fault = False
     if report.status == 0:
         return NEXT
     return fail_in_kernel(run, report.status, &report.details[0], list_at(report.faults))
 
 
-cdef Step check_for_fault(Run* run) noexcept nogil:
+cdef Step await_gpu(Run* run) noexcept nogil:
     cdef Report report
-    return read_report(run, &report, 0) if run.may_have_fault else NEXT
+    if run.may_have_fault:
+        return read_report(run, &report, 0)
+    status = settle(run)
+    return fail_driver(run, status, "run a kernel") if status else NEXT
+
+
+cdef int settle(Run* run) noexcept nogil:
+    """Waits until the GPU has done with the run's memory on the host."""
+    backlog = <Backlog*>thread_backlog
+    status = gpu_wait(backlog.device) if backlog.is_busy else backlog.status
+    release_sources(run)
+    return status
+
+
+# Moving tensors
 
 
 cdef Step move_to_device(Run* run, Value* place, int64_t device) noexcept nogil:
     """Replaces a tensor by its copy on `device`. Any other value stays as it is."""
-    cdef int status
+    cdef bint is_arriving = False
+    if start_move(run, place, device, &is_arriving) == FAILED:
+        return FAILED
+    return await_gpu(run) if is_arriving else NEXT
+
+
+cdef Step start_move(Run* run, Value* place, int64_t device, bint* is_arriving) noexcept nogil:
+    """Sets `is_arriving` if the host must wait before it reads the copy."""
     if not is_tensor(place[0]) or tensor_of(place[0]).header.device == device:
         return NEXT
     tensor, program = tensor_of(place[0]), &run.machine.gpu
-    if tensor.header.device != HOST and tensor.header.device != program.device:
-        return fail(run, "a tensor is on cuda(%d), not on this GPU", tensor.header.device - 1)
+    origin, size = tensor.header.device, data_bytes(tensor)
+    other = device if origin == HOST or origin == program.device else <int64_t>origin
+    if other != HOST and other != program.device:
+        return fail(run, "a tensor is on cuda(%ld), not on this GPU", other - 1)
     mirror = mirror_of(program, run.exe, tensor)
     if mirror != NULL:
         moved = new_view(run.heap, tensor.dtype, shape_of(tensor), tensor.count, mirror, NULL)
         if moved != NULL:
             moved.header.device = device
         return write_tensor(run, place, moved)
-    if device == HOST and check_for_fault(run) == FAILED:
+    # The host keeps an input, which has no owner, until the run is over.
+    cdef bint must_hold = origin == HOST and tensor.owner != NULL
+    if must_hold and make_room_for_source(run) == FAILED:
         return FAILED
-    moved = copy_to_device(run.heap, tensor, device, &status)
-    return after_copy(run, status) if status else write_tensor(run, place, moved)
+    moved = new_tensor_on(run.heap, device, tensor.dtype, shape_of(tensor), tensor.count, size)
+    if moved == NULL:
+        return fail_allocation(run)
+    status = start_copy(device, moved.data, origin, tensor.data, size)
+    if must_hold:
+        hold_source(&tensor.owner.header)
+    is_arriving[0] = device == HOST
+    write_tensor(run, place, moved)
+    return after_copy(run, status)
+
+
+cdef Step make_room_for_source(Run* run) noexcept nogil:
+    """A loop that only uploads must wait sometimes, or it would hold all that it ever computed."""
+    backlog = <Backlog*>thread_backlog
+    room = min(<int64_t>MAX_SOURCE_BYTES, run.heap.limit // 16)
+    cdef bint is_full = backlog.source_count == MAX_SOURCES or backlog.source_bytes > room
+    return await_gpu(run) if is_full else NEXT
+
+
+cdef void hold_source(Object* source) noexcept nogil:
+    """With one more holder, it is neither freed nor changed in place."""
+    backlog = <Backlog*>thread_backlog
+    retain_object(source)
+    backlog.sources[backlog.source_count] = source
+    backlog.source_count += 1
+    backlog.source_bytes += source.size
+
+
+cdef void release_sources(Run* run) noexcept nogil:
+    backlog = <Backlog*>thread_backlog
+    for index in range(backlog.source_count):
+        release_object(run.heap, <Object*>backlog.sources[index])
+    backlog.source_count = backlog.source_bytes = 0
+
+
+# Ending
 
 
 cdef Step finish_on_gpu(Run* run) noexcept nogil:
     """Puts the results where the host expects them, and waits until they are there."""
     cdef Value* results = &run.result
     cdef int64_t count = 1
+    cdef bint is_arriving
     if tag_of(run.result) == TUPLE and not object_of(run.result).is_shared:
         results, count = fields_of(record_of(run.result)), record_of(run.result).count
     for index in range(count):
-        if move_to_device(run, results + index, run.machine.result_device) == FAILED:
+        if start_move(run, results + index, run.machine.result_device, &is_arriving) == FAILED:
             return FAILED
-    if run.may_have_fault:
-        return FAILED if check_for_fault(run) == FAILED else FINISHED
-    status = gpu_wait(run.machine.gpu.device)
-    return fail_driver(run, status, "run a kernel") if status else FINISHED
+    return FAILED if await_gpu(run) == FAILED else FINISHED
+
+
+cdef Step clear_backlog(Run* run, Step step) noexcept nogil:
+    """Leaves nothing held back or held, as the run ends or pauses with `step`."""
+    backlog = <Backlog*>thread_backlog
+    if step == FINISHED:
+        step = finish_on_gpu(run)
+    status = settle(run) if step == FAILED or backlog.source_count else flush_backlog(backlog)
+    return fail_driver(run, status, "run a kernel") if status and step != FAILED else step
 
 
 cdef void close_gpu_run(Run* run) noexcept nogil:

@@ -1,10 +1,16 @@
 # An executable's kernels and constants on one GPU.
 
+cdef enum:  # The Tegras that share a major architecture with other GPUs.
+    ORIN = 87
+    THOR = 101  # As CUDA 12 numbers it.
+
+
 cdef struct GpuProgram:
     int64_t device  # HOST if there is none.
     void* module
     void** functions  # For each row of the kernel table.
     char* constants  # A mirror of the image's pool, so that no constant is ever copied again.
+    GraphCache graphs
 
 
 cdef bint load_gpu_program(
@@ -34,18 +40,27 @@ cdef bint load_gpu_program(
 cdef DeviceModuleRow* choose_module(
     Executable* exe, int capability, RelayvmError* error
 ) noexcept nogil:
-    """A cubin runs on later GPUs of its major architecture only."""
     for index in range(exe.counts[SECTION_DEVICE_MODULES]):
         row = &exe.tables.device_modules[index]
-        is_same_major = <bint>(row.architecture // 10 == capability // 10)
-        if row.architecture <= capability and (row.is_ptx or is_same_major):
+        if fits_gpu(row, capability):
             if nvidia.version >= row.driver:
                 return row
             report_old_driver(error, nvidia.version, row.driver)
+            if nvidia.version // 1000 == row.driver // 1000:  # That is enough for a cubin.
+                say(error, ', or compile for "cuda -arch=sm_%d"', capability)
             return NULL
     report(error, RELAYVM_FORMAT_ERROR, "the executable has no code for this GPU; ")
     say(error, 'compile it for "cuda -arch=sm_%d"', capability)
     return NULL
+
+
+cdef bint fits_gpu(DeviceModuleRow* row, int capability) noexcept nogil:
+    """A cubin runs on later GPUs of its major architecture only, unless either is a Tegra."""
+    if row.is_ptx:
+        return row.architecture <= capability
+    if row.architecture in (ORIN, THOR) or capability in (ORIN, THOR):
+        return row.architecture == capability
+    return row.architecture <= capability and row.architecture // 10 == capability // 10
 
 
 cdef int load_kernels(GpuProgram* program, Executable* exe, DeviceModuleRow* row) noexcept nogil:
@@ -65,7 +80,14 @@ cdef int load_kernels(GpuProgram* program, Executable* exe, DeviceModuleRow* row
     return status
 
 
+cdef void forget_graphs(GpuProgram* program) noexcept nogil:
+    if program.graphs.is_on and enter_gpu(program.device) == CUDA_SUCCESS:
+        shrink_graph_cache(&program.graphs, 0)
+        leave_gpu(CUDA_SUCCESS)
+
+
 cdef void unload_gpu_program(GpuProgram* program) noexcept nogil:
+    forget_graphs(program)
     if program.constants != NULL:
         gpu_free(program.device, program.constants, False)
     if program.module != NULL and enter_gpu(program.device) == CUDA_SUCCESS:

@@ -38,11 +38,11 @@ cdef class Caller:
             self.entry_points[point.entry.name] = point
         self.main = self.entry_points.get("main")
 
-    def _use_gpu(self, int64_t index):
+    def _use_gpu(self, int64_t index, bint with_graphs):
         cdef RelayvmError error
         with nogil:
             is_loaded = load_gpu_program(&self.machine.gpu, self.machine.exe, index, &error)
-        if not is_loaded:
+        if not is_loaded or with_graphs and not use_graphs(&self.machine.gpu.graphs, &error):
             raise errors.UnsupportedError(error.message.decode(errors="replace"))
         self.machine.result_device = self.machine.gpu.device
 
@@ -67,6 +67,7 @@ cdef class Caller:
     def trim(self):
         """Gives the memory that this process keeps for later runs back to the system."""
         with nogil:
+            forget_graphs(&self.machine.gpu)
             trim_memory()
             trim_gpus()
 

@@ -233,6 +233,10 @@ cdef Step op_read_ref(Run* run, Value* dst, Value* ref) noexcept nogil:
 cdef Step op_write_ref(Run* run, Value* ref, Value* value) noexcept nogil:
     if tag_of(ref[0]) != REFERENCE:
         return fail_operand(run, "a reference")
+    if object_of(ref[0]).is_shared:  # Other threads may use the value at once.
+        status = flush_backlog(backlog_on(run.machine.gpu.device))
+        if status:
+            return fail_driver(run, status, "launch a kernel")
     return NEXT if write_cell(run.heap, <Cell*>object_of(ref[0]), value) else fail_allocation(run)
 
 

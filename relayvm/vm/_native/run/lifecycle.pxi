@@ -51,16 +51,37 @@ cdef inline Step resume(Run* run, const char* is_stop, int64_t max_frames) noexc
     """Runs to the end or to a pause. Only the stepper gives `is_stop`; see `dispatch_until`."""
     run.is_running = True
     run.is_stepped = is_stop != NULL
-    # Kernels get the default floating-point state, and the host has its own back at each pause.
     run.thread = pthread_self()
-    run.hosts_floats = enter_default_floats()
-    step = dispatch(run) if is_stop == NULL else dispatch_until(run, is_stop, max_frames)
-    leave_default_floats(run.hosts_floats)
-    if step == FINISHED and run.machine.gpu.device != HOST:
-        step = finish_on_gpu(run)
+    if run.machine.gpu.device == HOST:
+        step = interpret(run, is_stop, max_frames)
+    else:
+        step = interpret_with_gpu(run, is_stop, max_frames)
     run.is_running = False
     if step == FAILED:
         say_backtrace(run)
+    return step
+
+
+cdef inline Step interpret(Run* run, const char* is_stop, int64_t max_frames) noexcept nogil:
+    """Kernels get the default floating-point state, and the host has its own back at each pause."""
+    run.hosts_floats = enter_default_floats()
+    step = dispatch(run) if is_stop == NULL else dispatch_until(run, is_stop, max_frames)
+    leave_default_floats(run.hosts_floats)
+    return step
+
+
+cdef Step interpret_with_gpu(Run* run, const char* is_stop, int64_t max_frames) noexcept nogil:
+    global thread_backlog
+    backlog = <Backlog*>allocate(NULL, sizeof(Backlog))
+    if backlog == NULL:
+        run.heap.refused = sizeof(Backlog)
+        return fail_out_of_memory(run, "")
+    init_backlog(backlog, run.machine.gpu.device, &run.machine.gpu.graphs)
+    outer = thread_backlog  # The host may start a run while another polls it.
+    thread_backlog = backlog
+    step = clear_backlog(run, interpret(run, is_stop, max_frames))
+    thread_backlog = outer
+    deallocate(NULL, backlog, sizeof(Backlog))
     return step
 
 
