@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import reprlib
+import sys
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -48,8 +50,13 @@ def on_gpu(given: Any, where: str) -> NDArray | None:
     if isinstance(given, NDArray) or not hasattr(given, "__dlpack_device__"):
         return None
     try:
-        is_on_gpu = given.__dlpack_device__()[0] == _DLPACK_CUDA
-        return from_gpu_dlpack(resolved(given)) if is_on_gpu else None
+        kind, index = given.__dlpack_device__()
+        if kind != _DLPACK_CUDA:
+            return None
+        # PyTorch refuses to export from any GPU but its current one.
+        torch = sys.modules.get("torch")
+        with torch.cuda.device(index) if torch and torch.is_tensor(given) else nullcontext():
+            return from_gpu_dlpack(resolved(given))
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{where} cannot be read through DLPack: {error}") from error
 

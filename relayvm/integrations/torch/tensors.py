@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import threading
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -13,22 +14,32 @@ import torch
 
 from relayvm import dtypes
 from relayvm.errors import InputError, UnsupportedError
+from relayvm.target import Device, cuda
 from relayvm.vm import Executable, VirtualMachine
+from relayvm.vm.machine import State
 
 _DTYPES = {getattr(torch, name): dtypes.to_numpy(name) for name in ("bool", *dtypes.NUMBERS)}
+_STARTING = threading.Lock()
 
 
 class Runner:
-    """Uses as many threads as PyTorch is set to."""
+    """Uses as many threads as PyTorch is set to, and the GPU that the inputs are on."""
 
     def __init__(self, exe: Executable) -> None:
         self.exe = exe
-        self._machine = VirtualMachine(exe, threads=torch.get_num_threads())
+        self._machines: dict[Device | None, VirtualMachine] = {}
+        if not exe._image.needs_gpu:
+            self._machine_for(())
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        if self._machine.threads != (threads := torch.get_num_threads()):
-            self._machine = VirtualMachine(self.exe, threads=threads)
-        return _as_tensors(self._machine.run(*map(shareable, inputs)))
+        return _as_tensors(self._machine_for(inputs).run(*map(shareable, inputs)))
+
+    def _machine_for(self, inputs: Sequence[Any]) -> VirtualMachine:
+        device = _gpu_of(inputs) if self.exe._image.needs_gpu else None
+        machine, threads = self._machines.get(device), torch.get_num_threads()
+        if machine is None or machine.threads != threads:
+            machine = self._machines[device] = VirtualMachine(self.exe, device, threads=threads)
+        return machine
 
     def __reduce__(self) -> tuple[type[Runner], tuple[Executable]]:
         return Runner, (self.exe,)
@@ -38,20 +49,21 @@ class Runner:
 
 
 class StatefulRunner(Runner):
-    """For a module that changes its buffers. Its threads stay those of its last reset."""
+    """For a module that changes its buffers. Its threads and GPU stay those of its first call."""
 
     def __init__(self, exe: Executable) -> None:
         super().__init__(exe)
-        self._state, self._is_used = self._machine.new_state(), False
+        self._state: State | None = None
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        with _STARTING:
+            self._state = self._state or self._machine_for(inputs).new_state()
         if self._state.is_lost:
             raise InputError("the module's buffers were lost when a call failed; call its reset()")
-        self._is_used = True
         return _as_tensors(self._state.run(*map(shareable, inputs)))
 
     def __reduce__(self) -> tuple[type[Runner], tuple[Executable]]:
-        if self._is_used:
+        if self._state:
             raise UnsupportedError(
                 "a module that has changed its buffers cannot be copied; reset it"
             )
@@ -68,6 +80,11 @@ def runner_for(exe: Executable) -> Runner:
         if "initial_state" in (entry.name for entry in exe._entries)
         else Runner(exe)
     )
+
+
+def _gpu_of(inputs: Sequence[Any]) -> Device:
+    devices = (each.device for each in inputs if isinstance(each, torch.Tensor))
+    return cuda(next((device.index for device in devices if device.type == "cuda"), 0))
 
 
 def _as_tensors(results: Any) -> list[Any]:

@@ -83,7 +83,7 @@ def test_tensors_cross_without_copies(monkeypatch):
             seen.append(result.numpy().ctypes.data)
             return result
 
-    monkeypatch.setattr(fast._runner, "_machine", Watching(fast.executable, threads=1))
+    monkeypatch.setattr(fast._runner, "_machine_for", lambda _: Watching(fast.executable))
     result = fast(X)
     assert seen == [X.data_ptr(), result.data_ptr()]
 

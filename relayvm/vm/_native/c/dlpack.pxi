@@ -4,6 +4,7 @@ cdef extern from "relayvm.h":
     enum:
         kDLCPU
         kDLCUDA
+        kDLCUDAHost
         kDLInt
         kDLUInt
         kDLFloat
@@ -61,6 +62,11 @@ cdef DLDataType dtype_to_dlpack(int64_t dtype) noexcept nogil:
     return DLDataType(code, 8 * dtype_bytes(dtype), 1)
 
 
+cdef inline uint32_t first_minor_version(DLDataType dtype) noexcept nogil:
+    """The codes for float8 came with DLPack 1.1."""
+    return dtype.code > kDLBool
+
+
 cdef int64_t dtype_from_dlpack(DLDataType given) noexcept nogil:
     cdef int64_t dtype
     for dtype in range(DTYPE_COUNT):
@@ -96,7 +102,7 @@ cdef bint import_dlpack(Run* run, const char* name, DLTensor* given, Value* plac
 
 cdef const char* dlpack_problem(DLTensor* given) noexcept nogil:
     dtype = dtype_from_dlpack(given.dtype)
-    if given.device.device_type != kDLCPU:
+    if given.device.device_type not in (kDLCPU, kDLCUDAHost):
         return "is not in the host's memory"
     if dtype == UNKNOWN_DTYPE:
         return "has a dtype that relayvm lacks"
@@ -158,7 +164,7 @@ cdef DLManagedTensorVersioned* wrap_in_dlpack(Tensor* tensor) noexcept nogil:
     for axis in reversed(range(shape.count)):
         strides[axis] = stride
         stride *= shape.items[axis]
-    managed.version = DLPackVersion(1, 0)
+    managed.version = DLPackVersion(1, first_minor_version(dtype_to_dlpack(tensor.dtype)))
     managed.manager_ctx = tensor
     managed.deleter = delete_dlpack
     managed.flags = 0

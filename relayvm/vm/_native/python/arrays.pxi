@@ -179,8 +179,7 @@ cdef class NDArray:
         if not is_foreign_to_numpy(dtype):
             return self.numpy().__dlpack__(**options)
         capsule = self.numpy().view(f"u{dtype_bytes(dtype)}").__dlpack__(**options)
-        tensor_in(capsule).dtype = dtype_to_dlpack(dtype)
-        return capsule
+        return with_dtype(capsule, dtype_to_dlpack(dtype))
 
     def __dlpack_device__(self):
         device = dlpack_device(self.tensor)
@@ -214,14 +213,17 @@ cdef NDArray copy_array(NDArray array, target):
 
 cdef object gpu_capsule(NDArray array, dict options):
     """An array is always complete, so the consumer's stream has nothing to wait for."""
-    wanted = options.get("dl_device")
+    wanted, copy, version = map(options.get, ("dl_device", "copy", "max_version"))
     if wanted is not None and tuple(wanted) != array.__dlpack_device__():
-        if tuple(wanted) != (<int>kDLCPU, 0) or options.get("copy") is False:
+        if tuple(wanted) != (<int>kDLCPU, 0) or copy is False:
             raise BufferError(f"the array is on {array.device}, and must be copied to get there")
-        return copy_array(array, cpu()).__dlpack__(max_version=options.get("max_version"))
-    if options.get("copy") or array.tensor.owner == NULL:
-        array = copy_array(array, array.device)
-    return lend_in_capsule(array.tensor, options.get("max_version"))
+        return marked_as_copy(copy_array(array, cpu()).__dlpack__(max_version=version))
+    if not copy and array.tensor.owner != NULL:
+        return lend_in_capsule(array.tensor, version)
+    if copy is False:
+        raise BufferError("the array's memory is another library's, and must be copied to be lent")
+    array = copy_array(array, array.device)
+    return marked_as_copy(lend_in_capsule(array.tensor, version))
 
 
 def from_gpu_dlpack(producer):

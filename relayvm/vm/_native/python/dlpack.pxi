@@ -1,17 +1,42 @@
 # NumPy does all of the DLPack protocol but bfloat16 and float8, which pass through it as integers.
 
+cdef enum:
+    DLPACK_IS_COPIED = 2  # A flag.
+
 
 cdef inline bint is_foreign_to_numpy(int64_t dtype) noexcept:
     return dtype == DTYPE_BFLOAT16 or dtype >= DTYPE_FLOAT8_E4M3FN
 
 
+cdef DLManagedTensorVersioned* versioned_in(capsule) noexcept:
+    """NULL for a capsule from before DLPack 1, or one that a consumer has taken and so renamed."""
+    if not PyCapsule_IsValid(capsule, "dltensor_versioned"):
+        return NULL
+    return <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
+
+
 cdef DLTensor* tensor_in(capsule) except NULL:
-    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
-        managed = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
-        if managed.version.major != 1:
-            raise BufferError(f"DLPack version {managed.version.major} is not supported")
-        return &managed.dl_tensor
-    return <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
+    managed = versioned_in(capsule)
+    if managed == NULL:
+        return <DLTensor*>PyCapsule_GetPointer(capsule, "dltensor")
+    if managed.version.major != 1:
+        raise BufferError(f"DLPack version {managed.version.major} is not supported")
+    return &managed.dl_tensor
+
+
+cdef object with_dtype(capsule, DLDataType dtype):
+    tensor_in(capsule).dtype = dtype
+    managed = versioned_in(capsule)
+    if managed != NULL:
+        managed.version.minor = max(managed.version.minor, first_minor_version(dtype))
+    return capsule
+
+
+cdef object marked_as_copy(capsule):
+    managed = versioned_in(capsule)
+    if managed != NULL:
+        managed.flags |= DLPACK_IS_COPIED
+    return capsule
 
 
 cdef int require_data(DLTensor* tensor) except -1:
@@ -91,8 +116,8 @@ cdef void delete_legacy(LegacyManagedTensor* legacy) noexcept nogil:
 
 
 cdef void drop_capsule(object capsule) noexcept:
-    """A consumer that took the tensor has renamed the capsule."""
-    if PyCapsule_IsValid(capsule, "dltensor_versioned"):
-        delete_dlpack(<DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned"))
+    managed = versioned_in(capsule)
+    if managed != NULL:
+        delete_dlpack(managed)
     elif PyCapsule_IsValid(capsule, "dltensor"):
         delete_legacy(<LegacyManagedTensor*>PyCapsule_GetPointer(capsule, "dltensor"))
