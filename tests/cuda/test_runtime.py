@@ -97,13 +97,13 @@ def @main(%x: Tensor[(b, 8), float32], %n: int64) { @steps(%n, %x, %x) }"""
 
 
 def test_what_the_host_computed_lasts_until_it_is_uploaded(gpu):
-    exe, x = gpu.compile(UPLOADS), np.arange(512, dtype="float32").reshape(64, 8)
-    for limit in (None, 40_000):
-        got = vm.VirtualMachine(exe, memory_limit=limit).run(x, 200).numpy()
-        assert np.array_equal(got, 201 * x + 200 * 201 // 2)
+    machine = gpu.machine(UPLOADS)
+    for rows, steps in [(64, 100), (2100, 4)]:  # Many small uploads, and a few large ones.
+        x = np.arange(8 * rows, dtype="float32").reshape(rows, 8)
+        want = (steps + 1) * x + sum(range(steps + 1))
+        assert np.array_equal(machine.run(x, steps), want)
     if gpu.driver:
-        machine = vm.VirtualMachine(exe)
-        assert counted(gpu.driver.state, lambda: machine.run(x, 20))["waits"] == 1
+        assert counted(gpu.driver.state, lambda: machine.run(X, 20))["waits"] == 1
 
 
 def test_a_c_host_waits_once_for_its_result_and_for_faults(emulated):

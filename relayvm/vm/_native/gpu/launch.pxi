@@ -5,7 +5,6 @@
 cdef enum:
     MAX_BLOCKS = 0x7FFFFFFF
     MAX_GPU_WORDS = MAX_PARAMETERS - 2  # Of arguments, or of results.
-    MAX_SOURCE_BYTES = 16 << 20
     GPU_LAUNCH_FUEL = 8192
 
 
@@ -108,7 +107,6 @@ cdef Step read_report(Run* run, Report* report, int64_t results) noexcept nogil:
     status = copy_bytes(HOST, <char*>report, device, <char*>run.report, report_bytes(results))
     if status:
         return fail_driver(run, status, "run a kernel")
-    release_sources(run)
     run.may_have_fault = False
     if report.status == 0:
         return NEXT
@@ -119,16 +117,9 @@ cdef Step await_gpu(Run* run) noexcept nogil:
     cdef Report report
     if run.may_have_fault:
         return read_report(run, &report, 0)
-    status = settle(run)
-    return fail_driver(run, status, "run a kernel") if status else NEXT
-
-
-cdef int settle(Run* run) noexcept nogil:
-    """Waits until the GPU has done with the run's memory on the host."""
     backlog = <Backlog*>thread_backlog
     status = gpu_wait(backlog.device) if backlog.is_busy else backlog.status
-    release_sources(run)
-    return status
+    return fail_driver(run, status, "run a kernel") if status else NEXT
 
 
 # Moving tensors
@@ -157,43 +148,17 @@ cdef Step start_move(Run* run, Value* place, int64_t device, bint* is_arriving) 
         if moved != NULL:
             moved.header.device = device
         return write_tensor(run, place, moved)
-    # The host keeps an input, which has no owner, until the run is over.
-    cdef bint must_hold = origin == HOST and tensor.owner != NULL
-    if must_hold and make_room_for_source(run) == FAILED:
-        return FAILED
     moved = new_tensor_on(run.heap, device, tensor.dtype, shape_of(tensor), tensor.count, size)
     if moved == NULL:
         return fail_allocation(run)
-    status = start_copy(device, moved.data, origin, tensor.data, size)
-    if must_hold:
-        hold_source(&tensor.owner.header)
     is_arriving[0] = device == HOST
+    # An input, which has no owner, stays as it is until the run's last wait.
+    if is_arriving[0] or tensor.owner == NULL:
+        status = start_copy(device, moved.data, origin, tensor.data, size)
+    else:
+        status = copy_bytes(device, moved.data, origin, tensor.data, size)
     write_tensor(run, place, moved)
     return after_copy(run, status)
-
-
-cdef Step make_room_for_source(Run* run) noexcept nogil:
-    """A loop that only uploads must wait sometimes, or it would hold all that it ever computed."""
-    backlog = <Backlog*>thread_backlog
-    room = min(<int64_t>MAX_SOURCE_BYTES, run.heap.limit // 16)
-    cdef bint is_full = backlog.source_count == MAX_SOURCES or backlog.source_bytes > room
-    return await_gpu(run) if is_full else NEXT
-
-
-cdef void hold_source(Object* source) noexcept nogil:
-    """With one more holder, it is neither freed nor changed in place."""
-    backlog = <Backlog*>thread_backlog
-    retain_object(source)
-    backlog.sources[backlog.source_count] = source
-    backlog.source_count += 1
-    backlog.source_bytes += source.size
-
-
-cdef void release_sources(Run* run) noexcept nogil:
-    backlog = <Backlog*>thread_backlog
-    for index in range(backlog.source_count):
-        release_object(run.heap, <Object*>backlog.sources[index])
-    backlog.source_count = backlog.source_bytes = 0
 
 
 # Ending
@@ -213,11 +178,12 @@ cdef Step finish_on_gpu(Run* run) noexcept nogil:
 
 
 cdef Step clear_backlog(Run* run, Step step) noexcept nogil:
-    """Leaves nothing held back or held, as the run ends or pauses with `step`."""
+    """Leaves nothing held back or staged, as the run ends or pauses with `step`."""
     backlog = <Backlog*>thread_backlog
     if step == FINISHED:
         step = finish_on_gpu(run)
-    status = settle(run) if step == FAILED or backlog.source_count else flush_backlog(backlog)
+    cdef bint must_wait = step == FAILED or backlog.staged_bytes > 0
+    status = gpu_wait(backlog.device) if must_wait else flush_backlog(backlog)
     return fail_driver(run, status, "run a kernel") if status and step != FAILED else step
 
 

@@ -31,7 +31,7 @@ cdef bint load_gpu_program(
         return False
     status = (
         gpu_allocate(device, pool_bytes(exe), &program.constants)
-        or copy_bytes(device, program.constants, HOST, pool_of(exe), pool_bytes(exe))
+        or start_copy(device, program.constants, HOST, pool_of(exe), pool_bytes(exe))
         or gpu_wait(device)
     )
     return check_status(status, "upload the constants", error)

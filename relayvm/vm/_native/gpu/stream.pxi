@@ -10,7 +10,7 @@ cdef enum:
     LOOP_BATCH_KERNELS = 32  # From so many on, a batch ends with a loop's iteration.
     MAX_LATE_FREES = 256
     MAX_OVERDRAFT_BYTES = 64 << 20
-    MAX_SOURCES = 64
+    STAGING_BYTES = 64 << 10
 
 
 cdef struct Backlog:  # What a run has begun on its GPU.
@@ -21,12 +21,11 @@ cdef struct Backlog:  # What a run has begun on its GPU.
     Batch batch
     int64_t free_count
     int64_t overdraft  # Bytes allocated that the late frees might have supplied.
-    int64_t source_count
-    int64_t source_bytes
+    int64_t staged_bytes
     int64_t* sites[MAX_BATCH_KERNELS]
     int64_t words[MAX_BATCH_WORDS]
     char* frees[MAX_LATE_FREES]
-    void* sources[MAX_SOURCES]  # Objects that uploads may still be reading.
+    char staging[STAGING_BYTES]  # What uploads may still be reading.
 
 
 cdef extern from *:
@@ -87,7 +86,7 @@ cdef int gpu_wait(int64_t device) noexcept nogil:
     flushed = flush_backlog(backlog)
     status = enter_gpu(device) or leave_gpu(driver.cuStreamSynchronize(stream))
     if backlog != NULL and status == CUDA_SUCCESS:
-        backlog.is_busy = False
+        backlog.is_busy, backlog.staged_bytes = False, 0
     return flushed or status
 
 
@@ -151,12 +150,24 @@ cdef void trim_gpus() noexcept nogil:
 cdef inline int copy_bytes(
     int64_t to_device, char* to, int64_t from_device, const char* source, int64_t size
 ) noexcept nogil:
-    """A copy to the host is complete on return, and one to a GPU is in its stream's order."""
+    """The host's side of it is complete on return, and a GPU's is in its stream's order."""
     if to_device == HOST and from_device == HOST:
         memmove(to, source, size)
         return CUDA_SUCCESS
+    return gpu_copy(to_device, to, from_device, source, size) if size else CUDA_SUCCESS
+
+
+cdef int gpu_copy(
+    int64_t to_device, char* to, int64_t from_device, const char* source, int64_t size
+) noexcept nogil:
+    cdef bint must_wait = to_device == HOST or from_device == HOST
+    backlog = backlog_on(to_device) if from_device == HOST else NULL
+    if backlog != NULL and size <= STAGING_BYTES - backlog.staged_bytes:
+        source = <char*>memcpy(&backlog.staging[backlog.staged_bytes], source, size)
+        backlog.staged_bytes += size
+        must_wait = False
     status = start_copy(to_device, to, from_device, source, size)
-    waited = gpu_wait(from_device) if to_device == HOST and size else CUDA_SUCCESS
+    waited = gpu_wait(to_device or from_device) if must_wait else CUDA_SUCCESS
     return status or waited
 
 
