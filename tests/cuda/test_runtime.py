@@ -119,11 +119,13 @@ def test_a_c_host_waits_once_for_its_result_and_for_faults(emulated):
 
 
 def test_an_operator_with_no_schedule_runs_between_copies(gpu):
-    exe = gpu.compile("def @main(%x: Tensor[(n, 8), float32]) { exp(sort(%x * 2f)) }")
+    exe = gpu.compile("""def @main(%x: Tensor[(n, 8), float32]) {
+        exp(cast(argwhere(%x > 0f), dtype="float32"))
+    }""")
     (left,) = exe.stats["cpu_operators"]
-    assert left.startswith("sort (")
+    assert left.startswith("argwhere (")
     assert "device=host" in exe.bytecode and "exp:gpu" in exe.bytecode
-    close(vm.VirtualMachine(exe).run(X).numpy(), np.exp(np.sort(X * 2)), rtol=1e-6)
+    close(vm.VirtualMachine(exe).run(X).numpy(), np.exp(np.argwhere(X > 0)), rtol=1e-6)
 
 
 def test_marks_are_honoured(gpu):
@@ -174,7 +176,7 @@ def test_threads_share_a_machine(gpu):
 
 
 def test_failing_each_driver_call_in_turn_leaks_nothing(emulated):
-    exe = emulated.compile(TAKE.replace("nn.softmax(", "nn.softmax(sort(").replace('"))', '")))'))
+    exe = emulated.compile(TAKE.replace("nn.softmax(", "abs(argwhere(").replace('"))', '")))'))
     state = emulated.driver.state
     gc.collect()
     before, failures = (state.used, state.modules), 0
