@@ -66,9 +66,13 @@ class Memory:
         return self._f.emit(text, self._element, lanes)
 
     def _load_run(self, start: Size, lane: Lane, mask: Value | None = None) -> Value:
-        f, mask = self._f, mask or self._f.mask
-        if mask is None:
+        if (mask := mask or self._f.mask) is None:
             return self._load_at(self.address(start), lane.width)
+        return self._load_active(start, lane, mask)
+
+    def _load_active(self, start: Size, lane: Lane, mask: Value) -> Value:
+        """The other lanes are 0, and may lie outside the buffer."""
+        f = self._f
         return f.concatenate(
             [
                 self._masked_load("load", self.address(start + part[0]), f.shuffle(mask, part))
@@ -156,15 +160,20 @@ class Memory:
         line = sizes.split_linear(offset, lane)
         is_contiguous = line is not None and line[0] == 1
         if not is_contiguous:
-            self._masked_store("scatter", value, self.address(offset), self._mask(lane))
+            self._scatter(offset, lane, value)
         elif f.mask is None:
             f.line(f"store {value}, {self.address(offset - lane)}, align 1")
         else:
-            for part in self._parts(lane):
-                pointer = self.address(offset - lane + part[0])
-                self._masked_store(
-                    "store", f.shuffle(value, part), pointer, f.shuffle(f.mask, part)
-                )
+            self._store_active(offset - lane, lane, value, f.mask)
+
+    def _store_active(self, start: Size, lane: Lane, value: Value, mask: Value) -> None:
+        f = self._f
+        for part in self._parts(lane):
+            pointer = self.address(start + part[0])
+            self._masked_store("store", f.shuffle(value, part), pointer, f.shuffle(mask, part))
+
+    def _scatter(self, offset: Size, lane: Lane, value: Value) -> None:
+        self._masked_store("scatter", value, self.address(offset), self._mask(lane))
 
     def _masked_store(self, name: str, value: Value, pointer: Value, mask: Value) -> None:
         name = f"masked.{name}.{value.suffix}.{pointer.suffix}"
