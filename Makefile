@@ -9,7 +9,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 # What the native core is built from, including the tables that generate parts of it.
 NATIVE := relayvm/vm/_native
-SOURCES := pyproject.toml setup.py relayvm/dtypes.py $(NATIVE)/generate.py \
+SOURCES := pyproject.toml setup.py tools/c_library.py relayvm/dtypes.py $(NATIVE)/generate.py \
 	$(wildcard $(addprefix $(NATIVE)/,*.pyx */*.pxi *.h *.map)) \
 	$(addprefix relayvm/serialize/,layout.py opcodes.py program.py)
 
@@ -20,7 +20,7 @@ PACKAGE_bench := .[bench]
 
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
-.PHONY: demo test test-full lint bench gpu clean
+.PHONY: demo test test-full aarch64-tools lint bench gpu wheel clean
 .NOTPARALLEL:
 
 demo: $(VENV)/installed-demo
@@ -29,8 +29,13 @@ demo: $(VENV)/installed-demo
 test: $(VENV)/installed-test
 	$(PYTEST) $(ARGS)
 
-test-full: $(VENV)/installed-full
+test-full: aarch64-tools $(VENV)/installed-full
 	$(PYTEST) --full $(ARGS)
+
+aarch64-tools:
+	@command -v aarch64-linux-gnu-gcc >/dev/null && command -v qemu-aarch64 >/dev/null || { \
+		echo "The full tests build for aarch64 and emulate it. On Debian or Ubuntu, first run:"; \
+		echo "    apt install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"; exit 1; }
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check
@@ -51,6 +56,13 @@ gpu:
 	$(PYTHON) setup.py --quiet build_ext --inplace
 	$(RUNNER) $(PYTHON) -m pytest --gpu -m gpu tests/cuda tests/language $(ARGS)
 	$(PYTHON) -m benchmarks.gpu_race
+
+# auditwheel gives it the oldest manylinux tag that this system's C library allows.
+wheel: | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet 'build>=1' 'auditwheel>=6.4' 'patchelf>=0.17'
+	rm -rf build/wheel
+	$(BIN)/python -m build --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 clean:
 	rm -rf .venv build dist *.egg-info $(NATIVE)/*.so

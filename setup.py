@@ -32,6 +32,8 @@ class BuildCore(build_ext):
             extension, include_path=[str(generated)], build_dir=str(generated), force=True
         )
         extension.sources = translated.sources
+        # Some Pythons add their own folder, which neither file needs, and a wheel would carry off.
+        self.compiler.linker_so = [x for x in self.compiler.linker_so if "-rpath" not in x]
         super().build_extension(extension)
         if sys.platform == "linux":
             self.link_library(extension)

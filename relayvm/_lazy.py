@@ -8,9 +8,32 @@ from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias
 
 ModuleHooks: TypeAlias = tuple[Callable[[str], Any], Callable[[], list[str]]]
+
+# What an install for serving leaves out.
+COMPILER_PACKAGES = ("llvmlite", "onnx", "prompt_toolkit", "rich")
+
+
+def load(name: str) -> ModuleType:
+    """Imports one of our modules, which may need more than running a file does."""
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"this needs {absence(error)}", name=error.name) from error
+
+
+def absence(error: ModuleNotFoundError) -> str:
+    """The package that is missing, and what to do if it is the compiler's."""
+    package = str(error.name).partition(".")[0]
+    if package not in COMPILER_PACKAGES:
+        return f"{error.name}, which is not installed"
+    return (
+        f"{package}, which is not installed, so this relayvm can only run compiled files; "
+        "to get the compiler, install relayvm again without --no-deps"
+    )
 
 
 def from_stub(module_name: str) -> ModuleHooks:
@@ -22,18 +45,18 @@ def from_stub(module_name: str) -> ModuleHooks:
     star_home = homes.pop("*", None)
 
     def names() -> list[str]:
-        return sorted({*homes, *(dir(import_module(star_home)) if star_home else ())})
+        return sorted({*homes, *(dir(load(star_home)) if star_home else ())})
 
     def find(name: str) -> Any:
         if name == "__all__":
             return names()
         # Modules come before operators, because `from relayvm import dtypes` asks here first.
         if module_name == "relayvm" and _is_public_module(name):
-            return import_module(f"relayvm.{name}")
+            return load(f"relayvm.{name}")
         home = homes.get(name, star_home)
         if home is None or name.startswith("_") or (name not in homes and name not in names()):
             raise AttributeError(f"module {module_name!r} has no attribute {name!r}")
-        setattr(module, name, getattr(import_module(home), name))
+        setattr(module, name, getattr(load(home), name))
         return getattr(module, name)
 
     return find, names

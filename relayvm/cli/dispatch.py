@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from relayvm._files import protecting_sources
+from relayvm._lazy import absence
 from relayvm._text import one_line
 from relayvm.cli import commands
 from relayvm.errors import Error
@@ -73,7 +74,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{os.fsdecode(error.filename)}: {error.strerror}"
     if isinstance(error, ModuleNotFoundError):  # Running needs fewer packages than the rest.
-        return f"this command needs {error.name}, which is not installed"
+        return f"this command needs {absence(error)}"
     if isinstance(error, MemoryError) and not isinstance(error, Error):
         return f"out of memory. {error}".strip()
     if "shape=" in str(error):

@@ -5,19 +5,25 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
 import relayvm
+from relayvm._lazy import COMPILER_PACKAGES
 from tests.end_to_end import models
+
+ROOT = Path(__file__).parents[2]
+NO_COMPILER = r"needs \w+, which is not installed, so this relayvm can only run compiled files"
 
 
 @pytest.fixture
 def bare_python(tmp_path):
-    """Runs Python in `tmp_path`, with no package but NumPy and relayvm."""
+    """Runs Python in `tmp_path`, with no package but NumPy, relayvm and those that a test adds."""
     packages = tmp_path / "packages"
     packages.mkdir()
     numpy_folder = Path(np.__file__).parent
@@ -65,8 +71,16 @@ def test_from_the_command_line(bare_python, tmp_path):
 
 
 def test_compiling_there_names_what_is_missing(bare_python, tmp_path):
+    (tmp_path / "packages/ml_dtypes").symlink_to(Path(ml_dtypes.__file__).parent)
     onnx.save(models.encoder(), tmp_path / "model.onnx")
     finished = bare_python("-m", "relayvm", "compile", "model.onnx", "-o", "new.rvm")
     assert finished.returncode == 1
-    missing = "(llvmlite|ml_dtypes|onnx)"
-    assert re.match(f"relayvm: error: this command needs {missing}, which is not", finished.stderr)
+    assert re.match(f"relayvm: error: this command {NO_COMPILER}", finished.stderr)
+    assert re.search(NO_COMPILER, bare_python("-c", "from relayvm import to_onnx").stderr)
+
+
+def test_the_list_for_serving_is_all_but_the_compiler():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    every = [*project["dependencies"], *project["optional-dependencies"]["serve"]]
+    _, *listed = (ROOT / "requirements-serving.txt").read_text().splitlines()
+    assert listed == [each for each in every if not each.startswith(COMPILER_PACKAGES)]
