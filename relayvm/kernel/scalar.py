@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar, TypeAlias, dataclass_transform
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from relayvm import dtypes, sizes
+from relayvm._once import once
 from relayvm.errors import TypeCheckError
 from relayvm.sizes import Size, Symbol, Symbolic
 
@@ -79,10 +79,10 @@ class Scalar:
     def with_parts(self, parts: Sequence[Any]) -> Scalar:
         return self
 
-    @cached_property
+    @once
     def symbols(self) -> frozenset[Symbol]:
         """The sizes, indices and lanes that the value depends on."""
-        return frozenset().union(*(p.symbols for p in self.parts() if not isinstance(p, int)))
+        return frozenset().union(*[p.symbols for p in self.parts() if not isinstance(p, int)])
 
     def astype(self, dtype: str) -> Scalar:
         if dtype == self.dtype:
@@ -125,11 +125,14 @@ class Scalar:
 
 @dataclass_transform(eq_default=False, frozen_default=True)
 class _Interned(type):
-    """Makes a class a frozen dataclass with one instance for each value of its fields."""
+    """Makes a class a dataclass with one instance for each value of its fields.
+
+    Only the type checker holds it frozen, since a frozen one is three times slower to make.
+    """
 
     def __init__(cls, *definition: Any) -> None:
         super().__init__(*definition)
-        dataclass(frozen=True, eq=False, repr=False)(cls)  # type: ignore[arg-type]
+        dataclass(eq=False, repr=False)(cls)  # type: ignore[arg-type]
         cls._instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
     def __call__(cls, *fields: Any) -> Any:
@@ -169,7 +172,7 @@ class Load(Scalar, metaclass=_Interned):
     def dtype(self) -> str:  # type: ignore[override]
         return self.buffer.dtype
 
-    @cached_property
+    @once
     def symbols(self) -> frozenset[Symbol]:
         return sizes.symbols(self.offset, MUTABLE if self.buffer.is_writable else 0)
 
@@ -250,7 +253,7 @@ class Reduce(Scalar, metaclass=_Interned):
     body: Scalar
     dtype: str
 
-    @cached_property
+    @once
     def symbols(self) -> frozenset[Symbol]:
         inside = self.body.symbols | sizes.symbols(*map(extent_of, self.axes))
         return frozenset(symbol for symbol in inside if symbol.symbols.isdisjoint(self.axes))
@@ -272,7 +275,7 @@ class Variable(Scalar):
     is_mutable: bool = False
     _identity: Symbol = field(default_factory=lambda: Symbol("variable"))
 
-    @cached_property
+    @once
     def symbols(self) -> frozenset[Symbol]:
         lane = 0 if self.lane is None else self.lane
         return sizes.symbols(MUTABLE if self.is_mutable else self._identity, lane)
@@ -306,8 +309,10 @@ def extent_of(axis: Symbol) -> Size:
 
 def lane_of(value: Scalar | Size) -> Lane | None:
     """The lane that makes `value` a vector."""
-    found = () if isinstance(value, int) else value.symbols
-    return next((symbol for symbol in found if isinstance(symbol, Lane)), None)
+    for symbol in () if isinstance(value, int) else value.symbols:
+        if isinstance(symbol, Lane):
+            return symbol
+    return None
 
 
 def as_scalar(value: Operand, dtype: str) -> Scalar:
@@ -321,10 +326,11 @@ def as_scalar(value: Operand, dtype: str) -> Scalar:
 
 
 def _same_type(operands: Sequence[Operand]) -> tuple[Scalar, ...]:
-    found = list(dict.fromkeys(x.dtype for x in operands if isinstance(x, Scalar))) or ["int64"]
+    found = {x.dtype: None for x in operands if isinstance(x, Scalar)}
     if len(found) > 1:
         raise TypeCheckError(f"needs operands of one dtype, but got {' and '.join(found)}")
-    return tuple(as_scalar(operand, found[0]) for operand in operands)
+    [dtype] = found or ["int64"]
+    return tuple([as_scalar(operand, dtype) for operand in operands])
 
 
 _BITS = ("bool", *dtypes.INTEGERS)

@@ -10,7 +10,7 @@ from relayvm.sizes import Size, Symbol
 
 
 def lookups(size: Size) -> list[Lookup]:
-    if not any(isinstance(symbol, Lookup) for symbol in sizes.symbols(size)):
+    if isinstance(size, int) or Lookup not in map(type, size.symbols):
         return []
     return [atom for atom in sizes.atoms(size) if isinstance(atom, Lookup)]
 

@@ -193,24 +193,27 @@ _OPERATIONS: dict[str, Callable[..., Size]] = {
 
 def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     """`size` with symbols replaced, and simplified again. Given them all, this evaluates it."""
-    done: dict[Atom, Size] = {}
+    return _substituted(size, values, {})
 
-    def in_size(size: Size) -> Size:
-        if isinstance(size, int) or not any(symbol in values for symbol in size.symbols):
-            return size
-        return sum(c * product(map(in_atom, monomial)) for monomial, c in size.terms.items())
 
-    def in_atom(atom: Atom) -> Size:
-        if isinstance(atom, Symbol):
-            return values.get(atom, atom)
-        assert isinstance(atom, Compound)
-        if not any(symbol in values for symbol in atom.symbols):
-            return atom
-        if atom not in done:
-            done[atom] = _OPERATIONS[atom.operation](*map(in_size, atom.args))
-        return done[atom]
-
-    return in_size(size)
+def _substituted(size: Size, values: Mapping[Symbol, Size], done: dict[Atom, Size]) -> Size:
+    replaced = values.keys()
+    if isinstance(size, int) or replaced.isdisjoint(size.symbols):
+        return size
+    if isinstance(size, Symbol):
+        return values.get(size, size)
+    if isinstance(size, Compound):
+        if size not in done:
+            args = [_substituted(arg, values, done) for arg in size.args]
+            done[size] = _OPERATIONS[size.operation](*args)
+        return done[size]
+    total: dict[Monomial, int] = {}
+    for monomial, coefficient in size.terms.items():
+        factors = tuple([_substituted(atom, values, done) for atom in monomial])
+        parts = {monomial: 1} if factors == monomial else terms(product(factors))
+        for each, factor in parts.items():
+            total[each] = total.get(each, 0) + coefficient * factor
+    return from_terms(total)
 
 
 def tied(size: Size) -> Size:

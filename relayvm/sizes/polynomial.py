@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from math import inf
+from operator import attrgetter
 from typing import Any, ClassVar, TypeAlias
 from weakref import WeakValueDictionary
 
 from relayvm import sizes
+from relayvm._once import once
 from relayvm.errors import TypeCheckError
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -19,6 +21,8 @@ Bounds: TypeAlias = tuple[float, float]
 _MAX_FACTORS, _MAX_PRODUCTS = 256, 10_000
 
 _serials = itertools.count(1)
+_order_of = attrgetter("order")
+_NONE: frozenset[Symbol] = frozenset()
 
 
 class Symbolic:
@@ -96,9 +100,8 @@ Size: TypeAlias = int | Symbolic
 class Atom(Symbolic):
     """A factor of a polynomial. Equal atoms are the same object."""
 
-    @property
-    def terms(self) -> Mapping[Monomial, int]:  # type: ignore[override]
-        return {(self,): 1}
+    def __init__(self) -> None:
+        self.terms = {(self,): 1}
 
 
 class Symbol(Atom):
@@ -110,6 +113,7 @@ class Symbol(Atom):
     _named: ClassVar[WeakValueDictionary[str, Symbol]] = WeakValueDictionary()
 
     def __init__(self, name: str, *, extent: Size | None = None, signed: bool = False) -> None:
+        super().__init__()
         self.name, self.extent, self.signed = name, extent, signed
         self.is_named = False
         self.symbols = frozenset([self])
@@ -172,7 +176,6 @@ class Polynomial(Symbolic):
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self.terms == other.terms
@@ -183,25 +186,35 @@ class Polynomial(Symbolic):
     def __reduce__(self) -> tuple[Any, ...]:
         return Polynomial, (self.terms,)
 
-    @cached_property
-    def symbols(self) -> frozenset[Symbol]:  # type: ignore[override]
-        return symbols(*itertools.chain(*self.terms))
+    @once
+    def _hash(self) -> int:
+        return hash(frozenset(self.terms.items()))
 
-    @cached_property
+    @once
+    def symbols(self) -> frozenset[Symbol]:  # type: ignore[override]
+        return _NONE.union(*[atom.symbols for monomial in self.terms for atom in monomial])
+
+    @once
     def order(self) -> tuple[Any, ...]:  # type: ignore[override]
         return (3, *((monomial_order(m), c) for m, c in sorted_terms(self)))
 
-    @cached_property
+    @once
     def bounds(self) -> Bounds:  # type: ignore[override]
         low: float = 0
         high: float = 0
         for monomial, coefficient in self.terms.items():
             term: Bounds = (coefficient, coefficient)
             for atom in monomial:
-                corners = [a * b if a and b else 0 for a in term for b in atom.bounds]
-                term = (min(corners), max(corners))
+                term = _product_bounds(term, atom.bounds)
             low, high = low + term[0], high + term[1]
         return low, high
+
+
+def _product_bounds(a: Bounds, b: Bounds) -> Bounds:
+    if a[0] == a[1] != 0:
+        return (a[0] * b[0], a[0] * b[1]) if a[0] > 0 else (a[0] * b[1], a[0] * b[0])
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
 
 
 def terms(size: Size) -> Mapping[Monomial, int]:
@@ -215,21 +228,25 @@ def terms(size: Size) -> Mapping[Monomial, int]:
 
 def sorted_terms(size: Size) -> list[tuple[Monomial, int]]:
     """The terms from the highest degree to the constant, in an order that multiplying keeps."""
-    return sorted(terms(size).items(), key=lambda term: monomial_order(term[0]))
+    found = list(terms(size).items())
+    return found if len(found) < 2 else sorted(found, key=lambda term: monomial_order(term[0]))
 
 
 def from_terms(coefficients: Mapping[Monomial, int]) -> Size:
-    kept = {monomial: c for monomial, c in coefficients.items() if c}
-    if len(kept) > 1:
-        return Polynomial(kept)
-    monomial, coefficient = next(iter(kept.items()), ((), 0))
+    """The size may keep `coefficients`, so they must not change afterwards."""
+    if 0 in coefficients.values():
+        coefficients = {monomial: c for monomial, c in coefficients.items() if c}
+    if len(coefficients) != 1:
+        return Polynomial(coefficients) if coefficients else 0
+    [(monomial, coefficient)] = coefficients.items()
     if not monomial:
         return coefficient
-    return monomial[0] if len(monomial) == 1 and coefficient == 1 else Polynomial(kept)
+    return monomial[0] if len(monomial) == 1 and coefficient == 1 else Polynomial(coefficients)
 
 
 def symbols(*values: Size) -> frozenset[Symbol]:
-    return frozenset().union(*(v.symbols for v in values if isinstance(v, Symbolic)))
+    found = [value.symbols for value in values if isinstance(value, Symbolic)]
+    return found[0] if len(found) == 1 else _NONE.union(*found)
 
 
 def atoms(size: Size) -> Iterator[Atom]:
@@ -255,7 +272,7 @@ def order(size: Size) -> tuple[Any, ...]:
 
 
 def monomial_order(monomial: Monomial) -> tuple[Any, ...]:
-    return (-len(monomial), *(atom.order for atom in monomial))
+    return (-len(monomial), *map(_order_of, monomial))
 
 
 def split_linear(size: Size, atom: Atom) -> tuple[Size, Size] | None:
@@ -263,10 +280,14 @@ def split_linear(size: Size, atom: Atom) -> tuple[Size, Size] | None:
     slope: dict[Monomial, int] = {}
     rest: dict[Monomial, int] = {}
     for monomial, coefficient in terms(size).items():
-        others = tuple(factor for factor in monomial if factor is not atom)
-        if len(others) < len(monomial) - 1 or any(atom in other.symbols for other in others):
-            return None
-        (rest if len(others) == len(monomial) else slope)[others] = coefficient
+        if atom in monomial:
+            place = monomial.index(atom)
+            slope[others := monomial[:place] + monomial[place + 1 :]] = coefficient
+        else:
+            rest[others := monomial] = coefficient
+        for other in others:
+            if other is atom or atom in other.symbols:
+                return None
     return from_terms(slope), from_terms(rest)
 
 
@@ -277,7 +298,7 @@ def sides_of(gap: Size) -> tuple[Size, Size]:
 
 
 def _add(a: Size, b: Size, sign: int) -> Size:
-    if b == 0:
+    if isinstance(b, int) and b == 0:
         return a
     total = dict(terms(a))
     for monomial, coefficient in terms(b).items():
@@ -286,8 +307,8 @@ def _add(a: Size, b: Size, sign: int) -> Size:
 
 
 def _multiply(a: Size, b: Size) -> Size:
-    if b == 1:
-        return a
+    if isinstance(b, int):
+        return a if b == 1 else from_terms({monomial: c * b for monomial, c in terms(a).items()})
     total: dict[Monomial, int] = {}
     lefts, rights = terms(a), terms(b)
     for left, x in lefts.items():
@@ -296,6 +317,6 @@ def _multiply(a: Size, b: Size) -> Size:
             if left and right:
                 if len(monomial) > _MAX_FACTORS or len(lefts) * len(rights) > _MAX_PRODUCTS:
                     raise TypeCheckError("a size is too large a product to multiply out")
-                monomial = tuple(sorted(monomial, key=lambda atom: atom.order))
+                monomial = tuple(sorted(monomial, key=_order_of))
             total[monomial] = total.get(monomial, 0) + x * y
     return from_terms(total)

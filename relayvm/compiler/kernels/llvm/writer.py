@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 _INTRINSIC_NAMES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Value:
     """An operand. It formats with its type, as instructions mostly want it."""
 
@@ -34,13 +35,16 @@ class Value:
         return not self.text.startswith("%")
 
     def __str__(self) -> str:
-        return f"{self.type} {self.text}"
+        if self.lanes == 1:
+            return f"{self.element} {self.text}"
+        return f"<{self.lanes} x {self.element}> {self.text}"
 
 
 def type_of(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@lru_cache(maxsize=1 << 12)
 def integer(value: int, element: str = "i64") -> Value:
     return Value(f"{value:d}", element)
 
@@ -98,7 +102,10 @@ class FunctionWriter:
 
     def pure(self, text: str, element: str, lanes: int, *operands: Value) -> Value:
         """An instruction that cannot fail, placed as far out as its operands allow, and once."""
-        depth = max((operand.depth for operand in operands), default=0)
+        depth = 0
+        for operand in operands:
+            if operand.depth > depth:
+                depth = operand.depth
         known = self.scopes[depth].known
         if text not in known:
             known[text] = self._emit(text, element, lanes, depth)
@@ -128,11 +135,12 @@ class FunctionWriter:
 
     def align(self, *values: Value) -> list[Value]:
         """The values, all as vectors if any is one."""
-        lanes = max(value.lanes for value in values)
+        lanes = max([value.lanes for value in values])
         return [self.splat(value, lanes) for value in values]
 
     def binary(self, instruction: str, a: Value, b: Value) -> Value:
-        a, b = self.align(a, b)
+        if a.lanes != b.lanes:
+            a, b = self.align(a, b)
         element = "i1" if instruction[1:4] == "cmp" else a.element
         return self.pure(f"{instruction} {a}, {b.text}", element, a.lanes, a, b)
 
@@ -240,7 +248,7 @@ class FunctionWriter:
 
     def here(self, value: Value) -> Value:
         """`value`, pinned so that what uses it stays in the current scope."""
-        return replace(value, depth=self.depth)
+        return Value(value.text, value.element, value.lanes, self.depth)
 
     def _label(self) -> str:
         return f"b{next(self._numbers)}"
