@@ -60,7 +60,7 @@ def work_of(name: str) -> tuple[int, int]:
     folder = corpus.folder_of(name)
     exe = vm.compile(relayvm.import_model(folder / "model.onnx"))
     profile = vm.VirtualMachine(exe, threads=1).profile(**Case.load(folder, 0).inputs)
-    constants = Reader(memoryview(exe.save())).program().constants
+    constants = map(np.asarray, Reader(memoryview(exe.save())).program().constants)
     panels = [c for c in constants if c.ndim >= 4 and c.shape[-1] in PROCESSOR.panel_widths]
     return sum(kernel.flops for kernel in profile.kernels), sum(c.nbytes for c in panels)
 

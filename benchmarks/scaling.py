@@ -1,4 +1,4 @@
-"""What each corpus model costs to compile, and how many threads its kernels could keep busy.
+"""What `relayvm compile` costs for each corpus model, and how many threads the model could use.
 
 python -m benchmarks.scaling [MODEL ...]
 """
@@ -20,7 +20,7 @@ _LARGE_SECONDS = 2e-4  # From here on, a kernel has a few microseconds for each 
 def measure(name: str, image: Path) -> None:
     folder = corpus.folder_of(name)
     with Worker() as compiler:
-        seconds = compiler.ask(Engine.compile, folder / "model.onnx", image)
+        seconds = compiler.ask(Engine.compile_by_command, folder / "model.onnx", image)
         peak = compiler.ask(Engine.peak_bytes)
     machine, feed = vm.VirtualMachine(vm.load(image), threads=1), cases.Case.load(folder, 0).inputs
     machine.run(**feed)
@@ -30,17 +30,18 @@ def measure(name: str, image: Path) -> None:
     row(
         name,
         seconds,
-        corpus.bytes_of(name) >> 20,
+        weights := corpus.bytes_of(name) >> 20,
         peak >> 20,
+        round(1.5 * weights + 300),
         round(profile.usable_threads),
         fewest,
     )
 
 
 def main() -> None:
-    memory = "weights (MB)", "peak while compiling (MB)"
+    memory = "weights (MB)", "peak while compiling (MB)", "its budget (MB)"
     row("model", "compile (s)", *memory, "usable threads", "by the least divided large kernel")
-    row("---", *["---:"] * 5)
+    row("---", *["---:"] * 6)
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or corpus.ALL_MODELS:
             if corpus.folder_of(name).is_dir():

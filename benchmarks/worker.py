@@ -26,6 +26,14 @@ class Engine:
         engines.compile_relayvm(source, image, precision)
         return time.perf_counter() - start
 
+    def compile_by_command(self, source: Path, image: Path) -> float:
+        from relayvm.cli import main
+
+        start = time.perf_counter()
+        if main(["compile", str(source), "-o", str(image)]):
+            raise RuntimeError(f"{source} does not compile")
+        return time.perf_counter() - start
+
     def load(self, name: str, path: Path, threads: int, as_it_comes: bool = False) -> float:
         start = time.perf_counter()
         options = {"as_it_comes": True} if as_it_comes else {}

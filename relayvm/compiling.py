@@ -17,6 +17,7 @@ from relayvm.errors import InputError
 from relayvm.ir.expr import Expr
 from relayvm.ir.module import IRModule
 from relayvm.serialize import writer
+from relayvm.serialize.program import Program
 from relayvm.vm.executable import Executable, from_pieces
 
 
@@ -51,11 +52,14 @@ def compile(
     target = with_host(target, target_host)
     budget = None if tolerance is None and samples is None else Budget(tolerance, samples)
     with progress() if budget else nullcontext(lambda stage: None) as report:
-        image = compile_image(module, target, opt_level, precision, weight_bits, budget, report)
-    return from_pieces(image)
+        program = program_of(module, target, opt_level, precision, weight_bits, budget, report)
+    del mod, module  # If nothing else holds the weights, each goes as soon as it is packed.
+    pieces = writer.pieces_of(program)
+    del program  # And each piece goes as soon as it is copied.
+    return from_pieces(pieces)
 
 
-def compile_image(
+def program_of(
     module: IRModule,
     target: str | Sequence[str] = "llvm",
     opt_level: int = 3,
@@ -63,16 +67,13 @@ def compile_image(
     weight_bits: int | None = None,
     budget: Budget | None = None,
     report: Callable[[str], None] = lambda stage: None,
-) -> list[memoryview]:
-    """What `compile` loads, in pieces. `report` is told of each stage as it begins."""
+) -> Program:
+    """What `compile` writes and loads. `report` is told of each stage as it begins."""
     asked = checked_format(precision, weight_bits)
     if budget is None:
-        program = compile_program(module, target, opt_level, Formats(asked), report)
-    else:
-        coarsest = asked if precision else Format(8, weight_bits or 4)
-        program = within_budget(module, target, opt_level, coarsest, budget, report)
-    report("Writing the image")
-    return writer.pieces_of(program)
+        return compile_program(module, target, opt_level, Formats(asked), report)
+    coarsest = asked if precision else Format(8, weight_bits or 4)
+    return within_budget(module, target, opt_level, coarsest, budget, report)
 
 
 def checked_format(precision: int | None = None, weight_bits: int | None = None) -> Format:

@@ -45,13 +45,12 @@ def compile_program(
     entries, constructors, _ = compiled[0]
     # Passes keep the order of the module's own functions, and put those that they add last.
     assert all(_numbering(others) == _numbering(entries) for others, *_ in compiled)
-    arrays = tuple(constant.data for constant in constants)
     variants = [variant for *_, variant in compiled]
     for number, (better, worse) in enumerate(pairwise(each.processor for each in targets)):
         # A CPU that could run both takes the one that suits it. With no choice, any may run it.
         if better.features == worse.features:
             variants[number] = replace(variants[number], features=better.signature)
-    return Program(entries, constructors, arrays, tuple(variants))
+    return Program(entries, constructors, tuple(constants), tuple(variants))
 
 
 def best_first(target: str | Sequence[str]) -> list[Target]:
@@ -88,7 +87,7 @@ def _compile_for(
 
     def lowered() -> Iterator[Kernel]:
         for key in dict.fromkeys((each.instance.group, each.device) for each in plan.launches()):
-            groups[key] = lower(*key, target)
+            groups[key] = lower(*key, target).without_statements()
             yield from groups[key].kernels
         for function in (each for each in plan.functions if each.loop and each.loop.is_native):
             loops[function.name] = lower_loop(function, groups, processor)

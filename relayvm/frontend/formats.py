@@ -64,7 +64,7 @@ def import_model(
 
     from relayvm.frontend.onnx import files, model
 
-    return model.convert(*files.open_model(source), shape, outputs=outputs)[0]
+    return model.convert(*files.open_for_import(source), shape, outputs=outputs)[0]
 
 
 def identify(source: Any, signature: str | None, outputs: object) -> tuple[Any, str]:

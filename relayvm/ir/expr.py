@@ -6,9 +6,10 @@ parts are typed is typed as it is built, so a mistake is reported where it is ma
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -222,8 +223,33 @@ class Constant(Expr):
         values = map(int, self.data.flat) if has_values else None
         self.known_type = TensorType(self.data.shape, dtype, values)
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.tensor_type.concrete_shape)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.array(self.data, dtype, copy=copy)
+
+
+class Deferred(Constant):
+    """A constant that is computed when it is first read, and then lets go of its sources.
+
+    So weights can be rearranged one by one, after the module that held them all is gone.
+    """
+
+    def __init__(
+        self, type_: TensorType, compute: Callable[[], Any], span: Span | None = None
+    ) -> None:
+        self.known_type, self._compute, self.span = type_, compute, span
+
+    @cached_property
+    def data(self) -> np.ndarray[Any, Any]:  # type: ignore[override]
+        data = Constant(self._compute()).data
+        del self._compute
+        return data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (self.data, self.span)
 
 
 class Number(Constant):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -11,7 +12,7 @@ from relayvm import dtypes
 from relayvm.errors import ExecutionError
 from relayvm.ir import halves
 from relayvm.ir.blocks import flatten
-from relayvm.ir.expr import Call, Constant, Expr, Tuple
+from relayvm.ir.expr import Call, Constant, Deferred, Expr, Tuple
 from relayvm.ir.op import Op
 from relayvm.ir.types import TensorType, walk_type
 
@@ -59,6 +60,9 @@ def evaluate(value: Expr) -> Expr | None:
         return None
     if _count(value) > 8 * sum(map(_count, operands)) + _MAX_GROWTH and not decodes(value):
         return None
+    if value.op.name == "vm.pack_panels" and is_large(value):
+        pack = partial(value.op.evaluate, attrs=value.attrs)
+        return Deferred(value.tensor_type, lambda: pack(list(map(_data, operands))), value.span)
     arrays = [_data(arg) for arg in value.args]
     try:
         result = (halves.evaluate if halves.involves_halves(value) else halves.apply_node)(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -194,7 +195,8 @@ class Rewriter:
 class _Builder(BlockBuilder):
     def __init__(self, rewriter: Rewriter, outer: BlockBuilder | None = None) -> None:
         super().__init__(outer)
-        self._rewriter = rewriter
+        # A cycle would keep each pass's weights until the paused collector ran.
+        self._rewriter: Rewriter = weakref.proxy(rewriter)
 
     def step(self, value: Expr, name: str) -> Expr:
         return self._rewriter.step(value, name)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 
+import numpy as np
+
 from relayvm import dtypes
 from relayvm._text import one_line
 from relayvm.serialize.opcodes import Kind
@@ -62,7 +64,7 @@ class Listing:
             case Kind.CONSTRUCTOR:
                 return one_line(self._program.constructors[value].name)
             case Kind.CONSTANT:
-                constant = self._program.constants[value]
+                constant = np.asarray(self._program.constants[value])
                 return f"#{value}:{constant.dtype.name}{list(constant.shape)}"
             case Kind.FAULT:
                 return json.dumps(self._variant.faults[value].message)

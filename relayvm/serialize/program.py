@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from relayvm import dtypes
 from relayvm.serialize.opcodes import Opcode
@@ -181,7 +180,7 @@ class Entry:
 class Program:
     entries: tuple[Entry, ...]
     constructors: tuple[Constructor, ...]
-    constants: tuple[np.ndarray[Any, Any], ...]
+    constants: tuple[ArrayLike, ...]  # The writer makes each an array only when it gets there.
     variants: tuple[Variant, ...]
 
 

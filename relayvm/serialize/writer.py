@@ -150,7 +150,7 @@ class _Tables:
             Section.VARIANTS: self._table(Section.VARIANTS, program.variants),
             Section.CONSTANTS: _pack_rows(
                 self._row(Section.CONSTANTS, array, dtype=array.dtype.name, offset=pool.add(array))
-                for array in program.constants
+                for array in map(np.asarray, program.constants)
             ),
             Section.ENTRIES: _pack_rows(map(self._entry, program.entries)),
             Section.CONSTRUCTORS: self._table(Section.CONSTRUCTORS, program.constructors),

@@ -9,13 +9,14 @@ from typing import Any
 import onnx
 
 from relayvm._floats import default_floats
-from relayvm.compiling import compile_image
+from relayvm.compiling import program_of
 from relayvm.frontend.inputs import Shapes
 from relayvm.frontend.onnx import files
 from relayvm.frontend.onnx.files import as_text
 from relayvm.frontend.onnx.labels import number_labels
 from relayvm.frontend.onnx.model import convert
 from relayvm.frontend.onnx.reader import Reader, read_opsets
+from relayvm.serialize.writer import pieces_of
 from relayvm.session.description import Description, Labels, ModelMetadata, NodeArg
 
 _FIRST_WITH_DEFAULTS = 4  # Before this IR version, every weight had to be listed as an input.
@@ -28,7 +29,9 @@ def compile_model(
 ) -> list[memoryview]:
     """The content comes from a function, so that it is freed before the compiler needs memory."""
     module, _ = convert(files.parse(read(), path), path and path.parent, shapes)
-    return compile_image(module, **options)
+    program = program_of(module, **options)
+    del module
+    return pieces_of(program)
 
 
 def describe(content: bytes, path: Path | None) -> Description:

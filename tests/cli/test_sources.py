@@ -48,9 +48,7 @@ def nothing_changes():
 @pytest.mark.parametrize("command", ["compile", "export"])
 @pytest.mark.parametrize("output", ["m.onnx", "./out.onnx.data", "soft.rvm", "hard.rvm"])
 def test_weights_under_any_name(shell, monkeypatch, command, output):
-    monkeypatch.setattr(
-        compiling, "compile_image", lambda *_, **__: pytest.fail("refused too late")
-    )
+    monkeypatch.setattr(compiling, "program_of", lambda *_, **__: pytest.fail("refused too late"))
     with nothing_changes():
         assert REFUSAL in shell.error(f"{command} m.onnx -o {output}")
 

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import relayvm
 from relayvm.frontend import import_model
+from relayvm.frontend.onnx import files, outline
 from relayvm.ir.expr import Constant
 from relayvm.ir.traversal import post_order
 from tests.frontend.oracle import assert_same, model_of, normal, reference, runners
@@ -44,6 +45,7 @@ def set_external(path, **entries):
     path.write_bytes(model.SerializeToString())
 
 
+@pytest.mark.usefixtures("either_reading")
 @pytest.mark.parametrize("name", ["model.onnx", "my modèle.ONNX", "model"])
 def test_binary(tmp_path, name):
     (tmp_path / name).write_bytes(dense().SerializeToString())
@@ -172,6 +174,24 @@ def test_a_file_that_is_not_a_model(tmp_path, name, content, cause):
         import_model(tmp_path / name)
 
 
+@pytest.fixture(params=["whole", "in outline"])
+def either_reading(request, monkeypatch):
+    if request.param == "in outline":
+        monkeypatch.setattr(files, "_LARGE_FILE_BYTES", 0)
+        monkeypatch.setattr(outline, "_MIN_BYTES", 1)
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "my modèle.ONNX", "a\\b.onnx", "c:d.onnx"])
+def test_a_large_file_s_weights_are_read_where_they_lie(tmp_path, name):
+    weights = {"w": normal(2048, 1024), "v": normal(1024, 64), "b": normal(64)}
+    text = "g (float[N, 2048] x) => (float[N, 64] y) { h = MatMul(x, w)  y = Gemm(h, v, b) }"
+    (path := tmp_path / name).write_bytes(model_of(text, **weights).SerializeToString())
+    found = [x.data for x in post_order(import_model(path)["main"]) if isinstance(x, Constant)]
+    path.write_bytes(b"")
+    assert all(any(np.array_equal(x, each) for x in found) for each in weights.values())
+
+
+@pytest.mark.usefixtures("either_reading")
 def test_a_file_cut_short_anywhere(tmp_path):
     model = dense()
     del model.opset_import[1:]
@@ -182,6 +202,7 @@ def test_a_file_cut_short_anywhere(tmp_path):
             import_model(path)
 
 
+@pytest.mark.usefixtures("either_reading")
 def test_any_altered_byte_gives_a_module_or_an_error_of_ours(tmp_path):
     content, path = dense().SerializeToString(), tmp_path / "model.onnx"
     refused = 0

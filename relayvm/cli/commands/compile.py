@@ -76,9 +76,10 @@ def execute(args: Namespace) -> None:
         raise InputError(f"--shape, --signature and --outputs do not apply to --task {args.task}")
     start = time.perf_counter()
     from relayvm.budget.search import Budget
-    from relayvm.compiling import compile_image
+    from relayvm.compiling import program_of
     from relayvm.frontend import import_model
     from relayvm.frontend.generation.sources import import_embedder, import_generator
+    from relayvm.serialize.writer import pieces_of
 
     with progress() as report:
         report(f"Importing {args.model}")
@@ -90,8 +91,10 @@ def execute(args: Namespace) -> None:
             )
         budget = Budget(args.tolerance, _samples(args.sample, module)) if args.sample else None
         settings = args.opt_level, args.precision, args.weight_bits
-        image = compile_image(module, args.target or "llvm", *settings, budget, report)
-        replace_file(args.output, image)
+        program = program_of(module, args.target or "llvm", *settings, budget, report)
+        del module  # Then each weight goes as soon as it is packed.
+        report("Writing the image")
+        replace_file(args.output, image := pieces_of(program))
     size = sum(map(len, image))
     if budget:
         print(*budget_summary(from_pieces(image).stats), sep="\n")

@@ -15,7 +15,7 @@ from relayvm.cli.inputs import read_inputs
 from relayvm.cli.made_up_inputs import complete_inputs
 from relayvm.cli.repl.evaluating import Variable, defined, function_names, with_any_sizes
 from relayvm.compiler.emit.signatures import describe_entry
-from relayvm.compiling import compile_image
+from relayvm.compiling import program_of
 from relayvm.debug.stages import compiled
 from relayvm.debug.stepping import Stepper
 from relayvm.debug.tracing import Trace, trace
@@ -25,6 +25,7 @@ from relayvm.ir.infer import infer_types
 from relayvm.ir.interpreter import Interpreter
 from relayvm.ir.module import IRModule, without_unused
 from relayvm.serialize.program import Entry
+from relayvm.serialize.writer import write
 from relayvm.vm.executable import load_for_any_processor
 
 
@@ -134,7 +135,7 @@ class Workspace:
         bits = chosen.precision, chosen.weight_bits
         with progress() as report:
             target, level = chosen.target, chosen.opt_level
-            return b"".join(compile_image(module, target, level, *bits, self.budget, report))
+            return write(program_of(module, target, level, *bits, self.budget, report))
 
     def choose(self, name: str, value: Any) -> None:
         if name == "function" and value != self.settings.function:

@@ -43,7 +43,7 @@ def primitive_call(members: Sequence[Binding], outputs: Sequence[Var]) -> Call:
     def operand(atom: Expr) -> Expr:
         if isinstance(atom, Tuple):
             return Tuple(list(map(operand, atom.fields)))
-        is_single = isinstance(atom, Constant) and atom.data.size == 1
+        is_single = isinstance(atom, Constant) and atom.size == 1
         if atom not in inside and (atom in by_layer or not is_single):
             inside[atom] = params[atom] = Var(f"p{len(params)}", atom.checked_type)
         return inside.get(atom, atom)

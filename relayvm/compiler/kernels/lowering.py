@@ -49,6 +49,11 @@ class LoweredGroup:
     outputs: tuple[Output, ...]
     kernels: tuple[Kernel, ...]  # In the order that they run.
 
+    def without_statements(self) -> LoweredGroup:
+        """Once they are rendered, they only take memory."""
+        kernels = (replace(each, nest=replace(each.nest, body=())) for each in self.kernels)
+        return replace(self, kernels=tuple(kernels))
+
 
 LoweredGroups: TypeAlias = Mapping[tuple[CanonicalGroup, int], LoweredGroup]  # By device too.
 

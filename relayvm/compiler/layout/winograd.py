@@ -9,18 +9,19 @@ from __future__ import annotations
 import math
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.layout.packing import in_panels
-from relayvm.compiler.passes.weights import Coded
+from relayvm.compiler.layout.packing import in_panels, panel_width
+from relayvm.compiler.passes.weights import Coded, values_of
 from relayvm.ir.attrs import Attrs
-from relayvm.ir.expr import Constant, Expr, TupleGetItem
-from relayvm.ir.folding import fold
+from relayvm.ir.expr import Constant, Deferred, Expr, TupleGetItem
+from relayvm.ir.types import TensorType
+from relayvm.ops.core.shapes import Array
 from relayvm.ops.cumulative import cumsum
 from relayvm.ops.elementwise import where
 from relayvm.ops.helpers import cast_to
 from relayvm.ops.indexing import argwhere
 from relayvm.ops.nn.windows import make_windows
 from relayvm.ops.shape import expand_dims, reshape
-from relayvm.ops.vm.packed import packed_conv, packed_matmul
+from relayvm.ops.vm.packed import pack_panels, packed_conv, packed_matmul
 from relayvm.ops.vm.winograd import (
     POINTS,
     channel_scales,
@@ -87,7 +88,7 @@ def winograd_convolution(
     is_narrow = keeps_size or isinstance(stored, Coded) or stored.dtype != "float32"
     if is_narrow and tile == 2:
         return None
-    filters = stored.values() if isinstance(stored, Coded) else stored.data.astype("float32")
+    filters = values_of(stored)
     if not (scales := channel_scales(filters)):
         return None
     data = cast_to(data, "float32")  # It may be stored in half precision.
@@ -105,11 +106,17 @@ def winograd_convolution(
     if is_narrow:
         panels = winograd_filters(panels, tap_shares(tile).astype("float32"))
     else:
-        # Folded at once, so that the filters of all layers are never held in both orders.
-        panels = in_panels(Constant(transform_filters(filters, tap_shares(tile))), processor)
-        panels = fold(panels) or panels
+        panels = _transformed(filters, tile, panel_width(weight, processor))
     products = packed_matmul(
         winograd_input(data, tile, before, counts, POINTS[tile]), panels, outputs
     )
     images = winograd_output(products, tile, size, POINTS[tile])
     return replace_tiles(where(is_inexact, running, 0), direct, images, tile)
+
+
+def _transformed(filters: Array, tile: int, width: int) -> Expr:
+    shares, (inputs, outputs) = tap_shares(tile), filters.shape[2:]
+    return Deferred(
+        TensorType((len(shares), sizes.ceil_divide(outputs, width), inputs, width)),
+        lambda: pack_panels.reference(transform_filters(filters, shares), width),
+    )

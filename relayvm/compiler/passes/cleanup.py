@@ -111,7 +111,7 @@ class CommonSubexprEliminator(Rewriter):
 def _operand_key(operand: Expr) -> Hashable:
     if isinstance(operand, Tuple):
         return tuple(map(_operand_key, operand.fields))
-    if isinstance(operand, Constant) and operand.data.size <= 16:
+    if isinstance(operand, Constant) and operand.size <= 16:
         return operand.checked_type, operand.data.tobytes()
     return operand
 

@@ -146,7 +146,7 @@ def drop_neutral_operand(call: Call, block: BlockBuilder) -> Expr | None:
     for kept, other in (call.args, call.args[::-1]):
         is_neutral = (
             isinstance(other, Constant)
-            and other.data.size == 1
+            and other.size == 1
             and other.data.item() == int(call.op is multiply)
         )
         if is_neutral and kept.checked_type == call.checked_type:

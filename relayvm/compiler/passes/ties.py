@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import starmap
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from relayvm.ops.indexing import take
 from relayvm.ops.shape import transpose
 from relayvm.ops.vm.packed import unpack_panels
 from relayvm.ops.vm.words import unpack_words
+
+_ROWS_IN_PART = 512
 
 
 def tied_tables(function: Function) -> dict[Expr, Expr]:
@@ -30,35 +33,46 @@ def tied_tables(function: Function) -> dict[Expr, Expr]:
     others = [constant for constant in large if constant not in tables]
     found: dict[Expr, Expr] = {}
     for table in (constant for constant in large if constant in tables and constant.rank == 2):
-        readings = (reading for other in others for reading in _readings(other, table))
-        if same := next((each for each in readings if _is_equal(each, table)), None):
-            found[table] = same
+        for weight in others:
+            if (reading := _reading(weight, table)) and all(starmap(_holds, _parts(weight, table))):
+                found[table] = reading
+                break
     return found
 
 
-def _readings(weight: Constant, table: Constant) -> Iterator[Expr]:
+def _reading(weight: Constant, table: Constant) -> Expr | None:
     """The table that `weight` would be, if it is a matrix or panels of the right size."""
     rows, length = table.shape
     if (weight.shape, weight.dtype) == ((length, rows), table.dtype):
-        yield transpose(weight)
+        return transpose(weight)
     if weight.rank != 4 or weight.shape[:2] != (1, sizes.ceil_divide(rows, weight.shape[3])):
-        return
+        return None
     matrix, bits = unpack_panels(weight, rows), dtypes.bits(table.dtype)
     if (weight.dtype, bits) in (("int16", 8), ("int32", 8), ("int32", 4), ("int32", 2)):
         if weight.shape[2] != sizes.ceil_divide(length, dtypes.bits(weight.dtype) // bits):
-            return
+            return None
         matrix = unpack_words(matrix, 1, length, table.dtype)
-    if (matrix.shape, matrix.dtype) == ((1, length, rows), table.dtype):
-        yield in_shape(transpose(matrix, [0, 2, 1]), table.shape)
+    if (matrix.shape, matrix.dtype) != ((1, length, rows), table.dtype):
+        return None
+    return in_shape(transpose(matrix, [0, 2, 1]), table.shape)
 
 
-def _is_equal(reading: Expr, table: Constant) -> bool:
+def _parts(weight: Constant, table: Constant) -> Iterator[tuple[Constant, Constant]]:
+    """A few rows of the table at a time, so that comparing them copies little."""
+    width = 1 if weight.rank == 2 else weight.data.shape[3]
+    step = max(_ROWS_IN_PART // width, 1)
+    for first in range(0, weight.data.shape[1], step):
+        rows = table.data[first * width : (first + step) * width]
+        yield Constant(weight.data[:, first : first + step]), Constant(rows)
+
+
+def _holds(weight: Constant, table: Constant) -> bool:
     def value(step: Expr) -> Expr:
         known = step.with_children(list(map(value, step.children()))) if step.children() else step
         return evaluate(known) or known
 
-    found, bits = value(reading), f"u{table.data.itemsize}"
-    return isinstance(found, Constant) and all(
-        np.array_equal(found.data[part].view(bits), table.data[part].view(bits))
-        for part in (slice(1), slice(None))
+    reading, bits = _reading(weight, table), f"u{table.data.itemsize}"
+    found = reading and value(reading)
+    return isinstance(found, Constant) and np.array_equal(
+        found.data.view(bits), table.data.view(bits)
     )

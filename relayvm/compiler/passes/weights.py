@@ -115,6 +115,13 @@ class Coded:
         return np.broadcast_to(each, self.codes.shape)
 
 
+def values_of(stored: Constant | Coded) -> Array:
+    """As float32."""
+    if isinstance(stored, Coded):
+        return stored.values()
+    return np.asarray(stored.data, "float32")
+
+
 def _in_rank(values: Array, rank: int) -> Array:
     return values.reshape((1,) * (rank - values.ndim) + values.shape)
 

@@ -14,7 +14,9 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from relayvm._files import note_source
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.file_kinds import HEAD_BYTES, not_onnx, refuse_other_kinds, refuse_pointer
+from relayvm.frontend.onnx.outline import outline
 
+_LARGE_FILE_BYTES = 8 << 20
 _HOLDS_TENSORS = {
     getattr(onnx.AttributeProto, kind + many)
     for kind in ("TENSOR", "SPARSE_TENSOR", "GRAPH")
@@ -33,6 +35,20 @@ def open_model(source: object) -> tuple[onnx.ModelProto, Path | None]:
     if isinstance(source, bytes | bytearray | memoryview):
         return parse(bytes(source), None), None
     return require_model(source), None
+
+
+def open_for_import(source: object) -> tuple[onnx.ModelProto, Path | None]:
+    """Like `open_model`, but a large file's weights stay in it, as external data."""
+    if not isinstance(source, Path) or (size := source.stat().st_size) < _LARGE_FILE_BYTES:
+        return open_model(source)
+    if source.suffix.lower() == ".onnxtxt" or not _is_location(source.name):
+        return open_model(source)
+    with source.open("rb") as file:
+        return parse(outline(file, size, source.name), source), source.parent
+
+
+def _is_location(name: str) -> bool:
+    return name.isprintable() and _inside_folder(name) == name
 
 
 def load(path: Path) -> onnx.ModelProto:

@@ -34,6 +34,7 @@ from relayvm.sizes import Size, Symbol
 # among a tile's results. With the operators' default, the last result gets four times as much.
 POINTS = {2: (1.0,), 4: (0.75, 1.5)}
 _DEFAULT_POINTS = (1.0, 2.0)
+_FILTERS_AT_ONCE = 4096  # Their float64 copies stay in the cache.
 
 
 class Transforms(NamedTuple):
@@ -68,8 +69,12 @@ def tap_shares(tile: int) -> Array:
 
 def transform_filters(filters: Array, shares: Array) -> Array:
     """Filters of shape (3, 3, ...), as one tensor for each pair of points."""
-    product = shares @ filters.reshape(9, filters[0, 0].size).astype(float)
-    return np.asarray(product.reshape(len(shares), *filters.shape[2:]).astype("float32"))
+    taps = filters.reshape(9, filters[0, 0].size)
+    product = np.empty((len(shares), taps.shape[1]), "float32")
+    for start in range(0, taps.shape[1], _FILTERS_AT_ONCE):
+        part = slice(start, start + _FILTERS_AT_ONCE)
+        product[:, part] = shares @ taps[:, part].astype(float)
+    return product.reshape(len(shares), *filters.shape[2:])
 
 
 @op(
@@ -224,19 +229,20 @@ class ChannelScales(NamedTuple):
 
 def channel_scales(filters: Array) -> ChannelScales | None:
     """The scales for filters of shape (3, 3, inputs, outputs), or None if no tile is safe."""
-    magnitudes = abs(filters)
+    magnitudes = np.abs(filters, order="C")
     if not (top := float(magnitudes.max())) * filters.shape[2] <= _MAX_GAIN:
         return None
     steps = np.ldexp(magnitudes, _EXACT_BITS - np.frexp(top)[1])
     if (steps == np.rint(steps)).all():
         return None  # A plain sum of small integers is exact.
-    magnitudes = magnitudes[..., magnitudes.any((0, 1, 2))] / top
+    magnitudes = magnitudes.compress(magnitudes.any((0, 1, 2)), -1) / top
     magnitudes /= magnitudes.mean((0, 1, 2))
     scales = magnitudes.mean((0, 1, 3))
     relative = magnitudes / np.maximum(scales, np.finfo("float32").tiny)[:, None]
     relative /= relative.mean((0, 1, 2))
     # At an image's corner, only four taps meet data.
-    corners = np.lib.stride_tricks.sliding_window_view(relative, (2, 2), (0, 1)).mean((-2, -1))
+    pairs = relative[:-1] + relative[1:]
+    corners = (pairs[:, :-1] + pairs[:, 1:]) / 4
     is_used_by_all = corners.min((0, 1, 3)) >= _IGNORED_CHANNEL
     taps = np.minimum(relative.mean(2).min(-1) / _FULL_TAP, 1)
     if not (is_used_by_all.mean() > 0.5 and taps.mean() >= _MIN_MEAN_TAP):

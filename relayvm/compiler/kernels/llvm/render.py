@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
+from functools import partial
+
 from relayvm import dtypes, sizes
 from relayvm.compiler.kernels import elementary, maths
 from relayvm.compiler.kernels.llvm import arithmetic, dots, idioms
@@ -64,7 +67,8 @@ class _Renderer:
         found = {name: dot.instruction(processor.features) for name, dot in DOTS.items()}
         self._instructions = {name: each.name for name, each in found.items() if each}
         self._f = FunctionWriter()
-        self._indices = IndexRenderer(self._f, self._symbol)
+        # Through a proxy, so that no cycle keeps all of this while the collector is paused.
+        self._indices = IndexRenderer(self._f, partial(_Renderer._symbol, weakref.proxy(self)))
         self._arguments: list[Buffer | Symbol] = []
         self._results = [output for output in nest.outputs if not output.shape]
         self._memories: dict[Buffer, Memory] = {}
