@@ -13,8 +13,18 @@ PACKAGE = Path(relayvm.__file__).parent
 
 # A package imports only from earlier rows.
 ROWS = [
-    ["_once"],
-    ["_lazy", "_files", "_floats", "_text", "_progress", "errors", "dtypes", "sizes", "target"],
+    [
+        "_lazy",
+        "_files",
+        "_floats",
+        "_text",
+        "_once",
+        "_progress",
+        "errors",
+        "dtypes",
+        "sizes",
+        "target",
+    ],
     ["serialize"],
     ["ir"],
     ["kernel"],

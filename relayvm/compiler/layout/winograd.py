@@ -81,7 +81,8 @@ def winograd_convolution(
     is_dense = all(window.stride == window.dilation == 1 for window in windows)
     if not (is_plain and is_dense and min(inputs, outputs) >= _MIN_WINOGRAD_CHANNELS):
         return None
-    if sizes.prove(data.shape[0] * sizes.product(size) < _MIN_PIXELS):
+    images = data.shape[0] if isinstance(data.shape[0], int) else 1  # As when latency matters.
+    if sizes.prove(images * sizes.product(size) < _MIN_PIXELS):
         return None
     tile = 4 if _large_tiles(weight, size) >= _MIN_LARGE_TILES else 2
     # Narrow weights stay so, and each task transforms its own. Small tiles would not repay that.
@@ -110,8 +111,8 @@ def winograd_convolution(
     products = packed_matmul(
         winograd_input(data, tile, before, counts, POINTS[tile]), panels, outputs
     )
-    images = winograd_output(products, tile, size, POINTS[tile])
-    return replace_tiles(where(is_inexact, running, 0), direct, images, tile)
+    fast = winograd_output(products, tile, size, POINTS[tile])
+    return replace_tiles(where(is_inexact, running, 0), direct, fast, tile)
 
 
 def _transformed(filters: Array, tile: int, width: int) -> Expr:
