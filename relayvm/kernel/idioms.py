@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from relayvm import dtypes
 from relayvm.kernel import shortcuts
 from relayvm.kernel.dots import DOT4_BYTES, DOTS
-from relayvm.kernel.scalar import Apply, Scalar, apply, as_scalar, equal, select
+from relayvm.kernel.scalar import Apply, Lane, Scalar, apply, as_scalar, equal, select
 
 
 def nearest(value: Scalar) -> Scalar:
@@ -50,6 +50,12 @@ def byte_pairs(a: Scalar, b: Scalar) -> Scalar:
 def column(rows: Sequence[Scalar], number: int) -> Scalar:
     """The vector of one lane of each of eight vectors of eight. It is only for a CPU."""
     return Apply("column", (as_scalar(number, "int32"), *rows), rows[0].dtype)
+
+
+def interleaved(columns: Sequence[Scalar], number: int, lane: Lane) -> Scalar:
+    """One vector of the run that takes a lane of each column in turn. It is only for a CPU."""
+    places = as_scalar(number * lane.width + lane, "int64")
+    return Apply("interleaved", (places, *columns), columns[0].dtype)
 
 
 def table_entry(position: Scalar, table: Sequence[float]) -> Scalar:

@@ -44,6 +44,44 @@ def test_a_transposed_block_that_is_partly_or_wholly_padding(widths):
     Witnesses(module_of([x], y), levels=[3]).agree_at()
 
 
+SHORT_ROWS = {
+    "colours last": lambda x: call("transpose", -x, [1, 2, 0]),
+    "pairs": lambda x: call("stack", [x, const(7, x.dtype) + call("zeros_like", x)], axis=3),
+    "fours": lambda x: call("stack", [x, -x, x * x, x], axis=3),
+    "comparisons": lambda x: call("transpose", x > const(0, x.dtype), [1, 2, 0]),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "float16", "int64"])
+@pytest.mark.parametrize("name", SHORT_ROWS)
+@pytest.mark.sample(5)
+def test_vectors_across_short_rows(name, dtype):
+    x = tensor("x", 3, "h", "w", dtype=dtype)
+    module = module_of([x], SHORT_ROWS[name](x))
+    assert "interleaved" in debug.kernels(module)[-1].nest
+    witnesses = Witnesses(module, levels=[3])
+    for edge in (*EDGES, 4099):
+        witnesses.agree_at(h=1, w=edge)
+        witnesses.agree_at(h=3, w=edge)
+
+
+@pytest.mark.parametrize("widths", [(1, 4, 80), (24,) * 5, (33, 0, 7, 16), (2, 1)], ids=str)
+def test_each_part_of_a_joined_row_has_its_own_loop(widths):
+    parts = [tensor(f"x{n}", "n", width) for n, width in enumerate(widths)]
+    module = module_of(parts, call("nn.relu", call("concatenate", parts, axis=1)))
+    assert "else" not in debug.kernels(module)[0].nest
+    witnesses = Witnesses(module, levels=[3])
+    for rows in (0, 1, 17, 300):
+        witnesses.agree_at(n=rows)
+
+
+def test_a_reshape_is_a_view_even_if_only_the_run_can_check_its_size():
+    x, y = tensor("x", 2, 3, "n"), tensor("y", "h", "w")
+    module = module_of([x, y], call("reshape", -x, (2, 3, *y.shape), allowzero=True))
+    assert "= view" in str(debug.plan(module))
+    Witnesses(module).agree_at(n=12, h=3, w=4)
+
+
 def test_a_scalar_has_nothing_to_reflect():
     x = tensor("x")
     y = call("nn.pad", x, const(7.0), pad_width=[], pad_mode="reflect")

@@ -25,6 +25,7 @@ from relayvm.kernel.tensor import Stored, Tensor, axes_of
 from relayvm.ops.core.operator import Primitive, Trace
 from relayvm.ops.core.shapes import Elementwise
 from relayvm.ops.devices import MARKS
+from relayvm.ops.shape import reshape
 from relayvm.ops.vm.packed import pack_panels
 from relayvm.ops.vm.sequences import GROWING
 from relayvm.sizes import Size
@@ -84,9 +85,11 @@ def access_of(value: Expr) -> Access:
     if trace.results[0] not in _known:
         can_fail = any(isinstance(node, Checked) for node in traversal.walk(trace.results[0].body))
         only_moves = _is_copy(trace.results[0].body)
-        _known[trace.results[0]] = replace(
-            _analyze(trace), can_fail=can_fail, only_moves=only_moves
-        )
+        access = _analyze(trace)
+        if value.op is reshape and access.kind is not Kind.VIEW and trace.inputs[0].shape:
+            # Only the run's check of the counts shows that each element keeps its place.
+            access = Access(Kind.VIEW, access.reads, 0, is_affine=False)
+        _known[trace.results[0]] = replace(access, can_fail=can_fail, only_moves=only_moves)
     return _known[trace.results[0]]
 
 

@@ -102,8 +102,11 @@ class Evaluator:
 
     def store(self, space: Space) -> None:
         for load in space.ahead:
-            first: dict[Symbol, Size] = {} if (lane := lane_of(load)) is None else {lane: 0}
-            self.nest.prefetch(load.buffer, sizes.substitute(load.offset, first))
+            if (lane := lane_of(load)) is None:
+                self.nest.prefetch(load.buffer, load.offset)
+                continue
+            length = 2 * lane.width if stride_of(load.offset, lane) == 2 else 1
+            self.nest.prefetch(load.buffer, sizes.substitute(load.offset, {lane: 0}), length)
         values = [self.nest.let(value) for value in self.evaluate(space.values)]
         for place, value in zip(space.places, values, strict=True):
             self.nest.store_flat(place.buffer, place.offset, value)

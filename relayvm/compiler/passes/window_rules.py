@@ -14,7 +14,7 @@ from relayvm.ops.core import replaced
 from relayvm.ops.elementwise import relu
 from relayvm.ops.nn.convolution import CONVOLUTIONS, windows_of
 from relayvm.ops.nn.padding import pad
-from relayvm.ops.nn.pooling import MAX_POOLS
+from relayvm.ops.nn.pooling import AVG_POOLS, MAX_POOLS
 from relayvm.ops.nn.windows import Window, make_windows, per_axis, spatial_letters
 from relayvm.ops.shape import reshape
 from relayvm.sizes import Size
@@ -107,8 +107,12 @@ def convolve_without_added_axis(call: Call, block: BlockBuilder) -> Expr | None:
     "strides=[1, 2], padding=[2, 3])"
 )
 def pool_each_axis_in_turn(call: Call, block: BlockBuilder) -> Expr | None:
-    """The greatest in a large window is the greatest of those of its columns."""
-    if call.op is not MAX_POOLS[2] or call.attrs.out_layout not in ("", call.attrs.layout):
+    """The greatest in a large window is the greatest of those of its columns, and so its mean."""
+    is_mean = call.op is AVG_POOLS[2] and call.dtype in ("float32", "float64")
+    if not (is_mean or call.op is MAX_POOLS[2]) or call.attrs.out_layout not in (
+        "",
+        call.attrs.layout,
+    ):
         return None
     attrs, result = call.attrs, call.args[0]
     shape = per_axis(attrs.pool_size, 2, "pool_size")

@@ -15,9 +15,11 @@ from relayvm import sizes
 from relayvm.compiler.analysis.space import Space, reductions_in, values_of, volume
 from relayvm.compiler.kernels.cpu.interiors import inner_window, interior
 from relayvm.compiler.kernels.cpu.rows import needed_next, reduce_rows
+from relayvm.compiler.kernels.cpu.short_rows import interleaved_rows, interleaves, parts_of
 from relayvm.compiler.kernels.cpu.stencils import (
     NEIGHBOURS,
     is_stencil,
+    leading_edge,
     shares_vectors_among_groups,
     side_by_side,
     written_out,
@@ -35,6 +37,7 @@ from relayvm.target import Processor
 _TASK_SIZE = 8192
 # So many cache lines stay in the first-level cache until all their elements have been read.
 _TRANSPOSED_RUN = 32
+_TURNING_COST = 8  # Times that of a copy, for its narrow vectors and its shuffles.
 _COSTLY_PLACES, _SHARED_RUN = 12, 16
 _STENCIL_RUN = 16 * NEIGHBOURS  # The positions of a stencil in one task.
 # Roughly the instructions for each element of a row: in one pass along it, and to finish it.
@@ -43,7 +46,7 @@ _PASS_COST, _FINISH_COST = 4, 12
 
 class LoopSchedule:
     def __init__(self, nest: NestBuilder, space: Space, processor: Processor) -> None:
-        self._evaluator = Evaluator(nest, processor)
+        self._evaluator, self._processor = Evaluator(nest, processor), processor
         space, self._chosen = space.with_choices_apart()  # Those axes are unrolled, innermost.
         has_groups = shares_vectors_among_groups(space)
         space = space if has_groups else space.without_divisions()
@@ -66,18 +69,26 @@ class LoopSchedule:
         cost = row_cost if inner else cost_of(*space.values)
         is_map = len(outer) > 1 and self._vector_axis is outer[-1] and not inner
         if is_map and is_stencil(space, outer[-2]):
-            self._stencil_axis, space = outer[-2], space.with_values(written_out)
+            self._stencil_axis, self._edge = outer[-2], leading_edge(space, outer[-2])
+            space = space.with_values(written_out)
         if self._chosen or self._stencil_axis is not None:
             # These hold many values at once, so each gets only one register.
             self._width = min(self._width, processor.vector_bytes // 4)
 
         fixed = {} if self._stencil_axis is None else {self._stencil_axis: _STENCIL_RUN}
-        self._turned = [] if reductions or self._chosen else turned_loads(space)
-        if not reductions and _transposes(space):
+        is_plain = bool(space.axes) and not (reductions or self._chosen)
+        self._turned = turned_loads(space) if is_plain else []
+        self._across = None  # The lane that lies across short rows.
+        if is_plain and interleaves(space):
+            self._across = Lane(processor.vector_bytes // 4)
+            cost = sizes.ceil_divide(cost, self._across.width // 2)
+        if not reductions and self._across is None and _transposes(space):
             fixed[space.axes[-1]] = _TRANSPOSED_RUN
         if self._turned:
             fixed = dict(zip(space.axes[-2:], TURNED_RUNS, strict=True))
-        shared = _sharing_axis(space) if is_map and not (reductions or self._chosen) else None
+            cost *= _TURNING_COST
+        shared = _sharing_axis(space) if is_map and is_plain else None
+        self._may_part = is_plain and shared is None and not self._turned
         if shared is not None:
             fixed[shared] = _SHARED_RUN
             space = replace(space, axes=(*(x for x in space.axes if x is not shared), shared))
@@ -118,9 +129,26 @@ class LoopSchedule:
                 for block in turned_blocks(nest, space, axis, (start, length), across):
                     evaluator.store(block)
             length = sizes.select(is_whole, 0, length)
-        if axis is self._vector_axis and self._width > 1:
+        if self._across is not None and len(inner) == 1:
+            with nest.if_(is_long := length >= self._across.width):
+                for vector in interleaved_rows(nest, space, axis, self._across, start, length):
+                    evaluator.store(vector)
+            length = sizes.select(is_long, 0, length)
+        is_whole_row = self._may_part and not inner and length == extent_of(axis)
+        if is_whole_row and (parts := parts_of(replace(space, axes=(axis,)))):
+            for part in parts:
+                (within,) = part.axes
+                width = vector_width(part.values, within, self._processor)
+                self._along(replace(part, axes=()), within, 0, extent_of(within), width)
+        else:
+            self._along(space, axis, start, length, self._width if axis is self._vector_axis else 1)
+
+    def _along(self, space: Space, axis: Symbol, start: Size, length: Size, width: int) -> None:
+        """The loop over one axis, which `space` no longer lists."""
+        evaluator, nest, inner = self._evaluator, self._evaluator.nest, space.axes
+        if width > 1:
             with evaluator.in_vector():
-                lane = Lane(self._width)
+                lane = Lane(width)
                 for position in overlapping_steps(nest, lane, start, length):
                     self._vector(space.substitute({axis: position}, inner), lane)
             return
@@ -134,7 +162,8 @@ class LoopSchedule:
             self._loops(space)
 
     def _neighbours(self, space: Space, axis: Symbol, start: Size, step: Size) -> None:
-        nest, block = self._evaluator.nest, side_by_side(space, axis, start + step * NEIGHBOURS)
+        nest = self._evaluator.nest
+        block = side_by_side(space, axis, start + step * NEIGHBOURS, self._edge)
         if (found := inner_window(block)) is None:
             self._loops(block)
             return
@@ -142,7 +171,7 @@ class LoopSchedule:
             self._loops(found[1])
         # With an index of its own, the edge's masks cannot rise out of its branch.
         with nest.else_(), nest.loop(step + 1, start=step) as same:
-            self._loops(side_by_side(space, axis, start + same * NEIGHBOURS))
+            self._loops(side_by_side(space, axis, start + same * NEIGHBOURS, self._edge))
 
     def _vector(self, space: Space, lane: Lane) -> None:
         nest = self._evaluator.nest

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from functools import partial, reduce
 
 from relayvm import sizes
@@ -64,14 +65,31 @@ def written_out(value: Scalar) -> Scalar:
     return traversal.transform(value, spell)
 
 
-def side_by_side(space: Space, axis: Symbol, start: Size) -> Space:
-    """The space for several neighbours along `axis` at once."""
+def leading_edge(space: Space, axis: Symbol) -> list[Load]:
+    """What a position is the first to touch: its places, and the last taps that its step passes."""
+    (window,) = reductions_in(*space.values)
+    corner: dict[Symbol, Size] = {tap: extent_of(tap) - 1 for tap in window.axes}
+    last = {load.buffer: load for load in traversal.loads(*space.values) if axis in load.symbols}
+    edge = []
+    for load in direct_loads(*space.places, *last.values()):
+        following = sizes.substitute(load.offset, {axis: axis + 1})
+        passed = [
+            {tap: corner[tap] - back}
+            for tap, stride in itertools.product(window.axes, (2, 3))
+            if tap in load.symbols
+            and sizes.substitute(load.offset, {tap: tap + stride}) == following
+            for back in range(1, stride)
+        ]
+        offsets = (sizes.substitute(load.offset, corner | taps) for taps in (*passed, {}))
+        edge += [Load(load.buffer, offset) for offset in offsets]
+    return edge
+
+
+def side_by_side(space: Space, axis: Symbol, start: Size, edge: Sequence[Load]) -> Space:
+    """The space for several neighbours along `axis` at once, which prefetches for the next ones."""
     copies = [space.substitute({axis: start + step}) for step in range(NEIGHBOURS)]
     places = tuple(place for copy in copies for place in copy.places)
     values = tuple(value for copy in copies for value in copy.values)
-    # The next neighbours are the first to touch their places, and their windows' last corners.
-    last = {load.buffer: load for load in traversal.loads(*space.values) if axis in load.symbols}
-    edge = direct_loads(*space.places, *last.values())
     ahead = tuple(
         Load(load.buffer, sizes.substitute(load.offset, {axis: start + NEIGHBOURS + step}))
         for load in edge

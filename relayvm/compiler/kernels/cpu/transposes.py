@@ -15,7 +15,7 @@ from relayvm.kernel.scalar import Guard, Lane, Literal, Load, Scalar, SizeValue,
 from relayvm.sizes import Size, Symbol
 
 SIDE = 8  # Of a block.
-TURNED_RUNS = 64, 64  # A task's rows and columns.
+TURNED_RUNS = 64, 128  # A task's rows and columns.
 _MAX_COST = 12  # The rest of a map is repeated for each row of a block.
 
 

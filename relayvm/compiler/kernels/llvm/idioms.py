@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
 from relayvm.compiler.kernels.llvm.arithmetic import bits_type, literal
 from relayvm.compiler.kernels.llvm.dots import byte_pairs
 from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer, sequence
-from relayvm.kernel.scalar import Apply, Literal, Load, Scalar, Variable, lane_of
+from relayvm.kernel.scalar import Apply, Literal, Load, Scalar, SizeValue, Variable, lane_of
+from relayvm.sizes import Size
 from relayvm.target import Processor
 
 
@@ -33,6 +34,9 @@ def spell(
         case "column":
             assert isinstance(first, Literal)
             return _transposed(f, f.align(*map(value_of, node.args[1:])))[int(first.value)]
+        case "interleaved":
+            assert isinstance(first, SizeValue)
+            return _interleaved(f, list(map(value_of, node.args[1:])), first.size)
         case "add_pairs":
             a, b = (f.recut(x, "i16") for x in f.align(*map(value_of, node.args)))
             return f.recut(f.binary("add", a, b), "i32")
@@ -40,6 +44,15 @@ def spell(
             table = [literal(entry) for entry in node.args[1:] if isinstance(entry, Literal)]
             return f.by_parts(width, partial(_vpermps, f, table), value_of(first))
     return None
+
+
+def _interleaved(f: FunctionWriter, columns: list[Value], places: Size) -> Value:
+    lane, count = lane_of(places), len(columns)
+    assert lane is not None
+    vectors, first = [f.splat(x, lane.width) for x in columns], sizes.terms(places).get((), 0)
+    whole = f.concatenate([*vectors, *vectors[: count % 2]])
+    wanted = range(first, first + lane.width)
+    return f.shuffle(whole, [n % count * lane.width + n // count for n in wanted])
 
 
 def _transposed(f: FunctionWriter, rows: list[Value]) -> list[Value]:

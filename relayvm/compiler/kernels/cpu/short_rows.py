@@ -1,0 +1,76 @@
+"""Maps whose last axis suits vectors badly: it is only a few long, or is joined from parts."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from relayvm import sizes
+from relayvm.compiler.analysis.space import Space, direct_loads, stride_of, values_of
+from relayvm.compiler.kernels.evaluate import contiguous_loads, cost_of
+from relayvm.kernel import idioms, traversal
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import Guard, Lane, Load, SizeValue, extent_of
+from relayvm.sizes import Compound, Size, Symbol
+
+_MIN_ROWS = 8
+_MAX_COST = 600  # Of all the copies of a map's code.
+
+
+def interleaves(space: Space) -> bool:
+    """Whether rows are so short, as a pixel's colours are, that vectors should lie across them."""
+    if len(space.axes) < 2 or (length := extent_of(space.axes[-1])) not in (2, 3, 4):
+        return False
+    *_, rows, columns = space.axes
+    loads = traversal.loads(*space.values)
+    is_one_vector = length == 4 and contiguous_loads(space.values, columns)[1] == 0
+    if (is_one_vector and not parts_of(space)) or sizes.prove(extent_of(rows) < _MIN_ROWS):
+        return False
+    return (
+        direct_loads(*loads) == loads
+        and all(stride_of(place.offset, rows) == length for place in space.places)
+        and bool(sizes.prove(length * cost_of(*space.values) <= _MAX_COST))
+    )
+
+
+def interleaved_rows(
+    nest: NestBuilder, space: Space, rows: Symbol, lane: Lane, start: Size, length: Size
+) -> Iterator[Space]:
+    """Yields each vector of the result, in a loop over at least a vector's number of rows.
+
+    `space` has only its last axis left. The last step goes back over the one before it.
+    """
+    (columns,) = space.axes
+    with nest.loop(sizes.ceil_divide(length, lane.width)) as step:
+        top = nest.define(start + sizes.minimum(step * lane.width, length - lane.width))
+        each = [space.substitute({rows: top + lane, columns: n}) for n in values_of(columns)]
+        results = [list(map(nest.let, x)) for x in zip(*(x.values for x in each), strict=True)]
+        firsts = space.substitute({rows: top, columns: 0}).places
+        for n in values_of(columns):
+            places = (Load(x.buffer, x.offset + n * lane.width + lane) for x in firsts)
+            yield Space((), tuple(places), tuple(idioms.interleaved(x, n, lane) for x in results))
+
+
+def parts_of(space: Space) -> list[Space]:
+    """A space for each stretch of the last axis in which the same guards hold, if there are two."""
+    *outer, axis = space.axes
+    if not isinstance(length := extent_of(axis), int):
+        return []
+    cuts = sorted({0, length, *_cuts(space, axis)})
+    parts = []
+    for start, stop in itertools.pairwise(cuts if len(cuts) > 2 else ()):
+        within = Symbol("i", extent=stop - start)
+        parts.append(space.substitute({axis: start + within}, [*outer, within]))
+    return parts if sizes.prove(sum(cost_of(*x.values) for x in parts) <= _MAX_COST) else []
+
+
+def _cuts(space: Space, axis: Symbol) -> Iterator[int]:
+    for node in traversal.walk(*space.values):
+        if isinstance(node, Guard) and isinstance(node.condition, SizeValue):
+            for atom in sizes.atoms(node.condition.size):
+                match atom:
+                    case Compound(operation="is_negative", args=(gap,)):
+                        if isinstance(cut := axis - gap, int) and sizes.prove(
+                            cut < extent_of(axis)
+                        ):
+                            yield max(cut, 0)
