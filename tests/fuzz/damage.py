@@ -21,7 +21,7 @@ _VALUES = [
     *_NUMBERS,
 ]
 _STRAYS = ["\0", "\ud800", "\u0663", "\u00b2", '"', "\\", "/*", "*/", "//", "#[metadata]", "%0"]
-_WORDS = [0, 1, -1, 64, 65, 2**31 - 1, -(2**31), 2**40, 2**62, 2**63 - 1, -(2**63)]
+WORDS = [0, 1, -1, 64, 65, 2**31 - 1, -(2**31), 2**40, 2**62, 2**63 - 1, -(2**63)]
 
 ODD_JSON = [
     *(None, True, 0, -1, 2, 3, 100, 2**31, 2**63, -(10**30), 10**400, 0.5, 1e300),
@@ -89,7 +89,7 @@ def damage_bytes(rng, data):
     data, at, roll = bytearray(data), rng.randrange(len(data)), rng.random()
     if roll < 0.4:
         width = rng.choice([1, 2, 4, 8])
-        data[at : at + width] = struct.pack("<q", rng.choice(_WORDS))[:width]
+        data[at : at + width] = struct.pack("<q", rng.choice(WORDS))[:width]
     elif roll < 0.7:
         data[at] ^= 1 << rng.randrange(8)
     elif roll < 0.9:

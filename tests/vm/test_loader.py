@@ -34,32 +34,15 @@ from tests.vm.assembly import (
     tensor,
     tuple_of,
 )
+from tests.vm.images import find_section, header_of, patched
 
 WEIGHTS = np.arange(50, dtype=np.float32)
 IMAGE = write(replace(doubling(), constants=(WEIGHTS,)))
-HEADER = layout.Header(*struct.unpack_from("<7q", IMAGE))
+HEADER = header_of(IMAGE)
 
 
 def returning(constant):
     return program({}, VECTOR, [op("load_const", 0, 0), op("ret", 0)], constants=[constant])
-
-
-def patched(image, words):
-    """Sets words by their offsets, and repairs the checksum."""
-    image = bytearray(image)
-    for offset, word in words.items():
-        struct.pack_into("<q", image, offset, word)
-    struct.pack_into("<q", image, 16, zlib.crc32(image[24 : HEADER.pool_offset]))
-    return bytes(image)
-
-
-def find_section(image, kind):
-    """The offset of its row in the directory, and the row."""
-    for offset in range(56, 56 + 40 * HEADER.sections, 40):
-        row = layout.SectionRow(*struct.unpack_from("<5q", image, offset))
-        if row.kind == kind:
-            return offset, row
-    raise LookupError(kind)
 
 
 def test_the_checksum_is_zlibs():

@@ -140,7 +140,19 @@ cdef bint verify_row(Verifier* self) noexcept nogil:
             return refuse(self, "lies outside the machine code")
     if self.section == SECTION_DEVICE_MODULES:
         return verify_module(self, &tables.device_modules[self.index])
+    if self.section == SECTION_ACCURACY:
+        whole = &tables.accuracy[self.index]
+        return verify_bits(self, whole.precision, whole.weight_bits)
+    if self.section == SECTION_LAYERS:
+        layer = &tables.layers[self.index]
+        return verify_bits(self, layer.precision, layer.weight_bits)
     return True
+
+
+cdef bint verify_bits(Verifier* self, int64_t precision, int64_t weight_bits) noexcept nogil:
+    if precision in (8, 16, 32) and weight_bits in (0, 4, 8):
+        return True
+    return refuse(self, "has a precision of %ld with %ld-bit weights", precision, weight_bits)
 
 
 cdef bint verify_module(Verifier* self, DeviceModuleRow* row) noexcept nogil:
