@@ -1,6 +1,7 @@
 """OpenAI's routes through its own client, against Transformers."""
 
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +17,8 @@ from relayvm.cli import main
 from relayvm.frontend.generation.embedding import _Embedder
 from relayvm.serve import create_app
 from relayvm.serve.openai.stops import StopStrings
+from tests.fuzz.damage import SEEDS
+from tests.fuzz.text_requests import fuzz_text_routes
 from tests.generation.models import VOCABULARY, chat_file, model_of, their_tokenizer
 from tests.serve.harness import serving
 
@@ -178,7 +181,7 @@ def test_a_messages_markers_stay_text(client):
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
         ({"messages": [{"role": "user", "content": "x" * 999}]}, "context is 400"),
         ({"messages": [{"role": "user", "content": "x" * 99_999}]}, "99999 characters"),
-        ({"temperature": 10**400}, "temperature"),
+        ({"temperature": 10**400}, '"temperature" of the request has over 64 bits'),
         ({"model": "embed"}, "--task generate"),
     ],
 )
@@ -195,6 +198,14 @@ def test_models_are_listed_and_bad_embeddings_refused(client):
     for options in ({"input": [[1, 2]]}, {"input": "x" * 81}, {"input": "a", "dimensions": 4}):
         with pytest.raises(openai.BadRequestError):
             client.embeddings.create(model="embed", **options)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_damaged_request_is_answered_or_refused_and_harms_no_other(seed, client, server):
+    options = {"model": "chat", "prompt": "Once", "temperature": 0}
+    before = client.completions.create(**options).choices
+    assert {200, 400} <= set(fuzz_text_routes(server, random.Random(seed), 200))
+    assert client.completions.create(**options).choices == before
 
 
 def test_a_client_that_leaves_gives_its_cache_back(client, server):

@@ -39,6 +39,8 @@ class Options:
         if value is not None and type(value) not in (*kinds, *[int] * (float in kinds)):
             wanted = " or ".join(_KINDS[kind] for kind in kinds)
             raise InputError(f'"{name}" of {self._what} must be {wanted}, but is {shown(value)}')
+        if type(value) is int and value.bit_length() > 64:  # A later refusal would quote it all.
+            raise InputError(f'"{name}" of {self._what} has over 64 bits: {shown(value)}')
         return value
 
     def require(self, name: str, *kinds: type) -> Any:
