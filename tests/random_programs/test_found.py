@@ -9,10 +9,13 @@ import pytest
 import relayvm
 from relayvm import vm
 from relayvm.errors import ExecutionError, TypeCheckError
+from relayvm.frontend import import_model
 from relayvm.ir.infer import infer_types
 from tests.compiler.test_winograd import assert_within_bound, convolution
 from tests.compiler.witnesses import Witnesses, call, module_of, tensor, weight, whole_numbers
 from tests.export.runtime import check as check_export
+from tests.frontend.onnx.nodes import node_model
+from tests.frontend.oracle import reference
 from tests.random_programs import exported
 from tests.random_programs.generator import Program
 from tests.random_programs.worker import Worker
@@ -365,3 +368,16 @@ def test_a_move_that_takes_only_floats(is_constant):
     x = tensor("x", 2, 700, 3, dtype="int8")
     codes = weight(*x.shape, dtype="int8") if is_constant else x
     Witnesses(module_of([x], call("nn.adaptive_max_pool1d", dequantised(codes), [3]))).agree_at()
+
+
+def test_an_average_whose_sum_overflows_is_infinite_as_in_onnx_runtime():
+    """The interpreter adds in float64, so the oracle must leave those outputs open."""
+    image = np.ones((1, 16, 4, 4), "float32")
+    image[:, :, 0, :3] = np.finfo("float32").min
+    model, feed = node_model("AveragePool", image, kernel_shape=[2, 2], strides=[2, 2])
+    module = import_model(model)
+    got = vm.VirtualMachine(vm.compile(module)).run(image).numpy()
+    assert got[0, 0].tolist() == [[-np.inf, image.min() / 4], [1, 1]]
+    np.testing.assert_array_equal(got, *reference(model, feed))
+    with Worker() as worker:
+        assert worker.check(Program(module, [[image]])) is None

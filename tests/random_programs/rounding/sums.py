@@ -38,7 +38,7 @@ def sum_of_products(step):
         raise UndecidedError  # A factor may meet each term, or only their sum.
     bulk = _on_floats(step, lambda x, _: magnitude(x))
     most = bulk if step.is_exact else _on_floats(step, lambda x, error: magnitude(x) + error)
-    if re.search("mean|avg", step.name):
+    if is_mean := re.search("mean|avg", step.name):
         window = np.broadcast_to(step.attrs.get("pool_size", 1), max(bulk.ndim - 2, 1)).prod()
         terms, fits = window + 8 * step.wide[0].size // max(bulk.size, 1), False
     else:
@@ -50,7 +50,8 @@ def sum_of_products(step):
     own = np.where(fits, 0, np.maximum(share, _error_of_method(step)) * most)
     _check_the_interpreter(step, terms, own)
     reduced = product_error(step) if step.promise.is_reduced else 0
-    error = step.settled(np.where(np.isnan(bulk), 0, most - bulk + own + reduced), most + reduced)
+    total = most * terms if is_mean else most + reduced  # It may overflow before it is divided.
+    error = step.settled(np.where(np.isnan(bulk), 0, most - bulk + own + reduced), total)
     if len(floats) > 1 and any(straddles_zero(step, at).any() for at in floats):
         # Infinity times what may be 0 is open, but NaN times it is not.
         nans = _on_floats(step, lambda x, error: np.where(np.isnan(x) & (error == 0), np.nan, 0))
