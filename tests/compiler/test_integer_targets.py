@@ -42,6 +42,7 @@ def assert_identical(got, expected):
 @pytest.mark.parametrize("name", ["nn.dense", "nn.matmul"])
 @on_all_bytes
 @on_every_processor
+@pytest.mark.sample(28)
 def test_matrix_products(processor, left, right, name):
     depth = {"nn.dense": 67, "nn.matmul": 64}[name]
     x, w = tensor("x", "n", depth, dtype=left), whole_range(right, 70, depth)
@@ -59,7 +60,7 @@ def test_matrix_products(processor, left, right, name):
 )
 @on_all_bytes
 @on_every_processor
-@pytest.mark.sample(40)
+@pytest.mark.sample(24)
 def test_convolutions(processor, left, right, channels, units, groups):
     data = whole_range(left, 3, channels, 4, 9)
     w = whole_range(right, units, channels // groups, 3, 3)

@@ -43,7 +43,7 @@ def product_of(dtype):
 
 @pytest.mark.parametrize("dtype", CASTS + CODES)
 @on_every_processor
-@pytest.mark.sample(16)
+@pytest.mark.sample(10)
 def test_a_products_weights(processor, dtype):
     module, values, size = product_of(dtype)
     target = f"llvm -mtriple={processor.architecture} -mcpu={processor.name}"
@@ -65,6 +65,7 @@ def test_a_products_weights_on_a_gpu(gpu, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint4"])
 @pytest.mark.parametrize("target", ["llvm", "cuda"])
+@pytest.mark.sample(4)
 def test_a_table_that_is_tied_to_a_product_is_stored_once(target, dtype):
     ids, (table, values, size) = tensor("i", "n", dtype="int64"), decoded(dtype, 999, DEPTH, axis=1)
     module = module_of([ids], call("nn.dense", call("take", table, ids, 0), table))

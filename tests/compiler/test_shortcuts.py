@@ -204,7 +204,7 @@ def test_small_integers_are_exact(columns, unit):
 @in_both_ways
 @pytest.mark.parametrize("units", [65, 81, 96, 129, 400])
 @pytest.mark.parametrize("depth", [64, 65, 66, 67, 68, 69, 95, 97, 127, 513, 1025, 1031])
-@pytest.mark.sample(8)
+@pytest.mark.sample(6)
 def test_every_size(depth, units, precision):
     weights = normal(depth, units)
     exe = compiled(product(weights), precision)

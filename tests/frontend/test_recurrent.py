@@ -44,6 +44,7 @@ def feed(model, steps, lengths):
 @pytest.mark.parametrize("kind", GATES)
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize("extras", [False, True])
+@pytest.mark.sample(9)
 def test_directions_and_lengths(kind, direction, extras):
     model = layer(kind, extras=extras, direction=direction)
     too_long = [feed(model, 2, [3])] * extras

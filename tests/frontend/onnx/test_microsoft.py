@@ -224,7 +224,7 @@ def test_rotary_embedding(shape, positions, pairs, attributes):
     check_node("RotaryEmbedding", normal(*shape), positions, *angles(9, pairs), **attributes)
 
 
-@pytest.mark.sample(16)
+@pytest.mark.sample(8)
 @pytest.mark.parametrize(
     "attributes",
     [

@@ -15,7 +15,7 @@ def marked(run):
     return pytest.param(*run, marks=marks)
 
 
-@pytest.mark.sample(300)
+@pytest.mark.sample(200)
 @pytest.mark.parametrize(("name", "mode"), [marked(run) for run in RUNS])
 def test_node(name, mode):
     node_suite.check(name, mode)

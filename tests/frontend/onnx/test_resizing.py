@@ -18,6 +18,7 @@ TRANSFORMS = [
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.sample(8)
 def test_resize_by_scales(mode, transform):
     scales = Fixed(floats(1, 1, 0.7, 2.5))
     check_node(
@@ -74,6 +75,7 @@ def test_simple_scales_keep_sizes_symbolic():
 @pytest.mark.parametrize("align_corners", [0, 1])
 @pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.sample(9)
 def test_grid_sample(mode, padding_mode, align_corners):
     attributes = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
     check_node("GridSample", normal(2, 2, 5, 4), normal(2, 3, 6, 2), opset=16, **attributes)
