@@ -43,7 +43,7 @@ _POOLS = (*pooling.MAX_POOLS.values(), *pooling.AVG_POOLS.values())
 _POOLS += (pooling.global_max_pool2d, pooling.global_avg_pool2d)
 _POOLS += (*ADAPTIVE_MAX_POOLS.values(), *ADAPTIVE_AVG_POOLS.values())
 _REDUCTIONS = (reduction.sum_, reduction.mean, reduction.max_, reduction.min_)
-_MIN_FILTERS_PER_TAP = 4
+_MIN_FILTERS_PER_TAP, _MAX_TAPS_FIRST = 4, 9
 
 
 def choose_layouts(processor: Processor) -> Pass:
@@ -125,7 +125,7 @@ class _Layout(ProductChooser):
         return self._restore(result, layout_order(last, wanted))
 
     def _stays_channel_first(self, call: Call) -> bool:
-        """Whether it is a lone bank of short filters, whose result would be slow to transpose."""
+        """Whether it is a lone bank of short filters, for which transposing would be most work."""
         attrs, weight = call.attrs, call.args[1]
         is_first = (attrs.out_layout or attrs.data_layout).startswith("NC")
         outputs = weight.shape[attrs.kernel_layout.index("O")]
@@ -133,7 +133,10 @@ class _Layout(ProductChooser):
             _MIN_FILTERS_PER_TAP * sizes.product(weight.shape) <= outputs * outputs
         )
         is_dense = attrs.groups == 1 and call.dtype == "float32"
-        return self._has_one_convolution and is_first and is_dense and bool(is_short)
+        is_depthwise = attrs.groups == outputs == call.args[0].shape[1] and call.dtype == "float32"
+        is_small = sizes.prove(sizes.product(weight.shape) <= _MAX_TAPS_FIRST * outputs)
+        suits = (is_dense and is_short) or (is_depthwise and (is_small or call.rank == 3))
+        return self._has_one_convolution and is_first and bool(suits)
 
     def _restore(self, channel_last: Expr, order: Sequence[int]) -> Expr:
         """The value in the layout that the program asked for. Unused, it is dropped."""

@@ -15,7 +15,7 @@ from relayvm.kernel.tensor import Index, Tensor, compute
 from relayvm.ops.core.operator import composite, op
 from relayvm.ops.core.requirements import require, require_choice, same_size
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import Array, require_rank
+from relayvm.ops.core.shapes import Array, replaced, require_rank
 from relayvm.ops.helpers import checked_shape
 from relayvm.ops.nn.windows import is_inside, per_axis
 from relayvm.ops.slices import sliced
@@ -103,17 +103,20 @@ def pad(
             return guard(
                 is_inside(tuple(at), data.shape), data[at], pad_value[()].astype(data.dtype)
             )
-        if not at:
-            return data[()]
+        if not widened:
+            return data[at]
         folded = list(at)
         for axis in widened:
             folded[axis] = fold_inside(at[axis], data.shape[axis], pad_mode)
-        # Only the last axis runs along vectors, so the others fold with no branch.
-        row, last, length = folded[:-1], at[-1], data.shape[-1]
-        before, after = (data[(*row, each)] for each in _fold_once(last, length, pad_mode))
-        is_narrow = sizes.product(width < length for width in pad_width[-1])
+        # Only the last padded axis can run along vectors, so the others fold with no branch.
+        axis = widened[-1]
+        last, length = at[axis], data.shape[axis]
+        before, after, inside = (
+            data[replaced(folded, axis, x)] for x in (*_fold_once(last, length, pad_mode), last)
+        )
+        is_narrow = sizes.product(width < length for width in pad_width[axis])
         outside = guard(is_narrow, guard(last < 0, before, after), data[folded])
-        return guard(is_inside((last,), (length,)), data[(*row, last)], outside)
+        return guard(is_inside((last,), (length,)), inside, outside)
 
     return compute(shape, element)
 

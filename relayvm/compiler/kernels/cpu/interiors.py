@@ -27,9 +27,8 @@ def inner_window(space: Space) -> tuple[Size, Space] | None:
     """The same for a large stencil, of the tests that do not change along the space's axes."""
     if sum(isinstance(node, Guard) for node in traversal.walk(*space.values)) <= _MAX_CHEAP_GUARDS:
         return None
-    return _without_tests(
-        space, lambda test: test if sizes.symbols(test).isdisjoint(space.axes) else None
-    )
+    varying = {*space.axes, *(x for total in reductions_in(*space.values) for x in total.axes)}
+    return _without_tests(space, lambda x: x if sizes.symbols(x).isdisjoint(varying) else None)
 
 
 def _without_tests(

@@ -20,6 +20,7 @@ from relayvm.compiler.kernels.cpu.stencils import (
     NEIGHBOURS,
     is_stencil,
     leading_edge,
+    row_by_row,
     shares_vectors_among_groups,
     side_by_side,
     written_out,
@@ -88,7 +89,9 @@ class LoopSchedule:
             fixed = dict(zip(space.axes[-2:], TURNED_RUNS, strict=True))
             cost *= _TURNING_COST
         shared = _sharing_axis(space) if is_map and is_plain else None
-        self._may_part = is_plain and shared is None and not self._turned
+        self._parted_axis = None
+        if is_plain and shared is None and not self._turned:
+            self._parted_axis = space.axes[-1 if self._across is None else -2]
         if shared is not None:
             fixed[shared] = _SHARED_RUN
             space = replace(space, axes=(*(x for x in space.axes if x is not shared), shared))
@@ -122,6 +125,20 @@ class LoopSchedule:
         values = evaluator.hoist(values, [*space.axes, *self._chosen])
         space = replace(space, axes=tuple(inner), values=values)
         start, length = self._ranges.get(axis, (0, extent_of(axis)))
+        parts = parts_of(space, axis) if axis is self._parted_axis else []
+        if not parts:
+            self._along(space, axis, start, length, self._width if axis is self._vector_axis else 1)
+        for part in parts:
+            low, high = (
+                sizes.clamp(end - part.start, 0, extent_of(part.axis))
+                for end in (start, start + length)
+            )
+            width = 1 if inner else vector_width(part.space.values, part.axis, self._processor)
+            self._along(part.space, part.axis, nest.define(low), nest.define(high - low), width)
+
+    def _along(self, space: Space, axis: Symbol, start: Size, length: Size, width: int) -> None:
+        """The loop over one axis, which `space` no longer lists."""
+        evaluator, nest, inner = self._evaluator, self._evaluator.nest, space.axes
         if self._turned and len(inner) == 1:
             across = self._ranges[inner[0]]
             is_whole = (length >= SIDE) & (across[1] >= SIDE)
@@ -129,23 +146,12 @@ class LoopSchedule:
                 for block in turned_blocks(nest, space, axis, (start, length), across):
                     evaluator.store(block)
             length = sizes.select(is_whole, 0, length)
-        if self._across is not None and len(inner) == 1:
-            with nest.if_(is_long := length >= self._across.width):
-                for vector in interleaved_rows(nest, space, axis, self._across, start, length):
+        lane = self._across
+        if lane is not None and len(inner) == 1 and (is_long := length >= lane.width) != 0:
+            with nest.if_(is_long):
+                for vector in interleaved_rows(nest, space, axis, lane, start, length):
                     evaluator.store(vector)
             length = sizes.select(is_long, 0, length)
-        is_whole_row = self._may_part and not inner and length == extent_of(axis)
-        if is_whole_row and (parts := parts_of(replace(space, axes=(axis,)))):
-            for part in parts:
-                (within,) = part.axes
-                width = vector_width(part.values, within, self._processor)
-                self._along(replace(part, axes=()), within, 0, extent_of(within), width)
-        else:
-            self._along(space, axis, start, length, self._width if axis is self._vector_axis else 1)
-
-    def _along(self, space: Space, axis: Symbol, start: Size, length: Size, width: int) -> None:
-        """The loop over one axis, which `space` no longer lists."""
-        evaluator, nest, inner = self._evaluator, self._evaluator.nest, space.axes
         if width > 1:
             with evaluator.in_vector():
                 lane = Lane(width)
@@ -184,10 +190,10 @@ class LoopSchedule:
             self._loops(space)
 
     def _store(self, space: Space) -> None:
-        if not self._chosen:
-            self._evaluator.store(space)
-            return
         nest = self._evaluator.nest
+        if not self._chosen:
+            self._evaluator.store(space if self._stencil_axis is None else row_by_row(nest, space))
+            return
         if (around := _select_around_choices(space, self._chosen)) is not None:
             # One branch serves the whole block, and the arm with no choice needs no unrolling.
             then, otherwise = (

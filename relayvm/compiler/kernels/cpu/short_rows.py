@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from relayvm import sizes
 from relayvm.compiler.analysis.space import Space, direct_loads, stride_of, values_of
 from relayvm.compiler.kernels.evaluate import contiguous_loads, cost_of
 from relayvm.kernel import idioms, traversal
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Guard, Lane, Load, SizeValue, extent_of
+from relayvm.kernel.scalar import Guard, Lane, Load, Lookup, SizeValue, extent_of
 from relayvm.sizes import Compound, Size, Symbol
 
-_MIN_ROWS = 8
+_MIN_ROWS, _MAX_PARTS = 8, 64
 _MAX_COST = 600  # Of all the copies of a map's code.
+
+
+class Part(NamedTuple):
+    space: Space
+    axis: Symbol  # It counts from `start` on the whole one.
+    start: Size
 
 
 def interleaves(space: Space) -> bool:
@@ -24,7 +31,7 @@ def interleaves(space: Space) -> bool:
     *_, rows, columns = space.axes
     loads = traversal.loads(*space.values)
     is_one_vector = length == 4 and contiguous_loads(space.values, columns)[1] == 0
-    if (is_one_vector and not parts_of(space)) or sizes.prove(extent_of(rows) < _MIN_ROWS):
+    if (is_one_vector and not parts_of(space, columns)) or sizes.prove(extent_of(rows) < _MIN_ROWS):
         return False
     return (
         direct_loads(*loads) == loads
@@ -51,26 +58,34 @@ def interleaved_rows(
             yield Space((), tuple(places), tuple(idioms.interleaved(x, n, lane) for x in results))
 
 
-def parts_of(space: Space) -> list[Space]:
-    """A space for each stretch of the last axis in which the same guards hold, if there are two."""
-    *outer, axis = space.axes
-    if not isinstance(length := extent_of(axis), int):
-        return []
-    cuts = sorted({0, length, *_cuts(space, axis)})
+def parts_of(space: Space, axis: Symbol) -> list[Part]:
+    """The stretches of an axis in each of which the same guards hold, if there are several.
+
+    `space` no longer lists the axis.
+    """
+    cuts: list[Size] = [0, extent_of(axis)]
+    for cut in _cuts(space, axis):
+        places = (
+            n for n in range(1, len(cuts)) if sizes.prove((cuts[n - 1] <= cut) & (cut <= cuts[n]))
+        )
+        if cut not in cuts and len(cuts) <= _MAX_PARTS and (place := next(places, 0)):
+            cuts.insert(place, cut)
     parts = []
     for start, stop in itertools.pairwise(cuts if len(cuts) > 2 else ()):
         within = Symbol("i", extent=stop - start)
-        parts.append(space.substitute({axis: start + within}, [*outer, within]))
-    return parts if sizes.prove(sum(cost_of(*x.values) for x in parts) <= _MAX_COST) else []
+        parts.append(Part(space.substitute({axis: start + within}, space.axes), within, start))
+    return parts if sizes.prove(sum(cost_of(*x.space.values) for x in parts) <= _MAX_COST) else []
 
 
-def _cuts(space: Space, axis: Symbol) -> Iterator[int]:
+def _cuts(space: Space, axis: Symbol) -> Iterator[Size]:
     for node in traversal.walk(*space.values):
         if isinstance(node, Guard) and isinstance(node.condition, SizeValue):
             for atom in sizes.atoms(node.condition.size):
                 match atom:
                     case Compound(operation="is_negative", args=(gap,)):
-                        if isinstance(cut := axis - gap, int) and sizes.prove(
-                            cut < extent_of(axis)
-                        ):
-                            yield max(cut, 0)
+                        if all(map(_is_a_size, sizes.symbols(cut := axis - gap))):
+                            yield cut
+
+
+def _is_a_size(symbol: Symbol) -> bool:
+    return symbol.extent is None and not isinstance(symbol, Lookup)

@@ -9,24 +9,44 @@ from functools import partial, reduce
 from relayvm import sizes
 from relayvm.compiler.analysis.patterns import LARGEST_WINDOW
 from relayvm.compiler.analysis.space import Space, direct_loads, reductions_in, values_of, volume
-from relayvm.compiler.kernels.evaluate import combine
+from relayvm.compiler.kernels.evaluate import combine, contiguous_loads
 from relayvm.kernel import traversal
-from relayvm.kernel.scalar import Apply, Load, Reduce, Scalar, apply, extent_of, identity_of
+from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.scalar import (
+    Apply,
+    Load,
+    Reduce,
+    Scalar,
+    apply,
+    extent_of,
+    identity_of,
+    lane_of,
+)
 from relayvm.sizes import Size, Symbol
 
 NEIGHBOURS = 4
+_LONGEST_ROW = 31
 _MAX_CHAIN = 25  # A longer sum goes in two halves, so that its terms wait less for each other.
 
 
 def is_stencil(space: Space, axis: Symbol) -> bool:
     """Whether the space has one small window, which slides along `axis`."""
     match reductions_in(*space.values):
-        case [window] if (
-            isinstance(size := volume(window.axes), int) and 0 < size <= LARGEST_WINDOW
-        ):
+        case [window] if isinstance(size := volume(window.axes), int) and size > 0:
             is_short = sizes.prove(extent_of(axis) < NEIGHBOURS)
-            return axis in window.symbols and not is_short
+            is_small = size <= LARGEST_WINDOW or _has_long_rows(window, space.axes[-1], axis)
+            return axis in window.symbols and is_small and not is_short
     return False
+
+
+def _has_long_rows(window: Reduce, lanes: Symbol, axis: Symbol) -> bool:
+    """Whether it is a large filter whose last taps slide along `axis`, with channels in lanes."""
+    tap = window.axes[-1]
+    if len(window.axes) != 2 or not all(len(values_of(x)) <= _LONGEST_ROW for x in window.axes):
+        return False
+    return contiguous_loads([window.body], lanes) == (2, 0) and any(
+        {axis, tap} <= load.symbols for load in traversal.loads(window.body)
+    )
 
 
 def shares_vectors_among_groups(space: Space) -> bool:
@@ -38,11 +58,14 @@ def shares_vectors_among_groups(space: Space) -> bool:
 
 
 def written_out(value: Scalar) -> Scalar:
-    """`value`, with each term of its reductions spelled out."""
+    """`value`, with each term of its reductions spelled out, or of one row of a large one."""
 
     def spell(node: Scalar) -> Scalar:
         if not isinstance(node, Reduce):
             return node
+        if sizes.prove(volume(node.axes) > LARGEST_WINDOW):
+            row = Reduce(node.operation, node.axes[1:], node.body, node.dtype)
+            return Reduce(node.operation, node.axes[:1], spell(row), node.dtype)
         indices = itertools.product(*map(values_of, node.axes))
         terms = [
             traversal.substitute(node.body, dict(zip(node.axes, k, strict=True))) for k in indices
@@ -63,6 +86,19 @@ def written_out(value: Scalar) -> Scalar:
         )
 
     return traversal.transform(value, spell)
+
+
+def row_by_row(nest: NestBuilder, space: Space) -> Space:
+    """The space with its large windows summed, all in one loop so that they share their loads."""
+    if not (windows := reductions_in(*space.values)):
+        return space
+    totals = [nest.variable(identity_of(x.operation, x.dtype), lane=lane_of(x)) for x in windows]
+    with nest.loops_over(windows[0].axes):
+        rows = [nest.let(window.body) for window in windows]
+        for window, total, row in zip(windows, totals, rows, strict=True):
+            nest.assign(total, combine(window.operation, total, row))
+    done = dict[Scalar, Scalar](zip(windows, totals, strict=True))
+    return space.with_values(partial(traversal.replace, nodes=done))
 
 
 def leading_edge(space: Space, axis: Symbol) -> list[Load]:
