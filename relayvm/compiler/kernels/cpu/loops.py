@@ -129,11 +129,11 @@ class LoopSchedule:
         if not parts:
             self._along(space, axis, start, length, self._width if axis is self._vector_axis else 1)
         for part in parts:
+            width = 1 if inner else vector_width(part.space.values, part.axis, self._processor)
             low, high = (
                 sizes.clamp(end - part.start, 0, extent_of(part.axis))
                 for end in (start, start + length)
             )
-            width = 1 if inner else vector_width(part.space.values, part.axis, self._processor)
             self._along(part.space, part.axis, nest.define(low), nest.define(high - low), width)
 
     def _along(self, space: Space, axis: Symbol, start: Size, length: Size, width: int) -> None:
@@ -159,25 +159,26 @@ class LoopSchedule:
                     self._vector(space.substitute({axis: position}, inner), lane)
             return
         if axis is self._stencil_axis:
-            with nest.loop(length // NEIGHBOURS) as step:
-                self._neighbours(space, axis, start, step)
-            start, length = start + length - length % NEIGHBOURS, length % NEIGHBOURS
+            # The last neighbours step back over those before them, as one alone is slow.
+            is_long = length >= NEIGHBOURS
+            with nest.loop(sizes.select(is_long, sizes.ceil_divide(length, NEIGHBOURS), 0)) as step:
+                first = nest.define(start + sizes.minimum(step * NEIGHBOURS, length - NEIGHBOURS))
+                self._neighbours(side_by_side(space, axis, first, self._edge))
+            length = sizes.select(is_long, 0, length)
         is_small = length == 1 or (not inner and sizes.prove(cost_of(*space.values) < 16))
         copies = unrolling(length) if is_small else 1
         with nest.loop(start + length, start=start, index=axis, unroll=copies):
             self._loops(space)
 
-    def _neighbours(self, space: Space, axis: Symbol, start: Size, step: Size) -> None:
+    def _neighbours(self, block: Space) -> None:
         nest = self._evaluator.nest
-        block = side_by_side(space, axis, start + step * NEIGHBOURS, self._edge)
         if (found := inner_window(block)) is None:
             self._loops(block)
             return
         with nest.if_(found[0]):
             self._loops(found[1])
-        # With an index of its own, the edge's masks cannot rise out of its branch.
-        with nest.else_(), nest.loop(step + 1, start=step) as same:
-            self._loops(side_by_side(space, axis, start + same * NEIGHBOURS, self._edge))
+        with nest.else_():
+            self._loops(block)
 
     def _vector(self, space: Space, lane: Lane) -> None:
         nest = self._evaluator.nest

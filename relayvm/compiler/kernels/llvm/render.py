@@ -181,7 +181,7 @@ class _Renderer:
                     with f.scope(f.mask):
                         self._block(then if holds else otherwise)
                 case If(condition, then, ()):
-                    with f.when(self._scalar(condition)):
+                    with f.when(self._scalar(condition), is_case=True):
                         self._block(then)
                 case If(condition, then, otherwise):
                     for holds in f.branches(self._scalar(condition)):
@@ -285,6 +285,7 @@ class _Renderer:
             if copies > 1:
                 self._indices.unrolled[index] = start + copy
             with f.scope(f.mask):
+                f.scopes[-1].is_loop = True
                 f.remember(index, f.here(self._indices.value(start + copy)))
                 self._block(body)
         self._indices.unrolled.pop(index, None)

@@ -60,6 +60,8 @@ class Scope:
     mask: Value | None  # The lanes that are active, unless all are.
     lines: list[str] = field(default_factory=list)
     known: dict[object, Value] = field(default_factory=dict)
+    is_loop: bool = False  # Or one copy of an unrolled one.
+    is_case: bool = False  # An arm that may seldom run, unlike the guard of a load or a loop.
 
 
 class FunctionWriter:
@@ -101,15 +103,25 @@ class FunctionWriter:
         return self._emit(text, element, lanes, self.depth)
 
     def pure(self, text: str, element: str, lanes: int, *operands: Value) -> Value:
-        """An instruction that cannot fail, placed as far out as its operands allow, and once."""
+        """An instruction that cannot fail, placed once, outside all the loops that it can be.
+
+        It leaves a case only on its way out of a loop, or for the start of the function.
+        """
         depth = 0
         for operand in operands:
             if operand.depth > depth:
                 depth = operand.depth
-        known = self.scopes[depth].known
-        if text not in known:
-            known[text] = self._emit(text, element, lanes, depth)
-        return known[text]
+        home = depth
+        for level in range(depth, len(self.scopes) if depth else 1):
+            scope = self.scopes[level]
+            if scope.is_loop and level > depth:
+                break
+            if text in scope.known:
+                return scope.known[text]
+            if scope.is_case:
+                home = level
+        value = self.scopes[home].known[text] = self._emit(text, element, lanes, home)
+        return value
 
     def _emit(self, text: str, element: str, lanes: int, depth: int) -> Value:
         name = f"%v{next(self._numbers)}"
@@ -263,7 +275,7 @@ class FunctionWriter:
         self.scopes[-1].lines += [*inner.lines, *after]
 
     @contextmanager
-    def when(self, test: Value) -> Iterator[None]:
+    def when(self, test: Value, *, is_case: bool = False) -> Iterator[None]:
         """Run the body if `test` holds or, for a vector, on the lanes where it does."""
         mask = self.mask
         if test.lanes > 1:
@@ -272,13 +284,14 @@ class FunctionWriter:
         then, done = self._label(), self._label()
         branch = f"  br {test}, label %{then}, label %{done}"
         with self.scope(mask, [branch, f"{then}:"], [f"  br label %{done}", f"{done}:"]):
+            self.scopes[-1].is_case = is_case
             yield
 
     def branches(self, test: Value) -> Iterator[bool]:
         """Yields True inside the arm where `test` holds, and then False inside the other."""
         if test.lanes > 1:
             for taken in (True, False):
-                with self.when(test if taken else self.negate(test)):
+                with self.when(test if taken else self.negate(test), is_case=True):
                     yield taken
             return
         then, otherwise, done = self._label(), self._label(), self._label()
@@ -286,6 +299,7 @@ class FunctionWriter:
             self.line(f"br {test}, label %{then}, label %{otherwise}")
             for taken, label in ((True, then), (False, otherwise)):
                 with self.scope(self.mask, [f"{label}:"], [f"  br label %{done}"]):
+                    self.scopes[-1].is_case = True
                     yield taken
             self.scopes[-1].lines.append(f"{done}:")
 
@@ -296,6 +310,7 @@ class FunctionWriter:
         with self.scope(
             self.mask, [f"  br label %{top}", f"{top}:"], [f"  br label %{top}", f"{done}:"]
         ):
+            self.scopes[-1].is_loop = True
             yield done
 
     def leave_unless(self, test: Value, done: str) -> None:
