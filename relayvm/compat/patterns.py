@@ -375,7 +375,6 @@ class DominatorPattern(DFPattern):
 # TVM's other names for these
 
 wildcard = WildcardPattern
-is_var = VarPattern
 is_constant = ConstantPattern
 is_expr = ExprPattern
 is_tuple = TuplePattern
@@ -384,6 +383,10 @@ is_if = IfPattern
 is_let = LetPattern
 dominates = DominatorPattern
 match = DFPattern.match
+
+
+def is_var(name: str = "") -> DFPattern:
+    return VarPattern(name)
 
 
 def is_op(op_name: str) -> DFPattern:

@@ -20,7 +20,7 @@ def run(expr):
 @pytest.mark.parametrize(
     ("pattern", "fits", "misses"),
     [
-        (exp(is_var("x")), relay.exp(x), relay.exp(y)),
+        (exp(is_var(name="x")), relay.exp(x), relay.exp(y)),
         (any_ + any_, x + x, x + y),
         (is_constant() * is_var(), x * one, x * y),
         (is_constant() - is_var(), one - x, x - one),

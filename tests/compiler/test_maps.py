@@ -65,7 +65,7 @@ def test_vectors_across_short_rows(name, dtype):
         witnesses.agree_at(h=3, w=edge)
 
 
-@pytest.mark.parametrize("widths", [(1, 4, 80), (24,) * 5, (33, 0, 7, 16), (2, 1)], ids=str)
+@pytest.mark.parametrize("widths", [(1, 4, 80), (24,) * 5, (33, 0, 7, 16), (2, 3)], ids=str)
 def test_each_part_of_a_joined_row_has_its_own_loop(widths):
     parts = [tensor(f"x{n}", "n", width) for n, width in enumerate(widths)]
     module = module_of(parts, call("nn.relu", call("concatenate", parts, axis=1)))
@@ -73,6 +73,22 @@ def test_each_part_of_a_joined_row_has_its_own_loop(widths):
     witnesses = Witnesses(module, levels=[3])
     for rows in (0, 1, 17, 300):
         witnesses.agree_at(n=rows)
+
+
+def test_parts_of_any_width_in_rows_that_tasks_share():
+    parts = [tensor(name, 2, name) for name in "abc"]
+    witnesses = Witnesses(module_of(parts, -call("concatenate", parts, axis=1)), levels=[3])
+    for a, b, c in [(0, 0, 0), (0, 33, 1), (31, 0, 32), (70_001, 5, 40_000)]:
+        witnesses.agree_at(a=a, b=b, c=c)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "wrap"])
+def test_padding_an_image_whose_colours_are_last(mode):
+    x = tensor("x", "h", "w", 3)
+    y = call("nn.pad", x, const(7.0), pad_width=[[1, 2], [3, 19], [0, 0]], pad_mode=mode)
+    witnesses = Witnesses(module_of([x], y), levels=[3])
+    for edge in (2, 15, 16, 17, 20, 5001):
+        witnesses.agree_at(h=3, w=edge)
 
 
 def test_a_reshape_is_a_view_even_if_only_the_run_can_check_its_size():

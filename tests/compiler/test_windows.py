@@ -28,6 +28,7 @@ CONVOLUTIONS = {
     "strided depthwise": (8, (8, 1, 5, 5), {"groups": 8, "padding": 2, "strides": 2}),
     "two filters a channel": (5, (10, 1, 3, 3), {"groups": 5}),
     "large depthwise": (17, (17, 1, 7, 7), {"groups": 17, "padding": 3}),
+    "depthwise, a row at a time": (17, (17, 1, 9, 11), {"groups": 17, "padding": (4, 5)}),
     "one output of few channels": (9, (1, 9, 3, 3), {"padding": 1}),
     "one output of many channels": (17, (1, 17, 3, 3), {"padding": 1}),
 }

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from relayvm import dtypes
+from relayvm import dtypes, sizes
 from relayvm.kernel import scalar
 from relayvm.kernel.nest import NestBuilder
-from relayvm.kernel.scalar import Buffer, Operand, Scalar, as_index, guard, select
+from relayvm.kernel.scalar import Buffer, Lane, Operand, Scalar, as_scalar, guard, select
 from relayvm.sizes import Size
 
-# Up to this many keys for each byte of a key, inserting them beats counting them.
-_INSERTED_PER_BYTE = 16
+# Up to this many keys for each byte of a key, comparing all pairs beats a radix sort.
+_COMPARED_PER_BYTE = 32
 
 
 def sort_key(value: Scalar, *, ascending: bool = True) -> Scalar:
@@ -69,26 +69,32 @@ class Ranking:
     def sort(self) -> None:
         """Order the list by rising key, in linear time. Equal keys keep their order."""
         nest, width = self._nest, dtypes.itemsize(self._keys.dtype)
-        with nest.if_(self.count <= _INSERTED_PER_BYTE * width):
-            self._sort_by_insertion()
+        with nest.if_(self.count <= _COMPARED_PER_BYTE * width):
+            self._sort_by_comparing()
         with nest.else_():
             starts = nest.scratch([256], "int64")
             with nest.loop(width) as byte:
                 self._sort_by_byte(byte, starts)
 
-    def _sort_by_insertion(self) -> None:
-        nest, keys, positions = self._nest, self._keys, self._positions
-        side = nest.index(self._side)
-        with nest.loop(nest.index(self.count)) as rank:
-            key, position = nest.let(keys[side, rank]), nest.let(positions[side, rank])
-            gap = nest.variable(rank)
-            with nest.while_(guard(gap > 0, key < keys[side, as_index(gap - 1)], False)):
-                to = nest.index(gap)
-                nest.store(keys, (side, to), keys[side, to - 1])
-                nest.store(positions, (side, to), positions[side, to - 1])
-                nest.assign(gap, gap - 1)
-            nest.store(keys, (side, nest.index(gap)), key)
-            nest.store(positions, (side, nest.index(gap)), position)
+    def _sort_by_comparing(self) -> None:
+        """Each key counts those that go before it, in vectors and with no branch to mispredict."""
+        nest, keys, lane = self._nest, self._keys, Lane(16)
+        side, count = nest.index(self._side), nest.index(self.count)
+        ranks = nest.scratch([_COMPARED_PER_BYTE * dtypes.itemsize(keys.dtype)], "int32")
+        with nest.loop(sizes.ceil_divide(count, lane.width)) as step:
+            place = step * lane.width + lane
+            own = nest.let(guard(place < count, keys[side, place], 0))
+            at, rank = nest.let(as_scalar(place, "int32")), nest.variable(0, "int32", lane)
+            with nest.loop(count) as other:
+                key, is_earlier = nest.let(keys[side, other]), as_scalar(other, "int32") < at
+                is_before = (key < own) | ((key <= own) & is_earlier)
+                nest.assign(rank, select(is_before, rank + 1, rank))
+            nest.store(ranks, place, rank)
+        with nest.loop(count) as place:
+            to = nest.index(ranks[place])
+            for buffer in (keys, self._positions):
+                nest.store(buffer, (1 - side, to), buffer[side, place])
+        nest.assign(self._side, 1 - self._side)
 
     def _sort_by_byte(self, byte: Size, starts: Buffer) -> None:
         """One pass of a radix sort, which moves the list to the other side."""
