@@ -18,8 +18,13 @@ from tests.generation.models import (
     scores_of,
 )
 
+# Each of these is much like another family that every run has.
+ALIKE = ("qwen3", "gpt2", "t5")
 
-@pytest.mark.parametrize("family", FAMILIES)
+
+@pytest.mark.parametrize(
+    "family", [pytest.param(x, marks=[pytest.mark.full] * (x in ALIKE)) for x in FAMILIES]
+)
 def test_a_family(family):
     model, generator = model_of(family), relayvm.Generator(machine_of(family))
     prompts = [prompt(length) for length in (1, 7, 270)]

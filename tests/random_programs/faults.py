@@ -30,7 +30,6 @@ from relayvm.ops import cumulative
 from relayvm.ops.elementwise import clip, multiply, zeros_like
 from relayvm.ops.indexing import take
 from relayvm.ops.qnn import products
-from relayvm.ops.slices import strided_slice
 from relayvm.vm._native import core
 
 
@@ -246,12 +245,9 @@ def bounds_left_to_saturation():
     integers._is_implied = lambda bounding, *grid: bounding.op is clip
 
 
-def tables_tied_by_their_first_rows():
-    """A table is read from weights that begin as it does."""
-    is_equal = ties._is_equal
-    ties._is_equal = lambda reading, table: is_equal(
-        strided_slice(reading, [0], [1], axes=[0]), Constant(table.data[:1])
-    )
+def tables_tied_by_their_shapes():
+    """A table is read from any weights that could hold it."""
+    ties._holds = lambda weight, table: ties._reading(weight, table) is not None
 
 
 def _only_without_guards(fault):

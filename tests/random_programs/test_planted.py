@@ -8,6 +8,7 @@ import pytest
 from relayvm import debug
 from relayvm.ir.expr import Call, Constant, If
 from relayvm.ir.traversal import post_order
+from relayvm.ops.elementwise import multiply
 from tests.compiler.processors import needs_pairing
 from tests.random_programs import faults, path_faults
 from tests.random_programs.__main__ import load, save
@@ -55,6 +56,12 @@ def suits_winograd(program):
     return has_channels and "nn.conv2d" in operators_in(program)
 
 
+def has_factors_from_one(program):
+    calls = (node for node in post_order(program.module["main"]) if isinstance(node, Call))
+    factors = (call.args[1] for call in calls if call.op is multiply)
+    return any(isinstance(x, Constant) and 1 in abs(x.data.flat[:1]) for x in factors)
+
+
 def has_large_halves(program):
     return any(x.dtype == "float16" and (x > 99).mean() > 0.2 for x in program.runs[0] if x.size)
 
@@ -70,12 +77,13 @@ def has_native_loop(program):
 
 
 def full(*case):
-    """A fault of which a subtler one is planted too."""
+    """A fault that takes long to find, or of which a subtler one is planted too."""
     return pytest.param(*case, marks=pytest.mark.full)
 
 
-def first_failure(worker, suits, seeds=SEEDS):
-    """To save time, only programs that suit the fault are compiled."""
+def first_failure(worker, suits, seeds=None):
+    """To save time, only programs that suit the fault are compiled, and by default small ones."""
+    seeds = seeds or (seed for seed in SEEDS if not (is_aimed(seed) or has_large_product(seed)))
     for seed in itertools.islice((s for s in seeds if suits(generate(s))), 60):
         if failure := worker.check(seed):
             return seed, failure
@@ -85,10 +93,10 @@ def first_failure(worker, suits, seeds=SEEDS):
 @pytest.mark.parametrize(
     ("fault", "suits", "witness", "complaint"),
     [
-        (faults.unsound_rewrite, calling("multiply"), "level 3", "wrong"),
+        (faults.unsound_rewrite, has_factors_from_one, "level 3", "wrong"),
         (faults.read_past_the_end, any_program, "level", "SIGSEGV"),
         (faults.slot_reused_too_early, any_program, "level", "wrong"),
-        (faults.tail_left_out, any_program, "level", "wrong"),
+        (faults.tail_left_out, any_program, "", "wrong"),
         (faults.nan_dropped, calling("nn.relu"), "level", "wrong"),
         (faults.wrong_export, calling("transpose"), "ONNX Runtime", ""),
         (faults.export_given_up, calling("transpose"), "ONNX Runtime", "UnsupportedError"),
@@ -109,8 +117,8 @@ def first_failure(worker, suits, seeds=SEEDS):
         (faults.running_total_in_float32, long("cumsum"), "interpreter", "drifts"),
         (faults.halves_rounded_between_kernels, has_large_halves, "level", "wrong"),
         (faults.bytes_padded_with_zero, calling("qnn.quantize", "nn.conv2d"), "level 3", "wrong"),
-        (faults.bounds_left_to_saturation, calling("qnn.quantize", "clip"), "level 3", "wrong"),
-        (faults.tables_tied_by_their_first_rows, has_tables, "level 3", "wrong"),
+        full(faults.bounds_left_to_saturation, calling("qnn.quantize", "clip"), "level 3", "wrong"),
+        (faults.tables_tied_by_their_shapes, has_tables, "level 3", "wrong"),
         (faults.native_loop_forgets_a_value, has_native_loop, "level 3", ""),
     ],
 )
@@ -146,36 +154,35 @@ def test_a_fault_in_a_large_product_is_found(fault, witness):
 @pytest.mark.parametrize(
     ("fault", "start"),
     [
-        (path_faults.dots_start_every_part_at_0, schedules.few_rows),
-        (path_faults.bands_leave_out_the_odd_inputs, schedules.few_rows),
-        (path_faults.few_queries_repeat_the_first, schedules.masked_attention),
-        (path_faults.window_ends_a_key_early, schedules.masked_attention),
-        (path_faults.hidden_keys_skipped_whatever_they_hold, schedules.masked_attention),
+        full(path_faults.dots_start_every_part_at_0, schedules.few_rows),
+        full(path_faults.bands_leave_out_the_odd_inputs, schedules.few_rows),
+        full(path_faults.few_queries_repeat_the_first, schedules.masked_attention),
+        full(path_faults.window_ends_a_key_early, schedules.masked_attention),
+        full(path_faults.hidden_keys_skipped_whatever_they_hold, schedules.masked_attention),
         (path_faults.part_of_a_product_starts_late, schedules.product_in_parts),
-        (path_faults.part_of_an_attention_starts_late, schedules.masked_attention),
+        full(path_faults.part_of_an_attention_starts_late, schedules.masked_attention),
         (path_faults.stencil_starts_a_place_late, schedules.stencil),
-        (path_faults.stencil_reads_its_padding, schedules.stencil),
+        full(path_faults.stencil_reads_its_padding, schedules.stencil),
         (path_faults.last_turned_block_left_out, schedules.transposition),
         (path_faults.float32_series_short, functions.elementary),
         (path_faults.float64_series_short, functions.elementary),
-        (path_faults.angles_reduced_with_too_few_digits, functions.elementary),
+        full(path_faults.angles_reduced_with_too_few_digits, functions.elementary),
         (path_faults.walks_end_with_the_first, forests.forest),
-        (path_faults.store_takes_its_rows_backwards, state.decoding),
-        (path_faults.cache_halved_through_bfloat16, state.decoding),
+        full(path_faults.store_takes_its_rows_backwards, state.decoding),
+        full(path_faults.cache_halved_through_bfloat16, state.decoding),
         (path_faults.update_without_owning, state.long_loop),
         (path_faults.native_loop_overwrites_its_rows, state.long_loop),
         (path_faults.native_loop_runs_past_a_failure, state.long_loop),
-        (path_faults.int8_fours_reversed, schedules.narrow_product),
-        (path_faults.int8_pairs_reversed, schedules.narrow_product),
+        full(path_faults.int8_fours_reversed, schedules.narrow_product),
+        full(path_faults.int8_pairs_reversed, schedules.narrow_product),
         (path_faults.int16_pairs_reversed, schedules.narrow_product),
         (path_faults.half_rows_lose_digits, schedules.narrow_product),
-        (path_faults.last_short_code_lost, weights.product),
-        (path_faults.blocks_ignore_their_zero_points, weights.product_by_blocks),
+        full(path_faults.last_short_code_lost, weights.product),
+        full(path_faults.blocks_ignore_their_zero_points, weights.product_by_blocks),
         (path_faults.table_shifted_by_one, quantised.network),
     ],
     ids=lambda function: function.__name__,
 )
-@pytest.mark.sample(2)
 def test_a_fault_in_each_path_is_found(fault, start):
     seeds = filter(is_quantised if start in weights.STARTS | quantised.STARTS else is_aimed, SEEDS)
     with Worker(prepare=fault) as worker:

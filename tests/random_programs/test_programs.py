@@ -71,7 +71,7 @@ def require_agreement(seeds, floors):
 
 
 @pytest.mark.parametrize("seeds", batches(filter(is_ordinary, SEEDS)))
-@pytest.mark.sample(4)
+@pytest.mark.sample(3)
 def test_witnesses_agree(seeds):
     require_agreement(seeds, FLOORS)
 

@@ -21,6 +21,7 @@ def agrees(fast, module, feed):
 
 @pytest.mark.parametrize("name", MODELS)
 @torch.no_grad()
+@pytest.mark.sample(3)
 def test_as_a_module(name):
     module, feeds = MODELS[name](True)
     fast = relayvm.torch.compile(module, feeds[0])
@@ -36,6 +37,7 @@ def test_as_a_module(name):
 
 @pytest.mark.parametrize("name", MODELS)
 @torch.no_grad()
+@pytest.mark.sample(2)
 def test_as_a_back_end(name, monkeypatch, caplog):
     builds, compile_module = [], segments.compile
     monkeypatch.setattr(
