@@ -88,8 +88,8 @@ def stencil_starts_a_place_late():
     """Only for its second four neighbours."""
 
     @_wrap(loops, "side_by_side")
-    def _(side_by_side, space, axis, start):
-        return side_by_side(space, axis, start + sizes.equal(start, 4))
+    def _(side_by_side, space, axis, start, *others):
+        return side_by_side(space, axis, start + sizes.equal(start, 4), *others)
 
 
 def stencil_reads_its_padding():
@@ -104,6 +104,18 @@ def last_turned_block_left_out():
     @_wrap(loops, "turned_blocks")
     def _(turned_blocks, nest, space, rows, down, across):
         return turned_blocks(nest, space, rows, down, (across[0], across[1] // 8 * 8))
+
+
+def last_short_rows_left_out():
+    @_wrap(loops, "interleaved_rows")
+    def _(interleaved_rows, nest, space, rows, lane, start, length):
+        return interleaved_rows(nest, space, rows, lane, start, length // lane.width * lane.width)
+
+
+def last_part_of_a_row_left_out():
+    @_wrap(loops, "parts_of")
+    def _(parts_of, space, axis):
+        return parts_of(space, axis)[:-1]
 
 
 def float32_series_short():

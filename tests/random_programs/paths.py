@@ -59,6 +59,8 @@ _CALLS = [
     (tasks.Tasks, "in_parts", lambda cut, *_: cut.counts[-1] != 1 and "tasks in parts"),
     (loops, "side_by_side", lambda *_: "a stencil"),
     (loops, "turned_blocks", lambda *_: "a register transpose"),
+    (loops, "interleaved_rows", lambda *_: "interleaved rows"),
+    (loops, "parts_of", lambda parts, *_: parts and "a row in parts"),
     (elementary, "formula", lambda made, node: made is not None and f"{node.dtype} polynomials"),
     (packing, "choose_format", lambda chosen, *_: _FORMATS[chosen.weights]),
     (caches, "_halved", lambda *_: "a halved cache"),

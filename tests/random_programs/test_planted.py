@@ -164,6 +164,8 @@ def test_a_fault_in_a_large_product_is_found(fault, witness):
         (path_faults.stencil_starts_a_place_late, schedules.stencil),
         full(path_faults.stencil_reads_its_padding, schedules.stencil),
         (path_faults.last_turned_block_left_out, schedules.transposition),
+        (path_faults.last_short_rows_left_out, schedules.short_rows),
+        (path_faults.last_part_of_a_row_left_out, schedules.joined_rows),
         (path_faults.float32_series_short, functions.elementary),
         (path_faults.float64_series_short, functions.elementary),
         full(path_faults.angles_reduced_with_too_few_digits, functions.elementary),

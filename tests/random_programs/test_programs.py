@@ -44,6 +44,8 @@ AIMS = {
     schedules.masked_attention: {"skipped keys", "few queries"},
     schedules.stencil: {"a stencil"},
     schedules.transposition: {"a register transpose"},
+    schedules.short_rows: {"interleaved rows"},
+    schedules.joined_rows: {"a row in parts"},
     functions.elementary: {"float32 polynomials", "float64 polynomials"},
     forests.forest: {"tree_ensemble"},
     state.long_loop: {"a native loop", "an update in place"},
@@ -92,7 +94,8 @@ def test_witnesses_agree_on_large_products(seeds):
 @pytest.mark.full
 @pytest.mark.parametrize("seeds", batches(filter(is_aimed, SEEDS)))
 def test_witnesses_agree_on_aimed_programs(seeds):
-    require_agreement(seeds, FLOORS)
+    """Only their long loops have data that can be bad, and a batch may have none."""
+    require_agreement(seeds, FLOORS | {"runs with bad data": 0})
 
 
 @pytest.mark.parametrize("start", AIMS, ids=lambda start: start.__name__)

@@ -119,10 +119,11 @@ def masked_attention(draft):
 def stencil(draft):
     """A pool, or a convolution whose groups have only a few channels."""
     dice, dtype = draft.dice, draft.dice.weighted(_FLOATS | {"int8": 1})
-    window = dice.one([3, 3], [3, 3], [5, 5], [7, 7], [2, 2], [1, 5], [3, 1])
+    window = dice.one([3, 3], [3, 3], [5, 5], [7, 7], [2, 2], [1, 5], [3, 1], [6, 9], [2, 31])
     each = dice.one(1, 1, 1, 2, 4)
     channels = dice.one(16, 32, 48) if each > 1 else dice.one(7, 8, 15, 16, 17, 33)
-    area = [window[0] + dice.randrange(3), edge(draft, (7, 8, 9, 10, 12, 63, 64, 65, 69, 131))]
+    widths = [window[1] - 1 + places for places in (1, 3, 4, 5, 7, 8, 63, 64, 65, 67, 69, 129)]
+    area = [window[0] + dice.randrange(3), edge(draft, widths)]
     layout = dice.one("NCHW", "NHWC")
     x = draft.input([1, channels, *area] if layout == "NCHW" else [1, *area, channels], dtype)
     attrs = {"strides": dice.one(1, 1, 2), "padding": [dice.one(0, w // 2) for w in window * 2]}
@@ -145,5 +146,34 @@ def transposition(draft):
     return swapped(draft, x)
 
 
+@_start
+def short_rows(draft):
+    """Vectors lie across rows of two to four elements."""
+    dice, length, dtype = draft.dice, draft.dice.one(2, 3, 4), draft.dtype()
+    shape = [*dice.one([], [2]), edge(draft, (7, 8, 9, 15, 16, 17, 31, 33, 100, 4099))]
+    match dice.randrange(3):
+        case 0:
+            return swapped(draft, draft.input([*shape[:-1], length, shape[-1]], dtype))
+        case 1:
+            return draft.call("stack", [draft.input(shape, dtype) for _ in range(length)], -1)
+    x, widths = draft.input([*shape, length], dtype), [dice.one((1, 2), (0, 17)) for _ in shape]
+    mode = dice.one("constant", "constant", "reflect", "edge")
+    return draft.call("nn.pad", x, draft.number(1, dtype), [*widths, (0, 0)], mode)
+
+
+@_start
+def joined_rows(draft):
+    """Each part of a row has a loop of its own, and a task may end inside any."""
+    dice, dtype, rows = draft.dice, draft.dtype(), draft.dice.one(1, 2, 3)
+    lengths = (0, 1, 3, 15, 16, 17, 33, 100, 70_001 // rows)
+    widths = [edge(draft, lengths), edge(draft, lengths[:-1], M), dice.choice(lengths[:-1])]
+    parts = [draft.input([rows, width], dtype) for width in dice.sample(widths, dice.one(2, 3))]
+    x = draft.call("concatenate", parts, 1)
+    if dice.chance(0.3):
+        x = draft.call("nn.pad", x, draft.number(1, dtype), [(0, 0), dice.one((2, 0), (17, 1))])
+    return x
+
+
 STARTS = {few_rows: 3, product_in_parts: 1.5, narrow_product: 2}
 STARTS |= {masked_attention: 4, stencil: 2.5, transposition: 2}
+STARTS |= {short_rows: 1.5, joined_rows: 1.5}
