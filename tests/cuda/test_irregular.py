@@ -6,7 +6,7 @@ import pytest
 import relayvm
 from relayvm import vm
 from relayvm.compiler.kernels.gpu import grid, scatters, sorting
-from tests.cuda.test_schedules import agrees, program
+from tests.cuda.test_schedules import agrees, launches, program
 from tests.frontend.oracle import normal
 
 pytestmark = pytest.mark.usefixtures("finding_races_if_full")
@@ -30,10 +30,6 @@ def is_as_on_the_cpu(gpu, module, feeds):
         for got, want in zip(*(x if isinstance(x, tuple) else [x] for x in results), strict=True):
             assert got.numpy().tobytes() == want.numpy().tobytes()
     return machine
-
-
-def launches(machine, *feed):
-    return sum(kernel.calls for kernel in machine.profile(*feed).kernels)
 
 
 @pytest.fixture

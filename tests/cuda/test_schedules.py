@@ -35,6 +35,10 @@ def agrees(gpu, module, feeds, *, flags="", has="", tolerance=1e-5):
     return exe
 
 
+def launches(machine, *feed):
+    return sum(kernel.calls for kernel in machine.profile(*feed).kernels)
+
+
 @pytest.mark.parametrize(("dtype", "copy"), [("float32", "run<4>"), ("float16", "run<8>")])
 def test_maps_move_whole_runs_and_a_tail(gpu, dtype, copy):
     module = program("(tanh(%x) * %x, negative(%x))", x=f"(n, m), {dtype}")
@@ -71,7 +75,7 @@ def test_reductions_and_scans(gpu, body):
 
 
 @pytest.mark.parametrize(
-    ("body", "dtype", "launches"),
+    ("body", "dtype", "count"),
     [
         ("mean(%x)", "float32", 2),
         ("sum(%x, axis=[1])", "float16", 2),
@@ -79,12 +83,11 @@ def test_reductions_and_scans(gpu, body):
         ("max(%x * %x)", "float64", 2),
     ],
 )
-def test_many_blocks_share_a_few_long_sums(gpu, body, dtype, launches):
+def test_many_blocks_share_a_few_long_sums(gpu, body, dtype, count):
     module = program(body, x=f"(n, m), {dtype}")
     feeds = [[normal(*shape, dtype=dtype) + 0.25] for shape in [(2, 40), (1, 70_001)]]
     exe = agrees(gpu, module, feeds, tolerance=1e-3 if dtype == "float16" else 1e-5)
-    profiles = [relayvm.vm.VirtualMachine(exe).profile(*feed) for feed in feeds]
-    assert [sum(kernel.calls for kernel in each.kernels) for each in profiles] == [1, launches]
+    assert [launches(relayvm.vm.VirtualMachine(exe), *feed) for feed in feeds] == [1, count]
 
 
 @pytest.mark.parametrize("length", [36, 768, 1000, 1032, 8200])
@@ -112,6 +115,16 @@ def test_products(gpu, transposed):
     agrees(gpu, module, feeds, has="barrier")
 
 
+def test_one_row_shares_a_deep_matrix_among_blocks_and_many_rows_pay_nothing_for_that(gpu):
+    module = program("nn.relu(nn.matmul(%a, %b))", a="(m, 1030), float32", b="(1030, 40), float32")
+    feeds = [[normal(m, 1030), normal(1030, 40)] for m in (1, 3, 64)]
+    exe = agrees(gpu, module, feeds, flags="-arch=sm_80")
+    assert [launches(relayvm.vm.VirtualMachine(exe), *feed) for feed in feeds] == [2, 2, 1]
+    # The parts of its sums would take five times the room of the result.
+    limit = sum(x.nbytes for x in feeds[-1]) + 3 * 64 * 40 * 4
+    relayvm.vm.VirtualMachine(exe, memory_limit=limit).run(*feeds[-1])
+
+
 LAYOUTS = [(False, False), (False, True), (True, False), (True, True)]
 
 
@@ -133,7 +146,7 @@ def test_each_tiling(gpu, layout, m, k, n, monkeypatch):
     module, feeds = product_of(layout, (1, 2, 3), m, k, n, "float32")
     machine = relayvm.vm.VirtualMachine(exe := agrees(gpu, module, feeds))
     assert exe.stats["kernels"] == 2 + (k % 4 == 0)
-    assert all(sum(k.calls for k in machine.profile(*feed).kernels) == 1 for feed in feeds)
+    assert all(launches(machine, *feed) == 1 for feed in feeds)
 
 
 @pytest.mark.parametrize(("dtype", "flags"), [("float64", ""), ("float16", "-arch=sm_75")])
@@ -176,12 +189,11 @@ def test_convolutions(gpu, attrs, data, weight):
     types = {"x": f"(n, {data[1]}, h, {data[3]}), float32", "w": f"{weight}, float32"}
     module = program(f"nn.relu(nn.conv2d(%x, %w, {attrs}))", **types)
     feed = normal(*data), normal(*weight)
-    profile = relayvm.vm.VirtualMachine(agrees(gpu, module, [feed])).profile(*feed)
-    assert sum(kernel.calls for kernel in profile.kernels) == 1
+    assert launches(relayvm.vm.VirtualMachine(agrees(gpu, module, [feed])), *feed) == 1
 
 
 @pytest.mark.parametrize(("width", "flags"), [(70, ""), (24, ""), (24, "-arch=sm_75")])
-def test_attention_is_one_kernel(gpu, width, flags):
+def test_attention_is_one_kernel_unless_few_queries_have_many_keys(gpu, width, flags):
     module = program(
         """%0 = nn.softmax(nn.batch_matmul(%q, %k, transpose_b=True) * 0.3f + %mask);
         nn.batch_matmul(where(isnan(%0), 0f, %0), %v)""",
@@ -191,12 +203,12 @@ def test_attention_is_one_kernel(gpu, width, flags):
         mask="(b, n, m), float32",
     )
     feeds = []
-    for b, n, m in [(2, 1, 5), (1, 34, 130), (1, 2, 385), (2, 3, 0)]:
+    for b, n, m in [(2, 1, 5), (1, 34, 130), (1, 9, 385), (2, 3, 0), (2, 1, 129), (1, 2, 1030)]:
         mask = np.where(normal(b, n, m) > 1, -np.inf, 0).astype("float32")
         mask[-1, -1] = -np.inf
         feeds.append([normal(b, n, 20), normal(b, m, 20), normal(b, m, width), mask])
-    # One form is for very many keys, and sizes choose which of the two runs.
-    assert agrees(gpu, module, feeds, flags=flags).stats["kernels"] == 2
+    machine = relayvm.vm.VirtualMachine(agrees(gpu, module, feeds, flags=flags))
+    assert [launches(machine, *feed) for feed in feeds] == [1, 1, 1, 1, 3, 4]
 
 
 @pytest.mark.parametrize("block", [(16, 1), (2, 4)])
@@ -227,5 +239,6 @@ def test_attention_over_many_keys_keeps_its_digits(gpu):
         k="(2, n), float32",
         v="(n, 3), float32",
     )
-    feeds = [[np.full(s, 0.7, "float32") for s in [(1, 2), (2, n), (n, 3)]] for n in (5, 33_001)]
+    sizes = [(1, 5), (1, 33_001), (9, 33_001)]
+    feeds = [[np.full(s, 0.7, "float32") for s in [(m, 2), (2, n), (n, 3)]] for m, n in sizes]
     agrees(gpu, module, feeds, has="double")

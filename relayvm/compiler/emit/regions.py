@@ -61,10 +61,18 @@ def _launch(frame: Frame, launch: Launch) -> None:
     def register_of(buffer: Buffer) -> int:
         return frame.operand(inputs[buffer]) if buffer in inputs else registers[buffer]
 
+    results = {output.buffer for output in lowered.outputs}
+
+    def shape_of(buffer: Buffer) -> list[int]:
+        """Where sizes choose among kernels, what only the losers pass on takes no memory."""
+        nests = (each.nest for each in lowered.kernels if buffer in each.nest.outputs)
+        is_used = 1 if buffer in results else sum(extent_of(nest.task) for nest in nests) > 0
+        return _sizes(frame, launch, [buffer.shape[0] * is_used, *buffer.shape[1:]])
+
     for kernel in lowered.kernels:
         for buffer in (each for each in kernel.nest.outputs if each not in registers):
             if buffer.shape:
-                dtype, shape = dtypes.ALL.index(buffer.dtype), _sizes(frame, launch, buffer.shape)
+                dtype, shape = dtypes.ALL.index(buffer.dtype), shape_of(buffer)
                 registers[buffer] = code.result(opcodes.ALLOC_TENSOR, launch.device, dtype, shape)
             else:
                 registers[buffer] = code.register()
@@ -72,7 +80,6 @@ def _launch(frame: Frame, launch: Launch) -> None:
         is_counted = kernel.nest.outputs == lowered.kernels[-1].nest.outputs
         _invoke(frame, launch, kernel, register_of, is_counted)
 
-    results = {output.buffer for output in lowered.outputs}
     if temporaries := [at for x, at in registers.items() if x.shape and x not in results]:
         code.emit(opcodes.KILL, sorted(temporaries))
     for output, var in outputs:

@@ -8,7 +8,6 @@ from functools import partial
 from relayvm import dtypes
 from relayvm.compiler.analysis.patterns import find_attention
 from relayvm.compiler.analysis.space import Space, reductions_in
-from relayvm.compiler.kernels.gpu.attention import plan_attention
 from relayvm.compiler.kernels.gpu.contraction import plan_contraction
 from relayvm.compiler.kernels.gpu.grid import Grid, Plan, per_thread
 from relayvm.compiler.kernels.gpu.long_reductions import plan_any_reductions
@@ -17,7 +16,7 @@ from relayvm.compiler.kernels.gpu.scans import plan_scan
 from relayvm.compiler.kernels.gpu.scatters import plan_scatter
 from relayvm.compiler.kernels.gpu.sorting import plan_sort
 from relayvm.compiler.kernels.gpu.sparse import plan_sparse_product
-from relayvm.compiler.kernels.gpu.staged_attention import plan_rounded_attention
+from relayvm.compiler.kernels.gpu.staged_attention import plan_any_attention
 from relayvm.compiler.target import Gpu
 from relayvm.kernel.nest import Filled, Nest
 from relayvm.kernel.scalar import Buffer
@@ -58,10 +57,7 @@ def _plans(results: Sequence[Tensor], outputs: tuple[Buffer, ...], gpu: Gpu) -> 
         return [plan_map(space)]
     # Tiles of eight-byte weights would not fit in shared memory.
     if (attention := find_attention(space)) and dtypes.itemsize(attention.scores.total.dtype) <= 4:
-        products = attention.scores, attention.mix.product
-        if gpu.is_recent and all(x.is_roundable and x.total.dtype == "float32" for x in products):
-            return plan_rounded_attention(space, attention, gpu, partial(_plan_sums, gpu=gpu))
-        return plan_attention(space, attention, gpu)
+        return plan_any_attention(space, attention, gpu, partial(_plan_sums, gpu=gpu))
     return _plan_sums(space, gpu)
 
 

@@ -12,12 +12,13 @@ from dataclasses import replace
 from functools import partial
 
 from relayvm import dtypes, sizes
-from relayvm.compiler.analysis.patterns import Product, find_product
+from relayvm.compiler.analysis.patterns import Contraction, Product, find_product
 from relayvm.compiler.analysis.space import Space, volume
 from relayvm.compiler.kernels.gpu import tensor_cores
 from relayvm.compiler.kernels.gpu.grid import Grid, Plan, either, wide
+from relayvm.compiler.kernels.gpu.long_reductions import plan_any_reductions
 from relayvm.compiler.kernels.gpu.matrices import Matrices
-from relayvm.compiler.kernels.gpu.reductions import plan_reductions
+from relayvm.compiler.kernels.gpu.reductions import is_spread
 from relayvm.compiler.kernels.gpu.staging import Operand
 from relayvm.compiler.kernels.gpu.tiles import Sums, Tiling
 from relayvm.compiler.target import Gpu
@@ -77,9 +78,17 @@ def plan_contraction(space: Space, gpu: Gpu) -> list[Plan]:
     is_long = matrices.depth > MAX_PLAIN_SUM if wide(product.total.dtype) == "float32" else 0
     return either(
         _is_thin(found.rows) | _is_thin(columns),
-        partial(plan_reductions, space),
+        partial(_as_reduction, space, found),
         partial(either, is_long, in_parts, in_tiles),
     )
+
+
+def _as_reduction(space: Space, found: Contraction) -> list[Plan]:
+    """Neighbouring warps take the few rows of one column, so that its weights are fetched once."""
+    total, columns = found.product.total, [axis for axis in space.axes if axis not in found.rows]
+    if _is_thin(columns) == 0 and not is_spread(total, space.axes):
+        space = replace(space, axes=(*columns, *found.rows))
+    return plan_any_reductions(space)
 
 
 def _without_marks(product: Product) -> Product:

@@ -56,14 +56,14 @@ def plan_reductions(space: Space) -> list[Plan]:
     if sizes.prove(length * volume(inner) <= _MAX_THREAD_TERMS):
         return [plan_elements(space)]
 
-    def plan(size: int, is_spread: bool = False) -> list[Plan]:
+    def plan(size: int, spreads: bool = False) -> list[Plan]:
         def emit(grid: Grid, block: Size) -> None:
-            _Team(grid, size, is_spread).emit(space, outer, inner, block)
+            _Team(grid, size, spreads).emit(space, outer, inner, block)
 
         return [Plan(sizes.ceil_divide(volume(outer), THREADS // size), emit)]
 
-    if outer and _runs_along(found[-1], outer[-1]):
-        return plan(_SPREAD_TEAM, is_spread=True)
+    if is_spread(found[-1], outer):
+        return plan(_SPREAD_TEAM, spreads=True)
     return either(length <= _MAX_WARP_TERMS, partial(plan, WARP), partial(plan, THREADS))
 
 
@@ -74,8 +74,11 @@ def shareable(values: Sequence[Scalar]) -> list[Reduce]:
     return [node for node in always if isinstance(node, Reduce) and node.symbols.isdisjoint(bound)]
 
 
-def _runs_along(node: Reduce, axis: Symbol) -> bool:
-    along, across = contiguous_loads([node.body], axis)
+def is_spread(node: Reduce, axes: Sequence[Symbol]) -> bool:
+    """Whether memory runs along the reduction's results."""
+    if not (own := [axis for axis in axes if axis in node.symbols]):
+        return False
+    along, across = contiguous_loads([node.body], own[-1])
     return along > 0 and across <= min(contiguous_loads([node.body], k)[1] for k in node.axes)
 
 

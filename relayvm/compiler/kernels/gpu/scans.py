@@ -28,7 +28,7 @@ def plan_scan(scan: Scan, result: Buffer) -> list[Plan]:
     are_long = (lines.length > _MAX_WHOLE) & (lines.count < _MANY_LINES)
     return either(
         are_long,
-        partial(lines.in_parts, are_long),
+        lines.in_parts,
         partial(either, is_along_rows, lines.by_warps, lines.by_threads),
     )
 
@@ -71,12 +71,12 @@ class _Lines:
 
         return [_per_warp(self.count, emit)]
 
-    def in_parts(self, is_chosen: Size) -> list[Plan]:
+    def in_parts(self) -> list[Plan]:
         """`start` need not be neutral, so only the first part has it."""
         scan, parts = self._scan, sizes.ceil_divide(self.length, _PART)
         whole = sizes.maximum(parts - 1, 0)  # No part needs the last one's total.
         totals, carries = (
-            Buffer(name, (self.count * is_chosen, whole), scan.data.dtype, True)
+            Buffer(name, (self.count, whole), scan.data.dtype, True)
             for name in ("totals", "carries")
         )
 

@@ -34,7 +34,7 @@ _MANY_THREADS = 1 << 16
 def plan_scatter(scatter: Scatter) -> list[Plan]:
     lines = _Lines(scatter)
     needs_sort = (lines.length > _MAX_WALKED) & (sizes.product(lines.threads) < _MANY_THREADS)
-    return either(needs_sort, lambda: lines.plan_sorted(needs_sort), lambda: [lines.plan_walk()])
+    return either(needs_sort, lines.plan_sorted, lambda: [lines.plan_walk()])
 
 
 class _Lines:
@@ -70,9 +70,9 @@ class _Lines:
 
         return per_thread([self.threads[0] * (self.length > 0), self.threads[1]], emit)
 
-    def plan_sorted(self, is_chosen: Size) -> list[Plan]:
+    def plan_sorted(self) -> list[Plan]:
         (lines, width), length = self.threads, self.length
-        order = Buffer("order", (lines * is_chosen, length), position_dtype(length), True)
+        order = Buffer("order", (lines, length), position_dtype(length), True)
 
         def key(line: Size, number: Size) -> Scalar:
             """A sort must give a permutation whatever happens, so only the last kernel checks."""
@@ -105,7 +105,7 @@ class _Lines:
                 with grid.loop(grid.index(count), unroll=4) as step:
                     self._update(grid, line, number_at(rank + step), place, within)
 
-        sorts = plan_sort(Sort(lines * is_chosen, length, length, key, store), (order,))
+        sorts = plan_sort(Sort(lines, length, length, key, store), (order,))
         return [*sorts, per_thread([lines, length, width], emit)]
 
     def _replaces(self) -> bool:
