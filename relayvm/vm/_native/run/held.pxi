@@ -62,14 +62,45 @@ cdef inline void hand_over_state(Held* held, Run* run) noexcept nogil:
 cdef bint keep_state(Held* held, Run* run) noexcept nogil:
     """Takes the state from a finished run, whose other results have been exported."""
     cdef Value state = run.result
+    cdef bint is_new = tag_of(state) == DATA
     if tag_of(state) == TUPLE and record_of(state).count:
         state = fields_of(record_of(state))[0]
     if tag_of(state) != DATA:
         fail_operand(run, "the declared result")
         return False
     assign(run.heap, &run.result, retain(state))
+    if is_new and run.machine.gpu.device != HOST and upload_state(run) == FAILED:
+        return False
     if not make_lasting(run.heap, &run.result):
         fail_allocation(run)
         return False
-    held.value, run.result = run.result, nothing()
+    # With no result, the run would look as if it had been cut short, and be waited for again.
+    held.value, run.result = run.result, scalar(DTYPE_BOOL, True)
     return True
+
+
+cdef Step upload_state(Run* run) noexcept nogil:
+    """Otherwise a call that only reads a tensor, or adds inputs to it, would upload all of it."""
+    cdef int status
+    cdef Object* pending = NULL
+    add_if_private(run.result, &pending)
+    while pending != NULL:
+        record = <Record*>pending
+        pending = pending.next
+        for index in range(record.count):
+            field = &fields_of(record)[index]
+            add_if_private(field[0], &pending)
+            if is_tensor(field[0]) and device_of(field[0]) == HOST:
+                copy = copy_to_device(run.heap, tensor_of(field[0]), run.machine.gpu.device, &status)
+                if copy == NULL:
+                    return after_copy(run, status) if status else fail_allocation(run)
+                assign(run.heap, field, tensor_value(copy))
+    return NEXT
+
+
+cdef inline void add_if_private(Value value, Object** pending) noexcept nogil:
+    if tag_of(value) in (TUPLE, DATA):
+        record = object_of(value)
+        if record.holders == 1 and not record.is_shared:
+            record.next = pending[0]
+            pending[0] = record
