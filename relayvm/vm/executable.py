@@ -172,10 +172,15 @@ def _trade_offs(accuracy: Accuracy) -> dict[str, Any]:
 def _left_on_the_host(variant: Variant) -> tuple[str, ...]:
     """The kernels of a GPU's program that tensors are copied to the host for."""
     found, needs_copy = [], False
+    on_host = {number for number, kernel in enumerate(variant.kernels) if kernel.device == HOST}
     for instruction in (each for function in variant.functions for each in function.code):
         if instruction.opcode is DEVICE_COPY:
             needs_copy = instruction.operands[-1] == HOST
-        elif instruction.opcode is INVOKE_KERNEL and needs_copy:
+        elif (
+            instruction.opcode is INVOKE_KERNEL
+            and needs_copy
+            and instruction.operands[0] in on_host
+        ):
             name, sources = instruction.work.name, ", ".join(instruction.work.sources)
             found.append(f"{name} ({sources})" if sources else name)
         needs_copy &= instruction.opcode is not INVOKE_KERNEL

@@ -33,7 +33,8 @@ def place_kernels(plan: Plan) -> Plan:
 
         def placed(launch: Launch) -> Launch:
             is_on_host = HOST in map(marked.get, launch.outputs)
-            device = HOST if is_on_host else best_device(launch.instance.group)
+            is_on_gpu = any(x.rank and marked.get(x) == GPU for x in launch.outputs)
+            device = HOST if is_on_host else best_device(launch.instance.group, is_on_gpu)
             tensors = tuple(x for x in dict.fromkeys(launch.inputs) if x.rank)
             return replace(launch, device=device, copies=tensors)
 
@@ -50,11 +51,11 @@ def place_kernels(plan: Plan) -> Plan:
     return plan.map_blocks(change)
 
 
-def _best_device(group: CanonicalGroup) -> int:
-    """The GPU, but for work on a few scalars, and for nests that are written for the CPU alone."""
+def _best_device(group: CanonicalGroup, is_marked: bool) -> int:
+    """The GPU, but for unmarked work on a few scalars, and for nests that only the CPU can run."""
     inputs, results = compose(group)
     is_tiny = all(sizes.prove(result.size <= _MAX_HOST_ELEMENTS) for result in results)
-    is_scalar_work = is_tiny and not any(buffer.shape for buffer in inputs)
+    is_scalar_work = is_tiny and not is_marked and not any(buffer.shape for buffer in inputs)
     is_serial = any(isinstance(result, Filled) and _is_serial(result) for result in results)
     return HOST if is_scalar_work or is_serial or len(inputs) > _MAX_GPU_INPUTS else GPU
 

@@ -81,7 +81,8 @@ def generation_program(decoder: Decoder, settings: Settings) -> IRModule:
         own["regroup"] = _regroup(cache)
     others = {name: f for name, f in decoder.step.definitions.items() if name != "main"}
     given = IRModule(others | own, {**decoder.step.data_types, CACHE: cache.data_type})
-    module = parse(resources.files(__package__).joinpath("loop.rly").read_text(), "loop.rly", given)
+    text = resources.files(__package__).joinpath("loop.rly").read_text()
+    module = parse(text.replace("VOCABULARY", str(vocabulary)), "loop.rly", given)
     functions = {"main": _main(module), **module.definitions}
     return module.with_functions(
         {name: f.with_attr("Lifted", 1) if name in _HELPERS else f for name, f in functions.items()}

@@ -19,6 +19,7 @@ from relayvm.ir.expr import Call, Constant, Expr, TupleGetItem
 from relayvm.ir.folding import is_large
 from relayvm.ops.creation import full, iota, zeros
 from relayvm.ops.cumulative import cumsum
+from relayvm.ops.devices import device_copy, on_device
 from relayvm.ops.elementwise import cast, implicit_cast, multiply, not_equal, sigmoid
 from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.indexing import invert_permutation, scatter_elements, scatter_nd, take
@@ -51,13 +52,16 @@ def grouped_product(block: Builder, rows: Expr, weights: Expr, ends: Expr) -> Ex
     """
     count, _, width = weights.shape
     ends = in_dtype(block.expect(ends, [count]), "int64")
+    # The host chooses each matrix, so it fetches all the groups from a GPU at once.
+    ends = device_copy(ends, "cuda", "cpu")
     starts = narrow(concatenate([zeros([1], "int64"), ends]), 0, 0, count)
     groups = stack([iota(count), starts, ends - starts], 1)
     groups = block.emit(take(groups, positions(block, not_equal(starts, ends)), 0))
     rows = block.emit(rows)
 
     def multiply(step: Size, state: Sequence[Expr]) -> Iteration:
-        expert, start, length = block.read_sizes(take_one(groups, step), "group", signed=False)
+        group = on_device(take_one(groups, step), "cpu")
+        expert, start, length = block.read_sizes(group, "group", signed=False)
         product = _by_expert(block, block.emit(narrow(rows, 0, start, length)), weights, expert)
         return Iteration([set_slice(state[0], product, [start], [start + length], [1])])
 
