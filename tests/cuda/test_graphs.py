@@ -9,6 +9,7 @@ import pytest
 
 import relayvm
 from relayvm import cuda, nd, vm
+from relayvm.vm.stepping import PausedRun
 from tests.cuda.c_host import CHost, dl_tensor
 from tests.cuda.fixtures import Gpu
 from tests.cuda.stand_in import counted
@@ -165,6 +166,30 @@ def test_limits_and_profiles(exe):
         assert sum(kernel.calls for kernel in machine.profile(X).kernels) == 6
 
 
+def test_a_run_can_be_stepped_and_abandoned(state, new_machine):
+    machine = new_machine()
+    finished, abandoned = (PausedRun(machine, "main", [X]) for _ in range(2))
+    while not finished.is_finished:
+        finished.step()
+    close(finished.result.numpy(), chain(X), atol=1e-6)
+    while not (work := counted(state, abandoned.step))["launches"]:
+        pass
+    assert work["waits"] == 1
+
+
+@pytest.mark.full
+def test_tokens_reuse_their_graphs_as_the_cache_grows(gpu):
+    from tests.generation.models import assert_greedy, model_of, module_of, prompt
+
+    machine = vm.VirtualMachine(gpu.compile(module_of("llama")), cuda_graphs=True)
+    stream = relayvm.Generator(machine).stream(prompt(5), max_new_tokens=40, stop=())
+    tokens = [next(stream) for _ in range(4)]
+    if gpu.driver:
+        work = counted(gpu.driver.state, lambda: tokens.extend(stream))
+        assert work["instantiations"] == 0 and work["replayed_kernels"] > 5 * work["launches"]
+    assert_greedy(model_of("llama"), prompt(5), [*tokens, *stream])
+
+
 def test_late_frees_do_not_run_the_gpu_out_of_memory(state, new_machine, monkeypatch):
     machine, x = new_machine(), np.abs(normal(64, 8))
     monkeypatch.setattr(state, "memory", state.used + 8 * x.nbytes)
@@ -217,6 +242,15 @@ def test_threads_hand_tensors_over_in_a_reference(exe):
         results = np.array([result.numpy() for result in threads.map(swap, inputs * 8)])
     possible = tanh(np.arange(9) / 100, 8)
     assert (np.abs(results[..., None] - possible).min(-1) < 1e-6).all()
+
+
+def test_nothing_that_other_threads_can_reach_is_held_back(state, new_machine):
+    swap = new_machine().invoke("keeper", X)
+    for _ in range(2):
+        swap(X)
+    # One batch ends before the write, and one with the kernel that reads the old value.
+    work = counted(state, lambda: swap(X))
+    assert (work["replayed_kernels"], work["launches"]) == (4, 1 + 3)
 
 
 def test_failing_each_driver_call_in_turn_leaks_nothing(state, new_machine):

@@ -106,6 +106,17 @@ def test_what_the_host_computed_lasts_until_it_is_uploaded(gpu):
         assert counted(gpu.driver.state, lambda: machine.run(X, 20))["waits"] == 1
 
 
+def test_a_call_with_a_state_waits_once(emulated):
+    machine = emulated.machine("""type Total { Total(Tensor[(5, 8), float32]) }
+    def @initial_state(%x: Tensor[(5, 8), float32]) -> Total { Total(%x + %x) }
+    def @main(%state: Total, %x: Tensor[(5, 8), float32]) {
+        match (%state) { Total(%total) => (Total(%total + %x), sum(%total)) }
+    }""")
+    state = machine.new_state(X)
+    assert counted(emulated.driver.state, lambda: state.run(X))["waits"] == 1
+    close(state.run(X).numpy(), 3 * X.sum(), rtol=1e-5)
+
+
 def test_a_c_host_waits_once_for_its_result_and_for_faults(emulated):
     source = """def @main(%x: Tensor[(n, 8), float32]) {
         take(%x, cast(sum(%x, axis=1), dtype="int64"), axis=0, mode="raise")

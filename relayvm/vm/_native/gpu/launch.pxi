@@ -117,8 +117,7 @@ cdef Step await_gpu(Run* run) noexcept nogil:
     cdef Report report
     if run.may_have_fault:
         return read_report(run, &report, 0)
-    backlog = <Backlog*>thread_backlog
-    status = gpu_wait(backlog.device) if backlog.is_busy else backlog.status
+    status = wait_if_busy(<Backlog*>thread_backlog)
     return fail_driver(run, status, "run a kernel") if status else NEXT
 
 
@@ -178,17 +177,13 @@ cdef Step finish_on_gpu(Run* run) noexcept nogil:
 
 
 cdef Step clear_backlog(Run* run, Step step) noexcept nogil:
-    """Leaves nothing held back or staged, as the run ends or pauses with `step`."""
-    backlog = <Backlog*>thread_backlog
+    """It waits at a pause too, since the host may abandon the run and free its inputs."""
     if step == FINISHED:
         step = finish_on_gpu(run)
-    cdef bint must_wait = step == FAILED or backlog.staged_bytes > 0
-    status = gpu_wait(backlog.device) if must_wait else flush_backlog(backlog)
+    status = wait_if_busy(<Backlog*>thread_backlog)
     return fail_driver(run, status, "run a kernel") if status and step != FAILED else step
 
 
 cdef void close_gpu_run(Run* run) noexcept nogil:
-    if tag_of(run.result) == EMPTY:  # It was cut short, and kernels may still read its inputs.
-        gpu_wait(run.machine.gpu.device)
     if run.report != NULL:
         gpu_free(run.machine.gpu.device, <char*>run.report, False)

@@ -90,6 +90,10 @@ cdef int gpu_wait(int64_t device) noexcept nogil:
     return flushed or status
 
 
+cdef inline int wait_if_busy(Backlog* backlog) noexcept nogil:
+    return gpu_wait(backlog.device) if backlog.is_busy else backlog.status
+
+
 # Memory
 
 
