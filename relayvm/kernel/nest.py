@@ -346,20 +346,23 @@ def vector_steps(
             yield start + whole * lane.width + lane
 
 
-def overlapping_steps(nest: NestBuilder, lane: Lane, start: Size, length: Size) -> Iterator[Size]:
-    """Like `vector_steps`, for work that may be done twice. Storing under a mask can be slow.
+def overlapping_steps(
+    nest: NestBuilder, lane: Lane, start: Size, length: Size
+) -> Iterator[tuple[Size, bool]]:
+    """Like `vector_steps`, for work that may be done twice. Yields whether a vector is whole, too.
 
-    So the last vector steps back over the one before it, unless there is none.
+    Storing under a mask can be slow, so the last vector steps back over the one before it.
     """
     if length % lane.width == 0:
-        yield from vector_steps(nest, lane, start, length)
+        yield from ((position, True) for position in vector_steps(nest, lane, start, length))
         return
     if (is_long := length >= lane.width) != 0:
         with nest.if_(is_long), nest.loop(sizes.ceil_divide(length, lane.width)) as step:
-            yield nest.define(start + sizes.minimum(step * lane.width, length - lane.width)) + lane
+            first = nest.define(start + sizes.minimum(step * lane.width, length - lane.width))
+            yield first + lane, True
     if is_long != 1:
         with nest.if_(1 - is_long), nest.if_(lane < length):
-            yield start + lane
+            yield start + lane, False
 
 
 class Filled(Tensor):

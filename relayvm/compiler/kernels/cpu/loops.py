@@ -155,8 +155,12 @@ class LoopSchedule:
         if width > 1:
             with evaluator.in_vector():
                 lane = Lane(width)
-                for position in overlapping_steps(nest, lane, start, length):
-                    self._vector(space.substitute({axis: position}, inner), lane)
+                for position, is_whole in overlapping_steps(nest, lane, start, length):
+                    vector = space.substitute({axis: position}, inner)
+                    if is_whole:
+                        self._vector(vector, lane)
+                    else:
+                        self._loops(vector)
             return
         if axis is self._stencil_axis:
             # The last neighbours step back over those before them, as one alone is slow.
