@@ -111,9 +111,9 @@ def test_tensors_take_turns_in_an_arena():
     )
 
 
-MARKED = f"""def @main(%x: {ROW}) {{
+MARKED = """def @main(%x: Tensor[(n, 5, 5), float32]) {
   let %a = exp(%x); let %b = on_device(%a, virtual_device="cpu");
-  let %c = tanh(%b); let %d = sort(%c); log(%d) }}"""
+  let %c = tanh(%b); let %d = det(%c); log(%d) }"""
 
 
 def test_marked_and_serial_kernels_stay_on_the_host():
@@ -126,7 +126,7 @@ def test_marked_and_serial_kernels_stay_on_the_host():
           %b = on_device(%a) on cpu
           region:
             %c = launch tanh(%b) on cuda; copy %b
-            %d = launch sort(%c) on cpu; copy %c
+            %d = launch det(%c) on cpu; copy %c
             %t = launch log(%d) on cuda; copy %d
           return %t
         """,

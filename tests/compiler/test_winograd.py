@@ -151,7 +151,7 @@ def near_the_largest(got, want):
         (33, 1, "hw"),
         pytest.param(32, (0, 2, 1, 0), "hw", marks=pytest.mark.full),
         pytest.param(264, 0, "hw", marks=pytest.mark.full),
-        (264, 0, (3, 5)),
+        (264, 0, (3, 9)),
         pytest.param(32, 1, (3, 6), marks=pytest.mark.full),
     ],
 )
