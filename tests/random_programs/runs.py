@@ -57,7 +57,8 @@ def _large_sizes(draft, module, conditions):
     dims = {dim for shape in shapes for dim in shape}
     if draft.functions or None in dims or not sizes.symbols(*dims) <= {*NAMED}:
         return []
-    run, growing = draft.runs[0], [size for size in (N, M, K) if size in sizes.symbols(*dims)]
+    run = draft.runs[0]
+    growing = [size for size in (N, M, K) if size in sizes.symbols(*dims) and run[size]]
     while growing:
         size = draft.dice.choice(growing)
         tied = [size, TWINS[size], *([OR_ONE[size]] if run.get(OR_ONE.get(size), 1) > 1 else [])]
