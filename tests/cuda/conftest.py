@@ -2,12 +2,14 @@ import pytest
 
 from tests.cuda import stand_in
 
+# Through -Wp the flag reaches the compiler alone, which then links no library of its own.
+FINDING_RACES = [*stand_in.FOR_KERNELS, "-Wp,-fsanitize=thread"]
+
 
 @pytest.fixture
 def finding_races(monkeypatch):
     """Kernels that are built from now on fail if they race. See races.h."""
-    # Through -Wp the flag reaches the compiler alone, which then links no library of its own.
-    monkeypatch.setattr(stand_in, "FOR_KERNELS", [*stand_in.FOR_KERNELS, "-Wp,-fsanitize=thread"])
+    monkeypatch.setattr(stand_in, "FOR_KERNELS", FINDING_RACES)
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ namespace races {
 enum { SEVERAL = -1, SLOTS = 1 << 22 };
 struct Access { int launch, block, barriers, thread; };
 static struct { const char *byte; Access write, read; } slots[SLOTS];
-static int launch, barriers[256];
+static int launch = 1, barriers[256];
 
 UNWATCHED static void start_launch() { launch++; }
 UNWATCHED static void pass_barrier() { barriers[threadIdx.x]++; }
