@@ -298,11 +298,15 @@ def strided_set(
     return slices.set_slice(data, v, *(block.read_sizes(bound) for bound in (begin, end, strides)))
 
 
+def _topk_reference(data: Array, k: Array, axis: int, **attrs: Any) -> Any:
+    if (count := k.item()) > data.shape[axis]:  # Before memory is spent on so many positions.
+        raise ValueError(f"cannot choose {count} of {data.shape[axis]} elements")
+    return sorting.topk.reference(data, count, axis=axis, allowzero=False, **attrs)
+
+
 @composite(
     "dyn.topk",
-    reference=lambda data, k, **attrs: sorting.topk.reference(
-        data, k.item(), allowzero=False, **attrs
-    ),
+    reference=_topk_reference,
     samples=[
         case("f32[n, 9]", "i32[] in 1..9"),
         case("i8[n]", "i64[1] in -1..1", ret_type="values"),

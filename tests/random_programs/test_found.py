@@ -381,3 +381,12 @@ def test_an_average_whose_sum_overflows_is_infinite_as_in_onnx_runtime():
     np.testing.assert_array_equal(got, *reference(model, feed))
     with Worker() as worker:
         assert worker.check(Program(module, [[image]])) is None
+
+
+def test_a_vast_k_is_refused_before_it_takes_memory():
+    witnesses = Witnesses(
+        """def @main(%x: Tensor[(4), int8], %k: int64) { dyn.topk(%x, %k, ret_type="values") }"""
+    )
+    x = np.int8([1, 4, 2, 3])
+    witnesses.refuse(x, np.int64(2**40), match="cannot choose 1099511627776 of 4")
+    assert witnesses.agree(x, np.int64(4)).tolist() == [4, 3, 2, 1]
