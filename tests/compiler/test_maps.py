@@ -164,3 +164,10 @@ def test_only_the_rows_that_are_taken_are_reduced(name):
         witnesses.agree(data, np.array(chosen, "int64"))
     witnesses.refuse(data, np.array([9]), match="index 9 is out of range")
     assert name not in str(debug.plan(module)).partition("branch")[0]
+
+
+def test_rows_are_taken_from_a_reduction_along_no_axis():
+    x, at = tensor("x", "n", 5), tensor("at", "k", dtype="int64")
+    firsts = call("argmax", x, axis=[0, 1], exclude=True)
+    witnesses = Witnesses(module_of([x, at], call("take", firsts, at, axis=0)), levels=[3])
+    witnesses.agree_at(n=9, k=2)

@@ -31,7 +31,8 @@ class _Selector(SharedValues):
         if made is None or self.is_shared(totals) or indices.rank != 1 or value.attrs.batch_dims:
             return value
         (rows,), axis = made.args, normalize_axis(value.attrs.axis, totals.rank)
-        if axis >= min(reduction.reduced_axes(made.attrs.axis, made.attrs.exclude, rows.rank)):
+        reduced = reduction.reduced_axes(made.attrs.axis, made.attrs.exclude, rows.rank)
+        if any(each <= axis for each in reduced):
             return value
         early = made.with_children([take(rows, indices, axis, mode=value.attrs.mode)])
         # The rows that are taken are copied, so half of them cost as much as all.
