@@ -346,6 +346,11 @@ def vector_steps(
             yield start + whole * lane.width + lane
 
 
+def overlapping_start(nest: NestBuilder, step: Size, width: int, start: Size, length: Size) -> Size:
+    """Where a step of `width` begins, in a range at least that long. The last one goes back."""
+    return nest.define(start + sizes.minimum(step * width, length - width))
+
+
 def overlapping_steps(
     nest: NestBuilder, lane: Lane, start: Size, length: Size
 ) -> Iterator[tuple[Size, bool]]:
@@ -358,8 +363,7 @@ def overlapping_steps(
         return
     if (is_long := length >= lane.width) != 0:
         with nest.if_(is_long), nest.loop(sizes.ceil_divide(length, lane.width)) as step:
-            first = nest.define(start + sizes.minimum(step * lane.width, length - lane.width))
-            yield first + lane, True
+            yield overlapping_start(nest, step, lane.width, start, length) + lane, True
     if is_long != 1:
         with nest.if_(1 - is_long), nest.if_(lane < length):
             yield start + lane, False

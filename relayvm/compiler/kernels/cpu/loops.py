@@ -29,7 +29,7 @@ from relayvm.compiler.kernels.cpu.tasks import Tasks
 from relayvm.compiler.kernels.cpu.transposes import SIDE, TURNED_RUNS, turned_blocks, turned_loads
 from relayvm.compiler.kernels.evaluate import Evaluator, contiguous_loads, cost_of, vector_width
 from relayvm.kernel import traversal
-from relayvm.kernel.nest import NestBuilder, overlapping_steps, unrolling
+from relayvm.kernel.nest import NestBuilder, overlapping_start, overlapping_steps, unrolling
 from relayvm.kernel.scalar import Apply, Choice, Guard, Lane, Scalar, extent_of, lane_of
 from relayvm.sizes import Size, Symbol
 from relayvm.target import Processor
@@ -56,6 +56,7 @@ class LoopSchedule:
         is_last_outer = bool(outer) and outer[-1] is space.axes[-1]
         space, (outer, inner) = space.merged([outer, [a for a in space.axes if a not in outer]])
 
+        # The axis in lanes, the one that reductions pass along, and the one that windows slide on.
         self._vector_axis = self._row_axis = self._stencil_axis = None
         if is_last_outer and (has_groups or _reads_best_along(space, outer[-1])):
             self._vector_axis = outer[-1]
@@ -89,7 +90,7 @@ class LoopSchedule:
             fixed = dict(zip(space.axes[-2:], TURNED_RUNS, strict=True))
             cost *= _TURNING_COST
         shared = _sharing_axis(space) if is_map and is_plain else None
-        self._parted_axis = None
+        self._parted_axis = None  # Each of its joined or padded parts gets a loop of its own.
         if is_plain and shared is None and not self._turned:
             self._parted_axis = space.axes[-1 if self._across is None else -2]
         if shared is not None:
@@ -137,14 +138,18 @@ class LoopSchedule:
             self._along(part.space, part.axis, nest.define(low), nest.define(high - low), width)
 
     def _along(self, space: Space, axis: Symbol, start: Size, length: Size, width: int) -> None:
-        """The loop over one axis, which `space` no longer lists."""
+        """The loop over one axis, which `space` no longer lists.
+
+        Blocks, short rows and neighbours each need a least length. Where they have covered the
+        range, the plain loop after them is left a length of 0.
+        """
         evaluator, nest, inner = self._evaluator, self._evaluator.nest, space.axes
         if self._turned and len(inner) == 1:
             across = self._ranges[inner[0]]
             is_whole = (length >= SIDE) & (across[1] >= SIDE)
             with nest.if_(is_whole):
-                for block in turned_blocks(nest, space, axis, (start, length), across):
-                    evaluator.store(block)
+                for row in turned_blocks(nest, space, axis, (start, length), across):
+                    evaluator.store(row)
             length = sizes.select(is_whole, 0, length)
         lane = self._across
         if lane is not None and len(inner) == 1 and (is_long := length >= lane.width) != 0:
@@ -157,40 +162,31 @@ class LoopSchedule:
                 lane = Lane(width)
                 for position, is_whole in overlapping_steps(nest, lane, start, length):
                     vector = space.substitute({axis: position}, inner)
-                    if is_whole:
-                        self._vector(vector, lane)
-                    else:
-                        self._loops(vector)
+                    may_be_inside = is_whole and not (inner or self._chosen)
+                    inside = interior(vector, lane) if may_be_inside else None
+                    self._inside_or_at_edge(vector, inside)
             return
         if axis is self._stencil_axis:
             # The last neighbours step back over those before them, as one alone is slow.
             is_long = length >= NEIGHBOURS
             with nest.loop(sizes.select(is_long, sizes.ceil_divide(length, NEIGHBOURS), 0)) as step:
-                first = nest.define(start + sizes.minimum(step * NEIGHBOURS, length - NEIGHBOURS))
-                self._neighbours(side_by_side(space, axis, first, self._edge))
+                first = overlapping_start(nest, step, NEIGHBOURS, start, length)
+                block = side_by_side(space, axis, first, self._edge)
+                self._inside_or_at_edge(block, inner_window(block))
             length = sizes.select(is_long, 0, length)
         is_small = length == 1 or (not inner and sizes.prove(cost_of(*space.values) < 16))
         copies = unrolling(length) if is_small else 1
         with nest.loop(start + length, start=start, index=axis, unroll=copies):
             self._loops(space)
 
-    def _neighbours(self, block: Space) -> None:
-        nest = self._evaluator.nest
-        if (found := inner_window(block)) is None:
-            self._loops(block)
-            return
-        with nest.if_(found[0]):
-            self._loops(found[1])
-        with nest.else_():
-            self._loops(block)
-
-    def _vector(self, space: Space, lane: Lane) -> None:
-        nest = self._evaluator.nest
-        if space.axes or self._chosen or (found := interior(space, lane)) is None:
+    def _inside_or_at_edge(self, space: Space, inside: tuple[Size, Space] | None) -> None:
+        """`inside` is a condition, and the space without the tests that it makes needless."""
+        if inside is None:
             self._loops(space)
             return
-        with nest.if_(found[0]):
-            self._loops(found[1])
+        nest, (is_inside, untested) = self._evaluator.nest, inside
+        with nest.if_(is_inside):
+            self._loops(untested)
         with nest.else_():
             self._loops(space)
 

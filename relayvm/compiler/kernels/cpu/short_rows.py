@@ -10,7 +10,7 @@ from relayvm import sizes
 from relayvm.compiler.analysis.space import Space, direct_loads, stride_of, values_of
 from relayvm.compiler.kernels.evaluate import contiguous_loads, cost_of
 from relayvm.kernel import idioms, traversal
-from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.nest import NestBuilder, overlapping_start
 from relayvm.kernel.scalar import Guard, Lane, Load, Lookup, SizeValue, extent_of
 from relayvm.sizes import Compound, Size, Symbol
 
@@ -49,7 +49,7 @@ def interleaved_rows(
     """
     (columns,) = space.axes
     with nest.loop(sizes.ceil_divide(length, lane.width)) as step:
-        top = nest.define(start + sizes.minimum(step * lane.width, length - lane.width))
+        top = overlapping_start(nest, step, lane.width, start, length)
         each = [space.substitute({rows: top + lane, columns: n}) for n in values_of(columns)]
         results = [list(map(nest.let, x)) for x in zip(*(x.values for x in each), strict=True)]
         firsts = space.substitute({rows: top, columns: 0}).places
@@ -78,6 +78,7 @@ def parts_of(space: Space, axis: Symbol) -> list[Part]:
 
 
 def _cuts(space: Space, axis: Symbol) -> Iterator[Size]:
+    """Each size for which some guard tests `axis < size`."""
     for node in traversal.walk(*space.values):
         if isinstance(node, Guard) and isinstance(node.condition, SizeValue):
             for atom in sizes.atoms(node.condition.size):

@@ -10,7 +10,7 @@ from relayvm import sizes
 from relayvm.compiler.analysis.space import Space, direct_loads, stride_of
 from relayvm.compiler.kernels.evaluate import cost_of
 from relayvm.kernel import idioms, traversal
-from relayvm.kernel.nest import NestBuilder
+from relayvm.kernel.nest import NestBuilder, overlapping_start
 from relayvm.kernel.scalar import Guard, Lane, Literal, Load, Scalar, SizeValue, extent_of, lane_of
 from relayvm.sizes import Size, Symbol
 
@@ -62,7 +62,7 @@ def turned_blocks(
     (columns,), lane = space.axes, Lane(SIDE)
     with nest.loops([sizes.ceil_divide(length, SIDE) for _, length in (down, across)]) as steps:
         top, left = (
-            nest.define(start + sizes.minimum(step * SIDE, length - SIDE))
+            overlapping_start(nest, step, SIDE, start, length)
             for step, (start, length) in zip(steps, (down, across), strict=True)
         )
         read = {
