@@ -43,11 +43,7 @@ def attention_parts(
         is_reduction = rows.root is not None and rows.root.kind is Kind.REDUCTION
         for scores in sources(rows, rows.inputs() if is_reduction else []):
             if factors := _factors(scores):
-                parts = [
-                    rows,
-                    scores,
-                    *readers(scores, factors),
-                ]
+                parts = [rows, scores, *readers(scores, factors)]
                 parts += filter(_only_widens, sources(mix, _factors(mix)[1:]))
                 members = {at: step for part in (mix, *parts) for at, step in part.members.items()}
                 merged = primitive_call([members[at] for at in sorted(members)], mix.outputs).op

@@ -32,8 +32,8 @@ from relayvm.ops.elementwise import add, clip, relu
 from relayvm.ops.helpers import in_shape
 from relayvm.ops.nn.convolution import CONVOLUTIONS
 from relayvm.ops.nn.matmul import MATRIX_PRODUCTS, swapped
-from relayvm.ops.nn.pooling import MAX_POOLS
-from relayvm.ops.nn.windows import Window, make_windows, per_axis, spatial_letters
+from relayvm.ops.nn.pooling import MAX_POOLS, pool_windows
+from relayvm.ops.nn.windows import Window, spatial_letters
 from relayvm.ops.qnn.conversions import WHOLE, dequantize, is_single, quantize, spread_parameter
 from relayvm.ops.qnn.products import BYTES, centred_convolution, centred_matmul, flip_sign, is_zero
 from relayvm.ops.shape import concatenate
@@ -271,7 +271,6 @@ def _always_meets_data(call: Call) -> bool:
     if call.op not in MAX_POOLS.values():
         return False
     attrs = call.attrs
-    kernel = per_axis(attrs.pool_size, call.rank - 2, "pool_size")
 
     def meets_data(w: Window, letter: str) -> bool:
         length = call.args[0].shape[attrs.layout.index(letter)]
@@ -282,7 +281,7 @@ def _always_meets_data(call: Call) -> bool:
             and (sizes.prove(length > 0) or sizes.prove(misses_an_empty_axis))
         )
 
-    windows = make_windows(kernel, attrs.strides, attrs.dilation, attrs.padding)
+    windows = pool_windows(call.rank - 2, attrs)
     return all(map(meets_data, windows, spatial_letters(len(windows))))
 
 

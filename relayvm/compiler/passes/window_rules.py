@@ -14,8 +14,8 @@ from relayvm.ops.core import replaced
 from relayvm.ops.elementwise import relu
 from relayvm.ops.nn.convolution import CONVOLUTIONS, windows_of
 from relayvm.ops.nn.padding import pad
-from relayvm.ops.nn.pooling import AVG_POOLS, MAX_POOLS
-from relayvm.ops.nn.windows import Window, make_windows, per_axis, spatial_letters
+from relayvm.ops.nn.pooling import AVG_POOLS, MAX_POOLS, pool_windows
+from relayvm.ops.nn.windows import Window, spatial_letters
 from relayvm.ops.shape import reshape
 from relayvm.sizes import Size
 
@@ -65,9 +65,7 @@ def pad_within_max_pool(call: Call, block: BlockBuilder) -> Expr | None:
     attrs = call.attrs
     if attrs.ceil_mode or not producer(block, padded.args[0], relu):
         return None
-    kernel = per_axis(attrs.pool_size, call.rank - 2, "pool_size")
-    own = make_windows(kernel, attrs.strides, attrs.dilation, attrs.padding)
-    windows = _taking_in(padded, own, attrs.layout)
+    windows = _taking_in(padded, pool_windows(call.rank - 2, attrs), attrs.layout)
     if windows is None or not all(
         w.dilation == 1 and sizes.prove(w.before + w.after < w.size) for w in windows
     ):
@@ -109,16 +107,13 @@ def convolve_without_added_axis(call: Call, block: BlockBuilder) -> Expr | None:
 def pool_each_axis_in_turn(call: Call, block: BlockBuilder) -> Expr | None:
     """The greatest in a large window is the greatest of those of its columns, and so its mean."""
     is_mean = call.op is AVG_POOLS[2] and call.dtype in ("float32", "float64")
-    if not (is_mean or call.op is MAX_POOLS[2]) or call.attrs.out_layout not in (
-        "",
-        call.attrs.layout,
-    ):
+    if not (is_mean or call.op is MAX_POOLS[2]):
         return None
     attrs, result = call.attrs, call.args[0]
-    shape = per_axis(attrs.pool_size, 2, "pool_size")
-    if not all(sizes.prove(size >= 4) for size in shape):
+    down, across = pool_windows(2, attrs)
+    is_large = all(sizes.prove(w.size >= 4) for w in (down, across))
+    if not is_large or attrs.out_layout not in ("", attrs.layout):
         return None
-    down, across = make_windows(shape, attrs.strides, attrs.dilation, attrs.padding)
     for windows in ([down, Window(1, 1, 1, 0, 0)], [Window(1, 1, 1, 0, 0), across]):
         own = {
             "pool_size": [w.size for w in windows],

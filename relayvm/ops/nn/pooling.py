@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -64,7 +64,7 @@ def _covered(window: Window, place: Size, length: Size, with_padding: bool) -> S
     return end - first
 
 
-def _windows(count: int, attrs: dict[str, Any]) -> list[Window]:
+def pool_windows(count: int, attrs: Mapping[str, Any]) -> list[Window]:
     shape = per_axis(attrs["pool_size"], count, "pool_size")
     return make_windows(shape, attrs["strides"], attrs["dilation"], attrs["padding"])
 
@@ -78,7 +78,7 @@ def _pool_reference(
 ) -> Any:
     first = f"NC{spatial_letters(data.ndim - 2)}"
     data = data.transpose(layout_order(layout, first))
-    windows = _windows(data.ndim - 2, attrs)
+    windows = pool_windows(data.ndim - 2, attrs)
 
     def views(array: Array, over: list[Window], fill: float) -> list[Array]:
         return [view for _, view in reference_views(array, over, fill, ceil_mode=ceil_mode)]
@@ -134,7 +134,7 @@ def _avg_pool(count: int) -> Primitive:
 
     def definition(data: Numbers, *, count_include_pad: bool = False, **attrs: Any) -> Tensor:
         """The mean of each window. That of integers is rounded towards 0."""
-        data, windows = relayout(data, attrs["layout"], first), _windows(count, attrs)
+        data, windows = relayout(data, attrs["layout"], first), pool_windows(count, attrs)
         is_whole = data.dtype in dtypes.INTEGERS
         terms = elementwise(lambda x: x.astype(mean_dtype(data.dtype)), data) if is_whole else data
         total = _pooled("add", terms, windows, attrs["ceil_mode"])

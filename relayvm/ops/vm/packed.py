@@ -32,12 +32,6 @@ from relayvm.ops.vm.words import unpack_reference
 from relayvm.sizes import Size
 
 
-def _pad_last(array: Array, length: int) -> Array:
-    if length == array.shape[-1]:
-        return array  # Weights are large, and np.pad would copy them.
-    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, length - array.shape[-1])])
-
-
 def _pack_reference(weight: Array, width: int) -> Array:
     """Weights are large, so this makes no copy but the result."""
     (groups, *inputs, units), whole = weight.shape, weight.shape[-1] // width

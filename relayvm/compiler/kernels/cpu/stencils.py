@@ -1,4 +1,4 @@
-"""Small windows, as in depthwise convolution and pooling. Neighbours share their loads."""
+"""Sliding windows, as in depthwise convolution and pooling. Neighbours share their loads."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _MAX_CHAIN = 25  # A longer sum goes in two halves, so that its terms wait less 
 
 
 def is_stencil(space: Space, axis: Symbol) -> bool:
-    """Whether the space has one small window, which slides along `axis`."""
+    """Whether the space has one window, small or with rows worth sharing, along `axis`."""
     match reductions_in(*space.values):
         case [window] if isinstance(size := volume(window.axes), int) and size > 0:
             is_short = sizes.prove(extent_of(axis) < NEIGHBOURS)
@@ -71,13 +71,11 @@ def written_out(value: Scalar) -> Scalar:
             traversal.substitute(node.body, dict(zip(node.axes, k, strict=True))) for k in indices
         ]
         join, start = partial(combine, node.operation), identity_of(node.operation, node.dtype)
-        if not (
-            isinstance(node.body, Apply) and node.body.operation == "multiply"
-        ):  # Then neighbours share the totals of their windows' rows.
+        has_weights = isinstance(node.body, Apply) and node.body.operation == "multiply"
+        if not has_weights:  # Then neighbours share the totals of their windows' rows.
             width = len(values_of(node.axes[-1]))
-            return reduce(
-                join, (reduce(join, terms[n : n + width]) for n in range(0, len(terms), width))
-            )
+            rows = (reduce(join, terms[n : n + width]) for n in range(0, len(terms), width))
+            return reduce(join, rows)
         if len(terms) <= _MAX_CHAIN:
             return reduce(join, terms, start)
         half = len(terms) // 2
