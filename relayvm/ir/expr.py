@@ -231,7 +231,7 @@ class Constant(Expr):
         return np.array(self.data, dtype, copy=copy)
 
 
-class Deferred(Constant):
+class DeferredConstant(Constant):
     """A constant that is computed when it is first read, and then lets go of its sources.
 
     So weights can be rearranged one by one, after the module that held them all is gone.

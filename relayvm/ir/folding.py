@@ -12,7 +12,7 @@ from relayvm import dtypes
 from relayvm.errors import ExecutionError
 from relayvm.ir import halves
 from relayvm.ir.blocks import flatten
-from relayvm.ir.expr import Call, Constant, Deferred, Expr, Tuple
+from relayvm.ir.expr import Call, Constant, DeferredConstant, Expr, Tuple
 from relayvm.ir.op import Op
 from relayvm.ir.types import TensorType, walk_type
 
@@ -62,7 +62,9 @@ def evaluate(value: Expr) -> Expr | None:
         return None
     if value.op.name == "vm.pack_panels" and is_large(value):
         pack = partial(value.op.evaluate, attrs=value.attrs)
-        return Deferred(value.tensor_type, lambda: pack(list(map(_data, operands))), value.span)
+        return DeferredConstant(
+            value.tensor_type, lambda: pack(list(map(_data, operands))), value.span
+        )
     arrays = [_data(arg) for arg in value.args]
     try:
         result = (halves.evaluate if halves.involves_halves(value) else halves.apply_node)(

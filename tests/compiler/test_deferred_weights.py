@@ -8,7 +8,7 @@ import numpy as np
 import relayvm
 from relayvm import vm
 from relayvm.compiling import program_of
-from relayvm.ir.expr import Constant, Deferred
+from relayvm.ir.expr import Constant, DeferredConstant
 from relayvm.serialize.writer import write
 
 
@@ -38,5 +38,5 @@ def test_each_weight_is_freed_when_it_is_packed():
 
 
 def test_a_deferred_constant_pickles_as_its_value():
-    constant = Deferred(relayvm.TensorType((2,)), lambda: np.float32([1, 2]))
+    constant = DeferredConstant(relayvm.TensorType((2,)), lambda: np.float32([1, 2]))
     assert pickle.loads(pickle.dumps(constant)).data.tolist() == [1, 2]

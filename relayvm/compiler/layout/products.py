@@ -25,7 +25,7 @@ from relayvm.compiler.layout.winograd import beats_int16, winograd_convolution
 from relayvm.compiler.passes.rounding import BLOCK_SIZES, by_channel
 from relayvm.compiler.passes.simplify import producer
 from relayvm.compiler.passes.uses import table_shapes
-from relayvm.compiler.passes.weights import Coded, values_of
+from relayvm.compiler.passes.weights import Coded, as_float32
 from relayvm.ir.expr import Call, Constant, Expr, Function
 from relayvm.ir.folding import fold, is_large
 from relayvm.ir.rewriter import Rewriter
@@ -136,7 +136,7 @@ class ProductChooser(Rewriter):
         if bits < 32:
             if kind not in ("float32", *dtypes.HALVES) or weight.shape[::-1] in self._tables:
                 return Way(None, True)  # They stay as small as they are, and each run rounds them.
-            return Way(in_16_bits(values_of(stored), width))
+            return Way(in_16_bits(as_float32(stored), width))
         has_few_rows = sizes.prove(sizes.product(call.shape) < MIN_ROWS_TO_PAIR * weight.shape[-1])
         is_shared = self._uses[call.args[1]] > 1  # Then all its users must agree on one form.
         # Windows of so few channels are slow to copy.
@@ -148,7 +148,7 @@ class ProductChooser(Rewriter):
         # A table that is tied to these weights must still find them as they were.
         keeps_form = kind != "float32" or weight.shape[::-1] in self._tables
         return Way(
-            in_pairs(values_of(stored), width, cast_to(weight, "float32") if keeps_form else None)
+            in_pairs(as_float32(stored), width, cast_to(weight, "float32") if keeps_form else None)
         )
 
 
@@ -159,7 +159,7 @@ def _codes(stored: Constant | Coded) -> Array:
 def _in_two_bytes(stored: Constant | Coded) -> Constant | Coded:
     values = _codes(stored)
     is_wide = values.dtype == "float32" and np.isfinite(values).all()
-    return by_channel(values_of(stored), values.ndim - 1) if is_wide else stored
+    return by_channel(as_float32(stored), values.ndim - 1) if is_wide else stored
 
 
 def _has_narrow_groups(convolution: Call, weight: Expr) -> bool:

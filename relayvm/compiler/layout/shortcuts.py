@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from relayvm.ir.expr import Constant, Deferred, Expr
+from relayvm.ir.expr import Constant, DeferredConstant, Expr
 from relayvm.kernel import shortcuts
 from relayvm.ops.core.shapes import Array
 from relayvm.ops.shape import expand_dims
@@ -83,7 +83,7 @@ def _scaled_panels(values: Array, scales: Array, width: int) -> Constant:
         panels /= divisors.reshape(1, -1, *[1] * (values.ndim - 1), width)
         return panels
 
-    return Deferred(_in_panels(Constant(values), width).tensor_type, compute)
+    return DeferredConstant(_in_panels(Constant(values), width).tensor_type, compute)
 
 
 def _has_few_digits(matrix: Array, norms: Array) -> bool:

@@ -10,9 +10,9 @@ import math
 
 from relayvm import dtypes, sizes
 from relayvm.compiler.layout.packing import in_panels, panel_width
-from relayvm.compiler.passes.weights import Coded, values_of
+from relayvm.compiler.passes.weights import Coded, as_float32
 from relayvm.ir.attrs import Attrs
-from relayvm.ir.expr import Constant, Deferred, Expr, TupleGetItem
+from relayvm.ir.expr import Constant, DeferredConstant, Expr, TupleGetItem
 from relayvm.ir.types import TensorType
 from relayvm.ops.core.shapes import Array
 from relayvm.ops.cumulative import cumsum
@@ -89,7 +89,7 @@ def winograd_convolution(
     is_narrow = keeps_size or isinstance(stored, Coded) or stored.dtype != "float32"
     if is_narrow and tile == 2:
         return None
-    filters = values_of(stored)
+    filters = as_float32(stored)
     if not (scales := channel_scales(filters)):
         return None
     data = cast_to(data, "float32")  # It may be stored in half precision.
@@ -117,7 +117,7 @@ def winograd_convolution(
 
 def _transformed(filters: Array, tile: int, width: int) -> Expr:
     shares, (inputs, outputs) = tap_shares(tile), filters.shape[2:]
-    return Deferred(
+    return DeferredConstant(
         TensorType((len(shares), sizes.ceil_divide(outputs, width), inputs, width)),
         lambda: pack_panels.reference(transform_filters(filters, shares), width),
     )

@@ -115,8 +115,7 @@ class Coded:
         return np.broadcast_to(each, self.codes.shape)
 
 
-def values_of(stored: Constant | Coded) -> Array:
-    """As float32."""
+def as_float32(stored: Constant | Coded) -> Array:
     if isinstance(stored, Coded):
         return stored.values()
     return np.asarray(stored.data, "float32")
