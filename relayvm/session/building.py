@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,32 +18,78 @@ from relayvm.frontend.onnx.model import convert
 from relayvm.frontend.onnx.reader import Reader, read_opsets
 from relayvm.serialize.writer import pieces_of
 from relayvm.session.description import Description, Labels, ModelMetadata, NodeArg
+from relayvm.session.overrides import Weights
 
 _FIRST_WITH_DEFAULTS = 4  # Before this IR version, every weight had to be listed as an input.
 _NO_VERSION = 2**63 - 1
+_PROBE_OPSET = onnx.helper.make_opsetid("", 21)
 
 
 @default_floats()
 def compile_model(
-    read: Callable[[], bytes], path: Path | None, shapes: Shapes, options: Mapping[str, Any]
+    read: Callable[[], bytes],
+    path: Path | None,
+    added: Weights,
+    shapes: Shapes,
+    options: Mapping[str, Any],
 ) -> list[memoryview]:
     """The content comes from a function, so that it is freed before the compiler needs memory."""
-    module, _ = convert(files.parse(read(), path), path and path.parent, shapes)
+    module, _ = convert(
+        _with_weights(files.parse(read(), path), added), path and path.parent, shapes
+    )
     program = program_of(module, **options)
     del module
     return pieces_of(program)
 
 
+def _with_weights(model: onnx.ModelProto, weights: Weights) -> onnx.ModelProto:
+    for graph in _graphs(model.graph) if weights else ():
+        for tensor in graph.initializer:
+            if tensor.name in weights:
+                tensor.CopyFrom(onnx.numpy_helper.from_array(weights[tensor.name], tensor.name))
+        for sparse in [x for x in graph.sparse_initializer if x.values.name in weights]:
+            name = sparse.values.name
+            graph.initializer.append(onnx.numpy_helper.from_array(weights[name], name))
+            graph.sparse_initializer.remove(sparse)
+    return model
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for attribute in (x for node in graph.node for x in node.attribute if x.HasField("g")):
+        yield from _graphs(attribute.g)
+
+
+def _weight_names(graph: onnx.GraphProto) -> set[str]:
+    return {x.name for x in (*graph.initializer, *(s.values for s in graph.sparse_initializer))}
+
+
+def probe_model(types: Mapping[str, str], are_inputs: bool = False, data_file: str = "") -> bytes:
+    """A model that only returns its weights, which are empty. The types are a `NodeArg`'s."""
+    weights, infos = [], []
+    for name, type_ in types.items():
+        element = onnx.TensorProto.DataType.Value(type_.removeprefix("tensor(")[:-1].upper())
+        weights.append(weight := onnx.TensorProto(name=name, data_type=element, dims=[0]))
+        infos.append(onnx.helper.make_tensor_value_info(name, element, None))
+        if data_file:
+            weight.data_location = onnx.TensorProto.EXTERNAL
+            weight.external_data.add(key="location", value=data_file)
+    graph = onnx.helper.make_graph([], "probe", infos if are_inputs else [], infos, weights)
+    model = onnx.helper.make_model_gen_version(graph, opset_imports=[_PROBE_OPSET])
+    return bytes(model.SerializeToString())
+
+
 def describe(content: bytes, path: Path | None) -> Description:
     model = files.parse(content, path)
     graph = model.graph
-    weights = {x.name for x in (*graph.initializer, *(s.values for s in graph.sparse_initializer))}
+    weights = _weight_names(graph)
     inputs = [info for info in graph.input if info.name not in weights]
     has_defaults = model.ir_version >= _FIRST_WITH_DEFAULTS
     return Description(
         inputs=list(map(_node_arg, inputs)),
         outputs=list(map(_node_arg, graph.output)),
         initializers=[_node_arg(x) for x in graph.input if has_defaults and x.name in weights],
+        weights=sorted({as_text(x) for each in _graphs(graph) for x in _weight_names(each)}),
         metadata=ModelMetadata(
             producer_name=as_text(model.producer_name),
             graph_name=as_text(graph.name),

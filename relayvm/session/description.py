@@ -40,6 +40,7 @@ class Description:
     inputs: list[NodeArg]
     outputs: list[NodeArg]
     initializers: list[NodeArg]  # The inputs that have defaults.
+    weights: list[str]  # The names of all initializers, in subgraphs too.
     metadata: ModelMetadata
     unranked: list[str]  # The inputs whose rank only a feed will tell.
     labels: dict[str, Labels]  # By output.

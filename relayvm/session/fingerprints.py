@@ -10,6 +10,9 @@ from contextlib import suppress
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from relayvm._files import FilePath
 
@@ -24,6 +27,10 @@ def of_file(path: FilePath) -> str:
 
 def of_bytes(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def of_array(array: np.ndarray[Any, Any]) -> str:
+    return f"{array.dtype}{array.shape}{of_bytes(array.tobytes())}"
 
 
 @cache

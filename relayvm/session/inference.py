@@ -17,6 +17,7 @@ from relayvm.session.binding import IOBinding
 from relayvm.session.description import ModelMetadata, NodeArg
 from relayvm.session.model import Model
 from relayvm.session.options import CPU, CUDA, Providers, Termination, read_options, wanted_gpu
+from relayvm.session.overrides import Adapters
 from relayvm.session.values import Feeds, Shapes, reader_of, refined
 from relayvm.target import Device, cpu, cuda
 
@@ -40,11 +41,12 @@ class InferenceSession:
     ) -> None:
         self._options = read_options(sess_options)
         self._given_options = sess_options or replace(self._options)
-        self._model = Model(path_or_bytes)
+        self._model = Model(path_or_bytes, sess_options)
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = os.fspath(path_or_bytes) if is_path else None  # Optimum reads this.
         self._description = described = self._model.description
         self._feeds = Feeds(described)
+        self._adapters = Adapters(described.initializers)
         self._names = [output.name for output in described.outputs]
         self._readers = {
             output.name: (position, reader_of(output, described.labels.get(output.name)))
@@ -61,6 +63,8 @@ class InferenceSession:
     ) -> list[Any]:
         """The outputs of those names, or else all. A tensor is an array, and a sequence a list."""
         if run_options is not None:
+            if adapted := self._adapters.active_in(run_options):
+                input_feed = {**input_feed, **adapted}
             with Termination(run_options).scope():
                 return InferenceSession.run(self, output_names, input_feed)
         # A machine's own checks are the quickest way to tell that this feed is like the last.

@@ -14,10 +14,11 @@ from relayvm.errors import InputError
 from relayvm.session import fingerprints
 from relayvm.session.cache import cached
 from relayvm.session.description import Description
+from relayvm.session.overrides import added_initializers
 
 
 class Model:
-    def __init__(self, source: str | os.PathLike[str] | bytes) -> None:
+    def __init__(self, source: str | os.PathLike[str] | bytes, sess_options: Any) -> None:
         self._content: bytes | None = None
         self._path: Path | None = None
         if isinstance(source, bytes | bytearray | memoryview):
@@ -36,6 +37,8 @@ class Model:
         self._key = fingerprints.of_relayvm(), self._digest
         self.description = cached(self._key, self._describe, Description.decode)
         self._data_digests = self._digest_data()
+        self._added = added_initializers(sess_options, self.description)
+        self._added_digests = {name: fingerprints.of_array(x) for name, x in self._added.items()}
         if self.description.unranked:  # Its first run compiles it, when the file may be gone.
             self._content = self._read()
 
@@ -48,13 +51,15 @@ class Model:
             from relayvm.session.building import compile_model
 
             # The caller's PassContext is no part of the key, so it must not count.
-            image = Context().run(compile_model, self._read, self._path, shapes, options)
+            image = Context().run(
+                compile_model, self._read, self._path, self._added, shapes, options
+            )
             if self._digest_data() != self._data_digests:
                 self._refuse_change()
             return image
 
-        key = self._key, self._data_digests, fingerprints.of_processor(), shapes, options
-        return cached(key, build, vm.load)
+        model = self._key, self._data_digests, self._added_digests
+        return cached((model, fingerprints.of_processor(), shapes, options), build, vm.load)
 
     def _describe(self) -> list[bytes]:
         from relayvm.session.building import describe

@@ -13,6 +13,8 @@ from relayvm.vm import Cancellation
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+# Those that make ONNX Runtime write a file, with the values that turn them off.
+FILE_OPTIONS = {"enable_profiling": False, "optimized_model_filepath": ""}
 
 
 @dataclass(kw_only=True)
@@ -42,7 +44,7 @@ class Termination(Cancellation):
 
 
 def read_options(given: Any) -> SessionOptions:
-    """A copy of our options or of ONNX Runtime's, whose others only tune its own engine."""
+    """A copy of our options or of ONNX Runtime's. `overrides` reads the weights in those."""
     if given is None:
         return SessionOptions()
     if not hasattr(given, "intra_op_num_threads"):
@@ -50,7 +52,7 @@ def read_options(given: Any) -> SessionOptions:
             f"sess_options must be a SessionOptions, not a {type(given).__name__}; "
             "providers go by the keyword providers="
         )
-    for name in ("enable_profiling", "optimized_model_filepath"):
+    for name in FILE_OPTIONS:
         if getattr(given, name, None):
             warnings.warn(f"relayvm writes no file for the option {name}", stacklevel=3)
     names = [each.name for each in fields(SessionOptions) if hasattr(given, each.name)]
