@@ -17,5 +17,5 @@ def require_extra(extra: str) -> None:
             other_way = _WITHOUT_COMPILER.get(extra, "")
             raise UnsupportedError(
                 f"serving needs {module}, which cannot be imported ({error}); "
-                f"install it with: pip install 'relayvm[{extra}]'{other_way}"
+                f'install relayvm with its extra "{extra}"{other_way}'
             ) from error

@@ -120,7 +120,7 @@ def test_a_port_in_use(folder, capsys):
 def test_a_missing_extra_says_what_to_install(folder, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     assert main(["serve", "counter.rvm"]) == 1
-    assert "pip install 'relayvm[serve]'" in capsys.readouterr().err
+    assert 'its extra "serve"' in capsys.readouterr().err
 
 
 def test_writing_to_a_served_file_changes_nothing(folder):

@@ -16,7 +16,7 @@ OWN_NETWORK = ["unshare", "--map-root-user", "--net"]
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray.serve", None)
-    with pytest.raises(relayvm.UnsupportedError, match=r"pip install 'relayvm\[ray\]'"):
+    with pytest.raises(relayvm.UnsupportedError, match='its extra "ray"'):
         deployment(["model.rvm"])
 
 
