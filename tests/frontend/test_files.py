@@ -192,6 +192,27 @@ def test_a_large_file_s_weights_are_read_where_they_lie(tmp_path, name):
 
 
 @pytest.mark.usefixtures("either_reading")
+def test_a_file_whose_weights_were_once_external(tmp_path):
+    apart, whole = tmp_path / "apart.onnx", tmp_path / "whole.onnx"
+    onnx.save(dense(), apart, save_as_external_data=True, location="data", size_threshold=0)
+    model = onnx.load(apart)
+    model.graph.initializer[0].external_data.add(key="location", value="gone")
+    whole.write_bytes(model.SerializeToString())
+    assert_runs(whole)
+
+
+@pytest.mark.usefixtures("either_reading")
+def test_external_data_counts_for_more_than_a_stale_copy(tmp_path):
+    model, path = dense(), tmp_path / "model.onnx"
+    weight = model.graph.initializer[0]
+    (tmp_path / "data").write_bytes(weight.raw_data + bytes(1000))
+    weight.raw_data, weight.data_location = bytes(len(weight.raw_data)), TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="data")
+    path.write_bytes(model.SerializeToString())
+    assert_runs(path)
+
+
+@pytest.mark.usefixtures("either_reading")
 def test_a_file_cut_short_anywhere(tmp_path):
     model = dense()
     del model.opset_import[1:]

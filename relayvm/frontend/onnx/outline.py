@@ -6,15 +6,13 @@ Protobuf would hold the file's bytes and a copy of them at once.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import GraphProto, ModelProto, TensorProto
 
-_PATH_TO_WEIGHTS = (
-    ModelProto.GRAPH_FIELD_NUMBER,
-    GraphProto.INITIALIZER_FIELD_NUMBER,
-    TensorProto.RAW_DATA_FIELD_NUMBER,
-)
+_PATH_TO_WEIGHTS = (ModelProto.GRAPH_FIELD_NUMBER, GraphProto.INITIALIZER_FIELD_NUMBER)
 _MIN_BYTES = 1 << 16  # Anything shorter stays as it is.
 _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # Protobuf's wire types.
 
@@ -35,25 +33,41 @@ def outline(file: BinaryIO, size: int, name: str) -> bytes:
 
 
 def _message(file: BinaryIO, start: int, end: int, path: tuple[int, ...], name: str) -> bytes:
+    if not path:
+        return _tensor(file, start, end, name)
     pieces, copied = [], start
-    for field in list(_fields(file, start, end)):
-        if field.tag == path[0] << 3 | _DELIMITED and field.end - field.content >= _MIN_BYTES:
+    for field in _numbered(path[0], file, start, end):
+        if field.end - field.content >= _MIN_BYTES:
+            inner = _message(file, field.content, field.end, path[1:], name)
             pieces.append(_read(file, copied, field.start))
-            if len(path) > 1:
-                inner = _message(file, field.content, field.end, path[1:], name)
-                pieces += _encoded(field.tag), _encoded(len(inner)), inner
-            else:
-                pieces.append(_reference(field, name))
+            pieces += _encoded(field.tag), _encoded(len(inner)), inner
             copied = field.end
     return b"".join([*pieces, _read(file, copied, end)])
 
 
-def _reference(data: _Field, name: str) -> bytes:
-    tensor = TensorProto(data_location=TensorProto.EXTERNAL)
+def _tensor(file: BinaryIO, start: int, end: int, name: str) -> bytes:
+    """Its other fields are parsed, since they too may say where its data is, or once was."""
+    if len(found := _numbered(TensorProto.RAW_DATA_FIELD_NUMBER, file, start, end)) == 1:
+        [data] = found
+        rest = _read(file, start, data.start) + _read(file, data.end, end)
+        with suppress(DecodeError):
+            if (tensor := TensorProto.FromString(rest)).data_location != TensorProto.EXTERNAL:
+                _point_at(data, tensor, name)
+                return bytes(tensor.SerializeToString())
+    return _read(file, start, end)
+
+
+def _point_at(data: _Field, tensor: TensorProto, name: str) -> None:
+    tensor.data_location = TensorProto.EXTERNAL
+    del tensor.external_data[:]
     entries = {"location": name, "offset": data.content, "length": data.end - data.content}
     for key, value in entries.items():
         tensor.external_data.add(key=key, value=str(value))
-    return bytes(tensor.SerializeToString())
+
+
+def _numbered(number: int, file: BinaryIO, start: int, end: int) -> list[_Field]:
+    """A message's fields of one number, which hold messages or bytes."""
+    return [field for field in _fields(file, start, end) if field.tag == number << 3 | _DELIMITED]
 
 
 def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
