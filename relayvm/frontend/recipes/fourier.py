@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
-from relayvm.frontend.operands import move_axis
+from relayvm.frontend.operands import constant, move_axis
 from relayvm.frontend.recipes.complex_numbers import Complex
 from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Expr
@@ -16,6 +17,16 @@ from relayvm.ops.fourier import dft
 from relayvm.ops.indexing import take
 from relayvm.ops.nn.padding import padded
 from relayvm.sizes import Size
+
+HANN, BLACKMAN = (0.5, -0.5), (0.42, -0.5, 0.08)
+
+
+def cosine_window(share: Expr, weights: Sequence[float]) -> Expr:
+    """The sum of `weights[k] * cos(k * angle)`, where the angle is that `share` of a turn."""
+    total: Expr = constant(weights[0], share.dtype)
+    for k, weight in enumerate(weights[1:], 1):
+        total += weight * ops.cos(share * (k * math.tau))
+    return total
 
 
 def resized(signal: Complex, axis: int, length: Size) -> Complex:

@@ -21,6 +21,14 @@ def hypot(a: Expr, b: Expr) -> Expr:
     return ops.where(is_infinite, math.inf, large * ops.sqrt(1 + ratio * ratio))
 
 
+def rough_erfinv(x: Expr) -> Expr:
+    """By Winitzki's closed form."""
+    spread = -ops.log1p(-x) - ops.log1p(x)
+    shift = 2 / (math.pi * _WINITZKI) - spread / 2
+    size = ops.sqrt(ops.relu(ops.sqrt(shift * shift + spread / _WINITZKI) - shift))
+    return ops.copysign(size, x)
+
+
 def erfinv(x: Expr) -> Expr:
     return in_floats(_erfinv, x)
 
@@ -28,9 +36,7 @@ def erfinv(x: Expr) -> Expr:
 def _erfinv(x: Expr) -> Expr:
     """Each of Halley's steps triples the digits of the first guess."""
     size = ops.abs_(x)
-    spread = -ops.log1p(-size) - ops.log1p(size)
-    shift = 2 / (math.pi * _WINITZKI) - spread / 2
-    y = ops.sqrt(ops.relu(ops.sqrt(shift * shift + spread / _WINITZKI) - shift))
+    y = rough_erfinv(size)
     is_small = size < 0.5
     y = ops.where(size < 0.1, size * (math.sqrt(math.pi) / 2), y)  # The guess cancels near 0.
     for _ in range(3 if x.dtype == "float64" else 2):

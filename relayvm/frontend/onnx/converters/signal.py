@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from relayvm.errors import TypeCheckError
@@ -87,19 +86,15 @@ def stft(
 def _cosine_window(
     block: Builder, size: Expr, weights: Sequence[float], periodic: bool, element_type: int
 ) -> Expr:
-    """The sum of `weights[k] * cos(k * angle)`, as the angle goes once around."""
     length = block.read_size(size, "length", signed=False)
     period = from_sizes([length if periodic else length - 1], dtype="float64")
-    angle = iota(length, "float64") * math.tau / period
-    total: Expr = constant(weights[0], "float64")
-    for k, weight in enumerate(weights[1:], 1):
-        total += weight * ops.cos(angle * k)
-    return in_dtype(total, dtype_of(element_type))
+    window = fourier.cosine_window(iota(length, "float64") / period, weights)
+    return in_dtype(window, dtype_of(element_type))
 
 
 @converts("HannWindow")
 def hann_window(block: Builder, /, size: Expr, *, periodic: bool, output_datatype: int) -> Expr:
-    return _cosine_window(block, size, [0.5, -0.5], periodic, output_datatype)
+    return _cosine_window(block, size, fourier.HANN, periodic, output_datatype)
 
 
 @converts("HammingWindow")
@@ -119,7 +114,7 @@ def hamming_window(
 
 @converts("BlackmanWindow")
 def blackman_window(block: Builder, /, size: Expr, *, periodic: bool, output_datatype: int) -> Expr:
-    return _cosine_window(block, size, [0.42, -0.5, 0.08], periodic, output_datatype)
+    return _cosine_window(block, size, fourier.BLACKMAN, periodic, output_datatype)
 
 
 @converts("MelWeightMatrix")

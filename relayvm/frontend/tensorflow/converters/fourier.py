@@ -65,8 +65,8 @@ def spectrogram(
         raise ParseError("needs a window of at least 2 samples, and a positive stride")
     count = sizes.maximum((samples.shape[0] - window_size) // stride + 1, 0)
     places = expand_dims(iota(count) * stride, 1) + iota(window_size)
-    window = 0.5 - 0.5 * np.cos(np.arange(window_size) * math.tau / window_size)
-    frames = take(transpose(samples), places, 1).astype("float64") * constant(window, "float64")
+    window = fourier.cosine_window(iota(window_size, "float64") / window_size, fourier.HANN)
+    frames = take(transpose(samples), places, 1).astype("float64") * window
     padded = fourier.resized(Complex.of_real(frames), -1, 1 << (window_size - 1).bit_length())
     spectra = fourier.half_spectrum(block, padded, [-1])
     power = spectra.real * spectra.real + spectra.imag * spectra.imag

@@ -107,13 +107,13 @@ def _window(names: str, shape: Callable[..., Expr]) -> None:
 
 
 def _hamming(share: Expr, alpha: float = 0.54, beta: float = 0.46) -> Expr:
-    return alpha - beta * ops.cos(math.tau * share)
+    return fourier.cosine_window(share, [alpha, -beta])
 
 
 _window("bartlett_window bartlett_window.periodic", lambda share: 1 - ops.abs_(2 * share - 1))
 _window(
     "blackman_window blackman_window.periodic",
-    lambda share: _hamming(share, 0.42, 0.5) + 0.08 * ops.cos(2 * math.tau * share),
+    lambda share: fourier.cosine_window(share, fourier.BLACKMAN),
 )
 _window(
     "hamming_window hamming_window.periodic hamming_window.periodic_alpha "

@@ -11,6 +11,7 @@ from relayvm.errors import ParseError, TypeCheckError
 from relayvm.frontend.onnx.converters.ml import DOMAIN
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import constant
+from relayvm.frontend.recipes.special import rough_erfinv
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
 from relayvm.ops import reduction
@@ -52,11 +53,8 @@ def _softmax_of_nonzero(scores: Expr) -> Expr:
 
 def _probit(probability: Expr) -> Expr:
     """By Winitzki's formula for the inverse of erf, which ONNX's own results come from."""
-    x, a = probability.astype("float64") * 2 - 1, 0.147
-    log = ops.log((1 - x) * (1 + x))
-    middle = log / 2 + 2 / (math.pi * a)
-    size = ops.sqrt(2 * (ops.sqrt(middle * middle - log / a) - middle))
-    return in_dtype(ops.copysign(size, x), probability.dtype)
+    x = probability.astype("float64") * 2 - 1
+    return in_dtype(math.sqrt(2) * rough_erfinv(x), probability.dtype)
 
 
 # In the order that ONNX Runtime numbers them for `TreeEnsemble`. The standard swaps 1 and 2.
