@@ -18,7 +18,7 @@ from relayvm.errors import CancelledError, InputError, UnsupportedError
 from relayvm.session import fingerprints
 from relayvm.session.cache import cached
 from relayvm.session.description import Description, NodeArg
-from relayvm.session.options import CPU, FILE_OPTIONS
+from relayvm.session.options import FILE_OPTIONS
 
 Weights: TypeAlias = Mapping[str, np.ndarray[Any, Any]]
 
@@ -88,8 +88,7 @@ def _probe(types: Mapping[str, str], options: Any, **form: Any) -> Any:
         return [zlib.compress(probe_model(types, **form))]
 
     content = cached((fingerprints.of_relayvm(), types, form), build, zlib.decompress)
-    providers = None if options.has_providers() else [CPU]
-    return InferenceSession(content, options, providers, enable_fallback=0)
+    return InferenceSession(content, options, enable_fallback=0)
 
 
 def _replaced(probe: Any, run_options: Any) -> Weights:

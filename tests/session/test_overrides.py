@@ -39,6 +39,13 @@ def test_each_session_has_its_own_added_initializer():
     assert_both_give(X * W, model, ort.SessionOptions())
 
 
+def test_options_that_forbid_its_cpu_provider_are_still_read():
+    options = adding(value := ort.OrtValue.ortvalue_from_numpy(X))
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    session = relayvm.InferenceSession(model_of(SCALING, w=W).SerializeToString(), options)
+    np.testing.assert_array_equal(session.run(None, {"x": X})[0], X * value.numpy())
+
+
 def test_an_added_initializer_of_a_subgraph():
     model = model_of(
         """g (float[3] x) => (float[3] y) {
