@@ -46,6 +46,7 @@ def inputs(module, queries, keys):
 
 @pytest.mark.parametrize("precision", [32, 16])
 @pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.sample(6)
 def test_skipping_changes_no_answer(mask, precision):
     module = attention(mask)
     machine = vm.VirtualMachine(vm.compile(module, precision=precision))

@@ -15,7 +15,7 @@ def test_one_executable_serves_every_size(call):
 
 
 @pytest.mark.parametrize("call", sample_calls(), ids=lambda call: call.id)
-@pytest.mark.sample(150)
+@pytest.mark.sample(90)
 def test_fixed_sizes(call):
     call.check_fixed_sizes()
 

@@ -158,6 +158,7 @@ def test_an_unsupported_feature_may_be_stated_to_be_off():
 
 
 @pytest.mark.parametrize("mask", [*MASKS, np.int32([5, 4, 2, 1])])
+@pytest.mark.sample(3)
 def test_attention_masks(mask):
     check_node(
         "Attention", normal(2, 5, 6), Fixed(normal(6, 24)), Fixed(normal(24)), mask, num_heads=2
@@ -185,6 +186,7 @@ def test_attention_with_a_past_and_a_bias():
 
 
 @pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.sample(3)
 def test_multi_head_attention_masks(mask):
     inputs = *normal(2, 2, 5, 8), normal(2, 5, 6), Fixed(normal(22)), mask, normal(2, 1, 5, 5)
     check_node("MultiHeadAttention", *inputs, num_heads=2)

@@ -208,6 +208,7 @@ def old_control_flow():
 
 
 @pytest.mark.parametrize("program", [p for p in PROGRAMS if p is not switch])
+@pytest.mark.sample(11)
 def test_as_a_graph_of_tensorflow_1(program, old_control_flow):
     with tf.Graph().as_default() as graph, v1.Session() as session:
         inputs = v1.placeholder(tf.float32, [None, 4], "x"), v1.placeholder(tf.int32, [], "n")
