@@ -39,6 +39,7 @@ def add_call(parser: ArgumentParser) -> None:
         "--function", metavar="NAME", default="main", help="the function to call (default: main)"
     )
     add_threads(parser)
+    add_cuda_graphs(parser)
     parser.add_argument(
         "--timeout", metavar="SECONDS", type=seconds, help="stop a call that takes longer"
     )
@@ -71,6 +72,12 @@ def add_threads(parser: ArgumentParser) -> None:
     )
 
 
+def add_cuda_graphs(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--cuda-graphs", action="store_true", help="replay a GPU's kernels as CUDA graphs"
+    )
+
+
 def open_function(args: Namespace) -> tuple[vm.VirtualMachine, Entry]:
     """The machine and the function that the options of `add_call` ask for."""
     exe = vm.load(args.file, mapped=args.mapped)
@@ -85,7 +92,10 @@ def open_function(args: Namespace) -> tuple[vm.VirtualMachine, Entry]:
         raise InputError(
             f"{name} takes a state, which only Python, C and Rust can hold; see new_state"
         )
-    return vm.VirtualMachine(exe, threads=args.threads, timeout=args.timeout), entries[name]
+    machine = vm.VirtualMachine(
+        exe, threads=args.threads, timeout=args.timeout, cuda_graphs=args.cuda_graphs
+    )
+    return machine, entries[name]
 
 
 def add_pairs(

@@ -27,6 +27,7 @@ def create_app(
     mapped: bool = False,
     workers: int | None = None,
     threads: int | None = None,
+    cuda_graphs: bool = False,
     max_queue: int = limits.MAX_QUEUE,
     max_body_size: int = limits.MAX_BODY_SIZE,
     max_unsent_size: int | None = None,
@@ -40,8 +41,9 @@ def create_app(
     """An app that serves each model's `main`, alone or mounted in another app.
 
     `models` is paths, which are named by their stems, or a mapping from a name to a path, an
-    `Executable` or a `VirtualMachine`. A machine keeps its own `threads`, `memory_limit` and
-    `timeout`. Sizes are in bytes, and times in seconds. `mapped` is for `vm.load`.
+    `Executable` or a `VirtualMachine`. A machine keeps its own `threads`, `cuda_graphs`,
+    `memory_limit` and `timeout`. Sizes are in bytes, and times in seconds. `mapped` is for
+    `vm.load`.
 
     `workers` requests run at once, by default enough to fill the processors, and `max_queue` more
     may wait. `transfer_timeout` bounds the time to receive a body, and again to send a response.
@@ -63,6 +65,7 @@ def create_app(
         limits.check_count("max_cache_size", max_cache_size),
         {name: limits.check_count("a batch's rows", rows) for name, rows in (batch or {}).items()},
         batch_delay and limits.check_seconds("batch_delay", batch_delay),
+        cuda_graphs,
     )
     served = Models(models, settings, mapped=mapped)
     if workers is None:

@@ -42,6 +42,16 @@ class Settings:
     max_cache_size: int
     batch: Mapping[str, int]
     batch_delay: float
+    cuda_graphs: bool = False
+
+    def machine(self, exe: Executable, threads: int | None, limit: int | None) -> VirtualMachine:
+        return VirtualMachine(
+            exe,
+            threads=threads,
+            memory_limit=limit,
+            timeout=self.timeout,
+            cuda_graphs=self.cuda_graphs,
+        )
 
 
 class Model:
@@ -52,9 +62,9 @@ class Model:
             exe = source._exe
             self._machine = self._crowded_machine = source
         else:
-            exe, limit, timeout = source, settings.memory_limit, settings.timeout
+            exe = source
             self._machine, self._crowded_machine = (
-                VirtualMachine(exe, threads=count, memory_limit=limit, timeout=timeout)
+                settings.machine(exe, count, settings.memory_limit)
                 for count in (settings.threads, settings.threads or 1)
             )
         self.name, self.exe, self.loaded_at = name, exe, int(time.time())
@@ -88,9 +98,7 @@ class Model:
         if machine is not self._crowded_machine and settings.memory_limit:
             # The caches have a limit of their own, and a step may copy them into twice their room.
             limit = settings.memory_limit + 2 * settings.max_cache_size
-            machine = VirtualMachine(
-                self.exe, threads=settings.threads, memory_limit=limit, timeout=settings.timeout
-            )
+            machine = settings.machine(self.exe, settings.threads, limit)
         if not (generator := Generator(machine)).takes_tokens:
             raise InputError(f'model "{self.name}" takes a spectrogram, not text')
         return Scheduler(generator, settings.max_cache_size)

@@ -9,6 +9,7 @@ import pytest
 
 import relayvm
 from relayvm import cuda, nd, vm
+from relayvm.cli import main
 from relayvm.vm.stepping import PausedRun
 from tests.cuda.c_host import CHost, dl_tensor
 from tests.cuda.fixtures import Gpu
@@ -278,3 +279,26 @@ def test_a_c_host(state, new_machine):
         work = counted(state, lambda: [host.run_into(dl_tensor(got), dl_tensor(X)) for _ in "abc"])
     assert work["replays"] == 2
     close(got, chain(X), atol=1e-6)
+
+
+def test_the_command_line(state, new_machine, tmp_path):
+    new_machine()._exe.save(path := tmp_path / "model.rvm")
+    np.save(tmp_path / "x.npy", X)
+    inputs = ["n=40", *(f"{name}={tmp_path / 'x.npy'}" for name in "hx")]
+    command = ["run", str(path), *inputs, "--function", "loop", "--cuda-graphs"]
+    assert counted(state, lambda: main(command))["replays"] > 0
+
+
+def test_a_served_model(state, new_machine):
+    from starlette.testclient import TestClient
+
+    from relayvm import serve
+
+    app = serve.create_app({"chain": new_machine()._exe}, workers=1, cuda_graphs=True)
+    body = {"inputs": [{"name": "x", "shape": [5, 8], "datatype": "FP32", "data": X.tolist()}]}
+    before = state.replays
+    with TestClient(app) as client:
+        for _ in range(3):
+            [output] = client.post("/v2/models/chain/infer", json=body).json()["outputs"]
+            close(output["data"], chain(X).ravel(), atol=1e-6)
+    assert state.replays > before

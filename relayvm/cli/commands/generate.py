@@ -34,11 +34,14 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--top-p", metavar="P", type=float, help="sample from so much probability")
     parser.add_argument("--seed", metavar="N", type=int, help="default: a new one each time")
     options.add_threads(parser)
+    options.add_cuda_graphs(parser)
 
 
 def execute(args: Namespace) -> None:
     exe = vm.load(args.file, mapped=args.mapped)
-    generator = Generator(vm.VirtualMachine(exe, threads=args.threads))
+    generator = Generator(
+        vm.VirtualMachine(exe, threads=args.threads, cuda_graphs=args.cuda_graphs)
+    )
     if not generator.takes_tokens:
         raise InputError(
             f"{args.file} takes a spectrogram, not text; run it with relayvm.Generator"

@@ -43,6 +43,7 @@ def configure(parser: ArgumentParser) -> None:
         type=options.count,
         help="threads for each run (default: all processors, or one when all are busy)",
     )
+    options.add_cuda_graphs(parser)
     parser.add_argument(
         "--max-queue",
         metavar="N",
@@ -97,6 +98,7 @@ def execute(args: Namespace) -> None:
         mapped=args.mapped,
         workers=args.workers,
         threads=args.threads,
+        cuda_graphs=args.cuda_graphs,
         max_queue=args.max_queue,
         max_body_size=args.max_body_size,
         max_unsent_size=args.max_unsent_size,
