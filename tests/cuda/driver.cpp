@@ -83,6 +83,8 @@ static void drain(Gpu *gpu) {
     for (auto &work : gpu->stream) work();
     mprotect(gpu->space, gpu->extent, PROT_NONE);
     gpu->stream.clear();
+    auto last = gpu->blocks.rbegin();  // Protecting pages takes time, so leave out the free ones.
+    gpu->extent = gpu->blocks.empty() ? 0 : last->first + last->second + FENCE - gpu->space;
 }
 
 static int enqueue(std::function<void()> work) {
