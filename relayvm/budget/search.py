@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from relayvm._floats import default_floats
 from relayvm.budget.samples import (
     Arguments,
     Outputs,
@@ -67,6 +68,7 @@ class _Step(NamedTuple):
     format: int
 
 
+@default_floats()
 def within_budget(
     module: IRModule,
     target: str | Sequence[str],

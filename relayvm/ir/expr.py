@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes
+from relayvm._floats import default_floats
 from relayvm.errors import TypeCheckError
 from relayvm.ir import relations
 from relayvm.ir.attrs import Attrs
@@ -244,7 +245,8 @@ class DeferredConstant(Constant):
 
     @cached_property
     def data(self) -> np.ndarray[Any, Any]:  # type: ignore[override]
-        data = Constant(self._compute()).data
+        with default_floats():  # The reader is no longer inside the compiler.
+            data = Constant(self._compute()).data
         del self._compute
         return data
 

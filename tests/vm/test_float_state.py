@@ -111,3 +111,17 @@ def test_parsing_folding_interpreting_and_printing(mode):
     want = np.float32([1e-30, 1e-39, 0.7]) * np.float32([1e-9, 1, 1]) / np.float32([1, 1, 3])
     for results in (vm.VirtualMachine(exe).run(1.0), *interpreted):
         assert np.array(list(map(np.asarray, results))).tobytes() == want.tobytes()
+
+
+def test_weights_that_are_transformed_only_when_the_image_is_written():
+    random = np.random.default_rng(0)
+    filters = random.standard_normal((32, 32, 3, 3), "float32") * np.float32(1e-38)
+    image = random.uniform(1e9, 2e9, (1, 32, 6, 6)).astype("float32")
+    x = relayvm.var("x", shape=image.shape)
+    function = relayvm.Function([x], relayvm.nn.conv2d(x, relayvm.const(filters)))
+    with in_mode("flush"):
+        exe = vm.compile(function)
+    windows = np.lib.stride_tricks.sliding_window_view(image.astype(float), (3, 3), (2, 3))
+    want = np.einsum("nchwij,ocij->nohw", windows, filters)
+    found = vm.VirtualMachine(exe).run(image).numpy()
+    np.testing.assert_allclose(found, want, atol=1e-4 * abs(want).max())
