@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relayvm import dtypes, sizes
+from relayvm import dtypes
 from relayvm.ir.expr import Expr, const
 from relayvm.kernel.tensor import Tensor, compute
 from relayvm.ops.core.operator import op
-from relayvm.ops.core.requirements import require
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import Array, normalize_axis, require_rank
+from relayvm.ops.core.shapes import Array, normalize_axis, require_rank, require_shape
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.elementwise import implicit_cast
 from relayvm.ops.nn.windows import layout_order
@@ -30,10 +29,7 @@ def in_shape(data: Expr, shape: Sequence[Size]) -> Expr:
 )
 def _checked_shape(data: Tensor, *, shape: Sequence[Size], what: str = "data") -> Tensor:
     """`data`, which must have this shape."""
-    require_rank(data, len(shape), what)
-    for axis, (size, wanted) in enumerate(zip(data.shape, shape, strict=True)):
-        message = f"needs size {{}} on axis {axis} of {what}, but got {{}}"
-        require(sizes.equal(size, wanted), message, wanted, size)
+    require_shape(data, shape, what)
     return compute(shape, data.__getitem__)
 
 

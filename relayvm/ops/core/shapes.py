@@ -49,6 +49,13 @@ def require_rank(tensor: Tensor | Expr, rank: int, what: str, *, or_more: bool =
         raise TypeCheckError(f"needs {what} of rank {wanted}, but got rank {tensor.rank}")
 
 
+def require_shape(tensor: Tensor, shape: Sequence[Size], what: str) -> None:
+    require_rank(tensor, len(shape), what)
+    for axis, (size, wanted) in enumerate(zip(tensor.shape, shape, strict=True)):
+        message = f"needs size {{}} on axis {axis} of {what}, but got {{}}"
+        require(sizes.equal(size, wanted), message, wanted, size)
+
+
 def broadcast_shapes(*shapes: Sequence[Size]) -> tuple[Size, ...]:
     result = []
     for axis in range(-max(map(len, shapes)), 0):

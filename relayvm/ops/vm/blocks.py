@@ -14,7 +14,7 @@ from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
 from relayvm.ops.core.operator import Floats, Integers, Numbers, op
 from relayvm.ops.core.requirements import require, same_size
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import Array, require_rank
+from relayvm.ops.core.shapes import Array, require_rank, require_shape
 from relayvm.ops.vm.packed import from_panels_reference
 from relayvm.ops.vm.words import unpack_reference
 from relayvm.sizes import Size
@@ -95,14 +95,11 @@ def block_matmul(
     same_size(depth, blocks * per_block * (32 // bits), "inner sizes")
     require(units <= count * width, "has too few panels for {} units", units)
     by_row, by_column = (*rows, blocks), (1, count, blocks, width)
-    shapes = [(row_scales, by_row), (row_sums, by_row), (scales, by_column)]
-    shapes += [(panels, (1, count, blocks * per_block, width))] + [(zeros, by_column)] * (
-        zeros.rank > 0
-    )
-    for operand, shape in shapes:
-        require_rank(operand, len(shape), "an operand")
-        for found, wanted in zip(operand.shape, shape, strict=True):
-            same_size(found, wanted, "sizes of blocks")
+    require_shape(row_scales, by_row, "the rows' scales")
+    require_shape(row_sums, by_row, "the rows' sums")
+    require_shape(scales, by_column, "scales")
+    require_shape(panels, (1, count, blocks * per_block, width), "panels")
+    require_shape(zeros, by_column if zeros.rank else (), "zero points")
 
     def block_term(row: Index, unit: Size, block: Size) -> Scalar:
         def term(k: Index) -> Scalar:

@@ -16,23 +16,15 @@ from relayvm.kernel.scalar import Scalar, equal, flat_index, select
 from relayvm.kernel.shortcuts import PAIRED, ROUNDED, Shortcut
 from relayvm.kernel.tensor import Index, Tensor, compute
 from relayvm.ops.core.operator import Floats, Integers, Numbers, op
-from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.requirements import require
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import Array, require_rank
-from relayvm.sizes import Size
+from relayvm.ops.core.shapes import Array, require_rank, require_shape
 
 
 @op("vm.roundable", reference=lambda data, bits: data, samples=[case("f32[n, 19]")])
 def roundable(data: Floats, *, bits: int = 16) -> Tensor:
     """`data`. A float32 product that has it on the left may round both operands to `bits`."""
     return compute(data.shape, lambda i: shortcuts.roundable(data[i]))
-
-
-def _require_shapes(*pairs: tuple[Tensor, tuple[Size, ...]]) -> None:
-    for operand, shape in pairs:
-        require_rank(operand, len(shape), "an operand")
-        for found, wanted in zip(operand.shape, shape, strict=True):
-            same_size(found, wanted, "sizes of panels")
 
 
 def _by_column(scales: Array, rank: int) -> Array:
@@ -62,9 +54,10 @@ def paired_panels(
     require(all(x.dtype == "float32" for x in operands), "needs float32")
     require_rank(panels, 4, "panels", or_more=True)
     _, count, *inputs, width = panels.shape
-    by_column = (1, count, width)
-    shapes = (1, count, *inputs, width), by_column, by_column, tuple(inputs)
-    _require_shapes(*zip(operands, shapes, strict=True))
+    require_shape(panels, (1, count, *inputs, width), "panels")
+    require_shape(scales, (1, count, width), "scales")
+    require_shape(terms, (1, count, width), "terms")
+    require_shape(by_depth, inputs, "shares")
 
     def element(i: Index) -> Scalar:
         column = (0, i[1], i[-1])
@@ -103,8 +96,9 @@ def rounded_panels(words: Integers, scales: Floats, terms: Numbers, by_depth: Fl
     require_rank(words, 4, "words")
     require_rank(by_depth, 1, "units", or_more=True)
     (_, count, _, width), half = words.shape, sizes.ceil_divide(by_depth.size, 2)
-    by_column = (1, count, width)
-    _require_shapes((words, (1, count, half, width)), (scales, by_column), (terms, by_column))
+    require_shape(words, (1, count, half, width), "words")
+    require_shape(scales, (1, count, width), "scales")
+    require_shape(terms, (1, count, width), "terms")
 
     def element(i: Index) -> Scalar:
         column, step = (0, i[1], i[-1]), flat_index(i[2:-1], by_depth.shape)

@@ -26,7 +26,7 @@ from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
 from relayvm.ops.core.operator import Floats, Integers, op
 from relayvm.ops.core.requirements import require, same_size
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import Array, checked_index, require_rank
+from relayvm.ops.core.shapes import Array, checked_index, require_rank, require_shape
 from relayvm.ops.nn.windows import read_padded
 from relayvm.sizes import Size, Symbol
 
@@ -319,9 +319,7 @@ def inexact_tiles(
     """Whether each tile of a result of this size needs a plain sum, from its pixels' magnitudes."""
     require_rank(mass, 3, "masses")
     require_rank(peak, 3, "peaks")
-    require_rank(taps, 2, "taps")
-    for length in taps.shape:
-        same_size(length, 3, "numbers of taps")
+    require_shape(taps, (3, 3), "taps")
     batch = same_size(mass.shape[0], peak.shape[0], "numbers of images")
 
     def element(i: Index) -> Scalar:
@@ -392,11 +390,9 @@ def replace_tiles(numbers: Integers, tiles: Floats, images: Floats, *, tile: int
     """Channel-last images, in which a tile whose number counts from 1 to one of `tiles` is that."""
     require_rank(images, 4, "images")
     require_rank(tiles, 4, "tiles")
-    require_rank(numbers, 3, "numbers")
     batch, *size, channels = images.shape
-    wanted = (tile, tile, channels, batch, *(sizes.ceil_divide(length, tile) for length in size))
-    for found, length in zip(tiles.shape[1:] + numbers.shape, wanted, strict=True):
-        same_size(found, length, "sizes of tiles")
+    require_shape(tiles, (tiles.shape[0], tile, tile, channels), "tiles")
+    require_shape(numbers, (batch, *(sizes.ceil_divide(n, tile) for n in size)), "numbers")
 
     def element(i: Index) -> Scalar:
         image, row, column, channel = i
