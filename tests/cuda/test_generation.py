@@ -33,6 +33,7 @@ SAMPLING = {
     "temperature": {"temperature": 1.5, "seed": 1},
     "top_k": {"temperature": 2, "top_k": 9, "seed": 2},
     "top_p": {"temperature": 2, "top_p": 0.6, "seed": 3},
+    "every token": {"temperature": 2, "top_k": 2**40, "top_p": 0.9, "seed": 5},
     "both": {"temperature": 2, "top_k": 40, "top_p": 0.8, "seed": 4},
 }
 each_sampling = pytest.mark.parametrize("how", SAMPLING.values(), ids=SAMPLING)
@@ -79,7 +80,7 @@ def expected(prompts, count, logits_of=small_logits, temperature=0, top_k=None, 
             totals = leaders.cumsum(1)
             last = (totals >= totals[:, -1:] * top_p).argmax(1, keepdims=True)
             totals = (odds * (odds >= np.take_along_axis(leaders, last, 1))).cumsum(1)
-            key = np.array(seed * 1000003 + tokens.shape[1])
+            key = np.array([seed * 1000003 + tokens.shape[1]])
             draws = fractions.reference(key, (len(tokens), 1), "float32")
             chosen = (totals > draws * totals[:, -1:]).argmax(1)
         tokens = np.column_stack([tokens, chosen])

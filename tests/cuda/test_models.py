@@ -65,4 +65,4 @@ def test_the_corpus_agrees_with_its_references(path):
 @each_built_model
 def test_the_corpus_compiles_and_only_selections_stay_on_the_cpu(path):
     left = vm.compile(relayvm.import_model(path), "cuda").stats["cpu_operators"]
-    assert {name.split()[0] for name in left} <= {"topk", "argwhere", "keep_boxes", "list_boxes"}
+    assert {name.split()[0] for name in left} <= {"argwhere", "keep_boxes", "list_boxes"}

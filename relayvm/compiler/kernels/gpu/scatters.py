@@ -6,8 +6,11 @@ are plenty. Otherwise they are first sorted by place, and a thread takes those w
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 from relayvm import sizes
-from relayvm.compiler.kernels.gpu.grid import Grid, Plan, either, per_thread
+from relayvm.compiler.kernels.gpu.grid import Grid, Plan, either, per_thread, wide
 from relayvm.compiler.kernels.gpu.sorting import plan_sort, position_dtype
 from relayvm.kernel import traversal
 from relayvm.kernel.nest import NestBuilder
@@ -56,17 +59,31 @@ class _Lines:
         place = self._scatter.place(self._source(line, number))
         return flat_index(place, self._scatter.result.shape[: len(place)])
 
-    def _update(self, grid: Grid, line: Size, number: Size, place: Size, within: Size) -> None:
+    @contextmanager
+    def _element(
+        self, grid: Grid, line: Size, place: Size, within: Size
+    ) -> Iterator[Callable[[Size], None]]:
+        """Gives what applies the update of a number. The element waits in a register meanwhile."""
         scatter, offset = self._scatter, place * self._width + within
-        with grid.if_(self._width > 0):
+
+        def update(number: Size) -> None:
             new = scatter.updates[self._source(line, number) + unflatten(within, self._slice)]
-            old = Load(scatter.result, offset)
-            grid.store_flat(scatter.result, offset, scatter.combine(old, new))
+            value = scatter.combine(held, new)
+            if value is not new:  # The CPU stores each value, which rounds a half.
+                value = value.astype(wide(value.dtype)).astype(value.dtype)
+            grid.assign(held, value)
+
+        with grid.if_(self._width > 0):
+            held = grid.variable(Load(scatter.result, offset))
+            yield update
+            grid.store_flat(scatter.result, offset, held)
 
     def plan_walk(self) -> Plan:
         def emit(grid: Grid, line: Size, within: Size) -> None:
             with grid.loop(self.length) as number:
-                self._update(grid, line, number, grid.index(self._place(line, number)), within)
+                place = grid.index(self._place(line, number))
+                with self._element(grid, line, place, within) as update:
+                    update(number)
 
         return per_thread([self.threads[0] * (self.length > 0), self.threads[1]], emit)
 
@@ -93,17 +110,18 @@ class _Lines:
             def is_own(at: Size) -> Scalar:
                 return guard((at >= 0) & (at < length), equal(key(line, number_at(at)), own), False)
 
+            element = self._element(grid, line, place, within)
             if self._replaces():
-                with grid.if_(~is_own(rank + 1)):
-                    self._update(grid, line, number_at(rank), place, within)
+                with grid.if_(~is_own(rank + 1)), element as update:
+                    update(number_at(rank))
                 return
             with grid.if_(~is_own(rank - 1)):
                 count = grid.variable(1)
                 with grid.if_(is_own(rank + 1)):
                     found = count_leading(grid, length - rank, lambda at: is_own(rank + at))
                     grid.assign(count, found)
-                with grid.loop(grid.index(count), unroll=4) as step:
-                    self._update(grid, line, number_at(rank + step), place, within)
+                with element as update, grid.loop(grid.index(count), unroll=16) as step:
+                    update(number_at(rank + step))
 
         sorts = plan_sort(Sort(lines, length, length, key, store), (order,))
         return [*sorts, per_thread([lines, length, width], emit)]
