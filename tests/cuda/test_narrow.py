@@ -24,6 +24,14 @@ def test_weights_whose_depth_comes_first(gpu, dtype):
         np.testing.assert_array_equal(vm.VirtualMachine(exe).run(x).numpy(), x @ values)
 
 
+@pytest.mark.full
+def test_the_warps_of_a_block_share_deep_weights(gpu):
+    x, (weight, values, _) = tensor("x", 2, 3 * DEPTH), decoded("uint4", 1024, 3 * DEPTH, axis=1)
+    exe, x = gpu.compile(module_of([x], call("nn.dense", x, weight))), whole_numbers((2, 3 * DEPTH))
+    assert "barrier" not in exe.source.partition("__global__")[2]
+    np.testing.assert_array_equal(vm.VirtualMachine(exe).run(x).numpy(), x @ values.T)
+
+
 @pytest.mark.parametrize(
     ("bits", "has_zeros", "level", "dtype"),
     [

@@ -6,7 +6,6 @@ those. A convolution's windows are gathered while they are staged, so they are n
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from relayvm.compiler.kernels.gpu import tensor_cores
 from relayvm.compiler.kernels.gpu.grid import Grid, Plan, either, wide
 from relayvm.compiler.kernels.gpu.long_reductions import plan_any_reductions
 from relayvm.compiler.kernels.gpu.matrices import Matrices
-from relayvm.compiler.kernels.gpu.reductions import is_spread
+from relayvm.compiler.kernels.gpu.reductions import is_spread, known_volume
 from relayvm.compiler.kernels.gpu.staging import Operand
 from relayvm.compiler.kernels.gpu.tiles import Sums, Tiling
 from relayvm.compiler.target import Gpu
@@ -100,8 +99,7 @@ def _without_marks(product: Product) -> Product:
 
 def _is_thin(axes: Sequence[Symbol]) -> Size:
     """An empty product is not worth a kernel of its own."""
-    known = math.prod(axis.extent for axis in axes if isinstance(axis.extent, int))
-    return volume(axes) < _MIN_SIDE if known < _MIN_SIDE else 0
+    return volume(axes) < _MIN_SIDE if known_volume(axes) < _MIN_SIDE else 0
 
 
 def _on_cores(

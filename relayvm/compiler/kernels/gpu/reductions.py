@@ -6,6 +6,7 @@ instead, its members lie far apart, so that neighbouring threads still read neig
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial, reduce
@@ -40,6 +41,7 @@ from relayvm.sizes import Size, Symbol
 
 _MAX_THREAD_TERMS = 32
 _MAX_WARP_TERMS = 1024
+_MANY_RESULTS = 1024
 _SPREAD_TEAM = 16
 _MAX_UNROLLED = 8
 _PART = 1024
@@ -64,6 +66,10 @@ def plan_reductions(space: Space) -> list[Plan]:
 
     if is_spread(found[-1], outer):
         return plan(_SPREAD_TEAM, spreads=True)
+    # The warps of a block fetch only once what their results share, such as a word of 4-bit codes.
+    is_shared = any(load.symbols.isdisjoint(outer[-1:]) for load in certain_loads(found[-1].body))
+    if is_shared and not inner and known_volume(outer) >= _MANY_RESULTS:
+        return plan(WARP)
     return either(length <= _MAX_WARP_TERMS, partial(plan, WARP), partial(plan, THREADS))
 
 
@@ -72,6 +78,11 @@ def shareable(values: Sequence[Scalar]) -> list[Reduce]:
     bound = {axis for node in reductions_in(*values) for axis in node.axes}
     always = traversal.walk(*values, enter=lambda node: not isinstance(node, Guard))
     return [node for node in always if isinstance(node, Reduce) and node.symbols.isdisjoint(bound)]
+
+
+def known_volume(axes: Sequence[Symbol]) -> int:
+    """That of those axes whose extents are fixed."""
+    return math.prod(axis.extent for axis in axes if isinstance(axis.extent, int))
 
 
 def is_spread(node: Reduce, axes: Sequence[Symbol]) -> bool:
