@@ -8,8 +8,9 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-# Not as tools.c_library, which any installed package called tools would hide.
-sys.path[:0] = [str(Path(__file__).resolve().parent / folder) for folder in ("", "tools")]
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+# Any installed package called tools would hide tools.c_library.
+sys.path.insert(0, str(Path(__file__).resolve().parent / "tools"))
 from c_library import COMPILE_FLAGS, LIBRARY, LINK_FLAGS, SYSTEM_LIBRARIES, generate
 
 NATIVE = Path("relayvm/vm/_native")
