@@ -1,11 +1,13 @@
 """Code for processors other than this one."""
 
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
 import llvmlite.binding as llvm
 import pytest
 
+from relayvm import debug
 from relayvm.compiler import driver
 from relayvm.compiler.target import host_features, parse_target
 from relayvm.errors import UnsupportedError
@@ -92,6 +94,18 @@ def test_aarch64_code_under_emulation(processor, name):
     for n, m in SIZES:
         inputs = inputs_for(module, b=1, n=n, m=m)
         assert_agree(program.run(*inputs), interpret(module, *inputs))
+
+
+@pytest.mark.parametrize("name", ["unpacked", "casts"])
+def test_neon_is_given_no_masks(name):
+    """LLVM would branch on each lane. A gather of all lanes needs no branch."""
+
+    def masked(triple):
+        kernels = debug.kernels(PROGRAMS[name](), f"llvm -mtriple={triple}")
+        calls = re.findall(r"call .*@llvm\.masked.*", "".join(str(x.llvm) for x in kernels))
+        return [call for call in calls if "splat (i1 1)" not in call]
+
+    assert masked("x86_64") and not masked("aarch64")
 
 
 AVX2 = "avx avx2 bmi bmi2 f16c fma lzcnt movbe popcnt sse4.2"

@@ -9,6 +9,7 @@ from relayvm import dtypes, sizes
 from relayvm.compiler.kernels import elementary, maths
 from relayvm.compiler.kernels.llvm import arithmetic, dots, idioms
 from relayvm.compiler.kernels.llvm.arithmetic import bits_type, memory_type, operate, register_type
+from relayvm.compiler.kernels.llvm.edges import memory_kind
 from relayvm.compiler.kernels.llvm.indices import IndexRenderer
 from relayvm.compiler.kernels.llvm.memory import Memory, is_short_stride
 from relayvm.compiler.kernels.llvm.writer import FunctionWriter, Value, integer
@@ -124,8 +125,8 @@ class _Renderer:
 
     def _memory(self, buffer: Buffer) -> Memory:
         if buffer not in self._memories:
-            base = self._base(buffer)
-            self._memories[buffer] = Memory(self._f, self._indices, base, buffer)
+            kind, base = memory_kind(self._processor), self._base(buffer)
+            self._memories[buffer] = kind(self._f, self._indices, base, buffer)
         return self._memories[buffer]
 
     def _base(self, buffer: Buffer) -> Value:
