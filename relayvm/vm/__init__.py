@@ -1,8 +1,8 @@
 """Loads and runs executables. Only `compile` needs the compiler, and imports it on first use."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from relayvm import _lazy
 from relayvm.vm._native.core import NDArray
 from relayvm.vm.cancellation import Cancellation
 from relayvm.vm.executable import Executable, Port, load
@@ -16,7 +16,7 @@ else:  # Type checkers would take a `__getattr__` to mean that every name exists
 
     def __getattr__(name: str) -> Any:
         if name == "compile":
-            return import_module("relayvm.compiling").compile
+            return _lazy.load("relayvm.compiling").compile
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
