@@ -36,7 +36,7 @@ def check(
     opt_level: int = 3,
     tolerance: float | None = None,
 ) -> Comparison:
-    """Run a model compiled and in its own framework. If they part, find the first node to err.
+    """Run a model here and in its own framework. If they differ, find the first wrong node.
 
     `source`, `shape`, `signature` and `outputs` are as for `import_model`. The source may also be a
     `torch.nn.Module`, which is exported on `inputs`. `tolerance` is as for `compare`.

@@ -38,7 +38,7 @@ from relayvm.vm import VirtualMachine
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Report):
-    """`cause` is None if the two agree. `name` is the pass's, the kernel's or the node's."""
+    """What `compare` or `check` found. Unless `cause` is None, `name` says what is at fault."""
 
     _text: str
     cause: Literal["pass", "kernel", "node", "unknown"] | None = None
@@ -72,7 +72,7 @@ def compare(
     tolerance: float | None = None,
     **bits: Unpack[Bits],
 ) -> Comparison:
-    """Run `function` compiled and interpreted. If they part, find the first pass or kernel to err.
+    """Run `function` compiled and interpreted. If they differ, find the pass or kernel at fault.
 
     `first` holds passes of your own, which run before the compiler's. `tolerance` replaces the
     default for each floating-point dtype. With fewer bits, the interpreter runs the model with its

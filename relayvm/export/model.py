@@ -12,6 +12,7 @@ import onnx
 from onnx import helper
 
 from relayvm import sizes
+from relayvm._floats import default_floats
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.export.frame import Frame
 from relayvm.export.graph import BIT_CAST_VERSIONS, VERSIONS, Graph, Value, require_dtype
@@ -30,6 +31,7 @@ from relayvm.ir.types import Dim, TensorType, TupleType, Type, type_symbols
 from relayvm.sizes import Symbol
 
 
+@default_floats()
 def to_onnx(
     mod: IRModule | Expr,
     params: Mapping[str, Any] | None = None,

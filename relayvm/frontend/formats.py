@@ -62,7 +62,8 @@ def import_model(
             raise InputError("shape= does not apply to Relay text, which states its own types")
         return parse_file(source)
 
-    from relayvm.frontend.onnx import files, model
+    with needing("onnx"):
+        from relayvm.frontend.onnx import files, model
 
     return model.convert(*files.open_for_import(source), shape, outputs=outputs)[0]
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from relayvm._files import note_source
+from relayvm._lazy import COMPILER_PACKAGES, absence
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend import file_kinds
 
@@ -115,6 +116,8 @@ def needing(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        if error.name in COMPILER_PACKAGES:
+            raise UnsupportedError(f"this model needs {absence(error)}") from error
         raise UnsupportedError(
             f'this model needs {error.name}: install relayvm with its extra "{extra}"'
         ) from error

@@ -17,7 +17,7 @@ _MAX_TOKENS_PER_RUN = 2048
 
 
 class Embedder:
-    """Any number of threads may share one."""
+    """Turns texts into vectors, with a module of `import_embedder`'s. Threads may share one."""
 
     def __init__(self, machine: VirtualMachine) -> None:
         from relayvm.generation.tokenizer import Tokenizer

@@ -91,7 +91,7 @@ class Generator:
         return Tokenizer(self._machine.invoke("tokenizer").numpy().tobytes())
 
     def stream(self, prompt: ArrayLike, **options: Unpack[Options]) -> Iterator[int]:
-        """Yields each new token as soon as it is chosen, up to and with a stop token."""
+        """Yields each new token as soon as it is chosen, including the stop token at the end."""
         count, sampling, prefix = self._options(**options)
         if self.has_encoder:
             return self._stream(self._encode([prompt]), prefix.tolist(), count, sampling)

@@ -29,7 +29,7 @@ _LONG_TEXT = 1 << 14
 
 
 class Tokenizer:
-    """A caller's text stays text: what spells a special token in it does not become that token."""
+    """Turns text into tokens and back. A special token's name in a text stays plain text."""
 
     def __init__(self, packed: bytes) -> None:
         self._settings = json.loads(zlib.decompress(packed))

@@ -51,11 +51,13 @@ class Pattern:
 
 @dataclass(frozen=True)
 class PatternWildcard(Pattern):
-    pass
+    """Fits any value."""
 
 
 @dataclass(frozen=True)
 class PatternVar(Pattern):
+    """Fits any value, and binds it to `var`."""
+
     var: Var
 
     def variables(self) -> Iterator[Var]:
@@ -66,6 +68,8 @@ class PatternVar(Pattern):
 
 
 class PatternTuple(Pattern):
+    """Fits a tuple whose fields fit `patterns`."""
+
     def __init__(self, patterns: Sequence[Pattern] | None = None) -> None:
         self.patterns = tuple(patterns or ())
 
@@ -78,6 +82,8 @@ class PatternTuple(Pattern):
 
 
 class PatternConstructor(Pattern):
+    """Fits a value of this constructor whose fields fit `patterns`."""
+
     def __init__(self, constructor: Constructor, patterns: Sequence[Pattern] | None = None) -> None:
         self.constructor, self.patterns = constructor, tuple(patterns or ())
         if len(self.patterns) != len(constructor.inputs):
@@ -98,6 +104,8 @@ class PatternConstructor(Pattern):
 
 @dataclass(frozen=True)
 class Clause:
+    """One case of a `Match`: if the pattern `lhs` fits, the result is `rhs`."""
+
     lhs: Pattern
     rhs: Expr
 

@@ -78,6 +78,7 @@ def structural_equal(
 def assert_structural_equal(
     lhs: Any, rhs: Any, map_free_vars: bool = False, *, exact_floats: bool = True
 ) -> None:
+    """Raise an error unless `structural_equal` holds."""
     if difference := _first_difference(lhs, rhs, _Leeway(map_free_vars, exact_floats)):
         left, right = map(_excerpt, difference)
         raise StructuralMismatch(f"the programs first differ at\n{left}\nand\n{right}")

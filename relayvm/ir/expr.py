@@ -215,6 +215,8 @@ class _Elements(np.ndarray[Any, Any]):
 
 
 class Constant(Expr):
+    """A tensor whose value is in the program. `const` makes one from Python values."""
+
     def __init__(self, data: np.ndarray[Any, Any], span: Span | None = None) -> None:
         self.data: np.ndarray[Any, Any] = np.asarray(data).view(_Elements)
         self.span = span
@@ -277,6 +279,8 @@ def const(value: Any, dtype: str | None = None, span: Span | None = None) -> Con
 
 
 class Tuple(Expr):
+    """A fixed number of values, which may have different types."""
+
     def __init__(self, fields: Sequence[Expr], span: Span | None = None) -> None:
         self.fields = tuple(fields)
         self._finish(span)
@@ -301,6 +305,8 @@ class Tuple(Expr):
 
 
 class TupleGetItem(Expr):
+    """One field of a tuple."""
+
     def __init__(self, tuple_value: Expr, index: int, span: Span | None = None) -> None:
         self.tuple_value, self.index = tuple_value, index
         self._finish(span)
@@ -442,6 +448,8 @@ class Let(Expr):
 
 
 class If(Expr):
+    """Evaluates only the branch that the scalar `cond` chooses."""
+
     def __init__(
         self, cond: Expr, true_branch: Expr, false_branch: Expr, span: Span | None = None
     ) -> None:
@@ -467,6 +475,8 @@ class Fatal(Expr):
 
 
 class RefCreate(Expr):
+    """Makes a reference: a mutable cell that holds `value`."""
+
     def __init__(self, value: Expr, span: Span | None = None) -> None:
         self.value = value
         self._finish(span)
@@ -482,6 +492,8 @@ class RefCreate(Expr):
 
 
 class RefRead(Expr):
+    """The value that a reference holds."""
+
     def __init__(self, ref: Expr, span: Span | None = None) -> None:
         self.ref = ref
         self._finish(span)
@@ -497,6 +509,8 @@ class RefRead(Expr):
 
 
 class RefWrite(Expr):
+    """Stores `value` in a reference, and gives the empty tuple."""
+
     def __init__(self, ref: Expr, value: Expr, span: Span | None = None) -> None:
         self.ref, self.value = ref, value
         self._finish(span)

@@ -75,14 +75,17 @@ def save_param_dict(params: Mapping[str, Any]) -> bytes:
 
 
 def load_param_dict(param_bytes: bytes | bytearray | memoryview) -> dict[str, Array]:
+    """The named arrays in the bytes of a parameter file."""
     return _Reader(param_bytes, "the parameter file").dictionary()
 
 
 def save_param_dict_to_file(params: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    """Write named arrays to a parameter file."""
     replace_file(path, save_param_dict(params))
 
 
 def load_param_dict_from_file(path: str | os.PathLike[str]) -> dict[str, Array]:
+    """The named arrays in a parameter file."""
     note_source(path)
     return _Reader(Path(path).read_bytes(), os.fspath(path)).dictionary()
 

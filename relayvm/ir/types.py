@@ -106,6 +106,8 @@ def _as_dim(dim: Dim | str) -> Dim:
 
 @dataclass(frozen=True, repr=False)
 class TupleType(Type):
+    """The type of a tuple with these `fields`."""
+
     fields: Sequence[Type]
 
     def __post_init__(self) -> None:
@@ -138,6 +140,8 @@ class GlobalTypeVar(Type):
 
 @dataclass(frozen=True, repr=False)
 class TypeCall(Type):
+    """A data type with its type arguments, such as `List[int32]`."""
+
     func: GlobalTypeVar
     args: Sequence[Type]
 
@@ -191,6 +195,8 @@ class FuncType(Type):
 
 @dataclass(frozen=True, repr=False)
 class RefType(Type):
+    """The type of a reference that holds a `value`."""
+
     value: Type
 
     def __post_init__(self) -> None:
@@ -219,6 +225,7 @@ UNIT = TupleType(())
 
 
 def scalar_type(dtype: str) -> TensorType:
+    """The type of a tensor of rank 0."""
     return TensorType((), dtype)
 
 

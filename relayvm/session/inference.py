@@ -84,9 +84,11 @@ class InferenceSession:
         return outputs
 
     def get_inputs(self) -> list[NodeArg]:
+        """The name, shape and type of each input that must be fed."""
         return _copies(self._description.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
+        """The name, shape and type of each output."""
         return _copies(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
@@ -127,6 +129,7 @@ class InferenceSession:
         """A session never changes its provider in a run, so there is nothing to turn off."""
 
     def io_binding(self) -> IOBinding:
+        """A new binding of inputs and outputs, which takes only the host's memory."""
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:

@@ -84,7 +84,7 @@ class Executable:
         }
 
     def save(self, path: str | os.PathLike[str] | None = None) -> bytes:
-        """Returns the image. Given a path, also writes it there, either wholly or not at all."""
+        """Returns the file's bytes. Given a path, also writes them there, wholly or not at all."""
         content = bytes(memoryview(self._image))
         if path is not None:
             replace_file(path, content)

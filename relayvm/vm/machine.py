@@ -97,7 +97,7 @@ class VirtualMachine(Caller):
         return State(self, *args, **inputs)
 
     def profile(self, /, *args: object, **inputs: object) -> Profile:
-        """Calls `main` once, as `run` does, and times each kernel. A first call is cold."""
+        """Calls `main` once, as `run` does, and times each kernel. A first call is slower."""
         return self._profile("main", args, inputs)
 
     def _profile(self, name: str, args: tuple[object, ...], inputs: dict[str, object]) -> Profile:

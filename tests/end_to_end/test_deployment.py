@@ -76,7 +76,8 @@ def test_compiling_there_names_what_is_missing(bare_python, tmp_path):
     finished = bare_python("-m", "relayvm", "compile", "model.onnx", "-o", "new.rvm")
     assert finished.returncode == 1
     assert re.match(f"relayvm: error: this command {NO_COMPILER}", finished.stderr)
-    for script in ("from relayvm import to_onnx", "from relayvm.vm import compile"):
+    importing = "import relayvm; relayvm.import_model('model.onnx')"
+    for script in ("from relayvm import to_onnx", "from relayvm.vm import compile", importing):
         assert re.search(NO_COMPILER, bare_python("-c", script).stderr)
 
 

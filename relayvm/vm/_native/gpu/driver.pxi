@@ -46,7 +46,7 @@ cdef struct Cuda:
     int version  # 0 until the driver is open.
     void* library
     bint has_graphs
-    int64_t forks
+    int64_t process  # Which one opened it, as its forks plus 1.
     Gpu gpus[MAX_GPUS + 1]  # By device.
 
 
@@ -80,7 +80,8 @@ cdef bint report_old_driver(RelayvmError* error, int found, int64_t needed) noex
 
 
 cdef bint open_gpu(int64_t index, RelayvmError* error) noexcept nogil:
-    if nvidia.version and nvidia.forks != depot.forks:
+    # This comes before the lock, which a thread of the parent may have held at the fork.
+    if load_atomic(&nvidia.process) not in (0, depot.forks + 1):
         return check_status(USED_BEFORE_FORK, "", error)
     lock(&nvidia.lock)
     cdef bint is_open = (nvidia.version or open_driver(error)) and open_device(index, error)
@@ -105,7 +106,8 @@ cdef bint open_driver(RelayvmError* error) noexcept nogil:
         return report(error, RELAYVM_EXECUTION_ERROR, "there is no GPU, or none is visible")
     if not check_status(status, "start", error):
         return False
-    nvidia.version, nvidia.library, nvidia.forks = version, library, depot.forks
+    nvidia.version, nvidia.library = version, library
+    store_atomic(&nvidia.process, depot.forks + 1)
     return True
 
 
@@ -153,7 +155,7 @@ cdef int create_stream_and_pool(Gpu* gpu, int index) noexcept nogil:
 
 
 cdef inline int enter_gpu(int64_t device) noexcept nogil:
-    if nvidia.forks != depot.forks:
+    if nvidia.process != depot.forks + 1:
         return USED_BEFORE_FORK
     return driver.cuCtxPushCurrent(nvidia.gpus[device].context)
 
