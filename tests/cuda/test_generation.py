@@ -26,6 +26,7 @@ from tests.generation.models import (
     scores_of,
 )
 from tests.generation.test_batching import drained
+from tests.generation.test_onnx_decoders import GROUPED, STANDARD, greedy, saved
 from tests.precision.models import module, normal
 
 SAMPLING = {
@@ -186,6 +187,17 @@ def test_fewer_bits(gpu, bits, bound):
         cost = counted(gpu.driver.state, lambda: first.append(next(stream)))
         assert (cost["waits"], cost["device_copied_bytes"]) == (1, 2 * 2 * 2 * 16 * 2)
     assert first == generator.generate([text], max_new_tokens=len(first), stop=())[0]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("attention", [GROUPED, STANDARD], ids=["genai", "standard"])
+def test_an_onnx_decoder(gpu, attention, tmp_path):
+    path, given = saved(tmp_path, attention), [3, 14, 15]
+    generator = relayvm.Generator(gpu.machine(relayvm.import_generator(path)))
+    stream = partial(generator.stream, given, max_new_tokens=4, stop=())
+    assert list(stream()) == greedy(path, given, 4)
+    if gpu.driver:
+        assert [cost["waits"] for cost in costs_of(gpu.driver, stream())[1]] == [1] * 4
 
 
 @pytest.mark.full
