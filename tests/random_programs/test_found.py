@@ -18,6 +18,8 @@ from tests.frontend.onnx.nodes import node_model
 from tests.frontend.oracle import reference
 from tests.random_programs import exported
 from tests.random_programs.generator import Program
+from tests.random_programs.oracle import Oracle
+from tests.random_programs.rounding.step import CPU
 from tests.random_programs.worker import Worker
 
 
@@ -390,3 +392,16 @@ def test_a_vast_k_is_refused_before_it_takes_memory():
     x = np.int8([1, 4, 2, 3])
     witnesses.refuse(x, np.int64(2**40), match="cannot choose 1099511627776 of 4")
     assert witnesses.agree(x, np.int64(4)).tolist() == [4, 3, 2, 1]
+
+
+def test_rows_with_nothing_finite_are_left_open_in_blocks():
+    """Such rows have no magnitude, which the oracle took to mean that nothing was rounded."""
+    weights = np.random.default_rng(0).uniform(0.9, 1.1, (128, 128)).astype("float32")
+    x = tensor("x", 2, 128)
+    module = module_of([x], call("nn.matmul", x, relayvm.const(weights)))
+    rows = np.full((2, 128), np.inf, "float32")
+    (exact,), (coarse,) = (
+        Oracle(module, CPU._replace(precision=n)).expect([rows]) for n in (16, 8)
+    )
+    assert exact.mismatch(rows * np.nan) and not coarse.mismatch(rows * np.nan)
+    assert not exact.mismatch(vm.VirtualMachine(vm.compile(module, precision=16)).run(rows).numpy())

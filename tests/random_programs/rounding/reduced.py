@@ -44,19 +44,24 @@ def product_error(step):
         return step.run(left, right)[0]
 
     error, units = 0, bounds.balancing_units(b, axes)
-    if (bits := bits or (precision == 8) * 8) and b.size >= MIN_WEIGHTS:
+    bits = bits or (precision == 8) * 8
+    has_blocks, has_bytes = (
+        bits > 0 and b.size >= MIN_WEIGHTS,
+        precision == 8 and b.size > _MIN_NARROW,
+    )
+    if has_blocks:
         error = bounds.of_weights_in_blocks(multiply, a, b, axes, inputs, bits)
         b = b + _WORST_SHARE[bits] * b.max(axes, keepdims=True)
-    if precision == 8 and b.size > _MIN_NARROW:
+    if has_bytes:
         error = error + bounds.of_rows_in_bytes(multiply, a, b, depth)
-    is_coarse = np.any(error)
     if precision < 32:
         # Weights of groups, or that are tied to a table, are first stored in int16.
         stored = np.broadcast_to(_WORST_SHARE[16] * b.max(axes, keepdims=True), b.shape)
         plain, balanced = (bounds.in_16_bits(multiply, a, b, axes, x) for x in (None, units))
         error = error + np.maximum(plain + multiply(a, stored), balanced)
     # With few bits, a weight may become 0, and an infinity spreads over its block.
-    return np.where(np.isnan(error) | (is_coarse & ~np.isfinite(step.result)), np.inf, error)
+    is_open = (has_blocks or has_bytes) & ~np.isfinite(step.result)
+    return np.where(np.isnan(error) | is_open, np.inf, error)
 
 
 def table_error(step):
