@@ -227,6 +227,7 @@ class Generator:
             raise InputError(f"temperature must be a finite number from 0 up, not {temperature!r}")
         if not (isinstance(top_p, Real) and 0 < top_p <= 1):
             raise InputError(f"top_p must be above 0 and at most 1, not {top_p!r}")
+        top_p = max(float(top_p), 2.0**-126)  # Anything less might be 0 in float32.
         if prefix is not None and not self.has_encoder:
             raise InputError("prefix= is for a model with an encoder; put it in the prompt")
         is_listed = isinstance(stop, Iterable) and not isinstance(stop, str)
@@ -234,7 +235,7 @@ class Generator:
             self.stop if stop is None else self._tokens(list(stop) if is_listed else stop, "stop")
         )
         sampling = Sampling(
-            float(temperature), int(top_k), float(top_p), int(seed), np.array(stops, np.int64)
+            float(temperature), int(top_k), top_p, int(seed), np.array(stops, np.int64)
         )
         return (
             int(max_new_tokens),

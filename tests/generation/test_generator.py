@@ -61,7 +61,7 @@ def test_a_seed_decides_the_samples(generator):
     ]
 
 
-@pytest.mark.parametrize("how", [{"top_k": 1}, {"top_p": 1e-30}, {"temperature": 1e-30}])
+@pytest.mark.parametrize("how", [{"top_k": 1}, {"top_p": 1e-46}, {"temperature": 1e-30}])
 def test_the_narrowest_sampling_is_greedy(generator, how):
     tokens = generator.stream(prompt(5), max_new_tokens=8, **{"temperature": 1, **how})
     assert_greedy(model_of("llama"), prompt(5), list(tokens))
