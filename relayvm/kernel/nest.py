@@ -132,7 +132,9 @@ class Nest:
 class NestBuilder:
     """A builder of a nest's statements. Its loops and branches are `with` blocks."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_one_pass: bool = False) -> None:
+        """An operator's nest polls for timeouts, unless it makes only one pass over its data."""
+        self.is_one_pass = is_one_pass
         self._blocks: list[list[Statement]] = [[]]
         self._outputs: list[Buffer] = []
         self._scratch: list[Buffer] = []

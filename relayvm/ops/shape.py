@@ -306,7 +306,7 @@ def concatenate(data: Sequence[Tensor], *, axis: int = 0) -> Tensor:
 def _copied_in_turn(parts: Sequence[Tensor], axis: int, shape: Sequence[Size]) -> Tensor:
     """A search among the parts would spell out each one's start, as a sum of all before it."""
     require(len({part.dtype for part in parts}) == 1, "needs parts of one dtype")
-    nest = NestBuilder()
+    nest = NestBuilder(is_one_pass=True)  # Polling in each part would take LLVM far longer.
     result = nest.output(shape, parts[0].dtype)
     task = nest.tasks(len(parts), sizes.product(shape) // len(parts) + 1)
     start: Size = 0

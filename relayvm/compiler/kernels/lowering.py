@@ -83,7 +83,8 @@ def _schedule(
         tensors = [results[position] for position in positions]
         filled = [tensor for tensor in tensors if isinstance(tensor, Filled)]
         if filled and device == HOST:
-            nests = [replace(filled[0].builder.finish(), may_run_long=True)]
+            builder = filled[0].builder
+            nests = [replace(builder.finish(), may_run_long=not builder.is_one_pass)]
         elif device == GPU and target.gpu:
             nests = gpu.schedule(tensors, target.gpu)
         else:
