@@ -71,8 +71,6 @@ class Blocking:
             and tiles.lane.width * 4 <= 2 * processor.vector_bytes
             else 1
         )
-        # The pixels of images of any size are seldom few, so those cases get little code.
-        self.has_many_rows = sum(not isinstance(extent_of(x), int) for x in found.rows) > 2
         self.thin_span, self.is_thin, self.min_height = self._choose_thin()
         self._per_block = self._choose_block(processor, copy_bytes)
         self.max_rows = sizes.minimum(self._rows, self._per_block * tiles.height)
@@ -104,7 +102,7 @@ class Blocking:
         panels = _panels_for_one_row(self._tiles)
         # There are no rows at all, or at least so many.
         least = math.prod(x for x in map(extent_of, self._found.rows) if isinstance(x, int))
-        if self._packed is None or panels == 1 or self.has_many_rows or least > self.thin_rows:
+        if self._packed is None or panels == 1 or least > self.thin_rows:
             return 1, 0, self.shortest(max(least, 1))
         return (
             panels,

@@ -210,28 +210,18 @@ class ContractionSchedule:
         kept = nest.scratch([tiles.height, tiles.lane.width], self._sum_dtype)
         # After a tiny sum, even a detour through memory shows, so whole tiles finish in place.
         direct = tiles.height if sizes.prove(self._depth <= _MAX_TINY_DEPTH) else 0
-        for rows in self._rows_by_height(tile, min_height):
-            if len(rows) == direct:
-                totals = dict(zip(rows, sums_of(rows), strict=True))
-                tiles.finish(self._space, totals, self._found.rows, panel, self._batch)
-            else:
-                tiles.keep(sums_of(rows), kept)
+        for option in range(min_height, tiles.height + 1):
+            if sizes.prove(is_chosen := sizes.equal(tile.height, option)) is not False:
+                with nest.if_(is_chosen):
+                    rows = [tile.top + row for row in range(option)]
+                    if option == direct:
+                        totals = dict(zip(rows, sums_of(rows), strict=True))
+                        tiles.finish(self._space, totals, self._found.rows, panel, self._batch)
+                    else:
+                        tiles.keep(sums_of(rows), kept)
         is_done = sizes.equal(tile.height, direct) if direct else 0
         with nest.loop(sizes.select(is_done, 0, tile.height)) as row:
             self._finish(kept[row, tiles.lane], tile.top + row, panel)
-
-    def _rows_by_height(self, tile: Tile, min_height: int) -> Iterator[list[Size]]:
-        """Yields a tile's rows, in a branch for each height. A rare height repeats its last row."""
-        nest, tallest = self._nest, self._tiles.height
-        if self._blocking.has_many_rows and min_height < tallest - 1:
-            with nest.if_(tile.height < tallest):
-                last = nest.define(tile.top + tile.height - 1)
-                yield [nest.define(sizes.minimum(tile.top + n, last)) for n in range(tallest - 1)]
-            min_height = tallest
-        for option in range(min_height, tallest + 1):
-            if sizes.prove(is_chosen := sizes.equal(tile.height, option)) is not False:
-                with nest.if_(is_chosen):
-                    yield [tile.top + row for row in range(option)]
 
     def _right(
         self, panel: Symbol, leftmost: Size, count: Size, decodes_once: bool
