@@ -12,6 +12,7 @@ from relayvm.export.arithmetic import Arithmetic
 from relayvm.export.graph import Graph, Value
 from relayvm.ir.types import TensorType
 from relayvm.sizes import Atom, Compound, Size, Symbol
+from relayvm.sizes.polynomial import sides_of
 
 
 class Scope(Arithmetic):
@@ -56,11 +57,14 @@ class Scope(Arithmetic):
         return self.known[atom]
 
     def _compound(self, atom: Compound) -> Value:
+        if atom.operation in ("is_negative", "is_zero"):
+            comparison = "less" if atom.operation == "is_negative" else "equal"
+            # A size from data may be at int64's limit, where a difference would overflow.
+            is_signed = any(symbol.signed for symbol in atom.symbols)
+            sides = sides_of(*atom.args) if is_signed else (*atom.args, 0)
+            return self.cast(self.apply(comparison, *map(self.size, sides)), "int64")
         args = [self.size(arg) for arg in atom.args]
         match atom.operation:
-            case "is_negative" | "is_zero":
-                comparison = "less" if atom.operation == "is_negative" else "equal"
-                return self.cast(self.apply(comparison, args[0], 0), "int64")
             case "select":
                 return self.select(self.cast(args[0], "bool"), *args[1:])
             case "broadcast":

@@ -95,7 +95,15 @@ def resolve_at_run_time(
         for axis, code in enumerate(newshape)
     ]
     left = size_left(shape, [_unless(code, -1, 1) for code in given])
-    return [_unless(code, -1, left) for code in given]
+    if given.count(-1) > 1:
+        raise TypeCheckError(f"cannot make sense of the sizes {given}")
+    result: list[Size] = []
+    is_taken: Size = given.count(-1)
+    for code in given:  # A second -1 stays, and fails the run as a negative size.
+        is_left = sizes.equal(code, -1)
+        result.append(left if code == -1 else sizes.select(is_left & (1 - is_taken), left, code))
+        is_taken |= is_left
+    return result
 
 
 def size_left(shape: Sequence[Size], stated: Sequence[Size]) -> Size:

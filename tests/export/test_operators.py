@@ -259,3 +259,8 @@ def test_what_onnx_has_is_one_node(name, shapes, op_type):
     model = apply(name, *(rng.normal(size=shape).astype("float32") for shape in shapes))
     assert len(nodes(model.graph, op_type)) == 1
     assert not nodes(model.graph, "Gather")
+
+
+def test_a_size_from_data_is_compared_without_overflow():
+    text = 'def @main(%x: Tensor[(n), int8], %k: int64) { dyn.topk(%x, %k, ret_type="values") }'
+    check(text, *((np.int8([1, 3, 2]), np.int64(k)) for k in (-(2**63), 0, 2)))

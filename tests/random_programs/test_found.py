@@ -405,3 +405,12 @@ def test_rows_with_nothing_finite_are_left_open_in_blocks():
     )
     assert exact.mismatch(rows * np.nan) and not coarse.mismatch(rows * np.nan)
     assert not exact.mismatch(vm.VirtualMachine(vm.compile(module, precision=16)).run(rows).numpy())
+
+
+def test_a_reshape_takes_only_one_minus_one_from_a_run():
+    witnesses = Witnesses(
+        "def @main(%x: Tensor[(n), int8], %to: Tensor[(3), int64]) { dyn.reshape(%x, %to) }"
+    )
+    for length in (0, 5):
+        witnesses.refuse(np.zeros(length, "int8"), np.int64([-1, 5, -1]))
+    assert witnesses.agree(np.zeros(10, "int8"), np.int64([1, 5, -1])).shape == (1, 5, 2)
