@@ -237,7 +237,7 @@ def _reduced_formats(weights):
 
 
 def _may_refuse(oracle, message):
-    """The two failures that docs/architecture.md allows the VM alone."""
+    """The two failures that docs/numbers.md allows the VM alone."""
     if "overflows int" in message:
         return oracle.has_wrapped
     idle = {step.name for step in oracle.steps if not step.results[0].size}
