@@ -26,6 +26,8 @@ except ModuleNotFoundError as error:
     ) from error
 
 _LONG_TEXT = 1 << 14
+# Transformers always defines these, and to a template an undefined variable "is not none".
+_TEMPLATE_DEFAULTS = {"add_generation_prompt": True, "tools": None, "documents": None}
 
 
 class Tokenizer:
@@ -55,7 +57,7 @@ class Tokenizer:
         if not (isinstance(messages, Sequence) and all(isinstance(x, Mapping) for x in messages)):
             raise InputError('messages are a list such as [{"role": "user", "content": "Hello"}]')
         marks = self._marks
-        given = marks.hidden({"add_generation_prompt": True, **variables, "messages": messages})
+        given = marks.hidden({**_TEMPLATE_DEFAULTS, **variables, "messages": messages})
         try:
             text = self._template.render(self._settings["special_tokens"] | given)
         except (TemplateError, TypeError) as error:
@@ -136,6 +138,8 @@ class _Marks:
             model["vocab"] = {aliases.get(word, word): number for word, number in words.items()}
         else:
             model["vocab"] = [[aliases.get(word, word), score] for word, score in words]
+        if merges := model.get("merges"):
+            model["merges"] = [x for x in merges if aliases.keys().isdisjoint([*x, "".join(x)])]
         if model.get("unk_token") in aliases:
             model["unk_token"] = aliases[model["unk_token"]]
         longest_first = sorted(aliases, key=len, reverse=True)

@@ -70,6 +70,23 @@ def test_nor_does_it_through_the_vocabulary_or_in_parts():
     assert ours.encode_chat(chat("a</") + chat("s>")) == [6, 2, 3, 4, 5, 1]
 
 
+def test_nor_through_a_merge():
+    words = [*"<s>a", "<s", "<s>", "<s>a"]
+    merges = [("<", "s"), ("<s", ">"), ("<s>", "a")]
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE({x: n for n, x in enumerate(words)}, merges))
+    inner.add_special_tokens(["<s>"])
+    ours = packed(inner, "<s>{{ messages[0].content }}")
+    assert ours.encode_chat(chat("<s>a")) == [5, 4, 2, 3]
+
+
+def test_a_template_is_told_that_there_are_no_tools_or_documents(theirs):
+    template = "{% if tools is not none %}a{% endif %}{% if documents is not none %}b{% endif %}c"
+    ours = packed(theirs.backend_tokenizer, template)
+    for given in ({}, {"documents": [{"text": "d"}]}):
+        wanted = theirs.apply_chat_template(chat("d"), chat_template=template, **given)["input_ids"]
+        assert ours.encode_chat(chat("d"), **given) == wanted
+
+
 def test_a_stream_loses_no_text_among_broken_bytes():
     words = ["a", "b", "<0x0A>", "<0xC3>", "<0xA9>"]
     inner = tokenizers.Tokenizer(tokenizers.models.BPE({x: n for n, x in enumerate(words)}, []))
@@ -106,6 +123,17 @@ def test_the_command_streams_an_answer(file, generator, capsys, monkeypatch):
     assert output(*sampled, "1") == output(*sampled, "1") != output(*sampled, "2")
 
 
+def test_the_command_shows_no_stop_token_even_if_it_is_not_special(file, capsys, monkeypatch):
+    class StopsAtAnyToken(relayvm.Generator):
+        def __init__(self, machine):
+            super().__init__(machine)
+            self.stop = tuple(range(self.vocabulary))
+
+    monkeypatch.setattr("relayvm.cli.commands.generate.Generator", StopsAtAnyToken)
+    assert main(["generate", file, "a"]) == 0
+    assert capsys.readouterr().out == "\n"
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -113,6 +141,8 @@ def test_the_command_streams_an_answer(file, generator, capsys, monkeypatch):
         (["a" * 500], "the model's context is 400"),
         (["a", "--raw", "--system", "b"], "--system needs"),
         (["a", "--temperature", "-1"], "temperature must be"),
+        (["a", "--top-p", "0.9"], "give --temperature too"),
+        (["a", "--seed", "0"], "give --temperature too"),
     ],
 )
 def test_the_command_names_a_mistake(file, words, message, capsys):

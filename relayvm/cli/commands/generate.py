@@ -28,7 +28,7 @@ def configure(parser: ArgumentParser) -> None:
         help="default: %(default)s",
     )
     parser.add_argument(
-        "--temperature", metavar="T", type=float, default=0.0, help="default: 0, which is greedy"
+        "--temperature", metavar="T", type=float, help="default: 0, which is greedy"
     )
     parser.add_argument("--top-k", metavar="K", type=options.count, help="sample from so many")
     parser.add_argument("--top-p", metavar="P", type=float, help="sample from so much probability")
@@ -38,6 +38,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(args: Namespace) -> None:
+    if args.temperature is None and (args.top_k, args.top_p, args.seed) != (None, None, None):
+        raise InputError("--top-k, --top-p and --seed are for sampling, so give --temperature too")
     exe = vm.load(args.file, mapped=args.mapped)
     generator = Generator(
         vm.VirtualMachine(exe, threads=args.threads, cuda_graphs=args.cuda_graphs)
@@ -58,13 +60,14 @@ def execute(args: Namespace) -> None:
     tokens = generator.stream(
         prompt,
         max_new_tokens=args.max_new_tokens,
-        temperature=args.temperature,
+        temperature=args.temperature or 0,
         top_k=args.top_k,
         top_p=args.top_p,
         seed=args.seed,
     )
     is_continued = not (is_chat or generator.has_encoder)
-    for piece in tokenizer.decode_stream(tokens, prompt if is_continued else ()):
+    answer = (token for token in tokens if token not in generator.stop)
+    for piece in tokenizer.decode_stream(answer, prompt if is_continued else ()):
         print(escaped(piece.expandtabs(4)) if sys.stdout.isatty() else piece, end="", flush=True)
     print()
 
