@@ -7,10 +7,12 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
+import transformers
 from onnx.numpy_helper import from_array
 
 import relayvm
 from relayvm import vm
+from relayvm.frontend.generation.onnx_decoders import read_decoder
 
 HEADER = """<ir_version: 10, opset_import: ["" : 23, "com.microsoft" : 1]>
 decoder (int64[b, n] input_ids, int64[b, t] attention_mask, int64[b, n] position_ids,
@@ -48,6 +50,14 @@ STANDARD = """
         (turned_q, turned_k, v, mask, "past_key_values.0.key", "past_key_values.0.value")"""
 PLAIN_HEAD = "logits = MatMul(hidden, head)"
 OTHER_HEAD = "raw = MatMul(hidden, head) logits = Softmax(raw)"
+# It adds a vector for each position, and counts those itself from the length of its past.
+COUNTING = """
+    before = Shape<start = 2, end = 3>("past_key_values.0.key")
+    sizes = Shape(input_ids)
+    ones = Expand(one, sizes)
+    counts = CumSum<exclusive = 1>(ones, one)
+    places = Add(counts, before)""" + STANDARD.replace("position_ids", "places")
+COUNTING_HEAD = "own = Gather(learned, places) all = Add(hidden, own) logits = MatMul(all, head)"
 
 
 def saved(folder, attention, head=PLAIN_HEAD):
@@ -58,6 +68,7 @@ def saved(folder, attention, head=PLAIN_HEAD):
         "to_k": (64, 32),
         "to_v": (64, 32),
         "head": (64, 50),
+        "learned": (200, 64),
     }
     weights = {name: random.standard_normal(shape, "float32") / 3 for name, shape in shapes.items()}
     angles = np.outer(np.arange(200), 0.5 ** np.arange(8)).astype("float32")
@@ -80,8 +91,8 @@ def greedy(path, tokens, count):
 
 @pytest.mark.parametrize(
     ("attention", "head"),
-    [(GROUPED, PLAIN_HEAD), (STANDARD, OTHER_HEAD)],
-    ids=["genai", "standard"],
+    [(GROUPED, PLAIN_HEAD), (STANDARD, OTHER_HEAD), (COUNTING, COUNTING_HEAD)],
+    ids=["genai", "standard", "counting"],
 )
 def test_a_decoder_generates_in_place(attention, head, tmp_path):
     path = saved(tmp_path, attention, head)
@@ -94,8 +105,35 @@ def test_a_decoder_generates_in_place(attention, head, tmp_path):
     wanted = [greedy(path, each, 8) for each in prompts]
     assert [list(generator.stream(x, max_new_tokens=8, stop=())) for x in prompts] == wanted
     assert generator.generate(prompts, max_new_tokens=8, stop=()) == wanted
+    assert generator._can_pad == (attention != COUNTING)
     extends = [line for line in str(relayvm.debug.plan(module)).splitlines() if "extend(" in line]
     assert len(extends) > 4 and all("in place" in line for line in extends)
+
+
+@pytest.mark.parametrize(("name", "stop"), [("onnx", [3]), ("another", [])])
+def test_settings_come_from_the_models_own_folder(name, stop, tmp_path, monkeypatch):
+    (folder := tmp_path / name).mkdir()
+    path = saved(folder, GROUPED)
+    (folder / "ort_config.json").write_text("{}")
+    (tmp_path / "config.json").write_text('{"eos_token_id": 3}')
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": null}')
+    monkeypatch.chdir(folder)
+    for spelling in (path, path.relative_to(folder)):
+        assert read_decoder(spelling)[1].stop == stop
+    (folder / "ort_config.json").unlink()
+    assert read_decoder(path)[1].stop == stop
+
+
+@pytest.mark.parametrize("kind", ["longrope", "su"])
+def test_longrope_limits_the_context_in_its_older_spellings(kind, tmp_path):
+    config = {"hidden_size": 64, "num_attention_heads": 4, "max_position_embeddings": 200}
+    config["rope_scaling"] = {"type": kind, "short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
+    config["original_max_position_embeddings"] = 50
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    rotation = transformers.Phi3Config.from_pretrained(tmp_path).rope_parameters
+    assert rotation["rope_type"] == "longrope"
+    context = read_decoder(saved(tmp_path, GROUPED))[1].context
+    assert context == rotation["original_max_position_embeddings"]
 
 
 def test_other_onnx_models_are_refused(tmp_path):

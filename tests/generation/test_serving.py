@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -118,6 +119,31 @@ def test_each_pooling_leaves_the_pads_out(mode, pool, encoder, tmp_path):
     ids = torch.tensor([[5, 6, 7, 0, 0]])
     found = _Embedder(str(tmp_path)).eval()(ids, (ids > 0).long())["embedding"]
     torch.testing.assert_close(found[0], pool(encoder[1](ids[:, :3])[0][0]))
+
+
+def test_an_embedding_is_cut_to_its_saved_length(encoder, tmp_path):
+    shutil.copytree(encoder[0], tmp_path, dirs_exist_ok=True)
+    write(tmp_path / "config_sentence_transformers.json", {"truncate_dim": 3})
+    embedder = relayvm.Embedder(vm.VirtualMachine(vm.compile(relayvm.import_embedder(tmp_path))))
+    wanted = [their_vector(encoder, text)[:3] for text in TEXTS]
+    np.testing.assert_allclose(embedder.embed(TEXTS), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("modules.json", '[{"type": "Dense", "path": "dense"}]', "before any pooling"),
+        ("modules.json", "[", "modules.json is not a JSON array"),
+        ("config_sentence_transformers.json", '{"default_prompt_name": "q"}', "default prompt"),
+        ("sentence_bert_config.json", '{"modality_config": {"message": {}}}', "chat template"),
+        ("sentence_bert_config.json", '{"processing_kwargs": {"text": {"a": 1}}}', "processing"),
+    ],
+)
+def test_an_embedder_that_would_differ_is_refused(name, text, cause, encoder, tmp_path):
+    shutil.copytree(encoder[0], tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_text(text)
+    with pytest.raises(relayvm.Error, match=cause):
+        relayvm.import_embedder(tmp_path)
 
 
 def test_a_chat_is_the_same_whole_and_streamed(client):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ from relayvm._files import note_source
 from relayvm.errors import UnsupportedError
 from relayvm.frontend import pretrained
 from relayvm.frontend.generation.program import constants, tokenizer_function
-from relayvm.frontend.generation.settings import Settings, describe_tokenizer
+from relayvm.frontend.generation.settings import Settings, describe_tokenizer, read_json
 from relayvm.frontend.torch.exporting import export_arms
 from relayvm.frontend.torch.model import convert_arms
 from relayvm.ir.module import IRModule
+
+_Pooling = Callable[[Any, Any], Any]  # From the tokens' states and their mask.
 
 
 def _last(states: Any, mask: Any) -> Any:
@@ -32,7 +34,7 @@ def _weighted_mean(states: Any, mask: Any) -> Any:
 
 
 # By their names in new configurations and in old ones, in the order that results are joined in.
-_POOLINGS: dict[tuple[str, str], Callable[[Any, Any], Any]] = {
+_POOLINGS: dict[tuple[str, str], _Pooling] = {
     ("cls", "cls_token"): lambda states, mask: states[:, 0],
     ("max", "max_tokens"): lambda states, mask: states.masked_fill(mask == 0, -torch.inf).amax(1),
     ("mean", "mean_tokens"): lambda states, mask: (states * mask).sum(1) / mask.sum(1),
@@ -43,27 +45,32 @@ _POOLINGS: dict[tuple[str, str], Callable[[Any, Any], Any]] = {
 
 
 class _Embedder(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, dimensions: int | None = None) -> None:
+        """It keeps only so many `dimensions`, and does not normalise again."""
         super().__init__()
+        self.dimensions = dimensions
         self.encoder = pretrained.load(source, _encoder_class)
         self.encoder.config.use_cache = False
-        self.poolings, self.after = [_POOLINGS["mean", "mean_tokens"]], torch.nn.Sequential()
-        for part in _read(source, "modules.json") or ():
+        self.poolings, self.after = list[_Pooling](), torch.nn.Sequential()
+        for part in _read(source, "modules.json", list):
             kind, folder = part["type"].rpartition(".")[2], part["path"]
             if kind == "Pooling":
                 self.poolings = _poolings(_read(source, f"{folder}/config.json"))
+            elif kind in ("Dense", "Normalize") and not self.poolings:
+                raise UnsupportedError(f'{source} has its part "{folder}" before any pooling')
             elif kind == "Dense":
                 self.after.extend(_dense(source, folder))
             elif kind == "Normalize":
                 self.after.append(_Normalize())
             elif (kind, folder) != ("Transformer", ""):
                 raise UnsupportedError(f'{source} has a part of the kind "{kind}" in "{folder}"')
+        self.poolings = self.poolings or _poolings({})
 
     def forward(self, input_ids: Any, attention_mask: Any) -> dict[str, Any]:
         states = self.encoder(input_ids=input_ids, attention_mask=attention_mask)[0]
         mask = attention_mask[..., None].to(states.dtype)
         pooled = torch.cat([pool(states, mask) for pool in self.poolings], 1)
-        return {"embedding": self.after(pooled)}
+        return {"embedding": self.after(pooled)[:, : self.dimensions]}
 
 
 class _Normalize(torch.nn.Module):  # type: ignore[misc]
@@ -72,15 +79,21 @@ class _Normalize(torch.nn.Module):  # type: ignore[misc]
 
 
 def read_embedder(source: str) -> IRModule:
-    """A model without those files is pooled by its mean, as that library would."""
-    model = _Embedder(source).eval()
+    """A model without those files is pooled by its mean."""
+    overall = _read(source, "config_sentence_transformers.json")
+    settings = _read(source, "sentence_bert_config.json")
+    for what, is_used in (
+        ("a default prompt", overall.get("default_prompt_name")),
+        ("a chat template for its texts", "message" in (settings.get("modality_config") or ())),
+        ("processing_kwargs", settings.get("processing_kwargs")),
+    ):
+        if is_used:
+            raise UnsupportedError(f"{source} has {what}, which would be left out")
+    model = _Embedder(source, overall.get("truncate_dim")).eval()
     if (tokenizer := describe_tokenizer(source)) is None:
         raise UnsupportedError(f"{source} has no tokenizer that the tokenizers library can run")
-    settings = _read(source, "sentence_bert_config.json") or {}
-    if (_read(source, "config_sentence_transformers.json") or {}).get("default_prompt_name"):
-        raise UnsupportedError(f"{source} has a default prompt, which would be left out")
     tokenizer["is_lowered"] = bool(settings.get("do_lower_case"))
-    stated = (_read(source, "tokenizer_config.json") or {}).get("model_max_length") or 2**31
+    stated = _read(source, "tokenizer_config.json").get("model_max_length") or 2**31
     context = min(stated, Settings(model.encoder.config.to_dict()).context)
 
     example = {x: torch.ones(2, 7, dtype=torch.int64) for x in ("input_ids", "attention_mask")}
@@ -105,15 +118,12 @@ def _path(source: str, name: str) -> str | None:
     return path or None
 
 
-def _read(source: str, name: str) -> Any:
-    if (path := _path(source, name)) is None:
-        return None
-    with open(path, "rb") as file:
-        return json.load(file)
+def _read(source: str, name: str, kind: type = dict) -> Any:
+    """A file that is missing counts as empty."""
+    return read_json(Path(path), kind) if (path := _path(source, name)) else kind()
 
 
-def _poolings(config: Any) -> list[Callable[[Any, Any], Any]]:
-    config = config or {}
+def _poolings(config: Any) -> list[_Pooling]:
     old = [new for new, old in _POOLINGS if config.get(f"pooling_mode_{old}")]
     named = config.get("pooling_mode") or old or "mean"
     by_name = {new: pool for (new, _), pool in _POOLINGS.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,9 @@ import onnx
 
 from relayvm._files import note_source
 from relayvm._text import quoted
-from relayvm.errors import ParseError, UnsupportedError
+from relayvm.errors import UnsupportedError
 from relayvm.frontend.generation.program import Decoder
-from relayvm.frontend.generation.settings import Settings, describe_tokenizer
+from relayvm.frontend.generation.settings import Settings, describe_tokenizer, read_json
 from relayvm.frontend.onnx import files
 from relayvm.frontend.onnx.model import convert
 from relayvm.frontend.operands import constant
@@ -26,6 +26,7 @@ from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Symbol
 
 _PAST, _PRESENT = "past_key_values.", "present."
+_CONFIGURATIONS = ("config.json", "genai_config.json", "generation_config.json")  # The last wins.
 _KNOWN = {"input_ids", "attention_mask", "position_ids"}
 _PRODUCTS = {"MatMul", "MatMulNBits", "MatMulBnb4"}
 _ELEMENTWISE = {"Add", "Cast", "Div", "Identity", "Mul", "Tanh"}
@@ -51,10 +52,8 @@ def read_decoder(path: Path) -> tuple[Decoder, Settings]:
             f"cannot generate from {path}, which also takes {quoted(others)}; "
             "import the Transformers model in its place"
         )
-    folder = next(
-        (x for x in (path.parent, path.parent.parent) if any(x.glob("*config.json"))), None
-    )
-    config = _configuration(folder) if folder else {}
+    folder = _settings_folder(path)
+    config = _configuration(folder)
     shapes: dict[str, list[Any]] = {name: ["batch", "length"] for name in names & _KNOWN}
     shapes["attention_mask"] = ["batch", "total"]
     for past in pasts:
@@ -65,26 +64,34 @@ def read_decoder(path: Path) -> tuple[Decoder, Settings]:
     _keep_some_logits(graph)
     if _pad_at_start(graph):
         shapes[_BIAS] = ["batch", 1, 1, "total"]
+    can_pad = any(map(_allows_pads, graph.node))
     step = convert(model, path.parent, shapes)[0]
     step["main"] = _with_pads(step["main"], growing)
-    tokenizer = (
-        describe_tokenizer(str(folder)) if folder and any(folder.glob("tokenizer*")) else None
-    )
-    return Decoder(step, growing, {}), Settings(config, tokenizer)
+    tokenizer = describe_tokenizer(str(folder)) if any(folder.glob("tokenizer*")) else None
+    return Decoder(step, growing, {}, can_pad=can_pad), Settings(config, tokenizer)
+
+
+def _settings_folder(path: Path) -> Path:
+    """The hub keeps ONNX files in a folder `onnx`, and their settings above it."""
+    folder = Path(os.path.abspath(path)).parent  # Its cache links each file to another folder.
+    has_own = any((folder / name).is_file() for name in _CONFIGURATIONS)
+    return folder.parent if folder.name == "onnx" and not has_own else folder
 
 
 def _configuration(folder: Path) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for name in ("config.json", "genai_config.json", "generation_config.json"):
-        if (file := folder / name).is_file():
-            note_source(file)
-            try:
-                content = dict(json.loads(file.read_bytes()))
-            except (ValueError, TypeError) as error:
-                raise ParseError(f"{file} is not a JSON object: {error}") from None
-            content = content.get("model", content)
-            found |= content | content.get("decoder", {})
+    for file in filter(Path.is_file, (folder / name for name in _CONFIGURATIONS)):
+        content = read_json(file)
+        content = content.get("model", content)
+        content |= content.get("decoder") or {}
+        found |= {key: value for key, value in content.items() if value is not None}
     return found
+
+
+def _allows_pads(node: onnx.NodeProto) -> bool:
+    """A graph with no such node may count its positions from the length of its past."""
+    rotates = any(each.name == "do_rotary" and each.i for each in node.attribute)
+    return "position_ids" in node.input or (node.op_type == "GroupQueryAttention" and rotates)
 
 
 def _add_input(graph: onnx.GraphProto, name: str, dtype: int, shape: list[Any]) -> None:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from relayvm.errors import UnsupportedError
+from relayvm._files import note_source
+from relayvm.errors import ParseError, UnsupportedError
 
 _CONTEXT_KEYS = ["max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len"]
 _CONTEXT_KEYS += ["context_length"]
+_ORIGINAL_CONTEXT = "original_max_position_embeddings"
 _NO_LIMIT = 2**31 - 1
 
 
@@ -25,9 +29,11 @@ class Settings:
     @property
     def context(self) -> int:
         """Past its original length, LongRoPE would turn the keys of a cache anew."""
-        rotation = self.config.get("rope_parameters") or {}
-        if rotation.get("rope_type") == "longrope":
-            return int(rotation["original_max_position_embeddings"])
+        # Older files call these "rope_scaling", and have several names for LongRoPE.
+        rotation = self.config.get("rope_parameters") or self.config.get("rope_scaling") or {}
+        original = self.config.get(_ORIGINAL_CONTEXT) or rotation.get(_ORIGINAL_CONTEXT)
+        if "long_factor" in rotation and original:
+            return int(original)
         return next((self.config[key] for key in _CONTEXT_KEYS if self.config.get(key)), _NO_LIMIT)
 
     @property
@@ -67,6 +73,19 @@ class Settings:
     def _tokens(self, key: str) -> list[int]:
         value = self.config.get(key)
         return [] if value is None else [value] if isinstance(value, int) else list(value)
+
+
+def read_json(file: Path, kind: type = dict) -> Any:
+    """The object or, if `kind` is `list`, the array in one of a model's files."""
+    note_source(file)
+    refusal = f"{file} is not a JSON {'array' if kind is list else 'object'}"
+    try:
+        content = json.loads(file.read_bytes())
+    except ValueError as error:
+        raise ParseError(f"{refusal}: {error}") from None
+    if not isinstance(content, kind):
+        raise ParseError(refusal)
+    return content
 
 
 def describe_tokenizer(source: str) -> dict[str, Any] | None:
