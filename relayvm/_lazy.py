@@ -1,15 +1,21 @@
-"""Lazy re-exports. A module's stub lists them once, for type checkers and for Python alike."""
+"""Imports that wait until they are needed, and what to say if their package is missing.
+
+A module's stub lists its lazy re-exports once, for type checkers and for Python alike.
+"""
 
 from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
+
+from relayvm.errors import UnsupportedError
 
 ModuleHooks: TypeAlias = tuple[Callable[[str], Any], Callable[[], list[str]]]
 
@@ -34,6 +40,19 @@ def absence(error: ModuleNotFoundError) -> str:
         f"{package}, which is not installed, so this relayvm can only run compiled files; "
         "to get the compiler, install relayvm again without --no-deps"
     )
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """A context for optional imports, which names the extra to install if one is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name in COMPILER_PACKAGES:
+            raise UnsupportedError(f"this model needs {absence(error)}") from error
+        raise UnsupportedError(
+            f'this model needs {error.name}: install relayvm with its extra "{extra}"'
+        ) from error
 
 
 def from_stub(module_name: str) -> ModuleHooks:

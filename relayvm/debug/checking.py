@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from relayvm._lazy import needing
 from relayvm._text import one_line
 from relayvm.debug.comparing import Comparison, compare, first_draw
 from relayvm.debug.differences import Judge
@@ -18,7 +19,6 @@ from relayvm.debug.wrong_nodes import wrong_node
 from relayvm.errors import Error, ExecutionError, InputError, UnsupportedError
 from relayvm.frontend.formats import identify
 from relayvm.frontend.inputs import Shapes
-from relayvm.frontend.locating import needing
 from relayvm.ir.expr import Expr
 from relayvm.ir.interpreter import Interpreter
 from relayvm.ir.module import IRModule

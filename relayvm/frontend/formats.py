@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from relayvm._floats import default_floats
+from relayvm._lazy import needing
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend.inputs import Shapes
-from relayvm.frontend.locating import SUFFIXES, locate, needing
+from relayvm.frontend.locating import SUFFIXES, locate
 from relayvm.ir.module import IRModule
 
 _PACKAGES = {"tensorflow": "tensorflow", "keras": "tensorflow", "torch": "torch"}

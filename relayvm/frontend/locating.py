@@ -5,13 +5,11 @@ from __future__ import annotations
 import errno
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from relayvm._files import note_source
-from relayvm._lazy import COMPILER_PACKAGES, absence
-from relayvm.errors import InputError, UnsupportedError
+from relayvm._lazy import needing
+from relayvm.errors import InputError
 from relayvm.frontend import file_kinds
 
 SUFFIXES = {
@@ -108,16 +106,3 @@ def _download(name: str) -> Path:
         f"{name} on the hub has neither Transformers weights nor a model.onnx; "
         "download the file that you want, and give its path"
     )
-
-
-@contextmanager
-def needing(extra: str) -> Iterator[None]:
-    """A context for importing a framework, which names the extra to install if it is missing."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if error.name in COMPILER_PACKAGES:
-            raise UnsupportedError(f"this model needs {absence(error)}") from error
-        raise UnsupportedError(
-            f'this model needs {error.name}: install relayvm with its extra "{extra}"'
-        ) from error

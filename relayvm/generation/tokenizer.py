@@ -14,16 +14,13 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, NoReturn
 
+from relayvm._lazy import needing
 from relayvm.errors import InputError, UnsupportedError
 
-try:
+with needing("generate"):
     import tokenizers
     from jinja2 import Template, TemplateError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
-except ModuleNotFoundError as error:
-    raise UnsupportedError(
-        f'text needs {error.name}: install relayvm with its extra "generate"'
-    ) from error
 
 _LONG_TEXT = 1 << 14
 # Transformers always defines these, and to a template an undefined variable "is not none".

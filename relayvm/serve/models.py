@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -71,7 +72,7 @@ class Model:
         self.inputs = {port.name: _servable(name, "input", port) for port in exe.inputs}
         self.outputs = {port.name: _servable(name, "output", port) for port in exe.outputs}
         self._output_names = [port.name for port in exe.outputs]
-        self.settings = settings
+        self.settings, self._lock = settings, threading.Lock()
 
         rows, delay = settings.batch.get(name), settings.batch_delay
         self.takes_text = any(entry.name == "tokenizer" for entry in exe._entries)
@@ -90,8 +91,13 @@ class Model:
             raise InputError(f'model "{self.name}" was not compiled with --task embed')
         return Embedder(self._machine)
 
-    @cached_property
+    @property
     def scheduler(self) -> Scheduler:
+        with self._lock:  # A second scheduler would have a second allowance for its caches.
+            return self._scheduler
+
+    @cached_property
+    def _scheduler(self) -> Scheduler:
         if is_embedder(self._machine) or not self.takes_text:
             raise InputError(f'model "{self.name}" was not compiled with --task generate')
         settings, machine = self.settings, self._machine

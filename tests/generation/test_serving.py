@@ -121,6 +121,27 @@ def test_each_pooling_leaves_the_pads_out(mode, pool, encoder, tmp_path):
     torch.testing.assert_close(found[0], pool(encoder[1](ids[:, :3])[0][0]))
 
 
+def test_a_causal_model_with_no_pooling_of_its_own_gives_its_last_token(tmp_path):
+    (model := model_of("llama")).save_pretrained(tmp_path)
+    ids = torch.tensor([[5, 6, 7, 0, 0]])
+    found = _Embedder(str(tmp_path)).eval()(ids, (ids > 0).long())["embedding"]
+    torch.testing.assert_close(found[0], model.model(ids[:, :3])[0][0, -1])
+
+
+def test_the_context_leaves_out_the_positions_that_roberta_skips(tmp_path):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    config = transformers.RobertaConfig(
+        vocab_size=VOCABULARY, num_hidden_layers=1, max_position_embeddings=12, **sizes
+    )
+    (model := transformers.RobertaModel(config).eval()).save_pretrained(tmp_path)
+    their_tokenizer().save_pretrained(tmp_path)
+    embedder = relayvm.Embedder(vm.VirtualMachine(vm.compile(relayvm.import_embedder(tmp_path))))
+    wanted = model(torch.tensor([their_tokenizer()("x" * 10).input_ids]))[0].mean(1).detach()
+    np.testing.assert_allclose(embedder.embed(["x" * 10]), wanted, atol=1e-5)
+    with pytest.raises(relayvm.InputError, match="10"):
+        embedder.embed(["x" * 11])
+
+
 def test_an_embedding_is_cut_to_its_saved_length(encoder, tmp_path):
     shutil.copytree(encoder[0], tmp_path, dirs_exist_ok=True)
     write(tmp_path / "config_sentence_transformers.json", {"truncate_dim": 3})

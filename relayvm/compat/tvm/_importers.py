@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from relayvm import frontend
+from relayvm._lazy import needing
 from relayvm.compat.passes import ToGraphNormalForm
 from relayvm.compat.tvm._arrays import NDArray, array
 from relayvm.errors import InputError, UnsupportedError
-from relayvm.frontend.locating import needing
 from relayvm.ir.expr import Expr, Function, Tuple, TupleGetItem, Var
 from relayvm.ir.layouts import transformed
 from relayvm.ir.module import IRModule

@@ -16,7 +16,7 @@ from relayvm._files import note_source
 from relayvm.errors import UnsupportedError
 from relayvm.frontend import pretrained
 from relayvm.frontend.generation.program import constants, tokenizer_function
-from relayvm.frontend.generation.settings import Settings, describe_tokenizer, read_json
+from relayvm.frontend.generation.settings import Settings, config_of, describe_tokenizer, read_json
 from relayvm.frontend.torch.exporting import export_arms
 from relayvm.frontend.torch.model import convert_arms
 from relayvm.ir.module import IRModule
@@ -64,7 +64,7 @@ class _Embedder(torch.nn.Module):  # type: ignore[misc]
                 self.after.append(_Normalize())
             elif (kind, folder) != ("Transformer", ""):
                 raise UnsupportedError(f'{source} has a part of the kind "{kind}" in "{folder}"')
-        self.poolings = self.poolings or _poolings({})
+        self.poolings = self.poolings or [_default_pooling(self.encoder.config)]
 
     def forward(self, input_ids: Any, attention_mask: Any) -> dict[str, Any]:
         states = self.encoder(input_ids=input_ids, attention_mask=attention_mask)[0]
@@ -79,7 +79,6 @@ class _Normalize(torch.nn.Module):  # type: ignore[misc]
 
 
 def read_embedder(source: str) -> IRModule:
-    """A model without those files is pooled by its mean."""
     overall = _read(source, "config_sentence_transformers.json")
     settings = _read(source, "sentence_bert_config.json")
     for what, is_used in (
@@ -94,7 +93,7 @@ def read_embedder(source: str) -> IRModule:
         raise UnsupportedError(f"{source} has no tokenizer that the tokenizers library can run")
     tokenizer["is_lowered"] = bool(settings.get("do_lower_case"))
     stated = _read(source, "tokenizer_config.json").get("model_max_length") or 2**31
-    context = min(stated, Settings(model.encoder.config.to_dict()).context)
+    context = min(stated, Settings(config_of(model.encoder)).context)
 
     example = {x: torch.ones(2, 7, dtype=torch.int64) for x in ("input_ids", "attention_mask")}
     shapes = {name: ["batch", "sequence"] for name in example}
@@ -121,6 +120,12 @@ def _path(source: str, name: str) -> str | None:
 def _read(source: str, name: str, kind: type = dict) -> Any:
     """A file that is missing counts as empty."""
     return read_json(Path(path), kind) if (path := _path(source, name)) else kind()
+
+
+def _default_pooling(config: Any) -> _Pooling:
+    """In a causal model, only the last token has seen the whole text."""
+    is_decoder = any(name.endswith("ForCausalLM") for name in config.architectures or ())
+    return _last if is_decoder and getattr(config, "is_causal", True) else _poolings({})[0]
 
 
 def _poolings(config: Any) -> list[_Pooling]:

@@ -75,6 +75,18 @@ class Settings:
         return [] if value is None else [value] if isinstance(value, int) else list(value)
 
 
+def config_of(model: Any) -> dict[str, Any]:
+    """The configuration of a Transformers model, with the positions that its tokens can take."""
+    config: dict[str, Any] = model.config.get_text_config(decoder=True).to_dict()
+    config |= model.config.to_dict()
+    for name, table in model.named_modules():
+        # RoBERTa and its kin number their positions from after the pad's.
+        pad = getattr(table, "padding_idx", None)
+        if name.endswith("position_embeddings") and pad is not None:
+            config["max_position_embeddings"] = len(table.weight) - pad - 1
+    return config
+
+
 def read_json(file: Path, kind: type = dict) -> Any:
     """The object or, if `kind` is `list`, the array in one of a model's files."""
     note_source(file)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from relayvm._floats import default_floats
+from relayvm._lazy import needing
 from relayvm.errors import InputError
 from relayvm.frontend import locating
 from relayvm.frontend.generation.program import generation_program
@@ -22,7 +23,7 @@ def import_generator(source: Any) -> IRModule:
     `source` is a name on the Hugging Face hub, a folder, a Transformers model, or an ONNX decoder
     from Optimum or the onnxruntime-genai builder. No code from a model's repository is run.
     """
-    with locating.needing("transformers"):
+    with needing("transformers"):
         if (path := _onnx_file(source)) is not None:
             from relayvm.frontend.generation.onnx_decoders import read_decoder
 
@@ -41,7 +42,7 @@ def import_embedder(source: str | os.PathLike[str]) -> IRModule:
     """
     if not locating.is_hub_name(source, needs_owner=False) and not Path(source).is_dir():
         raise InputError(f"{source} is neither a name on the Hugging Face hub nor a folder")
-    with locating.needing("transformers"):
+    with needing("transformers"):
         from relayvm.frontend.generation.embedding import read_embedder
 
         return read_embedder(os.fspath(source))

@@ -15,7 +15,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend import pretrained
 from relayvm.frontend.generation.program import Decoder
-from relayvm.frontend.generation.settings import Settings, describe_tokenizer
+from relayvm.frontend.generation.settings import Settings, config_of, describe_tokenizer
 from relayvm.frontend.torch.exporting import Arm, export
 from relayvm.frontend.torch.model import convert_arms
 from relayvm.ir.module import IRModule
@@ -32,7 +32,7 @@ def read_model(source: Any) -> tuple[Decoder, Settings]:
             f"cannot generate from a {type(model).__name__}; give a hub name, a folder, an ONNX "
             "file, or a Transformers model with a head for generation"
         )
-    config = model.config.get_text_config(decoder=True).to_dict() | model.config.to_dict()
+    config = config_of(model)
     config |= {k: v for k, v in model.generation_config.to_dict().items() if v is not None}
     with _for_export(model):
         decoder = _export(model)
