@@ -16,6 +16,7 @@ from relayvm.export.items import Closure, Failure, Item, branch, construct, fit,
 from relayvm.export.nests import from_nest
 from relayvm.export.program import Program, split_tail
 from relayvm.export.rules import RULES
+from relayvm.export.rules.shape import RESHAPES
 from relayvm.export.scope import Scope
 from relayvm.ir.adt import Clause, Constructor, Match
 from relayvm.ir.blocks import Binding, flatten
@@ -35,8 +36,9 @@ from relayvm.ir.op import Op
 from relayvm.ir.trampoline import Steps
 from relayvm.ir.types import TensorType, TupleType, Type
 from relayvm.kernel.nest import Filled
-from relayvm.ops.core.operator import Operator, Primitive
+from relayvm.ops.core.operator import Composite, Primitive
 from relayvm.ops.core.shapes import Elementwise
+from relayvm.ops.vm.checks import asker_of, requirements_of
 
 
 class Walk:
@@ -164,14 +166,18 @@ def export_call(scope: Scope, call: Call, operands: Sequence[Value], result: Typ
 
     `operands` has the call's tuples opened, and so has the answer.
     """
-    assert isinstance(call.op, Operator)
+    if not isinstance(call.op, Primitive | Composite):
+        raise UnsupportedError("only relayvm's VM can compute it; make its result an input")
     atoms = flatten(call.args)
     typed = {atom: replace(x, shape=atom.shape) for atom, x in zip(atoms, operands, strict=True)}
     types = [part for part in result.parts() or [result] if isinstance(part, TensorType)]
     for dtype in [*(x.dtype for x in operands), *(type_.dtype for type_ in types)]:
         require_dtype(dtype)
     # Runtimes and the checker refuse many nodes that are sure to give nothing.
-    if all(0 in t.shape and sizes.symbols(*t.sizes) <= scope.known.keys() for t in types):
+    is_empty = all(0 in t.shape and sizes.symbols(*t.sizes) <= scope.known.keys() for t in types)
+    if is_empty or call.op.name in RESHAPES:
+        _check_sizes(scope, call)
+    if is_empty:
         empty = [scope.expand(scope.constant(0, t.dtype), t.sizes) for t in types]
         return [replace(value, shape=t.sizes) for value, t in zip(empty, types, strict=True)]
 
@@ -191,15 +197,20 @@ def export_call(scope: Scope, call: Call, operands: Sequence[Value], result: Typ
     ]
 
 
+def _check_sizes(scope: Scope, call: Call) -> None:
+    for needed in requirements_of(call):
+        if sizes.symbols(needed.condition) <= scope.known.keys():
+            holds = scope.cast(scope.size(needed.condition), "bool")
+            scope.graph.require(holds, f"{asker_of(call)} {needed.message.replace('{}', '?')}")
+
+
 def _from_kernel(scope: Scope, call: Call, operands: Sequence[Value]) -> list[Value]:
     assert isinstance(call.op, Primitive)
     trace = call.op.trace([arg.checked_type for arg in call.args], call.attrs)
     inputs = dict(zip(trace.inputs, operands, strict=True))
     # ONNX's own operators check that sizes broadcast, but an index that we compute is clamped.
-    for needed in [] if isinstance(trace.results[0], Elementwise) else trace.requirements:
-        if sizes.symbols(needed.condition) <= scope.known.keys():
-            holds = scope.cast(scope.size(needed.condition), "bool")
-            scope.graph.require(holds, f"{call.op.name} {needed.message.replace('{}', '?')}")
+    if not isinstance(trace.results[0], Elementwise):
+        _check_sizes(scope, call)
     failure = f"{call.op.name} was given a bad index or value"
     filled = [result for result in trace.results if isinstance(result, Filled)]
     if filled:

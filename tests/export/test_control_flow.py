@@ -5,8 +5,9 @@ import pytest
 
 import relayvm
 from relayvm.compat.builders import while_loop
-from relayvm.errors import UnsupportedError
+from relayvm.errors import ExecutionError, UnsupportedError
 from relayvm.ir.expr import Function, TupleGetItem, Var, const
+from relayvm.ir.interpreter import interpret
 from relayvm.ir.module import IRModule
 from relayvm.ir.types import TensorType, scalar_type
 from tests.export.runtime import check, flat, nodes, runner
@@ -199,6 +200,7 @@ REFUSED = {
         def @spin(%n: int32) -> int32 { @spin(%n + 1) }
         def @main(%n: int32) { @spin(%n) }""",
     'but "f" is fn': "def @main(%f: fn (int32) -> int32) { %f(1) }",
+    "make its result an input": "def @main() { random.fractions(random.entropy(), shape=[3]) }",
     "needs an output": "def @main(%n: int32) { () }",
     "more than 30 deep": ladder(31),
 }
@@ -242,3 +244,24 @@ def test_what_fails_in_relayvm_fails_in_the_export(place):
     run = runner(check(f"{LOOPS} def @main(%n: int32) {{ {FAILING[place]} }}", (np.int32(1),)))
     with pytest.raises(Exception, match=r"too small|bad index or value"):
         run(np.int32(0))
+
+
+# Each takes a vector of 4 elements, and refuses one of 6.
+SIZE_CHECKS = {
+    "a check that stands alone": """
+        let %u = vm.check(condition=is_zero(n - 4), operator="a", message="needs 4", details=[]);
+        %x""",
+    "a reshape": "reshape(%x, newshape=[2, floordiv(n, 4) + 1])",
+    "a stated shape": "nn.checked_shape(%x, shape=[floordiv(n, 4) + 3])",
+    "a result with no elements": "narrow(%x, axis=0, start=2 * n - 4, length=0)",
+}
+
+
+@pytest.mark.parametrize("place", SIZE_CHECKS)
+def test_sizes_that_relayvm_refuses_fail_in_the_export(place):
+    module = relayvm.parse(f"def @main(%x: Tensor[(n), float32]) {{ {SIZE_CHECKS[place]} }}")
+    run = runner(check(module, (normal(4),)))
+    with pytest.raises(ExecutionError):
+        interpret(module, normal(6))
+    with pytest.raises(Exception, match="Gather"):
+        run(normal(6))

@@ -18,8 +18,11 @@ from relayvm.ops.shape import permutation
 from relayvm.ops.slices import slice_bounds
 from relayvm.sizes import Size, Symbol
 
+# These become no node, or a Reshape that may have a -1, so ONNX does not check their sizes.
+RESHAPES = ("reshape", "contrib_reverse_reshape", "nn.checked_shape", "copy")
 
-@exports("reshape", "contrib_reverse_reshape", "nn.with_shape", "copy")
+
+@exports(*RESHAPES)
 def reshape(scope: Scope, result: TensorType, data: Value, **_: Any) -> Value:
     return data if data.shape == result.shape else scope.reshape(data, result.sizes)
 
