@@ -136,6 +136,14 @@ def test_halves_infinities_and_nan(name):
     apply(name, SPECIAL)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("is_ascend", [False, True])
+def test_sorting_tells_the_largest_float_from_infinity(dtype, is_ascend):
+    info = np.finfo(dtype)
+    edges = np.array([np.inf, info.max, np.inf, info.smallest_subnormal], dtype)
+    apply("argsort", np.concatenate([SPECIAL, edges, -edges, SPECIAL]), is_ascend=is_ascend)
+
+
 @pytest.mark.parametrize("name", ["maximum", "minimum", "floor_divide", "not_equal", "less_equal"])
 def test_pairs_of_special_floats(name):
     apply(name, SPECIAL[:, None], SPECIAL)

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from relayvm import dtypes, sizes
+from relayvm.export.definitions import Grid
 from relayvm.export.graph import Value
 from relayvm.export.rules.table import exports
 from relayvm.export.scope import Scope
 from relayvm.ir.types import TensorType, Type
+from relayvm.kernel.scalar import Variable
+from relayvm.ops.core.ranking import sort_key
 from relayvm.sizes import Size
 
 _SCATTER_REDUCTIONS = {"update": "none", "add": "add", "mul": "mul", "min": "min", "max": "max"}
@@ -112,11 +115,20 @@ def _nan_as_greatest(scope: Scope, real: Value) -> Value:
     return scope.select(is_nan, scope.constant(math.inf, real.dtype), finite)
 
 
+def _sort_keys(scope: Scope, data: Value) -> Value:
+    if data.dtype not in dtypes.FLOATS:
+        return scope.ordered(data)
+    if data.dtype != "float64":
+        return _nan_as_greatest(scope, scope.cast(data, "float64"))
+    # No float64 is spare for infinity to move down to.
+    grid, element = Grid(scope.graph, scope.known, {}), Variable("element", data.dtype)
+    grid.values[element] = data
+    return grid.value(sort_key(element))
+
+
 def _ranked(scope: Scope, data: Value, axis: int, count: Size, is_ascend: bool) -> list[Value]:
     """The first `count` elements in order, and their indices."""
-    keys = scope.ordered(data)
-    if data.dtype in dtypes.FLOATS:
-        keys = _nan_as_greatest(scope, scope.cast(data, "float64"))
+    keys = _sort_keys(scope, data)
     outputs, largest = [Value(keys.dtype), Value("int64")], int(not is_ascend)
     scope.graph.add("TopK", [keys, scope.vector([count])], outputs, axis=axis, largest=largest)
     return [scope.op("GatherElements", data, outputs[1], axis=axis), outputs[1]]
