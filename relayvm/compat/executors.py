@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from relayvm.compat.builders import TupleWrapper
+from relayvm.compiler.driver import with_params
 from relayvm.compiling import compile
 from relayvm.errors import UnsupportedError
 from relayvm.ir.expr import Constant, Expr, Function, GlobalVar, Let, Var
 from relayvm.ir.interpreter import Interpreter
 from relayvm.ir.module import IRModule, without_unused
-from relayvm.ir.traversal import bind_params_by_name
 from relayvm.ir.values import Converter
 from relayvm.target import Device, cpu
 from relayvm.vm import ADT, NDArray, VirtualMachine
@@ -55,10 +55,7 @@ def create_executor(
     params: Mapping[str, Any] | None = None,
 ) -> Executor:
     """The kind "debug" interprets with NumPy. "vm", "graph" and "aot" all compile for the VM."""
-    module = IRModule() if mod is None else mod
-    if params:
-        main = bind_params_by_name(module["main"], params)
-        module = module.with_functions({**module.definitions, "main": main})
+    module = with_params(IRModule() if mod is None else mod, params)
     require_kind(kind)
     if kind != "debug":
         return Executor(module, lambda each: VirtualMachine(compile(each, target), device))

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relayvm import sizes
-from relayvm.errors import TypeCheckError
 from relayvm.ir.blocks import BlockBuilder
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.kernel import scalar
@@ -17,9 +16,9 @@ from relayvm.kernel.scalar import Buffer, Lane, Reduce, Scalar, maximum, minimum
 from relayvm.kernel.tensor import Tensor, unflatten
 from relayvm.ops.core.operator import Floats, Integers, composite, op
 from relayvm.ops.core.ranking import Ranking, sort_key
-from relayvm.ops.core.requirements import require, same_size
+from relayvm.ops.core.requirements import require, require_choice, same_size
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import Array, require_rank
+from relayvm.ops.core.shapes import Array, require_rank, require_shape
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.dynamic import read_size
 from relayvm.ops.elementwise import floor_divide, where
@@ -384,11 +383,8 @@ def non_max_suppression(
     """
     _require_columns(data, id_index, score_index, coord_start, coord_start + 3)
     batches, length, _ = data.shape
-    require_rank(valid_count, 1, "counts")
-    require_rank(indices, 2, "indices")
-    same_size(valid_count.shape[0], batches, "numbers of counts and batches")
-    same_size(indices.shape[0], batches, "batch sizes")
-    same_size(indices.shape[1], length, "numbers of indices and rows")
+    require_shape(valid_count, [batches], "counts")
+    require_shape(indices, [batches, length], "indices")
     real = working_dtype(data)
     threshold = _only(iou_threshold, "thresholds").astype(real)
     max_kept = select(threshold > 0, _only(max_output_size, "limits").astype("int64"), -1)
@@ -502,8 +498,7 @@ def all_class_non_max_suppression(
     Format "onnx" gives rows (batch, class, box) and their number. Format "tensorflow" gives each
     batch's rows (class, box), their scores, and their number.
     """
-    if output_format not in ("onnx", "tensorflow"):
-        raise TypeCheckError(f'takes output_format "onnx" or "tensorflow", not "{output_format}"')
+    require_choice(output_format, ("onnx", "tensorflow"), "format")
     require_rank(scores, 3, "scores")
     max_kept = read_size(block, max_output_boxes_per_class, "limit")
     iou, min_score = reshape(iou_threshold, ()), reshape(score_threshold, ())

@@ -33,6 +33,7 @@ from relayvm.ops.core.shapes import (
     replaced,
     require_positions,
     require_rank,
+    require_shape,
 )
 from relayvm.ops.creation import iota, zeros
 from relayvm.ops.elementwise import zeros_like
@@ -306,12 +307,6 @@ def _reduction(name: str, data: Tensor, updates: Tensor) -> Callable[[Scalar, Sc
     return _REDUCTIONS[name]
 
 
-def _require_shape(updates: Tensor, shape: Sequence[Size]) -> None:
-    require_rank(updates, len(shape), "updates")
-    for axis, (found, wanted) in enumerate(zip(updates.shape, shape, strict=True)):
-        same_size(found, wanted, f"sizes for the updates and their targets on axis {axis}")
-
-
 def _scatter_reference(data: Array, index: tuple[Array, ...], updates: Array, how: str) -> Array:
     result = data.copy()
     if how == "mean":
@@ -351,7 +346,7 @@ def scatter_elements(
     axis = normalize_axis(axis, data.rank)
     combine = _reduction(reduction, data, updates)
     require_within(indices, data, axis)
-    _require_shape(updates, indices.shape)
+    require_shape(updates, indices.shape, "updates")
 
     def place(source: Index) -> Index:
         return replaced(source, axis, checked_index(indices[source], data.shape[axis]))
@@ -396,7 +391,7 @@ def scatter_nd(data: Tensor, indices: Integers, updates: Tensor, *, mode: str = 
     combine = _reduction(mode, data, updates)
     require_rank(indices, 1, "indices", or_more=True)
     count = coordinate_count(indices, data.rank, data.rank + indices.rank - 1 - updates.rank)
-    _require_shape(updates, indices.shape[1:] + data.shape[count:])
+    require_shape(updates, indices.shape[1:] + data.shape[count:], "updates")
 
     nest = NestBuilder()
     result, place = nest.updated(data), partial(coordinates, indices, extents=data.shape[:count])

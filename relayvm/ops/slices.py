@@ -18,9 +18,17 @@ from relayvm.ops.core.operator import Integers, Numbers, op
 from relayvm.ops.core.patterns import Scatter
 from relayvm.ops.core.requirements import require, require_multiple, same_size
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import Array, normalize_axes, normalize_axis, replaced, require_rank
-from relayvm.ops.shape import _N
+from relayvm.ops.core.shapes import (
+    Array,
+    normalize_axes,
+    normalize_axis,
+    replaced,
+    require_rank,
+    require_shape,
+)
 from relayvm.sizes import Size, Symbol
+
+_N = Symbol.named("n")
 
 
 def sliced(data: Tensor, axis: int, start: Size, length: Size, step: Size = 1) -> Tensor:
@@ -271,9 +279,6 @@ def slice_like(data: Tensor, shape_like: Tensor, *, axes: Sequence[int] | None =
     return data
 
 
-_N = Symbol.named("n")
-
-
 @op(
     reference=lambda data, axis, start, length: np.take(data, start + np.arange(length), axis),
     samples=[
@@ -386,9 +391,7 @@ def matrix_set_diag(
     *batch, rows, columns = data.shape
     longest = sizes.minimum(rows + min(k2, 0), columns - max(k1, 0))
     wanted = [*batch, *([k2 - k1 + 1] if k1 < k2 else []), longest]
-    require_rank(diagonal, len(wanted), "diagonals")
-    for axis, (found, length) in enumerate(zip(diagonal.shape, wanted, strict=True)):
-        same_size(found, length, f"sizes for the diagonals and their places on axis {axis}")
+    require_shape(diagonal, wanted, "diagonals")
 
     def element(i: Index) -> Scalar:
         k = i[-1] - i[-2]

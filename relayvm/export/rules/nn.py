@@ -16,7 +16,8 @@ from relayvm.export.scope import Scope
 from relayvm.ir.types import TensorType, Type
 from relayvm.ops.core.requirements import collect_requirements
 from relayvm.ops.core.shapes import normalize_axes
-from relayvm.ops.nn.windows import Window, layout_order, make_windows, per_axis, spatial_letters
+from relayvm.ops.nn.pooling import pool_windows
+from relayvm.ops.nn.windows import Window, layout_order, make_windows, spatial_letters
 from relayvm.sizes import Size
 
 
@@ -96,13 +97,12 @@ def _pooling(
     op_type: str, scope: Scope, result: TensorType, data: Value, **attrs: Any
 ) -> Value | None:
     first, layout = f"NC{spatial_letters(data.rank - 2)}", attrs["layout"]
-    shape = per_axis(attrs["pool_size"], data.rank - 2, "pool_size")
-    windows = make_windows(shape, attrs["strides"], attrs["dilation"], attrs["padding"])
-    steps = _steps(windows)
+    windows = pool_windows(data.rank - 2, attrs)
+    shape, steps = [w.size for w in windows], _steps(windows)
     if steps is None or sizes.symbols(*shape) or data.dtype not in ("float16", "float32"):
         return None
     data = _relayout(scope, data, layout, first)
-    pool: Callable[..., Value] = partial(scope.op, op_type, kernel_shape=list(shape), **steps)
+    pool: Callable[..., Value] = partial(scope.op, op_type, kernel_shape=shape, **steps)
     if op_type == "MaxPool":
         pool = partial(_exact_max_pool, scope, pool)
     counts_padding = bool(attrs.get("count_include_pad"))

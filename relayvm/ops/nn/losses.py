@@ -14,7 +14,14 @@ from relayvm.kernel.tensor import Index, Tensor, compute
 from relayvm.ops.core.operator import Floats, Integers, composite, op
 from relayvm.ops.core.requirements import require_choice, same_size
 from relayvm.ops.core.samples import case
-from relayvm.ops.core.shapes import Array, checked_below, looked_up, replaced, require_rank
+from relayvm.ops.core.shapes import (
+    Array,
+    checked_below,
+    looked_up,
+    replaced,
+    require_rank,
+    require_shape,
+)
 from relayvm.ops.elementwise import log
 from relayvm.ops.helpers import checked_shape, in_dtype, size_value, widened
 from relayvm.ops.reduction import sum_
@@ -52,8 +59,7 @@ def weighted_losses(
     require_rank(weights, 1, "weights")
     axis = min(1, targets.rank)
     classes = same_size(predictions.shape[axis], weights.shape[0], "numbers of classes")
-    for a, b in zip(replaced(predictions.shape, axis), targets.shape, strict=True):
-        same_size(a, b, "sizes for predictions and targets")
+    require_shape(targets, replaced(predictions.shape, axis), "targets")
 
     def element(is_loss: bool, i: Index) -> Scalar:
         target = targets[i].astype("int64")
