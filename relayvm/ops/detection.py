@@ -124,7 +124,7 @@ def keep_boxes(
     same_size(boxes.shape[2], 4, "numbers of coordinates")
     length = same_size(boxes.shape[1], scores.shape[2], "numbers of boxes and scores")
     groups, room = scores.shape[:2], sizes.clamp(limit, 0, length)
-    real = working_dtype(boxes)
+    real, compared = working_dtype(boxes), working_dtype(scores, score_threshold)
 
     nest = NestBuilder()
     kept, counts = nest.output((*groups, room), "int64"), nest.output(groups, "int64")
@@ -132,7 +132,7 @@ def keep_boxes(
     candidates = Ranking(nest, length, scores.dtype)
     with nest.loop(length) as position:
         score = scores[batch, kind, position]
-        passes = score.astype(score_threshold.dtype) > score_threshold[()]
+        passes = score.astype(compared) > score_threshold[()].astype(compared)
         with nest.if_(passes if use_score_threshold else 1):
             candidates.append(sort_key(score, ascending=False), position)
     candidates.sort()

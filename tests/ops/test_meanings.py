@@ -6,9 +6,12 @@ import pytest
 import relayvm
 from relayvm import vm
 from relayvm.ir.expr import Function, Tuple, Var
+from relayvm.ir.interpreter import interpret
+from relayvm.ir.module import IRModule
 from relayvm.ir.op import get_op
 from relayvm.ir.types import TensorType
 from relayvm.ops.random import entropy, fractions
+from tests.frontend.oracle import ints, model_of, normal, reference
 
 LEAST, MOST = -(2**63), 2**63 - 1
 
@@ -104,3 +107,28 @@ def test_quantised_operands_are_rounded_before_a_sum_and_after_a_product():
     grids = [np.asarray(x, "int32" if x == 0 else None) for x in (*half, *half, *whole)]
     assert run("qnn.add", codes, codes, *grids).tolist() == [2, 4, 127]
     assert run("qnn.mul", codes, codes, *grids).tolist() == [0, 2, 127]
+
+
+@pytest.mark.parametrize(("method", "fill"), [("linear", 255.0), ("cubic", -np.inf)])
+def test_what_lies_outside_a_crop_is_exactly_the_extrapolation_value(method, fill):
+    image, roi = normal(1, 1, 5, 7), [-0.4, 0.1, 1.3, 1.2]
+    model = model_of(
+        f"""crop (float[1, 1, 5, 7] x) => (y) {{
+          y = Resize<mode="{method}", coordinate_transformation_mode="tf_crop_and_resize",
+                     extrapolation_value=1e9>(x, roi, , size)
+        }}""",
+        roi=np.float32([0, 0, *roi[:2], 1, 1, *roi[2:]]),
+        size=ints(1, 1, 9, 31),
+    )
+    is_outside = reference(model, {"x": image})[0] > 1e8
+    attrs = {"size": (9, 31), "roi": roi, "method": method, "extrapolation_value": fill}
+    attrs["coordinate_transformation_mode"] = "tf_crop_and_resize"
+    call = get_op("image.resize2d")(image, **attrs)
+    for found in (run("image.resize2d", image, **attrs), interpret(IRModule.from_expr(call))):
+        np.testing.assert_array_equal(found == fill, is_outside)
+
+
+def test_a_score_keeps_its_digits_against_a_narrower_threshold():
+    boxes, scores = np.float32([[[0, 0, 1, 1], [2, 2, 3, 3]]]), np.array([[[0.5, 0.5 + 1e-12]]])
+    half = np.float32(0.5)
+    assert run("vision.select_boxes", boxes, scores, 9, half, half).tolist() == [[0, 0, 1]]

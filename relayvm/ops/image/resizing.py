@@ -220,6 +220,7 @@ def _nearest_reference(at: Any, rounding: str) -> int:
 def _resize_reference(data: Array, scales: Array, roi: Array, **attrs: Any) -> Array:
     method, transform = attrs["method"], attrs["coordinate_transformation_mode"]
     result = data if method == "nearest_neighbor" else data.astype(float)
+    outside = []
     for number, (axis, size) in enumerate(zip(attrs["axes"], attrs["size"], strict=True)):
         rows, length = np.moveaxis(result, axis, 0), result.shape[axis]
         if size and not length:
@@ -227,10 +228,10 @@ def _resize_reference(data: Array, scales: Array, roi: Array, **attrs: Any) -> A
         scale = Fraction(float(scales[number])) if len(scales) else Fraction(size, length or 1)
         ends = roi.reshape(2, -1)[:, number] if len(roi) else (0, 1)
         crop = [Fraction(float(end)) for end in ends]
-        resized = np.empty((size, *rows.shape[1:]), rows.dtype)
+        resized = np.zeros((size, *rows.shape[1:]), rows.dtype)
         for x, at in enumerate(_positions_reference(length, size, scale, crop, transform)):
             if transform == "tf_crop_and_resize" and not 0 <= at <= length - 1:
-                resized[x] = attrs["extrapolation_value"]
+                outside.append((axis, x))
             elif method == "nearest_neighbor":
                 at = float(np.float32(at)) if len(scales) else at
                 nearest = _nearest_reference(at, attrs["rounding_method"])
@@ -245,6 +246,8 @@ def _resize_reference(data: Array, scales: Array, roi: Array, **attrs: Any) -> A
                 pixels, weights = pixels[weights != 0].clip(0, length - 1), weights[weights != 0]
                 resized[x] = np.tensordot(weights / weights.sum(), rows[pixels], 1)
         result = np.moveaxis(resized, 0, axis)
+    for axis, x in outside:
+        np.moveaxis(result, axis, 0)[x] = attrs["extrapolation_value"]
     return result
 
 
@@ -320,6 +323,7 @@ def resize(
     ends = _reals(roi, 2 * count, "roi") if transform == "tf_crop_and_resize" else []
 
     result = data.astype("float32") if data.dtype in dtypes.HALVES and _RADII[method] else data
+    insides = []
     # Antialiasing is for images that shrink, so the batch and the channels then wait for that.
     numbered = enumerate(normalize_axes(axes, data.rank))
     for index, number in sorted(numbered, key=lambda pair: antialias and pair[1] < data.rank - 2):
@@ -339,8 +343,10 @@ def resize(
             result = _filtered(result, axis, at, method, cubic_alpha, cubic_exclude, antialias)
         if crop:
             inside = logical_and(at >= 0, at <= _real(axis.length - 1))
-            inside = on_axis(inside, result, number, "roi")
-            result = where(inside, result, const(extrapolation_value, result.dtype))
+            insides.append(on_axis(inside, result, number, "roi"))
+    # This comes last, since interpolating along another axis would round the value.
+    for inside in insides:
+        result = where(inside, result, const(extrapolation_value, result.dtype))
     return in_dtype(result, data.dtype)
 
 
