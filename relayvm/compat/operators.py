@@ -203,8 +203,11 @@ def arange(
     """Evenly spaced values from `start` up to `stop`, or from 0 up to a lone bound."""
     bounds = [*((0, start) if stop is None else (start, stop)), 1 if step is None else step]
     own = [x.dtype for x in bounds if isinstance(x, Expr) and x.known_type is not None]
-    if dtype in dtypes.INTEGERS and any(isinstance(x, float) and x % 1 for x in bounds):
-        raise TypeCheckError(f"arange needs whole numbers for a result of {dtype}")
+    if any(isinstance(x, float | np.floating) and x % 1 for x in bounds):
+        if dtype in dtypes.INTEGERS:
+            raise TypeCheckError(f"arange needs whole numbers for a result of {dtype}")
+        if own and own[0] in dtypes.INTEGERS:
+            bounds, own = [x.astype(dtype) if isinstance(x, Expr) else x for x in bounds], []
     return build("arange", *(_tensor(x, own[0] if own else dtype) for x in bounds), dtype)
 
 

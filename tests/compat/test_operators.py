@@ -27,6 +27,8 @@ def run(expr):
     [
         (lambda: relay.arange(3), np.float32([0, 1, 2])),
         (lambda: relay.arange(relay.const(7), 1, -2, "int32"), np.int32([7, 5, 3])),
+        (lambda: relay.arange(relay.const(0), 2.5), np.arange(0, 2.5, dtype="float32")),
+        (lambda: relay.arange(1, relay.const(2), 0.5), np.arange(1, 2, 0.5, "float32")),
         (lambda: relay.reverse_reshape(x, (-1, 0)), DATA.reshape(6, 4)),
         (
             lambda: relay.gather(matrix, 1, relay.const([[3], [0], [1]])),

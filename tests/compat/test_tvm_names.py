@@ -66,6 +66,8 @@ def test_attributes_are_written_out_in_full():
     x = relay.var("x", shape=(1, 2, 5, 5))
     attrs = relay.nn.conv2d(x, relay.var("w"), 2, (1, 0), kernel_size=3).attrs
     assert (attrs.strides, attrs.padding, attrs.kernel_size) == ((2, 2), (1, 0, 1, 0), (3, 3))
+    with pytest.raises(TypeError, match="pool_size"):
+        relay.nn.max_pool2d(x, 2, pool_size=3)
 
 
 def test_sizes_are_told_apart_as_in_tvm():

@@ -115,6 +115,12 @@ def test_the_vm_keeps_its_inputs(lib):
         machine.run(x=X, why=Y)
 
 
+def test_a_parameter_takes_its_declared_dtype_if_that_changes_no_element():
+    w, given = relay.var("w", shape=(2,)), np.array([np.nan, 0.5])
+    bound = relay.build_module.bind_params_by_name(relay.Function([w], w), {"w": given})
+    np.testing.assert_array_equal(bound.body.data.numpy(), np.float32(given), strict=True)
+
+
 def test_the_compiler_in_stages():
     x, w = relay.var("x", shape=(2,)), relay.var("w", shape=(2,))
     mod, compiler = tvm.IRModule.from_expr(relay.exp(x) * w), relay.vm.VMCompiler()

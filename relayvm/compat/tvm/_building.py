@@ -45,7 +45,7 @@ def _fitted(value: Any, declared: Type | None) -> Any:
     if not isinstance(declared, TensorType) or array.dtype.name == declared.dtype:
         return value
     converted = array.astype(dtypes.to_numpy(declared.dtype))
-    return converted if np.array_equal(converted, array) else value
+    return converted if np.array_equal(converted, array, equal_nan=True) else value
 
 
 def _bound(mod: IRModule | Expr, params: _Params) -> IRModule:

@@ -31,7 +31,7 @@ def __getattr__(name: str) -> Any:
 def _in_full(builder: Callable[..., Expr], count: int) -> Callable[..., Expr]:
     @wraps(builder)
     def in_full(*args: Any, **keywords: Any) -> Expr:
-        given = dict(zip(inspect.signature(builder).parameters, args, strict=False)) | keywords
+        given = inspect.signature(builder).bind(*args, **keywords).arguments
         for key in _PER_AXIS:
             if given.get(key) is not None:
                 given[key] = per_axis(given[key], count, key)
