@@ -16,7 +16,7 @@ from relayvm.frontend.inputs import Shapes
 from relayvm.frontend.tensorflow import sources
 from relayvm.frontend.tensorflow.frames import make_structured
 from relayvm.frontend.tensorflow.graph import Graph, Node, Output, in_order, reachable
-from relayvm.frontend.tensorflow.model import convert
+from relayvm.frontend.tensorflow.model import convert, open_model
 from relayvm.frontend.tensorflow.resources import WRITES_TABLE
 
 # Constants are not worth comparing, and the others have a value only inside a loop or a branch.
@@ -33,8 +33,8 @@ class TensorFlowModel:
         signature: str | None,
         outputs: Sequence[str] | None,
     ) -> None:
-        self.module = convert(source, shapes, signature, outputs)
-        self._source, self._shapes, self._signature = source, shapes, signature
+        self._source, self._signature = open_model(source, shapes), signature
+        self.module = convert(self._source, shapes, signature, outputs)
         self._outputs = self.module["main"].attrs["output_names"]
 
     def run(self, inputs: Feed) -> list[Any]:
@@ -78,19 +78,10 @@ class TensorFlowModel:
     def _runnable(self) -> Any:
         """A `GraphDef` or a concrete function."""
         model = self._source
-        if isinstance(model, Path) and model.stem == "saved_model":
+        if isinstance(model, Path):
             with running():
                 self._owner = tf.saved_model.load(str(model.parent))  # Of the variables.
             return sources.choose_signature(self._owner.signatures, self._signature)
-        if isinstance(model, Path) and model.suffix.lower() != ".keras":
-            return sources.read_graph_def(model)
-        if isinstance(model, tf.compat.v1.Graph):
-            return model.as_graph_def()
-        if isinstance(model, Path) or hasattr(model, "layers"):
-            from relayvm.frontend.tensorflow import keras_models
-
-            self._owner = keras_models.load(model) if isinstance(model, Path) else model
-            return keras_models.trace(self._owner, self._shapes)
         return model.get_concrete_function() if hasattr(model, "get_concrete_function") else model
 
 

@@ -65,9 +65,11 @@ def trace(model: Any, shapes: Shapes | None) -> Any:
         return model(tf.nest.pack_sequence_as(structure, inputs), training=False)
 
     try:
-        return tf.function(infer, autograph=False).get_concrete_function(*specs)
+        function = tf.function(infer, autograph=False).get_concrete_function(*specs)
     except (TypeError, ValueError) as error:
         raise InputError(f"Keras cannot trace the model on these inputs: {error}") from error
+    function.keras_model = model  # A function refers only weakly to its variables.
+    return function
 
 
 def _inputs_of(model: Any, shapes: Shapes | None) -> Any:

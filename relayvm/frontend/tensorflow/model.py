@@ -29,7 +29,7 @@ from relayvm.ir.types import Dim, TensorType
 def convert(
     model: Any, shapes: Shapes | None, signature: str | None, outputs: Sequence[str] | None
 ) -> IRModule:
-    source = _open(model, shapes, signature, outputs)
+    source = _source(open_model(model, shapes), shapes, signature, outputs)
     if not source.outputs:
         raise InputError("the model has no outputs")
     names, results = zip(*source.outputs, strict=True)
@@ -56,36 +56,39 @@ def convert(
     return library.link(block, params, names, values)
 
 
-def _open(
-    model: Any, shapes: Shapes | None, signature: str | None, outputs: Sequence[str] | None
-) -> Source:
-    path = model if isinstance(model, Path) else None
-    is_saved_model = path is not None and path.stem == "saved_model"
-    if signature is not None and not is_saved_model:
-        raise InputError("signature= applies only to a SavedModel folder")
-    if path and not is_saved_model and path.suffix.lower() != ".keras":
-        model = sources.read_graph_def(path)
+def open_model(model: Any, shapes: Shapes | None) -> Any:
+    """The model as the path of a SavedModel, as a `GraphDef` or as a function."""
+    if isinstance(model, Path) and model.suffix.lower() != ".keras":
+        return model if model.stem == "saved_model" else sources.read_graph_def(model)
     if isinstance(model, tf.compat.v1.Graph):
-        model = model.as_graph_def()
-    if isinstance(model, tf.compat.v1.GraphDef):
-        return sources.from_graph_def(model, outputs, list(shapes or ()))
-    if outputs is not None:
-        raise InputError("outputs= applies only to a GraphDef, as other models name their own")
-    if path and is_saved_model:
-        return sources.from_saved_model(path, signature)
-    if isinstance(model, tf.types.experimental.Callable):
-        return sources.from_function(model)
-
-    from relayvm.frontend.tensorflow import keras_models
-
-    if not path and not hasattr(model, "layers"):
+        return model.as_graph_def()
+    if isinstance(model, tf.compat.v1.GraphDef | tf.types.experimental.Callable):
+        return model
+    if not isinstance(model, Path) and not hasattr(model, "layers"):
         raise InputError(
             f"cannot import a {type(model).__name__}; pass a concrete function, such as one of "
             "its signatures, or the folder that it was saved to"
         )
-    return sources.from_function(
-        keras_models.trace(keras_models.load(path) if path else model, shapes)
+
+    from relayvm.frontend.tensorflow import keras_models
+
+    return keras_models.trace(
+        keras_models.load(model) if isinstance(model, Path) else model, shapes
     )
+
+
+def _source(
+    model: Any, shapes: Shapes | None, signature: str | None, outputs: Sequence[str] | None
+) -> Source:
+    if signature is not None and not isinstance(model, Path):
+        raise InputError("signature= applies only to a SavedModel folder")
+    if isinstance(model, tf.compat.v1.GraphDef):
+        return sources.from_graph_def(model, outputs, list(shapes or ()))
+    if outputs is not None:
+        raise InputError("outputs= applies only to a GraphDef, as other models name their own")
+    if isinstance(model, Path):
+        return sources.from_saved_model(model, signature)
+    return sources.from_function(model)
 
 
 def _parameter(declared: Input, shape: Sequence[Dim] | None) -> Var:

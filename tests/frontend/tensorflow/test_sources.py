@@ -1,5 +1,6 @@
 """Each form of a model, its names, and what is refused."""
 
+import gc
 import shutil
 
 import numpy as np
@@ -188,6 +189,16 @@ def test_keras_models_and_their_files(tmp_path):
         run, inputs, results = compiled(source)
         assert (inputs, results) == (["extra", "ids"], ["pooled", "scores"])
         assert_same(run(**feed), want)
+
+
+def test_the_weights_of_a_keras_file_outlive_a_collection(tmp_path):
+    from relayvm.frontend.tensorflow.model import open_model
+
+    model = keras.Sequential([keras.Input([3]), keras.layers.Dense(2)])
+    model.save(tmp_path / "m.keras")
+    function = open_model(tmp_path / "m.keras", None)
+    gc.collect()
+    assert_same(compiled(function)[0](X), [model(X).numpy()])
 
 
 def test_code_in_a_keras_file_is_never_run(tmp_path):
