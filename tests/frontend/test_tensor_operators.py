@@ -170,3 +170,9 @@ def test_gemm_transposes_the_last_two_axes_if_there_are_two(shape):
     a, b, c = normal(*shape), normal(3, 4), normal(3)
     for run in runners(model_of(text, 29, b=b, c=c)):
         assert_same(run({"a": a}), [(a if a.ndim == 1 else a.mT) @ b.T + c])
+
+
+def test_reverse_sequence_refuses_a_length_that_its_sequence_lacks():
+    graph = "g (float[t, b] x, int64[b] n) => (float[t, b] y) { y = ReverseSequence(x, n) }"
+    fine, *wrong = ({"x": normal(3, 2), "n": ints(n, 0)} for n in (3, 4, -1))
+    check(model_of(graph), fine, refused=wrong)

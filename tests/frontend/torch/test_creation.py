@@ -28,7 +28,8 @@ def ranges(x):
     n = x.shape[0]
     whole = torch.arange(n), torch.arange(2, n + 1), torch.arange(n, -2, -3), torch.arange(0)
     fractions = torch.arange(0, 1, 0.1), torch.arange(0.5, n), torch.arange(n, dtype=torch.float64)
-    return whole, fractions, torch.arange(0.5, 4.2, 1.5, dtype=torch.int32)
+    cut = [torch.arange(0.5, 4.2, 1.5, dtype=dtype) for dtype in (torch.int32, torch.int64)]
+    return whole, fractions, cut, torch.arange(3.5, dtype=torch.int64)
 
 
 def spaced(x):

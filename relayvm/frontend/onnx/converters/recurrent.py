@@ -14,6 +14,7 @@ from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.named_activations import activation_named
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import move_axis, take_one
+from relayvm.frontend.recipes.ranges import checked_lengths
 from relayvm.frontend.recipes.recurrent import (
     Activation,
     Cell,
@@ -27,9 +28,8 @@ from relayvm.frontend.recipes.recurrent import (
 )
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise as ops
-from relayvm.ops.creation import from_sizes, zeros
+from relayvm.ops.creation import zeros
 from relayvm.ops.helpers import in_dtype
-from relayvm.ops.reduction import all_
 from relayvm.ops.shape import expand_dims
 from relayvm.ops.slices import split, strided_slice
 
@@ -93,12 +93,8 @@ class Layer:
         if self.biases is not None:
             self.biases = expect(self.biases, (self.count, 2 * self.width))
         if self.lengths is not None:
-            self.lengths = self._checked_lengths(in_dtype(self.lengths, "int64"))
-
-    def _checked_lengths(self, lengths: Expr) -> Expr:
-        fit = all_(ops.logical_and(lengths >= 0, lengths <= from_sizes([self.steps])))
-        lengths = self.block.checked(lengths, fit, "a sequence length is out of range")
-        return self.block.emit(expand_dims(self.block.expect(lengths, [self.batch]), 1))
+            lengths = checked_lengths(self.block, in_dtype(self.lengths, "int64"), self.steps)
+            self.lengths = self.block.emit(expand_dims(expect(lengths, [self.batch]), 1))
 
     def _swap_batch(self, tensor: Expr) -> Expr:
         return move_axis(tensor, 0, 1) if self.how.layout else tensor

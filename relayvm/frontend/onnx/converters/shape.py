@@ -15,10 +15,12 @@ from relayvm.frontend.onnx.registry import Undecided, converts
 from relayvm.frontend.onnx.tensors import Array, dtype_of, supported
 from relayvm.frontend.operands import as_scalar, check_axes, constant, of_length, spread, with_axes
 from relayvm.frontend.recipes import reshaping, slicing
+from relayvm.frontend.recipes.ranges import checked_lengths
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import creation, slices
 from relayvm.ops import shape as ops
 from relayvm.ops import shape as shaping
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.nn import padding
 from relayvm.sizes import Size
@@ -152,7 +154,10 @@ def tile(block: Builder, /, data: Expr, repeats: Expr) -> Expr:
 
 
 @converts("ReverseSequence")
-def reverse_sequence(data: Expr, lengths: Expr, *, batch_axis: int, time_axis: int) -> Expr:
+def reverse_sequence(
+    block: Builder, /, data: Expr, lengths: Expr, *, batch_axis: int, time_axis: int
+) -> Expr:
+    lengths = checked_lengths(block, lengths, data.shape[normalize_axis(time_axis, data.rank)])
     return shaping.reverse_sequence(data, lengths, time_axis, batch_axis)
 
 

@@ -16,15 +16,13 @@ from relayvm.frontend.operands import (
     with_axes,
 )
 from relayvm.frontend.recipes import slicing
+from relayvm.frontend.recipes.ranges import checked_lengths
 from relayvm.frontend.recipes.reshaping import permuted
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import shape
 from relayvm.ops.core import normalize_axis
-from relayvm.ops.creation import from_sizes
-from relayvm.ops.elementwise import logical_and
 from relayvm.ops.nn import blocks, padding
-from relayvm.ops.reduction import all_
 from relayvm.sizes import Size
 
 
@@ -61,9 +59,7 @@ def reverse_v1(block: Builder, /, x: Expr, dims: Expr) -> Expr:
 def reverse_sequence(
     block: Builder, /, x: Expr, lengths: Expr, *, seq_dim: int, batch_dim: int
 ) -> Expr:
-    longest = from_sizes([x.shape[normalize_axis(seq_dim, x.rank)]], (), lengths.dtype)
-    fits = all_(logical_and(lengths >= 0, lengths <= longest))
-    x = block.checked(x, fits, "a length is negative, or longer than its sequence")
+    lengths = checked_lengths(block, lengths, x.shape[normalize_axis(seq_dim, x.rank)])
     return shape.reverse_sequence(x, lengths, seq_dim, batch_dim)
 
 

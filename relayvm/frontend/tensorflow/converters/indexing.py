@@ -20,6 +20,7 @@ from relayvm.frontend.recipes.indexing import (
     segment_sizes,
     segments_or_zero,
 )
+from relayvm.frontend.recipes.ranges import all_below
 from relayvm.frontend.recipes.reshaping import expanded, flat, merge_axes
 from relayvm.frontend.recipes.slicing import concatenate
 from relayvm.frontend.tensorflow.registry import converts
@@ -164,7 +165,7 @@ def dense_bincount(
 @converts("DynamicPartition")
 def partition(block: Builder, /, x: Expr, partitions: Expr, *, num_partitions: int) -> list[Expr]:
     ids = flat(block.expect(partitions, x.shape[: partitions.rank]))
-    is_valid = all_(ops.logical_and(ids >= 0, ids < num_partitions))
+    is_valid = all_below(ids, num_partitions)
     rows = block.checked(merge_axes(x, 0, partitions.rank), is_valid, "a partition is out of range")
     return [take(rows, positions(block, ops.equal(ids, part)), 0) for part in range(num_partitions)]
 

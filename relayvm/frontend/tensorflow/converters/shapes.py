@@ -8,6 +8,7 @@ from relayvm import dtypes, sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import as_scalar, with_axis
 from relayvm.frontend.recipes import reshaping
+from relayvm.frontend.recipes.ranges import require_reachable
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.attrs import Attrs
@@ -96,8 +97,7 @@ def ones_like(x: Expr) -> Expr:
 @converts("Range")
 def range_(block: Builder, /, start: Expr, limit: Expr, delta: Expr) -> Expr:
     start, limit, delta = (block.emit(as_scalar(bound)) for bound in (start, limit, delta))
-    is_valid = ops.where(delta > 0, start <= limit, ops.logical_and(delta < 0, start >= limit))
-    block.require(is_valid, "the step of a range must lead from its start to its limit")
+    require_reachable(block, start, limit, delta)
     if start.dtype not in dtypes.FLOATS:
         result: Expr = creation.arange.define(block, start, limit, delta, dtype=start.dtype)
         return result

@@ -11,6 +11,7 @@ from relayvm import dtypes, sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import as_scalar
 from relayvm.frontend.recipes import random, slicing
+from relayvm.frontend.recipes.ranges import all_below, require_reachable
 from relayvm.frontend.recipes.reshaping import common_shape
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
@@ -19,7 +20,6 @@ from relayvm.ops import creation
 from relayvm.ops import elementwise as ops
 from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.random import entropy, fractions
-from relayvm.ops.reduction import all_
 from relayvm.ops.sorting import topk
 from relayvm.sizes import Size, Symbolic
 
@@ -88,10 +88,10 @@ def arange(
     dtype: str | None,
 ) -> Expr:
     is_whole = all(isinstance(bound, int | Symbolic) for bound in (start, end, step))
-    wide = "int64" if is_whole else "float64"
+    # Only for int64 does PyTorch drop the bounds' fractions before it counts the steps.
+    wide = "int64" if is_whole or node.dtype == "int64" else "float64"
     first, last, stride = (block.emit(as_tensor(bound, wide)) for bound in (start, end, step))
-    is_valid = ops.where(stride > 0, first <= last, ops.logical_and(stride < 0, first >= last))
-    block.require(is_valid, "the step of a range must lead from its start to its end")
+    require_reachable(block, first, last, stride)
     if isinstance(start, int | Symbolic) and isinstance(end, int | Symbolic) and step == 1:
         count = end - start  # The check above spares it a maximum with 0.
     else:
@@ -120,7 +120,7 @@ def eye(rows: Size, columns: Size | None = None, *, dtype: str | None) -> Expr:
 @converts("one_hot")
 def one_hot(block: Builder, /, indices: Expr, classes: Size) -> Expr:
     """PyTorch cannot export this unless the number of classes is given."""
-    fits = all_(ops.logical_and(indices >= 0, indices < as_tensor(classes, indices.dtype)))
+    fits = all_below(indices, classes)
     block.require(fits, "a class is negative, or not below the number of classes")
     return creation.one_hot(indices, as_tensor(1, "int64"), as_tensor(0, "int64"), classes)
 

@@ -14,6 +14,7 @@ from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes.products import product
 from relayvm.frontend.recipes.quantization import unpacked
+from relayvm.frontend.recipes.ranges import all_below
 from relayvm.frontend.recipes.reshaping import flat, merge_axes
 from relayvm.frontend.recipes.slicing import narrow
 from relayvm.ir.expr import Constant, Expr
@@ -25,7 +26,6 @@ from relayvm.ops.indexing import take
 from relayvm.ops.nn.matmul import dense
 from relayvm.ops.qnn.blocks import rounded_in_blocks
 from relayvm.ops.qnn.conversions import dequantize
-from relayvm.ops.reduction import all_
 from relayvm.sizes import Size
 
 _FP4_MAGNITUDES = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
@@ -112,7 +112,7 @@ def mat_mul_n_bits(
     if g_idx is not None:
         is_padded = g_idx.shape == (count * block_size,)
         groups = narrow(g_idx, 0, 0, K) if is_padded else checked_shape(g_idx, [K], "g_idx")
-        exist = all_(logical_and(groups >= 0, groups < size_value(count, groups.dtype)))
+        exist = all_below(groups, count)
         groups = block.checked(groups, exist, f"g_idx must name one of the {count} groups")
         if (order := _order_of_groups(groups, block_size)) is not None:
             rows, codes = take(rows, order, -1), take(codes, order, -1)
