@@ -176,3 +176,18 @@ def test_reverse_sequence_refuses_a_length_that_its_sequence_lacks():
     graph = "g (float[t, b] x, int64[b] n) => (float[t, b] y) { y = ReverseSequence(x, n) }"
     fine, *wrong = ({"x": normal(3, 2), "n": ints(n, 0)} for n in (3, 4, -1))
     check(model_of(graph), fine, refused=wrong)
+
+
+def test_max_unpool_refuses_a_negative_index():
+    graph = """g (float[1, 1, 2] x, int64[1, 1, 2] i) => (float[1, 1, 4] y) {
+        y = MaxUnpool<kernel_shape = [2], strides = [2]>(x, i) }"""
+    fine, wrong = ({"x": normal(1, 1, 2), "i": ints(0, i).reshape(1, 1, 2)} for i in (3, -1))
+    check(model_of(graph), fine, refused=[wrong])
+
+
+@pytest.mark.parametrize("mode", ["linear", "circular"])
+def test_tensor_scatter_refuses_a_negative_index(mode):
+    graph = f"""g (float[1, 4, 2] old, float[1, 2, 2] new, int64[1] i) => (float[1, 4, 2] y) {{
+        y = TensorScatter<mode = "{mode}">(old, new, i) }}"""
+    data = {"old": normal(1, 4, 2), "new": normal(1, 2, 2)}
+    check(model_of(graph, 24), data | {"i": ints(2)}, refused=[data | {"i": ints(-1)}])

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.frontend.tensorflow.oracle import case, each, normal, tf
+from tests.frontend.tensorflow.oracle import case, check, each, normal, tf
 
 EDGES = np.float32([-np.inf, -90, -7, -3, -0.5, 0, 0.5, 3, 7, 90, np.inf, np.nan])
 NAMES = "Elu Relu Relu6 Selu Softplus Softsign"
@@ -48,3 +48,10 @@ CASES = [
 @each(CASES)
 def test_activations(case):
     case.check()
+
+
+def test_a_negative_label_is_refused():
+    def loss(logits, labels):
+        return tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(features=logits, labels=labels)[0]
+
+    check(loss, [normal(2, 3), [0, 2]], refused=[[normal(2, 3), [0, -1]]])

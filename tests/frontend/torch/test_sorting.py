@@ -82,3 +82,9 @@ def test_a_fixed_number_of_nonzero_positions():
         return torch.nonzero_static(x, size=3), torch.nonzero_static(x, size=12, fill_value=7)
 
     check(found, [TIES.float()], [torch.tensor([[0, nan]])], [torch.ones(0, 2)])
+
+
+def test_a_sorter_cannot_count_from_the_end():
+    row, values = torch.tensor([3.0, 1.0, 2.0]), torch.tensor([1.5, 2.5])
+    fine, wrong = ((row, values, torch.tensor([1, last, 0])) for last in (2, -1))
+    check(lambda a, b, order: torch.searchsorted(a, b, sorter=order), fine, refused=[wrong])

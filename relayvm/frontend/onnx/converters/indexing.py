@@ -10,6 +10,7 @@ from relayvm.frontend.recipes.indexing import (
     Write,
     coordinates_first,
     distinct,
+    from_start,
     positions,
     scatter_with,
 )
@@ -69,7 +70,7 @@ def tensor_scatter(
         raise ParseError('axis must not be the batch axis, and mode must be "linear" or "circular"')
     places = expand_dims(iota(update.shape[axis]), 1, update.rank - 1 - axis)
     if write_indices is not None:
-        places += expand_dims(write_indices, 1, update.rank - 1)
+        places += expand_dims(from_start(write_indices), 1, update.rank - 1)
     if mode == "circular":
         places = floor_mod(places, from_sizes([cache.shape[axis]]))
     return indexing.scatter_elements(cache, broadcast_to(places, update.shape), update, axis)

@@ -11,6 +11,7 @@ from relayvm.frontend.builder import Builder
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.windows import Sliding
+from relayvm.frontend.recipes.indexing import from_start
 from relayvm.frontend.recipes.reshaping import flat
 from relayvm.frontend.recipes.windows import Steps, spatial_rank, window_sums
 from relayvm.ir.expr import Expr
@@ -149,7 +150,7 @@ def max_unpool(
         shape = (*x.shape[:2], *lengths)
     else:
         shape = block.read_sizes(output_shape, signed=False)
-    positions = flat(checked_shape(indices, x.shape, "the indices"))
+    positions = flat(checked_shape(from_start(indices), x.shape, "the indices"))
     empty = zeros((sizes.product(shape),), x.dtype)
     return in_shape(scatter_elements(empty, positions, flat(x)), shape)
 

@@ -15,6 +15,7 @@ from relayvm.frontend.operands import constant
 from relayvm.frontend.recipes import activations, special
 from relayvm.frontend.recipes.activations import UNARY, gelu
 from relayvm.frontend.recipes.bits import join_bits, same_bits, split_bits
+from relayvm.frontend.recipes.indexing import from_start
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.frontend.tensorflow.values import supported
 from relayvm.ir.expr import Call, Constant, Expr
@@ -215,4 +216,4 @@ def cross_entropy(logits: Expr, labels: Expr) -> list[Expr]:
 @converts("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_cross_entropy(logits: Expr, labels: Expr) -> list[Expr]:
     """The loss alone, since its gradient is for training."""
-    return [-take(log_softmax(logits), labels, axis=1, batch_dims=1, mode="raise")]
+    return [-take(log_softmax(logits), from_start(labels), axis=1, batch_dims=1, mode="raise")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from relayvm.errors import ParseError, UnsupportedError
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.operands import move_axis, take_one
-from relayvm.frontend.recipes.indexing import distinct, positions, segment_sizes
+from relayvm.frontend.recipes.indexing import distinct, from_start, positions, segment_sizes
 from relayvm.frontend.recipes.reshaping import flat, merge_axes
 from relayvm.frontend.torch.registry import Node, converts
 from relayvm.frontend.torch.values import Number, as_tensor
@@ -64,7 +64,7 @@ def search_sorted(
 ) -> Expr:
     if side not in (None, "left", "right"):
         raise ParseError(f'side must be "left" or "right", but is "{side}"')
-    rows = rows if sorter is None else gather(rows, sorter, axis=-1)
+    rows = rows if sorter is None else gather(rows, from_start(sorter), axis=-1)
     return bucketize(node, values, rows, out_int32=out_int32, right=right or side == "right")
 
 
