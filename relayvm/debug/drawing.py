@@ -18,7 +18,7 @@ from relayvm._text import clipped, counted, one_line
 from relayvm.debug.finding import constant_text, operation_text, short_type
 from relayvm.debug.graph import Block, Graph, Step, graph_of
 from relayvm.debug.lowering import launches
-from relayvm.debug.options import Bits
+from relayvm.debug.options import Bits, formats_for
 from relayvm.debug.stages import passes
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.ir.expr import Expr, Function, Tuple, TupleGetItem
@@ -90,6 +90,7 @@ def draw(
     """
     if not isinstance(profile, Profile | None):
         raise InputError("profile must be what VirtualMachine.profile returns")
+    formats_for(**bits)  # A misspelt option lands here, whether or not the module is compiled.
     is_compiled = fused or profile is not None
     shown = passes(mod, target, opt_level=opt_level, **bits)[-1].module if is_compiled else mod
     graph = graph_of(shown)

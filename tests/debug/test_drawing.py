@@ -81,6 +81,11 @@ def test_names_stay_text():
     assert tags <= {"svg", "g", "a", "title", "text", "path", "polygon"}
 
 
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(TypeError, match="'fuse'"):
+        debug.draw(models.layer(), fuse=True)
+
+
 def test_without_graphviz(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     drawing = debug.draw(models.layer())

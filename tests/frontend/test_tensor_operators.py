@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import relayvm
 from tests.frontend.oracle import assert_same, check, ints, model_of, normal, runners
 
 EXTREMES = np.array([-200, -30, -1e-6, 0, 1e-6, 0.7, 30, 200], np.float32)
@@ -191,3 +192,16 @@ def test_tensor_scatter_refuses_a_negative_index(mode):
         y = TensorScatter<mode = "{mode}">(old, new, i) }}"""
     data = {"old": normal(1, 4, 2), "new": normal(1, 2, 2)}
     check(model_of(graph, 24), data | {"i": ints(2)}, refused=[data | {"i": ints(-1)}])
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        ("y, z = Split<num_outputs = 3>(x)", "has 2 outputs"),
+        ('y = Resize(x, "", scales, sizes)', "cannot both be given"),
+    ],
+)
+def test_a_node_that_contradicts_itself_is_refused(node, cause):
+    graph = f"g (float[6] x) => (float[n] y) {{ {node} }}"
+    with pytest.raises(relayvm.ParseError, match=cause):
+        relayvm.import_model(model_of(graph, scales=np.float32([2]), sizes=ints(3)))

@@ -112,3 +112,7 @@ def test_a_squeeze_without_axes_checks_the_sizes_that_it_keeps():
         return tf.squeeze(tf.reduce_mean(x, 1, True))
 
     check(pooled, [normal(2, 3, 4)], [normal(5, 1, 2)], refused=[[normal(1, 3, 4)]])
+
+
+def test_squeeze_may_name_an_axis_from_both_ends():
+    check(lambda x: tf.squeeze(x, [0, -3]), [normal(1, 3, 1)])

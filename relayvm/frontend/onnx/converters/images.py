@@ -124,6 +124,8 @@ def resize_11(
     axes = range(x.rank) if axes is None else [normalize_axis(axis, x.rank) for axis in axes]
     lengths = [x.shape[axis] for axis in axes]
     if _is_given(sizes):
+        if isinstance(scales, Constant) and scales.data.size:
+            raise ParseError("the scales and the sizes cannot both be given")
         shape, factors = _by_sizes(block, lengths, sizes, keep_aspect_ratio_policy)
     elif _is_given(scales):
         shape, factors = _by_scales(block, lengths, scales)

@@ -183,6 +183,8 @@ def split(
     num_outputs: int | None = None,
 ) -> Expr:
     count, length = len(node.outputs), data.shape[axis]
+    if num_outputs not in (None, count):
+        raise ParseError(f"num_outputs is {num_outputs}, but it has {count} outputs")
     if split is not None:
         lengths = block.read_sizes(of_length(block, split, count), "n", signed=False)
         if len(lengths) != count:
@@ -190,10 +192,8 @@ def split(
         return slicing.split(block, data, lengths, axis)
     if num_outputs is None:
         return slices.split(data, count, axis)
-    part = sizes.ceil_divide(length, num_outputs)
-    return slices.split(
-        data, [sizes.minimum(part * i, length) for i in range(1, num_outputs)], axis
-    )
+    part = sizes.ceil_divide(length, count)
+    return slices.split(data, [sizes.minimum(part * i, length) for i in range(1, count)], axis)
 
 
 def _slice_end(end: Size, step: Size) -> Size:

@@ -16,6 +16,7 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import creation
 from relayvm.ops import elementwise as ops
 from relayvm.ops import shape as shaping
+from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes
 from relayvm.ops.helpers import in_dtype, widened
 
@@ -55,7 +56,7 @@ def expand_dims(block: Builder, /, x: Expr, axis: Expr) -> Expr:
 def squeeze(block: Builder, /, x: Expr, *, squeeze_dims: Sequence[int]) -> Expr:
     if not squeeze_dims:
         return reshaping.squeeze_all(block, x)
-    return shaping.squeeze(x, sorted(set(squeeze_dims)))
+    return shaping.squeeze(x, sorted({normalize_axis(axis, x.rank) for axis in squeeze_dims}))
 
 
 @converts("BroadcastTo")
