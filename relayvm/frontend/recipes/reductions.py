@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -9,7 +10,7 @@ from relayvm.frontend.operands import flip, in_floats
 from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.elementwise import rsqrt
-from relayvm.ops.helpers import in_shape
+from relayvm.ops.helpers import in_dtype, in_shape, widened
 
 Axes: TypeAlias = tuple[int, ...]
 Rule: TypeAlias = Callable[[Expr, Axes, bool], Expr]
@@ -28,8 +29,21 @@ def through_floats(rule: Rule) -> Rule:
 total = over(reduction.sum_)
 
 
+def lp_norm(x: Expr, p: float, add_up: Callable[[Expr], Expr]) -> Expr:
+    """The p-norm over whatever `add_up` sums."""
+    wide = widened(x)
+    if p == 1:
+        norm = add_up(elementwise.abs_(wide))
+    elif p == 2:
+        norm = elementwise.sqrt(add_up(wide * wide))
+    else:
+        powers = elementwise.power(elementwise.abs_(wide), p)
+        norm = elementwise.power(add_up(powers), 1 / p if p else math.inf)
+    return in_dtype(norm, x.dtype)
+
+
 def euclidean_norm(data: Expr, axes: Axes, keepdims: bool) -> Expr:
-    return elementwise.sqrt(total(data * data, axes, keepdims))
+    return lp_norm(data, 2, lambda terms: total(terms, axes, keepdims))
 
 
 def log_sum_exp(data: Expr, axes: Axes, keepdims: bool) -> Expr:

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 
 from relayvm import sizes
 from relayvm.frontend.builder import Builder
+from relayvm.frontend.operands import take_one
 from relayvm.ir.expr import Expr
 from relayvm.ops import linalg, slices
 from relayvm.ops import shape as ops
-from relayvm.ops.core import normalize_axis
+from relayvm.ops.core import normalize_axis, replaced
 from relayvm.ops.creation import from_sizes, iota
 from relayvm.ops.elementwise import equal
+from relayvm.ops.nn.padding import padded
 from relayvm.ops.shape import expand_dims
 from relayvm.sizes import Size
 
@@ -35,6 +37,18 @@ def split(block: Builder, data: Expr, lengths: Sequence[Size], axis: int) -> Exp
     message = f"the sizes of the {len(lengths)} parts must add up to the axis"
     fits = sizes.equal(total, data.shape[normalize_axis(axis, data.rank)])
     return block.emit(slices.split(block.checked(data, fits, message), cuts, axis))
+
+
+def unstack(block: Builder, data: Expr, count: int, axis: int) -> list[Expr]:
+    """Each slice of an axis, which must have `count` of them."""
+    axis = normalize_axis(axis, data.rank)
+    data = block.expect(data, replaced(data.shape, axis, count))
+    return [take_one(data, index, axis) for index in range(count)]
+
+
+def lengthened(data: Expr, length: Size) -> Expr:
+    """`data` with rows of zeros after its own, up to `length`."""
+    return padded(data, [(0, length - data.shape[0]), *[(0, 0)] * (data.rank - 1)])
 
 
 def concatenate(parts: Sequence[Expr], axis: int) -> Expr:

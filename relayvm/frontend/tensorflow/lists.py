@@ -16,10 +16,10 @@ from relayvm.frontend.builder import Builder, Deferred, can_join
 from relayvm.frontend.library import OPTION, SEQUENCE
 from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.operands import take_one
+from relayvm.frontend.recipes.slicing import lengthened
 from relayvm.ir.expr import Call, Expr
 from relayvm.ir.types import Dim, TensorType, Type, without_values
 from relayvm.ops.creation import from_sizes, zeros
-from relayvm.ops.nn.padding import padded
 from relayvm.sizes import Size, Symbol
 
 _OUTSIDE = "the index is outside the list"
@@ -59,7 +59,7 @@ class Rows(Deferred):
         return items if self.spare == 0 else resized(block, items, self.length)
 
     def whole(self) -> Expr:
-        return padded(self.tensor, [(0, self.spare), *[(0, 0)] * (self.tensor.rank - 1)])
+        return lengthened(self.tensor, self.length)
 
 
 @dataclass(eq=False)

@@ -13,12 +13,12 @@ from relayvm.frontend.loops import TRUE, Iteration, loop
 from relayvm.frontend.onnx.registry import Subgraph, converts
 from relayvm.frontend.onnx.tensors import dtype_of
 from relayvm.frontend.operands import as_scalar, flip, move_axis, take_one
+from relayvm.frontend.recipes.slicing import lengthened
 from relayvm.ir.expr import Constant, Expr, Tuple
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.creation import from_sizes, zeros
 from relayvm.ops.elementwise import logical_and, logical_not
 from relayvm.ops.helpers import in_shape
-from relayvm.ops.nn.padding import padded
 from relayvm.ops.slices import strided_slice
 from relayvm.sizes import Size
 
@@ -162,9 +162,6 @@ def scan_each_of_a_batch(
     batches = [block.expect(x, (batch, longest, *x.shape[2:])) for x in batches]
     usual = [0] * len(batches)
 
-    def lengthened(stack: Expr) -> Expr:
-        return padded(stack, [(0, longest - stack.shape[0]), *[(0, 0)] * (stack.rank - 1)])
-
     def one_sequence(index: Size, _: Sequence[Expr]) -> Iteration:
         state, scanned = ([take_one(x, index) for x in group] for group in (states, batches))
         if sequence_lens is not None:
@@ -173,6 +170,7 @@ def scan_each_of_a_batch(
             scanned = [block.checked(x, length <= longest, message) for x in scanned]
             scanned = [strided_slice(x, [0], [length]) for x in scanned]
         results = _scan(block, state, scanned, usual, directions or usual, body)
-        return Iteration([], [*results[: len(state)], *map(lengthened, results[len(state) :])])
+        stacks = (lengthened(stack, longest) for stack in results[len(state) :])
+        return Iteration([], [*results[: len(state)], *stacks])
 
     return loop(block, batch, [], one_sequence)[1]

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relayvm.errors import UnsupportedError
-from relayvm.frontend.onnx.converters.pooling import lp_norm
 from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.tensors import dtype_of
-from relayvm.frontend.recipes.reductions import inverse_rms, moments
+from relayvm.frontend.recipes.reductions import inverse_rms, lp_norm, moments
 from relayvm.frontend.recipes.reshaping import flat, merge_axes
 from relayvm.ir.expr import Expr, TupleGetItem
 from relayvm.ops import elementwise, reduction

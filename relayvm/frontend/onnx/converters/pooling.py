@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,13 +11,14 @@ from relayvm.frontend.onnx.graph import Node
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.windows import Sliding
 from relayvm.frontend.recipes.indexing import from_start
+from relayvm.frontend.recipes.reductions import lp_norm
 from relayvm.frontend.recipes.reshaping import flat
 from relayvm.frontend.recipes.windows import Steps, spatial_rank, window_sums
 from relayvm.ir.expr import Expr
-from relayvm.ops import elementwise, reduction
+from relayvm.ops import reduction
 from relayvm.ops.core import require_choice, require_rank
 from relayvm.ops.creation import iota, zeros
-from relayvm.ops.helpers import checked_shape, in_dtype, in_shape, widened
+from relayvm.ops.helpers import checked_shape, in_shape, widened
 from relayvm.ops.image import regions
 from relayvm.ops.indexing import scatter_elements, take
 from relayvm.ops.nn import pooling
@@ -90,18 +90,6 @@ def average_pool(
         count_include_pad=bool(count_include_pad),
         **steps,
     )
-
-
-def lp_norm(x: Expr, p: float, total: Callable[[Expr], Expr]) -> Expr:
-    """The p-norm over whatever `total` adds up."""
-    magnitude = elementwise.abs_(widened(x))
-    if p == 1:
-        norm = total(magnitude)
-    elif p == 2:
-        norm = elementwise.sqrt(total(magnitude * magnitude))
-    else:
-        norm = elementwise.power(total(elementwise.power(magnitude, p)), 1 / p if p else math.inf)
-    return in_dtype(norm, x.dtype)
 
 
 @converts("LpPool")

@@ -19,7 +19,6 @@ from relayvm.frontend.recipes.ranges import checked_lengths
 from relayvm.ir.expr import Constant, Expr
 from relayvm.ops import creation, slices
 from relayvm.ops import shape as ops
-from relayvm.ops import shape as shaping
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.nn import padding
@@ -150,7 +149,7 @@ def tile(block: Builder, /, data: Expr, repeats: Expr) -> Expr:
     counts = block.read_sizes(of_length(block, repeats, data.rank), "repeats", signed=False)
     if len(counts) != data.rank:
         raise TypeCheckError(f"expected a count for each of {data.rank} axes, not {len(counts)}")
-    return shaping.tile(data, counts)
+    return ops.tile(data, counts)
 
 
 @converts("ReverseSequence")
@@ -158,7 +157,7 @@ def reverse_sequence(
     block: Builder, /, data: Expr, lengths: Expr, *, batch_axis: int, time_axis: int
 ) -> Expr:
     lengths = checked_lengths(block, lengths, data.shape[normalize_axis(time_axis, data.rank)])
-    return shaping.reverse_sequence(data, lengths, time_axis, batch_axis)
+    return ops.reverse_sequence(data, lengths, time_axis, batch_axis)
 
 
 @converts("Trilu")

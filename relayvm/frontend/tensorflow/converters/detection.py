@@ -9,6 +9,7 @@ from relayvm import sizes
 from relayvm.frontend.builder import Builder
 from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.operands import constant, take_one
+from relayvm.frontend.recipes.slicing import lengthened
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr, Tuple
 from relayvm.ops import elementwise as ops
@@ -76,10 +77,6 @@ def _soft(
     return _greedy(block, scores, limit, min_score, decayed)
 
 
-def _filled(found: Expr, length: Size) -> Expr:
-    return padded(found, [(0, length - found.shape[0])])
-
-
 def _checked_overlap(block: Builder, iou: Expr) -> Expr:
     fits = ops.logical_and(iou >= 0, iou <= 1)
     return block.checked(iou, fits, "iou_threshold must be between 0 and 1")
@@ -101,7 +98,7 @@ def suppress(
     limit = _limit(block, max_boxes)
     found = _hard(block, boxes, scores, limit, _checked_overlap(block, iou), min_score)
     count = from_sizes(found.shape, (), "int32")
-    return [_filled(found, limit) if pad_to_max_output_size else found, count]
+    return [lengthened(found, limit) if pad_to_max_output_size else found, count]
 
 
 @converts("NonMaxSuppression")
@@ -139,7 +136,7 @@ def suppress_v5(
 
     results = block.fields(block.branch(sigma > 0, soft, hard))
     count = from_sizes(results[0].shape, (), "int32")
-    return [*(_filled(x, limit) if pad_to_max_output_size else x for x in results), count]
+    return [*(lengthened(x, limit) if pad_to_max_output_size else x for x in results), count]
 
 
 @converts("NonMaxSuppressionWithOverlaps")

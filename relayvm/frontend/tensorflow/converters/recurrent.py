@@ -10,8 +10,8 @@ from relayvm.frontend.converting import AttributeGroup
 from relayvm.frontend.loops import Iteration, loop
 from relayvm.frontend.operands import take_one
 from relayvm.frontend.recipes.recurrent import LstmStep, blended, gates, lstm_step
+from relayvm.frontend.recipes.slicing import lengthened
 from relayvm.frontend.tensorflow.graph import Node
-from relayvm.frontend.tensorflow.lists import Rows
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops.elementwise import sigmoid, tanh
@@ -84,7 +84,7 @@ def lstm_layer(
 
     state = [block.expect(part, (x.shape[1], units)) for part in (cell, hidden)]
     _, stacks = loop(block, block.read_size(steps, "steps", signed=False), state, iterate)
-    return [Rows(stack, x.shape[0]).whole() for stack in stacks]
+    return [lengthened(stack, x.shape[0]) for stack in stacks]
 
 
 @converts("GRUBlockCell")

@@ -16,8 +16,6 @@ from relayvm.frontend.recipes.slicing import FAR, diagonal
 from relayvm.frontend.tensorflow.registry import converts
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation, slices
-from relayvm.ops import slices as ops
-from relayvm.ops.core import normalize_axis
 from relayvm.ops.elementwise import where
 from relayvm.ops.helpers import in_dtype, in_shape
 from relayvm.ops.nn.padding import pad
@@ -32,9 +30,7 @@ def pack(values: Sequence[Expr], *, axis: int) -> Expr:
 
 @converts("Unpack")
 def unpack(block: Builder, /, x: Expr, *, num: int, axis: int) -> list[Expr]:
-    axis = normalize_axis(axis, x.rank)
-    x = block.expect(x, [*x.shape[:axis], num, *x.shape[axis + 1 :]])
-    return [take_one(x, index, axis) for index in range(num)]
+    return slicing.unstack(block, x, num, axis)
 
 
 @converts("ConcatV2")
@@ -49,7 +45,7 @@ def concat_v1(block: Builder, /, axis: Expr, values: Sequence[Expr]) -> Expr:
 
 @converts("Split")
 def split(block: Builder, /, axis: Expr, x: Expr, *, num_split: int) -> Expr:
-    return with_axis(block, axis, x.rank, lambda at: ops.split(x, num_split, at))
+    return with_axis(block, axis, x.rank, lambda at: slices.split(x, num_split, at))
 
 
 @converts("SplitV")
@@ -135,7 +131,7 @@ def _subscript(block: Builder, masks: _Masks, rank: int, bounds: Sequence[Expr])
 
 def _ranges_of(x: Expr, subscript: _Subscript) -> Expr:
     cut = {axis: bounds for axis, bounds in enumerate(subscript.ranges) if bounds != (0, FAR, 1)}
-    return ops.strided_slice(x, *zip(*cut.values(), strict=True), axes=list(cut)) if cut else x
+    return slices.strided_slice(x, *zip(*cut.values(), strict=True), axes=list(cut)) if cut else x
 
 
 @converts("StridedSlice")
@@ -160,7 +156,7 @@ def update_slice(
         window[axis] = 1
         ranges[axis] = (index, sizes.select(sizes.equal(index, -1), FAR, index + 1), 1)
     begins, ends, steps = ([bounds[part] for bounds in ranges] for part in range(3))
-    return ops.set_slice(x, in_shape(value, window), begins, ends, steps)
+    return slices.set_slice(x, in_shape(value, window), begins, ends, steps)
 
 
 def _band(k: Expr | None) -> tuple[int, int]:

@@ -12,8 +12,8 @@ from relayvm.frontend.operands import take_one
 from relayvm.frontend.recipes.reductions import (
     Axes,
     Rule,
-    euclidean_norm,
     log_sum_exp,
+    lp_norm,
     over,
     running,
     through_floats,
@@ -120,13 +120,11 @@ _spread("std_mean", ops.sqrt, with_mean=True)
 @converts("linalg_vector_norm")
 def norm(x: Expr, order: float, dim: _Dims, keepdim: bool, *, dtype: str | None = None) -> Expr:
     x, axes = widened(in_dtype(x, dtype or x.dtype)), _axes(x, dim)
-    if order == 2:
-        return euclidean_norm(x, axes, keepdim)
     if order == 0:
         return total(ops.not_equal(x, 0).astype(x.dtype), axes, keepdim)
-    if plain := {1: total, math.inf: _max, -math.inf: _min}.get(order):
-        return plain(ops.abs_(x), axes, keepdim)
-    return ops.power(total(ops.power(ops.abs_(x), order), axes, keepdim), 1 / order)
+    if math.isinf(order):
+        return (_max if order > 0 else _min)(ops.abs_(x), axes, keepdim)
+    return lp_norm(x, order, lambda terms: total(terms, axes, keepdim))
 
 
 @converts("cdist", "_cdist_forward")

@@ -17,7 +17,6 @@ from relayvm.frontend.torch.values import as_tensor, cast
 from relayvm.ir.expr import Expr
 from relayvm.ops import creation, slices
 from relayvm.ops import shape as ops
-from relayvm.ops import shape as shaping
 from relayvm.ops.core import normalize_axis
 from relayvm.ops.helpers import in_dtype
 from relayvm.sizes import Size
@@ -90,7 +89,7 @@ def cat(node: Node, /, parts: Sequence[Expr], dim: int) -> Expr:
 
 @converts("stack")
 def stack(node: Node, /, parts: Sequence[Expr], dim: int) -> Expr:
-    return shaping.stack([in_dtype(part, node.dtype) for part in parts], dim)
+    return ops.stack([in_dtype(part, node.dtype) for part in parts], dim)
 
 
 @converts("split_with_sizes")
@@ -116,10 +115,7 @@ def chunk(block: Builder, node: Node, /, x: Expr, chunks: int, dim: int) -> Expr
 
 @converts("unbind.int")
 def unbind(block: Builder, node: Node, /, x: Expr, dim: int) -> list[Expr]:
-    shape = list(x.shape)
-    shape[dim] = count = len(node.fx.meta["val"])
-    x = block.expect(x, shape)
-    return [take_one(x, index, dim) for index in range(count)]
+    return slicing.unstack(block, x, len(node.fx.meta["val"]), dim)
 
 
 @converts("tril")

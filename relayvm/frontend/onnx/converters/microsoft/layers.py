@@ -13,7 +13,7 @@ from relayvm.frontend.onnx.converters.quantization import dequantized
 from relayvm.frontend.onnx.named_activations import activation_named
 from relayvm.frontend.onnx.registry import converts
 from relayvm.frontend.onnx.windows import Filtering
-from relayvm.frontend.recipes.activations import gelu
+from relayvm.frontend.recipes.activations import gelu, swish
 from relayvm.frontend.recipes.indexing import look_up
 from relayvm.frontend.recipes.products import product
 from relayvm.frontend.recipes.reshaping import permuted
@@ -21,7 +21,6 @@ from relayvm.ir.expr import Expr
 from relayvm.ops import elementwise, reduction
 from relayvm.ops.core import require_rank
 from relayvm.ops.creation import iota, zeros
-from relayvm.ops.elementwise import sigmoid
 from relayvm.ops.helpers import checked_shape
 
 
@@ -37,7 +36,7 @@ def fast_gelu(x: Expr, bias: Expr | None = None) -> Expr:
 
 @converts("QuickGelu", domain=DOMAIN)
 def quick_gelu(x: Expr, *, alpha: float = 1.702) -> Expr:
-    return x * sigmoid(x * alpha)
+    return swish(x, alpha=alpha)
 
 
 @converts("SkipLayerNormalization", domain=DOMAIN)
