@@ -46,6 +46,13 @@ def test_maps_move_whole_runs_and_a_tail(gpu, dtype, copy):
     agrees(gpu, module, feeds, has=copy, tolerance=1e-3 if dtype == "float16" else 1e-6)
 
 
+def test_more_results_than_a_kernel_has_parameters(gpu):
+    """A split that must check its length stays one operator."""
+    machine = gpu.machine(program("split(%x, indices_or_sections=513)", x="(n), int32"))
+    x = np.arange(513 * 3, dtype="int32")
+    np.testing.assert_array_equal([part.numpy() for part in machine.run(x)], np.split(x, 513))
+
+
 def test_a_map_with_broadcasts_and_a_transpose(gpu):
     module = program(
         "%x + %b + transpose(%y)", x="(n, 24), float32", b="(24), float32", y="(24, n), float32"

@@ -25,6 +25,8 @@ from relayvm.ops.core.patterns import Elements, Scatter, Sort
 from relayvm.ops.core.scans import Scan
 from relayvm.ops.sparse import SparseProduct
 
+_MAX_RESULTS = 256  # A kernel's parameters must fit in 4 KB, and a split can have more parts.
+
 
 def schedule(results: Sequence[Tensor], gpu: Gpu) -> list[Nest]:
     """Nests whose outputs are `results`, which all have one shape. Sizes choose which run."""
@@ -33,10 +35,12 @@ def schedule(results: Sequence[Tensor], gpu: Gpu) -> list[Nest]:
     else:
         outputs = tuple(Buffer(f"out{n}", x.shape, x.dtype, True) for n, x in enumerate(results))
     nests = []
-    for plan in _plans(results, outputs, gpu):
-        grid = Grid(plan.fills or outputs)
-        plan.emit(grid, grid.tasks(plan.blocks, 0))
-        nests.append(grid.finish())
+    for start in range(0, len(results), _MAX_RESULTS):
+        some = slice(start, start + _MAX_RESULTS)
+        for plan in _plans(results[some], outputs[some], gpu):
+            grid = Grid(plan.fills or outputs)
+            plan.emit(grid, grid.tasks(plan.blocks, 0))
+            nests.append(grid.finish())
     return nests
 
 
