@@ -268,3 +268,14 @@ fn another_thread_cancels_a_call() -> Result<()> {
     assert_eq!(scale(&machine, &X, 1.0)?[0].as_slice::<f32>()?, X);
     Ok(())
 }
+
+#[test]
+fn either_of_two_nested_scopes_cancels_a_call() {
+    let machine = machine();
+    for flags in [[true, false], [false, true], [false, false]] {
+        let [outer, inner] = flags.map(AtomicBool::new);
+        let call = || relayvm::cancellable(&inner, || scale(&machine, &X, 1.0));
+        let result = relayvm::cancellable(&outer, call);
+        assert_eq!(result.is_err(), flags.contains(&true));
+    }
+}
