@@ -13,6 +13,7 @@ import relayvm
 from relayvm import vm
 from relayvm.frontend import with_state
 from relayvm.vm._native.core import memory_statistics
+from tests.frontend.oracle import model_of
 
 TEXT = """
 type Log { Log(Tensor[(?, 4), float32], Tensor[(?), int64]) }
@@ -128,6 +129,21 @@ def test_a_failed_or_cancelled_call_loses_the_state(exe, fail, limits, error):
     assert state.is_lost
     with pytest.raises(relayvm.InputError, match="the state was lost"):
         step(state)
+
+
+def test_sizes_of_one_name_that_fail_midway_are_no_input_error():
+    """That would promise that the state is as it was."""
+    model = model_of("""g (float[B] a, float[B] b, float[2] past) => (float[] y, float[2] present) {
+        y = Add(a, b)  present = Neg(past) }""")
+    module = relayvm.import_model(model)
+    feed = {"a": np.ones(2, "float32"), "b": np.ones(3, "float32")}
+    past = np.ones(2, "float32")
+    with pytest.raises(relayvm.InputError, match='calls both "B"'):
+        vm.VirtualMachine(vm.compile(module)).run(**feed, past=past)
+    state = vm.VirtualMachine(vm.compile(with_state(module, {"past": "present"}))).new_state(past)
+    with pytest.raises(relayvm.ExecutionError, match='calls both "B"'):
+        state.run(**feed)
+    assert state.is_lost
 
 
 def test_a_second_thread_gets_an_error(exe):

@@ -54,7 +54,8 @@ cdef void blame_namesakes(Run* run) noexcept nogil:
                 continue
             if seen[first].size == seen[later].size:
                 break
-            run.error.status = RELAYVM_INPUT_ERROR
+            if not run.has_taken_state:  # An input error promises that a state is as it was.
+                run.error.status = RELAYVM_INPUT_ERROR
             say(
                 run.error,
                 '; input "%s" has %ld on axis %ld and input "%s" has %ld on axis %ld, '

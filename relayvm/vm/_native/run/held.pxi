@@ -57,6 +57,7 @@ cdef inline Value lend_state(Held* held) noexcept nogil:
 
 cdef inline void hand_over_state(Held* held, Run* run) noexcept nogil:
     assign(run.heap, &held.value, nothing())
+    run.has_taken_state = True
 
 
 cdef bint keep_state(Held* held, Run* run) noexcept nogil:

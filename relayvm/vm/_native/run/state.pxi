@@ -94,6 +94,7 @@ cdef struct Run:
     Value result
     Recording* recording  # NULL unless the run is profiled.
     bint is_stepped
+    bint has_taken_state  # From its holder, so a failure now loses it.
     int64_t tasks_done  # Of a long kernel that is running in slices.
     int64_t short_work  # Cycles of the kernels that were too short to wake the pool for.
     int64_t short_work_at_probe  # Its value at the last latency probe.
