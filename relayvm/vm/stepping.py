@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from relayvm.errors import ExecutionError, Frame, InputError
+from relayvm.errors import Frame, InputError
 from relayvm.vm._native.core import Handle, Stepper
 from relayvm.vm.convert import Branch, Outward, convert
 from relayvm.vm.machine import VirtualMachine
@@ -40,8 +40,9 @@ class ReferenceCopy:
 class PausedRun:
     """A call of the entry `name`, stopped before its first instruction.
 
-    The machine's limits apply, but time spent paused does not count. After Ctrl-C the run is paused
-    and can go on. After a failure it is finished, and its frames and registers can still be read.
+    The machine's limits apply, but time spent paused does not count. After Ctrl-C or a cancellation
+    the run is paused and can go on, unless that stopped a kernel midway, which is a failure. After
+    a failure it is finished, and its frames and registers can still be read.
     """
 
     def __init__(
@@ -55,7 +56,7 @@ class PausedRun:
         self._stepper = Stepper(machine, name, tuple(args), dict(inputs or {}))
         [variant] = machine._exe._program.variants
         self._functions = {function.name: n for n, function in enumerate(variant.functions)}
-        self._failure: ExecutionError | None = None
+        self._failure: BaseException | None = None
 
     @property
     def is_finished(self) -> bool:
@@ -108,10 +109,12 @@ class PausedRun:
             if function not in self._functions:
                 raise InputError(f"the executable has no function @{function}")
             numbered.append((self._functions[function], instruction))
+        was_finished = self.is_finished
         try:
             self._stepper.advance(numbered, max_frames)
-        except ExecutionError as failure:
-            self._failure = failure
+        except BaseException as failure:
+            if self.is_finished and not was_finished:
+                self._failure = failure
             raise
 
     def _depth(self, frame: int) -> int:

@@ -1,6 +1,7 @@
 """A timeout, a cancellation and Ctrl-C each stop a run that would take hours, wherever it is."""
 
 import _thread
+import signal
 import threading
 from functools import cache
 
@@ -9,6 +10,7 @@ import pytest
 
 import relayvm
 from relayvm import vm
+from relayvm.vm.stepping import PausedRun
 
 COLUMN = "Tensor[(n, 1), float32]"
 MANY = np.ones((3_000_000, 1), "float32")
@@ -57,6 +59,37 @@ def test_ctrl_c(endless):
     threading.Timer(0.1, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         endless()
+
+
+def test_a_stepped_run_that_is_interrupted_inside_a_kernel_has_failed():
+    run, seen = PausedRun(vm.VirtualMachine(compiled("a sum of all pairs")), args=[MANY]), []
+
+    def interrupt(*_):
+        seen.append(run.is_finished)
+        raise TimeoutError
+
+    earlier = signal.signal(signal.SIGVTALRM, interrupt)
+    try:
+        with pytest.raises(TimeoutError):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+            run.resume()
+    finally:
+        signal.signal(signal.SIGVTALRM, earlier)
+    assert seen == [False] and run.is_finished
+    with pytest.raises(TimeoutError):
+        _ = run.result
+
+
+def test_a_stepped_run_that_is_cancelled_at_a_pause_keeps_its_result():
+    text = """def @main(%n: int64) -> int64 {
+      if (%n == 0i64) { 7i64 } else { @main(%n - 1i64) } }"""
+    machine = vm.VirtualMachine(vm.compile(relayvm.parse(text)))
+    run, cancellation = PausedRun(machine, args=[30_000_000]), vm.Cancellation()
+    cancellation.cancel()
+    with pytest.raises(relayvm.CancelledError), cancellation.scope():
+        run.resume()
+    run.resume()
+    assert run.result.numpy() == 7
 
 
 def test_a_cancellation_refuses_short_calls_too_and_only_in_its_scope():

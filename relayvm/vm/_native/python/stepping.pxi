@@ -25,7 +25,7 @@ cdef class Stepper:
 
     @property
     def is_finished(self):
-        return self.state == FINISHED or self.state == FAILED
+        return not self.is_busy and self.state in (FINISHED, FAILED)
 
     @property
     def frame_count(self):
