@@ -208,6 +208,8 @@ def test_running_out_of_memory(emulated, monkeypatch):
     monkeypatch.setattr(emulated.driver.state, "memory", emulated.driver.state.used + 10_000)
     with pytest.raises(relayvm.ExecutionError, match="out of memory on the GPU"):
         machine.run(normal(1000, 8))
+    with pytest.raises(relayvm.errors.OutOfMemoryError, match="for an array on cuda"):
+        nd.array(normal(1000, 8), cuda(0))
     assert machine.run(X).shape == (5, 8)
 
 

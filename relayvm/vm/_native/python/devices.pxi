@@ -39,7 +39,7 @@ cdef Tensor* copy_to_target(Tensor* tensor, target) except NULL:
         release_object(NULL, &copy.header)
     check_copy(status)
     if copy == NULL:
-        raise ExecutionError(f"out of memory for an array on {target}")
+        raise errors.OutOfMemoryError(f"out of memory for an array on {target}")
     return copy
 
 
