@@ -184,6 +184,8 @@ RET = op("ret", 0)
         ([op("alloc_closure", 0, 1, [0]), RET], "captures more"),
         ([new_tensor(0, "bool", []), RET], "rank 0"),
         ([op("reshape_tensor", 0, 0, []), RET], "rank 0"),
+        ([op("extend", 0, 0, 0, []), RET], "rank 0"),
+        ([op("own", 0, []), RET], "rank 0"),
         ([integer(0, 0)], "falls off the end"),
         ([op("goto_unless", 0, 0)], "falls off the end"),
         ([], "no code"),

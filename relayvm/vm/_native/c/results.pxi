@@ -13,7 +13,7 @@ cdef Value* flat_results(Run* run, int64_t first, int64_t count) noexcept nogil:
         values = fields_of(record_of(run.result))
         available = record_of(run.result).count
     for index in range(first, first + count):
-        if index >= available or not (is_tensor(values[index]) or tag_of(values[index]) == SCALAR):
+        if index >= available or not is_array(values[index]):
             fail_operand(run, "the declared result")
             return NULL
     return values + first

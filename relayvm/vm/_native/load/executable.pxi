@@ -9,7 +9,7 @@ cdef struct Executable:
     int64_t counts[SECTION_COUNT]  # How many rows, words or bytes each holds.
     Value* constants
     char* machine_code  # An executable copy.
-    int64_t max_instruction_words  # In words.
+    int64_t max_instruction_words
     void* math[MATH_COUNT]
 
 

@@ -309,14 +309,9 @@ cdef bint verify_arity(Verifier* self, int64_t* words) noexcept nogil:
         return verify_count(self, words, 5, "results", items_at(self.exe, kernel.results).count)
     if opcode == OP_ALLOC_CLOSURE and operand_at(words, 2) > tables.functions[words[2]].parameters:
         return refuse(self, "captures more values than its function takes")
-    if opcode == OP_ALLOC_TENSOR and operand_at(words, 3) == 0:
-        return refuse(self, "makes a tensor of rank 0")
-    if opcode == OP_OWN and operand_at(words, 1) == 0:
-        return refuse(self, "makes a tensor of rank 0")
-    if opcode == OP_EXTEND and operand_at(words, 3) == 0:
-        return refuse(self, "makes a tensor of rank 0")
-    if opcode == OP_RESHAPE_TENSOR and operand_at(words, 2) == 0:
-        return refuse(self, "makes a tensor of rank 0")
+    if opcode in (OP_ALLOC_TENSOR, OP_RESHAPE_TENSOR, OP_EXTEND, OP_OWN):  # Each ends with a shape.
+        rank = operand_at(words, strlen(operand_letters(opcode)) - 1)
+        return rank > 0 or refuse(self, "makes a tensor of rank 0")
     return True
 
 

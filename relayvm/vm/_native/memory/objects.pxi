@@ -85,6 +85,14 @@ cdef inline bint is_tensor(Value value) noexcept nogil:
     return tag_of(value) == TENSOR or tag_of(value) == CONSTANT
 
 
+cdef inline bint is_array(Value value) noexcept nogil:
+    return is_tensor(value) or tag_of(value) == SCALAR
+
+
+cdef inline int64_t device_of(Value value) noexcept nogil:
+    return tensor_of(value).header.device if is_tensor(value) else HOST
+
+
 cdef inline Value nothing() noexcept nogil:
     return Value(0, EMPTY)
 

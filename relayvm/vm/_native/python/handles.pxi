@@ -82,10 +82,6 @@ cdef class Handle:
         return record_of(self.value)
 
 
-cdef inline bint is_array(Value value) noexcept:
-    return is_tensor(value) or tag_of(value) == SCALAR
-
-
 cdef Handle new_handle(Value value, lenders):
     cdef Handle handle = Handle.__new__(Handle)
     handle.value = value

@@ -37,10 +37,6 @@ cdef inline Step bring_stack(Run* run, Value* stack, Value* data) noexcept nogil
     return move_to_device(run, stack, device)
 
 
-cdef inline int64_t device_of(Value value) noexcept nogil:
-    return tensor_of(value).header.device if is_tensor(value) else HOST
-
-
 cdef inline Step grow_stack(
     Run* run, Value* stack, Value* data, Words shape, int64_t kept, int64_t used
 ) noexcept nogil:
