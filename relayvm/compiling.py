@@ -10,12 +10,12 @@ from typing import Any
 from relayvm._progress import progress
 from relayvm.budget.samples import Sample
 from relayvm.budget.search import Budget, within_budget
-from relayvm.compiler.driver import compile_program, with_params
+from relayvm.compiler.driver import compile_program
 from relayvm.compiler.passes.precision import Format, Formats
 from relayvm.compiler.target import with_host
 from relayvm.errors import InputError
 from relayvm.ir.expr import Expr
-from relayvm.ir.module import IRModule
+from relayvm.ir.module import IRModule, with_params
 from relayvm.serialize import writer
 from relayvm.serialize.program import Program
 from relayvm.vm.executable import Executable, from_pieces
@@ -48,7 +48,7 @@ def compile(
     """
     if not isinstance(mod, IRModule | Expr):
         raise InputError(f"compile takes an IRModule, not a {type(mod).__name__}; see import_model")
-    module = with_params(mod if isinstance(mod, IRModule) else IRModule.from_expr(mod), params)
+    module = with_params(mod, params)
     target = with_host(target, target_host)
     budget = None if tolerance is None and samples is None else Budget(tolerance, samples)
     with progress() if budget else nullcontext(lambda stage: None) as report:

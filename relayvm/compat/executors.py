@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from relayvm.compat.builders import TupleWrapper
-from relayvm.compiler.driver import with_params
 from relayvm.compiling import compile
 from relayvm.errors import UnsupportedError
 from relayvm.ir.expr import Constant, Expr, Function, GlobalVar, Let, Var
 from relayvm.ir.interpreter import Interpreter
-from relayvm.ir.module import IRModule, without_unused
+from relayvm.ir.module import IRModule, with_params, without_unused
 from relayvm.ir.values import Converter
 from relayvm.target import Device, cpu
 from relayvm.vm import ADT, NDArray, VirtualMachine

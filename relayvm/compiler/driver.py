@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 from relayvm._floats import default_floats
 from relayvm.compiler.analysis.canonical import CanonicalGroup
@@ -24,7 +23,6 @@ from relayvm.ir.expr import Constant
 from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule
 from relayvm.ir.passes import run_passes
-from relayvm.ir.traversal import bind_params_by_name
 from relayvm.serialize.program import Accuracy, Constructor, Entry, Layer, Program, Variant
 from relayvm.target import PROCESSORS
 
@@ -122,11 +120,3 @@ def _compile_for(
 
 def _numbering(entries: Sequence[Entry]) -> dict[str, int]:
     return {entry.name: entry.function for entry in entries}
-
-
-def with_params(module: IRModule, params: Mapping[str, Any] | None) -> IRModule:
-    """The module with constants for the parameters of `main` that `params` names."""
-    if not params:
-        return module
-    main = bind_params_by_name(module["main"], params)
-    return module.with_functions({**module.definitions, "main": main})

@@ -23,10 +23,9 @@ from relayvm.export.walk import Walk
 from relayvm.export.writer import Port, store, write_graph
 from relayvm.ir.expr import Expr, Function
 from relayvm.ir.infer import infer_types
-from relayvm.ir.module import IRModule
+from relayvm.ir.module import IRModule, with_params
 from relayvm.ir.outputs import unnamed_output
 from relayvm.ir.trampoline import drive
-from relayvm.ir.traversal import bind_params_by_name
 from relayvm.ir.types import Dim, TensorType, TupleType, Type, type_symbols
 from relayvm.sizes import Symbol
 
@@ -47,10 +46,7 @@ def to_onnx(
         raise InputError(f"to_onnx takes an IRModule, not a {type(mod).__name__}; see import_model")
     if not (isinstance(name, str) and name):
         raise InputError(f"a graph's name must be a string that is not empty, but got {name!r}")
-    module = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
-    if params:
-        bound = bind_params_by_name(module["main"], params)
-        module = module.with_functions({**module.definitions, "main": bound})
+    module = with_params(mod, params)
 
     graph, inputs, outputs = _export_main(Program(infer_types(module)))
     opset, ir_version = BIT_CAST_VERSIONS if graph.has("BitCast") else VERSIONS

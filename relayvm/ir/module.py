@@ -13,7 +13,7 @@ from relayvm.ir.display import Displayed
 from relayvm.ir.expr import Constant, Expr, Function, GlobalVar
 from relayvm.ir.text.metadata import format_metadata
 from relayvm.ir.text.printer import HEADER, format_definitions
-from relayvm.ir.traversal import free_vars, post_order
+from relayvm.ir.traversal import bind_params_by_name, free_vars, post_order
 from relayvm.ir.types import GlobalTypeVar
 
 _Key: TypeAlias = str | GlobalVar | GlobalTypeVar
@@ -205,3 +205,12 @@ def without_unused(module: IRModule, entries: Iterable[str]) -> IRModule:
 def _require_kind(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
         raise InputError(f"{name} must be of class {kind.__name__}, not {type(value).__name__}")
+
+
+def with_params(mod: IRModule | Expr, params: Mapping[str, Any] | None) -> IRModule:
+    """The module, with constants for the parameters of `main` that `params` names."""
+    module = mod if isinstance(mod, IRModule) else IRModule.from_expr(mod)
+    if not params:
+        return module
+    main = bind_params_by_name(module["main"], params)
+    return module.with_functions({**module.definitions, "main": main})
