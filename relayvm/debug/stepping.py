@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from relayvm._text import one_line
@@ -43,7 +44,11 @@ class Stepper(Report):
         self._code = Bytecode(machine._exe)
         self._stops: set[Stop] = set()
         self._is_at_start = True
-        self.error: ExecutionError | None = None
+
+    @property
+    def error(self) -> ExecutionError | None:
+        """The failure that ended the run, if one did."""
+        return self._run.error
 
     @property
     def is_finished(self) -> bool:
@@ -145,10 +150,8 @@ class Stepper(Report):
         if self.is_finished:
             raise InputError("the run has finished")
         self._is_at_start = False
-        try:
+        with suppress(ExecutionError):  # It is kept, unless it only paused the run.
             move()
-        except ExecutionError as error:
-            self.error = error
         return self
 
     def _listed(self, stops: Sequence[Stop]) -> Listing[tuple[str, int]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from relayvm.errors import Frame, InputError
+from relayvm.errors import CancelledError, ExecutionError, Frame, InputError
 from relayvm.vm._native.core import Handle, Stepper
 from relayvm.vm.convert import Branch, Outward, convert
 from relayvm.vm.machine import VirtualMachine
@@ -56,7 +56,7 @@ class PausedRun:
         self._stepper = Stepper(machine, name, tuple(args), dict(inputs or {}))
         [variant] = machine._exe._program.variants
         self._functions = {function.name: n for n, function in enumerate(variant.functions)}
-        self._failure: BaseException | None = None
+        self.error: ExecutionError | None = None
 
     @property
     def is_finished(self) -> bool:
@@ -66,8 +66,8 @@ class PausedRun:
     @cached_property
     def result(self) -> Any:
         """What the call returned. If it failed, this raises the same error."""
-        if self._failure:
-            raise self._failure
+        if self.error:
+            raise self.error
         if not self.is_finished:
             raise InputError("the run has no result yet")
         return self._stepper.export_result()
@@ -114,7 +114,8 @@ class PausedRun:
             self._stepper.advance(numbered, max_frames)
         except BaseException as failure:
             if self.is_finished and not was_finished:
-                self._failure = failure
+                interrupted = CancelledError("the run was interrupted in the middle of a kernel")
+                self.error = failure if isinstance(failure, ExecutionError) else interrupted
             raise
 
     def _depth(self, frame: int) -> int:

@@ -76,7 +76,7 @@ def test_a_stepped_run_that_is_interrupted_inside_a_kernel_has_failed():
     finally:
         signal.signal(signal.SIGVTALRM, earlier)
     assert seen == [False] and run.is_finished
-    with pytest.raises(TimeoutError):
+    with pytest.raises(relayvm.CancelledError, match="in the middle of a kernel"):
         _ = run.result
 
 
@@ -88,6 +88,7 @@ def test_a_stepped_run_that_is_cancelled_at_a_pause_keeps_its_result():
     cancellation.cancel()
     with pytest.raises(relayvm.CancelledError), cancellation.scope():
         run.resume()
+    assert run.error is None
     run.resume()
     assert run.result.numpy() == 7
 
