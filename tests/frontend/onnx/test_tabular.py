@@ -38,6 +38,11 @@ def test_linear_regressor(x, targets, transform):
     check("LinearRegressor", x, targets=targets, post_transform=transform, **weights)
 
 
+def test_a_regressor_needs_an_intercept_for_each_target():
+    with pytest.raises(relayvm.ParseError, match="1 intercepts for 2 targets"):
+        check("LinearRegressor", X, targets=2, coefficients=listed(2, 4), intercepts=[1.0])
+
+
 def support(kernel, count):
     vectors = listed(count, 4)
     return {"kernel_type": kernel, "kernel_params": [0.3, 0.5, 3.0], "support_vectors": vectors}

@@ -38,3 +38,11 @@ def test_wrong_indices_and_offsets_fail():
 
     refused = [feed([0, -1], [0, 1]), feed([0, 3], [0, 1]), feed([0, 1], [1, 1])]
     check(F.embedding_bag, feed([2, 1], [0, 1]), refused=[*refused, feed([0, 1], [0, 3])])
+
+
+def test_a_mean_refuses_indices_past_the_last_offset():
+    def means(indices, table, offsets):
+        return F.embedding_bag(indices, table, offsets, include_last_offset=True)
+
+    whole, short = ((torch.tensor([2, 1, 0]), normal(3, 2), torch.tensor([0, x])) for x in (3, 2))
+    check(means, whole, refused=[short])

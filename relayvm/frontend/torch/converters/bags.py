@@ -50,6 +50,8 @@ def embedding_bag(
     count = offsets.shape[0] - int(include_last_offset)
     bags = _bag_of_each(block, offsets, indices)
     is_used = bags < from_sizes([count])
+    if mode and include_last_offset:  # PyTorch's mean and maximum half count what lies past it.
+        block.require(all_(is_used), "the last offset must be the number of indices")
     if padding_idx is not None:
         # A negative one counts from the end in the public operator, and means none in the others.
         is_public = not name_of(node.fx.target).startswith("aten::_")

@@ -46,6 +46,8 @@ def linear_regressor(
     targets: int,
     post_transform: str,
 ) -> Expr:
+    if len(intercepts) not in (0, targets):  # ONNX Runtime would leave them out.
+        raise ParseError(f"it has {len(intercepts)} intercepts for {targets} targets")
     weights = matrix(coefficients, targets, "coefficients")
     return scores.transformed(_affine(x, weights, intercepts), post_transform)
 
