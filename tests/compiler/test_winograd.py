@@ -1,6 +1,7 @@
 """Winograd convolution keeps each output within a plain sum's bound, on any data."""
 
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import relayvm
 from relayvm import vm
+from relayvm.compiler.layout import winograd
 from relayvm.ops.vm.winograd import channel_scales, inexact_tiles, pixel_magnitudes
 from tests.compiler.test_windows import agree_on_images
 from tests.compiler.witnesses import Witnesses, call, module_of, tensor
@@ -41,10 +43,10 @@ def assert_within_bound(machine, images, filters, bound=BOUND):
 
 
 @cache
-def compiled(outputs):
-    """Tiles of 4 for few outputs, and of 2 for many."""
-    filters = normal(outputs, CHANNELS, 3, 3, seed=1) / 20
-    exe = vm.compile(convolution(filters))
+def compiled(tile):
+    filters = normal(40, CHANNELS, 3, 3, seed=1) / 20
+    with mock.patch.object(winograd, "_MIN_LARGE_TILES", 0 if tile == 4 else np.inf):
+        exe = vm.compile(convolution(filters))
     assert "winograd_input" in exe.bytecode
     return vm.VirtualMachine(exe), filters
 
@@ -68,15 +70,15 @@ IMAGES = {
 }
 
 
-@pytest.mark.parametrize("outputs", [40, pytest.param(2080, marks=pytest.mark.full)])
+@pytest.mark.parametrize("tile", [4, 2])
 @pytest.mark.parametrize("name", IMAGES)
-def test_data_of_any_range(name, outputs):
-    machine, filters = compiled(outputs)
+def test_data_of_any_range(name, tile):
+    machine, filters = compiled(tile)
     assert_within_bound(machine, IMAGES[name], filters)
 
 
 def test_only_the_tiles_at_the_edge_of_no_data_are_direct():
-    scales = channel_scales(compiled(40)[1].transpose(2, 3, 1, 0))
+    scales = channel_scales(compiled(4)[1].transpose(2, 3, 1, 0))
     x = tensor("x", 2, SIDE, SIDE, CHANNELS)
     magnitudes = pixel_magnitudes(x, scales.for_mass, scales.for_peak)
     mass, peak = (relayvm.TupleGetItem(magnitudes, n) for n in (0, 1))
