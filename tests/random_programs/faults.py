@@ -142,7 +142,7 @@ def winograd_guard_too_lax():
 
 def pairing_unguarded():
     """Every finite row is paired."""
-    shortcuts._shares = lambda scaled, _: np.full(len(scaled), 1e9, "float32")
+    shortcuts._shares = lambda matrix, *_: np.full(len(matrix), 1e9, "float32")
 
 
 def pairing_guard_too_lax():
