@@ -37,7 +37,8 @@ def _read_arrays(path: Path) -> Values:
             content = np.load(file, allow_pickle=False)
             if isinstance(content, np.ndarray):
                 return {0: content}
-            return {_key(name): content[name] for name in content.files}
+            names = sorted(content.files, key=_position)  # Zipping again may have moved them.
+            return {_key(name): content[name] for name in names}
         except MemoryError as error:
             raise InputError(f"{path} is too large for memory, or damaged: {error}") from error
         except Exception as error:  # Damage shows as almost any error of NumPy, zipfile or zlib.
@@ -53,6 +54,10 @@ def _key(name: str) -> str | int:
     """`np.savez` calls the arrays that it is given without names arr_0, arr_1 and so on."""
     position = re.fullmatch(r"arr_(0|[1-9][0-9]{0,8})", name)
     return int(position[1]) if position else name
+
+
+def _position(name: str) -> int:
+    return key if isinstance(key := _key(name), int) else -1
 
 
 def parse_json(content: str | bytes, where: str) -> Any:

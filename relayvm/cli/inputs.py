@@ -27,12 +27,12 @@ class Argument(NamedTuple):
     @staticmethod
     def parse(text: str, inputs: Sequence[str]) -> Argument:
         name, equals, value = text.partition("=")
-        if not equals or os.path.isfile(text):
-            return Argument(None, Path(text))
+        # The REPL has no shell, and shells do not all expand a ~ that follows an equals sign.
+        if os.path.isfile(whole := os.path.expanduser(text)) or not equals:
+            return Argument(None, Path(whole))
         for known in sorted(inputs, key=len):  # A name may itself hold an equals sign.
             if text.startswith(f"{known}="):
                 name, value = known, text.removeprefix(f"{known}=")
-        # Shells do not all expand a ~ that follows an equals sign.
         path = Path(os.path.expanduser(value))
         is_file = path.suffix.lower() in input_files.SUFFIXES or os.path.isfile(path)
         return Argument(name, path if is_file else value)

@@ -24,6 +24,8 @@ def assert_read(shell, arguments):
         "named.npz",
         "packed.NPZ",
         "ordered.npz",
+        "rezipped.npz",
+        "~/named.npz",
         "lr=0.1.npz",
         "bias.npy ids.npy mask.npy",
         "0.npy 1.npy 2.npy",
@@ -37,6 +39,7 @@ def test_files_and_names(shell, arguments, monkeypatch):
     np.savez("named.npz", **dict(reversed(INPUTS.items())))
     np.savez("lr=0.1.npz", **INPUTS)
     np.savez("ordered.npz", *INPUTS.values())
+    np.savez("rezipped.npz", **dict(reversed(dict(np.load("ordered.npz")).items())))
     with open("packed.NPZ", "wb") as file:
         np.savez_compressed(file, **INPUTS)
     for position, (name, array) in enumerate(INPUTS.items()):
