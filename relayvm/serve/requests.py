@@ -184,7 +184,7 @@ def _size(value: object, what: str) -> int:
 def _parameters(owner: _Object, where: str) -> _Object:
     parameters: _Object = _optional(owner, "parameters", dict, where) or {}
     for name in _REFUSED_PARAMETERS:
-        if name in parameters:
+        if parameters.get(name) is not None:
             raise InputError(f'{where} has the parameter "{name}", which this server lacks')
     return parameters
 

@@ -149,6 +149,7 @@ def test_scalars(client, binary):
         lambda text: text.replace(
             "{", '{"id": null, "parameters": null, "model_name": "",'
         ).encode(),
+        lambda text: text.replace("{", '{"parameters": {"classification": null},').encode(),
         lambda text: text.replace("{", '{"outputs": [],', 1).encode(),
         lambda text: iter([text[:9].encode(), text[9:].encode()]),
     ],
