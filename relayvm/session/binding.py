@@ -27,6 +27,10 @@ class Value:
     def shape(self) -> list[int]:
         return list(self._array.shape)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> _Array:
+        """So it can be fed to another run."""
+        return np.asarray(self._array, dtype, copy=copy)
+
 
 class IOBinding:
     """Inputs and outputs that stay bound from one run to the next."""
@@ -40,7 +44,7 @@ class IOBinding:
         self._inputs[name] = arr_on_cpu
 
     def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
-        self._inputs[name] = ortvalue.numpy() if isinstance(ortvalue, Value) else ortvalue
+        self._inputs[name] = ortvalue
 
     def bind_input(
         self,
@@ -110,6 +114,8 @@ def _array_at(address: int, device: str, element_type: Any, shape: Sequence[int]
         from relayvm.frontend.onnx.tensors import numpy_dtype
 
         element_type = numpy_dtype(element_type)
+    if not address and math.prod(shape):  # NumPy would put memory of its own there.
+        raise InputError("buffer_ptr is 0, but must be the address of the tensor's memory")
     dtype = np.dtype(element_type)
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
     return np.ndarray(tuple(shape), dtype, memoryview(memory))

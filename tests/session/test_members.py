@@ -298,6 +298,27 @@ def test_io_binding():
     assert_same(*found)
 
 
+def test_a_bound_output_can_be_fed_again():
+    feed, found = {"trips": np.array(3), "start": np.array([1, 2])}, []
+    for session in both(models.counter()):
+        binding = session.io_binding()
+        for name, array in feed.items():
+            binding.bind_cpu_input(name, array)
+        binding.bind_output(session.get_outputs()[0].name)
+        session.run_with_iobinding(binding)
+        binding.bind_ortvalue_input("start", last := binding.get_outputs()[0])
+        found.append(session.run(None, feed | {"start": last}))
+        session.run_with_iobinding(binding)
+        found[-1] += binding.copy_outputs_to_cpu()
+    assert_same(*found)
+
+
+def test_a_null_pointer_is_not_bound():
+    binding = relayvm.InferenceSession(models.counter().SerializeToString()).io_binding()
+    with pytest.raises(relayvm.InputError, match="buffer_ptr is 0"):
+        binding.bind_input("start", "cpu", 0, np.int64, [2], 0)
+
+
 def test_replacing_onnx_runtime_reaches_modules_that_have_imported_it():
     script = """if True:
         from onnxruntime import InferenceSession
