@@ -136,6 +136,56 @@ def test_longrope_limits_the_context_in_its_older_spellings(kind, tmp_path):
     assert context == rotation["original_max_position_embeddings"]
 
 
+SWITCHED_TABLES = """
+    shape = Shape(attention_mask)
+    axis = Constant<value = int64 {1}>()
+    seen = Gather(shape, axis)
+    original = Constant<value = int64 {12}>()
+    is_long = Greater(seen, original)
+    cosines, sines = If(is_long)<
+        then_branch = long () => (float[200, 8] c, float[200, 8] s)
+            { c = Identity(sin) s = Identity(cos) },
+        else_branch = short () => (float[200, 8] c, float[200, 8] s)
+            { c = Identity(cos) s = Identity(sin) }>""" + GROUPED.replace(
+    "cos, sin", "cosines, sines"
+)
+SHIFTED_POSITIONS = """
+    furthest = ReduceMax<keepdims = 0>(position_ids)
+    original = Constant<value = int64 {12}>()
+    is_long = GreaterOrEqual(furthest, original)
+    halves = Cast<to = 7>(is_long)
+    offset = Mul(halves, original)
+    places = Add(offset, position_ids)""" + STANDARD.replace("position_ids", "places")
+
+
+@pytest.mark.parametrize("attention", [SWITCHED_TABLES, SHIFTED_POSITIONS], ids=["if", "shift"])
+def test_longrope_in_the_graph_limits_the_context(attention, tmp_path):
+    path = saved(tmp_path, attention)
+    (tmp_path / "genai_config.json").write_text('{"model": {"context_length": 200}}')
+    generator = relayvm.Generator(vm.VirtualMachine(vm.compile(relayvm.import_generator(path))))
+    prompt = [7, 8, 9, 10, 11, 12]
+    assert generator.context == 12
+    assert list(generator.stream(prompt, max_new_tokens=20)) == greedy(path, prompt, 7)
+
+
+def test_longrope_in_a_providers_options_limits_the_context(tmp_path):
+    options = {"provider_options": [{"webgpu": {"multiRotaryCacheConcatOffset": "12"}}]}
+    settings = {"model": {"context_length": 200, "decoder": {"session_options": options}}}
+    (tmp_path / "genai_config.json").write_text(json.dumps(settings))
+    assert read_decoder(saved(tmp_path, GROUPED))[1].context == 12
+
+
+def test_a_setting_is_a_whole_number_however_it_is_written(tmp_path):
+    path, file = saved(tmp_path, GROUPED), tmp_path / "config.json"
+    file.write_text('{"model": "mine", "eos_token_id": 12.0, "n_positions": 2e2}')
+    settings = read_decoder(path)[1]
+    assert (settings.stop, settings.context) == ([12], 200)
+    for key in ("eos_token_id", "n_positions"):
+        file.write_text(json.dumps({key: "12"}))
+        with pytest.raises(relayvm.ParseError, match=f"{key}.* must be a whole number, not '12'"):
+            relayvm.import_generator(path)
+
+
 def test_other_onnx_models_are_refused(tmp_path):
     path = saved(tmp_path, GROUPED)
     model = onnx.load(path)

@@ -121,6 +121,13 @@ def test_each_pooling_leaves_the_pads_out(mode, pool, encoder, tmp_path):
     torch.testing.assert_close(found[0], pool(encoder[1](ids[:, :3])[0][0]))
 
 
+@pytest.mark.parametrize("part", ["pool", "dense"])
+def test_a_folder_that_was_copied_without_a_part_is_refused(part, encoder, tmp_path):
+    copy = shutil.copytree(encoder[0], tmp_path / "copy", ignore=shutil.ignore_patterns(part))
+    with pytest.raises(relayvm.InputError, match=f"lacks {part}/config.json"):
+        relayvm.import_embedder(copy)
+
+
 def test_a_causal_model_with_no_pooling_of_its_own_gives_its_last_token(tmp_path):
     (model := model_of("llama")).save_pretrained(tmp_path)
     ids = torch.tensor([[5, 6, 7, 0, 0]])

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from safetensors.torch import load_file
-from transformers.utils import cached_file
 
-from relayvm._files import note_source
-from relayvm.errors import UnsupportedError
+from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend import pretrained
 from relayvm.frontend.generation.program import constants, tokenizer_function
-from relayvm.frontend.generation.settings import Settings, config_of, describe_tokenizer, read_json
+from relayvm.frontend.generation.settings import (
+    Settings,
+    config_of,
+    describe_tokenizer,
+    find_file,
+    read_json,
+    read_settings,
+    whole_number,
+)
 from relayvm.frontend.torch.exporting import export_arms
 from relayvm.frontend.torch.model import convert_arms
 from relayvm.ir.module import IRModule
@@ -52,10 +57,10 @@ class _Embedder(torch.nn.Module):  # type: ignore[misc]
         self.encoder = pretrained.load(source, _encoder_class)
         self.encoder.config.use_cache = False
         self.poolings, self.after = list[_Pooling](), torch.nn.Sequential()
-        for part in _read(source, "modules.json", list):
+        for part in read_settings(source, "modules.json", list):
             kind, folder = part["type"].rpartition(".")[2], part["path"]
             if kind == "Pooling":
-                self.poolings = _poolings(_read(source, f"{folder}/config.json"))
+                self.poolings = _poolings(_part_settings(source, folder))
             elif kind in ("Dense", "Normalize") and not self.poolings:
                 raise UnsupportedError(f'{source} has its part "{folder}" before any pooling')
             elif kind == "Dense":
@@ -79,8 +84,8 @@ class _Normalize(torch.nn.Module):  # type: ignore[misc]
 
 
 def read_embedder(source: str) -> IRModule:
-    overall = _read(source, "config_sentence_transformers.json")
-    settings = _read(source, "sentence_bert_config.json")
+    overall = read_settings(source, "config_sentence_transformers.json")
+    settings = read_settings(source, "sentence_bert_config.json")
     for what, is_used in (
         ("a default prompt", overall.get("default_prompt_name")),
         ("a chat template for its texts", "message" in (settings.get("modality_config") or ())),
@@ -88,17 +93,18 @@ def read_embedder(source: str) -> IRModule:
     ):
         if is_used:
             raise UnsupportedError(f"{source} has {what}, which would be left out")
-    model = _Embedder(source, overall.get("truncate_dim")).eval()
+    model = _Embedder(source, _count(overall, "truncate_dim")).eval()
     if (tokenizer := describe_tokenizer(source)) is None:
         raise UnsupportedError(f"{source} has no tokenizer that the tokenizers library can run")
     tokenizer["is_lowered"] = bool(settings.get("do_lower_case"))
-    stated = _read(source, "tokenizer_config.json").get("model_max_length") or 2**31
-    context = min(stated, Settings(config_of(model.encoder)).context)
+    stated = _count(read_settings(source, "tokenizer_config.json"), "model_max_length") or 2**31
+    usual = min(stated, Settings(config_of(model.encoder)).context)
+    context = _count(settings, "max_seq_length") or usual
 
     example = {x: torch.ones(2, 7, dtype=torch.int64) for x in ("input_ids", "attention_mask")}
     shapes = {name: ["batch", "sequence"] for name in example}
     module = convert_arms(export_arms(model, example, None), shapes)
-    limits = settings.get("max_seq_length") or context, model(**example)["embedding"].shape[1]
+    limits = context, model(**example)["embedding"].shape[1]
     own = {
         "embedding_limits": constants(("context", "dimensions"), list(map(np.int64, limits))),
         "tokenizer": tokenizer_function(tokenizer),
@@ -111,15 +117,14 @@ def _encoder_class(config: Any) -> Any:
     return transformers.AutoModelForTextEncoding if is_half else transformers.AutoModel
 
 
-def _path(source: str, name: str) -> str | None:
-    if path := cached_file(source, name, _raise_exceptions_for_missing_entries=False):
-        note_source(path)
-    return path or None
+def _part_settings(source: str, folder: str) -> Any:
+    if (path := find_file(source, f"{folder}/config.json")) is None:
+        raise InputError(f"{source} lacks {folder}/config.json, for a part in its modules.json")
+    return read_json(path)
 
 
-def _read(source: str, name: str, kind: type = dict) -> Any:
-    """A file that is missing counts as empty."""
-    return read_json(Path(path), kind) if (path := _path(source, name)) else kind()
+def _count(settings: dict[str, Any], key: str) -> int | None:
+    return whole_number(settings[key], key) if settings.get(key) else None
 
 
 def _default_pooling(config: Any) -> _Pooling:
@@ -138,10 +143,8 @@ def _poolings(config: Any) -> list[_Pooling]:
 
 
 def _dense(source: str, folder: str) -> list[Any]:
-    config, weights = (
-        _read(source, f"{folder}/config.json"),
-        _path(source, f"{folder}/model.safetensors"),
-    )
+    config = _part_settings(source, folder)
+    weights = find_file(source, f"{folder}/model.safetensors")
     package, _, name = config["activation_function"].rpartition(".")
     if not (weights and package.startswith("torch.nn")) or config.get("use_residual"):
         raise UnsupportedError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,10 @@ _CONFIGURATIONS = ("config.json", "genai_config.json", "generation_config.json")
 _KNOWN = {"input_ids", "attention_mask", "position_ids"}
 _PRODUCTS = {"MatMul", "MatMulNBits", "MatMulBnb4"}
 _ELEMENTWISE = {"Add", "Cast", "Div", "Identity", "Mul", "Tanh"}
+# The inputs that give an operator its positions, cosines and sines.
+_ANGLES = {"GroupQueryAttention": slice(7, 10), "RotaryEmbedding": slice(1, 4)}
+# With these options, a provider's own kernels switch between the two halves of one table.
+_SWITCH_OPTIONS = ("multiRotaryCacheConcatOffset", "multi_rotary_cache_concat_offset")
 # The values that are added to the graph.
 _KEPT, _LAST, _TOTAL, _BIAS = (f"relayvm.{name}" for name in ("kept", "last", "total", "bias"))
 
@@ -61,6 +66,7 @@ def read_decoder(path: Path) -> tuple[Decoder, Settings]:
         if len(sizes) != 4 or not (sizes[1] and (width := sizes[3] or config.get("head_size"))):
             raise UnsupportedError(f'"{past.name}" must have a fixed number of heads and features')
         shapes[past.name] = ["batch", sizes[1], "past", width]
+    switch = min(_rotation_switches(graph, config), default=None)
     _keep_some_logits(graph)
     if _pad_at_start(graph):
         shapes[_BIAS] = ["batch", 1, 1, "total"]
@@ -68,7 +74,7 @@ def read_decoder(path: Path) -> tuple[Decoder, Settings]:
     step = convert(model, path.parent, shapes)[0]
     step["main"] = _with_pads(step["main"], growing)
     tokenizer = describe_tokenizer(str(folder)) if any(folder.glob("tokenizer*")) else None
-    return Decoder(step, growing, {}, can_pad=can_pad), Settings(config, tokenizer)
+    return Decoder(step, growing, {}, can_pad=can_pad), Settings(config, tokenizer, switch)
 
 
 def _settings_folder(path: Path) -> Path:
@@ -82,10 +88,41 @@ def _configuration(folder: Path) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for file in filter(Path.is_file, (folder / name for name in _CONFIGURATIONS)):
         content = read_json(file)
-        content = content.get("model", content)
-        content |= content.get("decoder") or {}
+        if file.name == "genai_config.json":
+            content = content.get("model", {})
+            content |= content.get("decoder") or {}
         found |= {key: value for key, value in content.items() if value is not None}
     return found
+
+
+def _rotation_switches(graph: onnx.GraphProto, config: dict[str, Any]) -> Iterator[int]:
+    """The lengths past which LongRoPE takes other angles, in each of the builder's forms."""
+    for providers in (config.get("session_options") or {}).get("provider_options") or ():
+        for options in providers.values():
+            yield from (int(options[name]) for name in _SWITCH_OPTIONS if name in options)
+    makers = {name: node for node in graph.node for name in node.output}
+    numbers = _scalar_integers(graph)
+    sources = [
+        name for x in graph.node if x.op_type in _ANGLES for name in x.input[_ANGLES[x.op_type]]
+    ]
+    while sources:
+        if (node := makers.pop(sources.pop(), None)) is None or node.op_type == "Shape":
+            continue
+        sources += node.input
+        is_test = node.op_type in ("Greater", "GreaterOrEqual")
+        if is_test and (bound := numbers.get(node.input[1], 0)) > 1:  # Or else it tests a mask.
+            yield bound
+
+
+def _scalar_integers(graph: onnx.GraphProto) -> dict[str, int]:
+    tensors = {weight.name: weight for weight in graph.initializer}
+    tensors |= {x.output[0]: x.attribute[0].t for x in graph.node if x.op_type == "Constant"}
+    integers = onnx.TensorProto.INT32, onnx.TensorProto.INT64
+    return {
+        name: onnx.numpy_helper.to_array(tensor).item()
+        for name, tensor in tensors.items()
+        if tensor.data_type in integers and not (tensor.dims or tensor.external_data)
+    }
 
 
 def _allows_pads(node: onnx.NodeProto) -> bool:

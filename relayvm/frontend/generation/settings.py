@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from relayvm._files import note_source
-from relayvm.errors import ParseError, UnsupportedError
+from relayvm.errors import InputError, ParseError, UnsupportedError
 
 _CONTEXT_KEYS = ["max_target_positions", "max_position_embeddings", "n_positions", "max_seq_len"]
 _CONTEXT_KEYS += ["context_length"]
@@ -25,16 +26,18 @@ class Settings:
 
     config: Mapping[str, Any]
     tokenizer: Mapping[str, Any] | None = None
+    rotation_switch: int | None = None  # LongRoPE's original length, if the graph shows it.
 
     @property
     def context(self) -> int:
         """Past its original length, LongRoPE would turn the keys of a cache anew."""
         # Older files call these "rope_scaling", and have several names for LongRoPE.
         rotation = self.config.get("rope_parameters") or self.config.get("rope_scaling") or {}
-        original = self.config.get(_ORIGINAL_CONTEXT) or rotation.get(_ORIGINAL_CONTEXT)
-        if "long_factor" in rotation and original:
-            return int(original)
-        return next((self.config[key] for key in _CONTEXT_KEYS if self.config.get(key)), _NO_LIMIT)
+        keys = [_ORIGINAL_CONTEXT] * ("long_factor" in rotation) + _CONTEXT_KEYS
+        stated = (
+            whole_number(x[key], key) for key in keys for x in (self.config, rotation) if x.get(key)
+        )
+        return min(next(stated, _NO_LIMIT), self.rotation_switch or _NO_LIMIT)
 
     @property
     def stop(self) -> list[int]:
@@ -72,7 +75,15 @@ class Settings:
 
     def _tokens(self, key: str) -> list[int]:
         value = self.config.get(key)
-        return [] if value is None else [value] if isinstance(value, int) else list(value)
+        listed = value if isinstance(value, list | tuple) else [value]
+        return [whole_number(each, key) for each in listed if each is not None]
+
+
+def whole_number(value: object, key: str) -> int:
+    """JSON has one kind of number, so 2.0 is 2."""
+    if isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer():
+        return int(float(value))
+    raise ParseError(f'"{key}" in the model\'s settings must be a whole number, not {value!r}')
 
 
 def config_of(model: Any) -> dict[str, Any]:
@@ -100,20 +111,39 @@ def read_json(file: Path, kind: type = dict) -> Any:
     return content
 
 
+def find_file(source: str, name: str) -> Path | None:
+    """A file in a model's folder, or on the hub."""
+    from transformers.utils import cached_file
+
+    if not (path := cached_file(source, name, _raise_exceptions_for_missing_entries=False)):
+        return None
+    note_source(path)
+    return Path(path)
+
+
+def read_settings(source: str, name: str, kind: type = dict) -> Any:
+    """A file that is missing counts as empty."""
+    return read_json(path, kind) if (path := find_file(source, name)) else kind()
+
+
 def describe_tokenizer(source: str) -> dict[str, Any] | None:
     """The tokenizer of a hub name or a folder, as `relayvm.generation.tokenizer` reads it."""
     import transformers
-    from transformers.utils import cached_file
 
-    files = "tokenizer_config.json", "tokenizer.json"
-    if not any(cached_file(source, x, _raise_exceptions_for_missing_entries=False) for x in files):
+    # Transformers would not say which of these is damaged.
+    contents = [read_settings(source, name) for name in ("tokenizer_config.json", "tokenizer.json")]
+    if not any(contents):
         return None
-    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        template = tokenizer.get_chat_template() if tokenizer.chat_template else ""
+    except Exception as error:  # Each of its readers has errors of its own.
+        raise InputError(f"cannot load the tokenizer of {source}: {error}") from error
     if not tokenizer.is_fast:
         return None
     return {
         "tokenizer": tokenizer.backend_tokenizer.to_str(),
-        "chat_template": tokenizer.get_chat_template() if tokenizer.chat_template else None,
+        "chat_template": template.removeprefix("\N{BYTE ORDER MARK}"),
         "special_tokens": {
             name: str(token) for name, token in tokenizer.special_tokens_map.items()
         },

@@ -15,7 +15,12 @@ from transformers.modeling_outputs import BaseModelOutput
 from relayvm.errors import InputError, UnsupportedError
 from relayvm.frontend import pretrained
 from relayvm.frontend.generation.program import Decoder
-from relayvm.frontend.generation.settings import Settings, config_of, describe_tokenizer
+from relayvm.frontend.generation.settings import (
+    Settings,
+    config_of,
+    describe_tokenizer,
+    read_settings,
+)
 from relayvm.frontend.torch.exporting import Arm, export
 from relayvm.frontend.torch.model import convert_arms
 from relayvm.ir.module import IRModule
@@ -33,7 +38,10 @@ def read_model(source: Any) -> tuple[Decoder, Settings]:
             "file, or a Transformers model with a head for generation"
         )
     config = config_of(model)
-    config |= {k: v for k, v in model.generation_config.to_dict().items() if v is not None}
+    # Transformers passes over this file in silence if it cannot read it.
+    saved = read_settings(os.fspath(source), "generation_config.json") if is_named else {}
+    for layer in (model.generation_config.to_dict(), saved):
+        config |= {key: value for key, value in layer.items() if value is not None}
     with _for_export(model):
         decoder = _export(model)
     return decoder, Settings(config, describe_tokenizer(os.fspath(source)) if is_named else None)
