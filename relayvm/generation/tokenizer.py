@@ -33,7 +33,7 @@ class Tokenizer:
     def __init__(self, packed: bytes) -> None:
         self._settings = json.loads(zlib.decompress(packed))
         description = json.loads(self._settings["tokenizer"])
-        self._marks = _Marks(description)
+        self._marks = _Marks(description, self._settings["chat_template"] or "")
         self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(description))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
@@ -54,7 +54,8 @@ class Tokenizer:
         if not (isinstance(messages, Sequence) and all(isinstance(x, Mapping) for x in messages)):
             raise InputError('messages are a list such as [{"role": "user", "content": "Hello"}]')
         marks = self._marks
-        given = marks.hidden({**_TEMPLATE_DEFAULTS, **variables, "messages": messages})
+        variables = {**_TEMPLATE_DEFAULTS, **variables, "messages": messages}
+        given = {name: marks.hidden(value) for name, value in variables.items()}
         try:
             text = self._template.render(self._settings["special_tokens"] | given)
         except (TemplateError, TypeError) as error:
@@ -120,16 +121,20 @@ class _Marks:
     """Tells a template's special tokens from the same characters in a caller's text.
 
     The tokenizer knows them only by secret aliases. Those in messages are broken by a mark while
-    the template runs, and the rest are then replaced by their aliases.
+    the template runs, and the rest are then replaced by their aliases. Roles, and the words that
+    the template may look up or compare with, get no mark.
     """
 
-    def __init__(self, description: dict[str, Any]) -> None:
+    def __init__(self, description: dict[str, Any], template: str) -> None:
         """Renames the special tokens in the tokenizer's description."""
-        special = [token for token in description["added_tokens"] if token["special"]]
-        self._mark, secret = secrets.token_hex(16), secrets.token_hex(16)
+        # A single character, such as "!" for a pad, may have no other token.
+        special = [x for x in description["added_tokens"] if x["special"] and len(x["content"]) > 1]
+        secret = secrets.token_hex(16)
+        self._mark = str(secrets.randbits(128))  # Digits outlast a change of case.
         self._aliases = aliases = {x["content"]: f"<{secret}{x['id']}>" for x in special}
         for token in special:
             token |= {"content": aliases[token["content"]], "normalized": False}
+            token["single_word"] = False  # An alias that did not match would be read as text.
         model = description["model"]
         if isinstance(words := model["vocab"], dict):
             model["vocab"] = {aliases.get(word, word): number for word, number in words.items()}
@@ -143,13 +148,18 @@ class _Marks:
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._starts = re.compile(f"(?={self._pattern.pattern})(.)", re.DOTALL)
         self._beginnings = tuple({word[:end] for word in aliases for end in range(1, len(word))})
+        self._words = {x for x in re.findall(r"\w+", template) if not self._pattern.search(x)}
 
-    def hidden(self, value: Any) -> Any:
+    def hidden(self, value: Any, key: object = None) -> Any:
+        """`key` is the one that the value has in its mapping."""
         if isinstance(value, str):
+            if value in self._words or (key == "role" and value.isidentifier()):
+                return value
             text = self._starts.sub(lambda first: first[1] + self._mark, _checked(value))
-            return text + self._mark * text.endswith(self._beginnings)  # The next could finish it.
+            body = text.rstrip()  # The template may trim it, and what follows may finish a token.
+            return body + self._mark * body.endswith(self._beginnings) + text[len(body) :]
         if isinstance(value, Mapping):
-            return {self.hidden(key): self.hidden(item) for key, item in value.items()}
+            return {self.hidden(name): self.hidden(item, name) for name, item in value.items()}
         return list(map(self.hidden, value)) if isinstance(value, list | tuple) else value
 
     def resolved(self, rendered: str) -> str:

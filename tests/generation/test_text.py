@@ -13,10 +13,14 @@ import tokenizers
 import relayvm
 from relayvm import vm
 from relayvm.cli import main
+from relayvm.frontend.generation.settings import describe_tokenizer
+from relayvm.frontend.generation.transformers_models import read_model
 from relayvm.generation.tokenizer import Tokenizer
 from tests.generation.models import (
     SPECIAL,
+    TEMPLATE,
     chat_file,
+    model_of,
     their_tokenizer,
 )
 
@@ -79,6 +83,41 @@ def test_nor_through_a_merge():
     assert ours.encode_chat(chat("<s>a")) == [5, 4, 2, 3]
 
 
+FUSSY_TEMPLATE = """{% for each in messages %}
+    {% if each.role == "user" %}{{ each.content | trim | upper }}
+    {% else %}<|{{ each.role }}|>{{ each.content[0].text * (each.content[0].type == "text") }}
+    {% endif %}{% endfor %}{{ effort == "high" }} {{ tools is none }}"""
+
+
+def with_special(word, **kind):
+    theirs = their_tokenizer()
+    theirs.add_tokens([tokenizers.AddedToken(word, special=True, **kind)], special_tokens=True)
+    theirs.add_tokens(["<|system|>"], special_tokens=True)
+    return theirs
+
+
+@pytest.mark.parametrize("word", ["sop", "eop", "tag", "mask", "high!", "user", "\n\nHuman:", "!"])
+def test_a_template_works_whatever_a_special_token_starts_with(word):
+    template = f"{FUSSY_TEMPLATE}{word}"
+    messages = [{"role": "system", "content": [{"type": "text", "text": "Oh! It rhymes"}]}]
+    messages += chat("Yes") + chat("Name them\n") + chat("No more ")
+    theirs = with_special(word)
+    wanted = theirs.apply_chat_template(messages, chat_template=template, effort="high")
+    ours = packed(theirs.backend_tokenizer, template)
+    assert ours.encode_chat(messages, effort="high") == wanted["input_ids"]
+    assert ours.encode("Oh!") == theirs("Oh!").input_ids
+
+
+@pytest.mark.parametrize("single_word", [False, True])
+def test_a_special_token_of_letters_stays_text_in_a_message(single_word):
+    theirs, plain = with_special("sop", single_word=single_word), their_tokenizer()
+    template = "{% for each in messages %}{{ each.content | trim }}{% endfor %}sop"
+    ours = packed(theirs.backend_tokenizer, template)
+    for texts in (["sop"], ["philosophy"], ["also ", "p"]):
+        wanted = plain("".join(map(str.strip, texts))).input_ids + theirs("sop").input_ids
+        assert ours.encode_chat([each for text in texts for each in chat(text)]) == wanted
+
+
 def test_a_template_is_told_that_there_are_no_tools_or_documents(theirs):
     template = "{% if tools is not none %}a{% endif %}{% if documents is not none %}b{% endif %}c"
     ours = packed(theirs.backend_tokenizer, template)
@@ -105,6 +144,38 @@ def test_a_template_is_shut_in_and_may_refuse(generator, theirs):
     prying = packed(theirs.backend_tokenizer, "{{ messages.__class__.__base__.__subclasses__() }}")
     with pytest.raises(relayvm.InputError, match="unsafe"):
         prying.encode_chat(chat(""))
+
+
+def test_a_template_may_start_with_a_byte_order_mark(theirs, tmp_path):
+    theirs.save_pretrained(tmp_path)
+    (tmp_path / "chat_template.jinja").write_text(TEMPLATE, "utf-8-sig", newline="\r\n")
+    ours = Tokenizer(zlib.compress(json.dumps(describe_tokenizer(str(tmp_path))).encode()))
+    wanted = theirs.apply_chat_template(chat("a"), add_generation_prompt=True)["input_ids"]
+    assert ours.encode_chat(chat("a")) == wanted
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("tokenizer.json", "version of a large file", "tokenizer.json is not a JSON object"),
+        ("tokenizer_config.json", '{"a": 1,}', "tokenizer_config.json is not a JSON object"),
+        ("tokenizer.json", '{"model": 1}', "cannot load the tokenizer"),
+    ],
+)
+def test_a_damaged_tokenizer_is_named(name, content, message, theirs, tmp_path):
+    theirs.save_pretrained(tmp_path)
+    (tmp_path / name).write_text(content)
+    with pytest.raises(relayvm.Error, match=message):
+        describe_tokenizer(str(tmp_path))
+
+
+def test_edited_generation_settings_are_read_or_refused(tmp_path):
+    model_of("gpt2").save_pretrained(tmp_path)
+    (file := tmp_path / "generation_config.json").write_text('{"eos_token_id": [2, 7],}')
+    with pytest.raises(relayvm.ParseError, match=r"generation_config\.json is not a JSON object"):
+        read_model(tmp_path)
+    file.write_text('{"eos_token_id": [2, 7]}', "utf-8-sig")
+    assert read_model(tmp_path)[1].stop == [2, 7]
 
 
 def test_the_command_streams_an_answer(file, generator, capsys, monkeypatch):
