@@ -114,7 +114,7 @@ def _array_at(address: int, device: str, element_type: Any, shape: Sequence[int]
         from relayvm.frontend.onnx.tensors import numpy_dtype
 
         element_type = numpy_dtype(element_type)
-    if not address and math.prod(shape):  # NumPy would put memory of its own there.
+    if not address and 0 not in shape:  # NumPy would put memory of its own there.
         raise InputError("buffer_ptr is 0, but must be the address of the tensor's memory")
     dtype = np.dtype(element_type)
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
