@@ -161,6 +161,7 @@ def test_an_embedding_is_cut_to_its_saved_length(encoder, tmp_path):
     ("name", "text", "cause"),
     [
         ("modules.json", '[{"type": "Dense", "path": "dense"}]', "before any pooling"),
+        ("modules.json", '[{"path": ""}]', 'needs "type" and "path"'),
         ("modules.json", "[", "modules.json is not a JSON array"),
         ("config_sentence_transformers.json", '{"default_prompt_name": "q"}', "default prompt"),
         ("sentence_bert_config.json", '{"modality_config": {"message": {}}}', "chat template"),

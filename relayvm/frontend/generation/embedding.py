@@ -58,7 +58,11 @@ class _Embedder(torch.nn.Module):  # type: ignore[misc]
         self.encoder.config.use_cache = False
         self.poolings, self.after = list[_Pooling](), torch.nn.Sequential()
         for part in read_settings(source, "modules.json", list):
-            kind, folder = part["type"].rpartition(".")[2], part["path"]
+            match part:
+                case {"type": str(name), "path": str(folder)}:
+                    kind = name.rpartition(".")[2]
+                case _:
+                    raise InputError(f'each part in {source}/modules.json needs "type" and "path"')
             if kind == "Pooling":
                 self.poolings = _poolings(_part_settings(source, folder))
             elif kind in ("Dense", "Normalize") and not self.poolings:
