@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from relayvm.export.graph import Graph, Value
+from relayvm.export.graph import Graph
 from relayvm.export.items import Closure, Item
+from relayvm.export.promises import Promise
 from relayvm.export.scope import Scope
 from relayvm.ir.expr import Expr, Var
-from relayvm.ir.types import TensorType, TupleType, Type
+from relayvm.ir.types import Type
 
 
 class Activation(NamedTuple):
@@ -34,6 +35,7 @@ class Frame:
     items: ChainMap[Expr, Item]
     calls: tuple[Activation, ...] = ()
     loops: tuple[OpenLoop, ...] = ()  # Those in whose tail position this is, outermost first.
+    promises: tuple[Promise, ...] = ()  # Those that are checked where this gives its result.
 
     @property
     def graph(self) -> Graph:
@@ -45,34 +47,40 @@ class Frame:
         return replace(self, scope=scope, items=self.items.new_child())
 
     def not_in_tail(self) -> Frame:
-        return replace(self, loops=())
+        return replace(self, loops=(), promises=())
 
     def enter(self, activation: Activation, args: Sequence[Item]) -> Frame:
         """A frame for a function's body, which is inlined here."""
         closure = activation.closure
         scope, items = Scope(self.graph, closure.sizes), closure.items.new_child()
-        frame = Frame(scope, items, (*self.calls, activation), self.loops)
+        frame = Frame(scope, items, (*self.calls, activation), self.loops, self.promises)
         frame.bind(zip(closure.function.params, args, strict=True))
-        return frame
+        stated = closure.function.checked_type.parts()[-1]
+        return frame.promising(
+            f"the result of {closure.name}", stated, closure.function.body.checked_type
+        )
 
     def bind(self, variables: Iterable[tuple[Var, Item]]) -> None:
         for variable, item in variables:
             self.items[variable] = item
-            self._bind_sizes(variable.checked_type, item)
+            self.scope.bind(variable.checked_type, item)
 
-    def _bind_sizes(self, type_: Type, item: Item) -> None:
-        if isinstance(type_, TensorType) and isinstance(item, Value):
-            self.scope.bind(type_, item)
-        elif isinstance(type_, TupleType) and isinstance(item, tuple):
-            for part, field in zip(type_.fields, item, strict=True):
-                self._bind_sizes(part, field)
+    def promising(self, name: str, stated: Type, proven: Type) -> Frame:
+        """A frame that checks its result against one more type."""
+        promise = Promise(name, stated, proven, self.scope.known)
+        return replace(self, promises=(*self.promises, promise))
 
-    def give(self, result: Item, *, ending: int = 0) -> Item:
-        """The outcome that ends the open loops from number `ending` inward, with this result."""
-        for loop in self.loops[ending:]:
+    def give(self, result: Item) -> Item:
+        """The outcome that ends all the open loops, with this result."""
+        for promise in self.promises:
+            promise.check(self.graph, result)
+        return self._ending(0, result)
+
+    def _ending(self, first: int, result: Item) -> Item:
+        for loop in self.loops[first:]:
             result = (self.graph.constant(False, "bool"), loop.state, result)
         return result
 
     def repeat(self, number: int, state: Item) -> Item:
         """The outcome that starts another iteration of one of the open loops."""
-        return self.give((self.graph.constant(True, "bool"), state, None), ending=number + 1)
+        return self._ending(number + 1, (self.graph.constant(True, "bool"), state, None))

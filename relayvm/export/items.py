@@ -24,7 +24,7 @@ from relayvm.ir.adt import (
     TypeData,
 )
 from relayvm.ir.expr import Expr, Function, Var
-from relayvm.ir.types import TypeCall, walk_type
+from relayvm.ir.types import TensorType, TupleType, Type, TypeCall, walk_type
 from relayvm.sizes import Atom
 
 
@@ -56,6 +56,17 @@ def leaves(item: Item) -> Iterator[Item]:
 
 def tensors(item: Item) -> list[Value]:
     return [leaf for leaf in leaves(item) if isinstance(leaf, Value)]
+
+
+def typed_tensors(item: Item, stated: Type, *others: Type) -> Iterator[tuple[Value, list[Type]]]:
+    """Each tensor whose sizes `stated` gives, with the part of each type that stands for it."""
+    if isinstance(stated, TensorType) and isinstance(item, Value):
+        yield item, [stated, *others]
+    elif isinstance(stated, TupleType) and isinstance(item, tuple):
+        for position, part in enumerate(item):
+            # A type parameter stands for every part of a tuple.
+            types = (t.fields[position] if isinstance(t, TupleType) else t for t in others)
+            yield from typed_tensors(part, stated.fields[position], *types)
 
 
 def renewed(item: Item) -> Item:

@@ -70,7 +70,6 @@ def _any_loop(walk: Walk, frame: Frame, activation: Activation, args: tuple[Item
 class _While:
     """A function that tests a condition, and then either calls itself or leaves for good."""
 
-    test: Sequence[Binding]
     condition: Expr
     repeats_if: bool
     iteration: Sequence[Binding]
@@ -95,7 +94,7 @@ def _as_while(program: Program, frame: Frame, closure: Closure) -> _While | None
             # The test runs as the iteration before ends, so what it shares would be done twice.
             and {step.var for step in test}.isdisjoint(free_vars(arm))
         ):
-            return _While(test, last.cond, repeats_if, iteration, call, arms[not repeats_if])
+            return _While(last.cond, repeats_if, iteration, call, arms[not repeats_if])
     return None
 
 
@@ -112,8 +111,8 @@ class _WhileLoop:
 
     def _tested(self, frame: Frame, args: Sequence[Item]) -> Steps:
         """A frame in which the function has got as far as its branch."""
-        inner = frame.enter(self._activation, args)
-        return (yield self._walk.steps(inner, self._form.test)) or inner
+        body = self._activation.closure.function.body
+        return self._walk.until_tail(frame.enter(self._activation, args), body)
 
     def _proceeds(self, tested: Frame) -> Value:
         condition = self._walk.tensor(tested, self._form.condition)
@@ -130,7 +129,7 @@ class _WhileLoop:
             return args
         after = yield self._walk.steps(iteration, self._form.iteration)
         if after is None:
-            updated = [self._walk.item(iteration, arg) for arg in self._form.call.args]
+            updated, _ = self._walk.arguments(iteration, self._form.call)
             after = yield from self._tested(body, updated)
         if isinstance(after, Failure):
             frame.graph.require(frame.graph.op("Not", self._proceeds(start)), after.message)

@@ -18,6 +18,7 @@ from relayvm.export.frame import Frame
 from relayvm.export.graph import BIT_CAST_VERSIONS, VERSIONS, Graph, Value, require_dtype
 from relayvm.export.items import Failure, Item, tensors
 from relayvm.export.program import Program
+from relayvm.export.promises import check_call
 from relayvm.export.scope import Scope
 from relayvm.export.walk import Walk
 from relayvm.export.writer import Port, store, write_graph
@@ -26,7 +27,7 @@ from relayvm.ir.infer import infer_types
 from relayvm.ir.module import IRModule, with_params
 from relayvm.ir.outputs import unnamed_output
 from relayvm.ir.trampoline import drive
-from relayvm.ir.types import Dim, TensorType, TupleType, Type, type_symbols
+from relayvm.ir.types import Dim, TensorType, TupleType, Type, substitute_sizes, type_symbols
 from relayvm.sizes import Symbol
 
 
@@ -67,7 +68,14 @@ def _export_main(program: Program) -> tuple[Graph, list[Port], list[Port]]:
         raise UnsupportedError("an ONNX model needs an output, but main gives no tensor")
 
     args = tuple(_placeholder(param.checked_type) for param in params)
-    result = drive(Walk(program).call(Frame(Scope(graph), ChainMap()), main, args, main.function))
+    frame = Frame(Scope(graph), ChainMap())
+    # A runtime checks an input's fixed sizes, but not that inputs agree in a named one.
+    fixed = [
+        substitute_sizes(p.checked_type, dict.fromkeys(type_symbols(p.checked_type)))
+        for p in params
+    ]
+    check_call(frame.scope, main, args, fixed)
+    result = drive(Walk(program).call(frame, main, args, main.function))
     if isinstance(result, Failure):
         raise UnsupportedError(f"every run of main fails, which ONNX cannot say: {result.message}")
 

@@ -10,7 +10,9 @@ from relayvm import sizes
 from relayvm.errors import UnsupportedError
 from relayvm.export.arithmetic import Arithmetic
 from relayvm.export.graph import Graph, Value
-from relayvm.ir.types import TensorType
+from relayvm.export.items import Item, typed_tensors
+from relayvm.ir.relations import size_pairs
+from relayvm.ir.types import TensorType, Type
 from relayvm.sizes import Atom, Compound, Size, Symbol
 from relayvm.sizes.polynomial import sides_of
 
@@ -22,18 +24,20 @@ class Scope(Arithmetic):
         super().__init__(graph)
         self.known = dict(known or {})
 
-    def bind(self, type_: TensorType, value: Value) -> None:
-        """Read the symbols that `type_` introduces from a value of that type."""
-        for axis, dim in enumerate(type_.shape):
-            if isinstance(dim, Symbol) and dim not in self.known:
-                self.known[dim] = self.extent(value, axis)
-        for position, element in enumerate(type_.values or ()):
-            if isinstance(element, Symbol) and element not in self.known:
-                item = self.item(self.flat(value), position) if type_.rank else value
-                self.known[element] = self.cast(item, "int64")
+    def bind(self, stated: Type, item: Item) -> None:
+        """Read the symbols that a type introduces from a value of that type."""
+        for value, (type_,) in typed_tensors(item, stated):
+            for position, (size, _) in enumerate(size_pairs(type_, type_)):
+                if isinstance(size, Symbol) and size not in self.known:
+                    self.known[size] = self.read(type_, value, position)
 
-    def extent(self, value: Value, axis: int) -> Value:
-        return self.item(self.op("Shape", value, dtype="int64"), axis)
+    def read(self, type_: Type, value: Value, position: int) -> Value:
+        """A tensor's size on an axis. Positions beyond its axes number its elements."""
+        assert isinstance(type_, TensorType)
+        if position < type_.rank:
+            return self.item(self.op("Shape", value, dtype="int64"), position)
+        element = self.item(self.flat(value), position - type_.rank) if type_.rank else value
+        return self.cast(element, "int64")
 
     def item(self, value: Value, position: int) -> Value:
         return self.op("Gather", value, self.constant(position))

@@ -15,11 +15,12 @@ from relayvm.export.graph import Value, require_dtype
 from relayvm.export.items import Closure, Failure, Item, branch, construct, fit, leaves
 from relayvm.export.nests import from_nest
 from relayvm.export.program import Program, split_tail
+from relayvm.export.promises import check_call, check_stated
 from relayvm.export.rules import RULES
-from relayvm.export.rules.shape import RESHAPES
+from relayvm.export.rules.shape import UNCHECKED
 from relayvm.export.scope import Scope
 from relayvm.ir.adt import Clause, Constructor, Match
-from relayvm.ir.blocks import Binding, flatten
+from relayvm.ir.blocks import Binding, flatten, split_block
 from relayvm.ir.expr import (
     Call,
     Constant,
@@ -32,9 +33,10 @@ from relayvm.ir.expr import (
     TupleGetItem,
     Var,
 )
+from relayvm.ir.matching import variable_types
 from relayvm.ir.op import Op
 from relayvm.ir.trampoline import Steps
-from relayvm.ir.types import TensorType, TupleType, Type
+from relayvm.ir.types import TensorType, TupleType, Type, without_sizes
 from relayvm.kernel.nest import Filled
 from relayvm.ops.core.operator import Composite, Primitive
 from relayvm.ops.core.shapes import Elementwise
@@ -48,9 +50,18 @@ class Walk:
         self.program = program
 
     def block(self, frame: Frame, block: Expr) -> Steps:
-        bindings, last = split_tail(block)
+        at_tail = yield from self.until_tail(frame, block)
+        if isinstance(at_tail, Failure):
+            return at_tail
+        return (yield self._control(at_tail, split_tail(block)[1]))
+
+    def until_tail(self, frame: Frame, block: Expr) -> Steps:
+        """The frame after a block's steps, which has the promises of the `let`s in its tail."""
+        bindings, _ = split_tail(block)
         failure = yield self.steps(frame, bindings)
-        return failure or (yield self._control(frame, last))
+        for variable, value in split_block(block)[0][len(bindings) :]:
+            frame = frame.promising(_name(variable), variable.checked_type, value.checked_type)
+        return failure or frame
 
     def steps(self, frame: Frame, bindings: Sequence[Binding]) -> Steps:
         frame = frame.not_in_tail()
@@ -59,12 +70,15 @@ class Walk:
             if isinstance(value, Call) and isinstance(value.op, Op):
                 item = self._operator(frame, value, variable)
             elif isinstance(value, Function):
-                item = self._closure(frame, value, f"%{variable.name_hint}")
+                item = self._closure(frame, value, _name(variable))
             else:
                 item = yield self._control(frame, value)
             if isinstance(item, Failure):
                 return item
             frame.bind([(variable, item)])
+            check_stated(
+                frame.scope, _name(variable), variable.checked_type, value.checked_type, item
+            )
         return None
 
     def item(self, frame: Frame, expr: Expr) -> Item:
@@ -91,6 +105,12 @@ class Walk:
         assert isinstance(value, Value)
         return value
 
+    def arguments(self, frame: Frame, call: Call) -> tuple[tuple[Item, ...], Type]:
+        """A call's arguments, checked, and the type that its callee states for the result."""
+        args = tuple(self.item(frame, arg) for arg in call.args)
+        types = [arg.checked_type for arg in call.args]
+        return args, check_call(frame.scope, self.item(frame, call.op), args, types)
+
     def _closure(self, frame: Frame, function: Function, name: str) -> Item:
         return Closure(name, function, frame.items, dict(frame.scope.known))
 
@@ -114,24 +134,27 @@ class Walk:
                 condition = self.tensor(frame, expr.cond)
                 return branch(frame.graph, condition, (then.graph, a), (otherwise.graph, b))
             case Match():
-                return (yield self._match(frame, self.item(frame, expr.data), expr.clauses))
+                return (yield self._match(frame, expr.data, expr.clauses))
             case Call():
-                args = tuple(self.item(frame, arg) for arg in expr.args)
+                args, result = self.arguments(frame, expr)
+                frame = frame.promising("the result of a call", expr.checked_type, result)
                 return (yield self.call(frame, self.item(frame, expr.op), args, expr))
         return frame.give(self.item(frame, expr))
 
-    def _match(self, frame: Frame, item: Item, clauses: Sequence[Clause]) -> Steps:
+    def _match(self, frame: Frame, data: Expr, clauses: Sequence[Clause]) -> Steps:
         if not clauses:
             return Failure("no clause of this match fits the value")
-        if (found := fit(frame.graph, clauses[0].lhs, item)) is None:
-            return (yield self._match(frame, item, clauses[1:]))
+        if (found := fit(frame.graph, clauses[0].lhs, self.item(frame, data))) is None:
+            return (yield self._match(frame, data, clauses[1:]))
         then = frame.nested() if found.conditions else frame
         then.bind(found.variables)
+        for var, type_ in variable_types(clauses[0].lhs, data.checked_type):
+            check_stated(then.scope, _name(var), var.checked_type, type_, then.items[var])
         a = yield self.block(then, clauses[0].rhs)
         if not found.conditions:
             return a
         otherwise = frame.nested()
-        b = yield self._match(otherwise, item, clauses[1:])
+        b = yield self._match(otherwise, data, clauses[1:])
         condition = reduce(partial(frame.graph.op, "And"), found.conditions)
         return branch(frame.graph, condition, (then.graph, a), (otherwise.graph, b))
 
@@ -152,9 +175,17 @@ class Walk:
                 site,
             )
         active = [call.closure for call in frame.calls]
-        if self.program.can_call(callee.function, callee, callee, avoiding=active):
-            return (yield loops.export_loop(self, frame, activation, args))
-        return (yield self.block(frame.enter(activation, args), callee.function.body))
+        entered = frame.enter(activation, args)
+        if not self.program.can_call(callee.function, callee, callee, avoiding=active):
+            return (yield self.block(entered, callee.function.body))
+        # An iteration's promises end with it, so the first one's is checked in full at the exit.
+        first = entered.promises[-1]
+        promises = (*frame.promises, first._replace(proven=without_sizes(first.stated)))
+        return (yield loops.export_loop(self, replace(frame, promises=promises), activation, args))
+
+
+def _name(variable: Var) -> str:
+    return f"%{variable.name_hint}"
 
 
 def _located(message: str, expr: Expr) -> UnsupportedError:
@@ -175,7 +206,7 @@ def export_call(scope: Scope, call: Call, operands: Sequence[Value], result: Typ
         require_dtype(dtype)
     # Runtimes and the checker refuse many nodes that are sure to give nothing.
     is_empty = all(0 in t.shape and sizes.symbols(*t.sizes) <= scope.known.keys() for t in types)
-    if is_empty or call.op.name in RESHAPES:
+    if is_empty or call.op.name in UNCHECKED:
         _check_sizes(scope, call)
     if is_empty:
         empty = [scope.expand(scope.constant(0, t.dtype), t.sizes) for t in types]

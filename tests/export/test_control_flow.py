@@ -254,14 +254,68 @@ SIZE_CHECKS = {
     "a reshape": "reshape(%x, newshape=[2, floordiv(n, 4) + 1])",
     "a stated shape": "nn.checked_shape(%x, shape=[floordiv(n, 4) + 3])",
     "a result with no elements": "narrow(%x, axis=0, start=2 * n - 4, length=0)",
+    "a broadcast that would shrink": "broadcast_to(%x, shape=[select(is_zero(n - 4), 4, 1)])",
+    "a variable's type": "let %y: Tensor[(4), float32] = exp(%x); %y + %y",
+    "the last variable's type": "let %y: Tensor[(4), float32] = %x; %y",
+    "a branch's type": """
+        let %y: Tensor[(4), float32] = if (sum(%x) > 0f) { %x } else { exp(%x) }; %y""",
+    "a pattern's type": "match (Any(%x)) { Any(%y: Tensor[(4), float32]) => %y }",
+    "a field": "match (Four(%x)) { Four(%y) => %y }",
+    "a parameter": "@takes_four(%x)",
+    "two parameters of one size": '@alike(%x, zeros(shape=[4], dtype="float32"))',
+    "a size that a closure holds": """
+        let %f = fn (%y: Tensor[(n), float32]) { %y }; %f(zeros(shape=[4], dtype="float32"))""",
+    "a result": "@gives_four(%x)",
+    "a part of a result": "@gives_pair(%x).1",
+    "a function that stands for another": "@apply(@first_four, %x)",
+    "a loop's result": "@shorten(%x)",
+    "a later iteration's parameter": "@swap(2, %x, %x)",
+    "a negative size from data": """
+        let %count: Tensor[(), int32, [$c]] = cast(5f - sum(%x * 0f + 1f), dtype="int32"); %x""",
 }
+STATING_SIZES = """
+    type Any { Any(Tensor[(?), float32]) }
+    type Four { Four(Tensor[(4), float32]) }
+    def @takes_four(%x: Tensor[(4), float32]) { %x }
+    def @alike(%x: Tensor[(n), float32], %y: Tensor[(n), float32]) { %x }
+    def @gives_four(%x: Tensor[(n), float32]) -> Tensor[(4), float32] { %x }
+    def @gives_pair(%x: Tensor[(n), float32]) -> (int32, Tensor[(4), float32]) { (1, %x) }
+    def @first_four(%x: Tensor[(?), float32]) { strided_slice(%x, begin=[0], end=[4]) }
+    def @apply(%f: fn (Tensor[(k), float32]) -> Tensor[(k), float32], %x: Tensor[(n), float32])
+        -> Tensor[(n), float32] { %f(%x) }
+    def @shorten(%x: Tensor[(n), float32]) -> Tensor[(n), float32] {
+      if (ndarray_size(%x) > 4) { @shorten(strided_slice(%x, begin=[1], end=[n])) } else { %x }
+    }
+    def @swap(%i: int32, %x: Tensor[(n), float32], %y: Tensor[(n), float32]) -> int32 {
+      if (%i > 0) { @swap(%i - 1, %x, @first_four(%y)) } else { %i }
+    }"""
 
 
 @pytest.mark.parametrize("place", SIZE_CHECKS)
 def test_sizes_that_relayvm_refuses_fail_in_the_export(place):
-    module = relayvm.parse(f"def @main(%x: Tensor[(n), float32]) {{ {SIZE_CHECKS[place]} }}")
+    main = f"def @main(%x: Tensor[(n), float32]) {{ {SIZE_CHECKS[place]} }}"
+    module = relayvm.parse(STATING_SIZES + main)
     run = runner(check(module, (normal(4),)))
     with pytest.raises(ExecutionError):
         interpret(module, normal(6))
     with pytest.raises(Exception, match="Gather"):
         run(normal(6))
+
+
+def test_inputs_must_agree_in_a_named_size():
+    text = "def @main(%x: Tensor[(n), float32], %y: Tensor[(n), float32]) { %x + %y }"
+    run = runner(check(text, (normal(4), normal(4))))
+    with pytest.raises(Exception, match="an argument of @main must be"):
+        run(normal(4), normal(1))
+
+
+def test_proven_sizes_are_not_checked():
+    text = """
+    def @double(%x: Tensor[(k, 3), float32]) -> Tensor[(2 * k, 3), float32] {
+      concatenate((%x, %x))
+    }
+    def @main(%x: Tensor[(n, 3), float32]) -> Tensor[(4 * n, 3), float32] {
+      @double(@double(%x))
+    }"""
+    model = check(text, (normal(2, 3),))
+    assert [node.op_type for node in model.graph.node] == ["Concat", "Concat"]

@@ -18,11 +18,14 @@ from relayvm.ops.shape import permutation
 from relayvm.ops.slices import slice_bounds
 from relayvm.sizes import Size, Symbol
 
-# These become no node, or a Reshape that may have a -1, so ONNX does not check their sizes.
-RESHAPES = ("reshape", "contrib_reverse_reshape", "nn.checked_shape", "copy")
+_RESHAPES = ("reshape", "contrib_reverse_reshape", "nn.checked_shape", "copy")
+
+# ONNX does not check the sizes of these. They become no node, a Reshape that may have a -1, or an
+# Expand, which also stretches the shape to fit the data.
+UNCHECKED = (*_RESHAPES, "broadcast_to")
 
 
-@exports(*RESHAPES)
+@exports(*_RESHAPES)
 def reshape(scope: Scope, result: TensorType, data: Value, **_: Any) -> Value:
     return data if data.shape == result.shape else scope.reshape(data, result.sizes)
 
