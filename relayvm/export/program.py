@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from relayvm import sizes
 from relayvm.export.items import Closure, Item, leaves
-from relayvm.export.rules import RULES
+from relayvm.export.rules import has_rule
 from relayvm.ir.adt import Constructor, Match
 from relayvm.ir.blocks import Binding, split_block
 from relayvm.ir.expr import Call, Expr, GlobalVar, If, Var
@@ -77,7 +77,7 @@ class _Lowering(Rewriter):
     def simplify(self, value: Expr) -> Expr:
         if not (isinstance(value, Call) and isinstance(value.op, Op)):
             return value
-        if isinstance(value.op, Composite) and value.op.name not in RULES:
+        if isinstance(value.op, Composite) and not has_rule(value):
             return value.op.expand(self.block, value.args, value.attrs)
         if (folded := fold(value)) is not None:
             return folded

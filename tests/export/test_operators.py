@@ -185,6 +185,32 @@ def test_boxes_with_nan_scores(has_threshold):
     apply("vision.select_boxes", *operands, use_score_threshold=has_threshold)
 
 
+@pytest.mark.parametrize(
+    ("scores", "side", "min_score", "kept"),
+    [
+        (np.float64([1, 1 + 1e-12]), np.float32(1), np.float32(0), [1]),
+        (np.float32([1, 1]), np.float32(1), np.float64(1 - 1e-12), [0]),
+        (np.float32([2, 1]), np.float64(0.5 + 1e-12), np.float32(0), [0]),
+        (np.float32([np.finfo("f").max, np.inf]), np.float32(1), None, [1]),
+    ],
+)
+def test_boxes_are_compared_in_their_own_precision(scores, side, min_score, kept):
+    boxes = np.array([[[0, 0, 1, 1], [0, 0, 1, side]]], side.dtype)
+    limits = (
+        np.array(9),
+        np.array(0.5, "f"),
+        np.array(np.float32(0) if min_score is None else min_score),
+    )
+    operands = boxes, scores[None, None], *limits
+    model = apply("vision.select_boxes", *operands, use_score_threshold=min_score is not None)
+    assert runner(model)(*operands)[0][:, 2].tolist() == kept
+
+
+def test_a_determinant_does_not_overflow_on_the_way():
+    matrix = np.diag(np.float32([1e30, 1e30, 1e-30, 3e-30]))
+    assert_agree(runner(apply("det", matrix))(matrix), (np.array(3, "float32"),))
+
+
 @pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1])
 def test_a_backward_slice_to_the_largest_integer_is_empty(end):
     apply("strided_slice", SPECIAL, begin=[-1], end=[end], strides=[-1])

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
-
-import numpy as np
 
 from relayvm import dtypes, sizes
 from relayvm.export.definitions import Grid
@@ -108,18 +107,13 @@ def argwhere(scope: Scope, _: Type, condition: Value, *, dtype: str) -> Value | 
     )
 
 
-def _nan_as_greatest(scope: Scope, real: Value) -> Value:
-    """NaN takes the place of infinity, which moves down."""
-    finite = scope.apply("minimum", real, float(np.finfo(real.dtype).max))
-    is_nan = scope.is_nan(real)
-    return scope.select(is_nan, scope.constant(math.inf, real.dtype), finite)
-
-
 def _sort_keys(scope: Scope, data: Value) -> Value:
     if data.dtype not in dtypes.FLOATS:
         return scope.ordered(data)
     if data.dtype != "float64":
-        return _nan_as_greatest(scope, scope.cast(data, "float64"))
+        # NaN takes the place of infinity, which moves down.
+        finite = scope.apply("minimum", scope.cast(data, "float64"), sys.float_info.max)
+        return scope.select(scope.is_nan(data), scope.constant(math.inf, "float64"), finite)
     # No float64 is spare for infinity to move down to.
     grid, element = Grid(scope.graph, scope.known, {}), Variable("element", data.dtype)
     grid.values[element] = data
@@ -154,7 +148,8 @@ def topk(
     return {"both": [values, indices], "values": [values], "indices": [indices]}[ret_type]
 
 
-@exports("vision.select_boxes")
+# NonMaxSuppression takes only float32.
+@exports("vision.select_boxes", unless="float64")
 def select_boxes(
     scope: Scope,
     _: Type,
@@ -167,11 +162,13 @@ def select_boxes(
     center_point_box: bool,
     use_score_threshold: bool,
 ) -> Value:
+    if not use_score_threshold and (count := scores.shape[2]) != 0:
+        # A NaN then comes first, but ONNX leaves its place open, so ranks stand for the scores.
+        order = _ranked(scope, scores, 2, count, is_ascend=False)[1]
+        scores = scope.apply("negative", _ranked(scope, order, 2, count, is_ascend=True)[1])
     boxes, scores, overlap, min_score = (
         scope.cast(x, "float32") for x in (boxes, scores, iou_threshold, score_threshold)
     )
-    if not use_score_threshold:  # NaN passes no threshold.
-        scores = _nan_as_greatest(scope, scores)
     # ONNX takes only an overlap from 0 to 1, and one beyond either end acts as that end.
     overlap = scope.apply("minimum", scope.apply("maximum", overlap, 0), 1)
     limits = scope.cast(limit, "int64"), overlap, min_score if use_score_threshold else None

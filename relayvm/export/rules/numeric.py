@@ -113,8 +113,3 @@ def cumsum(
     terms = scope.wrapping(scope.convert(data, result.dtype))
     terms = scope.flat(terms) if axis is None else terms
     return scope.op("CumSum", terms, scope.constant(axis or 0), exclusive=int(bool(exclusive)))
-
-
-@exports("det")
-def det(scope: Scope, _: Type, data: Value) -> Value | None:
-    return scope.op("Det", data) if data.dtype == "float32" else None
