@@ -255,6 +255,7 @@ SIZE_CHECKS = {
     "a stated shape": "nn.checked_shape(%x, shape=[floordiv(n, 4) + 3])",
     "a result with no elements": "narrow(%x, axis=0, start=2 * n - 4, length=0)",
     "a broadcast that would shrink": "broadcast_to(%x, shape=[select(is_zero(n - 4), 4, 1)])",
+    "more rows than a stack has": "vm.extend(%x, %x, start=2 * n - 4)",
     "a variable's type": "let %y: Tensor[(4), float32] = exp(%x); %y + %y",
     "the last variable's type": "let %y: Tensor[(4), float32] = %x; %y",
     "a branch's type": """

@@ -20,9 +20,9 @@ from relayvm.sizes import Size, Symbol
 
 _RESHAPES = ("reshape", "contrib_reverse_reshape", "nn.checked_shape", "copy")
 
-# ONNX does not check the sizes of these. They become no node, a Reshape that may have a -1, or an
-# Expand, which also stretches the shape to fit the data.
-UNCHECKED = (*_RESHAPES, "broadcast_to")
+# ONNX does not check the sizes of these. They become no node, a Reshape that may have a -1, an
+# Expand, which also stretches the shape to fit the data, or a Slice, which clamps its ends.
+UNCHECKED = (*_RESHAPES, "broadcast_to", "vm.extend")
 
 
 @exports(*_RESHAPES)
