@@ -55,6 +55,26 @@ def test_an_index_out_of_range_fails_the_run(index):
             run(name, data, *inputs, **attrs)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "bounds"),
+    [
+        ("int64", (5, 10, MOST)),
+        ("int64", (5, 0, LEAST)),
+        ("int64", (LEAST, MOST, 2**62)),
+        ("int64", (MOST, LEAST, 2**62)),
+        ("int64", (MOST, LEAST, -(2**62))),
+        ("uint64", (1, 2**64 - 1, 2**63)),
+    ],
+)
+def test_a_range_may_reach_the_limits_of_its_integers(dtype, bounds):
+    assert run("arange", *np.array(bounds, dtype), dtype=dtype).tolist() == list(range(*bounds))
+
+
+def test_a_transposed_convolution_shares_its_channels_evenly():
+    with pytest.raises(relayvm.TypeCheckError, match="5 channels among 2 groups"):
+        run("nn.conv1d_transpose", normal(1, 2, 3), normal(2, 2, 1), groups=2, channels=5)
+
+
 def test_extreme_lengths_and_diagonals_are_clamped():
     data = np.arange(6.0).reshape(2, 3)
     assert run("reverse_sequence", data, [LEAST, MOST]).tolist() == [[0, 1, 2], [5, 4, 3]]

@@ -345,8 +345,9 @@ def _transposed_convolution(count: int, *samples: Sample) -> Composite:
         data = in_layout(data, data_layout, data_first)
         weight = in_layout(weight, kernel_layout, kernel_first)
         inputs, outputs, *window = weight.shape
-        if groups < 1 or sizes.prove(inputs % groups > 0):
-            raise TypeCheckError(f"cannot share {inputs} inputs among {groups} groups")
+        for shared, what in [(inputs, "inputs"), (0 if channels is None else channels, "channels")]:
+            if groups < 1 or sizes.prove(shared % groups > 0):
+                raise TypeCheckError(f"cannot share {shared} {what} among {groups} groups")
         outputs = outputs if channels is None else channels // groups
         if kernel_size is not None:
             window = list(per_axis(kernel_size, count, "kernel_size"))

@@ -88,12 +88,16 @@ def count_steps(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
     """The length of `arange(start, stop, step)`."""
 
     def element(i: Index) -> Scalar:
-        wide = "float64" if start.dtype in dtypes.FLOATS else "int64"
-        span, stride = stop[()].astype(wide) - start[()].astype(wide), step[()].astype(wide)
+        whole = "uint64" if start.dtype == stop.dtype == "uint64" else "int64"
+        wide = "float64" if start.dtype in dtypes.FLOATS else whole
+        first, last, stride = (x[()].astype(wide) for x in (start, stop, step))
         stride = checked(stride, ~scalar.equal(stride, 0), "needs a step that is not 0")
         if wide == "float64":
-            return scalar.maximum(scalar.ceil(span / stride).astype("int64"), 0)
-        return scalar.maximum((span + stride - select(stride > 0, 1, -1)) / stride, 0)
+            return scalar.maximum(scalar.ceil((last - first) / stride).astype("int64"), 0)
+        # A distance between two int64 may fit only in uint64.
+        low, high = select(stride > 0, first, last), select(stride > 0, last, first)
+        span, pace = high.astype("uint64") - low.astype("uint64"), abs(stride).astype("uint64")
+        return select(low < high, ((span - 1) / pace + 1).astype("int64"), 0)
 
     for bound in (start, stop, step):
         require_rank(bound, 0, "bounds and a step")
