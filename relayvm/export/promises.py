@@ -72,11 +72,11 @@ def check_stated(
 
 def check_call(caller: Scope, callee: Item, args: tuple[Item, ...], types: Sequence[Type]) -> Type:
     """Check a call's arguments, and give the callee's type of result in the caller's sizes."""
-    if isinstance(callee, Constructor):
-        name, signature, captured = callee.name_hint, signature_of(callee), {}
+    if isinstance(callee, Closure):
+        name, signature, captured = callee.name, callee.function.checked_type, callee.sizes
     else:
-        assert isinstance(callee, Closure)
-        name, signature, captured = callee.name, callee.function.checked_type, dict(callee.sizes)
+        assert isinstance(callee, Constructor)
+        name, signature, captured = callee.name_hint, signature_of(callee), {}
     assert isinstance(signature, FuncType)
     given = dict.fromkeys(type_symbols(signature)) | choose_sizes(signature, types)
     for symbol in given.keys() & captured.keys():
