@@ -4,6 +4,8 @@ import numpy as np
 
 from tests.random_programs.rounding.step import NOT_ZERO, magnitude
 
+_NEAR_A_TIE = 2**-12  # As a share of the value, and far more than float32 loses on the way.
+
 
 def dequantised(step):
     """A difference and a product, which are exact if float32 holds the result."""
@@ -27,6 +29,14 @@ def quantised(step):
     ends = (step.run(x + side * reach, scale, zero)[0] for side in (-1, 1))
     may_flip = np.any([end != step.result for end in ends], axis=0)
     return [np.where(np.isinf(reach) | (may_flip & (reach != 0)), np.inf, 0)]
+
+
+def requantised(step):
+    """A function between two grids. Undecided where its real value is close to a tie."""
+    step.require_exact()
+    *given, scale, zero = step.operands
+    ends = (step.run(*given, scale * np.float32(1 + side * _NEAR_A_TIE), zero) for side in (-1, 1))
+    return [np.where(np.any([end != step.result for (end,) in ends], axis=0), np.inf, 0)]
 
 
 def _terms_of(step, at):

@@ -21,7 +21,7 @@ from tests.random_programs.rounding.elementwise import (
     with_poles,
 )
 from tests.random_programs.rounding.estimates import estimated, is_normalisation
-from tests.random_programs.rounding.quantised import dequantised, quantised
+from tests.random_programs.rounding.quantised import dequantised, quantised, requantised
 from tests.random_programs.rounding.reduced import table_error
 from tests.random_programs.rounding.step import (
     UndecidedError,
@@ -55,11 +55,10 @@ _RULES = {
     "prod|cumprod": product,
     "scatter_elements|scatter_nd": _scatter,
     r"nn.(log_|fast_)?softmax": softmax,
-    r"image.*|dyn.image.*|.*upsampling.*|vision.roi_align|nn.deform.*|.*ft|det|variance|logcumsumexp"
+    r"image.*|dyn.image.*|.*upsampling.*|vision.roi_align|nn.deform.*|[df]ft|stft|det"
     r"|nn.(standardize|\w+_norm|l2_normalize|lrn|\w*loss\w*|cross_entropy\w*|sparse_(dense|add))"
-    r"|nn.correlation|qnn.(erf|exp|log|r?sqrt|sigmoid|tanh|hardswish|softmax|avg_pool2d)": (
-        estimated
-    ),
+    r"|nn.correlation|variance|logcumsumexp": estimated,
+    "qnn.(erf|exp|log|r?sqrt|sigmoid|tanh|hardswish|softmax|avg_pool2d)": requantised,
     "qnn.dequantize": dequantised,
     "qnn.quantize": quantised,
 }
@@ -75,14 +74,14 @@ def _rule_for(name):
 
 
 def takes_inexact(name):
-    only_exact = (chosen, with_poles, whole_quotient, product, _scatter, estimated)
+    only_exact = (chosen, with_poles, whole_quotient, product, _scatter, estimated, requantised)
     return is_normalisation(name) or _rule_for(name) not in only_exact
 
 
 def always_rounds(call):
     types = [t for t in walk_type(call.checked_type) if isinstance(t, TensorType)]
     rule, name = _rule_for(call.op.name), call.op.name
-    is_rounding = rule in (function, with_poles, softmax, estimated)
+    is_rounding = rule in (function, with_poles, softmax, estimated, requantised)
     is_float = any(type_.dtype in dtypes.FLOATS for type_ in types)
     return is_float and (is_rounding or bool(re.search("mean|avg|^divide", name)))
 
@@ -98,7 +97,7 @@ def errors_of(step):
     if rule is estimated and not has_floats and "nearest" not in step.attrs.get("method", ""):
         raise UndecidedError  # It rounds, and then cuts off the fraction.
     rounds_nothing = rule in (shape_only, moved, where, pointwise)
-    if step.is_exact if rounds_nothing else not has_floats and rule is not quantised:
+    if step.is_exact if rounds_nothing else not has_floats and rule not in (quantised, requantised):
         rule = chosen
     errors = rule(step)
     for at in _SIGNED_ZEROS.get(step.name, ()):
