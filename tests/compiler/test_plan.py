@@ -2,6 +2,8 @@
 
 from textwrap import dedent
 
+import pytest
+
 import relayvm
 from relayvm import debug
 from relayvm.compiler.pipeline import pipeline
@@ -9,6 +11,7 @@ from relayvm.compiler.plan import assign_arenas, assign_owners, build_plan, plac
 from relayvm.compiler.plan.text import format_plan
 from relayvm.compiler.target import parse_target
 from relayvm.ir.passes import run_passes
+from relayvm.serialize.program import GPU, HOST
 
 ROW = "Tensor[(n), float32]"
 
@@ -131,6 +134,15 @@ def test_marked_and_serial_kernels_stay_on_the_host():
           return %t
         """,
     )
+
+
+@pytest.mark.parametrize(("axes", "device"), [(1, GPU), (4, HOST)])
+def test_a_kernels_sizes_count_among_the_arguments_that_a_gpu_limits(axes, device):
+    shapes = [", ".join(f"n{part}_{axis}" for axis in range(axes)) for part in range(41)]
+    params = ", ".join(f"%x{n}: Tensor[({shape}), int8]" for n, shape in enumerate(shapes))
+    parts = ", ".join(f"%x{n}" for n in range(len(shapes)))
+    plan = place_kernels(plan_of(f"def @main({params}) {{ stack(({parts})) }}"))
+    assert [launch.device for launch in plan.launches()] == [device]
 
 
 def test_the_debugger_reads_the_plan():

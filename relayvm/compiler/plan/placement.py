@@ -21,7 +21,7 @@ from relayvm.ops.devices import DEVICES, MARKS
 from relayvm.serialize.program import GPU, HOST
 
 _MAX_HOST_ELEMENTS = 16
-_MAX_GPU_INPUTS = 200  # A kernel's parameters, sizes among them, must fit in 4 KB.
+_MAX_GPU_ARGUMENTS = 200  # Inputs and sizes. With a kernel's outputs, they must fit in 4 KB.
 
 
 def place_kernels(plan: Plan) -> Plan:
@@ -32,7 +32,8 @@ def place_kernels(plan: Plan) -> Plan:
         marked = _marked(list(block.steps()))
 
         def placed(launch: Launch) -> Launch:
-            is_on_host = HOST in map(marked.get, launch.outputs)
+            is_too_wide = len(launch.inputs) + len(launch.instance.sizes) > _MAX_GPU_ARGUMENTS
+            is_on_host = is_too_wide or HOST in map(marked.get, launch.outputs)
             is_on_gpu = any(x.rank and marked.get(x) == GPU for x in launch.outputs)
             device = HOST if is_on_host else best_device(launch.instance.group, is_on_gpu)
             tensors = tuple(x for x in dict.fromkeys(launch.inputs) if x.rank)
@@ -57,7 +58,7 @@ def _best_device(group: CanonicalGroup, is_marked: bool) -> int:
     is_tiny = all(sizes.prove(result.size <= _MAX_HOST_ELEMENTS) for result in results)
     is_scalar_work = is_tiny and not is_marked and not any(buffer.shape for buffer in inputs)
     is_serial = any(isinstance(result, Filled) and _is_serial(result) for result in results)
-    return HOST if is_scalar_work or is_serial or len(inputs) > _MAX_GPU_INPUTS else GPU
+    return HOST if is_scalar_work or is_serial else GPU
 
 
 def _is_serial(result: Filled) -> bool:
