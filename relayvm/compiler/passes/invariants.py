@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from relayvm import sizes
 from relayvm.compiler.analysis.access import Kind, access_of
 from relayvm.compiler.passes.simplify import cannot_fail, producer
+from relayvm.ir.adt import Match
 from relayvm.ir.blocks import BlockBuilder, flatten, split_block
 from relayvm.ir.expr import Call, Constant, Expr, Function, If, Tuple, Var
 from relayvm.ir.module import IRModule
@@ -30,21 +33,33 @@ class _Loop:
     before: BlockBuilder
     invariants: dict[Expr, Expr]  # Each one's atom before the loop.
     condition: Size | None  # That of going on, if sizes alone decide it.
+    regular: frozenset[Expr]  # The blocks that every iteration runs, if it goes on.
 
 
 class _Hoister(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self._loop: _Loop | None = None
+        self._original: Expr | None = None  # The block that is being copied.
 
     def local_function(self, var: Var, function: Function) -> Function:
         outer, free = self._loop, free_vars(function)
         captured = {atom: atom for atom in map(self.operand, free)}
-        self._loop = _Loop(self.block, captured, _condition(function)) if var in free else None
+        self._loop = None
+        if var in free:
+            regular = frozenset(_regular_blocks(function.body, var))
+            self._loop = _Loop(self.block, captured, _condition(function), regular)
         try:
             return self.function(function)
         finally:
             self._loop = outer
+
+    def _arm(self, block: Expr) -> Expr:
+        outer, self._original = self._original, block
+        try:
+            return super()._arm(block)
+        finally:
+            self._original = outer
 
     def rewrite(self, value: Expr) -> Expr:
         loop, access = self._loop, access_of(value)
@@ -56,6 +71,8 @@ class _Hoister(Rewriter):
             or not value.attrs.symbols <= loop.before.symbols
         ):
             return value
+        if self._original not in loop.regular and _may_grow(value):
+            return value  # Its branch may be there to keep it from sizes that no memory holds.
         if not all(self._is_invariant(x, loop) for x in flatten(value.args)):
             return self._batched(value, loop) or value
         outside = self._emit_before(value, loop)
@@ -114,6 +131,20 @@ class _Hoister(Rewriter):
             Call(call.op, [rows, weight], call.attrs, span=call.span), loop
         )
         return picked.with_children([products, index])
+
+
+def _regular_blocks(block: Expr, loop: Var) -> Iterator[Expr]:
+    yield block
+    for _, value in split_block(block)[0]:
+        arms = value.children()[1:] if isinstance(value, If | Match) else ()
+        if len(repeating := [arm for arm in arms if loop in free_vars(arm)]) == 1:
+            yield from _regular_blocks(repeating[0], loop)
+
+
+def _may_grow(call: Call) -> bool:
+    """Whether the sizes of a run could make its result larger than all its operands."""
+    count, given = sizes.product(call.shape), (sizes.product(x.shape) for x in flatten(call.args))
+    return not (isinstance(count, int) or sizes.prove(count <= sum(given)))
 
 
 def _condition(loop: Function) -> Size | None:
