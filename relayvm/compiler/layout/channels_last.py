@@ -172,7 +172,8 @@ class _Layout(ProductChooser):
             attrs["axis"] = place[normalize_axis(attrs["axis"], rank)]
             return self._restore(op(self._last(call.args[0], rank), *call.args[1:], **attrs), place)
         elif op in (quantize, dequantize):
-            if attrs["block_size"] or not all(x.rank < 2 or is_single(x) for x in call.args[1:]):
+            are_vectors = all(x.rank < 2 or is_single(x) for x in call.args[1:])
+            if attrs["block_size"] or not are_vectors or call.rank != rank:
                 return None
             is_whole = all(map(is_single, call.args[1:]))
             attrs["axis"] = -1 if is_whole else place[normalize_axis(attrs["axis"], rank)]

@@ -50,15 +50,18 @@ class _Dilator(Rewriter):
 
         rest = start.rank - 1 - len(start.attrs.block_shape)
         steps = (1, *start.attrs.block_shape, *[1] * rest)
-        pairs = zip(start.attrs.paddings, end.attrs.crops, strict=True)
-        widths = [(0, 0), *((a - c, b - d) for (a, b), (c, d) in pairs), *[(0, 0)] * rest]
+        added, cut = (
+            [(0, 0), *each, *[(0, 0)] * rest] for each in (start.attrs.paddings, end.attrs.crops)
+        )
         if lifted:
             axis = normalize_axis(lifted.attrs.axis, lifted.rank)
             steps = (*steps[:axis], 1, *steps[axis:])
         by_axis = dict(zip(inner.attrs.data_layout, steps, strict=True))
         channel = inner.attrs.data_layout.index("C") - inner.rank
-        if by_axis["C"] != 1 or (lifted and channel != -1) or widths[channel] != (0, 0):
+        keeps_channels = by_axis["C"] == 1 and added[channel] == cut[channel] == (0, 0)
+        if not keeps_channels or (lifted and channel != -1):
             return None
+        widths = [(a - c, b - d) for (a, b), (c, d) in zip(added, cut, strict=True)]
         data = padded(start.args[0], widths, start.attrs.pad_value)
         attrs = {**inner.attrs, "dilation": [by_axis[a] for a in spatial_letters(inner.rank - 2)]}
         result = Call(

@@ -200,7 +200,8 @@ def add_bias_before_splitting(call: Call, block: BlockBuilder) -> Expr | None:
     leading, tail = call.shape[: product.rank - 1], call.shape[product.rank - 1 :]
     if call.shape != call.args[0].shape or leading != product.shape[:-1] or len(tail) < 2:
         return None
-    if bias.rank and bias.shape != tail:
+    # An empty product may be viewed with rows of any length.
+    if bias.rank and (bias.shape != tail or bias.size != product.shape[-1]):
         return None
     flat = Constant(bias.data.reshape(-1), bias.span) if bias.rank else bias
     return reshape(add(product, flat), call.shape, allowzero=True)

@@ -57,7 +57,10 @@ class _Tabulator(Rewriter):
         known = [self._functions[x] for x in call.args if x in self._functions]
         if len({each.source for each in known}) != 1:
             return None
-        is_elementwise = call.op in (quantize, dequantize) or access_of(call).is_elementwise
+        if call.op in (quantize, dequantize):  # A scale that varies is read by axis and by block.
+            is_elementwise = all(isinstance(x, Constant) for x in call.args[1:])
+        else:
+            is_elementwise = access_of(call).is_elementwise
         if not is_elementwise or call.shape != known[0].source.shape:
             return None
         operands = []

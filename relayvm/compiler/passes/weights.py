@@ -90,7 +90,8 @@ class Coded:
         return replace(self, codes=codes, scale=scale, zero=zero, axis=axis)
 
     def transposed(self, order: Sequence[int]) -> Coded:
-        return self.mapped(lambda x: x.transpose(order), list(order).index(self.axis))
+        axis = list(order).index(self.axis) if order else 0
+        return self.mapped(lambda x: x.transpose(order), axis)
 
     @property
     def has_blocks_across_rows(self) -> bool:
