@@ -125,7 +125,7 @@ def _strided_slice_reference(
     bounds = slice_bounds(begin, end, strides, len(axes), slice_mode)
     for axis, each in zip(axes, bounds, strict=True):
         index[axis] = slice(*each)
-    return data[tuple(index)]
+    return data[*index, ...]  # A view, even of a scalar.
 
 
 @op(
@@ -160,7 +160,7 @@ def strided_slice(
 def _set_slice_reference(
     data: Array, v: Array, begin: Sequence[int], end: Sequence[int], strides: Sequence[int]
 ) -> Array:
-    result = data.copy()
+    result = np.array(data)
     window = _strided_slice_reference(result, begin, end, strides, None, "end")
     if window.shape != v.shape:
         raise ValueError(f"cannot write shape {v.shape} to a slice of shape {window.shape}")
@@ -185,6 +185,7 @@ def _slice_walks(
 _SET_SLICES = [
     case("f32[n, 7]", "f32[n, 3]", begin=(0, -2), end=(_N, 0), strides=(1, -2)),
     case("i8[m, 2]", "i8[2, 2]", begin=(1,), end=(3,), strides=()),
+    case("f32[]", "f32[]", begin=(), end=(), strides=()),
 ]
 
 
