@@ -414,3 +414,23 @@ def test_a_reshape_takes_only_one_minus_one_from_a_run():
     for length in (0, 5):
         witnesses.refuse(np.zeros(length, "int8"), np.int64([-1, 5, -1]))
     assert witnesses.agree(np.zeros(10, "int8"), np.int64([1, 5, -1])).shape == (1, 5, 2)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "nn.pad(%x, 1f, pad_width=[[0, 0], [0, 2]])",
+        'concatenate((%x, ones(shape=[2, 2], dtype="float32")), axis=1)',
+        'stack((squeeze(%x), 1f * ones(shape=[2], dtype="float32"), squeeze(%x)), axis=1)',
+        "sum(broadcast_to(expand_dims(%x, axis=0), shape=[n, 2, 3]), axis=[0])",
+    ],
+    ids=["pad", "concatenate", "stack", "empty sum"],
+)
+def test_an_index_is_checked_where_a_fused_table_does_not_read_it(table):
+    witnesses = Witnesses(
+        f"""def @main(%x: Tensor[(2, 1), float32], %at: Tensor[(1, 3), int32], %n: Tensor[(n), int8]
+        ) {{ gather({table}, %at, axis=0) }}"""
+    )
+    x, none = np.float32([[5], [6]]), np.int8([])
+    assert witnesses.agree(x, np.int32([[1, 1, 0]]), none)[0, 0] == (0 if "sum" in table else 6)
+    witnesses.refuse(x, np.int32([[1, 2, 0]]), none, match="out of (range|bounds)")

@@ -11,7 +11,7 @@ from relayvm import dtypes, sizes
 from relayvm.errors import TypeCheckError
 from relayvm.ir.expr import Expr
 from relayvm.kernel import scalar, traversal
-from relayvm.kernel.scalar import Apply, Checked, Lookup, Scalar
+from relayvm.kernel.scalar import Apply, Checked, Choice, Guard, Lookup, Reduce, Scalar
 from relayvm.kernel.tensor import Index, Tensor, compute, reduce_over
 from relayvm.ops.core.requirements import require
 from relayvm.sizes import Size
@@ -124,13 +124,20 @@ def checked_below(value: Scalar, limit: Scalar | Size, message: str) -> Scalar:
 
 
 def looked_up(data: Tensor, index: Index) -> Scalar:
-    """`data[index]`, with the index's checks even if `data` is a formula that ignores it."""
+    """`data[index]`, with the index's checks even if `data` is a formula that may ignore it."""
     value = data[index]
-    ignored = [x.value for x in index if isinstance(x, Lookup) and x not in value.symbols]
+    certain = set(traversal.walk(value, enter=_evaluates_its_parts))
+    ignored = [x.value for x in index if isinstance(x, Lookup) and x.value not in certain]
     for node in traversal.walk(*ignored, enter=lambda node: isinstance(node, Apply)):
         if isinstance(node, Checked):
             value = scalar.checked(value, node.condition, node.message, *node.details)
     return value
+
+
+def _evaluates_its_parts(node: Scalar) -> bool:
+    if isinstance(node, Reduce):
+        return all(sizes.prove(scalar.extent_of(axis) > 0) for axis in node.axes)
+    return not isinstance(node, Guard | Choice)
 
 
 def exact(data: Array) -> Array:
