@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from relayvm.debug.running import Failure
 from relayvm.debug.summaries import Array, as_numbers, is_float, summary, type_text
@@ -67,7 +68,7 @@ class Judge:
             return f"it gives {type_text(got)} instead of {type_text(want)}"
         if is_float(want):
             wide = as_numbers(got).astype(float), as_numbers(want).astype(float)
-            errors = _errors(*wide, self.magnitude)
+            errors = _errors(*wide, self.magnitude, float(finfo(want.dtype).smallest_normal))
             self.largest_error = max(self.largest_error, errors.max(initial=0))
             default = max(_TOLERANCES.get(want.dtype.name, 0), _ROUNDED.get(self.row_bits, 0))
             wrong = errors > (default if self.tolerance is None else self.tolerance)
@@ -83,11 +84,13 @@ class Judge:
         return f"it changes {count}; at {list(map(int, worst))}, {found} should be {wanted}"
 
 
-def _errors(got: Array, want: Array, magnitude: Callable[[Array], Any]) -> Array:
+def _errors(got: Array, want: Array, magnitude: Callable[[Array], Any], least: float) -> Array:
+    """Numbers below `least` have fewer digits, so they are judged as if they were that large."""
     with np.errstate(all="ignore"):
         sizes = np.abs(want)
         usable = sizes[np.isfinite(sizes) & (sizes > 0)]
-        errors = np.abs(got - want) / (sizes + (magnitude(usable) if usable.size else 1))
+        usual = max(magnitude(usable), least) if usable.size else 1
+        errors = np.abs(got - want) / (sizes + usual)
     is_same = (got == want) | (np.isnan(got) & np.isnan(want))
     return np.where(is_same, 0, np.where(np.isnan(errors), np.inf, errors))
 

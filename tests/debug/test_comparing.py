@@ -139,6 +139,8 @@ def test_no_sound_kernel_is_blamed(seed):
     [
         ([1, 2, 1e-7], [1, 2, 0], False),
         ([1e-9, 3e-9], [1e-9, 2e-9], True),
+        ([5.202e-42], [5.199e-42], False),
+        ([0], [5e-39], True),
         ([-3e38, 1, 2, 3.1], [-3e38, 1, 2, 3], True),
         ([np.nan, np.inf], [np.nan, np.inf], False),
         ([np.nan], [1], True),
