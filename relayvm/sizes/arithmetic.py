@@ -76,7 +76,7 @@ def select(condition: Size, a: Size, b: Size) -> Size:
 
 
 def broadcast(*values: Size) -> Size:
-    """The first of `values` that is not 1. Whether the others fit it is for the caller to check."""
+    """One of `values` that is not 1, if any. The caller checks that the others fit it."""
     candidates: set[Size] = set()
     for value in values:
         if isinstance(value, Compound) and value.operation == "broadcast":

@@ -78,9 +78,20 @@ def _with_bad_sizes(draft, run, conditions):
     for _ in range(10 if used else 0):
         size = dice.choice(used)
         changed = run | {size: max(dice.one(0, 1, run[size] - 1, run[size] + 1), 0)}
-        if _breaks(changed, conditions):
+        if _breaks(changed, conditions) and _types_have_sizes(draft, changed):
             return [_inputs(draft, changed)]
     return []
+
+
+def _types_have_sizes(draft, run):
+    """The broadcast of sizes that clash may be any of them, so no input is sure to fit it."""
+    return all(
+        len({sizes.substitute(arg, run) for arg in atom.args} - {1}) < 2
+        for var in draft.inputs
+        for dim in var.shape
+        for atom in sizes.atoms(dim)
+        if isinstance(atom, sizes.Compound) and atom.operation == "broadcast"
+    )
 
 
 def _with_bad_data(draft, run):
