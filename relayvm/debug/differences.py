@@ -68,7 +68,8 @@ class Judge:
             return f"it gives {type_text(got)} instead of {type_text(want)}"
         if is_float(want):
             wide = as_numbers(got).astype(float), as_numbers(want).astype(float)
-            errors = _errors(*wide, self.magnitude, float(finfo(want.dtype).smallest_normal))
+            least = float(finfo(want.dtype).smallest_normal)  # type: ignore[no-untyped-call]
+            errors = _errors(*wide, self.magnitude, least)
             self.largest_error = max(self.largest_error, errors.max(initial=0))
             default = max(_TOLERANCES.get(want.dtype.name, 0), _ROUNDED.get(self.row_bits, 0))
             wrong = errors > (default if self.tolerance is None else self.tolerance)

@@ -125,7 +125,7 @@ def _strided_slice_reference(
     bounds = slice_bounds(begin, end, strides, len(axes), slice_mode)
     for axis, each in zip(axes, bounds, strict=True):
         index[axis] = slice(*each)
-    return data[*index, ...]  # A view, even of a scalar.
+    return data[tuple(index)] if index else data  # Indexing a scalar would give no view.
 
 
 @op(
