@@ -19,7 +19,7 @@ from tests.frontend.oracle import reference
 from tests.random_programs import exported
 from tests.random_programs.generator import Program
 from tests.random_programs.oracle import Oracle
-from tests.random_programs.rounding.step import CPU
+from tests.random_programs.rounding.step import CPU, UndecidedError
 from tests.random_programs.worker import Worker
 
 
@@ -434,3 +434,13 @@ def test_an_index_is_checked_where_a_fused_table_does_not_read_it(table):
     x, none = np.float32([[5], [6]]), np.int8([])
     assert witnesses.agree(x, np.int32([[1, 1, 0]]), none)[0, 0] == (0 if "sum" in table else 6)
     witnesses.refuse(x, np.int32([[1, 2, 0]]), none, match="out of (range|bounds)")
+
+
+def test_a_close_pair_is_left_open_when_it_is_standardised():
+    """Its mean is rounded, and the oracle took the result to be as steady as its formula."""
+    x = tensor("x", 2)
+    oracle = Oracle(module_of([x], call("nn.standardize", x, epsilon=0.0)), CPU)
+    (whole,) = oracle.expect([np.float32([3, 7])])
+    assert not whole.mismatch(np.float32([-1, 1])) and whole.mismatch(np.float32([-1, 1.001]))
+    with pytest.raises(UndecidedError):
+        oracle.expect([np.float32([1, 1.0001])])

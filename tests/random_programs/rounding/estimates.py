@@ -7,6 +7,7 @@ import numpy as np
 from tests.random_programs.rounding.step import (
     UndecidedError,
     gap,
+    grain_of,
     is_float,
     magnitude,
     peak_of,
@@ -19,6 +20,16 @@ def is_normalisation(name):
     return name.endswith(("standardize", "_norm"))
 
 
+def _averages_pairs(step):
+    """Whether it standardises two elements at a time."""
+    shape, attrs = step.operands[0].shape, step.attrs
+    if step.name in ("nn.layer_norm", "nn.standardize"):
+        return math.prod(shape[at] for at in attrs.get("axes", [attrs.get("axis")])) == 2
+    if step.name in ("nn.instance_norm", "nn.group_norm"):
+        return math.prod(shape[1:]) == 2 * (attrs.get("num_groups") or shape[attrs["axis"]])
+    return False
+
+
 def estimated(step):
     """Measures the conditioning, by nudging each operand as far as it may be off."""
     if not is_normalisation(step.name):
@@ -27,6 +38,8 @@ def estimated(step):
             raise UndecidedError  # Infinity times a weight of 0 depends on the method.
     if step.name == "nn.batch_norm" and np.isinf(step.wide[1]).any():
         raise UndecidedError  # As its description says.
+    if _averages_pairs(step) and peak_of(step.wide[0]) * step.ulp > grain_of(step.wide[0]) / 4:
+        raise UndecidedError  # Any pair gives 1 and -1, so no nudge shows what its mean loses.
     step.require_exact([at for at, e in enumerate(step.errors) if np.isinf(e).any()])
     # These operands decide the result's shape.
     stays = [at > 0 and step.name.startswith("dyn.") for at in range(len(step.wide))]
