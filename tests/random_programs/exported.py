@@ -14,6 +14,7 @@ from tests.random_programs.rounding.step import is_float
 
 _errors = onnxruntime.capi.onnxruntime_pybind11_state
 _MAX_FOR_A_LOOP = 10_000
+_MAX_FOR_A_FOREST = 20  # Rows. Each step of each row through each tree is a trip of a loop.
 
 # Each stated limit: what the export says, and what the text of such a program must have in it.
 _LIMITS = {
@@ -58,10 +59,13 @@ def export(module, counts):
         raise
     names = [port.name for port in model.graph.input]
     has_loops = b"Loop" in model.SerializeToString()  # At any depth.
+    has_forest = "tree_ensemble" in module.astext()
 
     def run(inputs):
         """None if it would take too long: a sort's or a scan's loop copies its result each trip."""
         if has_loops and any(array.size > _MAX_FOR_A_LOOP for array in inputs):
+            return None
+        if has_forest and any(array.shape[:1] > (_MAX_FOR_A_FOREST,) for array in inputs):
             return None
         return session.run(None, dict(zip(names, inputs, strict=True)))
 

@@ -1,5 +1,7 @@
 """The inputs of a finished program: ordinary ones, large ones, and some that it must refuse."""
 
+import re
+
 import numpy as np
 
 from relayvm import dtypes, sizes
@@ -56,6 +58,8 @@ def _large_sizes(draft, module, conditions):
     shapes = {type_.shape for type_ in types if isinstance(type_, TensorType)}
     dims = {dim for shape in shapes for dim in shape}
     if draft.functions or None in dims or not sizes.symbols(*dims) <= {*NAMED}:
+        return []
+    if re.search("deform|grid_sample", module.astext()):  # The interpreter goes pixel by pixel.
         return []
     run = draft.runs[0]
     growing = [size for size in (N, M, K) if size in sizes.symbols(*dims) and run[size]]

@@ -33,7 +33,8 @@ def _axes_of(step):
 def product_error(step):
     """It holds for weights that are constant, narrow or variable, as folding may decide which."""
     precision, bits = step.promise.precision, step.promise.weight_bits
-    if step.name == "einsum" and step.format.bits == 32 and len(step.operands) > 1:
+    is_composed = re.fullmatch(r"einsum|nn.(conv\dd_transpose|deformable_conv2d)", step.name)
+    if is_composed and step.format.bits == 32 and len(step.operands) > 1:
         raise UndecidedError  # Which operands become rows and columns is left open.
     if not (is_product(step) and all(x.size for x in step.operands)):
         return 0
