@@ -1,6 +1,7 @@
 """The rule for operators that have no bound of their own."""
 
 import math
+import re
 
 import numpy as np
 
@@ -49,7 +50,8 @@ def estimated(step):
     errors = [4 * step.ulp * peak_of(middle) for middle in middles]
     if step.name in ("dft", "fft"):  # Its results are the two parts of the same numbers.
         errors = [max(errors)] * 2
-    if step.is_foreign and is_normalisation(step.name):  # ONNX Runtime adds term by term.
+    has_long_sum = is_normalisation(step.name) or re.search("loss|cross_entropy", step.name)
+    if step.is_foreign and has_long_sum:  # ONNX Runtime adds term by term.
         errors = [error * math.sqrt(max(step.operands[0].size, 64) / 64) for error in errors]
     for low in (0.5, -1, -1):
         nudges = [
